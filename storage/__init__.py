@@ -1,0 +1,1 @@
+"""File access, all through fsspec: locations, the tree walker, atomic writes and the Parquet store."""

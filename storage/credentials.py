@@ -1,0 +1,30 @@
+"""Taking credentials out of a URL, so that they reach the file system and nothing else."""
+
+from __future__ import annotations
+
+import re
+from urllib.parse import parse_qsl, unquote
+
+# An AWS secret may hold slashes, so the password runs to the "@" and not to the first "/".
+_URL = re.compile(r"(?P<scheme>\w[\w+.-]*://)(?:(?P<user>[^/@:]+)(?::(?P<password>[^@]*))?@)?(?P<rest>[^?]*)\??(.*)")
+_SECRET_OPTION = re.compile("secret|token|password|key|sig|credential", re.IGNORECASE)
+
+
+def split_url(url: str) -> tuple[str, dict[str, str]]:
+    """A URL that is safe to show, and the storage options that its user, password and query stood for."""
+    match = _URL.fullmatch(url)
+    if not match or match["scheme"] == "file://":
+        return url, {}
+    names = ("key", "secret") if match["scheme"].startswith("s3") else ("username", "password")
+    login = {name: unquote(value) for name, value in zip(names, match.group("user", "password"), strict=True) if value}
+    return match["scheme"] + match["rest"], login | dict(parse_qsl(match[5]))
+
+
+def scrub(text: str, options: dict[str, object]) -> str:
+    """`text` without the secrets among a file system's options. Servers echo them in error messages."""
+    for name, value in options.items():
+        if isinstance(value, dict):
+            text = scrub(text, value)
+        elif isinstance(value, str) and value and _SECRET_OPTION.search(name):
+            text = text.replace(value, "***")
+    return re.sub(r"(?<=://)[^/@\s:]+:[^@\s]*@", "***@", text)

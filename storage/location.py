@@ -1,0 +1,166 @@
+"""Places on any fsspec file system, and reading them. Every error leaves here as a `Refusal`."""
+
+from __future__ import annotations
+
+import errno
+import hashlib
+import os
+import posixpath
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from fsspec import AbstractFileSystem, url_to_fs
+from fsspec.implementations.local import LocalFileSystem
+
+from vlm_rescore.errors import Failure, NotFound, Refusal, UsageError
+from vlm_rescore.storage.credentials import scrub, split_url
+
+T = TypeVar("T")
+
+MAX_FILE_BYTES = 2 * 2**30
+RETRY_DELAYS = (0.2, 1.0, 3.0)
+# ESHUTDOWN is what a Lustre client returns while it reconnects after an eviction.
+_TRANSIENT = {errno.EIO, errno.ESTALE, errno.EAGAIN, errno.EBUSY, errno.ETIMEDOUT, errno.ESHUTDOWN}
+_REMEDIES = {
+    errno.EACCES: ("permission denied", "Give this account access to it, or run as its owner."),
+    errno.EPERM: ("permission denied", "Give this account access to it, or run as its owner."),
+    errno.EROFS: ("read-only file system", "Run where this file system is mounted for writing."),
+    errno.ENOSPC: ("disk full", "Free some space and run again."),
+    errno.EDQUOT: ("disk full", "Free some space and run again."),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    """A file or folder that may exist. `str()` of it never holds credentials."""
+
+    fs: AbstractFileSystem = field(compare=False, repr=False)
+    prefix: str
+    path: str
+
+    def __str__(self) -> str:
+        return self.prefix + self.path
+
+    def __truediv__(self, name: str) -> Location:
+        return Location(self.fs, self.prefix, f"{self.path.rstrip('/')}/{name}")
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def stem(self) -> str:
+        return posixpath.splitext(self.name)[0]
+
+    @property
+    def parent(self) -> Location:
+        return Location(self.fs, self.prefix, posixpath.dirname(self.path))
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.fs, LocalFileSystem)
+
+    def real(self) -> Location:
+        """The same place, with symlinks resolved."""
+        return Location(self.fs, self.prefix, os.path.realpath(self.path) if self.is_local else self.path)
+
+    def below(self, ancestor: Location) -> str | None:
+        """The path from `ancestor` to here, if it is one."""
+        here, there = str(self), str(ancestor).rstrip("/") + "/"
+        return "." if here + "/" == there else here[len(there) :] if here.startswith(there) else None
+
+    def attempt(self, verb: str, action: Callable[[], T]) -> T:
+        """Do `action` to this place, again after a pause if the error is of a kind that passes."""
+        delays = iter(RETRY_DELAYS)
+        while True:
+            try:
+                return action()
+            except (FileNotFoundError, NotADirectoryError):
+                raise NotFound("not found", self, "there is no such file or folder", "Check the path.") from None
+            except Refusal:
+                raise
+            except Exception as error:  # each fsspec backend has exception classes of its own
+                code = errno.EACCES if isinstance(error, PermissionError) else getattr(error, "errno", None)
+                if (code in _TRANSIENT or isinstance(error, ConnectionError | TimeoutError)) and (
+                    delay := next(delays, None)
+                ):
+                    time.sleep(delay)
+                    continue
+                cause, remedy = _REMEDIES.get(code or 0, ("storage error", "Check the storage, then run again."))
+                what = scrub(str(getattr(error, "strerror", None) or error), self.fs.storage_options)
+                raise Failure(cause, self, f"cannot {verb} it: {what}", remedy) from None
+
+    def info(self) -> dict[str, Any] | None:
+        try:
+            return dict(self.attempt("look up", lambda: self.fs.info(self.path)))
+        except NotFound:
+            return None
+
+    def is_folder(self) -> bool:
+        return (self.info() or {}).get("type") == "directory"
+
+    def as_file(self) -> File | None:
+        info = self.info()
+        return self.described(info) if info and info["type"] == "file" else None
+
+    def file(self) -> File:
+        if found := self.as_file():
+            return found
+        raise NotFound("not found", self, "there is no such file", "Check the path.")
+
+    def described(self, info: dict[str, Any]) -> File:
+        # "created" is the inode's change time on Linux, which catches a rewrite that kept size and mtime.
+        stamp = info.get("ETag") or info.get("etag") or f"{info.get('mtime')}/{info.get('created')}"
+        return File(self.fs, self.prefix, self.path, info["size"], str(stamp))
+
+
+_digests: OrderedDict[File, str] = OrderedDict()
+
+
+@dataclass(frozen=True, slots=True)
+class File(Location):
+    """A file as a listing saw it. Two are equal while it has not changed, so one can key a cache."""
+
+    size: int
+    stamp: str
+
+    def read(self, limit: int = MAX_FILE_BYTES) -> bytes:
+        if self.size > limit:
+            detail = f"it has {self.size:,} bytes, and the limit for such a file is {limit:,}"
+            raise Refusal("file too large", self, detail, "Check that this is the right file.")
+        data: bytes = self.attempt("read", lambda: self.fs.cat_file(self.path))
+        _digests[self] = hashlib.sha256(data).hexdigest()
+        if len(_digests) > 20_000:
+            _digests.popitem(last=False)
+        return data
+
+    def head(self, length: int) -> bytes:
+        return self.attempt("read", lambda: self.fs.cat_file(self.path, 0, length)) if self.size else b""
+
+    def sha256(self) -> str:
+        """The hash of the bytes last read, so that provenance describes exactly what was scored."""
+        return _digests.get(self) or hashlib.sha256(self.read()).hexdigest()
+
+
+def locate(url: str) -> Location:
+    """The place that a path or fsspec URL names."""
+    shown, options = split_url(url)
+    if "://" not in shown:
+        return Location(LocalFileSystem(), "", os.path.abspath(os.path.expanduser(shown)))
+    try:
+        # A remembered listing would hide what changed since an earlier batch in this process.
+        fs, path = url_to_fs(shown, use_listings_cache=False, **options)
+    except (ImportError, ValueError) as error:
+        hint = " Install the `s3` extra." if shown.startswith("s3") else ""
+        raise UsageError(f"Cannot open {shown}: {error}.{hint}") from None
+    path = path.rstrip("/") or "/"
+    return Location(fs, "" if type(fs) is LocalFileSystem else shown.rstrip("/").removesuffix(path), path)
+
+
+def existing_folder(url: str, role: str) -> Location:
+    if not (folder := locate(url)).is_folder():
+        raise UsageError(f"The {role} {folder} is not a folder.")
+    return folder
