@@ -1,0 +1,34 @@
+"""Box arithmetic over whole results at once."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+Indices = NDArray[np.intp]
+Boxes = Floats
+"""Shape (4, n): left, top, right and bottom. A column of NaN is no box."""
+Sizes = Floats
+"""Shape (2, n): width and height."""
+
+
+def iou(a: Boxes, b: Boxes) -> Floats:
+    """Intersection over union, 0 where either is no box.
+
+    The operations are the harness's, in its order: two-decimal boxes often land exactly on a threshold.
+    """
+    sides = np.minimum(a[2:], b[2:])
+    sides -= np.maximum(a[:2], b[:2])
+    np.maximum(sides, 0.0, out=sides)
+    overlap = sides[0] * sides[1]
+    with np.errstate(all="ignore"):
+        overlap /= (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - overlap
+    result: Floats = np.fmax(overlap, 0.0)
+    return result
+
+
+def corners(boxes: Boxes) -> Floats:
+    """A view of shape (2 corners, 2 axes, n), against which `Sizes` broadcast."""
+    return boxes.reshape(2, 2, -1)
