@@ -1,0 +1,1 @@
+"""Schedules, the Prefect server that we start, and recipes for SLURM and systemd."""

@@ -1,0 +1,1 @@
+"""Wiring: the order of the steps, and the ways to run them."""

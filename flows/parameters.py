@@ -1,0 +1,101 @@
+"""What a batch is told. The command line fills these in, and Prefect makes the UI's form from them."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer, PositiveInt, model_validator
+
+from vlm_rescore.storage.credentials import split_url
+
+
+def _suffix(value: str) -> str:
+    if value.lower() == "old":
+        raise ValueError("`old` is what the original scripts call their backup of the published scores; choose another")
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]*", value):
+        raise ValueError("use letters, digits, - and _")
+    return value
+
+
+def _named(value: str) -> str:
+    if not value.strip():
+        raise ValueError("name the run to try")
+    return value
+
+
+# Prefect keeps a flow run's parameters and shows them, so they are serialized without credentials.
+Url = Annotated[str, PlainSerializer(lambda url: split_url(url)[0], return_type=str)]
+Suffix = Annotated[str, AfterValidator(_suffix)]
+RunsRoots = Annotated[
+    list[Url],
+    Field(title="Runs roots", description="Paths or URLs to search. If empty, VLM_RESCORE_RUNS_ROOT where it runs."),
+]
+DatasetRoot = Annotated[
+    Url,
+    Field(title="Dataset root", description="The folder that holds datasets/. If empty, VLM_RESCORE_DATASET_ROOT."),
+]
+DryRun = Annotated[bool, Field(title="Dry run", description="Say what would be done, and write nothing.")]
+
+
+def from_environment(name: str) -> Any:
+    """Several runs roots are separated by commas, since URLs hold colons and names hold spaces."""
+    value = os.environ.get(f"VLM_RESCORE_{name.upper()}", "")
+    return [part for part in value.split(",") if part] if name == "runs_root" else value
+
+
+class _Parameters(BaseModel):
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
+
+    @model_validator(mode="after")
+    def _fill_from_environment(self) -> Any:
+        for name in ("runs_root", "dataset_root", "store"):
+            if name in type(self).model_fields:
+                given = getattr(self, name)
+                # An unset variable in prefect.yaml arrives as empty text.
+                given = [root for root in given if root] if isinstance(given, list) else given
+                setattr(self, name, given or from_environment(name))
+                if name != "store" and not getattr(self, name):
+                    raise ValueError(f"give the {name.replace('_', ' ')}, or set VLM_RESCORE_{name.upper()}")
+        return self
+
+
+class RunParameters(_Parameters):
+    """Find the results, and rescore those that changed."""
+
+    runs_root: RunsRoots = []
+    dataset_root: DatasetRoot = ""
+    store: Url = Field(default="", description="The Parquet store. If empty, .vlm-rescore under the first runs root.")
+    dry_run: DryRun = False
+    try_one: Annotated[Url, AfterValidator(_named)] | None = Field(
+        default=None, title="Try one", description="Only this run, relative to the runs root."
+    )
+    metrics_suffix: Suffix = Field(
+        default="v2", title="Metrics suffix", description="Scores go to metrics_<suffix>.json."
+    )
+    force: bool = Field(default=False, description="Also rescore results that are current.")
+    workers: PositiveInt | None = Field(
+        default=None, description="Processes, or SLURM jobs. If empty, one for each core."
+    )
+    dask: str | None = Field(
+        default=None, description="A Dask scheduler's address, or `slurm` to start workers with sbatch."
+    )
+    report: bool = Field(default=False, description="Write report.html in the store at the end.")
+
+
+class BackfillParameters(_Parameters):
+    """Write image_transform.json from each run's config."""
+
+    runs_root: RunsRoots = []
+    datasets: list[str] = Field(default=[], description="Only these, such as refcoco-full. If empty, all.")
+    dry_run: DryRun = False
+
+
+class MetadataParameters(_Parameters):
+    """Add image sizes and pixel boxes to the harness's metadata."""
+
+    dataset_root: DatasetRoot = ""
+    datasets: list[str] = Field(default=[], description="refcoco, ocid-ref or both. If empty, those that are there.")
+    suffix: Suffix = Field(default="v2", description="The file is metadata-full-<suffix>.json.")
+    dry_run: DryRun = False

@@ -1,0 +1,55 @@
+# Set VLM_RESCORE_RUNS_ROOT and VLM_RESCORE_DATASET_ROOT (and VLM_RESCORE_STORE, if you like), then:
+#   prefect worker start --pool vlm-rescore --type process
+#   prefect deploy --all
+# A root that is empty here is taken from the worker's own environment. See docs/operations.md.
+name: vlm-rescore
+pull: [] # the code is the installed package
+
+definitions:
+  pool: &pool
+    name: vlm-rescore
+  places: &places
+    runs_root: ["{{ $VLM_RESCORE_RUNS_ROOT }}"]
+    dataset_root: "{{ $VLM_RESCORE_DATASET_ROOT }}"
+    store: "{{ $VLM_RESCORE_STORE }}"
+
+deployments:
+  - name: nightly
+    description: Rescore what changed, and write the report.
+    entrypoint: vlm_rescore.flows.prefect_flows.rescore
+    work_pool: *pool
+    schedules:
+      - cron: "0 2 * * *"
+    concurrency_limit:
+      limit: 1
+      collision_strategy: CANCEL_NEW
+    parameters:
+      parameters: { <<: *places, report: true }
+
+  - name: dry-run
+    description: Say what would be done, and write nothing.
+    entrypoint: vlm_rescore.flows.prefect_flows.rescore
+    work_pool: *pool
+    parameters:
+      parameters: { <<: *places, dry_run: true }
+
+  - name: try-one
+    description: Rescore one run. Name it in a custom run.
+    entrypoint: vlm_rescore.flows.prefect_flows.rescore
+    work_pool: *pool
+    parameters:
+      parameters: { <<: *places, try_one: "" }
+
+  - name: backfill
+    description: Write image_transform.json only.
+    entrypoint: vlm_rescore.flows.prefect_flows.backfill
+    work_pool: *pool
+    parameters:
+      parameters: { runs_root: ["{{ $VLM_RESCORE_RUNS_ROOT }}"] }
+
+  - name: build-metadata
+    description: Build v2 metadata only.
+    entrypoint: vlm_rescore.flows.prefect_flows.build_metadata
+    work_pool: *pool
+    parameters:
+      parameters: { dataset_root: "{{ $VLM_RESCORE_DATASET_ROOT }}" }

@@ -1,0 +1,1 @@
+"""The steps of a batch, as plain functions. flows/ runs them, with Prefect or without."""

@@ -1,0 +1,119 @@
+"""`metrics_v2.json`. It holds no time and no absolute path of ours, so the same inputs give the same bytes."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+
+import msgspec
+
+from vlm_rescore import __version__
+from vlm_rescore.errors import Refusal
+from vlm_rescore.records import Input
+from vlm_rescore.storage.formats import decode_json
+from vlm_rescore.storage.location import Location
+from vlm_rescore.storage.writes import write
+from vlm_rescore.tasks.evaluate import Evaluation
+from vlm_rescore.tasks.jobs import Job
+
+TOOL = "vlm-rescore"
+
+
+class Provenance(msgspec.Struct, kw_only=True):
+    tool: str = TOOL
+    version: str = __version__
+    protocol: int
+    signature: str
+    frame: str | None
+    target_resolution: tuple[int, int] | None
+    frame_source: str | None
+    answers: str | None
+    pin: object
+    inputs: list[dict[str, str]]
+
+
+class _Marked(msgspec.Struct):
+    provenance: dict[str, object] = {}
+
+
+def provenance(job: Job, dataset: str, inputs: Sequence[Input]) -> Provenance:
+    reading, protocol = job.framing.reading, job.found.benchmark.protocol
+    frame, answers = (reading.frame.name, reading.answers) if reading.frame else (None, None)
+    folder = f"{job.found.result.folder}/"
+    named = [
+        {
+            "role": each.role,
+            "file": each.file.removeprefix(folder) if each.file.startswith(folder) else each.file.rpartition("/")[2],
+            "sha256": each.sha256,
+        }
+        for each in inputs
+    ]
+    scored_from = [each.sha256 for each in inputs if each.role in ("predictions", "metadata")]
+    settings = {
+        "protocol": protocol,
+        "frame": frame and f"{frame}({job.framing.source})",
+        "answers": answers,
+        "min_pixels": reading.min_pixels,
+        "max_pixels": reading.max_pixels,
+        "data": hashlib.sha256("".join(scored_from).encode()).hexdigest()[:8],
+        TOOL: __version__,
+    }
+    return Provenance(
+        protocol=protocol,
+        signature="|".join([dataset, *(f"{key}:{value}" for key, value in settings.items() if value)]),
+        frame=frame,
+        target_resolution=reading.frame.target_hw if reading.frame else None,
+        frame_source=job.framing.source,
+        answers=answers,
+        pin=job.framing.pin,
+        inputs=named,
+    )
+
+
+def encode(job: Job, evaluation: Evaluation, origin: Provenance) -> bytes:
+    result, scored = job.found.result, evaluation.scored
+    head = {
+        "dataset": f"{result.dataset or scored.dataset}-v2",
+        "n_examples": scored.rows.height,
+        "model": result.model_id or job.found.run_name.rpartition("/")[2],
+        "experiment_tags": job.framing.tags,
+        **evaluation.figures(),
+        "warnings": [*job.framing.warnings, *evaluation.warnings],
+        "provenance": origin,
+    }
+    examples = scored.examples
+    if examples is None:
+        lines = scored.rows.drop("id").write_ndjson().encode().split(b"\n")
+        rows = zip(map(msgspec.json.encode, scored.rows["id"].to_list()), lines, strict=False)
+        examples = b"{\n    " + b",\n    ".join(map(b": ".join, rows)) + b"\n  }"
+    opening = msgspec.json.format(msgspec.json.encode(head)).removesuffix(b"\n}")
+    return b"".join((opening, b',\n  "examples": ', examples, b"\n}\n"))
+
+
+def existing(output: Location) -> bytes | None:
+    """The metrics file that is there, which must be one that we wrote."""
+    file = output.as_file()
+    if file is None:
+        return None
+    data = file.read()
+    try:
+        if decode_json(data, _Marked, file).provenance.get("tool") == TOOL:
+            return data
+    except Refusal:
+        pass
+    raise _not_ours(output)
+
+
+def save(output: Location, data: bytes, *, force: bool) -> None:
+    there = existing(output)
+    if there is None and not write(output, data, replace=False) and (there := existing(output)) is None:
+        raise _not_ours(output)  # a folder or a broken link has the name
+    if there is not None and (force or there != data):
+        write(output, data)
+
+
+def _not_ours(output: Location) -> Refusal:
+    remedy = "Move it away, or choose another name with --metrics-suffix."
+    return Refusal(
+        "metrics file is not ours", output, "it has no vlm-rescore provenance, so it is not replaced", remedy
+    )
