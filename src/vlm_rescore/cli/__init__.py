@@ -1,0 +1,49 @@
+"""The command line. Results go to stdout, progress to stderr. Exit 0: all done; 1: something was not; 2: usage."""
+
+from __future__ import annotations
+
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from vlm_rescore.cli.arguments import parser
+from vlm_rescore.errors import Refusal, UsageError
+from vlm_rescore.reports.escaping import terminal
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or it starts a thread for each core of a login node
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that workers and servers are stopped on the way out
+
+    # The commands are imported only now, so that --help answers at once.
+    from pydantic import ValidationError
+
+    from vlm_rescore.cli import batch_commands, commands
+    from vlm_rescore.tasks.settings import explain
+
+    name = arguments.command.replace("-", "_")
+    try:
+        code: int = (getattr(batch_commands, name, None) or getattr(commands, name))(arguments)
+        sys.stdout.flush()
+    except ValidationError as error:
+        return _complain(explain(error), 2)
+    except UsageError as error:
+        return _complain(str(error), 2)
+    except Refusal as refusal:
+        return _complain(str(refusal), 1)
+    except KeyboardInterrupt:
+        return _complain("interrupted. No file is half written, and running again finishes the job.", 130)
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return code
+
+
+def _complain(message: str, code: int) -> int:
+    print("vlm-rescore:", "\n".join(map(terminal, message.split("\n"))), file=sys.stderr)
+    return code

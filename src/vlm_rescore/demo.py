@@ -1,0 +1,102 @@
+"""A small tree for `vlm-rescore demo`. Its pictures are drawn and its answers simulated: no model gave them."""
+
+from __future__ import annotations
+
+import io
+import json
+import random
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from vlm_rescore.errors import UsageError
+from vlm_rescore.scoring.boxes import iou
+from vlm_rescore.scoring.frames import Frame
+from vlm_rescore.storage.location import Location
+from vlm_rescore.storage.tree import list_folder
+from vlm_rescore.storage.writes import make_folder, write
+
+_NOTICE = "SIMULATED.txt"
+_PICTURES = 200
+_SIZES = ((640, 480), (640, 400), (640, 360), (480, 640), (400, 640), (500, 500))
+_COLOURS = ("gold", "orchid", "tan", "pink", "white", "khaki")
+
+
+class _Run(NamedTuple):
+    configured: str
+    answers_in: str
+    misses: float
+
+
+_RUNS = {
+    "simulated-letterbox": _Run("letterbox", "letterbox", 0.12),
+    "simulated-stretch": _Run("resize-naive", "resize-naive", 0.25),
+    "simulated-crop": _Run("resize-crop", "resize-crop", 0.30),
+    "simulated-mislabel": _Run("resize-naive", "letterbox", 0.20),
+}
+
+
+def write_demo(folder: Location) -> tuple[Location, Location]:
+    """The runs root and the dataset root. Files of an earlier demo in `folder` stay as they are."""
+    there = list_folder(folder)
+    if (there.files or there.folders) and _NOTICE not in there.files:
+        raise UsageError(f"{folder} already holds other files. Name a new or empty folder for the demo.")
+    _put(folder / _NOTICE, b"Everything here is simulated, by `vlm-rescore demo`. It can be deleted.\n")
+    rng = random.Random(0)
+    entries, sizes = _write_dataset(folder / "data", rng)
+    for name, run in _RUNS.items():
+        _write_run(folder / f"runs/{name}", run, entries, sizes, rng)
+    return folder / "runs", folder / "data"
+
+
+def _put(target: Location, content: Any) -> None:
+    make_folder(target.parent)
+    write(target, content if isinstance(content, bytes) else json.dumps(content, indent=2).encode(), replace=False)
+
+
+def _write_dataset(root: Location, rng: random.Random) -> tuple[list[dict[str, Any]], list[tuple[int, int]]]:
+    entries: list[dict[str, Any]] = []
+    sizes = []
+    for number in range(_PICTURES):
+        size, path = rng.choice(_SIZES), f"download/refcoco/simulated/{number}.png"
+        picture = Image.new("RGB", size, "#c9d6df")
+        for colour in rng.sample(_COLOURS, 3):
+            shape, (width, height) = rng.choice(("rectangle", "ellipse")), (rng.uniform(0.15, 0.35) for _ in "xy")
+            left, top = rng.uniform(0.02, 0.98 - width), rng.uniform(0.02, 0.98 - height)
+            bbox = [round(edge, 2) for edge in (left, top, left + width, top + height)]
+            getattr(ImageDraw.Draw(picture), shape)((np.array(bbox) * (size * 2)).tolist(), fill=colour, outline="gray")
+            labels = {"example_id": len(entries), "ref_expression": f"the {colour} {shape}", "refer_dataset": "RefCOCO"}
+            entries.append({**labels, "img_path": path, "bbox": bbox})
+            sizes.append(size)
+        picture.save(stream := io.BytesIO(), "PNG", compress_level=1)
+        _put(root / path, stream.getvalue())
+    _put(root / "datasets/refcoco/metadata-full.json", {entry["example_id"]: entry for entry in entries})
+    return entries, sizes
+
+
+def _write_run(
+    at: Location, run: _Run, entries: list[dict[str, Any]], sizes: list[tuple[int, int]], rng: random.Random
+) -> None:
+    truth, sides = np.array([entry["bbox"] for entry in entries]).T, np.array(sizes, dtype=float).T
+    seen = Frame(run.answers_in).project(truth * np.tile(sides, (2, 1)), sides).T.tolist()
+    boxes = [rng.choice(seen) if rng.random() < run.misses else box for box in seen]
+    boxes = [[round(min(1.0, max(0.0, rng.gauss(edge, 0.012))), 2) for edge in box] for box in boxes]
+    rows = {
+        entry["example_id"]: {
+            "example_id": entry["example_id"],
+            "ref_exp": entry["ref_expression"],
+            "model_output": str(box),
+            "ground_truth_bbox": entry["bbox"],
+        }
+        for entry, box in zip(entries, boxes, strict=True)
+    }
+    published = {"accuracy__RefCOCO": float(np.mean(iou(np.array(boxes).T, truth) >= 0.5))}
+    model = {"model_id": at.name, "vision_backbone_id": "clip-vit-l-336px", "image_resize_strategy": run.configured}
+    result = at / f"eval_results/latest/refcoco-full/refcoco/refcoco-full/{at.name}"
+    _put(at / "config.json", {"model": model | {"experiment_tag": "simulated"}, "run_id": at.name})
+    _put(result / "results+rank-0.json", rows)
+    _put(
+        result / "metrics.json",
+        {"dataset": "refcoco-full", "n_examples": len(rows), "summary": published, "examples": rows},
+    )
