@@ -25,6 +25,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 ONE_THREAD = dict.fromkeys(("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# Each result takes buffers of some megabytes. Left alone, glibc returns them to the kernel and faults them in again.
+_KEEP_BUFFERS = {"MALLOC_MMAP_THRESHOLD_": str(32 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(128 * 2**20)}
 RERUN = "Run again. If it recurs, memory is probably short: use fewer --workers."
 
 
@@ -67,7 +69,7 @@ class _Process:
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,  # libraries print, and our stdout is for results
-                env=os.environ | ONE_THREAD,
+                env=os.environ | ONE_THREAD | _KEEP_BUFFERS,
             )
 
     def stop(self) -> int:

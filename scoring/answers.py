@@ -28,7 +28,7 @@ REASONS = (
     "too long",
 )
 
-_DECIMAL = r"((?:0|[1-9][0-9]{0,8})(?:\.[0-9]{1,30})?)"
+_DECIMAL = r"(?:0|[1-9][0-9]{0,8})(?:\.[0-9]{1,30})?"
 _PLAIN = rf"^\[{_DECIMAL}, {_DECIMAL}, {_DECIMAL}, {_DECIMAL}\]$"
 _N = r"""\s*["']?([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)["']?\s*"""
 _PATTERNS: dict[Syntax, str] = {
@@ -53,8 +53,9 @@ class Answers:
     def __init__(self, texts: pl.Series) -> None:
         self.texts = texts.fill_null("")
         # Most results are all "[0.1, 0.2, 0.3, 0.4]". Those rows are done here, for every syntax.
-        self._plain = _extract(self.texts, _PLAIN)
-        self._rest = np.flatnonzero(np.isnan(self._plain[0]))
+        is_plain = self.texts.str.contains(_PLAIN)
+        self._plain, self._rest = _plain_numbers(self.texts, is_plain), np.flatnonzero(~is_plain.to_numpy())
+        self._plain[:, self._rest] = np.nan
         rest = self.texts.gather(self._rest)
         self._too_long = rest.str.len_bytes() > MAX_ANSWER_BYTES
         self._rest_texts = rest.set(self._too_long, "")
@@ -124,6 +125,12 @@ def _in_range(boxes: Boxes, convention: Convention) -> Mask:
 
 def _after_reasoning(texts: pl.Series) -> pl.Series:
     return texts.str.split("</think>").list.last()
+
+
+def _plain_numbers(texts: pl.Series, is_plain: pl.Series) -> Boxes:
+    """Without their brackets, plain answers are lines of CSV, which parses twice as fast as a pattern captures."""
+    lines = texts.set(~is_plain, "0,0,0,0").str.join("\n").item().encode().translate(None, b"[] ")
+    return pl.read_csv(lines, has_header=False, schema=dict.fromkeys("ltrb", pl.Float64)).to_numpy(writable=True).T
 
 
 def _extract(texts: pl.Series, pattern: str) -> Boxes:

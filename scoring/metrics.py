@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -51,6 +52,7 @@ class Metric:
 class _Side(NamedTuple):
     value: float | None
     influence: Floats
+    """Each cluster's share of the value's error."""
     counts: Floats
 
 
@@ -89,23 +91,25 @@ def _estimate(totals: _Totals, metric: Metric) -> Estimate:
 
 
 def _evaluate(totals: _Totals, metric: Metric, prefix: str) -> _Side:
-    parts = [totals.by_cluster(prefix + column, group, by) for column, group, by in metric.terms]
-    sums, counts = np.array([part[0] for part in parts]), np.array([part[1] for part in parts])
-    n = counts.sum(axis=1)
-    if not n.all():
-        return _Side(None, sums[0], counts[0] * 0)
-    means = sums.sum(axis=1) / n
+    terms = [totals.mean(prefix + column, group, by) for column, group, by in metric.terms]
+    means = [term.value for term in terms if term.value is not None]
+    if len(means) < len(terms):
+        return _Side(None, terms[0].influence, terms[0].counts * 0)
     if metric.combine is None:
-        value, slopes = float(means.sum() / len(means)), np.full(len(means), 1 / len(means))
+        value, slopes = sum(means) / len(means), [1 / len(means)] * len(means)
     else:
-        steps = np.diag(1e-6 * np.maximum(np.abs(means), 1e-3))
-        value = float(metric.combine(means))
-        slopes = np.array([(metric.combine(means + step) - value) / step.sum() for step in steps])
-    influence = (metric.scale * slopes / n) @ (sums - means[:, None] * counts)
-    value *= metric.scale
+        at = np.array(means)
+        value = float(metric.combine(at))
+        slopes = [
+            (metric.combine(at + step) - value) / step.sum() for step in np.diag(1e-6 * np.maximum(abs(at), 1e-3))
+        ]
+    influence = reduce(
+        np.add, [metric.scale * slope * term.influence for slope, term in zip(slopes, terms, strict=True)]
+    )
     # Terms over the same rows count those rows once.
-    rows = np.sum(list({term[1:]: count for term, count in zip(metric.terms, counts, strict=True)}.values()), axis=0)
-    return _Side(value if metric.digits is None else round(value, metric.digits), influence, rows)
+    counts = reduce(np.add, {each[1:]: term.counts for each, term in zip(metric.terms, terms, strict=True)}.values())
+    value *= metric.scale
+    return _Side(value if metric.digits is None else round(value, metric.digits), influence, counts)
 
 
 class _Totals:
@@ -117,30 +121,38 @@ class _Totals:
         self._width = len(names)
         self._groups: dict[str, tuple[list[str], Indices, Indices, Floats]] = {}
         self._tables: dict[tuple[str, str], tuple[Floats, Floats]] = {}
+        self._arrays: dict[str, Floats] = {}
         self._moves: dict[tuple[str, str], Indices] = {}
 
-    def by_cluster(self, column: str, group: str | None, by: str) -> tuple[Floats, Floats]:
+    def mean(self, column: str, group: str | None, by: str) -> _Side:
         names, _, cells, counts = self._grouping(by)
         if (column, by) not in self._tables:
-            values = self.columns[column].cast(pl.Float64).to_numpy()
-            if (missing := np.isnan(values)).any():
+            values = self._values(column)
+            if values.dtype != bool and (missing := np.isnan(values)).any():
                 values, counts = np.where(missing, 0.0, values), self._sum(cells, ~missing * 1.0, len(names))
             self._tables[column, by] = self._sum(cells, values, len(names)), counts
         sums, counts = self._tables[column, by]
-        if group is None:
-            return sums.sum(axis=0), counts.sum(axis=0)
-        if group not in names:
-            return np.zeros(self._width), np.zeros(self._width)
-        return sums[names.index(group)], counts[names.index(group)]
+        rows = [names.index(group)] if group in names else slice(0 if group else None)
+        sums, counts = sums[rows].sum(axis=0), counts[rows].sum(axis=0)
+        if not (n := counts.sum()):
+            return _Side(None, sums, counts)
+        mean = float(sums.sum() / n)
+        return _Side(mean, (sums - mean * counts) / n, counts)
+
+    def _values(self, column: str) -> Floats:
+        """Null is NaN."""
+        if column not in self._arrays:
+            series = self.columns[column]
+            self._arrays[column] = (series.cast(pl.Float64) if series.has_nulls() else series).to_numpy()
+        return self._arrays[column]
 
     def moved(self, term: Mean) -> tuple[int, int]:
         """How many of a term's rows rose, and how many fell."""
         column, group, by = term
         names, groups, _, _ = self._grouping(by)
         if (column, by) not in self._moves:
-            new, old = self.columns[column].to_numpy(), self.columns[OLD + column].to_numpy()
-            new, old = (values.astype(float) if values.dtype == object else values for values in (new, old))
-            moves = [np.bincount(groups[rows], minlength=len(names)) for rows in (new > old, new < old)]
+            new, old = self._values(column), self._values(OLD + column)
+            moves = [np.bincount(groups.compress(rows), minlength=len(names)) for rows in (new > old, new < old)]
             self._moves[column, by] = np.array(moves)
         table = self._moves[column, by]
         rose, fell = table.sum(axis=1) if group is None else table[:, names.index(group)]

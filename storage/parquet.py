@@ -50,19 +50,20 @@ def encode_records(records: Sequence[msgspec.Struct]) -> bytes:
         pyarrow.json.ReadOptions(use_threads=False, block_size=len(lines) + 1),
         pyarrow.json.ParseOptions(schema_of(type(records[0])), unexpected_field_behavior="error"),
     )
-    return _encode(table, use_dictionary=False)
+    return _encode(table, use_dictionary=False, compression="zstd")
 
 
 def encode_rows(rows: pl.DataFrame) -> bytes:
     """Per-example rows. Only labels that repeat are worth a dictionary."""
     labels = [name for name, kind in rows.schema.items() if name != "id" and not kind.is_float() and kind != pl.Boolean]
-    return _encode(rows.to_arrow(), use_dictionary=labels, write_statistics=False)
+    codecs = {name: "none" if kind == pl.Float32 else "zstd" for name, kind in rows.schema.items()}  # they are noise
+    return _encode(rows.to_arrow(), use_dictionary=labels, compression=codecs, write_statistics=False)
 
 
 def _encode(table: pa.Table, **options: object) -> bytes:
     sink = pa.BufferOutputStream()
     # Without Arrow's own schema in the file, every reader sees plain strings where we held dictionaries.
-    pyarrow.parquet.write_table(table, sink, compression="zstd", store_schema=False, **options)
+    pyarrow.parquet.write_table(table, sink, store_schema=False, **options)
     return bytes(sink.getvalue())
 
 

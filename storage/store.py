@@ -70,10 +70,9 @@ class Store:
             *(pl.col(name) if rows[name].dtype == pl.Enum else pl.col(name).cast(pl.String) for name in ROW_LABELS),
             *(pl.col(name).cast(kind) for name, kind in columns.items()),
         )
-        self.put(f"examples/{scores[0].benchmark}/{score_id}.parquet", encode_rows(stored))
-        if flips:
-            self.put(f"flips/{score_id}.parquet", encode_records(flips))
-        self.put(f"scores/{score_id}.parquet", encode_records(scores))
+        tables = {f"examples/{scores[0].benchmark}": encode_rows(stored), "scores": encode_records(scores)}
+        tables |= {"flips": encode_records(flips)} if flips else {}
+        concurrently(lambda table: self.put(f"{table}/{score_id}.parquet", tables[table]), list(tables))
 
     def add_outcomes(self, outcomes: Sequence[Outcome]) -> None:
         """Keep a batch's outcomes so far, in place of those that it kept before."""

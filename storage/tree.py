@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -19,13 +20,20 @@ IO_THREADS = 32
 
 
 def concurrently(action: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """`map`, for work that mostly waits on a file system."""
-    if len(items) < 2:
-        return [action(item) for item in items]
-    size = -(-len(items) // (IO_THREADS * 4))  # a future costs more than a fast listing, so each takes several
-    slices = [items[start : start + size] for start in range(0, len(items), size)]
+    """`map`, which turns to threads once it mostly waits. On a fast disk they would only fight over the GIL."""
+    done: list[R] = []
+    began, cpu_began = time.perf_counter(), time.thread_time()
+    for item in items:
+        done.append(action(item))
+        working = time.thread_time() - cpu_began
+        if time.perf_counter() - began - working > max(working, 0.001):
+            break
+    if not (rest := items[len(done) :]):
+        return done
+    size = -(-len(rest) // (IO_THREADS * 4))  # a future costs as much as a listing, so each takes several items
     with ThreadPoolExecutor(IO_THREADS) as threads:
-        return [done for part in threads.map(lambda part: [action(item) for item in part], slices) for done in part]
+        slices = [rest[start : start + size] for start in range(0, len(rest), size)]
+        return done + [each for part in threads.map(lambda part: list(map(action, part)), slices) for each in part]
 
 
 @dataclass(frozen=True, slots=True)

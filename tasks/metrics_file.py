@@ -104,12 +104,13 @@ def existing(output: Location) -> bytes | None:
     raise _not_ours(output)
 
 
-def save(output: Location, data: bytes, *, force: bool) -> None:
-    there = existing(output)
+def save(output: Location, data: bytes, there: bytes | None, *, force: bool) -> Input:
+    """`there` is what `existing` gave. A file that has appeared since is looked at before it is replaced."""
     if there is None and not write(output, data, replace=False) and (there := existing(output)) is None:
         raise _not_ours(output)  # a folder or a broken link has the name
     if there is not None and (force or there != data):
         write(output, data)
+    return Input("output", str(output), len(data), output.file().stamp, hashlib.sha256(data).hexdigest())
 
 
 def _not_ours(output: Location) -> Refusal:

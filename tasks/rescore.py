@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import shlex
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import msgspec
@@ -42,23 +43,22 @@ def rescore(job: Job) -> Outcome:
         suggestion=_pin_command(job, scored.audit) if scored.audit and scored.audit.verdict == "suspect" else None,
     )
     check_writable(job.output)
+    there = metrics_file.existing(job.output)
     if job.store is None:
-        metrics_file.existing(job.output)
         return outcome
 
     inputs = _hashed(job)
     origin = metrics_file.provenance(job, scored.dataset, inputs)
-    data = metrics_file.encode(job, evaluation, origin)
-    metrics_file.save(job.output, data, force=job.force)
-    written = Input("output", str(job.output), len(data), job.output.file().stamp, hashlib.sha256(data).hexdigest())
     outcome = outcome.but(
         state="scored",
         score_id=_score_id(outcome, origin.protocol, inputs),
-        inputs=(*inputs, written),
         **{key: getattr(origin, key) for key in ("protocol", "frame", "frame_source", "answers", "signature")},
     )
-    _keep(Store(job.store), job, outcome, evaluation)
-    return outcome
+    data = metrics_file.encode(job, evaluation, origin)
+    with ThreadPoolExecutor(1) as background:  # the wait for the disk is spent encoding Parquet
+        saved = background.submit(metrics_file.save, job.output, data, there, force=job.force)
+        _keep(Store(job.store), job, outcome, evaluation)
+    return outcome.but(inputs=(*inputs, saved.result()))
 
 
 def _hashed(job: Job) -> list[Input]:

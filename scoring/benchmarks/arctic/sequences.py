@@ -74,7 +74,8 @@ def array_faults(value: Floats | list[str], shape: Shape, frames: int | None) ->
     if value.ndim != 1 + len(shape) or any(
         want not in (None, got) for want, got in zip(shape, value.shape[1:], strict=True)
     ):
-        yield f"its shape is {value.shape}, and must be ({', '.join(['n', *(str(size or 'vertices') for size in shape)])})"
+        wanted = ", ".join(["n", *(str(size or "vertices") for size in shape)])
+        yield f"its shape is {value.shape}, and must be ({wanted})"
         return
     if frames and len(value) < frames:
         yield f"it has {len(value):,} frames, and {IMAGES} names {frames:,}"

@@ -18,7 +18,7 @@ from vlm_rescore.scoring.benchmarks.localization import metadata
 from vlm_rescore.scoring.benchmarks.localization.grading import Graded
 from vlm_rescore.scoring.benchmarks.localization.predictions import Predictions, load_predictions
 from vlm_rescore.scoring.metrics import Mean, Metric
-from vlm_rescore.storage.formats import read_json
+from vlm_rescore.storage.formats import decode_json
 from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.tree import Folder, Tree
 
@@ -111,7 +111,7 @@ class Localization(Benchmark[Predictions]):
     def published(self, result: Result, scored: Scored) -> Mapping[str, object]:
         # The original scripts put their scores in metrics.json, marked "-v2", and moved what it held aside.
         for file in result.published:
-            if not (saved := read_json(file, _Metrics)).dataset.endswith("-v2"):
+            if not (saved := _read_metrics(file)).dataset.endswith("-v2"):
                 return saved.summary
         return {}
 
@@ -121,14 +121,22 @@ class Localization(Benchmark[Predictions]):
         graded = Graded(loaded, loaded.reading.frame, self.threshold)
         if example_id is None:
             return (graded.flips() or [graded.example(0)])[0]
-        if example_id not in loaded.keys:
+        if (row := loaded.keys.index_of(example_id)) is None:
             raise UsageError(f"{loaded.folder} has no example {example_id}. Its ids are like {loaded.keys[0]}.")
-        return graded.example(loaded.keys.index(example_id))
+        return graded.example(row)
 
     def _groups(self, rows: pl.DataFrame) -> dict[str, str | None]:
         """Each key's suffix, and the subset that it covers."""
         groups = {f"__{subset}": subset for subset in sorted(rows["subset"].unique())}
         return groups | ({f"__{self.pooled}": None} if self.pooled else {})
+
+
+def _read_metrics(file: File) -> _Metrics:
+    """The harness puts `examples`, which is nearly all of the file, last. Then it need not be decoded."""
+    data = file.read()
+    head, examples, _ = data[:8192].partition(b',\n  "examples": {')
+    is_whole = examples and b'\n  "summary"' in head and b'\n  "dataset"' in head
+    return decode_json(head + b"}" if is_whole else data, _Metrics, file)
 
 
 def _rank_files(folder: Folder) -> tuple[File, ...]:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Mapping
 
-import msgspec
 import numpy as np
 import polars as pl
 
@@ -87,23 +87,23 @@ class Graded:
 
         Only the answers differ between models, so the text around them is encoded once for a dataset and frame.
         """
-        shared = self._truth.encoded if self._predictions.keys is self._truth.ids else {}
-        if self._frame not in shared:
-            shared[self._frame] = self._around_answers()
-        pieces = [b""] * (2 * len(self.hit) + 1)
-        pieces[0::2] = shared[self._frame]
-        pieces[1::2] = _each_encoded(self._predictions.answers.texts.to_list())
-        return b"".join(pieces)
-
-    def _around_answers(self) -> list[bytes]:
         keys = self._predictions.keys
-        ids = _each_encoded([int(key) if key.removeprefix("-").isdecimal() else key for key in keys])
-        opening = zip(_each_encoded(keys), ids, _each_encoded(self._truth.expressions.to_list()), strict=True)
-        heads = [b'\n    %b: {"example_id": %b, "ref_exp": %b, "model_output": ' % parts for parts in opening]
-        boxes = _each_encoded(self._truth.scenes.projected(self._frame).T.tolist())
-        tails = [b', "ground_truth_bbox": %b}' % box for box in boxes]
-        between = [tail + b"," + head for tail, head in zip(tails[:-1], heads[1:], strict=True)]
-        return [b"{" + heads[0], *between, tails[-1] + b"\n  }"]
+        shared = self._truth.encoded if keys is self._truth.ids else {}
+        if None not in shared:
+            quoted = _json(keys)
+            example_id = keys.zip_with(keys.str.contains("^-?(0|[1-9][0-9]*)$"), quoted)
+            expression = _json(self._truth.expressions)
+            shared[None] = "    " + quoted + ': {"example_id": ' + example_id + ', "ref_exp": ' + expression + ","
+        if self._frame not in shared:
+            boxes = pl.Series(np.ascontiguousarray(self._truth.scenes.projected(self._frame).T))
+            shared[self._frame] = '"ground_truth_bbox": ' + _json(boxes) + "},"
+        answers = '"model_output": ' + _json(self._predictions.answers.texts) + ","
+        lines, stream = pl.DataFrame({"a": shared[None], "b": answers, "c": shared[self._frame]}), io.BytesIO()
+        stream.write(b"{\n")
+        lines.write_csv(stream, include_header=False, separator=" ", quote_style="never")
+        stream.seek(-len(",\n"), io.SEEK_END)
+        stream.write(b"\n  }")
+        return stream.getvalue()
 
     def _check_subsets_settled(self) -> None:
         for rows in self._predictions.interchangeable:
@@ -115,5 +115,5 @@ class Graded:
                 raise Refusal(FOREIGN_IDS, self._predictions.folder, detail, USE_ITS_METADATA)
 
 
-def _each_encoded(values: list[str] | list[int | str] | list[list[float]]) -> list[bytes]:
-    return msgspec.json.Encoder().encode_lines(values).split(b"\n")[:-1]
+def _json(values: pl.Series) -> pl.Series:
+    return values.to_frame("v").to_struct().struct.json_encode().str.strip_prefix('{"v":').str.strip_suffix("}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Annotated, Any
@@ -10,10 +9,11 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from vlm_rescore.errors import NotFound, Refusal, count, some
 from vlm_rescore.scoring import grounding
-from vlm_rescore.scoring.boxes import Boxes
+from vlm_rescore.scoring.boxes import Boxes, Indices
 from vlm_rescore.scoring.frames import Frame
 from vlm_rescore.scoring.metrics import codes
 from vlm_rescore.scoring.readings import Scenes
@@ -54,18 +54,28 @@ class Truth:
     """A metadata file as columns, in its own order."""
 
     file: File
-    ids: list[str]
+    ids: pl.Series
     expressions: pl.Series
     bbox: Boxes
+    bbox_texts: pl.Series
     scenes: Scenes
     labels: pl.DataFrame
     """id, subset, cluster (the image) and aspect."""
-    encoded: dict[Frame, list[bytes]] = field(default_factory=dict)
-    """For each frame, the parts of `examples` that are the same for every model."""
+    encoded: dict[Frame | None, pl.Series] = field(default_factory=dict)
+    """The JSON that comes before each answer in `examples` and, for each frame, the JSON that comes after it."""
+
+    def places(self, ids: pl.Series) -> pl.Series:
+        """The row of each id, or null. Ids are 64-bit hashes, and stay text throughout."""
+        hashes, (known, rows) = ids.hash().to_numpy(), self._by_hash
+        order, places = hashes.argsort(), np.empty(len(ids), np.intp)
+        # Searching for sorted values reads memory in order, which makes this several times faster than a hash table.
+        places[order] = rows.take(known.searchsorted(hashes[order]), mode="clip")
+        return pl.Series(places).set(self.ids.gather(places) != ids, None)
 
     @cached_property
-    def position(self) -> dict[str, int]:
-        return {key: row for row, key in enumerate(self.ids)}
+    def _by_hash(self) -> tuple[NDArray[np.uint64], Indices]:
+        hashes = self.ids.hash().to_numpy()
+        return np.sort(hashes), hashes.argsort()
 
 
 def missing(file: Location) -> Refusal:
@@ -87,7 +97,7 @@ def build_v2(v1: File) -> bytes:
             "image_height": entry.image_height,
             "bbox_xyxy": entry.bbox_xyxy,
         }
-    return json.dumps(whole).encode()
+    return msgspec.json.encode(whole)
 
 
 def _with_sizes(entries: dict[str, Entry], v1: File) -> dict[str, Entry]:
@@ -161,17 +171,18 @@ def load_truth(v1: File | None, v2: File | None, slim: File | None) -> Truth:
     images = pl.Series([entry.img_path for entry in rows])
     sizes = _columns([(entry.image_width, entry.image_height) for entry in rows])
     labels = {
-        "id": list(entries),
+        "id": pl.Series(list(entries)),
         "subset": _enum(subsets),
         "cluster": _enum(images),
         "aspect": grounding.aspects(sizes),
     }
     return Truth(
         file=file,
-        ids=list(entries),
+        ids=labels["id"],
         expressions=pl.Series([entry.ref_expression for entry in rows]),
         bbox=_columns([entry.bbox for entry in rows]),
-        scenes=Scenes(_columns([entry.bbox_xyxy for entry in rows]), sizes, codes(images)[1]),
+        bbox_texts=pl.Series(msgspec.json.Encoder().encode_lines([entry.bbox for entry in rows]).decode().split()),
+        scenes=Scenes(_columns([entry.bbox_xyxy for entry in rows]), sizes, codes(labels["cluster"])[1]),
         labels=pl.DataFrame(labels),
     )
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain
 
 import msgspec
 import numpy as np
@@ -17,8 +17,8 @@ from vlm_rescore.scoring.benchmarks.base import Result
 from vlm_rescore.scoring.benchmarks.localization.metadata import V1, V2, Box, Truth, load_truth
 from vlm_rescore.scoring.boxes import Indices
 from vlm_rescore.scoring.readings import Reading
-from vlm_rescore.storage.formats import read_json
-from vlm_rescore.storage.location import Location
+from vlm_rescore.storage.formats import decode_json, read_json
+from vlm_rescore.storage.location import File, Location
 
 FOREIGN_IDS = "ids are not the metadata's"
 USE_ITS_METADATA = (
@@ -31,7 +31,8 @@ _FINISH = "If the evaluation is still running, the next run will pick it up. Oth
 class _Row(msgspec.Struct, gc=False):
     ref_exp: str
     model_output: str | None
-    ground_truth_bbox: Box
+    ground_truth_bbox: msgspec.Raw
+    """Left as text: it is only checked, and nearly always reads exactly as the metadata's does."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Predictions:
     truth: Truth
     reading: Reading
     answers: Answers
-    keys: list[str]
+    keys: pl.Series
     """The result's own ids."""
     interchangeable: Sequence[list[int]]
     """Groups of rows that were matched by content and could belong to any of several subsets."""
@@ -51,106 +52,122 @@ class Predictions:
 
 
 def load_predictions(result: Result) -> Predictions:
-    merged, warnings = _merge(result)
-    truth = _truth_for(result, merged)
-    rows, keys = list(merged.values()), truth.ids
-    interchangeable: list[list[int]] = []
-    try:
-        places = np.fromiter(map(truth.position.__getitem__, merged), np.intp, len(merged))
-    except KeyError:
-        order, interchangeable = _match_by_content(result.folder, merged, truth)
-        keys = pl.Series(list(merged)).gather(order).to_list()
+    rows, warnings = _merge(result)
+    truth = _truth_for(result, rows["id"])
+    places = truth.places(rows["id"])
+    if places.has_nulls():
+        order, interchangeable = _match_by_content(result.folder, rows, truth)
+        keys = rows["id"].gather(order)
         warnings.append(f"its ids are not those of {truth.file.name}, so rows were matched by expression and box")
     else:
-        if len(merged) < len(keys):
-            absent = [key for key in keys if key not in merged]
-            files = count(len(result.predictions), "rank file")
-            detail = (
-                f"{len(absent):,} of the {len(keys):,} ids of {truth.file.name} are not in its {files}: {some(absent)}"
-            )
-            raise Refusal("missing ids", result.folder, detail, _FINISH)
-        _check_same_examples(result.folder, rows, places, truth)
-        order = np.empty_like(places)
-        order[places] = np.arange(len(places))
-    texts = pl.Series([row.model_output for row in rows], dtype=pl.String).gather(order)
-    slim = truth.file.name not in (V1, V2)
-    dataset = (
-        result.dataset.partition("-slim")[0] + truth.file.stem.removeprefix("metadata") if slim else result.dataset
-    )
-    return Predictions(result.folder, dataset, truth, result.reading, Answers(texts), keys, interchangeable, warnings)
+        order, interchangeable, keys = _match_by_id(result, rows, places, truth), [], truth.ids
+    dataset = result.dataset
+    if truth.file.name not in (V1, V2):  # slim sets of different sizes are different datasets
+        dataset = dataset.partition("-slim")[0] + truth.file.stem.removeprefix("metadata")
+    answers = Answers(rows["answer"].gather(order))
+    return Predictions(result.folder, dataset, truth, result.reading, answers, keys, interchangeable, warnings)
 
 
-def _merge(result: Result) -> tuple[dict[str, _Row], list[str]]:
+def _read_rank(file: File) -> pl.DataFrame:
+    """Into columns at once, while the decoded objects are still in the processor's cache."""
+    shard = read_json(file, dict[str, _Row])
+    rows = list(shard.values())
+    boxes = b"\0".join([row.ground_truth_bbox for row in rows]).translate(None, b" \t\r\n").decode(errors="replace")
+    columns = {
+        "id": list(shard),
+        "ref_exp": [row.ref_exp for row in rows],
+        "answer": [row.model_output for row in rows],
+        "box": pl.Series([boxes]).str.split("\0")[0] if rows else [],
+    }
+    return pl.DataFrame(columns, dict.fromkeys(columns, pl.String))
+
+
+def _merge(result: Result) -> tuple[pl.DataFrame, list[str]]:
     if not result.predictions:
-        raise Refusal(
-            "no rank files", result.folder, "it has no results+rank-<n>.json", "Restore them, or evaluate again."
-        )
-    merged: dict[str, _Row] = {}
-    conflicts: set[str] = set()
-    for file in result.predictions:
-        shard = read_json(file, dict[str, _Row])
-        conflicts.update(key for key in merged.keys() & shard.keys() if merged[key] != shard[key])
-        merged.update(shard)
-    what = f"{count(len(conflicts), 'id')} with different answers in different rank files ({some(sorted(conflicts))})"
+        detail = "it has no results+rank-<n>.json"
+        raise Refusal("no rank files", result.folder, detail, "Restore them, or evaluate again.")
+    rows = pl.concat(map(_read_rank, result.predictions), rechunk=True)
+    hashes = np.sort(rows["id"].hash().to_numpy())
+    repeated = rows["id"].hash().is_in(pl.Series(hashes[1:][hashes[1:] == hashes[:-1]]).implode()).arg_true()
+    if repeated.is_empty():
+        return rows, []
+    repeats = rows[repeated].with_columns(row=repeated)
+    conflicts = repeats.filter(pl.col("answer").n_unique().over("id") > 1)["id"].unique().sort().to_list()
+    kept = np.ones(rows.height, dtype=bool)
+    kept[repeats.filter(~pl.col("id").is_last_distinct())["row"].to_numpy()] = False
+    what = f"{count(len(conflicts), 'id')} with different answers in different rank files ({some(conflicts)})"
     # The sampler evens out the ranks by repeating fewer examples than there are ranks. More is something else.
     if len(conflicts) >= len(result.predictions):
         remedy = "Rank files of an earlier evaluation with more GPUs are probably left here. Move them away."
         raise Refusal("conflicting ids", result.folder, f"it has {what}", remedy)
-    return merged, [f"it has {what}; the file that sorts last was used"] if conflicts else []
+    return rows.filter(kept), [f"it has {what}; the file that sorts last was used"] if conflicts else []
 
 
-def _truth_for(result: Result, merged: dict[str, _Row]) -> Truth:
+def _truth_for(result: Result, ids: pl.Series) -> Truth:
     files = {file.name: file for file in result.truth}
     v1, v2 = files.pop(V1, None), files.pop(V2, None)
-    if not files:
+    truths = [load_truth(v1, v2, slim) for slim in files.values()]
+    if not truths:
         return load_truth(v1, v2, None)
-
-    def agreement(truth: Truth) -> tuple[int, int]:
-        return len(truth.position.keys() & merged.keys()), -abs(len(truth.ids) - len(merged))
-
-    return max((load_truth(v1, v2, slim) for slim in files.values()), key=agreement)
+    return max(truths, key=lambda truth: (truth.places(ids).count(), -abs(len(truth.ids) - len(ids))))
 
 
-def _check_same_examples(folder: Location, rows: list[_Row], places: Indices, truth: Truth) -> None:
-    boxes = np.fromiter(chain.from_iterable([row.ground_truth_bbox for row in rows]), float, 4 * len(rows))
+def _box(text: str, folder: Location) -> Box:
+    return decode_json(text.encode(), Box, f"{folder}, ground_truth_bbox {text[:60]}")
+
+
+def _match_by_id(result: Result, rows: pl.DataFrame, places: pl.Series, truth: Truth) -> Indices:
+    """For each row of the truth, the result's row with its id, which must be of the same example."""
+    order = np.full(len(truth.ids), -1)
+    order[places.to_numpy()] = np.arange(rows.height)
+    if absent := truth.ids.filter(order < 0).to_list():
+        files = count(len(result.predictions), "rank file")
+        detail = (
+            f"{len(absent):,} of the {len(order):,} ids of {truth.file.name} are not in its {files}: {some(absent)}"
+        )
+        raise Refusal("missing ids", result.folder, detail, _FINISH)
+    respelled = (rows["box"] != truth.bbox_texts.gather(places)).arg_true()
+    boxes = zip(respelled, rows["box"].gather(respelled), places.gather(respelled), strict=True)
     differences = {
-        "ref_exp": (pl.Series([row.ref_exp for row in rows]) != truth.expressions.gather(places)).to_numpy(),
+        "ref_exp": (rows["ref_exp"] != truth.expressions.gather(places)).arg_true().to_list(),
         # The margin lets through a box that went through 32-bit floats on its way to the file.
-        "ground_truth_bbox": (np.abs(boxes.reshape(-1, 4).T - truth.bbox.take(places, axis=1)) > 1e-6).any(axis=0),
+        "ground_truth_bbox": [
+            row for row, text, place in boxes if math.dist(_box(text, result.folder), truth.bbox[:, place]) > 1e-6
+        ],
     }
-    for key, differs in differences.items():
-        if differs.any():
-            ids = [truth.ids[place] for place in places[differs]]
+    for key, differing in differences.items():
+        if differing:
+            ids = rows["id"].gather(differing).to_list()
             detail = f"{key} is not what {truth.file} says for {count(len(ids), 'id')}: {some(ids)}"
-            raise Refusal(
-                "examples are not the metadata's", folder, detail, "Use the --dataset-root of this evaluation."
-            )
+            remedy = "Use the --dataset-root that this run was evaluated with."
+            raise Refusal("examples are not the metadata's", result.folder, detail, remedy)
+    return order
 
 
-def _match_by_content(folder: Location, merged: dict[str, _Row], truth: Truth) -> tuple[Indices, list[list[int]]]:
+def _match_by_content(folder: Location, rows: pl.DataFrame, truth: Truth) -> tuple[Indices, list[list[int]]]:
     """For each row of the truth, a row of the result with its expression and two-decimal box."""
 
-    def grouped(expressions: Sequence[str], boxes: Sequence[Sequence[float]]) -> dict[tuple[object, ...], list[int]]:
+    def grouped(expressions: pl.Series, boxes: Iterable[Sequence[float]]) -> dict[tuple[object, ...], list[int]]:
         groups = defaultdict(list)
         for row, (expression, box) in enumerate(zip(expressions, boxes, strict=True)):
             groups[expression, *(round(edge, 2) for edge in box)].append(row)
         return groups
 
     def refusal(why: str) -> Refusal:
-        foreign = [key for key in merged if key not in truth.position]
-        detail = f"{len(foreign):,} of its {len(merged):,} ids are not in {truth.file} ({some(foreign)}), and {why}"
+        foreign = rows["id"].filter(truth.places(rows["id"]).is_null()).to_list()
+        detail = f"{len(foreign):,} of its {rows.height:,} ids are not in {truth.file} ({some(foreign)}), and {why}"
         return Refusal(FOREIGN_IDS, folder, detail, USE_ITS_METADATA)
 
-    theirs = grouped([row.ref_exp for row in merged.values()], [row.ground_truth_bbox for row in merged.values()])
-    ours = grouped(truth.expressions.to_list(), truth.bbox.T.tolist())
+    theirs = grouped(rows["ref_exp"], (_box(text, folder) for text in rows["box"]))
+    ours = grouped(truth.expressions, truth.bbox.T.tolist())
     if unmatched := [key[0] for key in ours | theirs if len(ours.get(key, ())) != len(theirs.get(key, ()))]:
         raise refusal(f"by expression and box it has other rows than those {len(truth.ids):,} ({some(unmatched)})")
-    order, subsets, interchangeable = np.empty(len(merged), np.intp), truth.labels["subset"].to_list(), []
+    order, subsets, interchangeable = np.empty(rows.height, np.intp), truth.labels["subset"].to_list(), []
     scenes = np.concatenate([truth.scenes.sizes, truth.scenes.pixels]).T.tolist()
-    for key, rows in ours.items():
-        if any(scenes[row] != scenes[rows[0]] for row in rows):
+    for key, group in ours.items():
+        if any(scenes[row] != scenes[group[0]] for row in group):
             raise refusal(f"the expression {key[0]!r} with its box does not settle the image size and exact box")
-        if any(subsets[row] != subsets[rows[0]] for row in rows):
-            interchangeable.append(rows)
-        order[rows] = theirs[key]
+        if any(subsets[row] != subsets[group[0]] for row in group):
+            interchangeable.append(group)
+        order[group] = theirs[key]
     return order, interchangeable
