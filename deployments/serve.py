@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 import prefect
 from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
 from prefect.deployments.runner import RunnerDeployment
+from prefect.exceptions import ObjectNotFound
 from prefect.types.entrypoint import EntrypointType
 
 from vlm_rescore.flows import prefect_flows as flows
@@ -46,4 +48,5 @@ def deployments(runs_root: list[str], dataset_root: str, store: str, cron: str =
 
 def serve(served: list[RunnerDeployment]) -> None:
     """Until interrupted. The schedule is then paused, so that no late runs pile up."""
-    prefect.serve(*served, print_starting_message=False, query_seconds=3)
+    with contextlib.suppress(ObjectNotFound):  # there is nothing to pause of a deployment deleted in the UI
+        prefect.serve(*served, print_starting_message=False, query_seconds=3)

@@ -91,14 +91,12 @@ def _csv(text: str, required: Sequence[str], file: File) -> pl.DataFrame:
 
 
 def _numbers(column: pl.Series, lines: pl.Series, file: File) -> pl.Series:
-    if column.dtype.is_numeric():
-        return column.cast(pl.Float64).fill_nan(None)
     text = column.cast(pl.String).str.strip_chars().replace("", None)
-    # A decimal comma is taken as one unless it could as well mark thousands, as in 1,234.
+    # A decimal comma is taken as one, unless every comma in the column could as well mark thousands, as in 1,234.
     comma = text.str.contains(",", literal=True) & ~text.str.contains(r"^-?[1-9]\d{0,2},\d{3}$")
     values = (text.str.replace(",", ".", literal=True) if comma.any() else text).cast(pl.Float64, strict=False)
-    if (bad := (values.is_null() & text.is_not_null()) | values.is_infinite()).any():
+    if (bad := (values.is_null() & text.is_not_null()) | ~values.is_finite()).any():
         row = bad.arg_true()[0]
         detail = f"line {lines[row]}: {column.name} is {text[row][:40]!r}"
         raise Refusal("not a number", file, detail, "Write plain numbers, such as 1234.5, with no grouping or unit.")
-    return values.fill_nan(None)
+    return values

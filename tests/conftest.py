@@ -1,0 +1,112 @@
+import importlib.util
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+# Before anything imports Prefect: no test may reach a user's server, profile or cloud account.
+for name in list(os.environ):
+    if name.startswith(("PREFECT_", "VLM_RESCORE_", "AWS_", "FSSPEC_", "DASK_")):
+        del os.environ[name]
+HOME = tempfile.TemporaryDirectory(prefix="prefect-home-")
+os.environ.update(
+    PREFECT_HOME=HOME.name,
+    DO_NOT_TRACK="1",
+    PREFECT_SERVER_ANALYTICS_ENABLED="false",
+    PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",
+    AWS_EC2_METADATA_DISABLED="true",
+    COLUMNS="80",
+    PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+)
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+
+
+def need(present, what):
+    """Skip on a user's machine, and fail in CI, where everything must be there."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def need_module(name):
+    need(importlib.util.find_spec(name), name)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def eventually(check, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := check()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.1)
+    return value
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = REPOSITORY.parent / "shared"
+    need(folder.is_dir(), "the reference material in ../shared")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tool(shared):
+    def run(name, *arguments):
+        command = [sys.executable, "-B", shared / "tools" / name, *map(str, arguments)]
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+    return run
+
+
+@pytest.fixture
+def lab(tmp_path):
+    from lab import Lab
+
+    return Lab(tmp_path)
+
+
+@pytest.fixture
+def background(tmp_path):
+    """Starts processes, and ends those very processes afterwards."""
+    started = []
+
+    def start(*command, **options):
+        log = tmp_path / f"process-{len(started)}.log"
+        with log.open("w") as stream:
+            started.append(subprocess.Popen(list(map(str, command)), stdout=stream, stderr=stream, **options))
+        started[-1].log = log
+        return started[-1]
+
+    yield start
+    for process in reversed(started):
+        process.terminate()
+        try:
+            process.wait(15)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+
+
+@pytest.fixture
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    need(chromium, "Chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])

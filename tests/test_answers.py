@@ -1,0 +1,132 @@
+import re
+
+import numpy as np
+import polars as pl
+import pytest
+
+from vlm_rescore.scoring.answers import MAX_ANSWER_BYTES, Answers
+from vlm_rescore.scoring.boxes import iou
+from vlm_rescore.scoring.conventions import CONVENTIONS, smart_resize
+from vlm_rescore.scoring.frames import Frame
+from vlm_rescore.scoring.readings import Reading, Scenes
+
+MUG = (192, 48, 384, 336)
+
+
+def read(text, answers, frame=None, truth=MUG, **limits):
+    """An answer on a 640 x 480 image: its box in pixels, its IoU, and why it is invalid."""
+    scenes = Scenes(np.array([truth], float).T, np.array([[640.0], [480.0]]), np.zeros(1, int))
+    frame = Frame(frame or CONVENTIONS[answers].frame or "resize-naive")
+    convention, parsed = Reading(frame, answers, **limits).convention, Answers(pl.Series([text], dtype=pl.String))
+    canvas = scenes.canvas(frame)[1]
+    boxes = parsed.boxes(convention, canvas)
+    pixels = scenes.to_image(boxes, frame)
+    return pixels[:, 0].tolist(), iou(pixels, scenes.pixels)[0], parsed.reasons(convention, canvas, boxes)[0]
+
+
+FAMILIES = [
+    ("strict", "[0.3, 0.1, 0.6, 0.7]", MUG),
+    ("llava", "[0.3, 0.2, 0.6, 0.65]", MUG),
+    ("shikra", "It is at [0.300,0.200,0.600,0.650].", MUG),
+    ("shikra", "[0.300,0.200,0.600,0.650;0.1,0.1,0.2,0.2]", MUG),
+    ("qwen-vl", "<ref>the mug</ref><box>(300,100),(600,700)</box>", (192.19, 48.05, 384.38, 336.34)),
+    ("qwen2-vl", "<|object_ref_start|>the mug<|object_ref_end|><|box_start|>(300,100),(600,700)<|box_end|>", MUG),
+    ("qwen2.5-vl", '[{"bbox_2d": [193, 48, 386, 333], "label": "mug"}]', (191.8, 48.4, 383.6, 335.8)),
+    ("qwen3-vl", '[{"bbox_2d": [300, 100, 600, 700], "label": "mug"}]', MUG),
+    ("internvl", "the mug[[300, 100, 600, 700]]", MUG),
+    ("deepseek-vl2", "<|ref|>the mug<|/ref|><|det|>[[300, 100, 599, 699]]<|/det|>", (192.19, 48.05, 383.74, 335.86)),
+    ("paligemma", "<loc0102><loc0307><loc0716><loc0614> mug", (192.06, 47.86, 384.13, 335.95)),
+    ("florence-2", "the mug<loc_300><loc_100><loc_600><loc_700>", (192.32, 48.24, 384.32, 336.24)),
+    (
+        "kosmos-2",
+        "<phrase>the mug</phrase><object><patch_index_0105><patch_index_0723></object>",
+        (190, 52.5, 390, 337.5),
+    ),
+    ("kosmos-2", "<patch_index_0033><patch_index_0035>", (20, 15, 80, 30)),
+    ("gemini", '[{"box_2d": [100, 300, 700, 600], "label": "mug"}]', MUG),
+    ("cogvlm", "[[300,100,600,700]]", MUG),
+    ("cogvlm", "[[050,100,600,700;001,002,003,004]]", (32, 48, 384, 336)),
+    ("glm-4v", "<|begin_of_box|>[[300,100,600,700]]<|end_of_box|>", MUG),
+    ("glm-4v", "(300, 100, 600, 700)", MUG),
+    ("minigpt-v2", "{<30><10><60><70>}", MUG),
+    ("ferret", "the mug [300, 100, 600, 700].", MUG),
+    ("pixels", "[192, 48, 384, 336]", MUG),
+]
+
+
+def test_every_convention_has_an_example():
+    assert {name for name, _, _ in FAMILIES} == set(CONVENTIONS)
+
+
+@pytest.mark.parametrize(("answers", "text", "box"), FAMILIES)
+def test_each_family_decodes_to_its_box(answers, text, box):
+    bare = re.sub(r"<\|[^>]*\|>|</?(ref|box|phrase|object)>", "", text)
+    decoy = re.sub("[36]", "2", text)
+    forms = [text] if answers == "strict" else [text, bare, f"<think>{decoy}</think>{text} or {decoy}"]
+    for form in forms:
+        assert read(form, answers)[0] == pytest.approx(box, abs=0.01)
+
+
+def test_llava_run_with_a_crop():
+    assert read("[0.23, 0.1, 0.63, 0.7]", "llava", "resize-crop")[0] == pytest.approx([190.4, 48, 382.4, 336])
+    assert read("[0.03, 0.25, 0.23, 0.75]", "strict", "resize-crop", (96, 120, 192, 360))[1] == pytest.approx(
+        0.967, abs=5e-4
+    )
+
+
+def test_the_pixel_limits_belong_to_the_run():
+    assert read("[353, 87, 706, 608]", "qwen2.5-vl", min_pixels=1_003_520)[1] == pytest.approx(0.997, abs=5e-4)
+
+
+@pytest.mark.parametrize(
+    ("limits", "expected"),
+    [
+        ((3_136, 12_845_056), [(644, 476), (504, 336), (1932, 1092), (616, 336)]),
+        ((3_136, 1_003_520), [(644, 476), (504, 336), (1316, 728), (616, 336)]),
+        ((200_704, 1_605_632), [(644, 476), (560, 392), (1680, 924), (616, 336)]),
+        ((1_003_520, 12_845_056), [(1176, 868), (1232, 840), (1932, 1092)]),
+    ],
+)
+def test_smart_resize(limits, expected):
+    sizes = np.array([(640, 480), (500, 333), (1920, 1080), (630, 350)][: len(expected)], float).T
+    assert smart_resize(sizes, *limits).T.tolist() == [list(size) for size in expected]
+
+
+@pytest.mark.parametrize(
+    ("answers", "text", "reason"),
+    [
+        ("deepseek-vl2", "[[5, 200, 99999, 90]]", "out of range"),
+        ("deepseek-vl2", "[[410,]]", "too few numbers"),
+        ("deepseek-vl2", "[[1, 2, 3, 4, 5]]", "too many numbers"),
+        ("qwen3-vl", "<think>[1, 2, 300, 400]</think>I cannot tell.", "no box"),
+        ("qwen3-vl", "[300, 100, 600, 70", "no box"),
+        ("kosmos-2", "<patch_index_0105><patch_index_9999>", "out of range"),
+        ("strict", None, "no box"),
+        ("strict", "(0.1, 0.2, 0.3, 0.4)", "not a bare list"),
+        ("strict", "[0.1, 0.2, 0.3, 0.4].", "not a bare list"),
+        ("strict", "[0.5, 0.2, 0.3, 0.4]", "empty or reversed"),
+        ("strict", "[0.1, 0.2, 0.3, 1.01]", "out of range"),
+        ("strict", "[.1, 1e-1, .5, 1,]\n", None),
+        pytest.param("llava", "[0.1, 0.2, 0.3, 0.4]" + " " * MAX_ANSWER_BYTES, "too long", id="too long"),
+    ],
+)
+def test_an_invalid_answer_keeps_its_reason(answers, text, reason):
+    _, overlap, why = read(text, answers)
+    assert why == reason
+    assert (overlap == 0) == (reason is not None)
+
+
+@pytest.mark.parametrize("answers", CONVENTIONS)
+def test_no_odd_text_is_taken_for_a_box(answers):
+    odd = [part * 20_000 for part in ("[", "(", "-", "1", "[1,", " ", "#", "<loc_1", "</think>", "\0", "1+")]
+    odd += [
+        f"[{'(' * 5000}0{')' * 5000}, 0, 1, 1]",
+        f"[0, 0, 1, {'9' * 5000}]",
+        "[0, 0, 1e999, 1e999]",
+        "[0, 0, 1if, 1]",
+    ]
+    odd += [f"<patch_index_{'9' * 400}>" * 2, f"<loc_{'9' * 400}>" * 4, "[-1e308, -1e308, 1e308, 1e308]"]
+    parsed, canvas = Answers(pl.Series(odd)), np.full((2, len(odd)), 640.0)
+    boxes = parsed.boxes(CONVENTIONS[answers], canvas)
+    assert np.isnan(boxes).all()
+    assert not parsed.reasons(CONVENTIONS[answers], canvas, boxes).has_nulls()

@@ -1,0 +1,165 @@
+import shutil
+import sys
+import types
+
+import numpy as np
+import pytest
+
+from conftest import need, need_module
+from lab import cli, get, put, summary_of
+from vlm_rescore.scoring.benchmarks.lavis import caption
+from vlm_rescore.scoring.benchmarks.lavis.vqa_text import normalize
+
+
+@pytest.mark.parametrize(
+    ("expected", "benchmark", "predictions", "truth"),
+    [
+        ("retrieval", "retrieval", "retrieval", "retrieval/annotations.json"),
+        ("okvqa", "vqa", "okvqa", "okvqa"),
+        ("okvqa_retyped", "vqa", "okvqa/retyped_vqa_result.json", "okvqa/annotations.json"),
+        ("aokvqa", "aokvqa", "aokvqa/result/val_vqa_result.json", None),
+        ("classification", "classification", "classification", None),
+    ],
+)
+def test_the_official_figures(shared, expected, benchmark, predictions, truth):
+    data = shared / "data/lavis"
+    found = summary_of(f"lavis-{benchmark}", data / predictions, *(("--truth", data / truth) if truth else ()))
+    assert found == pytest.approx(get(data / "expected.json")[expected], rel=1e-13)
+
+
+@pytest.mark.parametrize(
+    ("answer", "normal"),
+    [
+        ("Dont", "don't"),
+        ("couldnt've couldn'tve couldntve", "couldn't've couldn't've couldntve"),
+        ("somebody'd", "somebodyd"),
+        ("im its oclock twas", "im its o'clock 'twas"),
+        ("The  two\tdogs.", "2 dogs"),
+        ("none", "0"),
+        ("3.5 t-shirts", "3.5 t shirts"),
+        ("t-shirt - red", "tshirt red"),
+        ("1,000 x-rays", "1000 xrays"),
+    ],
+)
+def test_vqa_normalization(answer, normal):
+    assert normalize(answer) == normal
+
+
+@pytest.fixture
+def annotations(tmp_path):
+    answers = {1: ["don't"] * 2 + ["no"] * 8, 2: ["t-shirt"] * 10, 3: ["t-shirt"] * 3 + ["top"] * 7}
+    rows = [
+        {
+            "question_id": key,
+            "answer_type": "other" if key > 1 else "yes/no",
+            "answers": [{"answer": each} for each in given],
+        }
+        for key, given in answers.items()
+    ]
+    return put(tmp_path / "annotations.json", {"annotations": rows})
+
+
+def vqa(**answers):
+    return [{"question_id": int(key[1:].rstrip("_")), "answer": answer} for key, answer in answers.items()]
+
+
+def test_vqa_from_shards_where_the_first_answer_wins(tmp_path, annotations):
+    put(tmp_path / "job/result/test_rank0.json", vqa(q1="dont", q2="t-shirt"))
+    shard = put(tmp_path / "job/result/test_rank1.json", vqa(q3="t-shirt", q1="no"))
+    # Two matches earn 0.6 and three 0.9. A unanimous truth keeps the hyphen that the prediction loses.
+    for path in (tmp_path / "job", shard):
+        assert summary_of("lavis-vqa", path, "--truth", annotations) == {"agg_metrics": 50, "other": 45, "yes/no": 60}
+    shard.rename(shard.with_name("test_rank2.json"))
+    assert "missing shard" in cli("score", "lavis-vqa", tmp_path / "job", "--truth", annotations)
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        (vqa(q1="a", q2="b"), "missing ids"),
+        (vqa(q1="a", q2="b", q3="c", q4="d"), "unknown ids"),
+        (vqa(q1="a", q2="b", q3="c", q3_="d"), "conflicting ids"),
+        ([], "no rows"),
+    ],
+)
+def test_vqa_refusals(tmp_path, annotations, rows, cause):
+    done = cli("score", "lavis-vqa", put(tmp_path / "rows.json", rows), "--truth", annotations)
+    assert done.code == 1
+    assert cause in done
+
+
+def retrieval(tmp_path, scores, name="score_i2t.npy"):
+    truth = put(
+        tmp_path / "truth.json", [{"video": "v", "caption": ["a", "b"]}] * 11 + [{"video": "v", "caption": "c"}]
+    )
+    np.save(tmp_path / name, scores)
+    return cli("score", "lavis-retrieval", tmp_path / name, "--truth", truth, "--format", "json")
+
+
+def test_a_tie_counts_against_the_true_match(tmp_path):
+    assert set(retrieval(tmp_path, np.zeros((12, 23))).json["summary"].values()) == {0}
+    scores = (np.arange(12)[:, None] == np.arange(23) // 2).astype(np.float32)
+    assert set(retrieval(tmp_path, scores).json["summary"].values()) == {100}  # its own captions may tie freely
+    scores[0, 2] = 1
+    found = retrieval(tmp_path, scores).json["summary"]
+    assert (found["txt_r1"], found["img_r1"], found["txt_r5"]) == pytest.approx((1100 / 12, 2200 / 23, 100))
+    (tmp_path / "score_i2t.npy").unlink()
+    assert retrieval(tmp_path, scores.T, "score_t2i.npy").json["summary"] == found
+
+
+@pytest.mark.parametrize(
+    ("scores", "cause"),
+    [
+        (np.zeros((12, 22)), "wrong length"),
+        (np.zeros((23, 12)), "wrong length"),
+        (np.full((12, 23), np.nan), "NaN scores"),
+    ],
+)
+def test_retrieval_refusals(tmp_path, scores, cause):
+    done = retrieval(tmp_path, scores)
+    assert done.code == 1
+    assert cause in done
+
+
+def need_captions():
+    need_module("pycocoevalcap")
+    need(shutil.which("java"), "Java")
+
+
+def test_the_real_blip2_captions(shared):
+    need_captions()
+    data = shared / "data/lavis"
+    done = cli(
+        "score",
+        "lavis-caption",
+        data / "caption",
+        "--truth",
+        data / "caption/coco_karpathy_test_gt.json",
+        "--format",
+        "json",
+    )
+    found, expected = done.json["summary"], get(data / "expected.json")["caption"]
+    assert {key: found[key] for key in expected} == pytest.approx(expected, rel=1e-12)
+    assert found["agg_metrics"] == found["CIDEr"] + found["Bleu_4"]
+    assert round(done.json["published"]["CIDEr"], 4) == 1.3645
+    assert found["METEOR"] == pytest.approx(done.json["published"]["METEOR"], abs=5e-4)
+
+
+def test_a_line_break_in_a_caption_shifts_no_other():
+    need_captions()
+    said = {"1": ["A dog\r\nruns\u2028here."], "2": [""], "3": ["Café, open!"]}
+    assert caption._tokenized(said) == {"1": ["a dog runs here"], "2": [""], "3": ["café open"]}
+
+
+def test_spice_is_opt_in_and_keeps_each_score_with_its_image(monkeypatch):
+    """Against a stand-in, since the real one downloads CoreNLP. Like that, it answers in order of id."""
+
+    class Spice:
+        def compute_score(self, references, said):
+            return None, [{"All": {"f": float(key)}} for key in sorted(said)]
+
+    monkeypatch.setitem(sys.modules, "pycocoevalcap.spice.spice", types.SimpleNamespace(Spice=Spice))
+    said = {"2": ["b"], "1": ["a"]}
+    assert caption._spice(said, said) == [None, None]
+    monkeypatch.setenv("VLM_RESCORE_SPICE", "1")
+    assert caption._spice(said, said) == [2.0, 1.0]

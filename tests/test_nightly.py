@@ -1,0 +1,164 @@
+"""Doing only what changed, and searching a large, untidy file system."""
+
+import os
+import shutil
+import threading
+
+import pytest
+from fsspec.implementations.local import LocalFileSystem
+
+from lab import MISS, accuracy, cli, editing, put, snapshot
+from vlm_rescore.scoring.benchmarks import BENCHMARKS
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The paths that were listed and opened."""
+    seen = {"ls": [], "_open": []}
+    for name, paths in seen.items():
+
+        def spy(self, path, *more, original=getattr(LocalFileSystem, name), paths=paths, **options):  # noqa: B008
+            paths.append(path)
+            return original(self, path, *more, **options)
+
+        monkeypatch.setattr(LocalFileSystem, name, spy)
+    return seen
+
+
+def test_an_unchanged_result_is_not_opened(lab, calls):
+    lab.add("run")
+    lab.run()
+    before = snapshot(lab.runs / "run", times=True)
+    calls["_open"].clear()
+    assert "1 current" in lab.run()
+    assert [path for path in calls["_open"] if ".vlm-rescore" not in path] == []
+    assert snapshot(lab.runs / "run", times=True) == before
+
+
+def answer_again(lab, folder):
+    with editing(folder / "results+rank-0.json") as rows:
+        next(iter(rows.values()))["model_output"] = MISS
+
+
+@pytest.mark.parametrize(
+    ("reason", "change"),
+    [
+        ("predictions changed", answer_again),
+        ("config changed", lambda lab, folder: lab.config("run", "resize-crop")),
+        ("metadata changed", lambda lab, folder: put(lab.metadata(), lab.dataset(), indent=1)),
+        ("transform changed", lambda lab, folder: put(folder / "image_transform.json", {"policy": "resize-crop"})),
+        ("pin added", lambda lab, folder: cli("pin", folder, "--frame", "resize-crop")),
+        ("published added", lambda lab, folder: put(folder / "metrics.json", {"summary": {}})),
+        ("output missing", lambda lab, folder: (folder / "metrics_v2.json").unlink()),
+        (
+            "missing from the store",
+            lambda lab, folder: [path.unlink() for path in lab.store.glob("examples/refcoco/*")],
+        ),
+    ],
+)
+def test_the_plan_says_what_changed(lab, reason, change):
+    folder = lab.add("run")
+    lab.run()
+    lab.add("other", family="ocid-ref")
+    lab.run()
+    change(lab, folder)
+    assert lab.plan() == {"run": ("stale", reason), "other": ("current", "unchanged")}
+    assert "1 scored, 1 current" in lab.run()
+    assert "2 current" in lab.run()
+
+
+def test_a_new_protocol_and_force(lab, monkeypatch):
+    lab.add("run")
+    lab.run()
+    assert lab.plan("--force") == {"run": ("stale", "forced")}
+    monkeypatch.setattr(BENCHMARKS["refcoco"], "protocol", 99)
+    assert lab.plan() == {"run": ("stale", "protocol changed")}
+
+
+def test_content_decides_and_not_the_time(lab):
+    rank = lab.add("run") / "results+rank-0.json"
+    lab.run()
+    os.utime(rank, (1, 1))
+    assert "1 current" in lab.run()
+    rank.write_bytes(rank.read_bytes().replace(b"[0.0, 0.0, 0.01", b"[0.0, 0.0, 0.02"))
+    os.utime(rank, (1, 1))
+    assert lab.plan() == {"run": ("stale", "predictions changed")}
+
+
+def test_a_result_still_being_written_is_picked_up_later(lab):
+    folder = lab.add("run")
+    os.truncate(folder / "results+rank-1.json", 500)
+    assert "the next run will pick it up" in lab.run()
+    lab.add("run")
+    assert lab.run().code == 0
+    assert accuracy(folder) == 0.75
+
+
+def test_a_lost_store_is_restored_without_touching_the_tree(lab):
+    lab.add("run")
+    lab.run()
+    rows, before = lab.compare(), snapshot(lab.runs / "run", times=True)
+    shutil.rmtree(lab.store)
+    lab.run()
+    assert lab.compare() == rows
+    assert snapshot(lab.runs / "run", times=True) == before
+
+
+def test_vanished_and_blocked_results_are_marked_and_unranked(lab):
+    folders = {name: lab.add(name, right=right) for name, right in (("gone", 120), ("broken", 110), ("fine", 60))}
+    lab.run()
+    shutil.move(lab.runs / "gone", lab.root / "gone")
+    lab.run("--try-one", "fine")
+    assert "vanished" not in {row["state"] for row in lab.compare()}
+    os.truncate(folders["broken"] / "results+rank-0.json", 9)
+    lab.run()
+    standings = {(row["run"], row["state"], row["rank_new"]) for row in lab.compare()}
+    assert standings == {("gone", "vanished", None), ("broken", "blocked", None), ("fine", "current", 1)}
+    assert "gone [vanished]" in cli("compare", "--store", lab.store)
+    shutil.move(lab.root / "gone", lab.runs / "gone")
+    assert lab.plan()["gone"] == ("current", "unchanged")
+
+
+def test_links_are_followed_once_and_checkpoints_never(lab, calls):
+    lab.add("real")
+    lab.add("../outside/run")
+    lab.add("hf", folder=lab.runs / "hf/eval_results/latest/refcoco-full/refcoco/refcoco-full/checkpoint-500")
+    for name in ("checkpoints/step", "wandb/run", ".git/objects", "checkpoint-9/shards"):
+        (lab.runs / "real" / name).mkdir(parents=True)
+    links = {
+        "alias": "real",
+        "linked": "../outside/run",
+        "real/loop": "..",
+        "up": "..",
+        "self": "self",
+        "last": "real/checkpoints/step",
+    }
+    for name, target in links.items():
+        (lab.runs / name).symlink_to(target)
+    done = lab.run()
+    assert done.code == 0
+    assert {row["run"] for row in lab.compare()} == {"real", "linked", "hf"}
+    assert all(
+        text in done
+        for text in ("alias is the same folder as", "loop is a symlink loop", "self is a symlink that leads nowhere")
+    )
+    assert not [
+        path for path in calls["ls"] if any(part in path for part in ("checkpoints/", "wandb", ".git", "-9/", "/last"))
+    ]
+
+
+def test_slow_listings_run_at_the_same_time(lab, monkeypatch):
+    for number in range(12):
+        (lab.runs / f"folder{number}").mkdir()
+    original, waiting, most = LocalFileSystem.ls, set(), []
+
+    def slow(self, path, **options):
+        waiting.add(path)
+        threading.Event().wait(0.05)
+        most.append(len(waiting))
+        waiting.discard(path)
+        return original(self, path, **options)
+
+    monkeypatch.setattr(LocalFileSystem, "ls", slow)
+    lab.run()
+    assert max(most) > 1

@@ -1,0 +1,181 @@
+"""Whatever befalls a batch, the next one ends where a single clean one would have."""
+
+import errno
+import itertools
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+import polars as pl
+import psutil
+import pytest
+from fsspec.implementations.local import LocalFileSystem
+
+from conftest import eventually
+from lab import cli_process, get, snapshot
+from vlm_rescore.errors import Failure
+from vlm_rescore.flows.workers import Processes
+from vlm_rescore.storage import location
+
+KILL_AT_A_WRITE = """
+import itertools, os, signal, sys
+from vlm_rescore.cli import main
+writes, fsync = itertools.count(1), os.fsync
+os.fsync = lambda fd: os.kill(os.getpid(), signal.SIGKILL) if next(writes) == int(sys.argv[1]) else fsync(fd)
+main(sys.argv[2:])
+"""
+
+
+def state(lab):
+    """All that a batch leaves, apart from the record of the batch itself."""
+    files = snapshot(lab.runs) | snapshot(lab.data)
+    kept = {
+        name: value
+        for name, value in files.items()
+        if name.endswith("tmp") or not name.startswith((".vlm-rescore/outcomes", ".vlm-rescore/cache"))
+    }
+    return kept, [row | {"state": None} for row in lab.compare()]
+
+
+@pytest.fixture
+def clean(lab):
+    """The state after one clean run. The lab is then as it was before it."""
+    for number in range(4):
+        lab.add(f"run{number}", right=60 + 10 * number)
+    before = set(lab.root.rglob("*"))
+    assert lab.run().code == 0
+    expected = state(lab)
+    shutil.rmtree(lab.store)
+    for path in set(lab.root.rglob("*")) - before:
+        path.unlink()
+    return expected
+
+
+def assert_nothing_is_half_written(lab):
+    for path in lab.root.rglob("*.json"):
+        assert get(path)
+    for path in lab.root.rglob("*.parquet"):
+        assert pl.read_parquet(path).height
+
+
+@pytest.mark.parametrize("write", [1, 2, 4, 8, 13, 23, 24])  # marker, metadata, transforms, scores, outcomes, cache
+def test_sigkill_in_the_middle_of_a_write(lab, clean, write):
+    command = [sys.executable, "-c", KILL_AT_A_WRITE, write, "run", *lab.roots, "--no-prefect", "--workers", 1]
+    assert subprocess.run(list(map(str, command)), capture_output=True).returncode == -signal.SIGKILL
+    assert list(lab.root.rglob("*.vlm-rescore-tmp"))
+    assert_nothing_is_half_written(lab)
+    assert lab.run().code == 0
+    assert state(lab) == clean
+
+
+def start_batch(lab, background):
+    batch = background(sys.executable, "-m", "vlm_rescore", "run", *lab.roots, "--no-prefect", "--workers", 2)
+    return batch, eventually(lambda: len(children := psutil.Process(batch.pid).children()) == 2 and children)
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+def test_a_batch_that_is_killed_leaves_no_worker_behind(lab, clean, background, how):
+    batch, workers = start_batch(lab, background)
+    batch.send_signal(how)
+    assert batch.wait() != 0
+    eventually(lambda: all(not each.is_running() or each.status() == psutil.STATUS_ZOMBIE for each in workers))
+    assert "Traceback" not in batch.log.read_text()
+    assert lab.run().code == 0
+    assert state(lab) == clean
+
+
+def test_a_dead_worker_is_replaced(lab, clean, background):
+    batch, workers = start_batch(lab, background)
+    workers[0].kill()
+    assert batch.wait() == 0
+    assert state(lab) == clean
+
+
+def test_an_item_that_kills_its_worker_fails_alone():
+    pool = Processes(1)
+    try:
+        fatal, harmless = pool.submit(os._exit, 3), pool.submit(abs, -1)
+        assert isinstance(fatal.result(), Failure)
+        assert harmless.result() == 1
+    finally:
+        pool.close()
+
+
+def test_batches_at_once(lab, clean, background):
+    batches = [
+        background(sys.executable, "-m", "vlm_rescore", "run", *lab.roots, "--no-prefect", "--workers", 1)
+        for _ in range(3)
+    ]
+    assert [batch.wait() for batch in batches] == [0, 0, 0], [batch.log.read_text() for batch in batches]
+    assert state(lab) == clean
+    assert not pl.read_parquet(lab.store / "scores/*.parquet").select("result", "view", "metric").is_duplicated().any()
+    assert "4 current" in lab.run()
+
+
+def test_a_write_survives_another_batch_clearing_its_temporary_file(lab, clean, monkeypatch):
+    fsync, writes = os.fsync, itertools.count()
+
+    def cleared(descriptor):
+        if next(writes) in (0, 2):
+            for path in lab.root.rglob("*.vlm-rescore-tmp"):
+                path.unlink()
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", cleared)
+    assert lab.run().code == 0
+    assert state(lab) == clean
+
+
+@pytest.mark.parametrize("room", [0, 3, 12, 22])
+def test_a_full_disk(lab, clean, monkeypatch, room):
+    writes = itertools.count()
+
+    def full(descriptor):
+        if next(writes) >= room:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        done = lab.run()
+    assert done.code == 1
+    assert "disk full" in done
+    assert not list(lab.root.rglob("*.vlm-rescore-tmp"))
+    assert_nothing_is_half_written(lab)
+    assert lab.run().code == 0
+    assert state(lab) == clean
+
+
+def test_a_write_that_the_kernel_cuts_short(lab, clean):
+    import resource
+
+    lab.run("--try-one", "run0")
+    done = cli_process(
+        "run", *lab.roots, "--no-prefect", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000))
+    )
+    assert done.code == 1
+    assert_nothing_is_half_written(lab)
+    assert lab.run().code == 0
+    assert state(lab) == clean
+
+
+@pytest.mark.parametrize(
+    ("code", "failures", "tries", "exit_code"),
+    [(errno.ESTALE, 2, 3, 0), (errno.EIO, 9, 4, 1), (errno.EACCES, 9, 1, 1), (None, 0, 1, 1)],
+)
+def test_only_transient_errors_are_retried(lab, monkeypatch, code, failures, tries, exit_code):
+    rank, original, attempts = lab.add("run") / "results+rank-0.json", LocalFileSystem.cat_file, []
+    if code is None:
+        os.truncate(rank, 99)
+
+    def flaky(self, path, *more):
+        if path == str(rank):
+            attempts.append(path)
+            if len(attempts) <= failures:
+                raise OSError(code, os.strerror(code))
+        return original(self, path, *more)
+
+    monkeypatch.setattr(location, "RETRY_DELAYS", (0.001,) * 3)
+    monkeypatch.setattr(LocalFileSystem, "cat_file", flaky)
+    assert (lab.run().code, len(attempts)) == (exit_code, tries)

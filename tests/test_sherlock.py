@@ -1,0 +1,136 @@
+import io
+import pickle
+import re
+import shutil
+import zipfile
+
+import numpy as np
+import pytest
+
+from lab import cli, get, put, summary_of
+from vlm_rescore.scoring.benchmarks.sherlock.validation import LENGTHS
+
+
+def npy(array):
+    np.save(stream := io.BytesIO(), array)
+    return stream.getvalue()
+
+
+def zipped(path, members):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, data in members.items():
+            archive.writestr(name, data)
+    return path
+
+
+def write_key(folder, name, key):
+    place = folder / f"val_{name.partition('_')[0]}"
+    put(place / f"val_{name}_answer_key.json", key)
+    put(place / f"val_{name}_instance_ids.json", sorted(key))
+
+
+@pytest.fixture
+def truth(tmp_path):
+    """Three instances, whose ids sort row by row."""
+    write_key(tmp_path / "truth", "retrieval_0", {a + b: [a, b] for a in "cab" for b in "bca"})
+    return tmp_path / "truth"
+
+
+def test_the_official_figures_from_a_folder_a_zip_and_json(shared, tmp_path):
+    data = shared / "data/sherlock"
+    folder = data / "validation_set_predictions"
+    found = summary_of("sherlock", folder, "--truth", data)
+    printed = {key: re.findall(r"-?\d+\.\d+", " ".join(lines)) for key, lines in get(data / "expected.json").items()}
+    del printed["comparison"][2]  # the random baseline
+    names = {"localization": "gt_bbox auto_bbox oracle_bbox", "comparison": "human model oracle"}
+    for task, figures in printed.items():
+        for name, figure in zip(names.get(task, "im2txt txt2im p_at_1").split(), figures, strict=True):
+            assert f"{found[f'{task}/{name}']:.{len(figure.partition('.')[2])}f}" == figure
+    assert found["retrieval/im2txt"] == pytest.approx((4.250 + 4.988) / 2, abs=1e-3)
+
+    archive = shutil.make_archive(tmp_path / "all", "zip", data, folder.name)
+    assert summary_of("sherlock", archive, "--truth", data) == found
+    ids = get(data / "val_comparison/val_comparison_instance_ids.json")
+    by_id = dict(reversed(list(zip(ids, np.load(folder / "comparison.npy").tolist(), strict=True))))
+    alone = summary_of("sherlock", put(tmp_path / "comparison.json", by_id), "--truth", data)
+    assert alone["comparison/model"] == found["comparison/model"]
+
+
+def test_tied_scores_take_their_average_rank(tmp_path, truth):
+    scores = [[5, 5, 0], [1, 9, 1], [7, 0, 2]]
+    found = summary_of("sherlock", put(tmp_path / "retrieval_0.npy", npy(np.ravel(scores))), "--truth", truth)
+    assert [found[f"retrieval/{key}"] for key in ("im2txt", "txt2im", "p_at_1")] == pytest.approx([1.5, 4 / 3, 100 / 3])
+
+
+def test_the_first_box_in_the_key_wins_a_tie_and_half_is_not_a_hit(tmp_path, truth):
+    ious = {"z": ("x", 0.9), "a": ("x", 0.1), "b": ("y", 0.5)}
+    key = {
+        name: {"type": "auto", "image": "i", "inst_id": inst, "bbox_idx": 0, "IoU": iou}
+        for name, (inst, iou) in ious.items()
+    }
+    write_key(truth, "localization", key)
+    found = summary_of("sherlock", put(tmp_path / "localization.npy", npy(np.ones(3))), "--truth", truth)
+    assert found == {"localization/gt_bbox": None, "localization/auto_bbox": 50, "localization/oracle_bbox": 50}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("retrieval_0.npy", npy(np.ones(8)), "wrong length"),
+        ("retrieval_0.npy", npy(np.full(9, np.nan)), "NaN scores"),
+        ("retrieval_0.npy", npy(np.array([{}] * 9)), "pickled array"),
+        ("retrieval_0.npy", pickle.dumps([1.0] * 9), "not an array"),
+        ("retrieval_0.npy", npy(np.ones(9))[:-3], "truncated .npy"),
+        ("retrieval_0.json", b'{"zz": 1}', "unknown ids"),
+        ("retrieval_0.json", b'{"aa": 1}', "missing ids"),
+        ("retrieval_1.npy", npy(np.ones(9)), "no truth"),
+        ("predictions.zip", b"PK", "damaged zip"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_refusals(tmp_path, truth, name, content, cause):
+    done = cli("score", "sherlock", put(tmp_path / name, content), "--truth", truth)
+    assert done.code == 1
+    assert f"{cause}: " in done
+
+
+@pytest.mark.parametrize("command", ["score", "validate"])
+def test_hostile_zips(tmp_path, truth, command):
+    archives = {
+        "unsafe zip": {"../retrieval_0.npy": b""},
+        "zip expands too far": {"retrieval_0.npy": bytes(260 * 2**20)},
+    }
+    for cause, members in archives.items():
+        done = cli(command, "sherlock", zipped(tmp_path / "a.zip", members), "--truth", truth)
+        assert done.code == 1
+        assert cause in done
+
+
+def test_validation_lists_every_fault(tmp_path):
+    sound = {name: npy(np.zeros(length, np.float32)) for name, length in LENGTHS.items()}
+    good = zipped(
+        tmp_path / "test_set_predictions.zip", {f"test_set_predictions/{name}": data for name, data in sound.items()}
+    )
+    assert cli("validate", "sherlock", good).code == 0
+    del sound["retrieval_22.npy"]
+    sound |= {
+        "comparison.npy": npy(np.full(4718, np.nan, np.float16)),
+        "localization.npy": npy(np.array([{}])),
+        "notes.txt": b"",
+    }
+    bad = zipped(
+        tmp_path / "test_set_submission.zip", {f"test_set_submission/{name}": data for name, data in sound.items()}
+    )
+    done = cli("validate", "sherlock", bad)
+    assert done.code == 1
+    faults = (
+        "8 faults",
+        "wrongly says test_set_submission",
+        "wrongly says 22",
+        "float16",
+        "4,719",
+        "NaN",
+        "pickled",
+        "notes.txt",
+    )
+    assert [fault for fault in faults if fault not in done] == []

@@ -1,0 +1,88 @@
+"""The benchmarks that read tables: `boxes` and Toloka."""
+
+import polars as pl
+import pytest
+
+from lab import cli, put, snapshot, summary_of
+
+TABLE = pl.DataFrame(
+    {"width": 640, "height": 480, "left": 192.5, "top": 48, "right": 384, "bottom": 336, "subset": ["a", "a", "b"]}
+    | {"model_output": ["(300,100),(600,700)", "the mug,\n(300,100),(450,400)", None]}
+)
+TRUTH = b"image,width,height,left,top,right,bottom,question\nhttps://x/1.jpg,9,9,0,0,4,4,a?\nhttps://x/2.jpg,9,9,2,2,6,6,b?\n"
+HEADER = "image,left,top,right,bottom\n"
+
+
+@pytest.mark.parametrize("kind", ["csv", "ndjson", "parquet"])
+def test_boxes_in_each_format(tmp_path, kind):
+    path = tmp_path / f"table.{kind.replace('ndjson', 'jsonl')}"
+    getattr(TABLE, f"write_{kind}")(path)
+    before = snapshot(tmp_path)
+    first, second = 191.5 / 192, 95.5 * 144 / (191.5 * 288 + 0.5 * 144)
+    expected = {"accuracy": 1 / 3, "accuracy__a": 0.5, "accuracy__b": 0, "mean_iou": (first + second) / 3}
+    assert summary_of("boxes", path, "--answers", "qwen2-vl") == pytest.approx(expected)
+    assert "Audit: inconclusive: too few examples" in cli("score", "boxes", path)
+    assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (TABLE.drop("height"), "0 columns named height"),
+        (TABLE.with_columns(width=0), "line 2: the image is 0.0 by 480"),
+        (TABLE.with_columns(right=10), "bad true box"),
+        (TABLE.with_columns(left=0.1, top=0.1, right=0.5, bottom=0.5), "look like fractions"),
+        (TABLE.with_columns(width=pl.lit("1,280")), "line 2: width is '1,280'"),
+        (TABLE.clear(), "no rows"),
+    ],
+)
+def test_a_table_that_cannot_be_trusted_is_refused(tmp_path, table, message):
+    table.write_csv(tmp_path / "table.csv")
+    done = cli("score", "boxes", tmp_path / "table.csv")
+    assert (done.code, done.out) == (1, "")
+    assert message in done
+
+
+def toloka(tmp_path, answers):
+    files = put(tmp_path / "answer.csv", answers.encode()), "--truth", put(tmp_path / "truth.csv", TRUTH)
+    return cli("score", "toloka", *files, "--format", "json")
+
+
+@pytest.mark.parametrize(
+    "answers",
+    [
+        HEADER + "2.jpg,2,2,6,4\nhttps://elsewhere/1.jpg,0,0,2.5,4\n",
+        "\ufeffImage;LEFT;Top;Right;Bottom;\r\n;;;;;\r\n1.jpg;0;0;2,5;4;\r\n\r\n2.jpg; 2;2;6;4;\r\n;;;;;\r\n",
+        'sep=,\nMy answers\nbottom,right,top,left,image\n"4","2.5",0,0,1.jpg \n4,6,2,2,2.jpg\n4,6,2,2,2.jpg',
+    ],
+)
+def test_toloka_as_scripts_and_spreadsheets_save_it(tmp_path, answers):
+    assert toloka(tmp_path, answers).json["summary"] == {"iou": (10 / 16 + 8 / 16) / 2}
+
+
+def test_a_missing_toloka_row_scores_zero_aloud(tmp_path):
+    done = toloka(tmp_path, HEADER + "1.jpg,0,0,4,4\n")
+    assert done.json["summary"] == {"iou": 0.5}
+    assert "1 of 2 images have no row" in done
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ("1.jpg,0,0,4,4\n1.jpg,0,0,3,3\n", "conflicting ids"),
+        ("1.jpg,0,0,4,4\n3.jpg,0,0,4,4\n", "unknown ids"),
+        ("1.jpg,0,0,4\n", "ragged table"),
+        ("1.jpg,0,0,4,NaN\n", "NaN"),
+    ],
+)
+def test_toloka_refusals(tmp_path, rows, cause):
+    done = toloka(tmp_path, HEADER + rows)
+    assert done.code == 1
+    assert cause in done
+
+
+@pytest.mark.parametrize(("split", "iou"), [("private", 0.871542), ("public", 0.880239)])
+def test_the_real_crowd_answers(shared, split, iou):
+    data = shared / "data/toloka"
+    found = summary_of("toloka", data / f"test_{split}_crowd_baseline.csv", "--truth", data / f"test_{split}.csv")
+    assert round(found["iou"], 6) == iou
