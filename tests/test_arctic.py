@@ -3,10 +3,10 @@ import shutil
 
 import numpy as np
 import pytest
-
 from arctic_scene import perfect, still_scene, write_data, write_sequence
 from conftest import need_module
 from lab import cli, get, summary_of
+
 from vlm_rescore.scoring.benchmarks.arctic.figures import contact_windows
 from vlm_rescore.scoring.benchmarks.arctic.geometry import distances_both_ways
 

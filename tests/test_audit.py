@@ -4,9 +4,9 @@ from collections import Counter
 import numpy as np
 import polars as pl
 import pytest
-
 from lab import accuracy, cli, editing, metrics
 from simulation import simulate
+
 from vlm_rescore.scoring.answers import Answers
 from vlm_rescore.scoring.audit import audit
 from vlm_rescore.scoring.frames import FRAMES, Frame

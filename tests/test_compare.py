@@ -3,7 +3,6 @@ import io
 import re
 
 import pytest
-
 from lab import cli, put
 
 HOSTILE = ["<script>alert(1)<script>", "=cmd()", "a|b", "[bold]x", "a_b_c", "50%", "x\x1b[2Jy"]

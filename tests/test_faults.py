@@ -4,9 +4,9 @@ import os
 import shutil
 
 import pytest
-
 from conftest import need
 from lab import MISS, accuracy, cli_process, editing, get, put, snapshot
+
 from vlm_rescore.storage import formats
 
 RANK = "results+rank-1.json"

@@ -3,9 +3,9 @@
 import json
 
 import pytest
+from lab import accuracy, cli, editing, get, metrics, put
 
 import vlm_rescore
-from lab import accuracy, cli, editing, get, metrics, put
 from vlm_rescore.tasks.backbones import resolution
 
 

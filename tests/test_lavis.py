@@ -4,9 +4,9 @@ import types
 
 import numpy as np
 import pytest
-
 from conftest import need, need_module
 from lab import cli, get, put, summary_of
+
 from vlm_rescore.scoring.benchmarks.lavis import caption
 from vlm_rescore.scoring.benchmarks.lavis.vqa_text import normalize
 

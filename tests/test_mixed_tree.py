@@ -4,10 +4,10 @@ import shutil
 
 import numpy as np
 import pytest
-
 from conftest import need_module
 from lab import cli, get, put
 from test_lavis import need_captions
+
 from vlm_rescore.scoring.benchmarks import BENCHMARKS
 
 

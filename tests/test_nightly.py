@@ -6,8 +6,8 @@ import threading
 
 import pytest
 from fsspec.implementations.local import LocalFileSystem
-
 from lab import MISS, accuracy, cli, editing, put, snapshot
+
 from vlm_rescore.scoring.benchmarks import BENCHMARKS
 
 

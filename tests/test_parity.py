@@ -7,8 +7,8 @@ import sys
 import numpy as np
 import polars as pl
 import pytest
-
 from lab import cli, get, metrics, put, snapshot, summary_of
+
 from vlm_rescore.scoring.answers import Answers
 from vlm_rescore.scoring.conventions import CONVENTIONS
 

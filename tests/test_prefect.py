@@ -12,7 +12,6 @@ from dataclasses import dataclass
 import httpx
 import psutil
 import pytest
-
 from conftest import REPOSITORY, eventually, free_port, listens, need_module
 from lab import Lab, accuracy, cli, cli_process, snapshot
 from test_s3 import KEY, SECRET, s3  # noqa: F401

@@ -1,8 +1,8 @@
 import shutil
 
+from lab import cli, editing
 from PIL import Image, ImageColor
 
-from lab import cli, editing
 from vlm_rescore.reports import picture
 
 HOSTILE = "<script>alert(1)<script>"

@@ -5,9 +5,8 @@ import stat
 
 import polars as pl
 import pytest
-from PIL import Image
-
 from lab import MISS, accuracy, cli, cli_process, editing, get, metrics, put, snapshot, summary_of
+from PIL import Image
 
 
 @pytest.mark.parametrize("policy", ["letterbox", "resize-naive", "resize-crop"])

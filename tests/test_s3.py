@@ -3,9 +3,9 @@ import sys
 
 import polars as pl
 import pytest
-
 from conftest import eventually, free_port, listens, need_module
 from lab import cli, cli_process, get
+
 from vlm_rescore.storage.credentials import scrub, split_url
 
 KEY, SECRET = "DUMMYKEYID", "dummy/secret+value"

@@ -11,10 +11,10 @@ import sys
 import polars as pl
 import psutil
 import pytest
-from fsspec.implementations.local import LocalFileSystem
-
 from conftest import eventually
+from fsspec.implementations.local import LocalFileSystem
 from lab import cli_process, get, snapshot
+
 from vlm_rescore.errors import Failure
 from vlm_rescore.flows.workers import Processes
 from vlm_rescore.storage import location

@@ -6,8 +6,8 @@ import zipfile
 
 import numpy as np
 import pytest
-
 from lab import cli, get, put, summary_of
+
 from vlm_rescore.scoring.benchmarks.sherlock.validation import LENGTHS
 
 

@@ -2,7 +2,6 @@
 
 import polars as pl
 import pytest
-
 from lab import cli, put, snapshot, summary_of
 
 TABLE = pl.DataFrame(
