@@ -42,7 +42,8 @@ def batch() -> Iterator[str]:
     floor = measure(sys.executable, "-m", "benchmarks.floor", tree.runs, out, before=clear)
     second = measure(*tree.run, "--no-prefect", before=tree.reset)
     seconds = (first.seconds + second.seconds) / 2
-    yield f"100 results: {first} and {second}; the reference {reference}: {reference.seconds / seconds:.1f} times faster"
+    yield f"100 results: {first} and {second}"
+    yield f"the reference: {reference}; the batch is {reference.seconds / seconds:.1f} times faster"
     yield f"only decoding and encoding: {floor}; the batch takes {seconds / floor.seconds:.1f} times that"
     auditing = _audit_seconds(tree) / len(os.sched_getaffinity(0))
     yield f"the audit is {auditing:.2f} s of it, and so adds {auditing / (seconds - auditing):.0%}"

@@ -52,8 +52,8 @@ def _write_sherlock(folder: Path, task: str) -> None:
             {"type": kind, "image": f"{image}.jpg", "inst_id": inference, "bbox_idx": box}
             | ({"correct": box == row} if kind == "gt" else {"IoU": box * 0.0073})
             for image in range(6570)
-            for row, inference in enumerate(_ids(count := 3 + image % 2))
-            for kind, boxes in (("gt", count), ("auto", 100))
+            for row, inference in enumerate(_ids(3 + image % 2))
+            for kind, boxes in (("gt", 3 + image % 2), ("auto", 100))
             for box in range(boxes)
         ]
     key, tree = dict(zip(_ids(len(entries)), entries, strict=True)), Tree(folder)
@@ -69,7 +69,8 @@ def sherlock() -> Iterator[str]:
         tree = Tree(generated(f"sherlock-{task}", lambda folder, task=task: _write_sherlock(folder, task)))
         tree.reset()
         for state in ("parsing its key", "its key cached"):
-            yield f"{task}, {state}: {_scoring_alone('sherlock', tree.runs, tree.data / 'datasets/sherlock', tree.store, module)}"
+            cost = _scoring_alone("sherlock", tree.runs, tree.data / "datasets/sherlock", tree.store, module)
+            yield f"{task}, {state}: {cost}"
 
 
 def _write_lavis(folder: Path) -> None:
@@ -93,8 +94,10 @@ def _write_lavis(folder: Path) -> None:
 
 def lavis() -> Iterator[str]:
     folder, score = generated("lavis", _write_lavis), (*PRODUCT, "score")
-    yield f"retrieval, 5,000 x 25,010: {measure(*score, 'lavis-retrieval', folder, '--truth', folder / 'captions.json')}"
-    yield f"VQA, 214,354 questions: {measure(*score, 'lavis-vqa', folder / 'vqa.json', '--truth', folder / 'annotations.json')}"
+    retrieval = measure(*score, "lavis-retrieval", folder, "--truth", folder / "captions.json")
+    yield f"retrieval, 5,000 x 25,010: {retrieval}"
+    vqa = measure(*score, "lavis-vqa", folder / "vqa.json", "--truth", folder / "annotations.json")
+    yield f"VQA, 214,354 questions: {vqa}"
 
 
 def _write_arctic(folder: Path) -> None:

@@ -34,10 +34,8 @@ def attempt(action: Callable[[T], R], item: T) -> R | Refusal:
 
 def serve(pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
-    importlib.import_module("vlm_rescore.tasks.rescore")  # while the parent is still planning
-    # Decoding makes a great many small objects and no cycles, so the usual collections only cost time.
-    gc.freeze()
-    gc.set_threshold(500_000)
+    gc.set_threshold(200_000)  # imports and decoding make a great many objects, and few cycles
+    importlib.import_module("vlm_rescore.tasks.rescore")  # while the parent is still at work
     try:
         while True:
             pipe.send(attempt(*pipe.recv()))

@@ -140,6 +140,13 @@ class File(Location):
     def head(self, length: int) -> bytes:
         return self.attempt("read", lambda: self.fs.cat_file(self.path, 0, length)) if self.size else b""
 
+    def ends(self, length: int) -> bytes:
+        """The first and the last `length` bytes, or all of a small file."""
+        if self.size <= 2 * length:
+            return self.read()
+        tail: bytes = self.attempt("read", lambda: self.fs.cat_file(self.path, self.size - length))
+        return self.head(length) + tail
+
     def sha256(self) -> str:
         """The hash of the bytes last read, so that provenance describes exactly what was scored."""
         return _digests.get(self) or hashlib.sha256(self.read()).hexdigest()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +16,11 @@ from vlm_rescore.storage.location import File, Location
 
 Inputs = list[tuple[str, File]]
 """Each file after its role: predictions, published, metadata, config, transform or pin."""
+
+
+def digest(role: str, file: File) -> str:
+    """A hash of an input. A published metrics file repeats every prediction, but its figures lie at one end."""
+    return hashlib.sha256(file.ends(2**15)).hexdigest() if role == "published" else file.sha256()
 
 
 @dataclass(frozen=True)

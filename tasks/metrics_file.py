@@ -47,6 +47,7 @@ def provenance(job: Job, dataset: str, inputs: Sequence[Input]) -> Provenance:
             "sha256": each.sha256,
         }
         for each in inputs
+        if each.role != "published"  # no figure of ours depends on it
     ]
     scored_from = [each.sha256 for each in inputs if each.role in ("predictions", "metadata")]
     settings = {

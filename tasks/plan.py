@@ -13,7 +13,7 @@ from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.store import Store
 from vlm_rescore.storage.tree import Tree, concurrently
 from vlm_rescore.tasks.framing import Sources
-from vlm_rescore.tasks.jobs import Found, Inputs, Job
+from vlm_rescore.tasks.jobs import Found, Inputs, Job, digest
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Planner:
     def with_inputs(self, job: Job) -> Job:
         """The job with its inputs as they are now that the metadata and the transform have been written."""
         inputs = self._inputs(job.found)
-        digests = {file: digest for _, file in inputs if (digest := self._digests.get((str(file), file.stamp)))}
+        digests = {file: known for _, file in inputs if (known := self._digests.get((str(file), file.stamp)))}
         return replace(job, inputs=inputs, digests=digests)
 
     @cached_property
@@ -124,7 +124,7 @@ def _is_same(old: Input, file: File) -> bool:
     """A file that was only touched or copied over is read once more, and found to be the same."""
     if (old.file.rpartition("/")[2], old.size) != (file.name, file.size):
         return False
-    return (old.file, old.stamp) == (str(file), file.stamp) or old.sha256 == file.sha256()
+    return (old.file, old.stamp) == (str(file), file.stamp) or old.sha256 == digest(old.role, file)
 
 
 def _restamped(old: Input, file: File) -> Input:

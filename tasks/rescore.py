@@ -18,7 +18,7 @@ from vlm_rescore.storage.store import Store
 from vlm_rescore.storage.writes import check_writable
 from vlm_rescore.tasks import metrics_file
 from vlm_rescore.tasks.evaluate import Evaluation, evaluate
-from vlm_rescore.tasks.jobs import Job
+from vlm_rescore.tasks.jobs import Job, digest
 
 
 def rescore(job: Job) -> Outcome:
@@ -65,10 +65,10 @@ def _hashed(job: Job) -> list[Input]:
     inputs = []
     for role, file in job.inputs:
         try:
-            digest = job.digests.get(file) or file.sha256()
+            sha256 = job.digests.get(file) or digest(role, file)
         except Refusal:  # a file that the score did not need, such as an unreadable metrics.json
-            digest = ""
-        inputs.append(Input(role, str(file), file.size, file.stamp, digest))
+            sha256 = ""
+        inputs.append(Input(role, str(file), file.size, file.stamp, sha256))
     return inputs
 
 

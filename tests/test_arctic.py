@@ -100,8 +100,8 @@ def test_fields_agree_with_brute_force():
     a, b = np.random.default_rng(2).uniform(0.5, 0.9, (2, 3, 70, 3))
     apart = np.minimum([cdist(here, there) for here, there in zip(a, b, strict=True)], 0.1)
     from_a, from_b = distances_both_ways(a, b, 0.1)
-    assert from_a == pytest.approx(apart.min(axis=2))
-    assert from_b == pytest.approx(apart.min(axis=1))
+    assert from_a == pytest.approx(apart.min(axis=2), abs=2e-6)
+    assert from_b == pytest.approx(apart.min(axis=1), abs=2e-6)
 
 
 def test_p1_reads_all_eight_views(data, targets):

@@ -101,14 +101,14 @@ def distances_both_ways(a: Floats, b: Floats, cap: float) -> tuple[Floats, Float
     A hand deforms, so no tree outlasts a frame. One matrix product gives all squared distances, in both directions,
     sooner than building and querying a tree does.
     """
-    from_a, from_b = np.empty(a.shape[:2]), np.empty(b.shape[:2])
-    left, right = np.ones((a.shape[1], 5)), np.ones((5, b.shape[1]))
-    for frame, (here, there) in enumerate(zip(a, b, strict=True)):
+    from_a, from_b = np.empty(a.shape[:2], np.float32), np.full(b.shape[:2], np.inf, np.float32)
+    left, right = np.ones((a.shape[1], 5), np.float32), np.ones((5, b.shape[1]), np.float32)
+    for frame, centre in enumerate(a.mean(axis=1)):
+        here, there = a[frame] - centre, b[frame] - centre  # near the origin, 32 bits are good to some micrometres
         left[:, :3], left[:, 3] = -2 * here, (here**2).sum(axis=1)
         right[:3], right[4] = there.T, (there**2).sum(axis=1)
-        from_b[frame] = np.inf
-        for start in range(0, len(left), 32):  # a block at a time stays in the processor's cache
-            squares = left[start : start + 32] @ right
-            squares.min(axis=1, out=from_a[frame, start : start + 32])
+        for start in range(0, len(left), 48):  # a block at a time stays in the processor's cache
+            squares = left[start : start + 48] @ right
+            squares.min(axis=1, out=from_a[frame, start : start + 48])
             np.minimum(from_b[frame], squares.min(axis=0), out=from_b[frame])
-    return np.sqrt(from_a.clip(0, cap**2)), np.sqrt(from_b.clip(0, cap**2))
+    return np.sqrt(from_a.astype(float).clip(0, cap**2)), np.sqrt(from_b.astype(float).clip(0, cap**2))

@@ -90,7 +90,7 @@ def _accuracy(matches: int, annotators: int) -> float:
 @lru_cache(maxsize=4)
 def _questions(file: File) -> dict[str, _Question]:
     questions = {}
-    content = read_json(file, _Annotations | list[msgspec.Raw])  # type: ignore[arg-type, var-annotated]
+    content = read_json(file, _Annotations | list[msgspec.Raw])  # type: ignore[arg-type]
     for entry in [] if isinstance(content, list) else content.annotations:  # a list is some other kind of file
         answers = [given.answer for given in entry.answers]
         if len(set(answers)) > 1:  # a quirk of the official scorer: a unanimous answer keeps its punctuation

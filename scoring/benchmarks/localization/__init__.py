@@ -132,11 +132,10 @@ class Localization(Benchmark[Predictions]):
 
 
 def _read_metrics(file: File) -> _Metrics:
-    """The harness puts `examples`, which is nearly all of the file, last. Then it need not be decoded."""
-    data = file.read()
-    head, examples, _ = data[:8192].partition(b',\n  "examples": {')
+    """The harness puts `examples`, which is nearly all of the file, last. Then it need not be read."""
+    head, examples, _ = file.head(8192).partition(b',\n  "examples": {')
     is_whole = examples and b'\n  "summary"' in head and b'\n  "dataset"' in head
-    return decode_json(head + b"}" if is_whole else data, _Metrics, file)
+    return decode_json(head + b"}" if is_whole else file.read(), _Metrics, file)
 
 
 def _rank_files(folder: Folder) -> tuple[File, ...]:

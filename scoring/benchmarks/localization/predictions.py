@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -14,7 +15,7 @@ import polars as pl
 from vlm_rescore.errors import Refusal, count, some
 from vlm_rescore.scoring.answers import Answers
 from vlm_rescore.scoring.benchmarks.base import Result
-from vlm_rescore.scoring.benchmarks.localization.metadata import V1, V2, Box, Truth, load_truth
+from vlm_rescore.scoring.benchmarks.localization.metadata import V1, V2, Truth, load_truth
 from vlm_rescore.scoring.boxes import Indices
 from vlm_rescore.scoring.readings import Reading
 from vlm_rescore.storage.formats import decode_json, read_json
@@ -33,6 +34,13 @@ class _Row(msgspec.Struct, gc=False):
     model_output: str | None
     ground_truth_bbox: msgspec.Raw
     """Left as text: it is only checked, and nearly always reads exactly as the metadata's does."""
+
+
+class _Box(NamedTuple):
+    left: float
+    top: float
+    right: float
+    bottom: float
 
 
 @dataclass(frozen=True)
@@ -112,8 +120,8 @@ def _truth_for(result: Result, ids: pl.Series) -> Truth:
     return max(truths, key=lambda truth: (truth.places(ids).count(), -abs(len(truth.ids) - len(ids))))
 
 
-def _box(text: str, folder: Location) -> Box:
-    return decode_json(text.encode(), Box, f"{folder}, ground_truth_bbox {text[:60]}")
+def _box(text: str, folder: Location) -> _Box:
+    return decode_json(text.encode(), _Box, f"{folder}, ground_truth_bbox {text[:60]}")
 
 
 def _match_by_id(result: Result, rows: pl.DataFrame, places: pl.Series, truth: Truth) -> Indices:

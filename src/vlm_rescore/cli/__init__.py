@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import signal
@@ -18,6 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or it starts a thread for each core of a login node
+    gc.set_threshold(200_000)  # imports and decoding make a great many objects, and few cycles
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that workers and servers are stopped on the way out
 
     # The commands are imported only now, so that --help answers at once.
