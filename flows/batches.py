@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 
 from vlm_rescore.errors import Refusal, UsageError, count
 from vlm_rescore.flows.parameters import BackfillParameters, MetadataParameters, RunParameters
@@ -85,14 +88,16 @@ def run_batch(parameters: RunParameters, runner: Runner) -> Batch:
 
 def _prepare(jobs: Sequence[Job], planner: Planner, runner: Runner) -> tuple[Plan, list[str]]:
     """Build each dataset's metadata and each result's transform, and complete the jobs with them."""
-    names = sorted({job.found.benchmark_name for job in jobs if job.found.benchmark.overrides("derive")})
+    needed = {job.found.benchmark_name for job in jobs}
+    names = [name for name, benchmark in BENCHMARKS.items() if name in needed and benchmark.overrides("derive")]
     datasets = [Dataset(name, truth_place(planner.dataset_root, name), "v2", planner.dry_run) for name in names]
-    built = {dataset.benchmark: answer for dataset, answer in runner.spread("Build metadata", build_metadata, datasets)}
+    fill = partial(backfill, [job.found for job in jobs], planner.tree, planner.dry_run)
+    with ThreadPoolExecutor(1) as meanwhile:  # neither step needs the other
+        filling = meanwhile.submit(copy_context().run, runner.step, "Backfill transforms", fill)
+        built = {each.benchmark: answer for each, answer in runner.spread("Build metadata", build_metadata, datasets)}
+    filled = filling.result()
     for dataset in datasets:
         planner.tree.forget(dataset.place)
-    filled = runner.step(
-        "Backfill transforms", lambda: backfill([job.found for job in jobs], planner.tree, planner.dry_run)
-    )
     items: list[Job | Outcome] = []
     for job, framing in zip(jobs, filled.framings, strict=True):
         try:

@@ -13,7 +13,7 @@ import os
 import queue
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -77,10 +77,24 @@ class _Process:
         return self.child.wait()
 
 
+_spares: list[_Process] = []
+
+
+@contextlib.contextmanager
+def head_start() -> Iterator[None]:
+    """Start one worker now, so that it imports its modules while this process imports its own."""
+    _spares.extend([_Process()] if cores() > 1 else [])
+    try:
+        yield
+    finally:
+        while _spares:
+            _spares.pop().stop()
+
+
 class Processes:
     def __init__(self, size: int) -> None:
         self._threads, self._closed = ThreadPoolExecutor(size), False
-        self._all = [_Process() for _ in range(size)]
+        self._all = [_spares.pop() if _spares else _Process() for _ in range(size)]
         self._idle: queue.SimpleQueue[int] = queue.SimpleQueue()
         for slot in range(size):
             self._idle.put(slot)

@@ -93,14 +93,14 @@ class Graded:
             quoted = _json(keys)
             example_id = keys.zip_with(keys.str.contains("^-?(0|[1-9][0-9]*)$"), quoted)
             expression = _json(self._truth.expressions)
-            shared[None] = "    " + quoted + ': {"example_id": ' + example_id + ', "ref_exp": ' + expression + ","
+            shared[None] = "    " + quoted + ': {"example_id": ' + example_id + ', "ref_exp": ' + expression
         if self._frame not in shared:
             boxes = pl.Series(np.ascontiguousarray(self._truth.scenes.projected(self._frame).T))
-            shared[self._frame] = '"ground_truth_bbox": ' + _json(boxes) + "},"
-        answers = '"model_output": ' + _json(self._predictions.answers.texts) + ","
+            shared[self._frame] = ' "ground_truth_bbox": ' + _json(boxes) + "},"
+        answers = _members(self._predictions.answers.texts, "model_output")
         lines, stream = pl.DataFrame({"a": shared[None], "b": answers, "c": shared[self._frame]}), io.BytesIO()
         stream.write(b"{\n")
-        lines.write_csv(stream, include_header=False, separator=" ", quote_style="never")
+        lines.write_csv(stream, include_header=False, quote_style="never")
         stream.seek(-len(",\n"), io.SEEK_END)
         stream.write(b"\n  }")
         return stream.getvalue()
@@ -115,5 +115,10 @@ class Graded:
                 raise Refusal(FOREIGN_IDS, self._predictions.folder, detail, USE_ITS_METADATA)
 
 
+def _members(values: pl.Series, key: str) -> pl.Series:
+    """`"key":value` in JSON, for each value."""
+    return values.to_frame(key).to_struct().struct.json_encode().str.strip_chars("{}")
+
+
 def _json(values: pl.Series) -> pl.Series:
-    return values.to_frame("v").to_struct().struct.json_encode().str.strip_prefix('{"v":').str.strip_suffix("}")
+    return _members(values, "v").str.strip_prefix('"v":')

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from itertools import chain
 from typing import Annotated, Any
 
 import msgspec
@@ -201,7 +202,7 @@ def _slim_entries(slim: File, full: dict[str, Entry]) -> dict[str, Entry]:
 
 
 def _columns(rows: list[Any]) -> Boxes:
-    return np.ascontiguousarray(np.array(rows, dtype=float).T)
+    return np.fromiter(chain.from_iterable(rows), float).reshape(len(rows), -1).T.copy()
 
 
 def _enum(labels: pl.Series) -> pl.Series:

@@ -94,9 +94,10 @@ def _merge(result: Result) -> tuple[pl.DataFrame, list[str]]:
     if not result.predictions:
         detail = "it has no results+rank-<n>.json"
         raise Refusal("no rank files", result.folder, detail, "Restore them, or evaluate again.")
-    rows = pl.concat(map(_read_rank, result.predictions), rechunk=True)
-    hashes = np.sort(rows["id"].hash().to_numpy())
-    repeated = rows["id"].hash().is_in(pl.Series(hashes[1:][hashes[1:] == hashes[:-1]]).implode()).arg_true()
+    rows = pl.concat(map(_read_rank, result.predictions))
+    hashes = rows["id"].hash().to_numpy()
+    ordered = np.sort(hashes)
+    repeated = pl.Series(np.flatnonzero(np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]])))
     if repeated.is_empty():
         return rows, []
     repeats = rows[repeated].with_columns(row=repeated)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import io
 import os
 import signal
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 
 from vlm_rescore.cli.arguments import parser
@@ -22,18 +24,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(200_000)  # imports and decoding make a great many objects, and few cycles
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that workers and servers are stopped on the way out
 
-    # The commands are imported only now, so that --help answers at once.
-    from pydantic import ValidationError
-
-    from vlm_rescore.cli import batch_commands, commands
-    from vlm_rescore.tasks.settings import explain
-
-    name = arguments.command.replace("-", "_")
     try:
-        code: int = (getattr(batch_commands, name, None) or getattr(commands, name))(arguments)
-        sys.stdout.flush()
-    except ValidationError as error:
-        return _complain(explain(error), 2)
+        with _head_start(arguments):
+            return _dispatch(arguments)
     except UsageError as error:
         return _complain(str(error), 2)
     except Refusal as refusal:
@@ -43,6 +36,29 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+
+
+def _head_start(arguments: Namespace) -> contextlib.AbstractContextManager[None]:
+    if arguments.command != "run" or arguments.try_one or arguments.dask or arguments.workers == 1:
+        return contextlib.nullcontext()
+    from vlm_rescore.flows.workers import head_start
+
+    return head_start()
+
+
+def _dispatch(arguments: Namespace) -> int:
+    """The commands are imported only now, so that --help answers at once."""
+    from pydantic import ValidationError
+
+    from vlm_rescore.cli import batch_commands, commands
+    from vlm_rescore.tasks.settings import explain
+
+    name = arguments.command.replace("-", "_")
+    try:
+        code: int = (getattr(batch_commands, name, None) or getattr(commands, name))(arguments)
+    except ValidationError as error:
+        raise UsageError(explain(error)) from None
+    sys.stdout.flush()
     return code
 
 
