@@ -158,6 +158,7 @@ def _read(files: Sequence[File]) -> pl.DataFrame:
     try:
         return pl.read_parquet(contents)
     except pl.exceptions.PolarsError as error:
-        torn = next((file for file, data in zip(files, contents, strict=True) if not data.endswith(b"PAR1")), None)
+        for file in files if len(files) > 1 else ():
+            _read([file])  # to name the one at fault
         remedy = "Restore the file, or move it away and run again."
-        raise Refusal("damaged store", torn or files[0].parent, str(error).splitlines()[0], remedy) from None
+        raise Refusal("damaged store", files[0], str(error).splitlines()[0], remedy) from None

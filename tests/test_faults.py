@@ -42,6 +42,11 @@ def change_v2(lab, folder):
     )
 
 
+def misname_a_subset(lab, folder):
+    with editing(lab.metadata("ocid-ref")) as entries:
+        next(iter(entries.values()))["clutter_split"] = "Max Clutter"
+
+
 def in_run(name, content):
     return lambda lab, folder: put(lab.runs / "bad" / name, content)
 
@@ -75,6 +80,7 @@ FAULTS = [
     ("missing image", "ocid-ref/3.png", lambda lab, folder: put(lab.data / "download/ocid-ref/3.png", b"")),
     ("missing metadata", "metadata-full.json", lambda lab, folder: lab.metadata("ocid-ref").unlink()),
     ("v2 metadata does not fit v1", "another bbox", change_v2),
+    ("unexpected content", "clutter_split", misname_a_subset),
     ("metrics file is not ours", "--metrics-suffix", in_result("metrics_v2.json", {"summary": "mine"})),
 ]
 

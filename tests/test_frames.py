@@ -1,6 +1,7 @@
 """Where a result's frame comes from, and files as people really save them."""
 
 import json
+import unicodedata
 
 import pytest
 from lab import accuracy, cli, editing, get, metrics, put
@@ -50,6 +51,7 @@ def test_predictions_as_other_tools_save_them(lab):
     *_, third, second, last = rows.values()
     last["model_output"], second["model_output"], third["model_output"] = float("nan"), "\ud83d", 'a "quote"\n\\'
     for row in rows.values():
+        row["ref_exp"] = unicodedata.normalize("NFD", row["ref_exp"]) + " "
         row["ground_truth_bbox"] = [str(edge) for edge in row["ground_truth_bbox"]]
     put(
         folder / "results+rank-0.json",

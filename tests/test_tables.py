@@ -29,6 +29,9 @@ def test_boxes_in_each_format(tmp_path, kind):
     [
         (TABLE.drop("height"), "0 columns named height"),
         (TABLE.with_columns(width=0), "line 2: the image is 0.0 by 480"),
+        (TABLE.with_columns(width=pl.lit("1.280")), "bad image size"),
+        (TABLE.with_columns(width=300), "bad image size"),
+        (TABLE.with_columns(image=pl.Series(["a", "b", None])), "line 5 has no image"),
         (TABLE.with_columns(right=10), "bad true box"),
         (TABLE.with_columns(left=0.1, top=0.1, right=0.5, bottom=0.5), "look like fractions"),
         (TABLE.with_columns(width=pl.lit("1,280")), "line 2: width is '1,280'"),
@@ -70,6 +73,7 @@ def test_a_missing_toloka_row_scores_zero_aloud(tmp_path):
     [
         ("1.jpg,0,0,4,4\n1.jpg,0,0,3,3\n", "conflicting ids"),
         ("1.jpg,0,0,4,4\n3.jpg,0,0,4,4\n", "unknown ids"),
+        ("1.jpg,0,0,4,4\nTotal,0,0,4,4\n", "not an image's file name"),
         ("1.jpg,0,0,4\n", "ragged table"),
         ("1.jpg,0,0,4,NaN\n", "NaN"),
     ],

@@ -45,12 +45,20 @@ class BoxTable(Benchmark[tuple[pl.DataFrame, Reading]]):
         file = result.predictions[0]
         table = read_table(file, ("width", "height", *EDGES), ["model_output"], optional=["subset", "image"])
         check_true_boxes(table, file)
-        if (bad := table.filter(~((pl.col("width") > 0) & (pl.col("height") > 0)).fill_null(False))).height:
-            detail = f"line {bad[LINE][0]}: the image is {bad['width'][0]} by {bad['height'][0]}"
-            raise Refusal("bad image size", file, detail, "Give the original image's width and height on every line.")
+        width, height = pl.col("width"), pl.col("height")
+        # Annotations overhang their image by a pixel or two at times, but not by a twentieth of it.
+        holds_box = (pl.col("right") <= 1.05 * width) & (pl.col("bottom") <= 1.05 * height)
+        sized = (width > 0) & (height > 0) & (width % 1 == 0) & (height % 1 == 0) & holds_box
+        if (bad := table.filter(~sized.fill_null(False))).height:
+            size, box = f"{bad['width'][0]} by {bad['height'][0]}", list(bad.select(EDGES).row(0))
+            remedy = "Give the width and height of the original image, in whole pixels, on every line."
+            raise Refusal("bad image size", file, f"line {bad[LINE][0]}: the image is {size}, the box {box}", remedy)
         for column, default in {"subset": pl.lit(""), "image": pl.format("line {}", LINE)}.items():
-            given = pl.col(column).str.strip_chars() if column in table.columns else pl.lit(None, pl.String)
-            table = table.with_columns(given.fill_null(default).alias(column))
+            given = table.get_column(column, default=pl.Series([None] * table.height, dtype=pl.String))
+            if 0 < given.null_count() < table.height:  # as on a spreadsheet's line of totals
+                detail = f"line {table[LINE].filter(given.is_null())[0]} has no {column}, though others have"
+                raise Refusal("incomplete row", file, detail, "Fill it in, or remove the line.")
+            table = table.with_columns(pl.lit(given.str.strip_chars()).fill_null(default).alias(column))
         return table, result.reading
 
     def score(self, loaded: tuple[pl.DataFrame, Reading]) -> Scored:

@@ -82,6 +82,9 @@ def _read_boxes(file: File) -> pl.DataFrame:
         .with_columns(name)
         .unique(["image", *EDGES], keep="first", maintain_order=True)
     )
+    if (odd := table.filter(~pl.col("image").str.contains(".", literal=True))).height:  # such as a line of totals
+        detail = f"line {odd[LINE][0]}: {odd['image'][0]!r} is not an image's file name or URL"
+        raise Refusal("unknown ids", file, detail, "Name each image with its extension, and remove other lines.")
     if (repeated := table.filter(pl.col("image").is_duplicated()).sort("image", LINE)).height:
         detail = f"lines {repeated[LINE][0]} and {repeated[LINE][1]} give different boxes for {repeated['image'][0]}"
         raise Refusal("conflicting ids", file, detail, "Keep one row for each image.")

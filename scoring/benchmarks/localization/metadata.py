@@ -24,6 +24,9 @@ from vlm_rescore.storage.tree import concurrently
 
 V1, V2 = "metadata-full.json", "metadata-full-v2.json"
 Box = tuple[float, float, float, float]
+_SUBSETS = {name.lower(): name for name in ("RefCOCO", "RefCOCO+", "RefCOCOg")} | {
+    f"{level.lower()} clutter": f"OCIDRef-{level}" for level in ("Minimum", "Medium", "Maximum")
+}
 _Side = Annotated[int, msgspec.Meta(gt=0)]
 
 
@@ -39,7 +42,7 @@ class Entry(msgspec.Struct, gc=False):
 
     @property
     def subset(self) -> str | None:
-        return f"OCIDRef-{self.clutter_split.partition(' ')[0]}" if self.clutter_split else self.refer_dataset
+        return _SUBSETS.get((self.clutter_split or self.refer_dataset or "").strip().lower())
 
     def complete(self, width: int, height: int) -> None:
         """Add what v2 has and this entry lacks. What it already has is exact, and stays."""
@@ -167,7 +170,8 @@ def load_truth(v1: File | None, v2: File | None, slim: File | None) -> Truth:
     rows = list(entries.values())
     subsets = pl.Series([entry.subset for entry in rows], dtype=pl.String)
     if not rows or subsets.has_nulls():
-        detail = "it is empty, or an entry has neither refer_dataset nor clutter_split"
+        odd = [key for key, entry in entries.items() if not entry.subset]
+        detail = f"the refer_dataset or clutter_split of {some(odd)} is none that we know" if odd else "it is empty"
         raise Refusal("unexpected content", file, detail, "Restore the harness's metadata file.")
     images = pl.Series([entry.img_path for entry in rows])
     sizes = _columns([(entry.image_width, entry.image_height) for entry in rows])

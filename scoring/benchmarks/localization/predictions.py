@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -125,6 +126,10 @@ def _box(text: str, folder: Location) -> _Box:
     return decode_json(text.encode(), _Box, f"{folder}, ground_truth_bbox {text[:60]}")
 
 
+def _words(expression: str) -> list[str]:
+    return unicodedata.normalize("NFC", expression).split()
+
+
 def _match_by_id(result: Result, rows: pl.DataFrame, places: pl.Series, truth: Truth) -> Indices:
     """For each row of the truth, the result's row with its id, which must be of the same example."""
     order = np.full(len(truth.ids), -1)
@@ -135,13 +140,22 @@ def _match_by_id(result: Result, rows: pl.DataFrame, places: pl.Series, truth: T
             f"{len(absent):,} of the {len(order):,} ids of {truth.file.name} are not in its {files}: {some(absent)}"
         )
         raise Refusal("missing ids", result.folder, detail, _FINISH)
-    respelled = (rows["box"] != truth.bbox_texts.gather(places)).arg_true()
-    boxes = zip(respelled, rows["box"].gather(respelled), places.gather(respelled), strict=True)
+
+    def unequal(column: str, expected: pl.Series) -> Iterator[tuple[int, str, int]]:
+        found = (rows[column] != expected.gather(places)).arg_true()
+        return zip(found, rows[column].gather(found), places.gather(found), strict=True)
+
     differences = {
-        "ref_exp": (rows["ref_exp"] != truth.expressions.gather(places)).arg_true().to_list(),
+        "ref_exp": [
+            row
+            for row, text, place in unequal("ref_exp", truth.expressions)
+            if _words(text) != _words(truth.expressions[place])
+        ],
         # The margin lets through a box that went through 32-bit floats on its way to the file.
         "ground_truth_bbox": [
-            row for row, text, place in boxes if math.dist(_box(text, result.folder), truth.bbox[:, place]) > 1e-6
+            row
+            for row, text, place in unequal("box", truth.bbox_texts)
+            if math.dist(_box(text, result.folder), truth.bbox[:, place]) > 1e-6
         ],
     }
     for key, differing in differences.items():
