@@ -22,6 +22,7 @@ NO_CALLS_HOME = {
 }
 _SERVER = {
     "PREFECT_SERVER_UI_API_URL": "/api",  # or the UI asks port 4200, whichever it came from
+    "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
     # The defaults record about one task a second, and drop the backlog on exit.
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "200",
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_READ_BATCH_SIZE": "200",

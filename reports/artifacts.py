@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import chain
 
 from vlm_rescore.records import Batch, Outcome
 from vlm_rescore.reports.escaping import markdown, terminal
@@ -63,16 +62,13 @@ def conclusions(batch: Batch) -> dict[str, tuple[str, str]]:
     """For each artifact's key, its description and text."""
     stopped = []
     for trouble in troubles(batch.outcomes, batch.problems):
-        rows = [
-            (title, problem.file, problem.detail)
-            for problem, outcomes in trouble.faults.items()
-            for title in [outcome.title for outcome in outcomes] or [""]
-        ]
         stopped += [f"## {markdown(trouble.title)}", f"**Remedy:** {markdown(trouble.remedy)}"]
-        stopped.append(markdown_table(("result", "file", "what is wrong"), rows, 3))
-        for outcome in chain.from_iterable(trouble.faults.values()):
-            if outcome.suggestion and outcome.audit:
-                stopped += [f"The audit: {markdown(outcome.audit.reason)}.", _command(outcome.suggestion)]
+        for problem, outcomes in trouble.faults.items():  # not a table, whose last column long paths would hide
+            stopped.append("\n".join(f"- **{markdown(outcome.title)}**" for outcome in outcomes))
+            stopped.append(markdown(f"{problem.file}: {problem.detail}"))
+            for outcome in outcomes:
+                if outcome.suggestion and outcome.audit:
+                    stopped += [f"The audit: {markdown(outcome.audit.reason)}.", _command(outcome.suggestion)]
     doubted = [
         f"**Suspect:** {markdown(outcome.title)}\n\n{markdown(audit.reason)}. If you agree:\n"
         f"{_command(outcome.suggestion or '')}"
