@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --editable
 
 .PHONY: demo test lint bench
 
@@ -18,13 +19,15 @@ lint: $(VENV)/.installed-test $(VENV)/.installed-lint
 bench: $(VENV)/.installed-arctic
 	$(BIN)/python -m benchmarks $(ONLY)
 
-$(BIN)/pip:
+# uv, because pip takes minutes to resolve the test dependencies.
+$(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet uv
 
-$(VENV)/.installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable .
+$(VENV)/.installed: pyproject.toml | $(BIN)/uv
+	$(INSTALL) .
 	@touch $@
 
-$(VENV)/.installed-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[$*]'
+$(VENV)/.installed-%: pyproject.toml | $(BIN)/uv
+	$(INSTALL) '.[$*]'
 	@touch $@

@@ -15,7 +15,7 @@ from vlm_rescore.flows.parameters import BackfillParameters, MetadataParameters,
 from vlm_rescore.flows.runner import Runner
 from vlm_rescore.records import Batch, Outcome, Problem
 from vlm_rescore.scoring.benchmarks import BENCHMARKS
-from vlm_rescore.storage.location import existing_folder, locate
+from vlm_rescore.storage.location import Location, existing_folder, locate
 from vlm_rescore.storage.store import DEFAULT_NAME, Store
 from vlm_rescore.storage.tree import Tree
 from vlm_rescore.tasks.backfill import backfill
@@ -31,19 +31,15 @@ def store_of(parameters: RunParameters) -> Store:
     return Store(locate(parameters.store) if parameters.store else locate(parameters.runs_root[0]) / DEFAULT_NAME)
 
 
-def check_roots(parameters: RunParameters) -> None:
-    for url in parameters.runs_root:
-        existing_folder(url, "runs root")
-    existing_folder(parameters.dataset_root, "dataset root")
+def roots_of(parameters: RunParameters) -> tuple[list[Location], Location]:
+    runs = [existing_folder(url, "runs root") for url in parameters.runs_root]
+    return runs, existing_folder(parameters.dataset_root, "dataset root")
 
 
 def run_batch(parameters: RunParameters, runner: Runner) -> Batch:
     """Discover, plan, build metadata and backfill, rescore, record."""
     batch, time = _new_batch()
-    roots, data = (
-        [existing_folder(url, "runs root") for url in parameters.runs_root],
-        existing_folder(parameters.dataset_root, "dataset root"),
-    )
+    roots, data = roots_of(parameters)
     store, dry_run = store_of(parameters), parameters.dry_run
     previous = store.latest() if store.exists() else {}
 
@@ -108,9 +104,8 @@ def _prepare(jobs: Sequence[Job], planner: Planner, runner: Runner) -> tuple[Pla
             items.append(replace(planner.with_inputs(job), framing=framing))
         except Refusal as refusal:
             items.append(job.outcome.refused(refusal))
-    return Plan.of(items), sorted(each for each in built.values() if isinstance(each, str)) + filled.summary(
-        planner.dry_run
-    )
+    written = [answer for answer in built.values() if isinstance(answer, str)]
+    return Plan.of(items), sorted(written) + filled.summary(planner.dry_run)
 
 
 def _rescore(jobs: Sequence[Job], runner: Runner) -> Iterator[Outcome]:
@@ -128,9 +123,8 @@ def _report(store: Store) -> str:
 
 def backfill_batch(parameters: BackfillParameters, runner: Runner) -> Batch:
     batch, time = _new_batch()
-    survey = runner.step(
-        "Discover results", lambda: discover([existing_folder(url, "runs root") for url in parameters.runs_root])
-    )
+    roots = [existing_folder(url, "runs root") for url in parameters.runs_root]
+    survey = runner.step("Discover results", lambda: discover(roots))
     framed = [found for found in survey.found if found.benchmark.framed]
     wanted = set(parameters.datasets)
     results = [found for found in framed if not wanted or wanted & {found.result.dataset, found.benchmark_name}]
@@ -142,10 +136,13 @@ def backfill_batch(parameters: BackfillParameters, runner: Runner) -> Batch:
     filled = runner.step("Backfill transforms", lambda: backfill(results, survey.tree, parameters.dry_run))
     outcomes = []
     for found, framing in zip(results, filled.framings, strict=True):
-        if refusal := framing if isinstance(framing, Refusal) else framing.unknown:
-            outcomes.append(draft(found, batch, time).refused(refusal))
-        elif not isinstance(framing, Refusal):
-            outcomes.append(draft(found, batch, time).but(state="framed", warnings=framing.warnings))
+        outcome = draft(found, batch, time)
+        if isinstance(framing, Refusal):
+            outcomes.append(outcome.refused(framing))
+        elif framing.unknown:
+            outcomes.append(outcome.refused(framing.unknown))
+        else:
+            outcomes.append(outcome.but(state="framed", warnings=framing.warnings))
     done = [*filled.written, *(filled.summary(parameters.dry_run) or ["No transform needed writing"])]
     return Batch(
         id=batch,

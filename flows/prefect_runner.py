@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -44,28 +43,24 @@ class PrefectRunner(Runner):
         return answer
 
     def spread(self, title: str, action: Callable[[T], R], items: Sequence[T]) -> Iterator[tuple[T, R | Refusal]]:
+        if not items:
+            return
         on_dask = isinstance(self.pool, DaskPool) and not self.watcher.owns_server
         size = min(RESULTS_PER_TASK, len(items) // (16 if on_dask else 4) + 1)
-        chunks = [items[start : start + size] for start in range(0, len(items), size)]
-        named = step.with_options(name=title.split()[0].lower())
-        with self._task_runner(on_dask) if chunks else contextlib.nullcontext() as tasks:
-            futures = []
-            for number, chunk in enumerate(chunks):
-                which = (
-                    str(chunk[0])
-                    if size == 1
-                    else f"{number * size + 1} to {number * size + len(chunk)} of {len(items)}"
-                )
+        named, submitted = step.with_options(name=title.split()[0].lower()), []
+        with self._task_runner(on_dask) as tasks:
+            for start in range(0, len(items), size):
+                chunk = items[start : start + size]
+                which = chunk[0] if size == 1 else f"{start + 1} to {start + len(chunk)} of {len(items)}"
                 if on_dask:
                     work = partial(_do_here, action, chunk)
                 else:  # the pool shares out single items, so no worker idles at the end of a chunk
                     work = partial(_wait_for, [self.pool.submit(action, item) for item in chunk], chunk)
-                assert tasks is not None
-                futures.append(tasks.submit(named, {"title": f"{title}: {which}", "action": work}))
-            for chunk, future in zip(chunks, futures, strict=True):
+                submitted.append((chunk, tasks.submit(named, {"title": f"{title}: {which}", "action": work})))
+            for chunk, future in submitted:
                 try:
                     answers = future.result()
-                except Exception as error:
+                except Exception as error:  # Dask gave up on it
                     answers = [lost(item, error) for item in chunk]
                 yield from zip(chunk, answers, strict=True)
 

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from collections.abc import Collection, Sequence
 
 import polars as pl
 from msgspec import structs
@@ -13,20 +11,10 @@ from msgspec import structs
 from vlm_rescore.errors import UsageError, count, some
 from vlm_rescore.records import Batch, Outcome, Score
 from vlm_rescore.reports.rows import Comparison, Line, tabulate
+from vlm_rescore.reports.selection import Selection, select
 from vlm_rescore.scoring.benchmarks import BENCHMARKS
 from vlm_rescore.scoring.metrics import OLD, estimate
 from vlm_rescore.storage.store import ROW_LABELS, Store
-
-
-@dataclass(frozen=True)
-class Selection:
-    runs: Sequence[str] = ()
-    benchmarks: Sequence[str] = ()
-    metrics: Sequence[str] = ()
-    view: str = "official"
-
-
-Scores = list[tuple[Outcome, list[Score]]]
 
 
 def of_batch(store: Store, batch: Batch) -> Comparison:
@@ -34,7 +22,7 @@ def of_batch(store: Store, batch: Batch) -> Comparison:
 
 
 def old_and_new(store: Store, outcomes: Collection[Outcome], selection: Selection) -> Comparison:
-    selected = _select(store, outcomes, selection)
+    selected = select(store, outcomes, selection)
     lines = [Line.of(outcome, score, score.published) for outcome, scores in selected for score in scores]
     warnings = _unlike_sets(lines)
     if unscored := [outcome for outcome in outcomes if not outcome.score_id and outcome.state != "vanished"]:
@@ -52,14 +40,14 @@ def against_baseline(store: Store, baseline: str, selection: Selection) -> Compa
     if not bases:
         runs = sorted({outcome.run for outcome in outcomes if outcome.is_scored})
         raise UsageError(f"--baseline: no scored run or result is called {baseline}. The runs are {some(runs, 8)}.")
-    base_scores = {outcome.identity: scores for outcome, scores in _with_scores(store, bases, selection.view)}
+    base_scores = {outcome.identity: scores for outcome, scores in select(store, bases, Selection(view=selection.view))}
     lines: list[Line] = []
     warnings: list[str] = []
     rows_of_base: dict[str | None, pl.DataFrame] = {}
-    for outcome, scores in _select(store, outcomes, selection):
+    for outcome, scores in select(store, outcomes, selection):
         base = _counterpart(outcome, [each for each in bases if each.identity in base_scores])
         if base is None:
-            warnings.append(f"{baseline} has no {outcome.benchmark} result, so none is compared")
+            warnings.append(f"{baseline} has no {outcome.dataset} result, so none is compared")
             continue
         if base.score_id not in rows_of_base:
             rows_of_base[base.score_id] = store.rows(base_scores[base.identity][0])
@@ -73,14 +61,16 @@ def between_batches(store: Store, first: str, second: str, selection: Selection)
     """The store as each batch left it. Only what differs is listed."""
     first, second = _batch_id(store, first), _batch_id(store, second)
     before, after = store.latest(until=first), store.latest(until=second)
-    earlier = {outcome.identity: scores for outcome, scores in _with_scores(store, before.values(), selection.view)}
+    earlier = {
+        outcome.identity: scores for outcome, scores in select(store, before.values(), Selection(view=selection.view))
+    }
     lines: list[Line] = []
     notes = [
         f"{(after.get(key) or before[key]).title}: {was} in the first batch, {now} in the second"
         for key in sorted(before.keys() | after.keys())
         if (was := _standing(before.get(key))) != (now := _standing(after.get(key)))
     ]
-    for outcome, scores in _select(store, after.values(), selection):
+    for outcome, scores in select(store, after.values(), selection):
         old = before.get(outcome.identity)
         if old and old.score_id == outcome.score_id:
             mine = [Line.of(outcome, structs.replace(score, old=score.new, delta_se=None)) for score in scores]
@@ -88,14 +78,8 @@ def between_batches(store: Store, first: str, second: str, selection: Selection)
             for line in mine:
                 line.row.gained = line.row.lost = None
         elif old and outcome.identity in earlier:
-            mine = _paired(
-                outcome,
-                scores,
-                store.rows(scores[0]),
-                store.rows(earlier[outcome.identity][0]),
-                "the first batch",
-                notes,
-            )
+            rows, earlier_rows = store.rows(scores[0]), store.rows(earlier[outcome.identity][0])
+            mine = _paired(outcome, scores, rows, earlier_rows, "the first batch", notes)
             changed = _changed_inputs(old, outcome)
         else:
             blank = {"old": None, "delta_se": None, "gained": None, "lost": None}
@@ -108,52 +92,6 @@ def between_batches(store: Store, first: str, second: str, selection: Selection)
         section.lines = [line for line in section.lines if line.row.changed]
     caption = f"What changed from batch A, {first}, to batch B, {second}."
     return Comparison([each for each in sections if each.lines], notes, "A", "B", caption, bool(selection.metrics))
-
-
-def _with_scores(store: Store, outcomes: Collection[Outcome], view: str) -> Scores:
-    by_id: dict[str | None, list[Score]] = defaultdict(list)
-    for score in store.scores({outcome.score_id for outcome in outcomes if outcome.score_id}, view):
-        by_id[score.score_id].append(score)
-    return [(outcome, by_id[outcome.score_id]) for outcome in outcomes if outcome.score_id in by_id]
-
-
-def _select(store: Store, outcomes: Collection[Outcome], selection: Selection) -> Scores:
-    runs = _matching("--run", selection.runs, [(each.run, each.result, each.folder) for each in outcomes])
-    kinds = _matching("--benchmark", selection.benchmarks, [(each.benchmark, each.dataset) for each in outcomes])
-    chosen = [
-        each
-        for each in outcomes
-        if (each.run, each.result, each.folder) in runs and (each.benchmark, each.dataset) in kinds
-    ]
-    found = _with_scores(store, chosen, selection.view)
-    metrics = _matching(
-        "--metric",
-        selection.metrics,
-        [(each.metric, each.metric.rpartition("__")[2]) for _, scores in found for each in scores],
-    )
-    names = {name for name, _ in metrics}
-    return [(outcome, kept) for outcome, scores in found if (kept := [each for each in scores if each.metric in names])]
-
-
-def _matching(flag: str, patterns: Sequence[str], items: Iterable[tuple[str, ...]]) -> set[tuple[str, ...]]:
-    """The items that a pattern names: exactly if it can (names hold brackets), else as a glob, else as a part."""
-    everything, chosen = set(items), set()
-    for pattern in patterns:
-        found = (
-            {names for names in everything if pattern in names}
-            or {names for names in everything if any(fnmatchcase(name, pattern) for name in names[:2])}
-            or {
-                names
-                for names in everything
-                if pattern in names[0] or any(fnmatchcase(name, pattern) for name in names)
-            }
-        )
-        if not found:
-            raise UsageError(
-                f"{flag}: nothing matches {pattern}. There are {some(sorted({n[0] for n in everything}), 8)}."
-            )
-        chosen |= found
-    return chosen if patterns else everything
 
 
 def _unlike_sets(lines: Sequence[Line]) -> list[str]:

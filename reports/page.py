@@ -14,8 +14,9 @@ from vlm_rescore import __version__
 from vlm_rescore.errors import UsageError, count, some
 from vlm_rescore.records import Flip, Outcome
 from vlm_rescore.reports import picture, summary
-from vlm_rescore.reports.comparison import Selection, old_and_new
+from vlm_rescore.reports.comparison import old_and_new
 from vlm_rescore.reports.rows import Comparison, Line, Section
+from vlm_rescore.reports.selection import Selection
 from vlm_rescore.scoring.grounding import ASPECTS
 from vlm_rescore.storage.location import locate
 from vlm_rescore.storage.store import Store

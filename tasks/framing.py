@@ -48,17 +48,12 @@ class Sources:
         if isinstance(configured, Refusal) or configured.policy not in FRAMES:
             return None
         stated = _or_refusal(self._stated)
-        return (
-            configured
-            if stated is None or (isinstance(stated, Transform) and stated.is_ours and stated != configured)
-            else None
-        )
+        is_outdated = isinstance(stated, Transform) and stated.is_ours and stated != configured
+        return configured if stated is None or is_outdated else None
 
     def framing(self, chosen: Pin | None = None) -> Framing:
-        pin, config = (
-            self._pin().amended(chosen.choices) if chosen else self._pin(),
-            _or_refusal(lambda: agreed_config(self.configs)),
-        )
+        pin = self._pin().amended(chosen.choices) if chosen else self._pin()
+        config = _or_refusal(lambda: agreed_config(self.configs))
         answers = pin.answers or "strict"
         frame, source, unknown, warnings = None, None, None, []
         try:
@@ -70,11 +65,10 @@ class Sources:
             raise
         except Refusal as refusal:
             unknown = refusal
+        usual = CONVENTIONS[answers].frame
         if pin.frame:
             frame, source, unknown, warnings = Frame(pin.frame, frame.target_hw if frame else None), "pin", None, []
-        elif (
-            unknown and unknown.cause in ("missing config", "missing policy") and (usual := CONVENTIONS[answers].frame)
-        ):
+        elif usual and unknown and unknown.cause in ("missing config", "missing policy"):
             frame, source, unknown = Frame(usual), "convention", None
         return Framing(
             reading=Reading(frame, answers, pin.min_pixels, pin.max_pixels),
@@ -109,7 +103,7 @@ class Sources:
     def _transform(self) -> tuple[Transform, File]:
         """A file that we backfilled only echoes the config, so it counts only once the config is gone."""
         stated = self._stated()
-        if self.transform and stated and (stated.policy and not (stated.is_ours and self.configs)):
+        if self.transform and stated and stated.policy and not (stated.is_ours and self.configs):
             return stated, self.transform
         return self._configured(), self.configs[0]
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 
 from vlm_rescore.errors import Refusal
 from vlm_rescore.records import Identity, Input, Outcome
@@ -60,11 +60,9 @@ class Planner:
     suffix: str
     force: bool
     dry_run: bool
-    _stored: set[str] = field(default_factory=set)
 
     def plan(self, results: Sequence[Found]) -> Plan:
-        self._stored.update(self.store.score_ids(self.tree))
-        return Plan.of(concurrently(self._plan_one, results))
+        return Plan.of(concurrently(partial(self._plan_one, self.store.score_ids(self.tree)), results))
 
     def with_inputs(self, job: Job) -> Job:
         """The job with its inputs as they are now that the metadata and the transform have been written."""
@@ -83,7 +81,7 @@ class Planner:
         inputs = [(role, file) for role, files in roles.items() for file in files]
         return inputs + (Sources.of(found, self.tree).inputs() if found.benchmark.framed else [])
 
-    def _plan_one(self, found: Found) -> Job | Outcome:
+    def _plan_one(self, stored: set[str], found: Found) -> Job | Outcome:
         outcome, output = draft(found, self.batch, self.time), found.output(self.suffix)
         before = self.previous.get(found.identity)
         if before and before.score_id and before.benchmark == found.benchmark_name:
@@ -91,7 +89,7 @@ class Planner:
         try:
             inputs = self._inputs(found) + [("output", file) for file in self.tree[output.parent].pick(output.name)]
             if before and outcome.score_id:
-                if not (reason := self._why_stale(found, before, inputs)):
+                if not (reason := self._why_stale(found, before, inputs, stored)):
                     same = [_restamped(old, file) for old, (_, file) in zip(before.inputs, inputs, strict=True)]
                     again = {"batch": self.batch, "time": self.time, "run": found.run_name, "inputs": tuple(same)}
                     return before.but(state="current", reason="unchanged", **again)
@@ -102,7 +100,7 @@ class Planner:
             return outcome.refused(refusal)
         return Job(found, outcome, output, None if self.dry_run else self.store.at, self.force)
 
-    def _why_stale(self, found: Found, before: Outcome, inputs: Inputs) -> str:
+    def _why_stale(self, found: Found, before: Outcome, inputs: Inputs, stored: set[str]) -> str:
         reasons = []
         for role in dict.fromkeys([role for role, _ in inputs] + [each.role for each in before.inputs]):
             old, new = (
@@ -113,7 +111,7 @@ class Planner:
                 reasons.append(f"{role} changed" if old and new else f"{role} added" if new else f"{role} missing")
         others = {
             "protocol changed": before.protocol not in (None, found.benchmark.protocol),
-            "missing from the store": before.score_id not in self._stored,
+            "missing from the store": before.score_id not in stored,
             f"was {before.state}": before.problem is not None and not reasons,
             "forced": self.force,
         }

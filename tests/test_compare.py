@@ -53,7 +53,7 @@ def test_against_a_baseline(rescored):
     ]
     assert rows[0]["p_value"] < 0.05
     assert rows[1]["p_value"] == 1
-    assert "padded has no ocid-ref result" in compare(rescored, "--baseline", "padded")
+    assert "padded has no ocid-ref-full result" in compare(rescored, "--baseline", "padded")
 
 
 def test_different_example_sets_are_compared_on_what_they_share(rescored):

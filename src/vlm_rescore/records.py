@@ -67,7 +67,7 @@ class Outcome(Struct, frozen=True, kw_only=True):
     benchmark: str
     dataset: str
     state: str
-    """scored, current, blocked, failed, skipped or vanished. A plan also has new and stale."""
+    """scored, current, blocked, failed, skipped or vanished. A plan also has new and stale; `backfill`, framed."""
     reason: str = ""
     problem: Problem | None = None
     warnings: tuple[str, ...] = ()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import ClassVar
 
 import msgspec
@@ -29,11 +29,6 @@ class _Choice(msgspec.Struct):
     target: _Label
 
 
-def _dataset(benchmark: str, truth: Iterable[object]) -> str:
-    """Nothing in these files names the dataset, so a hash of their truth keeps unlike results from being ranked."""
-    return f"{benchmark}-{hashlib.sha256(repr(sorted(map(repr, truth))).encode()).hexdigest()[:6]}"
-
-
 def _no_truth(result: Result, key: str) -> Skipped:
     return Skipped(
         "no truth", result.predictions[0], f"some rows have no {key}", "Evaluate on a split with public answers."
@@ -55,7 +50,7 @@ class Aokvqa(Job[tuple[dict[str, _Answer], list[str]]]):
     def score(self, loaded: tuple[dict[str, _Answer], list[str]]) -> Scored:
         rows, warnings = loaded
         accuracy = [min(1.0, sum(row.pred_ans == true for true in row.gt_ans or ()) / 3) for row in rows.values()]
-        return Scored(rows_of(list(rows), accuracy=accuracy), _dataset(self.name, rows), warnings)
+        return Scored(rows_of(list(rows), accuracy=accuracy), self.name, warnings)
 
     def metrics(self, rows: pl.DataFrame) -> list[Metric]:
         return [Metric(key, [Mean("accuracy")], scale=100, headline=key == "acc") for key in ("agg_metrics", "acc")]
@@ -82,7 +77,9 @@ class Classification(Job[tuple[dict[str, _Choice], list[str]]]):
         rows, warnings = loaded
         targets = {key: _as_text(row.target) for key, row in rows.items()}
         accuracy = [float(_as_text(row.prediction) == targets[key]) for key, row in rows.items()]
-        return Scored(rows_of(list(rows), accuracy=accuracy), _dataset(self.name, targets.items()), warnings)
+        # Nothing in the file names its dataset, so a hash of its truth keeps unlike results from being ranked.
+        dataset = f"{self.name}-{hashlib.sha256(repr(sorted(targets.items())).encode()).hexdigest()[:6]}"
+        return Scored(rows_of(list(rows), accuracy=accuracy), dataset, warnings)
 
     def metrics(self, rows: pl.DataFrame) -> list[Metric]:
         return [Metric(key, [Mean("accuracy")], fraction=True, headline=key == "acc") for key in ("agg_metrics", "acc")]

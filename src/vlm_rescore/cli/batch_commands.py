@@ -59,7 +59,7 @@ def serve(arguments: Namespace) -> int:
         raise UsageError(
             "A deployment's parameters are kept on the server. Put credentials in the environment instead."
         )
-    batches.check_roots(parameters)
+    batches.roots_of(parameters)
     *runs_root, dataset_root, store = (url and str(locate(url)) for url in urls)
     os.environ.update(server.NO_CALLS_HOME)
     url = server.configured_url()
@@ -79,7 +79,7 @@ def _parameters(model: type[M], arguments: Namespace) -> M:
 
 
 def _rescore(parameters: RunParameters, no_prefect: bool) -> int:
-    batches.check_roots(parameters)  # before a server is started for nothing
+    batches.roots_of(parameters)  # a wrong one is refused before a server is started for nothing
     batch = _execute(parameters, batches.run_batch, "rescore", no_prefect)
     store = batches.store_of(parameters)
     if batch.dry_run:

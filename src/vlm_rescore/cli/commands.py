@@ -11,6 +11,7 @@ from vlm_rescore.errors import UsageError, count
 from vlm_rescore.flows.parameters import from_environment
 from vlm_rescore.reports import comparison, summary, tables
 from vlm_rescore.reports.escaping import terminal
+from vlm_rescore.reports.selection import Selection
 from vlm_rescore.scoring.benchmarks import BENCHMARKS
 from vlm_rescore.scoring.benchmarks.base import Benchmark
 from vlm_rescore.storage.location import Location, locate
@@ -21,7 +22,7 @@ from vlm_rescore.tasks import pins, single
 
 def compare(arguments: Namespace) -> int:
     store = _store(arguments)
-    selection = comparison.Selection(arguments.run, arguments.benchmark, arguments.metric, arguments.space)
+    selection = Selection(arguments.run, arguments.benchmark, arguments.metric, arguments.space)
     if arguments.baseline:
         compared = comparison.against_baseline(store, arguments.baseline, selection)
     elif arguments.batches:
