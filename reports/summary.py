@@ -145,7 +145,7 @@ def audit_table(outcomes: Sequence[Outcome]) -> str:
         for outcome, audit in audited
         if audit.verdict == "inconclusive"
     ]
-    parts = [grid(["result", "in use", "verdict", "best"], rows), "\n".join(unsure), suspicions(outcomes)]
+    parts = [grid(["run", "in use", "verdict", "best"], rows), "\n".join(unsure), suspicions(outcomes)]
     return "\n\n".join(filter(None, parts))
 
 

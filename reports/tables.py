@@ -50,11 +50,9 @@ def as_terminal(comparison: Comparison, top: int) -> str:
 
 
 def _section(comparison: Comparison, section: Section, top: int) -> str:
-    # Whoever led before stays in view, however far they fell.
-    lines = [
-        line for at, line in enumerate(section.lines) if at < (top or len(section.lines)) or line.row.rank_old == 1
-    ]
-    lines = lines[: top + 5] if top else lines
+    lines = section.lines[: top or None]
+    if not any(line.row.rank_old == 1 for line in lines):  # whoever led before stays in view, however far they fell
+        lines += [line for line in section.lines if line.row.rank_old == 1][:1]
     table = [cells(comparison, line) for line in lines]
     headers = [key for key in table[0] if key == comparison.new_is or any(row[key].strip() != "-" for row in table)]
     body = [[label(line), *(row[key] for key in headers)] for line, row in zip(lines, table, strict=True)]
@@ -78,7 +76,7 @@ def grid(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
         if first + len(widths) <= room:
             lines.append(name + " " * (first - cell_len(name)) + right)
         elif not lines:
-            lines.append(name[:3].ljust(3) + right)
+            lines.append((name if len(name) <= 3 else "").ljust(3) + right)
         else:
             lines += [name[start : start + width()] for start in range(0, len(name), width())] + ["   " + right]
     return "\n".join([lines[0], "─" * min(width(), max(map(cell_len, lines))), *lines[1:]])
