@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 import tempfile
@@ -20,6 +21,7 @@ def main(port: int, lasting: bool) -> None:
                 PREFECT_SERVER_UI_ENABLED="false",
                 PREFECT_SERVER_REGISTER_BLOCKS_ON_START="false",
             )
+        gc.set_threshold(200_000)  # or much of the start is spent collecting garbage that is not there
         import uvicorn
         from prefect.server.api.server import create_app
 

@@ -22,6 +22,10 @@ os.environ.update(
     PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",
     AWS_EC2_METADATA_DISABLED="true",
     COLUMNS="80",
+    # Two test processes share the machine, so a batch has one core unless a test asks for workers.
+    SLURM_CPUS_PER_TASK="1",
+    POLARS_MAX_THREADS="1",
+    OPENBLAS_NUM_THREADS="1",
     PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
 )
 

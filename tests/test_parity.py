@@ -33,7 +33,7 @@ def reference(shared):
     return reference_scores
 
 
-@pytest.mark.parametrize(("seed", "shrink"), [(0, 7), (1, 31), (2, 53)])
+@pytest.mark.parametrize(("seed", "shrink"), [(0, 13), (1, 31), (2, 53)])
 def test_every_summary_equals_the_reference_exactly(tmp_path, tool, reference, seed, shrink):
     tool("make_tree.py", tmp_path, "--seed", seed, "--shrink", shrink)
     expected = json.loads(tool("reference_scores.py", tmp_path / "vlm_runs", tmp_path / "vlm_eval_data"))

@@ -60,6 +60,7 @@ def server(tmp_path_factory):
     lab.add("lost", None)
     port, log = free_port(), lab.root / "serve.log"
     environment = os.environ | {"PREFECT_HOME": str(lab.root / "home"), "PREFECT_SERVER_API_PORT": str(port)}
+    del environment["SLURM_CPUS_PER_TASK"]  # so that a flow run starts worker processes
     with log.open("w") as stream:
         command = ["vlm-rescore", "serve", *map(str, lab.roots), "--cron", "0 2 29 2 *"]
         process = subprocess.Popen(command, stdout=stream, stderr=stream, env=environment)
