@@ -142,9 +142,8 @@ def test_links_are_followed_once_and_checkpoints_never(lab, calls):
         text in done
         for text in ("alias is the same folder as", "loop is a symlink loop", "self is a symlink that leads nowhere")
     )
-    assert not [
-        path for path in calls["ls"] if any(part in path for part in ("checkpoints/", "wandb", ".git", "-9/", "/last"))
-    ]
+    listed = " ".join(path.removeprefix(str(lab.root)) for path in calls["ls"])
+    assert [part for part in ("checkpoints", "wandb", ".git", "checkpoint-9", "/last") if part in listed] == []
 
 
 def test_slow_listings_run_at_the_same_time(lab, monkeypatch):

@@ -98,8 +98,8 @@ def test_serve_runs_the_nightly_batch_and_the_ui_says_what_happened(server, brow
     }
     eventually(lambda: wanted <= {task["name"] for task in server.of_run("task_runs", run)})
 
-    logs = server.post("logs/filter", logs={"flow_run_id": {"any_": [run["id"]]}})
-    assert "Found 3 results; 3 to score." in [log["message"] for log in logs]
+    of_this_run = {"flow_run_id": {"any_": [run["id"]]}}
+    eventually(lambda: "Found 3 results; 3 to score." in str(server.post("logs/filter", logs=of_this_run)))
 
     page, dialogs = browser.new_page(), []
     page.on("dialog", lambda dialog: dialogs.append(dialog.message))
