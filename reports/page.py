@@ -38,7 +38,7 @@ def render_report(store: Store) -> str:
     moved = [
         section for section in comparison.shown() if any(line.row.delta and line.row.rank_new for line in section.lines)
     ]
-    audited = [outcome for outcome in outcomes if outcome.audit and outcome.state != "vanished"]
+    audited = summary.audited(outcomes)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
@@ -53,12 +53,12 @@ def render_report(store: Store) -> str:
         charts=[(section, _slopes(section)) for section in moved],
         sections=comparison.shown(),
         aspects=_aspects(store, outcomes),
-        verdicts=Counter(outcome.audit.verdict for outcome in audited if outcome.audit).most_common(),
+        verdicts=Counter(audit.verdict for _, audit in audited).most_common(),
         doubts=sorted(
-            (each for each in audited if each.audit and each.audit.verdict != "confirmed"),
+            (each for each, audit in audited if audit.verdict != "confirmed"),
             key=lambda each: not each.suggestion,
         ),
-        confirmed=[each for each in audited if each.audit and each.audit.verdict == "confirmed"],
+        confirmed=[each for each, audit in audited if audit.verdict == "confirmed"],
         troubles=summary.troubles(outcomes),
         gallery=list(_gallery(store, moved)),
     )

@@ -40,9 +40,12 @@ def troubles(outcomes: Iterable[Outcome], problems: Iterable[Problem] = ()) -> l
     return [groups[key] for key in sorted(groups, key=lambda key: (key[0] != "skipped", key))]
 
 
+def audited(outcomes: Iterable[Outcome]) -> list[tuple[Outcome, Audit]]:
+    return [(each, each.audit) for each in outcomes if each.audit and each.state != "vanished"]
+
+
 def suspects(outcomes: Iterable[Outcome]) -> list[tuple[Outcome, Audit]]:
-    live = (each for each in outcomes if each.state != "vanished" and not each.problem)
-    return [(each, each.audit) for each in live if each.audit and each.audit.verdict == "suspect"]
+    return [(each, audit) for each, audit in audited(outcomes) if audit.verdict == "suspect" and not each.problem]
 
 
 def headline(batch: Batch) -> str:
@@ -118,18 +121,17 @@ def audit_rows(outcomes: Iterable[Outcome]) -> list[dict[str, object]]:
             key: getattr(outcome, key)
             for key in ("run", "result", "root", "dataset", "state", "frame", "frame_source", "answers")
         }
-        | {key: getattr(outcome.audit, key) for key in ("verdict", "reason", "best_frame", "best_answers")}
-        | {"suggestion": outcome.suggestion, "readings": outcome.audit.readings}
-        for outcome in outcomes
-        if outcome.audit and outcome.state != "vanished"
+        | {key: getattr(audit, key) for key in ("verdict", "reason", "best_frame", "best_answers")}
+        | {"suggestion": outcome.suggestion, "readings": audit.readings}
+        for outcome, audit in audited(outcomes)
     ]
 
 
 def audit_table(outcomes: Sequence[Outcome]) -> str:
-    audited = [(each, each.audit) for each in outcomes if each.audit and each.state != "vanished"]
-    if not audited:
+    pairs = audited(outcomes)
+    if not pairs:
         return "No result has been audited: the audit is of RefCOCO and OCID-Ref results."
-    audited.sort(key=lambda pair: ("confirmed", "inconclusive", "suspect").index(pair[1].verdict))
+    pairs.sort(key=lambda pair: ("confirmed", "inconclusive", "suspect").index(pair[1].verdict))
     rows = [
         [
             f"{outcome.run} ({outcome.dataset})",
@@ -137,12 +139,12 @@ def audit_table(outcomes: Sequence[Outcome]) -> str:
             audit.verdict,
             f"{audit.best_frame}/{audit.best_answers}" if audit.best_frame else "-",
         ]
-        for outcome, audit in audited
+        for outcome, audit in pairs
     ]
     unsure = [
         wrapped(f"{outcome.title}: {audit.reason}")
         + (f"\n    {terminal(outcome.suggestion)}" if outcome.suggestion else "")
-        for outcome, audit in audited
+        for outcome, audit in pairs
         if audit.verdict == "inconclusive"
     ]
     parts = [grid(["run", "in use", "verdict", "best"], rows), "\n".join(unsure), suspicions(outcomes)]

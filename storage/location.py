@@ -24,9 +24,10 @@ MAX_FILE_BYTES = 2 * 2**30
 RETRY_DELAYS = (0.2, 1.0, 3.0)
 # ESHUTDOWN is what a Lustre client returns while it reconnects after an eviction.
 _TRANSIENT = {errno.EIO, errno.ESTALE, errno.EAGAIN, errno.EBUSY, errno.ETIMEDOUT, errno.ESHUTDOWN}
+GIVE_ACCESS = "Give this account access to it, or run as its owner."
 _REMEDIES = {
-    errno.EACCES: ("permission denied", "Give this account access to it, or run as its owner."),
-    errno.EPERM: ("permission denied", "Give this account access to it, or run as its owner."),
+    errno.EACCES: ("permission denied", GIVE_ACCESS),
+    errno.EPERM: ("permission denied", GIVE_ACCESS),
     errno.EROFS: ("read-only file system", "Run where this file system is mounted for writing."),
     errno.ENOSPC: ("disk full", "Free some space and run again."),
     errno.EDQUOT: ("disk full", "Free some space and run again."),

@@ -7,7 +7,7 @@ import os
 import secrets
 
 from vlm_rescore.errors import Failure, NotFound
-from vlm_rescore.storage.location import Location
+from vlm_rescore.storage.location import GIVE_ACCESS, Location
 
 TEMPORARY = ".vlm-rescore-tmp"
 
@@ -59,8 +59,7 @@ def make_folder(folder: Location) -> None:
 def check_writable(target: Location) -> None:
     """Raise now what writing `target` would, as far as that can be known without trying."""
     if target.is_local and not os.access(target.parent.path, os.W_OK | os.X_OK):
-        remedy = "Give this account access to it, or run as its owner."
-        raise Failure("permission denied", target.parent, f"cannot write {target.name} in this folder", remedy)
+        raise Failure("permission denied", target.parent, f"cannot write {target.name} in this folder", GIVE_ACCESS)
 
 
 def remove(target: Location) -> None:

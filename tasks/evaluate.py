@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,9 +49,10 @@ class Evaluation:
         return {**figures, "warnings": self.warnings}
 
 
-def evaluate(benchmark: Benchmark[Any], result: Result) -> Evaluation:
+def evaluate(benchmark: Benchmark[Any], result: Result, warned: Sequence[str] = ()) -> Evaluation:
+    """`warned` is what was said of the result's frame, and comes first among its warnings."""
     scored = benchmark.score(benchmark.load(result))
-    estimates, warnings = estimate(scored.rows, benchmark.metrics(scored.rows)), list(scored.warnings)
+    estimates, warnings = estimate(scored.rows, benchmark.metrics(scored.rows)), [*warned, *scored.warnings]
     try:
         published = _numbers(benchmark.published(result, scored))
     except Refusal as refusal:  # the predictions are sound, so the new figures are too

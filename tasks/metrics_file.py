@@ -79,7 +79,6 @@ def encode(job: Job, evaluation: Evaluation, origin: Provenance) -> bytes:
         "model": result.model_id or job.found.run_name.rpartition("/")[2],
         "experiment_tags": job.framing.tags,
         **evaluation.figures(),
-        "warnings": [*job.framing.warnings, *evaluation.warnings],
         "provenance": origin,
     }
     examples = scored.examples

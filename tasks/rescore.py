@@ -30,14 +30,14 @@ def rescore(job: Job) -> Outcome:
         cache=ArrayCache(job.store and job.store / "cache"),
     )
     try:
-        evaluation = evaluate(job.found.benchmark, result)
+        evaluation = evaluate(job.found.benchmark, result, job.framing.warnings)
     except FrameUnknown as unknown:
         blocked = job.outcome.refused(job.framing.unknown or unknown)
         return blocked.but(audit=unknown.audit, suggestion=_pin_command(job, unknown.audit))
     scored = evaluation.scored
     outcome = job.outcome.but(
         dataset=scored.dataset,
-        warnings=(*job.framing.warnings, *evaluation.warnings),
+        warnings=tuple(evaluation.warnings),
         published_matches=evaluation.published_matches,
         audit=scored.audit,
         suggestion=_pin_command(job, scored.audit) if scored.audit and scored.audit.verdict == "suspect" else None,

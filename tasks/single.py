@@ -29,8 +29,7 @@ def score_one(benchmark: Benchmark[Any], path: Location, truth: Location | None,
     found = Found(benchmark.name, result.folder, result, "", (result.run,) if result.run else (), alone=True)
     sources = Sources.of(found, tree) if path.is_folder() or result.run else Sources(found, [], None, [])
     framing = sources.framing(chosen)
-    evaluation = evaluate(benchmark, replace(result, reading=framing.reading))
-    return replace(evaluation, warnings=[*framing.warnings, *evaluation.warnings])
+    return evaluate(benchmark, replace(result, reading=framing.reading), framing.warnings)
 
 
 def _with_truth(benchmark: Benchmark[Any], result: Result, truth: Location | None, tree: Tree) -> Result:

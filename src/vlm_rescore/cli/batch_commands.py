@@ -22,6 +22,7 @@ from vlm_rescore.reports import summary, tables
 from vlm_rescore.reports.comparison import of_batch
 from vlm_rescore.storage.credentials import split_url
 from vlm_rescore.storage.location import locate
+from vlm_rescore.storage.store import DEFAULT_NAME
 
 P = TypeVar("P", RunParameters, BackfillParameters, MetadataParameters)
 M = TypeVar("M", bound=BaseModel)
@@ -37,7 +38,7 @@ def demo(arguments: Namespace) -> int:
     runs, data = write_demo(locate(arguments.folder))
     print("The runs, pictures and answers of this demo are simulated.\n")
     parameters = RunParameters(
-        runs_root=[str(runs)], dataset_root=str(data), store=str(runs / ".vlm-rescore"), report=True
+        runs_root=[str(runs)], dataset_root=str(data), store=str(runs / DEFAULT_NAME), report=True
     )
     return _rescore(parameters, arguments.no_prefect)
 
