@@ -17,7 +17,7 @@ lint: $(VENV)/.installed-test $(VENV)/.installed-lint
 	$(BIN)/mypy
 
 bench: $(VENV)/.installed-arctic
-	$(BIN)/python -m benchmarks $(ONLY)
+	$(BIN)/python -m perf $(ONLY)
 
 # uv, because pip takes minutes to resolve the test dependencies.
 $(BIN)/uv:

@@ -10,11 +10,11 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
+from vlm_rescore.benchmarks import BENCHMARKS
 from vlm_rescore.errors import Refusal, UsageError, count
 from vlm_rescore.flows.parameters import BackfillParameters, MetadataParameters, RunParameters
 from vlm_rescore.flows.runner import Runner
 from vlm_rescore.records import Batch, Outcome, Problem
-from vlm_rescore.scoring.benchmarks import BENCHMARKS
 from vlm_rescore.storage.location import Location, existing_folder, locate
 from vlm_rescore.storage.store import DEFAULT_NAME, Store
 from vlm_rescore.storage.tree import Tree

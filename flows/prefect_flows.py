@@ -10,6 +10,7 @@ from prefect import State, flow, get_run_logger, runtime
 from prefect.artifacts import create_markdown_artifact
 from prefect.states import Completed, Failed
 
+from vlm_rescore.analysis.comparison import of_batch
 from vlm_rescore.errors import Refusal, UsageError
 from vlm_rescore.flows.batches import backfill_batch, metadata_batch, run_batch, store_of
 from vlm_rescore.flows.parameters import BackfillParameters, MetadataParameters, RunParameters
@@ -17,7 +18,6 @@ from vlm_rescore.flows.prefect_runner import PrefectRunner
 from vlm_rescore.flows.runner import Watcher
 from vlm_rescore.records import Batch
 from vlm_rescore.reports import artifacts, summary
-from vlm_rescore.reports.comparison import of_batch
 
 WATCHER: ContextVar[Watcher] = ContextVar("watcher")
 """How the command line follows a flow, whose parameters and result must be fit for a server to keep."""

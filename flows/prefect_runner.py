@@ -14,9 +14,9 @@ from prefect.cache_policies import NO_CACHE
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 
 from vlm_rescore.errors import Refusal
-from vlm_rescore.flows.cluster import DaskPool
 from vlm_rescore.flows.runner import Runner, answer_of, lost
-from vlm_rescore.flows.worker import attempt
+from vlm_rescore.flows.workers.cluster import DaskPool
+from vlm_rescore.flows.workers.process import attempt
 from vlm_rescore.records import Outcome
 from vlm_rescore.reports import artifacts
 

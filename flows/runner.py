@@ -7,8 +7,8 @@ from concurrent.futures import Future, as_completed
 from typing import Self, TypeVar
 
 from vlm_rescore.errors import Failure, Refusal
-from vlm_rescore.flows.cluster import DaskPool
-from vlm_rescore.flows.workers import RERUN, InProcess, Pool, Processes, cores
+from vlm_rescore.flows.workers.cluster import DaskPool
+from vlm_rescore.flows.workers.processes import RERUN, InProcess, Pool, Processes, cores
 from vlm_rescore.records import Batch, Outcome
 
 T = TypeVar("T")

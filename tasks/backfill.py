@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vlm_rescore.errors import Refusal, count
+from vlm_rescore.runs.framing import Sources
+from vlm_rescore.runs.transforms import TRANSFORM_FILE
 from vlm_rescore.storage.tree import Tree, concurrently
 from vlm_rescore.storage.writes import check_writable, write
-from vlm_rescore.tasks.framing import Sources
 from vlm_rescore.tasks.jobs import Found, Framing
-from vlm_rescore.tasks.transforms import TRANSFORM_FILE
 
 
 @dataclass(frozen=True)

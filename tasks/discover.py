@@ -9,13 +9,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from vlm_rescore.benchmarks import BENCHMARKS
+from vlm_rescore.benchmarks.base import Result
 from vlm_rescore.errors import Refusal, UsageError
 from vlm_rescore.records import Outcome, Problem
-from vlm_rescore.scoring.benchmarks import BENCHMARKS
-from vlm_rescore.scoring.benchmarks.base import Result
+from vlm_rescore.runs.configs import CONFIG_FILES, read_config
 from vlm_rescore.storage.location import File, Location, locate
 from vlm_rescore.storage.tree import Folder, Tree, concurrently
-from vlm_rescore.tasks.configs import CONFIG_FILES, read_config
 from vlm_rescore.tasks.jobs import Found
 
 _HUGE = re.compile(

@@ -10,10 +10,10 @@ from typing import Any
 import msgspec
 import polars as pl
 
+from vlm_rescore.analysis.metrics import estimate, summary
+from vlm_rescore.benchmarks.base import Benchmark, Result, Scored
 from vlm_rescore.errors import Refusal
 from vlm_rescore.records import Estimate
-from vlm_rescore.scoring.benchmarks.base import Benchmark, Result, Scored
-from vlm_rescore.scoring.metrics import estimate, summary
 
 
 @dataclass(frozen=True)

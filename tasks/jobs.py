@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from vlm_rescore.benchmarks import BENCHMARKS
+from vlm_rescore.benchmarks.base import Benchmark, Result
 from vlm_rescore.errors import Refusal
+from vlm_rescore.grounding.readings import Reading
 from vlm_rescore.records import Identity, Outcome
-from vlm_rescore.scoring.benchmarks import BENCHMARKS
-from vlm_rescore.scoring.benchmarks.base import Benchmark, Result
-from vlm_rescore.scoring.readings import Reading
 from vlm_rescore.storage.location import File, Location
 
 Inputs = list[tuple[str, File]]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from vlm_rescore.scoring.benchmarks import BENCHMARKS
+from vlm_rescore.benchmarks import BENCHMARKS
 from vlm_rescore.storage.location import Location
 from vlm_rescore.storage.writes import check_writable, write
 

@@ -9,10 +9,10 @@ from functools import cached_property, partial
 
 from vlm_rescore.errors import Refusal
 from vlm_rescore.records import Identity, Input, Outcome
+from vlm_rescore.runs.framing import Sources
 from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.store import Store
 from vlm_rescore.storage.tree import Tree, concurrently
-from vlm_rescore.tasks.framing import Sources
 from vlm_rescore.tasks.jobs import Found, Inputs, Job, digest
 
 

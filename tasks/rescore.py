@@ -10,9 +10,9 @@ from dataclasses import replace
 
 import msgspec
 
+from vlm_rescore.benchmarks.base import FrameUnknown
 from vlm_rescore.errors import Refusal
 from vlm_rescore.records import Audit, Flip, Input, Outcome, Score
-from vlm_rescore.scoring.benchmarks.base import FrameUnknown
 from vlm_rescore.storage.cache import ArrayCache
 from vlm_rescore.storage.store import Store
 from vlm_rescore.storage.writes import check_writable

@@ -5,16 +5,16 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from vlm_rescore.benchmarks.base import Benchmark, Result
 from vlm_rescore.errors import NotFound, UsageError
 from vlm_rescore.records import Example
-from vlm_rescore.scoring.benchmarks.base import Benchmark, Result
+from vlm_rescore.runs.framing import Sources
+from vlm_rescore.runs.pins import Pin
 from vlm_rescore.storage.location import Location, locate
 from vlm_rescore.storage.tree import Tree
 from vlm_rescore.tasks.discover import discover
 from vlm_rescore.tasks.evaluate import Evaluation, evaluate
-from vlm_rescore.tasks.framing import Sources
 from vlm_rescore.tasks.jobs import Found
-from vlm_rescore.tasks.pins import Pin
 from vlm_rescore.tasks.plan import truth_place
 
 

@@ -13,8 +13,8 @@ import numpy as np
 import polars as pl
 
 with atheris.instrument_imports(include=["vlm_rescore"]):
-    from vlm_rescore.scoring.answers import Answers
-    from vlm_rescore.scoring.conventions import CONVENTIONS
+    from vlm_rescore.grounding.answers import Answers
+    from vlm_rescore.grounding.conventions import CONVENTIONS
 
 # The patterns run in native code, where coverage cannot guide the fuzzer, so bytes also select whole tokens.
 TOKENS = [*"[](){}<>,;.-+_#\\'\" \n\r\t\f01", ", ", "0.25", ".5", "1e-1", "999", "True", "0x1", "1j", "</think>", "٣"]

@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
-from vlm_rescore.scoring.answers import Answers
-from vlm_rescore.scoring.readings import Scenes
+from vlm_rescore.grounding.answers import Answers
+from vlm_rescore.grounding.readings import Scenes
 
 SHAPES = np.array([(640, 480), (640, 427), (480, 640), (500, 375), (427, 640), (612, 612), (640, 360)], float)
 

@@ -4,11 +4,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from vlm_rescore.scoring.answers import MAX_ANSWER_BYTES, Answers
-from vlm_rescore.scoring.boxes import iou
-from vlm_rescore.scoring.conventions import CONVENTIONS, smart_resize
-from vlm_rescore.scoring.frames import Frame
-from vlm_rescore.scoring.readings import Reading, Scenes
+from vlm_rescore.grounding.answers import MAX_ANSWER_BYTES, Answers
+from vlm_rescore.grounding.boxes import iou
+from vlm_rescore.grounding.conventions import CONVENTIONS, smart_resize
+from vlm_rescore.grounding.frames import Frame
+from vlm_rescore.grounding.readings import Reading, Scenes
 
 MUG = (192, 48, 384, 336)
 

@@ -7,8 +7,8 @@ from arctic_scene import perfect, still_scene, write_data, write_sequence
 from conftest import need_module
 from lab import cli, get, summary_of
 
-from vlm_rescore.scoring.benchmarks.arctic.figures import contact_windows
-from vlm_rescore.scoring.benchmarks.arctic.geometry import distances_both_ways
+from vlm_rescore.benchmarks.arctic.figures import contact_windows
+from vlm_rescore.benchmarks.arctic.geometry import distances_both_ways
 
 FRAMES = 20
 TAKE = "s01_box_use_01"

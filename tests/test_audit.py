@@ -7,10 +7,10 @@ import pytest
 from lab import accuracy, cli, editing, metrics
 from simulation import simulate
 
-from vlm_rescore.scoring.answers import Answers
-from vlm_rescore.scoring.audit import audit
-from vlm_rescore.scoring.frames import FRAMES, Frame
-from vlm_rescore.scoring.readings import Reading
+from vlm_rescore.grounding.answers import Answers
+from vlm_rescore.grounding.audit import audit
+from vlm_rescore.grounding.frames import FRAMES, Frame
+from vlm_rescore.grounding.readings import Reading
 
 
 def test_over_many_simulated_results_the_audit_is_right():

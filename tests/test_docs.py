@@ -10,7 +10,7 @@ import pytest
 from conftest import REPOSITORY
 from lab import cli, get, put
 
-from vlm_rescore.scoring.benchmarks import BENCHMARKS
+from vlm_rescore.benchmarks import BENCHMARKS
 
 
 def blocks(page, language):

@@ -7,7 +7,7 @@ import pytest
 from lab import accuracy, cli, editing, get, metrics, put
 
 import vlm_rescore
-from vlm_rescore.tasks.backbones import resolution
+from vlm_rescore.runs.backbones import resolution
 
 
 def frame_of(folder):

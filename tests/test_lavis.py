@@ -7,8 +7,8 @@ import pytest
 from conftest import need, need_module
 from lab import cli, get, put, summary_of
 
-from vlm_rescore.scoring.benchmarks.lavis import caption
-from vlm_rescore.scoring.benchmarks.lavis.vqa_text import normalize
+from vlm_rescore.benchmarks.lavis import caption
+from vlm_rescore.benchmarks.lavis.vqa_text import normalize
 
 
 @pytest.mark.parametrize(

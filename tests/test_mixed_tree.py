@@ -8,7 +8,7 @@ from conftest import need_module
 from lab import cli, get, put
 from test_lavis import need_captions
 
-from vlm_rescore.scoring.benchmarks import BENCHMARKS
+from vlm_rescore.benchmarks import BENCHMARKS
 
 
 def copy(source, target):

@@ -8,7 +8,7 @@ import pytest
 from fsspec.implementations.local import LocalFileSystem
 from lab import MISS, accuracy, cli, editing, put, snapshot
 
-from vlm_rescore.scoring.benchmarks import BENCHMARKS
+from vlm_rescore.benchmarks import BENCHMARKS
 
 
 @pytest.fixture

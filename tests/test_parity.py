@@ -9,8 +9,8 @@ import polars as pl
 import pytest
 from lab import cli, get, metrics, put, snapshot, summary_of
 
-from vlm_rescore.scoring.answers import Answers
-from vlm_rescore.scoring.conventions import CONVENTIONS
+from vlm_rescore.grounding.answers import Answers
+from vlm_rescore.grounding.conventions import CONVENTIONS
 
 SUBSETS = ("RefCOCO", "RefCOCO+", "RefCOCOg")
 

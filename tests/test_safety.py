@@ -16,7 +16,7 @@ from fsspec.implementations.local import LocalFileSystem
 from lab import cli_process, get, snapshot
 
 from vlm_rescore.errors import Failure
-from vlm_rescore.flows.workers import Processes
+from vlm_rescore.flows.workers.processes import Processes
 from vlm_rescore.storage import location
 
 KILL_AT_A_WRITE = """

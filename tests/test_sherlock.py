@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from lab import cli, get, put, summary_of
 
-from vlm_rescore.scoring.benchmarks.sherlock.validation import LENGTHS
+from vlm_rescore.benchmarks.sherlock.validation import LENGTHS
 
 
 def npy(array):

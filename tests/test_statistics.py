@@ -4,8 +4,8 @@ import pytest
 import statsmodels.api as sm
 from statsmodels.stats.multitest import multipletests
 
-from vlm_rescore.scoring import statistics
-from vlm_rescore.scoring.metrics import Mean, Metric, estimate
+from vlm_rescore.analysis import statistics
+from vlm_rescore.analysis.metrics import Mean, Metric, estimate
 
 ACCURACY = [Metric("accuracy", [Mean("hit")])]
 

@@ -32,7 +32,7 @@ def write_image_transform(
     Raises:
         Refusal: The policy is unknown, or the folder already states another transform.
     """
-    from vlm_rescore.tasks.transforms import declare  # here, so that importing the package stays instant
+    from vlm_rescore.runs.transforms import declare  # here, so that importing the package stays instant
 
     declare(
         os.fspath(folder),

@@ -11,8 +11,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from vlm_rescore.errors import UsageError
-from vlm_rescore.scoring.boxes import iou
-from vlm_rescore.scoring.frames import Frame
+from vlm_rescore.grounding.boxes import iou
+from vlm_rescore.grounding.frames import Frame
 from vlm_rescore.storage.location import Location
 from vlm_rescore.storage.tree import list_folder
 from vlm_rescore.storage.writes import make_folder, write

@@ -41,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _head_start(arguments: Namespace) -> contextlib.AbstractContextManager[None]:
     if arguments.command != "run" or arguments.try_one or arguments.dask or arguments.workers == 1:
         return contextlib.nullcontext()
-    from vlm_rescore.flows.workers import head_start
+    from vlm_rescore.flows.workers.processes import head_start
 
     return head_start()
 
@@ -51,7 +51,7 @@ def _dispatch(arguments: Namespace) -> int:
     from pydantic import ValidationError
 
     from vlm_rescore.cli import batch_commands, commands
-    from vlm_rescore.tasks.settings import explain
+    from vlm_rescore.runs.settings import explain
 
     name = arguments.command.replace("-", "_")
     try:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
+from vlm_rescore.analysis.comparison import of_batch
 from vlm_rescore.cli.progress import StderrWatcher
 from vlm_rescore.deployments import server
 from vlm_rescore.errors import Failure, UsageError
@@ -18,8 +19,8 @@ from vlm_rescore.flows import batches
 from vlm_rescore.flows.parameters import BackfillParameters, MetadataParameters, RunParameters
 from vlm_rescore.flows.runner import Runner
 from vlm_rescore.records import Batch
-from vlm_rescore.reports import summary, tables
-from vlm_rescore.reports.comparison import of_batch
+from vlm_rescore.reports import comparison_tables as tables
+from vlm_rescore.reports import summary
 from vlm_rescore.storage.credentials import split_url
 from vlm_rescore.storage.location import locate
 from vlm_rescore.storage.store import DEFAULT_NAME

@@ -7,17 +7,20 @@ from argparse import Namespace
 from collections.abc import Iterable
 from typing import Any
 
+from vlm_rescore.analysis import comparison
+from vlm_rescore.analysis.selection import Selection
+from vlm_rescore.benchmarks import BENCHMARKS
+from vlm_rescore.benchmarks.base import Benchmark
 from vlm_rescore.errors import UsageError, count
 from vlm_rescore.flows.parameters import from_environment
-from vlm_rescore.reports import comparison, summary, tables
+from vlm_rescore.reports import comparison_tables as tables
+from vlm_rescore.reports import summary
 from vlm_rescore.reports.escaping import terminal
-from vlm_rescore.reports.selection import Selection
-from vlm_rescore.scoring.benchmarks import BENCHMARKS
-from vlm_rescore.scoring.benchmarks.base import Benchmark
+from vlm_rescore.runs import pins
 from vlm_rescore.storage.location import Location, locate
 from vlm_rescore.storage.store import DEFAULT_NAME, Store
 from vlm_rescore.storage.writes import make_folder, write
-from vlm_rescore.tasks import pins, single
+from vlm_rescore.tasks import single
 
 
 def compare(arguments: Namespace) -> int:

@@ -1,0 +1,1 @@
+"""How work is spread: over a thread, processes, or a Dask cluster."""

@@ -1,0 +1,126 @@
+"""A pool of spawned worker processes, in which a death costs one item at most.
+
+`ProcessPoolExecutor` fails all pending work when one worker dies, outlives a killed parent, and imports the parent's
+main module, which under a Prefect worker is Prefect.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import multiprocessing
+import os
+import queue
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+from vlm_rescore.errors import Failure, Refusal
+from vlm_rescore.flows.workers.process import attempt
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+ONE_THREAD = dict.fromkeys(("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# Each result takes buffers of some megabytes. Left alone, glibc returns them to the kernel and faults them in again.
+_KEEP_BUFFERS = {"MALLOC_MMAP_THRESHOLD_": str(32 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(128 * 2**20)}
+RERUN = "Run again. If it recurs, memory is probably short: use fewer --workers."
+
+
+def cores() -> int:
+    """How many cores this job may use: the least of its affinity, its SLURM allocation and its container's quota."""
+    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    with contextlib.suppress(KeyError, ValueError):
+        limits.append(int(os.environ["SLURM_CPUS_PER_TASK"]))
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        limits.append(math.ceil(int(quota) / int(period)))
+    return max(1, min(limits))
+
+
+class Pool(Protocol):
+    def submit(self, action: Callable[[T], R], item: T) -> Future[R | Refusal]: ...
+
+    def close(self) -> None: ...
+
+
+class InProcess:
+    """For work too small to repay starting a process."""
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1)
+
+    def submit(self, action: Callable[[T], R], item: T) -> Future[R | Refusal]:
+        return self._thread.submit(attempt, action, item)
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+
+
+class _Process:
+    def __init__(self) -> None:
+        self.pipe, theirs = multiprocessing.Pipe()
+        with theirs:
+            self.child = subprocess.Popen(
+                [sys.executable, "-P", "-m", "vlm_rescore.flows.workers.process", str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,  # libraries print, and our stdout is for results
+                env=os.environ | ONE_THREAD | _KEEP_BUFFERS,
+            )
+
+    def stop(self) -> int:
+        self.child.kill()
+        return self.child.wait()
+
+
+_spares: list[_Process] = []
+
+
+@contextlib.contextmanager
+def head_start() -> Iterator[None]:
+    """Start one worker now, so that it imports its modules while this process imports its own."""
+    _spares.extend([_Process()] if cores() > 1 else [])
+    try:
+        yield
+    finally:
+        while _spares:
+            _spares.pop().stop()
+
+
+class Processes:
+    def __init__(self, size: int) -> None:
+        self._threads, self._closed = ThreadPoolExecutor(size), False
+        self._all = [_spares.pop() if _spares else _Process() for _ in range(size)]
+        self._idle: queue.SimpleQueue[int] = queue.SimpleQueue()
+        for slot in range(size):
+            self._idle.put(slot)
+
+    def submit(self, action: Callable[[T], R], item: T) -> Future[R | Refusal]:
+        return self._threads.submit(self._call, action, item)
+
+    def _call(self, action: Callable[[T], R], item: T) -> R | Refusal:
+        slot, code = self._idle.get(), 0
+        try:
+            for _ in range(2):  # the first death may have had nothing to do with this item
+                try:
+                    self._all[slot].pipe.send((action, item))
+                    answer: R | Refusal = self._all[slot].pipe.recv()
+                    return answer
+                except (EOFError, OSError):
+                    code = self._all[slot].stop()
+                    if self._closed:
+                        break
+                    self._all[slot] = _Process()
+            return Failure("worker died", item, f"two worker processes died on it, the last with status {code}", RERUN)
+        finally:
+            self._idle.put(slot)
+
+    def close(self) -> None:
+        self._closed = True
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        for process in self._all:
+            process.stop()

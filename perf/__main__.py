@@ -1,0 +1,29 @@
+"""python -m perf [NAME ...]: all of them by default. Inputs are generated once, under $BENCH_DIR."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+
+from perf import batches, scorers
+
+BENCHMARKS: dict[str, Callable[[], Iterator[str]]] = {
+    each.__name__: each
+    for each in (
+        batches.batch,
+        batches.startup,
+        batches.prefect,
+        batches.store,
+        batches.scaling,
+        batches.discovery,
+        scorers.sherlock,
+        scorers.lavis,
+        scorers.arctic,
+    )
+}
+
+if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
+    sys.exit(f"No benchmark {', '.join(unknown)}. There are {', '.join(BENCHMARKS)}.")
+os.environ.pop("PREFECT_API_URL", None)
+for name in sys.argv[1:] or BENCHMARKS:
+    for line in BENCHMARKS[name]():
+        print(f"{name}: {line}", flush=True)

@@ -1,0 +1,148 @@
+"""Whole batches of RefCOCO and OCID-Ref results."""
+
+import json
+import os
+import shutil
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from fsspec.implementations.local import LocalFileSystem
+
+from perf.measure import PRODUCT, TOOLS, WORK, Tree, generated, measure
+from vlm_rescore.deployments.server import local_server
+from vlm_rescore.grounding.audit import audit
+from vlm_rescore.grounding.frames import Frame
+from vlm_rescore.grounding.readings import Reading
+from vlm_rescore.storage import tree as walker
+from vlm_rescore.storage.location import locate
+from vlm_rescore.tasks.discover import discover
+
+HUNDRED = ("--runs", 5, "--copies", 10)
+TWO_THOUSAND_SMALL = ("--runs", 10, "--copies", 100, "--shrink", 100)
+
+
+def batch() -> Iterator[str]:
+    tree, out = Tree.simulated(*HUNDRED), WORK / "out"
+
+    def clear() -> None:
+        shutil.rmtree(out, ignore_errors=True)
+
+    # Ours runs on both sides of the reference, since a shared machine's speed drifts.
+    first = measure(*tree.run, "--no-prefect", before=tree.reset)
+    tree.reset()
+    reference = measure(
+        sys.executable, "-B", TOOLS / "reference_scores.py", tree.runs, tree.data, "--write", out, times=1
+    )
+    floor = measure(sys.executable, "-m", "perf.floor", tree.runs, out, before=clear)
+    second = measure(*tree.run, "--no-prefect", before=tree.reset)
+    seconds = (first.seconds + second.seconds) / 2
+    yield f"100 results: {first} and {second}"
+    yield f"the reference: {reference}; the batch is {reference.seconds / seconds:.1f} times faster"
+    yield f"only decoding and encoding: {floor}; the batch takes {seconds / floor.seconds:.1f} times that"
+    auditing = _audit_seconds(tree) / len(os.sched_getaffinity(0))
+    yield f"the audit is {auditing:.2f} s of it, and so adds {auditing / (seconds - auditing):.0%}"
+    stored = sum(path.stat().st_size for path in tree.store.glob("examples/refcoco/*")) / 50
+    rest = (
+        sum(path.stat().st_size for path in tree.store.rglob("*") if path.is_file() and "examples" not in path.parts)
+        / 100
+    )
+    yield f"the store takes {(stored + rest) / 1e6:.2f} MB a RefCOCO result"
+
+
+def _audit_seconds(tree: Tree) -> float:
+    survey, total = discover([locate(str(tree.runs))]), 0.0
+    for found in survey.found:
+        truth = found.benchmark.truth(found.result, locate(f"{tree.data}/datasets/{found.benchmark_name}"), survey.tree)
+        loaded = found.benchmark.load(replace(found.result, truth=truth))
+        began = time.perf_counter()
+        audit(loaded.answers, loaded.truth.scenes, Reading(Frame("letterbox")))
+        total += time.perf_counter() - began
+    return total
+
+
+def startup() -> Iterator[str]:
+    tree = Tree.simulated(*HUNDRED)
+    run = min(tree.runs.glob("clip*")).name
+    measure(*tree.run, "--try-one", run, times=1)
+    yield f"--try-one on a full run: {measure(*tree.run, '--try-one', run, '--force')}"
+    yield f"--help: {measure(*PRODUCT, '--help')}"
+
+
+def prefect() -> Iterator[str]:
+    tree = Tree.simulated(*HUNDRED)
+    with mock.patch.dict(os.environ, PREFECT_HOME=str(WORK / "prefect")), local_server(lasting=True):
+        measure(*tree.run, "--dry-run", "--try-one", min(tree.runs.glob("clip*")).name, times=1)
+        without = measure(*tree.run, "--no-prefect", before=tree.reset)
+        served = measure(*tree.run, before=tree.reset)
+    yield f"100 results on a running server: {served}; without: {without}; allowed: {1.25 * without.seconds + 6:.1f} s"
+
+
+def store() -> Iterator[str]:
+    for name, flags in (("2,000 small", TWO_THOUSAND_SMALL), ("100 full", HUNDRED)):
+        tree, page = Tree.simulated(*flags), WORK / "report.html"
+        yield f"{name} results, first run: {measure(*tree.run, '--no-prefect', before=tree.reset, times=1)}"
+        yield f"{name} results, unchanged: {measure(*tree.run, '--no-prefect')}"
+        yield f"{name} results, compare: {measure(*PRODUCT, 'compare', '--store', tree.store)}"
+        cost = measure(*PRODUCT, "report", "--store", tree.store, "--out", page)
+        yield f"{name} results, report: {cost}, a file of {page.stat().st_size / 1e6:.1f} MB"
+
+
+def scaling() -> Iterator[str]:
+    for results, flags in ((100, HUNDRED), (1000, ("--runs", 5, "--copies", 100))):
+        tree = Tree.simulated(*flags)
+        yield f"{results:,} full results: {measure(*tree.run, '--no-prefect', before=tree.reset, times=1)}"
+    tree.reset()
+    for times in (1, 10):
+        tree = Tree(generated(f"examples{times}", lambda folder, times=times: _repeat_examples(folder, times)))
+        yield f"10 results of {26_488 * times:,} examples: {measure(*tree.run, '--no-prefect', before=tree.reset)}"
+
+
+def _repeat_examples(folder: Path, times: int) -> None:
+    def repeat(source: Path, target: Path, **options: Any) -> None:
+        rows = json.loads(source.read_bytes())
+        target.write_text(
+            json.dumps({str(int(key) ^ n): row for n in range(times) for key, row in rows.items()}, **options)
+        )
+
+    source, tree = Tree.simulated(*HUNDRED), Tree(folder)
+    (tree.data / "datasets/refcoco").mkdir(parents=True)
+    (tree.data / "download").symlink_to(source.data / "download")
+    repeat(source.data / "datasets/refcoco/metadata-full.json", tree.data / "datasets/refcoco/metadata-full.json")
+    run = min(source.runs.glob("clip*"))
+    shutil.copytree(run, tree.runs / "0", ignore=shutil.ignore_patterns("ocid*", "metrics*", "image_transform.json"))
+    for rank in tree.runs.rglob("results+rank-*.json"):
+        repeat(rank, rank, indent=2)
+    for copy in range(1, 10):
+        shutil.copytree(tree.runs / "0", tree.runs / str(copy), copy_function=os.link)
+
+
+def discovery() -> Iterator[str]:
+    root, inside = locate(str(Tree.simulated(*TWO_THOUSAND_SMALL).runs)), threading.local()
+
+    def slowed(call: Callable[..., Any]) -> Callable[..., Any]:
+        """Each call to the file system takes 20 ms more. A listing is one call, though it stats its entries."""
+
+        def slow(*arguments: Any, **options: Any) -> Any:
+            if getattr(inside, "call", False):
+                return call(*arguments, **options)
+            time.sleep(0.02)
+            with mock.patch.object(inside, "call", True, create=True):
+                return call(*arguments, **options)
+
+        return slow
+
+    seconds = {}
+    calls = {name: slowed(getattr(LocalFileSystem, name)) for name in ("ls", "info", "cat_file")}
+    for threads in (walker.IO_THREADS, 1):
+        with mock.patch.multiple(LocalFileSystem, **calls), mock.patch.object(walker, "IO_THREADS", threads):
+            began = time.perf_counter()
+            assert len(discover([root]).found) == 2000
+            seconds[threads] = time.perf_counter() - began
+    ours, serial = seconds.values()
+    yield f"1,000 runs at 20 ms a call: {ours:.1f} s; a serial walk {serial:.0f} s: {serial / ours:.0f} times faster"

@@ -1,1 +1,0 @@
-"""What people read: comparisons, terminal tables, other formats, the HTML report and pictures."""

@@ -1,1 +1,0 @@
-"""Boxes, frames, answers, statistics and the benchmarks. Nothing here writes a file or imports Prefect."""

@@ -1,0 +1,1 @@
+"""Statistics and comparisons. Nothing here renders."""

@@ -1,0 +1,48 @@
+"""Uncertainty when examples come in correlated clusters, such as the ten or so expressions about one image."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from vlm_rescore.grounding.boxes import Floats, Indices
+
+
+def standard_error(influence: Floats, clusters: int) -> float | None:
+    """The cluster-robust (CR1) standard error, from each cluster's share of the estimate's error."""
+    return math.sqrt(clusters / (clusters - 1) * float(influence @ influence)) if clusters > 1 else None
+
+
+def paired_z(differences: Floats, clusters: Indices) -> float:
+    """How many standard errors the mean of `differences` lies above zero. Clusters are numbered from 0."""
+    mean = float(differences.mean())
+    influence = np.bincount(clusters, differences - mean) / len(differences)
+    error = standard_error(influence, len(influence))
+    return 0.0 if error is None else mean / max(error, 1e-9)
+
+
+def margins(errors: Floats, clusters: Floats) -> Floats:
+    """Half the width of 95% intervals, on Student's t with one degree of freedom fewer than there are clusters."""
+    from scipy.special import stdtrit  # here, because workers need none of SciPy's import time
+
+    return np.asarray(stdtrit(np.maximum(clusters - 1, 1), 0.975) * errors)
+
+
+def p_values(deltas: Floats, errors: Floats, clusters: Floats) -> Floats:
+    """Two-sided. NaN where the error is."""
+    from scipy.special import stdtr
+
+    with np.errstate(all="ignore"):
+        student = 2 * stdtr(np.maximum(clusters - 1, 1), -np.abs(deltas) / errors)
+    # When every cluster moves alike, t is infinite; the evidence is then that of so many coins falling alike.
+    p = np.where(errors < 1e-12, np.minimum(1.0, 2.0 ** (1 - clusters)), student)
+    return np.where(np.isnan(errors), np.nan, np.where(deltas == 0, 1.0, p))
+
+
+def holm(p: Floats) -> Floats:
+    """Holm's correction over the tests that are defined."""
+    order = np.argsort(p)[: np.count_nonzero(~np.isnan(p))]
+    corrected = np.full(len(p), np.nan)
+    corrected[order] = np.minimum(1.0, np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)))
+    return corrected

@@ -1,0 +1,107 @@
+"""One sequence's `.pt` files as checked arrays. This is the only module that imports torch."""
+
+from __future__ import annotations
+
+import io
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from vlm_rescore.errors import Refusal, Skipped
+from vlm_rescore.grounding.boxes import Floats
+from vlm_rescore.storage.location import File, Location
+
+SEQUENCE = re.compile(r"(s\d+)_(.+)_(\d+)")
+VIEWS = {"p1": range(1, 9), "p2": range(1)}
+HAND_VERTICES = 778
+IMAGES, OBJECTS = "meta_info.imgname", "meta_info.query_names"
+Shape = tuple[int | None, ...]
+"""After the frames. None is any size."""
+
+
+def _posed(source: str, pose: Shape) -> dict[str, Shape]:
+    hand: dict[str, Shape] = {"beta": (10,), "cam_t": (3,), "pose": pose}
+    hands = {f"{source}.mano.{part}.{side}": shape for part, shape in hand.items() for side in "lr"}
+    return hands | {f"{source}.object.cam_t": (3,), f"{source}.object.rot": (3,), f"{source}.object.radian": ()}
+
+
+TARGETS = _posed("targets", (48,)) | {f"targets.{which}_valid": () for which in ("is", "left", "right")}
+PREDICTED: dict[str, dict[str, Shape]] = {
+    "pose": _posed("pred", (16, 3, 3)),
+    "field": {f"pred.dist.{way}": (None if way[0] == "o" else HAND_VERTICES,) for way in ("ro", "lo", "or", "ol")},
+}
+NEEDED = {IMAGES, OBJECTS, *TARGETS, *PREDICTED["pose"], *PREDICTED["field"]}
+_EXTRACT = "Extract the predictions again with ARCTIC's extraction script."
+
+
+@dataclass(frozen=True)
+class Sequence:
+    at: Location
+    tasks: list[str]
+    object_name: str
+    length: int
+    arrays: Mapping[str, Floats]
+
+
+def decode_pt(data: bytes, source: object) -> Floats | list[str]:
+    """A tensor, widened, or a list of strings. Anything else is refused, and none of its code is run."""
+    try:
+        import torch
+    except ImportError:
+        raise Skipped("missing extra", source, "reading .pt files needs torch", "Install the `arctic` extra.") from None
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            value = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+        if isinstance(value, torch.Tensor):
+            return value.detach().double().numpy()
+    except Exception:  # torch raises many kinds, and its messages advise turning the protection off
+        detail = "it is damaged, or holds other objects than tensors and strings; nothing in it was run"
+        raise Refusal("unsafe or damaged .pt", source, detail, _EXTRACT) from None
+    if isinstance(value, list | tuple) and all(isinstance(each, str) for each in value):
+        return list(value)
+    detail = f"it holds a {type(value).__name__}, not a tensor or a list of strings"
+    raise Refusal("unsafe or damaged .pt", source, detail, _EXTRACT)
+
+
+def array_faults(value: Floats | list[str], shape: Shape, frames: int | None) -> Iterator[str]:
+    """What is wrong with the first `frames` frames of an array. The last batch's padding may follow them."""
+    if isinstance(value, list):
+        yield "it holds strings, not a tensor"
+        return
+    if value.ndim != 1 + len(shape) or any(
+        want not in (None, got) for want, got in zip(shape, value.shape[1:], strict=True)
+    ):
+        wanted = ", ".join(["n", *(str(size or "vertices") for size in shape)])
+        yield f"its shape is {value.shape}, and must be ({wanted})"
+        return
+    if frames and len(value) < frames:
+        yield f"it has {len(value):,} frames, and {IMAGES} names {frames:,}"
+    value = value[:frames]
+    if bad := np.count_nonzero(~np.isfinite(value)):
+        yield f"{bad:,} values are NaN or infinite"
+    elif shape[-2:] == (3, 3):
+        # 16-bit floats leave a true rotation about 0.001 from orthonormal.
+        skew = np.abs(value @ value.swapaxes(-1, -2) - np.eye(3)).max(axis=(-1, -2), initial=0)
+        if bad := np.count_nonzero((skew > 0.02) | (np.linalg.det(value) <= 0)):
+            yield f"{bad:,} of its matrices are not rotations"
+
+
+def read_sequence(at: Location, files: Mapping[str, File], tasks: list[str]) -> Sequence:
+    def read(key: str) -> Floats | list[str]:
+        if key not in files:
+            raise Refusal("missing file", at, f"it has no {key}.pt", _EXTRACT)
+        return decode_pt(files[key].read(), files[key])
+
+    images, objects = read(IMAGES), read(OBJECTS)
+    if not (isinstance(images, list) and images and isinstance(objects, list) and len(set(objects)) == 1):
+        raise Refusal("unexpected content", at, f"{IMAGES} must list images, and {OBJECTS} name one object", _EXTRACT)
+    arrays = {}
+    for key, shape in (TARGETS | {key: shape for task in tasks for key, shape in PREDICTED[task].items()}).items():
+        value = read(key)
+        if fault := next(array_faults(value, shape, len(images)), None):
+            raise Refusal("unexpected content", files[key], fault, _EXTRACT)
+        arrays[key] = np.asarray(value)[: len(images)]
+    return Sequence(at, tasks, objects[0], len(images), arrays)

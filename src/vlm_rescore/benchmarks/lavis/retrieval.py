@@ -1,0 +1,144 @@
+"""Image-text and video-text retrieval, from saved score matrices."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, ClassVar
+
+import msgspec
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from vlm_rescore.analysis.metrics import Mean, Metric
+from vlm_rescore.benchmarks.base import (
+    FLAG,
+    WHOLE,
+    Benchmark,
+    Result,
+    Scored,
+    choose_truth,
+    rows_of,
+    truth_files,
+)
+from vlm_rescore.benchmarks.lavis.folders import logged
+from vlm_rescore.errors import Refusal
+from vlm_rescore.grounding.boxes import Indices
+from vlm_rescore.storage.formats import decode_npy, npy_shape, read_json
+from vlm_rescore.storage.location import File, Location
+from vlm_rescore.storage.tree import Folder, Tree
+
+I2T, T2I = "score_i2t.npy", "score_t2i.npy"
+_TRUTH = "the split's annotations, a list of {image or video, caption},"
+_RECALLS = {1: "r1", 5: "r5", 10: "r10"}
+_Matrix = NDArray[Any]
+_Loaded = tuple[File, Indices, Callable[[], _Matrix], Callable[[], _Matrix]]
+
+
+class _Entry(msgspec.Struct):
+    caption: str | list[str]
+
+
+class Retrieval(Benchmark[_Loaded]):
+    name = "lavis-retrieval"
+    looks_for = f"{I2T} or {T2I}"
+    columns: ClassVar[Mapping[str, pl.DataType]] = {"rank": WHOLE, **dict.fromkeys(_RECALLS.values(), FLAG)}
+
+    def find(self, folder: Folder, tree: Tree) -> list[Result]:
+        if not (matrices := folder.pick(I2T, T2I)):
+            return []
+        job = tree[folder.at.parent] if folder.at.name == "result" else folder
+        return [Result(folder.at, matrices, published=job.pick("evaluate.txt"), run=job.at)]
+
+    def given(self, path: Location, tree: Tree) -> Result:
+        if path.name in (I2T, T2I):
+            return super().given(path.file().parent, tree)
+        if not path.is_folder():
+            remedy = f"Name the folder that holds {I2T} and {T2I}."
+            raise Refusal("not one result", path.file(), "its name does not say which way it scores", remedy)
+        return super().given(path / "result" if "result" in tree[path].folders else path, tree)
+
+    def truth(self, result: Result, place: Location, tree: Tree) -> tuple[File, ...]:
+        return truth_files(place, tree, ".json", _TRUTH)
+
+    def load(self, result: Result) -> _Loaded:
+        """The truth file, each text's image, and a reader for each direction: at 500 MB, one is held at a time."""
+        first, last = result.predictions[0], result.predictions[-1]
+        sides = set(npy_shape(first))
+
+        def agreement(file: File) -> float:
+            return len(sides & set(_shape(_owners(file)))) / max(len(sides), 1)
+
+        truth = choose_truth(result, agreement, _TRUTH)
+        owners = _owners(truth)
+
+        def images_by_texts(file: File) -> _Matrix:
+            matrix = decode_npy(file.read(), file)
+            expected = _shape(owners)[:: 1 if file.name == I2T else -1]
+            if matrix.shape != expected:
+                detail = f"its shape is {matrix.shape}, and {truth} calls for {expected}"
+                raise Refusal("wrong length", file, detail, "Save the whole matrix, and give the truth of its split.")
+            if np.isnan(matrix.max()):
+                raise Refusal("NaN scores", file, f"{np.isnan(matrix).sum():,} scores are NaN", "Evaluate again.")
+            return matrix if file.name == I2T else matrix.T
+
+        return truth, owners, lambda: images_by_texts(first), lambda: images_by_texts(last)
+
+    def score(self, loaded: _Loaded) -> Scored:
+        truth, owners, read_i2t, read_t2i = loaded
+        directions = {
+            "txt": ("image", np.arange(owners[-1] + 1), _caption_ranks(read_i2t(), owners)),
+            "img": ("text", owners, _image_ranks(read_t2i(), owners)),
+        }
+        tables = [
+            rows_of(
+                [f"{query} {number}" for number in range(len(ranks))],
+                subset,
+                cluster=images.astype(str),
+                rank=ranks,
+                **{column: ranks <= k for k, column in _RECALLS.items()},
+            )
+            for subset, (query, images, ranks) in directions.items()
+        ]
+        return Scored(pl.concat(tables), f"{self.name}-{truth.stem}")
+
+    def metrics(self, rows: pl.DataFrame) -> list[Metric]:
+        terms: dict[str, list[Mean]] = {}
+        for subset in ("txt", "img"):
+            terms |= {f"{subset}_{column}": [Mean(column, subset)] for column in _RECALLS.values()}
+            terms[f"{subset}_r_mean"] = [Mean(column, subset) for column in _RECALLS.values()]
+        terms |= {"r_mean": terms["txt_r_mean"] + terms["img_r_mean"], "agg_metrics": terms["txt_r_mean"]}
+        return [
+            Metric(key, means, scale=100, headline=key in ("txt_r1", "img_r1", "r_mean"))
+            for key, means in terms.items()
+        ]
+
+    def published(self, result: Result, scored: Scored) -> Mapping[str, object]:
+        return logged(replace(result, name=result.folder.name), {"txt_r1"})
+
+
+# A tie counts against the true match, so a constant matrix ranks it last.
+def _caption_ranks(scores: _Matrix, owners: Indices) -> Indices:
+    """For each image, 1 + the other images' captions that score at least as high as its best own."""
+    own = scores[owners, np.arange(len(owners))]
+    best = np.maximum.reduceat(own, np.flatnonzero(np.diff(owners, prepend=-1)))
+    own_at_best = np.bincount(owners[own == best[owners]])
+    return np.asarray(1 + np.count_nonzero(scores >= best[:, None], axis=1) - own_at_best)
+
+
+def _image_ranks(scores: _Matrix, owners: Indices) -> Indices:
+    return np.asarray(np.count_nonzero(scores >= scores[owners, np.arange(len(owners))], axis=0))
+
+
+def _shape(owners: Indices) -> tuple[int, int]:
+    return int(owners[-1]) + 1, len(owners)
+
+
+@lru_cache(maxsize=8)
+def _owners(file: File) -> Indices:
+    counts = [1 if isinstance(entry.caption, str) else len(entry.caption) for entry in read_json(file, list[_Entry])]
+    if not counts or 0 in counts:
+        raise Refusal("unexpected content", file, "it is empty, or an entry has no caption", "Restore the annotations.")
+    return np.repeat(np.arange(len(counts)), counts)

@@ -1,0 +1,196 @@
+"""Merging a result's rank files, and lining its rows up with the metadata's."""
+
+from __future__ import annotations
+
+import math
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from vlm_rescore.benchmarks.base import Result
+from vlm_rescore.benchmarks.localization.metadata import V1, V2, Truth, load_truth
+from vlm_rescore.errors import Refusal, count, some
+from vlm_rescore.grounding.answers import Answers
+from vlm_rescore.grounding.boxes import Indices
+from vlm_rescore.grounding.readings import Reading
+from vlm_rescore.storage.formats import decode_json, read_json
+from vlm_rescore.storage.location import File, Location
+
+FOREIGN_IDS = "ids are not the metadata's"
+USE_ITS_METADATA = (
+    "RefCOCO ids are salted hashes that change whenever the metadata is built again. "
+    "Use the --dataset-root that this run was evaluated with."
+)
+_FINISH = "If the evaluation is still running, the next run will pick it up. Otherwise evaluate again."
+
+
+class _Row(msgspec.Struct, gc=False):
+    ref_exp: str
+    model_output: str | None
+    ground_truth_bbox: msgspec.Raw
+    """Left as text: it is only checked, and nearly always reads exactly as the metadata's does."""
+
+
+class _Box(NamedTuple):
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """A complete result, in the order of its truth."""
+
+    folder: Location
+    dataset: str
+    truth: Truth
+    reading: Reading
+    answers: Answers
+    keys: pl.Series
+    """The result's own ids."""
+    interchangeable: Sequence[list[int]]
+    """Groups of rows that were matched by content and could belong to any of several subsets."""
+    warnings: Sequence[str]
+
+
+def load_predictions(result: Result) -> Predictions:
+    rows, warnings = _merge(result)
+    truth = _truth_for(result, rows["id"])
+    places = truth.places(rows["id"])
+    if places.has_nulls():
+        order, interchangeable = _match_by_content(result.folder, rows, truth)
+        keys = rows["id"].gather(order)
+        warnings.append(f"its ids are not those of {truth.file.name}, so rows were matched by expression and box")
+    else:
+        order, interchangeable, keys = _match_by_id(result, rows, places, truth), [], truth.ids
+    dataset = result.dataset
+    if truth.file.name not in (V1, V2):  # slim sets of different sizes are different datasets
+        dataset = dataset.partition("-slim")[0] + truth.file.stem.removeprefix("metadata")
+    answers = Answers(rows["answer"].gather(order))
+    return Predictions(result.folder, dataset, truth, result.reading, answers, keys, interchangeable, warnings)
+
+
+def _read_rank(file: File) -> pl.DataFrame:
+    """Into columns at once, while the decoded objects are still in the processor's cache."""
+    shard = read_json(file, dict[str, _Row])
+    rows = list(shard.values())
+    boxes = b"\0".join([row.ground_truth_bbox for row in rows]).translate(None, b" \t\r\n").decode(errors="replace")
+    columns = {
+        "id": list(shard),
+        "ref_exp": [row.ref_exp for row in rows],
+        "answer": [row.model_output for row in rows],
+        "box": pl.Series([boxes]).str.split("\0")[0] if rows else [],
+    }
+    return pl.DataFrame(columns, dict.fromkeys(columns, pl.String))
+
+
+def _merge(result: Result) -> tuple[pl.DataFrame, list[str]]:
+    if not result.predictions:
+        detail = "it has no results+rank-<n>.json"
+        raise Refusal("no rank files", result.folder, detail, "Restore them, or evaluate again.")
+    rows = pl.concat(map(_read_rank, result.predictions))
+    hashes = rows["id"].hash().to_numpy()
+    ordered = np.sort(hashes)
+    repeated = pl.Series(np.flatnonzero(np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]])))
+    if repeated.is_empty():
+        return rows, []
+    repeats = rows[repeated].with_columns(row=repeated)
+    conflicts = repeats.filter(pl.col("answer").n_unique().over("id") > 1)["id"].unique().sort().to_list()
+    kept = np.ones(rows.height, dtype=bool)
+    kept[repeats.filter(~pl.col("id").is_last_distinct())["row"].to_numpy()] = False
+    what = f"{count(len(conflicts), 'id')} with different answers in different rank files ({some(conflicts)})"
+    # The sampler evens out the ranks by repeating fewer examples than there are ranks. More is something else.
+    if len(conflicts) >= len(result.predictions):
+        remedy = "Rank files of an earlier evaluation with more GPUs are probably left here. Move them away."
+        raise Refusal("conflicting ids", result.folder, f"it has {what}", remedy)
+    return rows.filter(kept), [f"it has {what}; the file that sorts last was used"] if conflicts else []
+
+
+def _truth_for(result: Result, ids: pl.Series) -> Truth:
+    files = {file.name: file for file in result.truth}
+    v1, v2 = files.pop(V1, None), files.pop(V2, None)
+    truths = [load_truth(v1, v2, slim) for slim in files.values()]
+    if not truths:
+        return load_truth(v1, v2, None)
+    return max(truths, key=lambda truth: (truth.places(ids).count(), -abs(len(truth.ids) - len(ids))))
+
+
+def _box(text: str, folder: Location) -> _Box:
+    return decode_json(text.encode(), _Box, f"{folder}, ground_truth_bbox {text[:60]}")
+
+
+def _words(expression: str) -> list[str]:
+    return unicodedata.normalize("NFC", expression).split()
+
+
+def _match_by_id(result: Result, rows: pl.DataFrame, places: pl.Series, truth: Truth) -> Indices:
+    """For each row of the truth, the result's row with its id, which must be of the same example."""
+    order = np.full(len(truth.ids), -1)
+    order[places.to_numpy()] = np.arange(rows.height)
+    if absent := truth.ids.filter(order < 0).to_list():
+        files = count(len(result.predictions), "rank file")
+        detail = (
+            f"{len(absent):,} of the {len(order):,} ids of {truth.file.name} are not in its {files}: {some(absent)}"
+        )
+        raise Refusal("missing ids", result.folder, detail, _FINISH)
+
+    def unequal(column: str, expected: pl.Series) -> Iterator[tuple[int, str, int]]:
+        found = (rows[column] != expected.gather(places)).arg_true()
+        return zip(found, rows[column].gather(found), places.gather(found), strict=True)
+
+    differences = {
+        "ref_exp": [
+            row
+            for row, text, place in unequal("ref_exp", truth.expressions)
+            if _words(text) != _words(truth.expressions[place])
+        ],
+        # The margin lets through a box that went through 32-bit floats on its way to the file.
+        "ground_truth_bbox": [
+            row
+            for row, text, place in unequal("box", truth.bbox_texts)
+            if math.dist(_box(text, result.folder), truth.bbox[:, place]) > 1e-6
+        ],
+    }
+    for key, differing in differences.items():
+        if differing:
+            ids = rows["id"].gather(differing).to_list()
+            detail = f"{key} is not what {truth.file} says for {count(len(ids), 'id')}: {some(ids)}"
+            remedy = "Use the --dataset-root that this run was evaluated with."
+            raise Refusal("examples are not the metadata's", result.folder, detail, remedy)
+    return order
+
+
+def _match_by_content(folder: Location, rows: pl.DataFrame, truth: Truth) -> tuple[Indices, list[list[int]]]:
+    """For each row of the truth, a row of the result with its expression and two-decimal box."""
+
+    def grouped(expressions: pl.Series, boxes: Iterable[Sequence[float]]) -> dict[tuple[object, ...], list[int]]:
+        groups = defaultdict(list)
+        for row, (expression, box) in enumerate(zip(expressions, boxes, strict=True)):
+            groups[expression, *(round(edge, 2) for edge in box)].append(row)
+        return groups
+
+    def refusal(why: str) -> Refusal:
+        foreign = rows["id"].filter(truth.places(rows["id"]).is_null()).to_list()
+        detail = f"{len(foreign):,} of its {rows.height:,} ids are not in {truth.file} ({some(foreign)}), and {why}"
+        return Refusal(FOREIGN_IDS, folder, detail, USE_ITS_METADATA)
+
+    theirs = grouped(rows["ref_exp"], (_box(text, folder) for text in rows["box"]))
+    ours = grouped(truth.expressions, truth.bbox.T.tolist())
+    if unmatched := [key[0] for key in ours | theirs if len(ours.get(key, ())) != len(theirs.get(key, ()))]:
+        raise refusal(f"by expression and box it has other rows than those {len(truth.ids):,} ({some(unmatched)})")
+    order, subsets, interchangeable = np.empty(rows.height, np.intp), truth.labels["subset"].to_list(), []
+    scenes = np.concatenate([truth.scenes.sizes, truth.scenes.pixels]).T.tolist()
+    for key, group in ours.items():
+        if any(scenes[row] != scenes[group[0]] for row in group):
+            raise refusal(f"the expression {key[0]!r} with its box does not settle the image size and exact box")
+        if any(subsets[row] != subsets[group[0]] for row in group):
+            interchangeable.append(group)
+        order[group] = theirs[key]
+    return order, interchangeable

@@ -1,0 +1,58 @@
+"""Reading Sherlock scores: one file a task, in a folder or a zip."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from vlm_rescore.errors import Refusal, some
+from vlm_rescore.grounding.boxes import Floats
+from vlm_rescore.storage.formats import decode_json, decode_npy, open_zip, read_json
+from vlm_rescore.storage.location import File
+
+PART = re.compile(r"(comparison|localization|retrieval_\d+)\.(?:npy|json)")
+
+
+def parts(files: Sequence[File]) -> Iterator[tuple[str, str, bytes]]:
+    """Each task's name, where its scores are, and their bytes."""
+    if files[0].name.endswith(".zip"):
+        with open_zip(files[0]) as archive:
+            for task, name in _by_task(list(archive.members), files[0]).items():
+                yield task, f"{files[0]}/{name}", archive.read(name)
+    else:
+        by_name = {file.name: file for file in files}
+        for task, name in _by_task(list(by_name), files[0].parent).items():
+            yield task, str(by_name[name]), by_name[name].read()
+
+
+def _by_task(names: list[str], holder: object) -> dict[str, str]:
+    found = [(match[1], name) for name in sorted(names) if (match := PART.fullmatch(name.rpartition("/")[2]))]
+    if not found:
+        remedy = "Name them comparison.npy, localization.npy and retrieval_<n>.npy."
+        raise Refusal("no predictions", holder, f"no task's scores are among {some(names)}", remedy)
+    if twice := [task for task, times in Counter(task for task, _ in found).items() if times > 1]:
+        raise Refusal("ambiguous predictions", holder, f"it has two files for {some(twice)}", "Keep one for each task.")
+    return dict(found)
+
+
+def scores(source: str, data: bytes, length: int, ids_file: File) -> Floats:
+    """One finite score for each id of `ids_file`, in its order."""
+    remedy = "Give one finite score for each id of the instance_ids file, in its order."
+    if source.endswith(".json"):
+        given, ids = decode_json(data, dict[str, float | None], source), read_json(ids_file, list[str])
+        for cause, odd in (("unknown ids", given.keys() - set(ids)), ("missing ids", set(ids) - given.keys())):
+            if odd:
+                raise Refusal(cause, source, f"against {ids_file.name}: {some(sorted(odd))}", remedy)
+        values = np.array([given[each] for each in ids], dtype=float)
+    else:
+        values = decode_npy(data, source).astype(float)
+        if values.size != length or max(values.shape, default=1) != length:
+            raise Refusal(
+                "wrong length", source, f"its shape is {values.shape}; {ids_file.name} has {length:,} ids", remedy
+            )
+    if (bad := np.flatnonzero(~np.isfinite(values))).size:
+        raise Refusal("NaN scores", source, f"{bad.size:,} are NaN or infinite, the first at position {bad[0]}", remedy)
+    return values.ravel()

@@ -1,0 +1,64 @@
+"""Sherlock's three tasks, each from a parsed key and one score an id to rows."""
+
+from __future__ import annotations
+
+import numpy as np
+import polars as pl
+
+from vlm_rescore.benchmarks.base import rows_of
+from vlm_rescore.benchmarks.sherlock.keys import MAX_CANDIDATES
+from vlm_rescore.grounding.boxes import Floats
+from vlm_rescore.storage.cache import Arrays
+
+
+def retrieval(key: Arrays, scores: Floats) -> pl.DataFrame:
+    """A row an instance: the rank of its true pair among the texts and among the images. Ties share the average."""
+    from scipy.stats import rankdata
+
+    falling = -scores[key["position"]]
+    im2txt, txt2im = (rankdata(falling, axis=axis).diagonal() for axis in (1, 0))
+    return rows_of(key["instances"].tolist(), im2txt=im2txt, txt2im=txt2im, p_at_1=(im2txt == 1) * 1.0)
+
+
+def localization(key: Arrays, scores: Floats) -> pl.DataFrame:
+    """A row an image: the share of its inferences that land on their box."""
+    from scipy.optimize import linear_sum_assignment
+
+    images, given, start = len(key["images"]), scores[key["gt_position"]], 0
+    gt_bbox = np.full(images, np.nan)
+    for image, shape in zip(key["gt_image"].tolist(), key["gt_shape"].tolist(), strict=True):
+        cells = slice(start, start := start + shape[0] * shape[1])
+        assigned = linear_sum_assignment(given[cells].reshape(shape), maximize=True)
+        gt_bbox[image] = key["gt_correct"][cells].reshape(shape)[assigned].sum() / shape[0]
+
+    proposed, sizes, hits = scores[key["auto_position"]], key["auto_boxes"], key["auto_hit"]
+    starts = np.cumsum(sizes) - sizes
+    tops = np.flatnonzero(proposed == np.repeat(np.maximum.reduceat(proposed, starts), sizes))
+    first_top = tops[np.searchsorted(tops, starts)]
+    inferences = np.bincount(key["auto_image"], minlength=images)
+    with np.errstate(invalid="ignore"):
+        auto_bbox, oracle_bbox = (
+            np.bincount(key["auto_image"], hit, images) / inferences
+            for hit in (hits[first_top], np.logical_or.reduceat(hits, starts))
+        )
+    return rows_of(key["images"].tolist(), gt_bbox=gt_bbox, auto_bbox=auto_bbox, oracle_bbox=oracle_bbox).fill_nan(None)
+
+
+def comparison(key: Arrays, scores: Floats) -> pl.DataFrame:
+    """A row an item: how far the order of its candidates agrees with two annotators'."""
+    first, second = key["labels"]
+    model, mean = scores[key["position"]], (first + second) / 2
+    return rows_of(
+        key["items"].tolist(),
+        model=(_agreement(model, first) + _agreement(model, second)) / 2,
+        human=(_agreement(first, second) + _agreement(second, first)) / 2,
+        oracle=(_agreement(mean, first) + _agreement(mean, second)) / 2,
+    )
+
+
+def _agreement(scores: Floats, labels: Floats) -> Floats:
+    """Over pairs with unequal labels, 1 if all are ordered alike and -1 if none is. 0 with no such pair."""
+    scores = scores + np.random.RandomState(1).random(MAX_CANDIDATES) / 1e9  # the official way to break ties
+    ordered = labels[:, :, None] > labels[:, None, :]
+    pairs, alike = ordered.sum(axis=(1, 2)), (ordered & (scores[:, :, None] > scores[:, None, :])).sum(axis=(1, 2))
+    return np.where(pairs > 0, 2 * alike / np.maximum(pairs, 1) - 1, 0.0)

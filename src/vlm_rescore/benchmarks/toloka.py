@@ -1,0 +1,91 @@
+"""Toloka VQA: one box in pixels for each image, scored by mean IoU."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import ClassVar
+
+import numpy as np
+import polars as pl
+
+from vlm_rescore.analysis.metrics import Mean, Metric
+from vlm_rescore.benchmarks.base import REAL, Benchmark, Result, Scored, choose_truth, rows_of, truth_files
+from vlm_rescore.benchmarks.box_table import EDGES, check_true_boxes
+from vlm_rescore.errors import Refusal, count, some
+from vlm_rescore.grounding.boxes import iou
+from vlm_rescore.storage.location import File, Location
+from vlm_rescore.storage.tree import Folder, Tree
+from vlm_rescore.storage.user_tables import LINE, read_table
+
+_ANSWERS = re.compile(r"answer(?:[._-](.+))?\.csv")
+_TRUTH = "Toloka's ground truth (such as test_private.csv)"
+
+
+class Toloka(Benchmark[tuple[File, pl.DataFrame]]):
+    name = "toloka"
+    looks_for = "answer.csv"
+    columns: ClassVar[Mapping[str, pl.DataType]] = {"iou": REAL}
+
+    def find(self, folder: Folder, tree: Tree) -> list[Result]:
+        matches = filter(None, map(_ANSWERS.fullmatch, folder.files))
+        return [Result(folder.at, folder.pick(match[0]), match[1] or "", run=folder.at) for match in matches]
+
+    def recognizes(self, result: Result) -> bool:
+        head = result.predictions[0].head(4096).lower().replace(b"\0", b"")
+        return b"image" in head and b"left" in head
+
+    def truth(self, result: Result, place: Location, tree: Tree) -> tuple[File, ...]:
+        return truth_files(place, tree, ".csv", _TRUTH)
+
+    def load(self, result: Result) -> tuple[File, pl.DataFrame]:
+        """The truth file, and its rows beside the answers to them."""
+        file = result.predictions[0]
+        answers = _read_boxes(file)
+        if answers.is_empty():
+            raise Refusal("no rows", file, "it has a header and nothing else", "Produce the answers again.")
+        images = set(answers["image"])
+        truth_file = choose_truth(result, lambda each: len(images & set(_truth(each)["image"])) / len(images), _TRUTH)
+        truth = _truth(truth_file)
+        if (unknown := answers.join(truth, on="image", how="anti")).height:
+            detail = f"{truth_file} lacks {count(unknown.height, 'image')}: {some(unknown['image'].to_list())}"
+            raise Refusal("unknown ids", file, detail, "Score it against the truth of its own split.")
+        return truth_file, truth.join(answers, on="image", how="left", suffix="_answer", maintain_order="left")
+
+    def score(self, loaded: tuple[File, pl.DataFrame]) -> Scored:
+        truth_file, table = loaded
+        boxes = table.select(f"{edge}_answer" for edge in EDGES).to_numpy().T
+        missing, valid = table[f"{LINE}_answer"].is_null().to_numpy(), (boxes[:2] < boxes[2:]).all(axis=0)
+        status = np.select([missing, ~valid], ["missing", "invalid"], "scored")
+        overlap = np.where(valid, iou(boxes, table.select(EDGES).to_numpy().T), 0.0)
+        zeros = {"no row": missing.sum(), "an empty or reversed box": (~valid & ~missing).sum()}
+        warnings = [f"{n:,} of {table.height:,} images have {fault}, and score 0" for fault, n in zeros.items() if n]
+        return Scored(rows_of(table["image"], status=status, iou=overlap), f"toloka-{truth_file.stem}", warnings)
+
+    def metrics(self, rows: pl.DataFrame) -> list[Metric]:
+        return [Metric("iou", [Mean("iou")], fraction=True)]
+
+
+@lru_cache(maxsize=8)
+def _truth(file: File) -> pl.DataFrame:
+    table = _read_boxes(file)
+    check_true_boxes(table, file)
+    return table
+
+
+def _read_boxes(file: File) -> pl.DataFrame:
+    """One row an image, which goes by its file name whether it is given as that, as a path or as a URL."""
+    name = pl.col("image").str.strip_chars().str.extract(r"([^/\\?]*)(?:\?.*)?$").fill_null("")
+    table = (
+        read_table(file, EDGES, ["image"])
+        .with_columns(name)
+        .unique(["image", *EDGES], keep="first", maintain_order=True)
+    )
+    if (odd := table.filter(~pl.col("image").str.contains(".", literal=True))).height:  # such as a line of totals
+        detail = f"line {odd[LINE][0]}: {odd['image'][0]!r} is not an image's file name or URL"
+        raise Refusal("unknown ids", file, detail, "Name each image with its extension, and remove other lines.")
+    if (repeated := table.filter(pl.col("image").is_duplicated()).sort("image", LINE)).height:
+        detail = f"lines {repeated[LINE][0]} and {repeated[LINE][1]} give different boxes for {repeated['image'][0]}"
+        raise Refusal("conflicting ids", file, detail, "Keep one row for each image.")
+    return table

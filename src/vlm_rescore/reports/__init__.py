@@ -1,0 +1,1 @@
+"""What people read: terminal tables, other formats, the HTML report and pictures."""

@@ -1,0 +1,87 @@
+"""A run's `config.json` and `config.yaml`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import yaml
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field
+
+from vlm_rescore.errors import Refusal
+from vlm_rescore.runs.settings import Name, Resolution, read_settings, validated
+from vlm_rescore.storage.formats import MAX_SETTINGS_BYTES
+from vlm_rescore.storage.location import File
+
+CONFIG_FILES = ("config.json", "config.yaml")
+POLICY = "image_resize_strategy"
+TAGS = ("experiment_tag", "config_line_no", "model_split")
+_Tag = str | int | float | None
+
+
+class Config(BaseModel):
+    """The keys that we use. Each may stand under `model` or at the top."""
+
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+
+    image_resize_strategy: Name = None
+    size: Resolution = Field(None, validation_alias=AliasChoices("default_image_size", "vision_default_image_size"))
+    vision_backbone_id: str | None = None
+    model_id: str | None = None
+    model_family: str | None = None
+    run_id: str | None = None
+    experiment_tag: _Tag = None
+    config_line_no: _Tag = None
+    model_split: _Tag = None
+
+
+class _Loader(yaml.SafeLoader):
+    """Training scripts dump paths and tuples with Python tags. They read as plain data, and nothing is constructed."""
+
+    def construct_untagged(self, _: str, node: yaml.Node) -> object:
+        return self.construct_sequence(node) if node.tag.endswith("python/tuple") else None  # type: ignore[arg-type]
+
+
+_Loader.add_multi_constructor("", _Loader.construct_untagged)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+
+
+@lru_cache(maxsize=4096)
+def read_config(file: File) -> Config:
+    top = read_settings(file) if file.name.endswith(".json") else _read_yaml(file)
+    under = top["model"] if isinstance(top.get("model"), dict) else {}
+    config = validated(Config, top | {key: value for key, value in under.items() if value is not None}, file)
+    at_top = validated(Config, {POLICY: top.get(POLICY)}, file).image_resize_strategy
+    if at_top not in (None, config.image_resize_strategy):
+        detail = f"{POLICY} is {config.image_resize_strategy} under `model` and {at_top} at the top"
+        raise Refusal("configs disagree", file, detail, _SETTLE)
+    return config
+
+
+def _read_yaml(file: File) -> dict[str, Any]:
+    try:
+        values = yaml.load(file.read(MAX_SETTINGS_BYTES), _Loader)
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        # Not the error's own text, which quotes the file, and a config may hold tokens.
+        mark = getattr(error, "problem_mark", None)
+        where = f"line {mark.line + 1}: {getattr(error, 'problem', '')}" if mark else type(error).__name__
+        raise Refusal("malformed YAML", file, where, "Correct it, or record the frame with `pin`.") from None
+    if not isinstance(values, dict):
+        raise Refusal("malformed YAML", file, "it is not a mapping", "Correct it, or record the frame with `pin`.")
+    return values
+
+
+_SETTLE = "Correct the one that is wrong, or record the frame with `vlm-rescore pin PATH --frame FRAME`."
+
+
+def agreed_config(files: Sequence[File]) -> Config:
+    """One config from several that describe the same model. They must agree on all that sets the frame."""
+    configs = {file: read_config(file) for file in files}
+    for key in (POLICY, "size", "vision_backbone_id"):
+        stated = {value: file for file, config in configs.items() if (value := getattr(config, key))}
+        if len(stated) > 1:
+            (first, here), (second, there), *_ = stated.items()
+            raise Refusal("configs disagree", here, f"{key} is {first} here, and {second} in {there}", _SETTLE)
+    values = [config.model_dump(exclude_none=True) for config in reversed(configs.values())]
+    return Config.model_construct(**{key: value for each in values for key, value in each.items()})

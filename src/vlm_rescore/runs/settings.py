@@ -1,0 +1,48 @@
+"""What the small files that people edit (configs, transforms, pins) have in common."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, PositiveInt, ValidationError
+
+from vlm_rescore.errors import Refusal
+from vlm_rescore.grounding.frames import spelled
+from vlm_rescore.storage.formats import MAX_SETTINGS_BYTES, decode_json
+from vlm_rescore.storage.location import File
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def _name(value: object) -> object:
+    return spelled(value) or None if isinstance(value, str) else value
+
+
+def _height_and_width(value: object) -> object:
+    sides = value if isinstance(value, list | tuple) else [value]
+    # timm gives (channels, height, width), and a single number is a square.
+    return None if value is None else (*sides, *sides) if len(sides) == 1 else sides[-2:] if len(sides) == 3 else sides
+
+
+Name = Annotated[str | None, BeforeValidator(_name)]
+Resolution = Annotated[tuple[PositiveInt, PositiveInt] | None, BeforeValidator(_height_and_width)]
+
+
+def read_settings(file: File) -> dict[str, Any]:
+    return decode_json(file.read(MAX_SETTINGS_BYTES), dict[str, Any], file)
+
+
+def validated(model: type[M], values: object, source: object) -> M:
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        raise Refusal("bad setting", source, explain(error), "Correct that value.") from None
+
+
+def explain(error: ValidationError) -> str:
+    """Which field is wrong and why, without its value, which may be huge or secret."""
+    faults = (
+        f"{'.'.join(map(str, fault['loc']))}: {fault['msg'].removeprefix('Value error, ')}".removeprefix(": ")
+        for fault in error.errors(include_input=False)
+    )
+    return "; ".join(faults)

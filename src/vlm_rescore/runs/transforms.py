@@ -1,0 +1,90 @@
+"""`image_transform.json`: how images were fitted to the model."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+
+from pydantic import BaseModel, ConfigDict
+
+from vlm_rescore.errors import Refusal
+from vlm_rescore.grounding.frames import FRAMES
+from vlm_rescore.runs import backbones
+from vlm_rescore.runs.configs import POLICY, Config
+from vlm_rescore.runs.settings import Name, Resolution, read_settings, validated
+from vlm_rescore.storage.location import File, locate
+from vlm_rescore.storage.writes import make_folder, write
+
+TRANSFORM_FILE = "image_transform.json"
+
+
+class Backfill(BaseModel):
+    tool: str = ""
+    sources: dict[str, str] = {}
+    checksum: str = ""
+    """Of the values as we wrote them. Once someone edits them the file is theirs, and is never replaced."""
+
+
+class Transform(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True, extra="allow")
+
+    policy: Name = None
+    target_resolution: Resolution = None
+    vision_backbone: str | None = None
+    model_id: str | None = None
+    model_family: str | None = None
+    backfilled: Backfill | None = None
+
+    @property
+    def checksum(self) -> str:
+        return hashlib.sha256(self.model_dump_json(exclude={"backfilled"}).encode()).hexdigest()[:16]
+
+    @property
+    def is_ours(self) -> bool:
+        return self.backfilled is not None and self.backfilled.checksum == self.checksum
+
+    def encode(self) -> bytes:
+        return self.model_dump_json(indent=2, exclude=set() if self.backfilled else {"backfilled"}).encode() + b"\n"
+
+
+def read_transform(file: File) -> Transform:
+    return validated(Transform, read_settings(file), file)
+
+
+def from_config(config: Config, files: Sequence[File], model_id: str) -> Transform:
+    stated = " and ".join(sorted({file.name for file in files}))
+    size, size_source = (
+        (config.size, stated)
+        if config.size
+        else backbones.resolution(config.vision_backbone_id, f"{config.model_id} {model_id}") or (None, "unknown")
+    )
+    transform = Transform(
+        policy=config.image_resize_strategy,
+        target_resolution=size,
+        vision_backbone=config.vision_backbone_id,
+        model_id=model_id or config.model_id,
+        model_family=config.model_family or "prismatic",
+    )
+    sources = {
+        "policy": f"{POLICY} in {stated}",
+        "target_resolution": size_source,
+        "vision_backbone": stated if config.vision_backbone_id else "unknown",
+        "model_id": "the result folder's name" if model_id else stated,
+        "model_family": stated if config.model_family else f"{POLICY}, which is a Prismatic key",
+    }
+    transform.backfilled = Backfill(tool="vlm-rescore", sources=sources, checksum=transform.checksum)
+    return transform
+
+
+def declare(folder: str, **values: object) -> None:
+    """Write a harness's own statement of its transform."""
+    target = locate(folder) / TRANSFORM_FILE
+    transform = validated(Transform, values, target)
+    if transform.policy not in FRAMES:
+        raise Refusal("unknown policy", target, f"the policy is {transform.policy}", f"Use one of {', '.join(FRAMES)}.")
+    make_folder(target.parent)
+    if not write(target, transform.encode(), replace=False):
+        found = read_transform(target.file())
+        if (found.policy, found.target_resolution) != (transform.policy, transform.target_resolution):
+            detail = f"it already says {found.policy} at {found.target_resolution}"
+            raise Refusal("another transform", target, detail, "Evaluate into a new folder, or move that file away.")
