@@ -1,0 +1,1 @@
+"""Where an example's image size and exact box come from."""
