@@ -35,10 +35,10 @@ deployments:
 
   - name: try-one
     description: Rescore one run. Name it in a custom run.
-    entrypoint: vlm_rescore.flows.prefect_flows.rescore
+    entrypoint: vlm_rescore.flows.prefect_flows.try_one
     work_pool: *pool
     parameters:
-      parameters: { <<: *places, try_one: "" }
+      parameters: { <<: *places }
 
   - name: backfill
     description: Write image_transform.json only.

@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-from setuptools import setup
-
 LINKED = ("flows", "tasks", "storage", "deployments")
 
 # Where git or a zip made plain files of the links, setuptools would build a wheel that lacks these packages.
@@ -12,4 +10,7 @@ if broken := [name for name in LINKED if not (Path(__file__).parent / "src/vlm_r
         f"In src/vlm_rescore, {', '.join(broken)} must be symbolic links to the folders at the top, and are not. "
         "Clone again with `git clone -c core.symlinks=true`, on a file system that has symbolic links."
     )
+
+from setuptools import setup  # noqa: E402
+
 setup()

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import os
+from collections.abc import Callable
 from typing import Any
+from uuid import UUID
 
 import prefect
+import psutil
 from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
 from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import ObjectNotFound
 from prefect.types.entrypoint import EntrypointType
 
+from vlm_rescore.deployments import home, recovery, server
 from vlm_rescore.flows import prefect_flows as flows
 
-NIGHTLY = "0 2 * * *"
 
-
-def deployments(runs_root: list[str], dataset_root: str, store: str, cron: str = NIGHTLY) -> list[RunnerDeployment]:
+def deployments(runs_root: list[str], dataset_root: str, store: str, cron: str) -> list[RunnerDeployment]:
     places = {"runs_root": runs_root, "dataset_root": dataset_root, "store": store}
     never_twice = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW)
 
@@ -40,13 +43,52 @@ def deployments(runs_root: list[str], dataset_root: str, store: str, cron: str =
             concurrency_limit=never_twice,
         ),
         deployment(flows.rescore, "dry-run", places | {"dry_run": True}, "Say what would be done, and write nothing."),
-        deployment(flows.rescore, "try-one", places | {"try_one": ""}, "Rescore one run. Name it in a custom run."),
+        deployment(flows.try_one, "try-one", places, "Rescore one run. Name it in a custom run."),
         deployment(flows.backfill, "backfill", {"runs_root": runs_root}, "Write image_transform.json only."),
         deployment(flows.build_metadata, "build-metadata", {"dataset_root": dataset_root}, "Build v2 metadata only."),
     ]
 
 
-def serve(served: list[RunnerDeployment]) -> None:
+def serve(served: list[RunnerDeployment], say: Callable[[str], None]) -> None:
     """Until interrupted. The schedule is then paused, so that no late runs pile up."""
-    with contextlib.suppress(ObjectNotFound):  # there is nothing to pause of a deployment deleted in the UI
-        prefect.serve(*served, print_starting_message=False, query_seconds=3)
+    url, wanted = server.configured_url(), int(os.environ.get("PREFECT_SERVER_API_PORT", "4200"))
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(server.environment({**server.NO_CALLS_HOME, home.SERVED_BY: home.process_name()}))
+        publish = stack.enter_context(home.sole_serve(url and server.address_of(url)))
+        if url:
+            stack.enter_context(server.configured_server(url))
+            address = server.address_of(url)
+        else:
+            port = server.free_port(wanted)
+            publish(address := f"http://127.0.0.1:{port}")
+            say(f"The server's log: {stack.enter_context(server.lasting_server(port))}")
+            if not server.server_password():
+                say("No password: anyone on this machine can run code as you. Set PREFECT_SERVER_API_AUTH_STRING.")
+        # On our own server only we run these deployments, so none of their runs can outlive us.
+        _settle(served, say, all_are_dead=not url)
+        say(f"Serving {', '.join(each.name for each in served)}. Ctrl-C stops.\nPrefect UI: {address}")
+        before = psutil.Process().children()
+        # There is nothing to pause of a deployment that was deleted in the UI.
+        with contextlib.suppress(KeyboardInterrupt, SystemExit, ObjectNotFound):
+            prefect.serve(*served, print_starting_message=False, query_seconds=3)
+        _stop([child for child in psutil.Process().children() if child not in before])
+        _settle(served, say, all_are_dead=not url)
+
+
+def _settle(served: list[RunnerDeployment], say: Callable[[str], None], *, all_are_dead: bool) -> None:
+    with prefect.get_client(sync_client=True) as client:
+        ids: list[UUID] = []
+        for deployment in served:
+            with contextlib.suppress(ObjectNotFound):
+                ids.append(client.read_deployment_by_name(deployment.full_name).id)
+        for name in recovery.settle_dead_runs(client, ids, all_are_dead=all_are_dead):
+            say(f"Marked as Crashed: {name}")
+
+
+def _stop(flow_processes: list[psutil.Process]) -> None:
+    """Asked first, so that they save their progress."""
+    for end in (psutil.Process.terminate, psutil.Process.kill):
+        for process in flow_processes:
+            with contextlib.suppress(psutil.Error):
+                end(process)
+        flow_processes = psutil.wait_procs(flow_processes, timeout=10)[1]

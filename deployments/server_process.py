@@ -1,4 +1,4 @@
-"""The Prefect server that `server.local_server` starts. It stops when its input closes, so it is never orphaned."""
+"""The Prefect server that `server` starts. It stops when its input closes, so it is never orphaned."""
 
 from __future__ import annotations
 
@@ -7,6 +7,10 @@ import os
 import sys
 import tempfile
 import threading
+import time
+from pathlib import Path
+
+from vlm_rescore.deployments.home import SERVED_FROM
 
 
 def main(port: int, lasting: bool) -> None:
@@ -25,14 +29,24 @@ def main(port: int, lasting: bool) -> None:
         import uvicorn
         from prefect.server.api.server import create_app
 
-        app = create_app(ephemeral=not lasting)
-        server = uvicorn.Server(uvicorn.Config(app, "127.0.0.1", port, log_level="error", timeout_graceful_shutdown=3))
+        from vlm_rescore.deployments.server_app import with_reports, with_retries
+
+        app = with_retries(create_app(ephemeral=not lasting))
+        if lasting:
+            folder, password = Path(os.environ[SERVED_FROM]), os.environ.get("PREFECT_SERVER_API_AUTH_STRING")
+            app = with_reports(app, folder, password)
+        server = uvicorn.Server(
+            uvicorn.Config(app, "127.0.0.1", port, log_level="warning", timeout_graceful_shutdown=3)
+        )
 
         def stop_with_parent() -> None:
             os.read(sys.stdin.fileno(), 1)
             server.should_exit = True
+            time.sleep(15)
+            os._exit(1)
 
         threading.Thread(target=stop_with_parent, daemon=True).start()
+        print(f"{time.ctime()}: starting on port {port}", flush=True)
         server.run()
 
 

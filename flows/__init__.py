@@ -1,1 +1,1 @@
-"""Wiring: the order of the steps, and the ways to run them."""
+"""Wiring: the order of the steps, with Prefect (`prefect_flows`) and without (`direct`), and their parameters."""

@@ -4,11 +4,23 @@ from __future__ import annotations
 
 import os
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from vlm_rescore.storage.credentials import split_url
+from vlm_rescore.storage.location import Location, existing_folder, locate
+from vlm_rescore.storage.store import DEFAULT_NAME
+from vlm_rescore.tasks.batch import DEFAULT_TIMEOUT, Batch
 
 
 def _suffix(value: str) -> str:
@@ -34,7 +46,10 @@ RunsRoots = Annotated[
 ]
 DatasetRoot = Annotated[
     Url,
-    Field(title="Dataset root", description="The folder that holds datasets/. If empty, VLM_RESCORE_DATASET_ROOT."),
+    Field(
+        title="Dataset root",
+        description="The folder that holds datasets/, where results need it. If empty, VLM_RESCORE_DATASET_ROOT.",
+    ),
 ]
 DryRun = Annotated[bool, Field(title="Dry run", description="Say what would be done, and write nothing.")]
 
@@ -47,6 +62,7 @@ def from_environment(name: str) -> Any:
 
 class _Parameters(BaseModel):
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
+    required: ClassVar[str] = "runs_root"
 
     @model_validator(mode="after")
     def _fill_from_environment(self) -> Any:
@@ -56,8 +72,8 @@ class _Parameters(BaseModel):
                 # An unset variable in prefect.yaml arrives as empty text.
                 given = [root for root in given if root] if isinstance(given, list) else given
                 setattr(self, name, given or from_environment(name))
-                if name != "store" and not getattr(self, name):
-                    raise ValueError(f"give the {name.replace('_', ' ')}, or set VLM_RESCORE_{name.upper()}")
+        if not getattr(self, self.required):
+            raise ValueError(f"give the {self.required.replace('_', ' ')}, or set VLM_RESCORE_{self.required.upper()}")
         return self
 
 
@@ -82,6 +98,36 @@ class RunParameters(_Parameters):
         default=None, description="A Dask scheduler's address, or `slurm` to start workers with sbatch."
     )
     report: bool = Field(default=False, description="Write report.html in the store at the end.")
+    store_only: bool = Field(
+        default=False, title="Store only", description="Write nothing in the runs or the dataset root."
+    )
+    timeout: PositiveFloat = Field(
+        default=DEFAULT_TIMEOUT, le=1e6, description="The seconds that one folder or result may take."
+    )
+
+    def batch(self) -> Batch:
+        return Batch(
+            roots=_roots(self.runs_root),
+            dataset_root=existing_folder(self.dataset_root, "dataset root").real() if self.dataset_root else None,
+            only=self.try_one,
+            suffix=self.metrics_suffix,
+            **self.model_dump(include={"force", "dry_run", "store_only", "timeout"}),
+        )
+
+    def store_location(self) -> Location:
+        return locate(self.store) if self.store else locate(self.runs_root[0]) / DEFAULT_NAME
+
+
+class TryOneParameters(RunParameters):
+    """Rescore one run."""
+
+    # The UI's form leaves out a field that was erased, so with a default this one would mean the whole tree.
+    try_one: Annotated[Url, AfterValidator(_named)] = Field(
+        title="Run",
+        description="Its folder, relative to the runs root.",
+        min_length=1,
+        json_schema_extra={"position": -1},
+    )
 
 
 class BackfillParameters(_Parameters):
@@ -91,11 +137,22 @@ class BackfillParameters(_Parameters):
     datasets: list[str] = Field(default=[], description="Only these, such as refcoco-full. If empty, all.")
     dry_run: DryRun = False
 
+    def batch(self) -> Batch:
+        return Batch(roots=_roots(self.runs_root), dry_run=self.dry_run)
+
 
 class MetadataParameters(_Parameters):
     """Add image sizes and pixel boxes to the harness's metadata."""
 
+    required: ClassVar[str] = "dataset_root"
     dataset_root: DatasetRoot = ""
     datasets: list[str] = Field(default=[], description="refcoco, ocid-ref or both. If empty, those that are there.")
     suffix: Suffix = Field(default="v2", description="The file is metadata-full-<suffix>.json.")
     dry_run: DryRun = False
+
+    def batch(self) -> Batch:
+        return Batch(dataset_root=existing_folder(self.dataset_root, "dataset root"), dry_run=self.dry_run)
+
+
+def _roots(urls: list[str]) -> list[Location]:
+    return list(dict.fromkeys(existing_folder(url, "runs root").real() for url in urls))

@@ -1,80 +1,100 @@
-"""The Prefect flows, which the deployments and the command line both call."""
+"""The Prefect flows, which the deployments and the command line both call. Their names and parameters are a promise.
 
-import logging
-from collections.abc import Callable
-from contextvars import ContextVar
-from datetime import datetime
+Each result is wrapped in `opaque`, which keeps its edge in the UI and spares Prefect from walking through it.
+"""
+
+from collections.abc import Iterator
 from typing import Any
 
-from prefect import State, flow, get_run_logger, runtime
-from prefect.artifacts import create_markdown_artifact
-from prefect.states import Completed, Failed
+from prefect import State, allow_failure, flow
+from prefect.futures import PrefectFuture
+from prefect.task_runners import ThreadPoolTaskRunner
+from prefect.utilities.annotations import opaque
 
-from vlm_rescore.analysis.comparison import of_batch
-from vlm_rescore.errors import Refusal, UsageError
-from vlm_rescore.flows.batches import backfill_batch, metadata_batch, run_batch, store_of
-from vlm_rescore.flows.parameters import BackfillParameters, MetadataParameters, RunParameters
-from vlm_rescore.flows.prefect_runner import PrefectRunner
-from vlm_rescore.flows.runner import Watcher
-from vlm_rescore.records import Batch
-from vlm_rescore.reports import artifacts, summary
+from vlm_rescore.flows import prefect_ui as ui
+from vlm_rescore.flows.parameters import BackfillParameters, MetadataParameters, RunParameters, TryOneParameters
+from vlm_rescore.flows.workers.pool import Pool
+from vlm_rescore.tasks import prefect_tasks as tasks
+from vlm_rescore.tasks.batch import DEFAULT_TIMEOUT
+from vlm_rescore.tasks.jobs import Job
+from vlm_rescore.tasks.record import Progress
 
-WATCHER: ContextVar[Watcher] = ContextVar("watcher")
-"""How the command line follows a flow, whose parameters and result must be fit for a server to keep."""
-
-
-def _named(kind: str) -> Callable[[], str]:
-    def name() -> str:
-        given = runtime.flow_run.parameters["parameters"]
-        given = given if isinstance(given, dict) else given.model_dump()
-        only = f" {given['try_one']}" if given.get("try_one") else ""
-        return f"{kind}{only}{' (dry run)' if given.get('dry_run') else ''}, {datetime.now():%Y-%m-%d %H:%M}"
-
-    return name
+RESULTS_PER_TASK = 25
+"""A task costs more than a small result does."""
+_THREADS = 32
+_OPTIONS: dict[str, Any] = {"persist_result": False, "task_runner": ThreadPoolTaskRunner(_THREADS)}
 
 
-@flow(name="rescore", flow_run_name=_named("Rescore"), persist_result=False)
+@flow(name="rescore", flow_run_name=ui.run_name("Rescore"), **_OPTIONS)
+@ui.concluded
 def rescore(parameters: RunParameters) -> State[Any]:
     """Find every result under the runs roots, and rescore those that changed."""
+    batch, store = parameters.batch(), parameters.store_location()
+    with Pool(parameters.workers, parameters.dask, batch.timeout) as pool:
+        stored = tasks.open_store.submit(pool, opaque(batch), opaque(store))
+        survey = tasks.discover.submit(pool, opaque(batch), opaque(stored))
+        plan = tasks.plan.submit(pool, opaque(batch), opaque(stored), opaque(survey))
+        first = _result(stored, survey, plan)
+        with Progress(first) as progress:
+            pool.start(len(first.to_score))
+            metadata = tasks.build_metadata.submit(pool, opaque(plan))
+            transforms = tasks.backfill.submit(pool, opaque(plan))
+            jobs = tasks.make_jobs.submit(pool, opaque(plan), opaque(metadata), opaque(transforms))
+            final = _result(metadata, transforms, jobs)
+            pool.start(len(final.to_score))
 
-    def work(runner: PrefectRunner) -> Batch:
-        batch = run_batch(parameters, runner)
-        if not batch.dry_run and (changes := artifacts.largest_changes(of_batch(store_of(parameters), batch))):
-            create_markdown_artifact(changes, key="largest-changes", description="The figures that moved most")
-        return batch
+            shown, rescored = ui.Rescoring(final), list[PrefectFuture[Any]]()
+            for part, title in _parts(final.jobs):
+                shown.wait_for(rescored, at_most=min(_THREADS - 2, pool.size // (part.stop - part.start) + 1))
+                rescored.append(tasks.rescore.submit(pool, progress, opaque(jobs), part, title))
+            shown.wait_for(rescored, at_most=0)
 
-    return _conclude(work, parameters.workers, parameters.dask)
+            last = tasks.record.submit(pool, progress, opaque(jobs), [allow_failure(each) for each in rescored])
+            result = _result(last)
+        if parameters.report:
+            result = _result(tasks.report.submit(pool, opaque(last), opaque(store), opaque(ui.archive(store))))
+    return ui.conclude(result, show_scores=bool(parameters.try_one))
 
 
-@flow(name="backfill", flow_run_name=_named("Backfill"), persist_result=False)
+@flow(name="rescore", flow_run_name=ui.run_name("Rescore"), **_OPTIONS)
+def try_one(parameters: TryOneParameters) -> State[Any]:
+    """Rescore one run. It differs from `rescore` only in its form, which requires the run's name."""
+    return rescore.fn(parameters)
+
+
+@flow(name="backfill", flow_run_name=ui.run_name("Backfill"), **_OPTIONS)
+@ui.concluded
 def backfill(parameters: BackfillParameters) -> State[Any]:
     """Write image_transform.json from each run's config."""
-    return _conclude(lambda runner: backfill_batch(parameters, runner))
+    batch = opaque(parameters.batch())
+    with Pool(1, None, DEFAULT_TIMEOUT) as pool:
+        survey = tasks.discover.submit(pool, batch)
+        filled = tasks.backfill_only.submit(pool, batch, opaque(survey), parameters.datasets)
+        return ui.conclude(_result(survey, filled))
 
 
-@flow(name="build-metadata", flow_run_name=_named("Build metadata"), persist_result=False)
+@flow(name="build-metadata", flow_run_name=ui.run_name("Build metadata"), **_OPTIONS)
+@ui.concluded
 def build_metadata(parameters: MetadataParameters) -> State[Any]:
     """Add image sizes and pixel boxes to the harness's metadata."""
-    return _conclude(lambda runner: metadata_batch(parameters, runner))
+    with Pool(1, None, DEFAULT_TIMEOUT) as pool:
+        built = tasks.metadata_only.submit(pool, opaque(parameters.batch()), parameters.datasets, parameters.suffix)
+        return ui.conclude(_result(built))
 
 
-def _conclude(
-    work: Callable[[PrefectRunner], Batch], workers: int | None = None, dask: str | None = None
-) -> State[Any]:
-    """Do all that can be done, tell the UI, and only then end Failed if anything was not, so that an alert can fire."""
-    watcher, logger = WATCHER.get(Watcher()), get_run_logger()
-    try:
-        with PrefectRunner(watcher, workers, dask) as runner:
-            batch = watcher.batch = work(runner)
-    except (Refusal, UsageError) as error:
-        watcher.error = error
-        return Failed(message=str(error))
-    for line in batch.done[-20:]:
-        logger.info("%s", line)
-    for notice in batch.notices[:100]:
-        logger.warning("%s", notice)
-    for key, (description, text) in artifacts.conclusions(batch).items():
-        create_markdown_artifact(text, key=key, description=description)
-    headline = summary.headline(batch)
-    logger.log(logging.INFO if batch.ok else logging.ERROR, "%s", headline)
-    return Completed(message=headline) if batch.ok else Failed(message=headline)
+def _result(*futures: PrefectFuture[Any]) -> Any:
+    """The last one's, unless it or one before it was refused."""
+    return [future.result() for future in futures][-1]
+
+
+def _parts(jobs: list[Job]) -> Iterator[tuple[slice, str]]:
+    """A few results get a task each."""
+    size = min(RESULTS_PER_TASK, len(jobs) // 8 + 1)
+    for start in range(0, len(jobs), size):
+        first, last = jobs[start].outcome, min(start + size, len(jobs))
+        title = (
+            f"{first.run} ({first.dataset or first.benchmark})"
+            if size == 1
+            else f"{start + 1} to {last} of {len(jobs)}"
+        )
+        yield slice(start, start + size), title

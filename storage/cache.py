@@ -1,11 +1,11 @@
-"""Arrays that are slow to derive from a large file, kept in the store's `cache/` for every later result."""
+"""The store's `cache/`. Whatever is missing, damaged or unwritable there costs time and nothing else."""
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
 import io
-import zipfile
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,27 +16,39 @@ from numpy.typing import NDArray
 from vlm_rescore import __version__
 from vlm_rescore.errors import Refusal
 from vlm_rescore.storage.location import File, Location
-from vlm_rescore.storage.writes import make_folder, write
+from vlm_rescore.storage.writes import write_below
 
 Arrays = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
-class ArrayCache:
-    folder: Location | None = None
-    """None where nothing may be written."""
+class Cache:
+    store: Location | None = None
+    writable: bool = True
 
-    def get(self, sources: Sequence[File], derive: Callable[[], Arrays]) -> Arrays:
-        if self.folder is None:
-            return derive()
-        key = hashlib.sha256(repr((__version__, *sources)).encode()).hexdigest()[:24]
-        at = self.folder / f"{sources[0].stem}.{key}.npz"
-        # A cache that is missing, damaged or unwritable costs time and nothing else.
-        with contextlib.suppress(Refusal, zipfile.BadZipFile, ValueError, EOFError):
-            return dict(np.load(io.BytesIO(at.file().read())))
-        arrays, stream = derive(), io.BytesIO()
-        np.savez(stream, allow_pickle=False, **arrays)
+    def get(self, name: str) -> bytes | None:
         with contextlib.suppress(Refusal):
-            make_folder(self.folder)
-            write(at, stream.getvalue())
+            if self.store and (data := (self.store / f"cache/{name}").read())[-4:] == _checksum(data[:-4]):
+                return data[:-4]
+        return None
+
+    def put(self, name: str, data: bytes) -> None:
+        if self.store and self.writable:
+            with contextlib.suppress(Refusal):
+                write_below(self.store, f"cache/{name}", data + _checksum(data))
+
+    def arrays(self, sources: Sequence[File], derive: Callable[[], Arrays]) -> Arrays:
+        """Arrays that are slow to derive from large files, kept for every later result."""
+        key = hashlib.sha256(repr((__version__, [(f.name, f.size, f.stamp) for f in sources])).encode()).hexdigest()
+        name = f"{sources[0].stem}.{key[:24]}.npz"
+        if data := self.get(name):
+            return dict(np.load(io.BytesIO(data)))
+        arrays, stream = derive(), io.BytesIO()
+        if self.store and self.writable:
+            np.savez(stream, allow_pickle=False, **arrays)
+            self.put(name, stream.getvalue())
         return arrays
+
+
+def _checksum(data: bytes) -> bytes:
+    return zlib.crc32(data, 1).to_bytes(4)

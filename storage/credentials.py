@@ -8,16 +8,25 @@ from urllib.parse import parse_qsl, unquote
 # An AWS secret may hold slashes, so the password runs to the "@" and not to the first "/".
 _URL = re.compile(r"(?P<scheme>\w[\w+.-]*://)(?:(?P<user>[^/@:]+)(?::(?P<password>[^@]*))?@)?(?P<rest>[^?]*)\??(.*)")
 _SECRET_OPTION = re.compile("secret|token|password|key|sig|credential", re.IGNORECASE)
+_BOOLEANS = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
 
 
-def split_url(url: str) -> tuple[str, dict[str, str]]:
+def split_url(url: str) -> tuple[str, dict[str, object]]:
     """A URL that is safe to show, and the storage options that its user, password and query stood for."""
     match = _URL.fullmatch(url)
     if not match or match["scheme"] == "file://":
         return url, {}
     names = ("key", "secret") if match["scheme"].startswith("s3") else ("username", "password")
     login = {name: unquote(value) for name, value in zip(names, match.group("user", "password"), strict=True) if value}
-    return match["scheme"] + match["rest"], login | dict(parse_qsl(match[5]))
+    query = {name: _typed(name, value) for name, value in parse_qsl(match[5])}
+    return match["scheme"] + match["rest"], {**login, **query}
+
+
+def _typed(name: str, text: str) -> object:
+    """File systems take their options as Python values, and to Python the text `false` is true."""
+    if _SECRET_OPTION.search(name) or name.endswith(("name", "profile")):
+        return text
+    return int(text) if text.isdecimal() else _BOOLEANS.get(text.lower(), text)
 
 
 def scrub(text: str, options: dict[str, object]) -> str:

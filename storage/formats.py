@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import json
 import math
+import struct
 import tokenize
 import zipfile
 import zlib
@@ -16,7 +17,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from vlm_rescore.errors import Refusal
+from vlm_rescore.errors import STILL_WRITTEN, Refusal
 from vlm_rescore.storage.location import File
 
 T = TypeVar("T")
@@ -24,7 +25,7 @@ T = TypeVar("T")
 MAX_SETTINGS_BYTES = 4 * 2**20
 MAX_UNZIPPED_BYTES = 32 * 2**30
 MAX_ZIP_RATIO = 200
-_RESTORE = "If it is still being written, the next run will pick it up. Otherwise restore it or produce it again."
+_RESTORE = f"{STILL_WRITTEN} Otherwise restore it or produce it again."
 
 
 def decode_json(data: bytes, shape: type[T], source: object) -> T:
@@ -105,7 +106,7 @@ class Archive:
         try:
             with self._zipped.open(self.members[name]) as member:
                 return member.read(self.members[name].file_size)
-        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError) as error:
             raise Refusal("damaged zip", f"{self._file}/{name}", str(error), _RESTORE) from None
 
 
@@ -114,6 +115,6 @@ def open_zip(file: File) -> Iterator[Archive]:
     with file.attempt("read", lambda: file.fs.open(file.path, "rb")) as stream:
         try:
             zipped = zipfile.ZipFile(stream)
-        except zipfile.BadZipFile as error:
+        except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError, struct.error) as error:
             raise Refusal("damaged zip", file, str(error), _RESTORE) from None
         yield Archive(file, zipped)

@@ -7,9 +7,9 @@ import hashlib
 import os
 import posixpath
 import time
-from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, TypeVar
 
 from fsspec import AbstractFileSystem, url_to_fs
@@ -24,10 +24,10 @@ MAX_FILE_BYTES = 2 * 2**30
 RETRY_DELAYS = (0.2, 1.0, 3.0)
 # ESHUTDOWN is what a Lustre client returns while it reconnects after an eviction.
 _TRANSIENT = {errno.EIO, errno.ESTALE, errno.EAGAIN, errno.EBUSY, errno.ETIMEDOUT, errno.ESHUTDOWN}
-GIVE_ACCESS = "Give this account access to it, or run as its owner."
+_GIVE_ACCESS = "Give this account access to it, or run as its owner."
 _REMEDIES = {
-    errno.EACCES: ("permission denied", GIVE_ACCESS),
-    errno.EPERM: ("permission denied", GIVE_ACCESS),
+    errno.EACCES: ("permission denied", _GIVE_ACCESS),
+    errno.EPERM: ("permission denied", _GIVE_ACCESS),
     errno.EROFS: ("read-only file system", "Run where this file system is mounted for writing."),
     errno.ENOSPC: ("disk full", "Free some space and run again."),
     errno.EDQUOT: ("disk full", "Free some space and run again."),
@@ -46,7 +46,7 @@ class Location:
         return self.prefix + self.path
 
     def __truediv__(self, name: str) -> Location:
-        return Location(self.fs, self.prefix, f"{self.path.rstrip('/')}/{name}")
+        return self.with_path(f"{self.path.rstrip('/')}/{name}")
 
     @property
     def name(self) -> str:
@@ -58,7 +58,7 @@ class Location:
 
     @property
     def parent(self) -> Location:
-        return Location(self.fs, self.prefix, posixpath.dirname(self.path))
+        return self.with_path(posixpath.dirname(self.path))
 
     @property
     def is_local(self) -> bool:
@@ -66,7 +66,25 @@ class Location:
 
     def real(self) -> Location:
         """The same place, with symlinks resolved."""
-        return Location(self.fs, self.prefix, os.path.realpath(self.path) if self.is_local else self.path)
+        if sftp := getattr(self.fs, "ftp", None):
+            return self.with_path(self.attempt("resolve", lambda: sftp.normalize(self.path)))
+        return self.with_path(os.path.realpath(self.path) if self.is_local else self.path)
+
+    def with_path(self, path: str) -> Location:
+        """Another place on the same file system."""
+        return Location(self.fs, self.prefix, path)
+
+    def reached(self, url: str) -> Location:
+        """A stored path or URL. On this place's kind of storage, it is reached with this place's credentials."""
+        return (
+            self.with_path(url.removeprefix(self.prefix))
+            if self.prefix and url.startswith(self.prefix)
+            else locate(url)
+        )
+
+    def ancestors(self) -> list[Location]:
+        """This place, and each folder above it, nearest first."""
+        return [self] + (self.parent.ancestors() if self.parent.path not in ("", self.path) else [])
 
     def below(self, ancestor: Location) -> str | None:
         """The path from `ancestor` to here, if it is one."""
@@ -74,7 +92,7 @@ class Location:
         return "." if here + "/" == there else here[len(there) :] if here.startswith(there) else None
 
     def attempt(self, verb: str, action: Callable[[], T]) -> T:
-        """Do `action` to this place, again after a pause if the error is of a kind that passes."""
+        """Do `action` to this place, and again after a pause if the error is transient."""
         delays = iter(RETRY_DELAYS)
         while True:
             try:
@@ -115,10 +133,19 @@ class Location:
     def described(self, info: dict[str, Any]) -> File:
         # "created" is the inode's change time on Linux, which catches a rewrite that kept size and mtime.
         stamp = info.get("ETag") or info.get("etag") or f"{info.get('mtime')}/{info.get('created')}"
-        return File(self.fs, self.prefix, self.path, info["size"], str(stamp))
+        written = info.get("mtime") or info.get("LastModified") or info.get("created") or 0
+        seconds = written.timestamp() if isinstance(written, datetime) else written if isinstance(written, float) else 0
+        return File(self.fs, self.prefix, self.path, info["size"], str(stamp), seconds)
+
+    def read(self) -> bytes:
+        """Whatever is here now. What a score depends on is read as a `File`."""
+        data: bytes = self.attempt("read", lambda: self.fs.cat_file(self.path))
+        return data
 
 
-_digests: OrderedDict[File, str] = OrderedDict()
+_digests: dict[tuple[File, str], str] = {}
+"""The hash of what this process has read of each version of a file: all of it, or its two ends."""
+_END_BYTES = 2**15
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,30 +154,40 @@ class File(Location):
 
     size: int
     stamp: str
+    modified: float = field(compare=False)
 
     def read(self, limit: int = MAX_FILE_BYTES) -> bytes:
         if self.size > limit:
             detail = f"it has {self.size:,} bytes, and the limit for such a file is {limit:,}"
             raise Refusal("file too large", self, detail, "Check that this is the right file.")
-        data: bytes = self.attempt("read", lambda: self.fs.cat_file(self.path))
-        _digests[self] = hashlib.sha256(data).hexdigest()
-        if len(_digests) > 20_000:
-            _digests.popitem(last=False)
-        return data
+        return self._hashed("whole", Location.read(self))
 
     def head(self, length: int) -> bytes:
+        """For telling what kind of file this is. It leaves no hash."""
         return self.attempt("read", lambda: self.fs.cat_file(self.path, 0, length)) if self.size else b""
 
-    def ends(self, length: int) -> bytes:
-        """The first and the last `length` bytes, or all of a small file."""
-        if self.size <= 2 * length:
-            return self.read()
-        tail: bytes = self.attempt("read", lambda: self.fs.cat_file(self.path, self.size - length))
-        return self.head(length) + tail
+    def ends(self) -> bytes:
+        """The first and the last 32 KiB, or all of a small file."""
+        if self.size <= 2 * _END_BYTES:
+            return self._hashed("ends", self.read())
+        tail: bytes = self.attempt("read", lambda: self.fs.cat_file(self.path, self.size - _END_BYTES))
+        return self._hashed("ends", self.head(_END_BYTES) + tail)
 
-    def sha256(self) -> str:
-        """The hash of the bytes last read, so that provenance describes exactly what was scored."""
-        return _digests.get(self) or hashlib.sha256(self.read()).hexdigest()
+    def sha256(self, *, of_ends: bool = False) -> str:
+        """The hash of the very bytes that this process parsed, if it did."""
+        key = self, "ends" if of_ends else "whole"
+        return _digests.get(key) or hashlib.sha256(self.ends() if of_ends else self.read()).hexdigest()
+
+    @property
+    def was_read(self) -> bool:
+        return (self, "whole") in _digests
+
+    def _hashed(self, part: str, data: bytes) -> bytes:
+        """Every read of one version must give the same bytes, or its hash could be of others than were scored."""
+        digest = hashlib.sha256(data).hexdigest()
+        if _digests.setdefault((self, part), digest) != digest:
+            raise Failure("changed during the batch", self, "it was changed while it was being read", "Run again.")
+        return data
 
 
 def locate(url: str) -> Location:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 import msgspec
@@ -17,6 +17,7 @@ S = TypeVar("S", bound=msgspec.Struct)
 
 _SCALARS = {
     inspect.StrType: pa.string(),
+    inspect.LiteralType: pa.string(),
     inspect.IntType: pa.int64(),
     inspect.FloatType: pa.float64(),
     inspect.BoolType: pa.bool_(),
@@ -43,6 +44,28 @@ def schema_of(record: type[msgspec.Struct]) -> pa.Schema:
     return pa.schema([_field(member.name, member.type) for member in described.fields])
 
 
+@functools.cache
+def empty_table(record: type[msgspec.Struct]) -> pl.DataFrame:
+    return pl.DataFrame(schema_of(record).empty_table())
+
+
+def as_declared(table: pl.DataFrame, record: type[msgspec.Struct]) -> pl.DataFrame:
+    """A table of an earlier or a later version in today's schema: unknown fields go, and absent ones get defaults."""
+    if table.schema == empty_table(record).schema:
+        return table
+    return to_frame(to_records(table, record), record)
+
+
+def with_columns(rows: pl.DataFrame, columns: Mapping[str, pl.DataType]) -> pl.DataFrame:
+    """The same for per-example rows. An absent column is null."""
+    return rows.select(name if name in rows else pl.lit(None, kind).alias(name) for name, kind in columns.items())
+
+
+def verify(data: bytes) -> None:
+    """Decode every page, and check it against its checksum."""
+    pyarrow.parquet.ParquetFile(pa.BufferReader(data), page_checksum_verification=True).read(use_threads=False)
+
+
 def encode_records(records: Sequence[msgspec.Struct]) -> bytes:
     lines = msgspec.json.Encoder().encode_lines(records)
     table = pyarrow.json.read_json(
@@ -50,22 +73,31 @@ def encode_records(records: Sequence[msgspec.Struct]) -> bytes:
         pyarrow.json.ReadOptions(use_threads=False, block_size=len(lines) + 1),
         pyarrow.json.ParseOptions(schema_of(type(records[0])), unexpected_field_behavior="error"),
     )
-    return _encode(table, use_dictionary=False, compression="zstd")
+    return _encode(table, use_dictionary=False)
 
 
 def encode_rows(rows: pl.DataFrame) -> bytes:
     """Per-example rows. Only labels that repeat are worth a dictionary."""
-    labels = [name for name, kind in rows.schema.items() if name != "id" and not kind.is_float() and kind != pl.Boolean]
-    codecs = {name: "none" if kind == pl.Float32 else "zstd" for name, kind in rows.schema.items()}  # they are noise
-    return _encode(rows.to_arrow(), use_dictionary=labels, compression=codecs, write_statistics=False)
+    varied = [
+        name for name, kind in rows.schema.items() if name in ("id", "answer") or kind.is_float() or kind == pl.Boolean
+    ]
+    noise = [name for name, kind in rows.schema.items() if kind == pl.Float32]
+    labels = [name for name in rows.columns if name not in varied]
+    return _encode(rows.to_arrow(), use_dictionary=labels, use_byte_stream_split=noise)
 
 
 def _encode(table: pa.Table, **options: object) -> bytes:
     sink = pa.BufferOutputStream()
     # Without Arrow's own schema in the file, every reader sees plain strings where we held dictionaries.
-    pyarrow.parquet.write_table(table, sink, store_schema=False, **options)
+    pyarrow.parquet.write_table(
+        table, sink, store_schema=False, write_page_checksum=True, write_statistics=False, compression="zstd", **options
+    )
     return bytes(sink.getvalue())
 
 
 def to_records(table: pl.DataFrame, record: type[S]) -> list[S]:
     return msgspec.json.Decoder(record).decode_lines(table.write_ndjson()) if table.height else []
+
+
+def to_frame(records: Sequence[S], record: type[S]) -> pl.DataFrame:
+    return pl.read_parquet(encode_records(records)) if records else empty_table(record)

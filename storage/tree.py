@@ -2,38 +2,14 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar
 
 from vlm_rescore.errors import NotFound, Refusal
+from vlm_rescore.storage.concurrency import attempt_each
 from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.writes import TEMPORARY
-
-T = TypeVar("T")
-R = TypeVar("R")
-
-IO_THREADS = 32
-
-
-def concurrently(action: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """`map`, which turns to threads once it mostly waits. On a fast disk they would only fight over the GIL."""
-    done: list[R] = []
-    began, cpu_began = time.perf_counter(), time.thread_time()
-    for item in items:
-        done.append(action(item))
-        working = time.thread_time() - cpu_began
-        if time.perf_counter() - began - working > max(working, 0.001):
-            break
-    if not (rest := items[len(done) :]):
-        return done
-    size = -(-len(rest) // (IO_THREADS * 4))  # a future costs as much as a listing, so each takes several items
-    with ThreadPoolExecutor(IO_THREADS) as threads:
-        slices = [rest[start : start + size] for start in range(0, len(rest), size)]
-        return done + [each for part in threads.map(lambda part: list(map(action, part)), slices) for each in part]
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +25,14 @@ class Folder:
     def pick(self, *names: str) -> tuple[File, ...]:
         return tuple(self.files[name] for name in names if name in self.files)
 
+    def inputs(self, *names: str) -> tuple[File, ...]:
+        """`pick`, for files whose absence would change a score. One that is only out of reach is not absent."""
+        for name in self.broken_links:
+            if name in names:
+                detail = "it is a symlink to something that cannot be reached"
+                raise Refusal("out of reach", self.at / name, detail, "Mount its target, or remove the link.")
+        return self.pick(*names)
+
     def ending(self, *suffixes: str) -> tuple[File, ...]:
         return tuple(file for name, file in self.files.items() if name.endswith(suffixes) and name[0] != ".")
 
@@ -61,7 +45,7 @@ def list_folder(at: Location) -> Folder:
     except NotFound:
         return folder
     for info in sorted(entries, key=lambda info: info["name"]):
-        path, link = info["name"].rstrip("/"), bool(info.get("islink"))
+        path, link = info["name"].rstrip("/"), bool(info.get("islink")) or info["type"] == "link"
         if path == at.path:  # `at` is a file, or this is an object store's marker for the folder itself
             continue
         entry = at / path.rpartition("/")[2]
@@ -82,26 +66,38 @@ def list_folder(at: Location) -> Folder:
 class Walk:
     folders: list[tuple[Location, Folder]] = field(default_factory=list)
     """Each folder, after the start that it was reached from."""
-    unreadable: list[Location] = field(default_factory=list)
+    unreachable: list[Location] = field(default_factory=list)
+    """Folders that cannot be listed, and links to what is absent or empty, as an unmounted volume is."""
+    skipped: list[Location] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
 
 
 class Tree:
     """Listings, each fetched once."""
 
-    def __init__(self) -> None:
+    def __init__(self, timeout: float | None = None) -> None:
+        self.timeout = timeout
         self._listings: dict[str, Folder] = {}
+        self._lookups: dict[str, Folder] = {}
 
     def __getitem__(self, at: Location) -> Folder:
         return self._listings.get(str(at)) or self._listings.setdefault(str(at), list_folder(at))
 
-    def notice(self, target: Location) -> None:
+    def lookup(self, at: Location, *names: str) -> tuple[File, ...]:
+        """`Folder.inputs`, with no listing of a folder that is not listed already: it may be huge, or closed to us."""
+        if listing := self._listings.get(str(at)):
+            return listing.inputs(*names)
+        key = "/".join((str(at), *names))
+        if key not in self._lookups:
+            files = {name: file for name in names if (file := (at / name).as_file())}
+            links = [name for name in names if name not in files and at.is_local and at.fs.islink((at / name).path)]
+            self._lookups[key] = Folder(at, files, broken_links=links)
+        return self._lookups[key].inputs(*names)
+
+    def refresh(self, target: Location) -> None:
         """Bring the listings up to date about one file that was just written."""
         if file := target.as_file():
             self[target.parent].files[target.name] = file
-
-    def forget(self, at: Location) -> None:
-        self._listings.pop(str(at), None)
 
     def leftovers(self) -> list[File]:
         """The temporary files, in the folders seen so far, of writes that were cut short."""
@@ -112,12 +108,16 @@ class Tree:
             if name.endswith(TEMPORARY)
         ]
 
-    def walk(self, starts: Iterable[Location], skip: Callable[[Location], bool]) -> Walk:
-        """Every folder under `starts`, once. Symlinks wait until last, so a folder goes by its real name if it can."""
+    def walk(self, starts: Iterable[Location], only_in: Callable[[Location], Sequence[str] | None]) -> Walk:
+        """Every folder under `starts`, once. Symlinks wait until last, so a folder goes by its real name if it can.
+
+        A folder for which `only_in` gives names is not listed: only its subfolders of those names are looked for.
+        """
         walk = Walk()
         seen: dict[str, Location] = {}
-        skipped: list[Location] = []
+        skipped: set[str] = set()
         links: list[tuple[Location, Location]] = []
+        linked: set[Location] = set()
 
         def is_new(at: Location, real: Location) -> bool:
             first = seen.setdefault(str(real), at)
@@ -125,35 +125,47 @@ class Tree:
                 walk.notices.append(f"{at} is the same folder as {first}, and is counted once")
             return first is at
 
+        def look(at: Location) -> Folder:
+            if at in tops or (names := only_in(at)) is None:
+                return self[at]
+            walk.skipped.append(at)
+            # Taken for links, since they may be.
+            return Folder(at, folders={name: True for name in names if (at / name).is_folder()})
+
         level = [(start, start, real) for start in starts if is_new(start, real := start.real())]
+        tops = {start for start, _, _ in level}
         while level or links:
             if not level:
                 for start, link in links:
                     real = link.real()
                     if link.parent.real().below(real) or start.real().below(real):
                         walk.notices.append(f"{link} is a symlink loop, and was not followed")
-                    elif not any(real.below(folder) for folder in skipped) and is_new(link, real):
+                    elif _leaves(link, real, skipped) and is_new(link, real):
                         level.append((start, link, real))
+                        linked.add(link)
                 links.clear()
-            listed, level = zip(level, concurrently(self._try, [at for _, at, _ in level]), strict=True), []
+            folders = attempt_each(look, [at for _, at, _ in level], self.timeout)
+            listed, level = zip(level, folders, strict=True), []
             for (start, at, real), folder in listed:
                 if isinstance(folder, Refusal):
-                    walk.unreadable.append(at)
+                    walk.unreachable.append(at)
                     walk.notices.append(f"{at} was not searched: {folder.detail}")
                     continue
-                walk.folders.append((start, folder))
+                if folder is not self._listings.get(str(at)):
+                    skipped.add(real.path)
+                else:
+                    walk.folders.append((start, folder))
+                    walk.unreachable += [at] if at in linked and not (folder.files or folder.folders) else []
+                walk.unreachable += [at / name for name in folder.broken_links]
                 walk.notices += [f"{at / name} is a symlink that leads nowhere" for name in folder.broken_links]
                 for name, is_link in folder.folders.items():
-                    if skip(child := at / name):
-                        skipped.append(real / name)
-                    elif is_link:
-                        links.append((start, child))
-                    elif is_new(child, real / name):
+                    if is_link:
+                        links.append((start, at / name))
+                    elif is_new(child := at / name, real / name):
                         level.append((start, child, real / name))
         return walk
 
-    def _try(self, at: Location) -> Folder | Refusal:
-        try:
-            return self[at]
-        except Refusal as refusal:
-            return refusal
+
+def _leaves(link: Location, real: Location, skipped: set[str]) -> bool:
+    """Whether a link leads elsewhere than into a skipped folder, as `last -> checkpoints/step-9` does."""
+    return link.parent.real().path in skipped or skipped.isdisjoint(each.path for each in real.ancestors())

@@ -5,23 +5,27 @@ from __future__ import annotations
 import contextlib
 import os
 import secrets
+import stat
 
 from vlm_rescore.errors import Failure, NotFound
-from vlm_rescore.storage.location import GIVE_ACCESS, Location
+from vlm_rescore.storage.location import Location
 
 TEMPORARY = ".vlm-rescore-tmp"
 
 
-def write(target: Location, data: bytes, *, replace: bool = True) -> bool:
-    """Put `data` at `target`. Without `replace`, a file that is there stays, and the answer is False."""
+def write(target: Location, data: bytes, *, replace: bool = True, like: Location | None = None) -> bool:
+    """Put `data` at `target`. Without `replace`, a file that is there stays, and the answer is False.
+
+    The file takes the group and permissions of `like`, else of the file that it replaces, else the umask's.
+    """
     try:
-        return target.attempt("write", lambda: _write(target, data, replace))
+        return target.attempt("write", lambda: _write(target, data, replace, like or target))
     except NotFound:
         # Another batch took our temporary file for a leftover. That is what lets it clear leftovers with no lock.
-        return target.attempt("write", lambda: _write(target, data, replace))
+        return target.attempt("write", lambda: _write(target, data, replace, like or target))
 
 
-def _write(target: Location, data: bytes, replace: bool) -> bool:
+def _write(target: Location, data: bytes, replace: bool, like: Location) -> bool:
     fs = target.fs
     if fs.async_impl:  # an object store, where an object appears whole or not at all
         try:
@@ -34,6 +38,7 @@ def _write(target: Location, data: bytes, replace: bool) -> bool:
         with fs.open(temporary, "wb") as stream:
             stream.write(data)
             if target.is_local:
+                _copy_permissions(like, temporary, 0o666)
                 stream.flush()
                 os.fsync(stream.fileno())  # a full disk may show only here, and must show before the rename
         if not replace:
@@ -51,15 +56,35 @@ def _write(target: Location, data: bytes, replace: bool) -> bool:
             fs.rm_file(temporary)
 
 
+def _copy_permissions(source: Location, path: str, bits: int) -> None:
+    with contextlib.suppress(OSError):  # there is no source, or this file system has no permissions
+        wanted = os.stat(source.path)
+        with contextlib.suppress(PermissionError):  # we are not in that group
+            os.chown(path, -1, wanted.st_gid)
+        os.chmod(path, stat.S_IMODE(wanted.st_mode) & bits)
+
+
 def make_folder(folder: Location) -> None:
     if not folder.fs.async_impl:  # object stores have no folders, and s3fs would create a bucket
         folder.attempt("create", lambda: folder.fs.makedirs(folder.path, exist_ok=True))
 
 
+def write_below(top: Location, path: str, data: bytes) -> None:
+    """Write a file in `top`. It, and any folder made for it, is as open to others as `top` is, whatever the umask."""
+    target = top / path
+    for folder in reversed(target.ancestors()[1 : 1 + path.count("/")]):
+        if not folder.fs.async_impl and not folder.is_folder():
+            make_folder(folder)
+            if folder.is_local:
+                _copy_permissions(top, folder.path, 0o7777)
+    write(target, data, like=top)
+
+
 def check_writable(target: Location) -> None:
-    """Raise now what writing `target` would, as far as that can be known without trying."""
+    """Raise now what writing `target` in the tree would, as far as that can be known without trying."""
     if target.is_local and not os.access(target.parent.path, os.W_OK | os.X_OK):
-        raise Failure("permission denied", target.parent, f"cannot write {target.name} in this folder", GIVE_ACCESS)
+        remedy = "Use --store-only, which scores it and writes only in the store. Or give this account access to it."
+        raise Failure("permission denied", target.parent, f"cannot write {target.name} in this folder", remedy)
 
 
 def remove(target: Location) -> None:

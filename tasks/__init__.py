@@ -1,1 +1,1 @@
-"""The steps of a batch, as plain functions. flows/ runs them, with Prefect or without."""
+"""The steps of a batch, a module each, as plain functions. `prefect_tasks` makes named Prefect tasks of them."""

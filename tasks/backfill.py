@@ -1,44 +1,48 @@
-"""Step 4: give each result the `image_transform.json` that its run's config calls for."""
+"""Step 5: give each result the `image_transform.json` that its run's config calls for."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from vlm_rescore.errors import Refusal, count
-from vlm_rescore.runs.framing import Sources
+from vlm_rescore.records import Identity
+from vlm_rescore.results import Backfill
 from vlm_rescore.runs.transforms import TRANSFORM_FILE
-from vlm_rescore.storage.tree import Tree, concurrently
+from vlm_rescore.storage.concurrency import attempt_each
+from vlm_rescore.storage.tree import Tree
 from vlm_rescore.storage.writes import check_writable, write
-from vlm_rescore.tasks.jobs import Found, Framing
+from vlm_rescore.tasks.batch import Batch
+from vlm_rescore.tasks.discover import DiscoveredResult
 
 
 @dataclass(frozen=True)
 class Backfilled:
-    framings: list[Framing | Refusal]
-    """One for each result."""
+    answers: dict[Identity, Backfill | Refusal]
+    """For each result that has a use for a transform."""
     written: list[str]
+    summary: list[str]
 
-    def summary(self, dry_run: bool) -> list[str]:
-        verb = "Would write" if dry_run else "Wrote"
-        return [f"{verb} {TRANSFORM_FILE} for {count(len(self.written), 'result')}"] if self.written else []
+    @property
+    def refused(self) -> dict[Identity, Refusal]:
+        return {identity: answer for identity, answer in self.answers.items() if isinstance(answer, Refusal)}
 
 
-def backfill(results: Sequence[Found], tree: Tree, dry_run: bool) -> Backfilled:
+def backfill(batch: Batch, results: Sequence[DiscoveredResult], tree: Tree) -> Backfilled:
     written: list[str] = []
 
-    def one(found: Found) -> Framing | Refusal:
-        if not found.benchmark.framed:
-            return Framing()
-        try:
-            sources, target = Sources.of(found, tree), found.result.folder / TRANSFORM_FILE
-            if transform := sources.to_backfill():
-                check_writable(target)
-                if dry_run or write(target, transform.encode(), replace=sources.transform is not None):
-                    written.append(f"{target}: {transform.policy}")
-                tree.notice(target)
-            return Sources.of(found, tree).framing()
-        except Refusal as refusal:
-            return refusal
+    def one(found: DiscoveredResult) -> Backfill | None:
+        benchmark, result = found.benchmark, found.result
+        wanted = benchmark.backfill(replace(result, run_files=benchmark.run_files(result, tree)))
+        if wanted and (new := wanted.new_file) and not batch.store_only:
+            check_writable(new.target)
+            if batch.dry_run or write(new.target, new.content, replace=new.replaces):
+                written.append(f"{new.target}: {wanted.policy}")
+            tree.refresh(new.target)
+        return wanted
 
-    return Backfilled(concurrently(one, results), sorted(written))
+    answers = zip(results, attempt_each(one, results, batch.timeout), strict=True)
+    summary = f"{'Would write' if batch.dry_run else 'Wrote'} {TRANSFORM_FILE} for {count(len(written), 'result')}"
+    return Backfilled(
+        {found.identity: each for found, each in answers if each}, sorted(written), [summary] * bool(written)
+    )

@@ -1,32 +1,130 @@
-"""Step 3: build what a dataset's truth lacks, once for all of its results."""
+"""Step 4: bring each dataset's metadata up to date with its images, once for all of its results."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import contextlib
+import hashlib
+import zlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+import msgspec
 
 from vlm_rescore.benchmarks import BENCHMARKS
-from vlm_rescore.storage.location import Location
+from vlm_rescore.errors import Refusal
+from vlm_rescore.results import Metadata, Result
+from vlm_rescore.storage.cache import Cache
+from vlm_rescore.storage.concurrency import concurrently
+from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.writes import check_writable, write
+from vlm_rescore.tasks.batch import Batch, Workers
+from vlm_rescore.tasks.discover import Survey
 
 
 @dataclass(frozen=True)
 class Dataset:
     benchmark: str
     place: Location
-    suffix: str
-    dry_run: bool
+    batch: Batch
+    suffix: str = "v2"
+    cache: Cache = Cache()  # noqa: RUF009
 
     def __str__(self) -> str:
-        return self.benchmark
+        return str(self.place)
 
 
-def build_metadata(dataset: Dataset) -> str | None:
-    """What was done, if anything was needed."""
-    derived = BENCHMARKS[dataset.benchmark].derive(dataset.place, dataset.suffix)
-    if derived is None:
-        return None
-    target, data = derived
-    check_writable(target)
-    if dataset.dry_run:
-        return f"Would write {target}"
-    return f"Wrote {target}" if write(target, data, replace=False) else None
+@dataclass(frozen=True)
+class CheckedMetadata:
+    written: Location | None = None
+    unwritten: Location | None = None
+    """A file that is absent or out of date, and that this batch may not write. Workers then do without it."""
+    images_digest: str | None = None
+    done: str | None = None
+
+    @property
+    def is_as_planned(self) -> bool:
+        return not (self.written or self.unwritten)
+
+    def applied(self, result: Result) -> Result:
+        truth = tuple(file for file in result.truth if not self.unwritten or file.path != self.unwritten.path)
+        return replace(result, truth=truth, images_digest=self.images_digest)
+
+
+class _LastLook(msgspec.Struct):
+    """The cache entry that spares an idle night from opening the metadata and the images."""
+
+    paths: list[str]
+    stamps: str
+    unwritten: str | None
+    images_digest: str
+
+
+def build_all(batch: Batch, survey: Survey, cache: Cache, workers: Workers) -> dict[str, CheckedMetadata | Refusal]:
+    """For each benchmark that has results which need it."""
+    names = dict.fromkeys(each.benchmark_name for each in survey.results if each.result.needs_metadata)
+    datasets = [Dataset(name, place, batch, cache=cache) for name in names if (place := batch.truth_place(name))]
+    checked = {dataset.benchmark: answer for dataset, answer in workers.map(build, datasets)}
+    for each in checked.values():
+        if isinstance(each, CheckedMetadata) and each.written:
+            survey.tree.refresh(each.written)
+    return checked
+
+
+def build(dataset: Dataset) -> CheckedMetadata:
+    batch = dataset.batch
+    if not batch.force and (last := _unchanged(dataset)) and (batch.store_only or not last.unwritten):
+        return _without(dataset.place / last.unwritten, last.images_digest) if last.unwritten else CheckedMetadata()
+    metadata = BENCHMARKS[dataset.benchmark].metadata(dataset.place, dataset.suffix)
+    if metadata is None:
+        return CheckedMetadata()
+    checked = _write(batch, metadata)
+    looked_at = {**metadata.looked_at, **({checked.written: checked.written.as_file()} if checked.written else {})}
+    unwritten = checked.unwritten.name if checked.unwritten else None
+    last = _LastLook([at.path for at in looked_at], _stamps(looked_at.values()), unwritten, metadata.images_digest)
+    dataset.cache.put(_cache_name(dataset), zlib.compress(msgspec.json.encode(last), 1))
+    return checked
+
+
+def said(checked: Mapping[str, CheckedMetadata | Refusal]) -> list[str]:
+    return sorted(each.done for each in checked.values() if isinstance(each, CheckedMetadata) and each.done)
+
+
+def _write(batch: Batch, metadata: Metadata) -> CheckedMetadata:
+    new = metadata.new_file
+    if new is None:
+        return CheckedMetadata()
+    if metadata.optional:
+        with contextlib.suppress(Refusal):
+            if not (batch.dry_run or batch.store_only) and write(new.target, new.content):
+                return CheckedMetadata(written=new.target)
+        return CheckedMetadata()
+    if batch.store_only:
+        return _without(new.target, metadata.images_digest)
+    check_writable(new.target)
+    why = ", to follow a change in its inputs" * new.replaces
+    if batch.dry_run:
+        return replace(_without(new.target, metadata.images_digest), done=f"Would write {new.target}{why}")
+    is_ours = write(new.target, new.content, replace=new.replaces)
+    return CheckedMetadata(written=new.target, done=f"Wrote {new.target}{why}" if is_ours else None)
+
+
+def _without(file: Location, images_digest: str) -> CheckedMetadata:
+    return CheckedMetadata(unwritten=file, images_digest=images_digest)
+
+
+def _unchanged(dataset: Dataset) -> _LastLook | None:
+    if data := dataset.cache.get(_cache_name(dataset)):
+        last = msgspec.json.decode(zlib.decompress(data), type=_LastLook)
+        with contextlib.suppress(Refusal):
+            if last.paths[0].startswith(f"{dataset.place.path}/"):
+                files = concurrently(Location.as_file, list(map(dataset.place.with_path, last.paths)))
+                return last if _stamps(files) == last.stamps else None
+    return None
+
+
+def _stamps(files: Iterable[File | None]) -> str:
+    return hashlib.sha256(repr([file and (file.size, file.stamp) for file in files]).encode()).hexdigest()
+
+
+def _cache_name(dataset: Dataset) -> str:
+    return f"metadata-{dataset.benchmark}.bin"

@@ -1,19 +1,24 @@
-"""`metrics_v2.json`. It holds no time and no absolute path of ours, so the same inputs give the same bytes."""
+"""`metrics_v2.json`. It holds no time, so the same inputs give the same bytes."""
 
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Sequence
 
 import msgspec
 
 from vlm_rescore import __version__
+from vlm_rescore.benchmarks import BENCHMARKS
+from vlm_rescore.benchmarks.base import Scored
+from vlm_rescore.benchmarks.evaluation import Evaluation
 from vlm_rescore.errors import Refusal
-from vlm_rescore.records import Input
+from vlm_rescore.grounding.readings import Reading
+from vlm_rescore.records import Input, Problem
+from vlm_rescore.runs.framing import Framing
 from vlm_rescore.storage.formats import decode_json
 from vlm_rescore.storage.location import Location
 from vlm_rescore.storage.writes import write
-from vlm_rescore.tasks.evaluate import Evaluation
 from vlm_rescore.tasks.jobs import Job
 
 TOOL = "vlm-rescore"
@@ -36,10 +41,11 @@ class _Marked(msgspec.Struct):
     provenance: dict[str, object] = {}
 
 
-def provenance(job: Job, dataset: str, inputs: Sequence[Input]) -> Provenance:
-    reading, protocol = job.framing.reading, job.found.benchmark.protocol
+def provenance(job: Job, scored: Scored, inputs: Sequence[Input]) -> Provenance:
+    framing, protocol = scored.framing or Framing(Reading(None)), BENCHMARKS[job.outcome.benchmark].protocol
+    reading = framing.reading
     frame, answers = (reading.frame.name, reading.answers) if reading.frame else (None, None)
-    folder = f"{job.found.result.folder}/"
+    folder = f"{job.result.folder}/"
     named = [
         {
             "role": each.role,
@@ -52,7 +58,7 @@ def provenance(job: Job, dataset: str, inputs: Sequence[Input]) -> Provenance:
     scored_from = [each.sha256 for each in inputs if each.role in ("predictions", "metadata")]
     settings = {
         "protocol": protocol,
-        "frame": frame and f"{frame}({job.framing.source})",
+        "frame": frame and f"{frame}({framing.source})",
         "answers": answers,
         "min_pixels": reading.min_pixels,
         "max_pixels": reading.max_pixels,
@@ -61,27 +67,27 @@ def provenance(job: Job, dataset: str, inputs: Sequence[Input]) -> Provenance:
     }
     return Provenance(
         protocol=protocol,
-        signature="|".join([dataset, *(f"{key}:{value}" for key, value in settings.items() if value)]),
+        signature="|".join([scored.dataset, *(f"{key}:{value}" for key, value in settings.items() if value)]),
         frame=frame,
         target_resolution=reading.frame.target_hw if reading.frame else None,
-        frame_source=job.framing.source,
+        frame_source=framing.source,
         answers=answers,
-        pin=job.framing.pin,
+        pin=framing.pin,
         inputs=named,
     )
 
 
 def encode(job: Job, evaluation: Evaluation, origin: Provenance) -> bytes:
-    result, scored = job.found.result, evaluation.scored
+    result, scored = job.result, evaluation.scored
     head = {
         "dataset": f"{result.dataset or scored.dataset}-v2",
         "n_examples": scored.rows.height,
-        "model": result.model_id or job.found.run_name.rpartition("/")[2],
-        "experiment_tags": job.framing.tags,
+        "model": result.model_id or job.outcome.run.rpartition("/")[2],
+        "experiment_tags": scored.framing.tags if scored.framing else {},
         **evaluation.figures(),
         "provenance": origin,
     }
-    examples = scored.examples
+    examples = scored.examples_json
     if examples is None:
         lines = scored.rows.drop("id").write_ndjson().encode().split(b"\n")
         rows = zip(map(msgspec.json.encode, scored.rows["id"].to_list()), lines, strict=False)
@@ -95,7 +101,7 @@ def existing(output: Location) -> bytes | None:
     file = output.as_file()
     if file is None:
         return None
-    data = file.read()
+    data = output.read()
     try:
         if decode_json(data, _Marked, file).provenance.get("tool") == TOOL:
             return data
@@ -111,6 +117,14 @@ def save(output: Location, data: bytes, there: bytes | None, *, force: bool) -> 
     if there is not None and (force or there != data):
         write(output, data)
     return Input("output", str(output), len(data), output.file().stamp, hashlib.sha256(data).hexdigest())
+
+
+def mark_stale(output: Location, problem: Problem) -> None:
+    """Tell users' scripts that the figures in our file are those of before the result was stopped."""
+    reason = f"{problem.cause}: {problem.file.rpartition('/')[2]}: {problem.detail[:500]}"
+    line = b'{\n  "stale": ' + msgspec.json.encode(reason.encode(errors="replace").decode()) + b","
+    if (file := output.as_file()) and file.head(len(line)) != line and (data := existing(output)):
+        write(output, re.sub(rb'\A\s*\{(\s*"stale":\s*"(?:[^"\\]|\\.)*",)?', lambda _: line, data))
 
 
 def _not_ours(output: Location) -> Refusal:

@@ -1,129 +1,259 @@
-"""Step 2: decide what needs scoring. For an unchanged result that takes the listings already made, and nothing else."""
+"""Step 3: decide what needs scoring. For an unchanged result that takes the listings already made, and nothing else."""
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
-from functools import cached_property, partial
+from functools import cached_property
 
-from vlm_rescore.errors import Refusal
-from vlm_rescore.records import Identity, Input, Outcome
-from vlm_rescore.runs.framing import Sources
-from vlm_rescore.storage.location import File, Location
-from vlm_rescore.storage.store import Store
-from vlm_rescore.storage.tree import Tree, concurrently
-from vlm_rescore.tasks.jobs import Found, Inputs, Job, digest
+from vlm_rescore import __version__
+from vlm_rescore.errors import Failure, Refusal, count, some
+from vlm_rescore.records import Identity, Input, Outcome, Role
+from vlm_rescore.results import Result
+from vlm_rescore.storage.concurrency import attempt_each
+from vlm_rescore.storage.location import File
+from vlm_rescore.storage.store import is_within
+from vlm_rescore.tasks.backfill import Backfilled
+from vlm_rescore.tasks.batch import Batch
+from vlm_rescore.tasks.discover import DiscoveredResult, Survey
+from vlm_rescore.tasks.jobs import Job
+from vlm_rescore.tasks.metadata import CheckedMetadata, said
+from vlm_rescore.tasks.open_store import Stored
+
+Checked = Mapping[str, CheckedMetadata | Refusal]
+"""By benchmark."""
+_OF_THE_LATEST_SCORE = (
+    *("score_id", "dataset", "inputs", "protocol", "frame", "frame_source", "answers", "signature"),
+    *("config", "truth_id", "partial", "pin"),
+)
 
 
 @dataclass(frozen=True)
 class Plan:
+    batch: Batch
+    stored: Stored
+    survey: Survey
     jobs: list[Job]
     settled: list[Outcome]
-    """Results that need no work, or can be refused without any."""
+    """Results that are current, or have vanished."""
+    done: Sequence[str] = ()
+    """What the steps so far have written."""
 
-    @classmethod
-    def of(cls, items: Sequence[Job | Outcome]) -> Plan:
-        return cls(
-            [item for item in items if isinstance(item, Job)], [item for item in items if isinstance(item, Outcome)]
-        )
+    @property
+    def outcomes(self) -> list[Outcome]:
+        return sorted([*self.settled, *(job.outcome for job in self.jobs)], key=lambda outcome: outcome.identity)
+
+    @property
+    def to_score(self) -> list[DiscoveredResult]:
+        wanted = {job.outcome.identity for job in self.jobs if not job.outcome.problem}
+        return [each for each in self.survey.results if each.identity in wanted]
+
+    @property
+    def summary(self) -> str:
+        return f"{len(self.to_score):,} to score."
+
+    @property
+    def is_recorded(self) -> bool:
+        """A store is not made only to say that a root was empty."""
+        return not self.batch.dry_run and bool(self.stored.exists or self.survey.results)
+
+    @cached_property
+    def notices(self) -> list[str]:
+        unseen = [each.title for each in _not_found(self.stored, self.survey, reachable=False)]
+        kept = f"{count(len(unseen), 'result')} out of reach, and kept as last seen: {some(unseen)}"
+        return [*self.stored.notices, *self.survey.notices, *[kept] * bool(unseen)]
 
 
-def truth_place(dataset_root: Location, benchmark: str) -> Location:
-    return dataset_root / f"datasets/{benchmark}"
+def plan(batch: Batch, stored: Stored, survey: Survey) -> Plan:
+    """As things stand before the metadata and the transforms are brought up to date."""
+    gone = {"batch": batch.id, "time": batch.time, "state": "vanished", "reason": "it is no longer in the tree"}
+    vanished = [] if batch.only else [each.replace(**gone) for each in _not_found(stored, survey, reachable=True)]
+    return _with(Plan(batch, stored, survey, [], vanished), survey.results, {}, {}, {})
 
 
-def draft(found: Found, batch: str, time: datetime) -> Outcome:
+def make_jobs(first: Plan, metadata: Checked, transforms: Backfilled) -> Plan:
+    """The final plan. What the steps in between may have touched is looked at again."""
+    changed = {name for name, each in metadata.items() if isinstance(each, Refusal) or not each.is_as_planned}
+    again = {job.outcome.identity for job in first.jobs}
+    again |= {e.identity for e in first.survey.results if e.result.needs_metadata and e.benchmark_name in changed}
+    done = said(metadata) + transforms.summary
+    rest = replace(first, jobs=[], settled=[each for each in first.settled if each.identity not in again], done=done)
+    reasons = {job.outcome.identity: job.outcome for job in first.jobs if not job.outcome.problem}
+    return _with(
+        rest, [each for each in first.survey.results if each.identity in again], metadata, transforms.refused, reasons
+    )
+
+
+def _with(
+    base: Plan,
+    results: Sequence[DiscoveredResult],
+    metadata: Checked,
+    refused: Mapping[Identity, Refusal],
+    planned: Mapping[Identity, Outcome],
+) -> Plan:
+    planner, jobs, settled = _Planner(base, metadata, refused, planned), [], list(base.settled)
+    for found, item in zip(results, attempt_each(planner.assess, results, base.batch.timeout), strict=True):
+        if isinstance(item, Outcome):
+            settled.append(item)
+        else:
+            jobs.append(planner.refuse(found, item) if isinstance(item, Refusal) else item)
+    return replace(base, jobs=jobs, settled=settled)
+
+
+def _not_found(stored: Stored, survey: Survey, *, reachable: bool) -> list[Outcome]:
+    here, searched = {each.identity for each in survey.results}, list(map(str, survey.searched))
+    hidden, roots = list(map(str, survey.unreachable)), {each.identity[0] for each in survey.results} | {*searched}
+
+    def is_hidden(outcome: Outcome) -> bool:
+        paths = [outcome.folder, *(each.file for each in outcome.inputs if each.role == "predictions")]
+        return any(is_within(path, hidden) for path in paths)
+
+    return [
+        outcome
+        for identity, outcome in stored.previous.items()
+        if identity not in here and outcome.root in roots and outcome.state != "vanished"
+        if is_within(outcome.folder, searched) and is_hidden(outcome) != reachable
+    ]
+
+
+def draft(batch: Batch, found: DiscoveredResult) -> Outcome:
     root, result, name = found.identity
     return Outcome(
-        batch=batch,
-        time=time,
+        batch=batch.id,
+        time=batch.time,
         root=root,
         result=result,
         name=name,
         run=found.run_name,
         benchmark=found.benchmark_name,
         dataset=found.result.dataset,
+        source=found.result.source,
+        step=found.step,
         state="new",
         reason="not in the store yet",
     )
 
 
-@dataclass(frozen=True)
-class Planner:
-    batch: str
-    time: datetime
-    tree: Tree
-    dataset_root: Location
-    store: Store
-    previous: Mapping[Identity, Outcome]
-    suffix: str
-    force: bool
-    dry_run: bool
+class _Planner:
+    def __init__(
+        self, base: Plan, metadata: Checked, refused: Mapping[Identity, Refusal], planned: Mapping[Identity, Outcome]
+    ) -> None:
+        self._batch, self._stored, self._tree = base.batch, base.stored, base.survey.tree
+        self._metadata, self._refused, self._planned = metadata, refused, planned
+        self._store = None if self._batch.dry_run else self._stored.store.at
 
-    def plan(self, results: Sequence[Found]) -> Plan:
-        return Plan.of(concurrently(partial(self._plan_one, self.store.score_ids(self.tree)), results))
+    def assess(self, found: DiscoveredResult) -> Job | Outcome:
+        """A job, or the outcome of a result that is current."""
+        batch, before, output = self._batch, self._before(found), found.output(self._batch.suffix)
+        result = self._completed(found)
+        inputs, outcome = result.inputs(), self._draft(found)
+        listing = _listing(found, result, inputs)
+        if before and before.refused_inputs == listing and not batch.force:
+            return self._job(found, before.replace(batch=batch.id, time=batch.time), result)
+        if before and before.score_id:
+            inputs += [("output", file) for file in self._tree[output.parent].pick(output.name) if not batch.store_only]
+            if not (reason := self._why_stale(found, before, result, inputs)):
+                same = {key: getattr(outcome, key) for key in ("batch", "time", "run", "source", "step")}
+                return before.replace(state="current", reason="unchanged", inputs=_restamped(before, inputs), **same)
+            outcome = outcome.replace(reason=reason)
+        elif before and before.problem:
+            outcome = outcome.replace(reason=f"was {before.state} ({before.problem.cause})")
+        # The first plan's reason is the user's change, and not what this batch wrote because of it.
+        return self._job(found, self._planned.get(found.identity, outcome), result, listing)
 
-    def with_inputs(self, job: Job) -> Job:
-        """The job with its inputs as they are now that the metadata and the transform have been written."""
-        inputs = self._inputs(job.found)
-        digests = {file: known for _, file in inputs if (known := self._digests.get((str(file), file.stamp)))}
-        return replace(job, inputs=inputs, digests=digests)
+    def refuse(self, found: DiscoveredResult, refusal: Refusal) -> Job:
+        job = self._job(found, self._draft(found).refused(refusal), found.result)
+        # Where we could not even look, nothing says that its metrics file is out of date.
+        return replace(job, output=None) if isinstance(refusal, Failure) else job
+
+    def _before(self, found: DiscoveredResult) -> Outcome | None:
+        before = self._stored.previous.get(found.identity)
+        return before if before and before.benchmark == found.benchmark_name else None
+
+    def _draft(self, found: DiscoveredResult) -> Outcome:
+        outcome = draft(self._batch, found)
+        if (before := self._before(found)) and before.score_id:
+            return outcome.replace(state="stale", **{key: getattr(before, key) for key in _OF_THE_LATEST_SCORE})
+        return outcome
+
+    def _completed(self, found: DiscoveredResult) -> Result:
+        result, benchmark = found.result, found.benchmark
+        truth = benchmark.truth(result, self._batch.truth_place(found.benchmark_name), self._tree)
+        checked = self._metadata.get(found.benchmark_name) if result.needs_metadata else None
+        for refusal in (checked, self._refused.get(found.identity)):
+            if isinstance(refusal, Refusal):
+                raise type(refusal)(refusal.cause, refusal.file, refusal.detail, refusal.remedy)
+        result = replace(
+            result, truth=truth, run_files=benchmark.run_files(result, self._tree), cache=self._stored.cache
+        )
+        return checked.applied(result) if isinstance(checked, CheckedMetadata) else result
+
+    def _job(self, found: DiscoveredResult, outcome: Outcome, result: Result, listing: str = "") -> Job:
+        known = {file: digest for file in result.truth if (digest := self._digests.get((str(file), file.stamp)))}
+        return Job(
+            outcome=outcome,
+            result=result,
+            output=None if self._batch.store_only else found.output(self._batch.suffix),
+            store=self._store,
+            root_name=self._root_names[found.identity[0]],
+            force=self._batch.force,
+            listing=listing,
+            known_digests=known,
+        )
+
+    @cached_property
+    def _root_names(self) -> dict[str, str]:
+        return {path: name for name, path in self._stored.store.roots.paths.items()}
 
     @cached_property
     def _digests(self) -> dict[tuple[str, str], str]:
-        inputs = (each for outcome in self.previous.values() for each in outcome.inputs if each.role == "metadata")
-        return {(each.file, each.stamp): each.sha256 for each in inputs}
+        inputs = (each for outcome in self._stored.previous.values() for each in outcome.inputs)
+        return {(each.file, each.stamp): each.sha256 for each in inputs if each.role == "metadata"}
 
-    def _inputs(self, found: Found) -> Inputs:
-        truth = found.benchmark.truth(found.result, truth_place(self.dataset_root, found.benchmark_name), self.tree)
-        roles = {"predictions": found.result.predictions, "published": found.result.published, "metadata": truth}
-        inputs = [(role, file) for role, files in roles.items() for file in files]
-        return inputs + (Sources.of(found, self.tree).inputs() if found.benchmark.framed else [])
-
-    def _plan_one(self, stored: set[str], found: Found) -> Job | Outcome:
-        outcome, output = draft(found, self.batch, self.time), found.output(self.suffix)
-        before = self.previous.get(found.identity)
-        if before and before.score_id and before.benchmark == found.benchmark_name:
-            outcome = outcome.but(state="stale", dataset=before.dataset, score_id=before.score_id, inputs=before.inputs)
-        try:
-            inputs = self._inputs(found) + [("output", file) for file in self.tree[output.parent].pick(output.name)]
-            if before and outcome.score_id:
-                if not (reason := self._why_stale(found, before, inputs, stored)):
-                    same = [_restamped(old, file) for old, (_, file) in zip(before.inputs, inputs, strict=True)]
-                    again = {"batch": self.batch, "time": self.time, "run": found.run_name, "inputs": tuple(same)}
-                    return before.but(state="current", reason="unchanged", **again)
-                outcome = outcome.but(reason=reason)
-            elif before and before.problem:
-                outcome = outcome.but(reason=f"was {before.state} ({before.problem.cause})")
-        except Refusal as refusal:
-            return outcome.refused(refusal)
-        return Job(found, outcome, output, None if self.dry_run else self.store.at, self.force)
-
-    def _why_stale(self, found: Found, before: Outcome, inputs: Inputs, stored: set[str]) -> str:
+    def _why_stale(
+        self, found: DiscoveredResult, before: Outcome, result: Result, inputs: list[tuple[Role, File]]
+    ) -> str:
+        olds: dict[Role, list[Input]] = {}
+        news: dict[Role, list[File]] = {"output": []}
+        for each in before.inputs:
+            olds.setdefault(each.role, []).append(each)
+        for role, file in inputs:
+            news.setdefault(role, []).append(file)
+        images = [each.sha256 for each in olds.pop("images", [])]
         reasons = []
-        for role in dict.fromkeys([role for role, _ in inputs] + [each.role for each in before.inputs]):
-            old, new = (
-                [each for each in before.inputs if each.role == role],
-                [file for at, file in inputs if at == role],
-            )
-            if len(old) != len(new) or not all(map(_is_same, old, new)):
+        for role in {**olds, **news}:
+            old, new = olds.get(role, []), news.get(role, [])
+            if role == "output" and self._batch.store_only:
+                continue
+            if not new or len(old) != len(new) or not all(map(_is_same, old, new)):
                 reasons.append(f"{role} changed" if old and new else f"{role} added" if new else f"{role} missing")
         others = {
+            "images changed": images != [result.images_digest] * bool(result.images_digest) and not reasons,
             "protocol changed": before.protocol not in (None, found.benchmark.protocol),
-            "missing from the store": before.score_id not in stored,
+            "missing from the store": not {before.score_id, before.truth_id or before.score_id} <= self._stored.whole,
             f"was {before.state}": before.problem is not None and not reasons,
-            "forced": self.force,
+            "forced": self._batch.force,
         }
         return ", ".join(reasons + [reason for reason, holds in others.items() if holds])
 
 
+def _listing(found: DiscoveredResult, result: Result, inputs: list[tuple[Role, File]]) -> str:
+    files = [(str(file), file.size, file.stamp) for _, file in inputs]
+    what = (__version__, found.benchmark.protocol, found.run_name, result.images_digest, files)
+    return hashlib.sha256(ascii(what).encode()).hexdigest()[:16]
+
+
 def _is_same(old: Input, file: File) -> bool:
-    """A file that was only touched or copied over is read once more, and found to be the same."""
+    """A file that was only touched or copied is read once more, and found to be the same."""
     if (old.file.rpartition("/")[2], old.size) != (file.name, file.size):
         return False
-    return (old.file, old.stamp) == (str(file), file.stamp) or old.sha256 == digest(old.role, file)
+    return old.stamp == file.stamp or old.sha256 == file.sha256(of_ends=old.role == "published")
 
 
-def _restamped(old: Input, file: File) -> Input:
-    return Input(old.role, str(file), old.size, file.stamp, old.sha256)
+def _restamped(before: Outcome, inputs: list[tuple[Role, File]]) -> tuple[Input, ...]:
+    """`before`'s inputs, with the paths and times that the same files have now."""
+    files = iter(inputs)
+    compared = {role for role, _ in inputs}
+    pairs = ((old, next(files)[1] if old.role in compared else None) for old in before.inputs)
+    return tuple(Input(old.role, str(new), new.size, new.stamp, old.sha256) if new else old for old, new in pairs)

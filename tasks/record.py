@@ -1,50 +1,138 @@
-"""Step 6: keep a batch's outcomes, and clear what interrupted batches left."""
+"""Step 7: keep what a batch found out. A result of which there is nothing new to say takes no room."""
 
 from __future__ import annotations
 
 import contextlib
-import time
+import threading
 from collections.abc import Iterable, Sequence
+from typing import Self
 
 from vlm_rescore.errors import Refusal
-from vlm_rescore.records import Outcome
-from vlm_rescore.storage.store import Store
+from vlm_rescore.records import BatchRecord, BatchResult, Outcome, Problem
+from vlm_rescore.storage.store import upkeep
 from vlm_rescore.storage.tree import Tree
 from vlm_rescore.storage.writes import remove
-from vlm_rescore.tasks.discover import Survey
-from vlm_rescore.tasks.plan import Planner
+from vlm_rescore.tasks.batch import Workers, log
+from vlm_rescore.tasks.jobs import Job
+from vlm_rescore.tasks.open_store import upgrade
+from vlm_rescore.tasks.plan import Plan
+from vlm_rescore.tasks.rescore import rescore
 
-CHECKPOINT_SECONDS = 30
-
-
-def vanished(survey: Survey, planner: Planner) -> list[Outcome]:
-    """Known results that a search of their whole root no longer finds, where nothing kept it from looking."""
-    roots, here = set(map(str, survey.searched)), {found.identity for found in survey.found}
-    hidden = tuple(f"{folder}/" for folder in survey.unreadable)
-    return [
-        outcome.but(batch=planner.batch, time=planner.time, state="vanished", reason="it is no longer in the tree")
-        for identity, outcome in planner.previous.items()
-        if outcome.root in roots and identity not in here and outcome.state != "vanished"
-        if not f"{outcome.folder}/".startswith(hidden)
-    ]
+CHECKPOINT_SECONDS = 10.0
 
 
-def collect(outcomes: Iterable[Outcome], store: Store | None) -> list[Outcome]:
-    """Gather outcomes as they come, saving them now and then, so that a batch that is killed keeps its progress."""
-    gathered, saved = [], time.monotonic()
-    for outcome in outcomes:
-        gathered.append(outcome)
-        if store and time.monotonic() - saved > CHECKPOINT_SECONDS:
+class Progress:
+    """Saves a batch's outcomes so far, by the clock and when it is stopped, so that the next one need not redo them."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._lock, self._ended = plan, threading.Lock(), threading.Event()
+        self._outcomes: list[Outcome] = []
+        self._saved = 0
+
+    def __enter__(self) -> Self:
+        plan, store = self._plan, self._plan.stored.store
+        if plan.is_recorded:
+            if not plan.stored.exists:
+                upgrade(store)
+            store.add_batch(_batch_record(plan))
+            for root in filter(None, (plan.batch.dataset_root, *plan.batch.roots)):
+                inside = [each.identity[1].partition("/")[0] for each in plan.survey.results if each.root == root]
+                store.add_root(store.roots.seen(root, inside if root in plan.batch.roots else ["datasets"]))
+            for tree in (plan.stored.tree, *[plan.survey.tree] * (not plan.batch.store_only)):
+                clear_leftovers(tree)
+            threading.Thread(target=self._tick, daemon=True).start()
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        if error and self._plan.is_recorded:
+            self._save(wait=5)
+        self._ended.set()
+
+    def end(self) -> None:
+        """Wait for a save that is under way, which must not follow the batch's last word."""
+        with self._lock:
+            self._ended.set()
+
+    def add(self, outcome: Outcome, total: int) -> None:
+        self._outcomes.append(outcome)
+        log.info("Rescoring", extra={"progress": (len(self._outcomes), total)})
+
+    def _tick(self) -> None:
+        while not self._ended.wait(CHECKPOINT_SECONDS):
+            self._save(wait=-1)
+
+    def _save(self, wait: float) -> None:
+        if not self._lock.acquire(timeout=wait):
+            return
+        try:
             with contextlib.suppress(Refusal):  # `record` will meet the same fault, and report it
-                store.add_outcomes(gathered)
-            saved = time.monotonic()
-    return gathered
+                if not self._ended.is_set():
+                    outcomes, store = self._outcomes.copy(), self._plan.stored.store
+                    store.add_outcomes(_news(self._plan, outcomes) if len(outcomes) > self._saved else [])
+                    self._saved = len(outcomes)
+                    store.add_batch(_batch_record(self._plan))  # which tells `store prune` that we are alive
+        finally:
+            self._lock.release()
 
 
-def record(store: Store, outcomes: Sequence[Outcome]) -> None:
-    store.add_outcomes(outcomes)
-    with contextlib.suppress(Refusal):  # readers do without it
-        store.refresh_cache()
+def rescore_all(jobs: Sequence[Job], total: int, workers: Workers, progress: Progress) -> list[Outcome]:
+    outcomes = []
+    for job, answer in workers.map(rescore, jobs):
+        outcomes.append(job.outcome.refused(answer) if isinstance(answer, Refusal) else answer)
+        progress.add(outcomes[-1], total)
+    return outcomes
+
+
+def record(plan: Plan, rescored: Iterable[Outcome], progress: Progress) -> BatchResult:
+    progress.end()
+    store, previous, problems = plan.stored.store, plan.stored.previous, list(plan.survey.problems)
+    outcomes = sorted([*plan.settled, *rescored], key=lambda outcome: outcome.identity)
+    news = _news(plan, outcomes)
+    try:
+        if plan.is_recorded:
+            store.add_outcomes(news)
+            store.add_batch(_batch_record(plan).replace(finished=True))
+            scored = {each for o in news if o.state == "scored" for each in (o.score_id, o.truth_id) if each}
+            with contextlib.suppress(Refusal):  # readers do without the cache
+                store.refresh_cache(scored)
+                upkeep.note_checked(store, plan.stored.tree, {plan.batch.id, *scored})
+    except Refusal as refusal:
+        problems.append(Problem.of(refusal))
+    return BatchResult(
+        id=plan.batch.id,
+        dry_run=plan.batch.dry_run,
+        outcomes=tuple(outcomes),
+        done=tuple(plan.done),
+        notices=tuple(plan.notices),
+        problems=tuple(problems),
+        changed={o.identity: previous.get(o.identity) for o in news if o.differs_from(previous.get(o.identity))},
+        store=store.at,
+    )
+
+
+def _news(plan: Plan, outcomes: Iterable[Outcome]) -> list[Outcome]:
+    def is_new(outcome: Outcome) -> bool:
+        before = plan.stored.previous.get(outcome.identity)
+        if before is None or outcome.state == "scored" or outcome.standing != before.standing:
+            return True
+        return outcome.replace(batch=before.batch, time=before.time, state=before.state, reason=before.reason) != before
+
+    return list(filter(is_new, outcomes))
+
+
+def _batch_record(plan: Plan) -> BatchRecord:
+    return BatchRecord(
+        batch=plan.batch.id,
+        time=plan.batch.time,
+        searched=_as_utf8(plan.survey.searched),
+        unreachable=_as_utf8(plan.survey.unreachable),
+        results=len(plan.survey.results),
+        problems=tuple(plan.survey.problems),
+    )
+
+
+def _as_utf8(places: Iterable[object]) -> tuple[str, ...]:
+    return tuple(str(place).encode(errors="replace").decode() for place in places)
 
 
 def clear_leftovers(tree: Tree) -> None:

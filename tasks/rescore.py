@@ -1,106 +1,131 @@
-"""Step 5: score one result, write its metrics file, and keep its rows. This is what runs in the workers."""
+"""Step 6: score one result, keep it in the store, and write its metrics file. This is what runs in the workers."""
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import shlex
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
+from vlm_rescore.benchmarks import BENCHMARKS
 from vlm_rescore.benchmarks.base import FrameUnknown
-from vlm_rescore.errors import Refusal
+from vlm_rescore.benchmarks.evaluation import Evaluation, evaluate
+from vlm_rescore.errors import Failure, NotFound, Refusal, Skipped
 from vlm_rescore.records import Audit, Flip, Input, Outcome, Score
-from vlm_rescore.storage.cache import ArrayCache
+from vlm_rescore.runs.fields import config_fields
+from vlm_rescore.runs.pins import flags
+from vlm_rescore.storage.concurrency import attempt
 from vlm_rescore.storage.store import Store
 from vlm_rescore.storage.writes import check_writable
 from vlm_rescore.tasks import metrics_file
-from vlm_rescore.tasks.evaluate import Evaluation, evaluate
-from vlm_rescore.tasks.jobs import Job, digest
+from vlm_rescore.tasks.jobs import Job
 
 
 def rescore(job: Job) -> Outcome:
+    outcome = job.outcome if job.outcome.problem else attempt(_score, job)
+    if isinstance(outcome, Refusal):
+        outcome = job.outcome.refused(outcome)
+    if outcome.problem and job.output and job.store:
+        with contextlib.suppress(Refusal):  # the outcome says already that something is wrong here
+            metrics_file.mark_stale(job.output, outcome.problem)
+    return outcome
+
+
+def _score(job: Job) -> Outcome:
     """A dry run does all but the writing, so that it finds every fault that a real one would."""
-    result = replace(
-        job.found.result,
-        truth=tuple(file for role, file in job.inputs if role == "metadata"),
-        reading=job.framing.reading,
-        cache=ArrayCache(job.store and job.store / "cache"),
-    )
+    outcome = job.outcome.replace(config=config_fields(job.result.run_files.configs))
     try:
-        evaluation = evaluate(job.found.benchmark, result, job.framing.warnings)
+        evaluation = evaluate(BENCHMARKS[outcome.benchmark], job.result)
     except FrameUnknown as unknown:
-        blocked = job.outcome.refused(job.framing.unknown or unknown)
-        return blocked.but(audit=unknown.audit, suggestion=_pin_command(job, unknown.audit))
+        suggested = {"audit": unknown.audit, "suggestion": _pin_command(job, unknown.audit)}
+        listing = None if isinstance(unknown.why, NotFound) else job.listing
+        return outcome.refused(unknown.why).replace(refused_inputs=listing, **suggested)
+    except Refusal as refusal:
+        may_pass = isinstance(refusal, Failure | NotFound | Skipped)
+        return outcome.refused(refusal).replace(refused_inputs=None if may_pass else job.listing)
     scored = evaluation.scored
-    outcome = job.outcome.but(
+    outcome = outcome.replace(
         dataset=scored.dataset,
         warnings=tuple(evaluation.warnings),
         published_matches=evaluation.published_matches,
         audit=scored.audit,
         suggestion=_pin_command(job, scored.audit) if scored.audit and scored.audit.verdict == "suspect" else None,
+        config=(*scored.config, *outcome.config),
+        partial=scored.partial,
     )
-    check_writable(job.output)
-    there = metrics_file.existing(job.output)
+    if job.output:
+        check_writable(job.output)
+    there = metrics_file.existing(job.output) if job.output else None
     if job.store is None:
         return outcome
 
     inputs = _hashed(job)
-    origin = metrics_file.provenance(job, scored.dataset, inputs)
-    outcome = outcome.but(
+    origin = metrics_file.provenance(job, scored, inputs)
+    outcome = outcome.replace(
         state="scored",
-        score_id=_score_id(outcome, origin.protocol, inputs),
+        score_id=_score_id(job, origin.protocol, inputs),
+        pin=_pin_note(scored.framing.pin) if scored.framing and scored.framing.pin else None,
+        truth_id=scored.examples and scored.examples.id,
         **{key: getattr(origin, key) for key in ("protocol", "frame", "frame_source", "answers", "signature")},
     )
-    data = metrics_file.encode(job, evaluation, origin)
-    with ThreadPoolExecutor(1) as background:  # the wait for the disk is spent encoding Parquet
-        saved = background.submit(metrics_file.save, job.output, data, there, force=job.force)
-        _keep(Store(job.store), job, outcome, evaluation)
-    return outcome.but(inputs=(*inputs, saved.result()))
+    _keep(Store(job.store), job, outcome, evaluation)  # first, so that the tree never has a score that the store lacks
+    if job.output:
+        data = metrics_file.encode(job, evaluation, origin)
+        inputs.append(metrics_file.save(job.output, data, there, force=job.force))
+    return outcome.replace(inputs=tuple(inputs))
 
 
 def _hashed(job: Job) -> list[Input]:
     inputs = []
-    for role, file in job.inputs:
+    for role, file in job.result.inputs():
         try:
-            sha256 = job.digests.get(file) or digest(role, file)
-        except Refusal:  # a file that the score did not need, such as an unreadable metrics.json
-            sha256 = ""
-        inputs.append(Input(role, str(file), file.size, file.stamp, sha256))
-    return inputs
+            known = None if file.was_read else job.known_digests.get(file)
+            # A published metrics file repeats every prediction, but its figures lie at one end.
+            sha256 = known or file.sha256(of_ends=role == "published")
+        except Refusal:
+            # The score did without it. With no stamp, it is tried again when it can be read.
+            inputs.append(Input(role, str(file), file.size, "", ""))
+        else:
+            inputs.append(Input(role, str(file), file.size, file.stamp, sha256))
+    images = job.result.images_digest
+    return inputs + ([Input("images", str(job.result.truth[0].parent), 0, "", images)] if images else [])
 
 
-def _score_id(outcome: Outcome, protocol: int, inputs: Sequence[Input]) -> str:
+def _score_id(job: Job, protocol: int, inputs: Sequence[Input]) -> str:
     """The same for every batch that scores the same thing, so that doing it twice stores it once."""
-    what = (outcome.identity, outcome.benchmark, protocol, [(each.role, each.sha256) for each in inputs])
+    identity = (job.root_name, *job.outcome.identity[1:])
+    what = (identity, job.outcome.benchmark, protocol, [(each.role, each.sha256) for each in inputs])
     return hashlib.sha256(msgspec.json.encode(what)).hexdigest()[:24]
 
 
 def _keep(store: Store, job: Job, outcome: Outcome, evaluation: Evaluation) -> None:
-    labels = {
-        key: getattr(outcome, key) for key in ("score_id", "root", "result", "name", "run", "benchmark", "dataset")
-    }
+    scored = evaluation.scored
+    labels = {key: getattr(outcome, key) for key in ("score_id", "result", "name", "run", "benchmark", "dataset")}
     scores = [
         Score(
             **msgspec.structs.asdict(each),
-            published=evaluation.published.get(each.metric) if each.view == "official" else None,
             **labels,
-        )
-        for each in evaluation.estimates
+            root=job.root_name,
+            published=evaluation.published.get(each.metric) if each.view == "official" else None,
+            example_set=scored.examples.sets[metric.terms[0].group]
+            if scored.examples and each.view != "aspect"
+            else None,
+        ).replace(**scored.causes.get(each.metric, {}) if each.view == "official" else {})
+        for metric, each in zip(evaluation.metrics, evaluation.estimates, strict=True)
     ]
-    flips = [Flip(**msgspec.structs.asdict(each), score_id=labels["score_id"]) for each in evaluation.scored.flips]
-    store.add_score(scores, evaluation.scored.rows, job.found.benchmark.columns, flips)
+    flips = [Flip(**msgspec.structs.asdict(each), score_id=labels["score_id"]) for each in scored.flips]
+    if scored.examples:
+        store.add_truth(scored.examples.id, scored.examples.stored)
+    store.add_score(scores, scored.rows, BENCHMARKS[outcome.benchmark].columns, flips)
+
+
+def _pin_note(pin: Mapping[str, object]) -> str:
+    return ", ".join(str(pin[key]) for key in ("who", "when", "reason") if key in pin) or "unsigned"
 
 
 def _pin_command(job: Job, audit: Audit) -> str | None:
-    """It names the result folder, whose pin is the nearest, and repeats the pixel limits that such a pin would hide."""
-    if not (audit.best_frame and audit.best_answers):
-        return None
-    words = ["vlm-rescore", "pin", job.outcome.folder, "--frame", audit.best_frame, "--answers", audit.best_answers]
-    reading = job.framing.reading
-    if audit.best_answers == reading.answers:
-        limits = {"--min-pixels": reading.min_pixels, "--max-pixels": reading.max_pixels}
-        words += [word for flag, limit in limits.items() if limit for word in (flag, str(limit))]
-    return shlex.join(words)
+    """It names the result itself, whose pin is the nearest."""
+    place = job.result.predictions[0] if job.result.name else job.result.folder
+    return f"vlm-rescore pin {shlex.quote(str(place))} {flags(audit.best)}" if audit.best else None

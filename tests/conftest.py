@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+NO_SKIPS = os.environ.get("RESCORE_TESTS_NO_SKIPS")
 # Before anything imports Prefect: no test may reach a user's server, profile or cloud account.
 for name in list(os.environ):
     if name.startswith(("PREFECT_", "VLM_RESCORE_", "AWS_", "FSSPEC_", "DASK_")):
@@ -39,9 +40,9 @@ def pytest_collection_modifyitems(items):
 
 
 def need(present, what):
-    """Skip on a user's machine, and fail in CI, where everything must be there."""
+    """Skip on a user's machine. `.ci/run`, where everything must be there, sets the variable that makes it fail."""
     if not present:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+        (pytest.fail if NO_SKIPS else pytest.skip)(f"needs {what}")
 
 
 def need_module(name):

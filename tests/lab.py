@@ -4,7 +4,10 @@ import contextlib
 import hashlib
 import io
 import json
+import os
 import random
+import shutil
+import signal
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -55,6 +58,28 @@ def cli_process(*arguments, prefix=(), **options):
     done = subprocess.run(command, capture_output=True, text=True, timeout=280, **options)
     assert "Traceback" not in done.stderr, done.stderr
     return Done(done.returncode, done.stdout, done.stderr)
+
+
+KILL_AT_A_WRITE = """
+import itertools, os, signal, sys
+from vlm_rescore.cli import main
+writes, fsync = itertools.count(1), os.fsync
+os.fsync = lambda fd: os.kill(os.getpid(), signal.SIGKILL) if next(writes) == int(sys.argv[1]) else fsync(fd)
+main(sys.argv[2:])
+"""
+
+
+def killed_at_a_write(number, lab, *more):
+    command = [sys.executable, "-c", KILL_AT_A_WRITE, number, "run", *lab.roots, "--no-prefect", "--workers", 1, *more]
+    assert subprocess.run(list(map(str, command)), capture_output=True).returncode == -signal.SIGKILL
+
+
+def as_an_ordinary_user():
+    """A prefix for a command, with which root gives up its right to ignore permissions."""
+    if os.geteuid():
+        return ()
+    assert shutil.which("setpriv"), "as root, this test needs setpriv"
+    return "setpriv", "--bounding-set", "-dac_override,-dac_read_search"
 
 
 def summary_of(*arguments):

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from vlm_rescore.grounding.answers import Answers
-from vlm_rescore.grounding.readings import Scenes
+from vlm_rescore.grounding.truth import GroundTruth
 
 SHAPES = np.array([(640, 480), (640, 427), (480, 640), (500, 375), (427, 640), (612, 612), (640, 360)], float)
 
@@ -26,4 +26,4 @@ def simulate(rng, n, frame, *, skill=0.7, noise=0.08, shrink=1.0, shapes=SHAPES)
     boxes = np.where(finds, aimed.clip(0, 1), random_boxes(rng, n))
     centres, extents = np.tile((boxes[:2] + boxes[2:]) / 2, (2, 1)), np.tile(boxes[2:] - boxes[:2], (2, 1))
     boxes = (centres + shrink * (boxes - centres) + rng.normal(0, noise, (4, n)) * extents).clip(0, 1).round(2)
-    return Answers(pl.Series(map(str, boxes.T.tolist()))), Scenes(truth * np.tile(sizes, (2, 1)), sizes, images)
+    return Answers(pl.Series(map(str, boxes.T.tolist()))), GroundTruth(truth * np.tile(sizes, (2, 1)), sizes, images)

@@ -8,20 +8,21 @@ from vlm_rescore.grounding.answers import MAX_ANSWER_BYTES, Answers
 from vlm_rescore.grounding.boxes import iou
 from vlm_rescore.grounding.conventions import CONVENTIONS, smart_resize
 from vlm_rescore.grounding.frames import Frame
-from vlm_rescore.grounding.readings import Reading, Scenes
+from vlm_rescore.grounding.readings import Reading
+from vlm_rescore.grounding.truth import GroundTruth
 
 MUG = (192, 48, 384, 336)
 
 
 def read(text, answers, frame=None, truth=MUG, **limits):
     """An answer on a 640 x 480 image: its box in pixels, its IoU, and why it is invalid."""
-    scenes = Scenes(np.array([truth], float).T, np.array([[640.0], [480.0]]), np.zeros(1, int))
+    scenes = GroundTruth(np.array([truth], float).T, np.array([[640.0], [480.0]]), np.zeros(1, int))
     frame = Frame(frame or CONVENTIONS[answers].frame or "resize-naive")
     convention, parsed = Reading(frame, answers, **limits).convention, Answers(pl.Series([text], dtype=pl.String))
     canvas = scenes.canvas(frame)[1]
     boxes = parsed.boxes(convention, canvas)
     pixels = scenes.to_image(boxes, frame)
-    return pixels[:, 0].tolist(), iou(pixels, scenes.pixels)[0], parsed.reasons(convention, canvas, boxes)[0]
+    return pixels[:, 0].tolist(), iou(pixels, scenes.boxes)[0], parsed.reasons(convention, canvas, boxes)[0]
 
 
 FAMILIES = [

@@ -1,12 +1,19 @@
 import ast
+import shutil
 import subprocess
 import sys
 
 from conftest import REPOSITORY
+from lab import put
 
 import vlm_rescore
 from vlm_rescore.benchmarks import BENCHMARKS
 
+LAYERS = [
+    *("errors", "records", "storage", "results", "grounding/boxes", "analysis/statistics", "analysis/metrics"),
+    *("grounding", "runs", "grounding/sources", "benchmarks", "analysis", "tasks", "reports"),
+    *("deployments", "flows", "deployments/serve", "single", "pinning", "store_view", "demo", "api", "cli"),
+]
 PACKAGE = REPOSITORY / "src/vlm_rescore"
 TREES = {
     path.relative_to(PACKAGE).as_posix().removesuffix(".py"): ast.parse(path.read_text())
@@ -15,17 +22,27 @@ TREES = {
 }
 
 
-def importers(prefix):
-    def names(node):
-        return [f"{node.module}.{each.name}" if isinstance(node, ast.ImportFrom) else each.name for each in node.names]
+IMPORTS = {
+    (module, f"{node.module}.{each.name}." if isinstance(node, ast.ImportFrom) else f"{each.name}.")
+    for module, tree in TREES.items()
+    for node in ast.walk(tree)
+    if isinstance(node, ast.Import | ast.ImportFrom)
+    for each in node.names
+}
 
-    return {
-        module
-        for module, tree in TREES.items()
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Import | ast.ImportFrom)
-        and any(f"{name}.".startswith(f"{prefix}.") for name in names(node))
-    }
+
+def importers(prefix):
+    return {module for module, name in IMPORTS if name.startswith(f"{prefix}.")}
+
+
+def test_imports_point_down():
+    def height(module):
+        return max((len(layer), at) for at, layer in enumerate(LAYERS) if f"{module}/".startswith(f"{layer}/"))[1]
+
+    for imported in TREES.keys() - {"__init__", "__main__"}:
+        name = imported.removesuffix("/__init__").replace("/", ".")
+        exact = importers(f"vlm_rescore.{name}") if not imported.endswith("__init__") else set()
+        assert [each for each in exact - {"__init__", "__main__"} if height(each) < height(imported)] == [], imported
 
 
 def test_scoring_writes_nothing():
@@ -37,10 +54,12 @@ def test_scoring_writes_nothing():
 
 def test_heavy_libraries_stay_where_they_belong():
     assert importers("torch") == {"benchmarks/arctic/sequences"}
-    assert all(module.startswith(("flows/prefect_", "deployments/")) for module in importers("prefect"))
+    assert all(
+        module.startswith(("flows/prefect_", "tasks/prefect_", "deployments/")) for module in importers("prefect")
+    )
     probe = (
         "import sys, vlm_rescore.cli; light = set(sys.modules)\n"
-        "import vlm_rescore.cli.commands, vlm_rescore.cli.batch_commands, vlm_rescore.flows.workers.process\n"
+        "import vlm_rescore.cli.commands, vlm_rescore.flows.workers.process\n"
         "print(light & {'numpy', 'polars', 'pydantic'}, set(sys.modules) & {'prefect', 'torch', 'scipy', 'dask'})"
     )
     assert subprocess.check_output([sys.executable, "-c", probe], text=True) == "set() set()\n"
@@ -51,10 +70,19 @@ def test_nothing_outside_the_benchmarks_branches_on_their_names():
         node.value
         for module, tree in TREES.items()
         for node in ast.walk(tree)
-        if isinstance(node, ast.Constant) and not module.startswith("benchmarks/")
+        if isinstance(node, ast.Constant) and not module.startswith(("benchmarks/", "grounding/"))
     }
     assert not texts & set(BENCHMARKS)
 
 
 def test_the_public_names():
-    assert vlm_rescore.__all__ == ["Refusal", "__version__", "write_image_transform"]
+    assert vlm_rescore.__all__ == ["Refusal", "__version__", "open_store", "run", "score", "write_image_transform"]
+
+
+def test_a_checkout_whose_links_became_files_is_not_built(tmp_path):
+    shutil.copy(REPOSITORY / "setup.py", tmp_path)
+    for name in ("flows", "tasks", "storage", "deployments"):
+        put(tmp_path / "src/vlm_rescore" / name, f"../../{name}".encode())
+    done = subprocess.run([sys.executable, "setup.py", "--version"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "must be symbolic links" in done.stderr

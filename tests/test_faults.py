@@ -4,8 +4,7 @@ import os
 import shutil
 
 import pytest
-from conftest import need
-from lab import MISS, accuracy, cli_process, editing, get, put, snapshot
+from lab import MISS, accuracy, as_an_ordinary_user, cli_process, editing, get, put, snapshot
 
 from vlm_rescore.storage import formats
 
@@ -111,10 +110,7 @@ def test_unwritable_and_unreadable_folders(lab):
     good, closed = lab.add("good"), lab.add("closed")
     lab.add("private")
     lab.run("--try-one", "private")
-    prefix = ()
-    if os.geteuid() == 0:  # root must give up its right to ignore permissions
-        need(shutil.which("setpriv"), "setpriv")
-        prefix = ("setpriv", "--bounding-set", "-dac_override,-dac_read_search")
+    prefix = as_an_ordinary_user()
     closed.chmod(0o555)
     (lab.runs / "private").chmod(0)
     try:
@@ -124,7 +120,10 @@ def test_unwritable_and_unreadable_folders(lab):
         (lab.runs / "private").chmod(0o755)
     for each in (dry, done):
         assert each.code == 1
-        assert all(text in each for text in ("permission denied (1 result)", closed, "private was not searched"))
+        assert all(
+            text in each
+            for text in ("permission denied (1 result)", closed, "--store-only", "private was not searched")
+        )
     assert accuracy(good) == 0.75
     assert {(row["run"], row["state"]) for row in lab.compare()} == {("good", "scored"), ("private", "scored")}
 

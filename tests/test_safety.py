@@ -11,31 +11,21 @@ import sys
 import polars as pl
 import psutil
 import pytest
-from conftest import eventually
+from conftest import REPOSITORY, eventually
 from fsspec.implementations.local import LocalFileSystem
-from lab import cli_process, get, snapshot
+from lab import cli_process, get, killed_at_a_write, snapshot
 
 from vlm_rescore.errors import Failure
 from vlm_rescore.flows.workers.processes import Processes
 from vlm_rescore.storage import location
 
-KILL_AT_A_WRITE = """
-import itertools, os, signal, sys
-from vlm_rescore.cli import main
-writes, fsync = itertools.count(1), os.fsync
-os.fsync = lambda fd: os.kill(os.getpid(), signal.SIGKILL) if next(writes) == int(sys.argv[1]) else fsync(fd)
-main(sys.argv[2:])
-"""
+OF_A_BATCH = tuple(f".vlm-rescore/{name}" for name in ("outcomes", "batches", "cache"))
 
 
 def state(lab):
     """All that a batch leaves, apart from the record of the batch itself."""
     files = snapshot(lab.runs) | snapshot(lab.data)
-    kept = {
-        name: value
-        for name, value in files.items()
-        if name.endswith("tmp") or not name.startswith((".vlm-rescore/outcomes", ".vlm-rescore/cache"))
-    }
+    kept = {name: value for name, value in files.items() if name.endswith("tmp") or not name.startswith(OF_A_BATCH)}
     return kept, [row | {"state": None} for row in lab.compare()]
 
 
@@ -60,10 +50,9 @@ def assert_nothing_is_half_written(lab):
         assert pl.read_parquet(path).height
 
 
-@pytest.mark.parametrize("write", [1, 2, 4, 8, 13, 23, 24])  # marker, metadata, transforms, scores, outcomes, cache
+@pytest.mark.parametrize("write", [1, 3, 7, 13, 29, 31])  # from the marker to the cache
 def test_sigkill_in_the_middle_of_a_write(lab, clean, write):
-    command = [sys.executable, "-c", KILL_AT_A_WRITE, write, "run", *lab.roots, "--no-prefect", "--workers", 1]
-    assert subprocess.run(list(map(str, command)), capture_output=True).returncode == -signal.SIGKILL
+    killed_at_a_write(write, lab)
     assert list(lab.root.rglob("*.vlm-rescore-tmp"))
     assert_nothing_is_half_written(lab)
     assert lab.run().code == 0
@@ -94,7 +83,7 @@ def test_a_dead_worker_is_replaced(lab, clean, background):
 
 
 def test_an_item_that_kills_its_worker_fails_alone():
-    pool = Processes(1)
+    pool = Processes(1, 60)
     try:
         fatal, harmless = pool.submit(os._exit, 3), pool.submit(abs, -1)
         assert isinstance(fatal.result(), Failure)
@@ -179,3 +168,11 @@ def test_only_transient_errors_are_retried(lab, monkeypatch, code, failures, tri
     monkeypatch.setattr(location, "RETRY_DELAYS", (0.001,) * 3)
     monkeypatch.setattr(LocalFileSystem, "cat_file", flaky)
     assert (lab.run().code, len(attempts)) == (exit_code, tries)
+
+
+def test_faults_at_random_file_operations(tmp_path):
+    done = subprocess.run(
+        [sys.executable, REPOSITORY / "tests/fault_injection.py", "36", tmp_path], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "36 trials" in done.stdout

@@ -1,11 +1,15 @@
-"""tests/data/store-v1 was written by format 1, from a simulated tree. Every later version must open it."""
+"""tests/data/store-v1 and store-v2 were written by those formats, from simulated trees. Later versions must open them."""
 
 import shutil
 
+import duckdb
 import polars as pl
 import pytest
 from conftest import REPOSITORY
-from lab import cli, put, snapshot
+from lab import cli, editing, get, killed_at_a_write, put, snapshot
+
+import vlm_rescore
+from vlm_rescore.flows import direct
 
 
 @pytest.fixture
@@ -34,19 +38,67 @@ def test_a_store_of_format_1_opens_whole(old_store):
     assert snapshot(old_store) == before
 
 
-def test_a_new_batch_adds_to_it_in_the_same_schemas(old_store, lab):
-    before = snapshot(old_store)
-    lab.add("run")
+def recipes(store):
+    """The three of the first release's manual, as they stood there."""
+    latest = pl.scan_parquet(store / "outcomes/*.parquet").sort("batch").group_by("root", "result", "name").last()
+    current = latest.filter(pl.col("state").is_in(["scored", "current"])).select("score_id")
+    scores = pl.scan_parquet(store / "scores/*.parquet").join(current, on="score_id")
+    leaderboard = scores.filter(view="official").select("run", "metric", "old", "new").collect()
+    examples = pl.scan_parquet(store / "examples/refcoco/*.parquet").join(current, on="score_id")
+    hardest = examples.group_by("cluster").agg(pl.col("hit").mean()).collect()
+    audited = duckdb.sql(f"""
+        WITH latest AS (
+            FROM '{store}/outcomes/*.parquet'
+            QUALIFY row_number() OVER (PARTITION BY root, result, name ORDER BY batch DESC) = 1
+        )
+        SELECT run, frame, audit.best_frame FROM latest WHERE audit.verdict IS NOT NULL
+    """).fetchall()
+    return set(leaderboard.rows()), set(hardest.rows()), set(audited)
+
+
+def of_the_fixture(store):
+    compared = cli("compare", "--store", store, "--run", "simulated*", "--format", "json").json
+    return compared, cli("store", "history", "simulated*", "--store", store, "--format", "json").json
+
+
+@pytest.mark.parametrize("killed_at", [None, 1, 2, 4, 12, 17])
+def test_the_first_batch_migrates_it_and_a_kill_loses_nothing(old_store, lab, killed_at):
+    before, said = recipes(old_store), of_the_fixture(old_store)
+    lab.add("run", family="ocid-ref")
+    if killed_at:
+        killed_at_a_write(killed_at, lab, "--store", old_store)
+        assert of_the_fixture(old_store) == said
     assert lab.run("--store", old_store).code == 0
-    assert before.items() <= snapshot(old_store).items()
-    for table in ("outcomes", "scores", "flips", "examples/refcoco"):
-        assert len({str(pl.read_parquet_schema(file)) for file in (old_store / table).iterdir()}) == 1
-    assert len(cli("compare", "--store", old_store, "--format", "json").json) == 7
+    assert get(old_store / "store.json") == {"format": 2}
+    assert of_the_fixture(old_store) == said
+    assert tuple({row for row in rows if row[0] != "run"} for rows in recipes(old_store)) == before
+
+
+def test_a_store_of_format_2_opens_whole(tmp_path):
+    store = shutil.copytree(REPOSITORY / "tests/data/store-v2", tmp_path / "store")
+    view = vlm_rescore.open_store(store)
+    assert view.compare(run="simulated-letterbox").select("old", "new").row(0) == (321 / 600, 524 / 600)
+    assert view.history()["rescored"].to_list() == [0, 1, 0]
+    assert view.examples("simulated-letterbox", only="gained").height == 203
+    assert view.table(group_by="image_resize_strategy").height == 3
+    assert cli("report", "--store", store, "--out", tmp_path / "report.html").code == 0
+
+
+def test_a_later_column_breaks_nothing(lab):
+    lab.add("a"), lab.add("b", right=60)
+    lab.run()
+    said = lab.compare("--baseline", "a")
+    shutil.rmtree(lab.store / "cache")
+    for table in ("outcomes", "scores", "examples/refcoco", "batches"):
+        file = min((lab.store / table).iterdir())
+        pl.read_parquet(file).with_columns(later=1).drop("by_frame", "step", strict=False).write_parquet(file)
+    assert lab.compare("--baseline", "a") == said
+    assert "2 current" in lab.run()
 
 
 def test_a_newer_store_is_refused_untouched(lab):
     lab.add("run")
-    put(lab.store / "store.json", {"format": 2})
+    put(lab.store / "store.json", {"format": 3})
     before = snapshot(lab.root, times=True)
     for done in (lab.run(), cli("compare", "--store", lab.store), cli("audit", "--store", lab.store)):
         assert done.code == 1
@@ -54,15 +106,116 @@ def test_a_newer_store_is_refused_untouched(lab):
     assert snapshot(lab.root, times=True) == before
 
 
-def test_the_cache_may_be_damaged_or_deleted_and_a_table_may_not(lab):
-    lab.add("run")
+def figures(lab):
+    return [row | {"state": None} for row in lab.compare("--baseline", "a") + lab.compare()]
+
+
+@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:40] + bytes(8) + data[48:]])
+def test_any_one_damaged_file_is_set_aside_and_restored(lab, damage):
+    lab.add("a"), lab.add("b", right=60)
     lab.run()
-    rows = lab.compare()
-    for file in (lab.store / "cache").iterdir():
-        file.write_bytes(file.read_bytes()[:200])
+    expected = figures(lab)
+    tables = ("outcomes", "scores", "examples/refcoco", "flips", "truths", "batches", "roots")
+    for name in (*tables, "store.json", "columns.json", *(f"cache/{f.name}" for f in (lab.store / "cache").iterdir())):
+        file = max((lab.store / name).iterdir()) if name in tables else lab.store / name
+        file.write_bytes(damage(file.read_bytes()))
+        assert cli("compare", "--store", lab.store).code == 0, name
+        done = lab.run()
+        assert done.code == 0, name
+        assert (f"{file} was damaged" in done) == (name in tables), name
+        assert figures(lab) == expected, name
+        assert recipes(lab.store)[0], name
+
+
+def test_an_idle_night_stores_no_result_again(lab):
+    lab.add("run"), lab.add("lost", None)
+    lab.run()
+    before = {path: path.stat().st_size for path in lab.store.rglob("*")}
+    assert "1 current, 1 blocked" in lab.run()
+    (added,) = set(lab.store.rglob("*")) - before.keys()
+    assert (added.parent.name, added.stat().st_size < 10_000) == ("batches", True)
+    assert {row["state"] for row in lab.compare()} == {"current"}
+
+
+def test_config_fields_are_kept_and_secrets_are_not(lab):
+    lab.add("run")
+    secrets = {
+        "hf_token": "hush1",
+        "wandb": {"api_key": "hush2", "project": "kept"},
+        "credentials": {"user": "hush3"},
+        "db": "postgresql://me:hush4@host/db",
+        "data": "https://host/x?sig=hush5",
+        "command": "train.py --token hush6",
+        "note": "hf_hush7aaaaaaaaaaaaaaaaaaaaaaaaaaaaa",
+        "id": "hush8" + "0a1b" * 9,
+        "accessKey": "hush9",
+        "password": 987654321,
+    }
+    plain = {"max_new_tokens": 128, "tokenizer": "llama", "lr": 2e-5, "use_auth_token": True}
+    with editing(lab.runs / "run/config.json") as config:
+        config |= secrets | plain
+    lab.run()
+    (outcome,) = pl.read_parquet(lab.store / "outcomes/*.parquet").to_dicts()
+    assert outcome["source"] == "vlm-evaluation"
+    assert {field["key"]: field["value"] for field in outcome["config"]} == {
+        "model.model_id": "run-model",
+        "model.vision_backbone_id": "clip-vit-l-336px",
+        "model.image_resize_strategy": "letterbox",
+        "run_id": "run",
+        "wandb.project": "kept",
+        "max_new_tokens": "128",
+        "tokenizer": "llama",
+        "lr": "2e-05",
+        "use_auth_token": "true",
+    }
+
+
+def test_history_forget_and_prune(lab):
+    def store(*arguments):
+        return cli("store", *arguments, "--store", lab.store)
+
+    lab.add("kept"), lab.add("debug-1"), lab.add("debug-2")
+    lab.run()
+    lab.add("kept", right=60)
+    shutil.rmtree(lab.runs / "debug-1")
+    lab.run(), lab.run()
+    batches = store("history", "--format", "json").json
+    assert [(each["added"], each["rescored"], each["vanished"]) for each in batches] == [
+        (3, 0, 0),
+        (0, 1, 1),
+        (0, 0, 0),
+    ]
+    assert "no change" in store("history")
+    changes = store("history", "kept", "--format", "json").json
+    assert [(each["was"], each["now"]) for each in changes[1::2]] == [(None, 0.75), (0.75, 0.5)]
+
+    before, rows = snapshot(lab.root), lab.compare()
+    assert "Would remove 3 files" in store("prune", "--dry-run")
+    assert "Would forget debug-1" in store("forget", "debug-1", "--dry-run")
+    assert store("forget", "debug").code == 2
+    assert snapshot(lab.root) == before
+    assert "Removed 3 files" in store("prune")
     assert lab.compare() == rows
-    shutil.rmtree(lab.store / "cache")
-    assert lab.compare() == rows
-    (torn,) = (lab.store / "scores").iterdir()
-    torn.write_bytes(b"PAR1")
-    assert f"damaged store: {torn}" in cli("compare", "--store", lab.store)
+    assert "pruned" in cli("compare", "--store", lab.store, "--batches", batches[0]["batch"], "latest")
+    assert store("forget", "debug-*").code == 0
+    assert {row["run"] for row in lab.compare()} == {"kept"}
+    assert len(list((lab.store / "scores").iterdir())) == 1
+    assert "1 scored, 1 current" in lab.run()
+
+
+def test_prune_and_forget_beside_a_running_batch(lab, monkeypatch):
+    lab.add("run"), lab.add("other")
+    lab.run()
+    lab.add("run", right=60)
+    record = direct.record
+
+    def tidied_first(*arguments):
+        view = vlm_rescore.open_store(lab.store)
+        assert "running batch" in view.prune()[-1]
+        view.forget(["other"])
+        return record(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(direct, "record", tidied_first)
+        assert lab.run().code == 0
+    assert {(row["run"], row["new"]) for row in lab.compare("--baseline", "run")} == {("run", 0.5)}

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import importlib.util
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError
 from typing import Any, TypeVar
 
 from vlm_rescore.errors import Failure, Refusal, UsageError
-from vlm_rescore.flows.workers.process import attempt
-from vlm_rescore.flows.workers.processes import ONE_THREAD
+from vlm_rescore.storage.concurrency import attempt_within
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -18,39 +17,46 @@ R = TypeVar("R")
 DEFAULT_SLURM_JOBS = 4
 
 
-@contextlib.contextmanager
-def dask_client(address: str, jobs: int | None) -> Iterator[Any]:
-    """A client of the scheduler at `address` or, for `slurm`, of a new cluster set up by Dask's jobqueue.yaml."""
-    if not importlib.util.find_spec("prefect_dask"):
-        raise UsageError("--dask needs the `dask` extra.")
-    import dask.config
-    from dask_jobqueue import SLURMCluster
-    from distributed import Client
+class Cluster:
+    """The scheduler at `address` or, for `slurm`, a new one, whose workers are set up by Dask's jobqueue.yaml."""
 
-    with contextlib.ExitStack() as stack:
-        try:
-            scheduler: Any = address
-            if address == "slurm":
-                prologue = dask.config.get("jobqueue.slurm.job-script-prologue", None) or []
-                exports = [f"export {name}={value}" for name, value in ONE_THREAD.items()]
-                scheduler = stack.enter_context(SLURMCluster(job_script_prologue=[*exports, *prologue]))
-                scheduler.scale(jobs=jobs or DEFAULT_SLURM_JOBS)
-            client = stack.enter_context(Client(scheduler, set_as_default=False))  # type: ignore[no-untyped-call]
-        except (OSError, ValueError, RuntimeError) as error:
-            remedy = "Check the address or, for SLURM, ~/.config/dask/jobqueue.yaml (see deployments/jobqueue.yaml)."
-            raise Failure("no Dask cluster", address, " ".join(str(error).split()), remedy) from None
-        yield client
+    size = 400
+    """Workers come and go, so this is only how much work is kept queued for them."""
 
+    def __init__(self, address: str, jobs: int | None, timeout: float) -> None:
+        if not importlib.util.find_spec("dask_jobqueue"):
+            raise UsageError("--dask needs the `dask` extra.")
+        from distributed import Client
 
-class DaskPool:
-    def __init__(self, address: str, jobs: int | None) -> None:
-        self._stack = contextlib.ExitStack()
-        self.client = self._stack.enter_context(dask_client(address, jobs))
-        self._executor = self.client.get_executor(pure=False)
+        from vlm_rescore.flows.workers.slurm import SETTINGS, SlurmJobs
+
+        self._timeout, self._futures = timeout, list[Future[Any]]()
+        self._failure: Failure | None = None
+        with contextlib.ExitStack() as stack:
+            try:
+                scheduler: Any = address
+                if address == "slurm":
+                    slurm = stack.enter_context(contextlib.closing(SlurmJobs(self._give_up)))
+                    slurm.keep_running(jobs or DEFAULT_SLURM_JOBS)
+                    scheduler = slurm.cluster
+                client = stack.enter_context(Client(scheduler, set_as_default=False))  # type: ignore[no-untyped-call]
+            except (OSError, ValueError, RuntimeError) as error:
+                remedy = f"Check the address or, for SLURM, {SETTINGS}"
+                raise Failure("no Dask cluster", address, " ".join(str(error).split()), remedy) from None
+            self._executor, self._stack = client.get_executor(pure=False), stack.pop_all()
 
     def submit(self, action: Callable[[T], R], item: T) -> Future[R | Refusal]:
-        future: Future[R | Refusal] = self._executor.submit(attempt, action, item)
+        future: Future[R | Refusal] = self._executor.submit(attempt_within, self._timeout, action, item)
+        self._futures.append(future)
+        if self._failure:
+            self._give_up(self._failure)
         return future
+
+    def _give_up(self, failure: Failure) -> None:
+        self._failure = failure
+        while self._futures:
+            with contextlib.suppress(InvalidStateError, IndexError):
+                self._futures.pop().set_result(failure)
 
     def close(self) -> None:
         self._stack.close()

@@ -8,18 +8,18 @@ from __future__ import annotations
 
 import contextlib
 import math
-import multiprocessing
 import os
+import pickle
 import queue
+import socket
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
-from vlm_rescore.errors import Failure, Refusal
-from vlm_rescore.flows.workers.process import attempt
+from vlm_rescore.errors import Failure, Refusal, timed_out
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -41,40 +41,33 @@ def cores() -> int:
     return max(1, min(limits))
 
 
-class Pool(Protocol):
-    def submit(self, action: Callable[[T], R], item: T) -> Future[R | Refusal]: ...
-
-    def close(self) -> None: ...
-
-
-class InProcess:
-    """For work too small to repay starting a process."""
-
-    def __init__(self) -> None:
-        self._thread = ThreadPoolExecutor(1)
-
-    def submit(self, action: Callable[[T], R], item: T) -> Future[R | Refusal]:
-        return self._thread.submit(attempt, action, item)
-
-    def close(self) -> None:
-        self._thread.shutdown(cancel_futures=True)
-
-
 class _Process:
     def __init__(self) -> None:
-        self.pipe, theirs = multiprocessing.Pipe()
+        self._socket, theirs = socket.socketpair()
+        self._stream = self._socket.makefile("rb")
         with theirs:
-            self.child = subprocess.Popen(
+            self._child = subprocess.Popen(
                 [sys.executable, "-P", "-m", "vlm_rescore.flows.workers.process", str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,  # libraries print, and our stdout is for results
                 env=os.environ | ONE_THREAD | _KEEP_BUFFERS,
             )
 
-    def stop(self) -> int:
-        self.child.kill()
-        return self.child.wait()
+    def call(self, action: Callable[[T], R], item: T, timeout: float) -> R | Refusal:
+        self._socket.settimeout(timeout)
+        self._socket.sendall(pickle.dumps((action, item)))
+        answer: R | Refusal = pickle.load(self._stream)
+        return answer
+
+    def stop(self) -> int | None:
+        """A process that is stuck in the kernel, as on a hung mount, does not end even now, and is left behind."""
+        self._child.kill()
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._child.wait(2)
+        return self._child.returncode
 
 
 _spares: list[_Process] = []
@@ -92,7 +85,8 @@ def head_start() -> Iterator[None]:
 
 
 class Processes:
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, timeout: float) -> None:
+        self.size, self._timeout = size, timeout
         self._threads, self._closed = ThreadPoolExecutor(size), False
         self._all = [_spares.pop() if _spares else _Process() for _ in range(size)]
         self._idle: queue.SimpleQueue[int] = queue.SimpleQueue()
@@ -103,19 +97,18 @@ class Processes:
         return self._threads.submit(self._call, action, item)
 
     def _call(self, action: Callable[[T], R], item: T) -> R | Refusal:
-        slot, code = self._idle.get(), 0
+        slot = self._idle.get()
         try:
-            for _ in range(2):  # the first death may have had nothing to do with this item
+            for _ in range(2):  # the first death or stall may have had nothing to do with this item
                 try:
-                    self._all[slot].pipe.send((action, item))
-                    answer: R | Refusal = self._all[slot].pipe.recv()
-                    return answer
-                except (EOFError, OSError):
-                    code = self._all[slot].stop()
+                    return self._all[slot].call(action, item, self._timeout)
+                except (EOFError, OSError, pickle.UnpicklingError) as error:
+                    stalled, status = isinstance(error, TimeoutError), self._all[slot].stop()
                     if self._closed:
                         break
                     self._all[slot] = _Process()
-            return Failure("worker died", item, f"two worker processes died on it, the last with status {code}", RERUN)
+            detail = f"two worker processes died on it, the last with status {status}"
+            return timed_out(item, self._timeout) if stalled else Failure("worker died", item, detail, RERUN)
         finally:
             self._idle.put(slot)
 

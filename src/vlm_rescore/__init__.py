@@ -6,11 +6,24 @@ The names in `__all__` are the whole Python API. Every submodule is private.
 from __future__ import annotations
 
 import os
+from typing import TYPE_CHECKING
 
 from vlm_rescore.errors import Refusal
 
-__all__ = ["Refusal", "__version__", "write_image_transform"]
-__version__ = "0.1.0"
+if TYPE_CHECKING:
+    from vlm_rescore.api import open_store, run, score
+
+__all__ = ["Refusal", "__version__", "open_store", "run", "score", "write_image_transform"]
+__version__ = "0.2.0"
+
+
+def __getattr__(name: str) -> object:
+    """These import NumPy and Polars, which a harness that only writes a transform should not wait for."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from vlm_rescore import api
+
+    return getattr(api, name)
 
 
 def write_image_transform(

@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw
 
 from vlm_rescore.errors import UsageError
 from vlm_rescore.grounding.boxes import iou
-from vlm_rescore.grounding.frames import Frame
+from vlm_rescore.grounding.frames import Frame, FrameName
 from vlm_rescore.storage.location import Location
 from vlm_rescore.storage.tree import list_folder
 from vlm_rescore.storage.writes import make_folder, write
@@ -24,8 +24,8 @@ _COLOURS = ("gold", "orchid", "tan", "pink", "white", "khaki")
 
 
 class _Run(NamedTuple):
-    configured: str
-    answers_in: str
+    configured: FrameName
+    answers_in: FrameName
     misses: float
 
 

@@ -1,9 +1,10 @@
-"""The ways to say no. Each names a file, what was wrong with it and what to do."""
+"""Errors. Each names a file, what was wrong with it and what to do."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 from itertools import islice
+from typing import ClassVar, Literal
 
 
 class Refusal(Exception):
@@ -13,7 +14,7 @@ class Refusal(Exception):
     describe this instance.
     """
 
-    state = "blocked"
+    state: ClassVar[Literal["blocked", "failed", "skipped"]] = "blocked"
 
     def __init__(self, cause: str, file: object, detail: str, remedy: str) -> None:
         self.cause, self.file, self.detail, self.remedy = cause, str(file), detail, remedy
@@ -39,13 +40,39 @@ class Skipped(Refusal):
     state = "skipped"
 
 
-class UsageError(Exception):
+class UsageError(Refusal):
     """The command or its parameters are wrong, and nothing was attempted."""
 
+    def __init__(self, message: str) -> None:
+        super().__init__("wrong usage", "", message, "")
+        self.args = (message,)
 
-def some(items: Collection[object], most: int = 3) -> str:
+    def __str__(self) -> str:
+        return self.detail
+
+
+class BatchFailed(Refusal):
+    """What a flow run that ends Failed holds: it did all that it could, and `result` says what."""
+
+    def __init__(self, headline: str, result: object) -> None:
+        super().__init__("some results were stopped", "", headline, "")
+        self.args, self.result = (headline, result), result
+
+    def __str__(self) -> str:
+        return self.detail
+
+
+STILL_WRITTEN = "If it is still being written, the next run will pick it up."
+
+
+def timed_out(item: object, seconds: float) -> Failure:
+    remedy = "Check that its storage answers. If it is only slow, raise --timeout."
+    return Failure("timed out", item, f"the work on it did not end within {seconds:g} s", remedy)
+
+
+def some(items: Collection[object], most: int = 3, longest: int = 120) -> str:
     """A few of `items` for a message: 'a, b, c and 7 more'."""
-    shown = ", ".join(str(item)[:120] for item in islice(items, most))
+    shown = ", ".join(str(item)[:longest] for item in islice(items, most))
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
 
 

@@ -2,166 +2,221 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
-import polars as pl
-from msgspec import structs
-
-from vlm_rescore.analysis.metrics import OLD, estimate
+from vlm_rescore.analysis.metrics import estimate
+from vlm_rescore.analysis.pairing import StoredRows
 from vlm_rescore.analysis.rows import Comparison, Line, tabulate
-from vlm_rescore.analysis.selection import Selection, select
+from vlm_rescore.analysis.selection import Figure, Selection, Space, one_run, select_figures, select_results, space_for
 from vlm_rescore.benchmarks import BENCHMARKS
 from vlm_rescore.errors import UsageError, count, some
-from vlm_rescore.records import Batch, Outcome, Score
-from vlm_rescore.storage.store import ROW_LABELS, Store
+from vlm_rescore.records import Identity, Outcome
+from vlm_rescore.storage.store import Store
 
-
-def of_batch(store: Store, batch: Batch) -> Comparison:
-    return old_and_new(store, [outcome for outcome in batch.outcomes if outcome.is_scored], Selection())
+_NAMES_A_RUN = re.compile(r"(?i)seed|run_?(id|name)|model_id|(dir|path|folder|tag|line_no)$")
+_NO_CHANGE = {"delta_se": None, "gained": None, "lost": None}
 
 
 def old_and_new(store: Store, outcomes: Collection[Outcome], selection: Selection) -> Comparison:
-    selected = select(store, outcomes, selection)
-    lines = [Line.of(outcome, score, score.published) for outcome, scores in selected for score in scores]
-    warnings = _unlike_sets(lines)
-    if unscored := [outcome for outcome in outcomes if not outcome.score_id and outcome.state != "vanished"]:
-        warnings.append(
-            f"{count(len(unscored), 'result')} without a score: {some([f'{o.title} ({o.reason})' for o in unscored])}"
-        )
-    return Comparison(tabulate(lines), warnings, show_all=bool(selection.metrics))
+    chosen = select_results(outcomes, selection)
+    space, note = space_for(chosen, selection.space)
+    lines = [Line.of(figure, space) for figure in select_figures(store, chosen, selection)]
+    warnings = _unlike_sets(lines) + [note] * bool(note and space == "official")
+    if unscored := [f"{o.title} ({o.reason})" for o in chosen if not o.score_id and o.state != "vanished"]:
+        warnings.append(f"{count(len(unscored), 'result')} without a score: {some(unscored)}")
+    caption = f"{note} Each run's old and new stay official." if note and space == "image" else ""
+    warnings += store_warnings(store, chosen)
+    return Comparison(tabulate(lines), warnings, caption=caption, show_all=bool(selection.metrics))
 
 
 def against_baseline(store: Store, baseline: str, selection: Selection) -> Comparison:
     outcomes = store.latest().values()
-    bases = [
-        each for each in outcomes if each.is_scored and baseline.rstrip("/") in (each.run, each.result, each.folder)
-    ]
-    if not bases:
-        runs = sorted({outcome.run for outcome in outcomes if outcome.is_scored})
-        raise UsageError(f"--baseline: no scored run or result is called {baseline}. The runs are {some(runs, 8)}.")
-    base_scores = {outcome.identity: scores for outcome, scores in select(store, bases, Selection(view=selection.view))}
-    lines: list[Line] = []
-    warnings: list[str] = []
-    rows_of_base: dict[str | None, pl.DataFrame] = {}
-    for outcome, scores in select(store, outcomes, selection):
-        base = _counterpart(outcome, [each for each in bases if each.identity in base_scores])
-        if base is None:
+    bases = one_run("--baseline", baseline, [each for each in outcomes if each.is_scored])
+    chosen, baseline = select_results(outcomes, selection), bases[0].run
+    space, note = space_for([*chosen, *bases], selection.space)
+    base_figures = _by_result(select_figures(store, bases, Selection()))
+    rows, lines, warnings = StoredRows(store), list[Line](), [note] * bool(note and space == "official")
+    for figures in _by_result(select_figures(store, chosen, selection)).values():
+        outcome = figures[0].outcome
+        counterparts = _counterparts(figures, base_figures.values())
+        if not counterparts:
             warnings.append(f"{baseline} has no {outcome.dataset} result, so none is compared")
-            continue
-        if base.score_id not in rows_of_base:
-            rows_of_base[base.score_id] = store.rows(base_scores[base.identity][0])
-        lines += _paired(outcome, scores, store.rows(scores[0]), rows_of_base[base.score_id], baseline, warnings)
+        for base, its in counterparts:
+            mine = paired_lines(rows, its, base, space, baseline, warnings)
+            for line in mine:
+                line.is_test, line.ranked_new = base != outcome, line.row.new
+                line.note = "same config" * (base.run != outcome.run and _is_another_seed(outcome, base))
+            lines += mine
+    if seeds := sorted({line.row.run for line in lines if line.note and line.is_significant}):
+        warnings.append(
+            f"{some(seeds)}: the config is the baseline's, so the star shows only how much seeds differ. "
+            "`compare --by FIELD` counts the variation between runs"
+        )
     caption = f"Each run against the baseline, {baseline}, both under the corrected protocol."
-    sections = tabulate(lines, ranked=False)
-    return Comparison(sections, list(dict.fromkeys(warnings)), "base", "run", caption, bool(selection.metrics))
+    caption += f" {note}" * bool(note and space == "image")
+    caption += " Intervals cover the sampling of examples, and not of seeds."
+    warnings = list(dict.fromkeys(warnings)) + store_warnings(store, chosen)
+    return Comparison(tabulate(lines, ranked=False), warnings, "base", "run", caption, bool(selection.metrics))
 
 
 def between_batches(store: Store, first: str, second: str, selection: Selection) -> Comparison:
     """The store as each batch left it. Only what differs is listed."""
     first, second = _batch_id(store, first), _batch_id(store, second)
     before, after = store.latest(until=first), store.latest(until=second)
-    earlier = {
-        outcome.identity: scores for outcome, scores in select(store, before.values(), Selection(view=selection.view))
-    }
-    lines: list[Line] = []
+    chosen = select_results(after.values(), selection)
+    space, note = space_for(chosen, selection.space)
+    in_view = Selection(space=selection.space, metrics=["*"] * bool(selection.metrics))
+    earlier = (
+        {(e.outcome.identity, e.score.metric): e for e in select_figures(store, before.values(), in_view)}
+        if before
+        else {}
+    )
+    rows, lines = StoredRows(store), list[Line]()
     notes = [
         f"{(after.get(key) or before[key]).title}: {was} in the first batch, {now} in the second"
         for key in sorted(before.keys() | after.keys())
         if (was := _standing(before.get(key))) != (now := _standing(after.get(key)))
     ]
-    for outcome, scores in select(store, after.values(), selection):
-        old = before.get(outcome.identity)
+    for identity, figures in _by_result(select_figures(store, chosen, selection)).items():
+        outcome, old = figures[0].outcome, before.get(identity)
         if old and old.score_id == outcome.score_id:
-            mine = [Line.of(outcome, structs.replace(score, old=score.new, delta_se=None)) for score in scores]
-            changed = None if _standing(old) == _standing(outcome) else f"now {_standing(outcome)}"
-            for line in mine:
-                line.row.gained = line.row.lost = None
-        elif old and outcome.identity in earlier:
-            rows, earlier_rows = store.rows(scores[0]), store.rows(earlier[outcome.identity][0])
-            mine = _paired(outcome, scores, rows, earlier_rows, "the first batch", notes)
-            changed = _changed_inputs(old, outcome)
+            mine = [Line.of(each, space, each.score.replace(old=each.score.new, **_NO_CHANGE)) for each in figures]
+            changed = None if old.standing == outcome.standing else f"now {outcome.standing}"
+        elif old and old.score_id:
+            mine = paired_lines(rows, figures, old, space, "the first batch", notes, own_figures=True)
+            changed = changed_inputs(old, outcome)
         else:
-            blank = {"old": None, "delta_se": None, "gained": None, "lost": None}
-            mine, changed = [Line.of(outcome, structs.replace(score, **blank)) for score in scores], "added"
+            mine, changed = [Line.of(e, space, e.score.replace(old=None, **_NO_CHANGE)) for e in figures], "added"
         for line in mine:
             line.row.changed = changed
+            if was_then := earlier.get((identity, line.row.metric)):
+                line.ranked_old = was_then.in_space(space).new
         lines += mine
     sections = tabulate(lines)  # ranked among all, before the unchanged ones are left out
     for section in sections:
         section.lines = [line for line in section.lines if line.row.changed]
-    caption = f"What changed from batch A, {first}, to batch B, {second}."
+    caption = f"What changed from batch A, {first}, to batch B, {second}. {note}".strip()
     return Comparison([each for each in sections if each.lines], notes, "A", "B", caption, bool(selection.metrics))
+
+
+def paired_lines(
+    rows: StoredRows,
+    figures: Sequence[Figure],
+    other: Outcome,
+    space: Space,
+    called: str,
+    warnings: list[str],
+    *,
+    own_figures: bool = False,
+) -> list[Line]:
+    """One result's figures as `new` and another's as `old`, on the examples that both have.
+
+    They are in `space` unless they are `own_figures`: a run's at two times, which stay as they were asked for.
+    """
+    outcome = figures[0].outcome
+    if (paired := rows.paired(outcome, other)) is None:
+        warnings.append(f"{outcome.title} is not compared with {called}: the rows of one were pruned, or are damaged")
+        return []
+    metrics = BENCHMARKS[outcome.benchmark].metrics(paired.rows) if paired.rows.height else []
+    usable = {(each.view, each.key): each for each in metrics if paired.is_whole or each.by_row}
+    wanted = [(each, each.score if own_figures else each.in_space(space)) for each in figures]
+    wanted = [(figure, score) for figure, score in wanted if (score.view, score.metric) in usable]
+    estimates = estimate(paired.rows, [usable[score.view, score.metric] for _, score in wanted]) if wanted else []
+    # Two harnesses cut the splits into files differently, so only the splits at hand need to be whole.
+    sizes = [each.n == score.n and score.split for each, (_, score) in zip(estimates, wanted, strict=True)]
+    if not paired.is_whole and not (outcome.source != other.source and len(sizes) == len(figures) and all(sizes)):
+        warnings.append(
+            f"{outcome.title} has {paired.ours:,} examples and {called} has {paired.theirs:,}; "
+            f"they are compared on the {paired.rows.height:,} that they share"
+        )
+    return [Line.of(figure, space, each) for (figure, _), each in zip(wanted, estimates, strict=True)]
+
+
+def store_warnings(store: Store, outcomes: Iterable[Outcome]) -> list[str]:
+    gone = sorted({outcome.root for outcome in outcomes if outcome.state == "unreachable"})
+    return [
+        *(f"{root} is gone, so its results are not ranked. If it moved, say so: `store move OLD NEW`" for root in gone),
+        *(
+            f"{file} is damaged, and what it holds is left out. Delete it, or `run` to set it aside"
+            for file in store.damaged
+        ),
+    ]
+
+
+def changed_inputs(old: Outcome, new: Outcome) -> str:
+    differing = {(each.role, each.sha256) for each in old.inputs} ^ {(each.role, each.sha256) for each in new.inputs}
+    roles = {role for role, _ in differing if role != "output"} | (
+        {"protocol"} if old.protocol != new.protocol else set()
+    )
+    return ", ".join(sorted(roles)) or "rescored"
+
+
+def _by_result(figures: Iterable[Figure]) -> dict[Identity, list[Figure]]:
+    results: dict[Identity, list[Figure]] = defaultdict(list)
+    for figure in figures:
+        results[figure.outcome.identity].append(figure)
+    return results
 
 
 def _unlike_sets(lines: Sequence[Line]) -> list[str]:
     sizes: dict[tuple[str, str], dict[int, Line]] = defaultdict(dict)
     for line in lines:
-        # Elsewhere one benchmark has many datasets, and some figures count only the rows where they are defined.
-        group = line.row.benchmark if line.outcome.audit else line.row.dataset
         if line.outcome.is_scored:
-            sizes[group, line.row.metric].setdefault(line.row.n, line)
+            row = line.row
+            sizes[BENCHMARKS[row.benchmark].pool(row.dataset), row.split or row.metric].setdefault(row.n, line)
     warnings: dict[str, str] = {}
-    for (group, metric), by_size in sizes.items():
+    for (pool, metric), by_size in sizes.items():
         if len(by_size) > 1:
             counts = some([f"{n:,} examples for {line.row.run}" for n, line in sorted(by_size.items())])
             advice = "--baseline compares runs on the examples that they share"
-            warnings.setdefault(group, f"{group} was scored on different example sets ({metric}: {counts}); {advice}")
+            warnings.setdefault(pool, f"{pool} was scored on different example sets ({metric}: {counts}); {advice}")
     return list(warnings.values())
 
 
-def _counterpart(outcome: Outcome, bases: Sequence[Outcome]) -> Outcome | None:
-    """The baseline's result that is most like this one: by dataset, then by name, then by path."""
+def _counterparts(figures: Sequence[Figure], bases: Iterable[Sequence[Figure]]) -> list[tuple[Outcome, list[Figure]]]:
+    """For each figure, the baseline's result of that split which is most like its own."""
+    outcome, pools = figures[0].outcome, BENCHMARKS
+    pool = pools[outcome.benchmark].pool(outcome.dataset)
+    rivals = [each for each in bases if pools[each[0].outcome.benchmark].pool(each[0].outcome.dataset) == pool]
+    chosen: dict[Identity, tuple[Outcome, list[Figure]]] = {}
+    for figure in figures:
+        split = figure.score.split
+        able = [each for each in rivals if not split or {split, None} & {theirs.score.split for theirs in each}]
+        likeness = [_likeness(figure, each) for each in able]
+        best = [each[0].outcome for each, like in zip(able, likeness, strict=True) if like == max(likeness)]
+        if len(best) > 1:
+            raise UsageError(
+                f"--baseline has several {outcome.dataset} results. Name one: {some([e.title for e in best])}."
+            )
+        if best:
+            chosen.setdefault(best[0].identity, (best[0], []))[1].append(figure)
+    return list(chosen.values())
 
-    def likeness(base: Outcome) -> tuple[bool, bool, bool, int]:
-        shared = len({*base.result.removeprefix(base.run).split("/")} & {*outcome.result.split("/")})
-        return base == outcome, base.dataset == outcome.dataset, base.name == outcome.name, shared
 
-    rivals = [
-        base
-        for base in bases
-        if base.benchmark == outcome.benchmark and (base.audit or base.dataset == outcome.dataset)
-    ]
-    best = [base for base in rivals if likeness(base) == max(map(likeness, rivals))]
-    if len(best) > 1:
-        raise UsageError(
-            f"--baseline has several {outcome.dataset} results. Name one: {some([each.result for each in best])}."
-        )
-    return best[0] if best else None
+def _likeness(figure: Figure, theirs: Sequence[Figure]) -> tuple[int, ...]:
+    ours, base = figure.outcome, theirs[0].outcome
+    same_examples = bool(figure.score.example_set) and figure.score.example_set in [e.score.example_set for e in theirs]
+    examples = max((each.score.n for each in theirs if each.score.split == figure.score.split), default=0)
+    shared_path = len({*base.result.removeprefix(base.run).split("/")} & {*ours.result.split("/")})
+    return base == ours, same_examples, base.dataset == ours.dataset, base.name == ours.name, shared_path, examples
 
 
-def _paired(
-    outcome: Outcome, scores: Sequence[Score], rows: pl.DataFrame, others: pl.DataFrame, other: str, warnings: list[str]
-) -> list[Line]:
-    """A result's figures as `new` and another's as `old`, on the examples that both have."""
-    benchmark, wanted = BENCHMARKS[outcome.benchmark], {(score.view, score.metric): score for score in scores}
-    values = [name for name in rows.columns if name not in ROW_LABELS and not name.startswith(OLD)]
-    theirs = others.select("id", "cluster", pl.col(values).name.prefix(OLD))
-    shared = rows.select(*ROW_LABELS, *values).join(theirs, on=["id", "cluster"], maintain_order="left")
-    alike = shared.height == rows.height == others.height
-    if not alike:
-        warnings.append(
-            f"{outcome.title} has {rows.height:,} examples and {other} has {others.height:,}; "
-            f"they are compared on the {shared.height:,} that they share"
-        )
-    if shared.is_empty():
-        return []
-    metrics = [each for each in benchmark.metrics(shared) if (each.view, each.key) in wanted and (alike or each.by_row)]
-    return [Line.of(outcome, each, wanted[each.view, each.metric].published) for each in estimate(shared, metrics)]
+def _is_another_seed(one: Outcome, other: Outcome) -> bool:
+    ours, theirs = ({field for field in each.config if not _NAMES_A_RUN.search(field.key)} for each in (one, other))
+    return (
+        bool(ours) and ours == theirs and (one.step, one.frame, one.answers) == (other.step, other.frame, other.answers)
+    )
 
 
 def _standing(outcome: Outcome | None) -> str:
-    return "absent" if outcome is None else "scored" if outcome.is_scored else outcome.state
-
-
-def _changed_inputs(old: Outcome, new: Outcome) -> str:
-    differing = {(each.role, each.sha256) for each in old.inputs} ^ {(each.role, each.sha256) for each in new.inputs}
-    roles = {role for role, _ in differing} - {"output"} | ({"protocol"} if old.protocol != new.protocol else set())
-    return ", ".join(sorted(roles)) or "rescored"
+    return outcome.standing if outcome else "absent"
 
 
 def _batch_id(store: Store, given: str) -> str:
-    ids = list(store.batches())
+    with_outcomes = store.files("outcomes")
+    ids = [each.batch for each in store.batches() if each.finished or each.batch in with_outcomes]
     named = {"latest": ids[-1:], "previous": ids[-2:-1]}.get(given) or [each for each in ids if each.startswith(given)]
     if len(named) != 1:
         raise UsageError(

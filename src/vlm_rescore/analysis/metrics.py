@@ -17,7 +17,7 @@ import polars as pl
 
 from vlm_rescore.analysis.statistics import standard_error
 from vlm_rescore.grounding.boxes import Floats, Indices
-from vlm_rescore.records import Estimate
+from vlm_rescore.records import Estimate, View
 
 OLD = "old_"
 
@@ -39,7 +39,7 @@ class Metric:
     scale: float = 1.0
     digits: int | None = None
     """Where the official scorer rounds."""
-    view: str = "official"
+    view: View = "official"
     lower_is_better: bool = False
     fraction: bool = False
     """Lies in 0..1, and is shown as a percentage."""
@@ -47,6 +47,8 @@ class Metric:
     """Is shown without being asked for."""
     by_row: bool = True
     """False for a figure of the whole corpus that each row merely repeats. It has no error."""
+    split: str | None = None
+    """The standard split that all of its examples are in."""
 
 
 class _Side(NamedTuple):
@@ -61,7 +63,7 @@ def estimate(rows: pl.DataFrame, metrics: Sequence[Metric]) -> list[Estimate]:
     return [_estimate(totals, metric) for metric in metrics]
 
 
-def summary(estimates: Sequence[Estimate], view: str = "official", *, old: bool = False) -> dict[str, float | None]:
+def summary(estimates: Sequence[Estimate], view: View = "official", *, old: bool = False) -> dict[str, float | None]:
     return {each.metric: each.old if old else each.new for each in estimates if each.view == view}
 
 
@@ -87,6 +89,7 @@ def _estimate(totals: _Totals, metric: Metric) -> Estimate:
         lower_is_better=metric.lower_is_better,
         fraction=metric.fraction,
         headline=metric.headline,
+        split=metric.split,
     )
 
 

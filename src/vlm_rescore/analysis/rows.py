@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -10,11 +10,12 @@ import numpy as np
 from msgspec import Struct
 
 from vlm_rescore.analysis import statistics
+from vlm_rescore.analysis.selection import Figure, Space
 from vlm_rescore.grounding.boxes import Floats
-from vlm_rescore.records import Estimate, Outcome
+from vlm_rescore.records import Estimate, Outcome, Score, State, Verdict
 
 
-class Row(Struct, kw_only=True):
+class Row(Struct, kw_only=True, gc=False):
     """One metric of one result. Its fields are the keys of `compare --format json`."""
 
     run: str
@@ -39,56 +40,82 @@ class Row(Struct, kw_only=True):
     rank_old: int | None = None
     rank_new: int | None = None
     reversal: bool = False
-    state: str
-    verdict: str | None
+    state: State
+    verdict: Verdict | None
     changed: str | None = None
     lower_is_better: bool
     root: str
+    source: str | None
+    frame: str | None
+    split: str | None
+    space: Space
+    new_in_image_space: float | None
+    by_reading: float | None = None
+    by_frame: float | None = None
+    by_clamping: float | None = None
+    partial: bool
+    step: int | None
 
 
-@dataclass
+@dataclass(slots=True)
 class Line:
     """A row, with what it was made from."""
 
     row: Row
     outcome: Outcome
+    score: Score
     estimate: Estimate
+    """The row's `old` and `new`: the stored score, or a comparison with another result."""
+    ranked_old: float | None
+    ranked_new: float | None
+    """The figures that its ranks go by."""
     label: str = ""
+    is_test: bool = True
+    """False for a baseline against itself."""
+    note: str = ""
 
     @classmethod
-    def of(cls, outcome: Outcome, estimate: Estimate, published: float | None = None) -> Line:
+    def of(cls, figure: Figure, space: Space, estimate: Estimate | None = None) -> Line:
+        outcome, score, in_image = figure
+        shown = estimate or score
         row = Row(
             run=outcome.run,
             result=outcome.result,
             name=outcome.name,
             benchmark=outcome.benchmark,
             dataset=outcome.dataset,
-            metric=estimate.metric,
-            published=published,
-            old=estimate.old,
-            new=estimate.new,
-            delta=None if estimate.old is None or estimate.new is None else estimate.new - estimate.old,
-            gained=estimate.gained,
-            lost=estimate.lost,
-            n=estimate.n,
+            metric=score.metric,
+            published=score.published,
+            old=shown.old,
+            new=shown.new,
+            delta=None if shown.old is None or shown.new is None else shown.new - shown.old,
+            gained=shown.gained,
+            lost=shown.lost,
+            n=shown.n,
             state=outcome.state,
             verdict=outcome.audit.verdict if outcome.audit and outcome.is_scored else None,
-            lower_is_better=estimate.lower_is_better,
+            lower_is_better=score.lower_is_better,
             root=outcome.root,
+            source=outcome.source,
+            frame=outcome.frame,
+            split=score.split,
+            space="image" if in_image and (space == "image" or in_image is score) else "official",
+            new_in_image_space=in_image.new if in_image else None,
+            partial=outcome.partial,
+            step=outcome.step,
         )
-        return cls(row, outcome, estimate)
-
-    def figure(self, value: float | None, sign: str = "") -> str:
-        """A value of this metric, as people quote it."""
-        if value is None:
-            return "-"
-        if self.estimate.fraction:
-            return f"{100 * value:{sign}.2f}"
-        return f"{value:{sign}.{3 if abs(self.estimate.new or 0) < 2 else 2}f}"
+        if estimate is None:
+            row.by_reading, row.by_frame, row.by_clamping = score.by_reading, score.by_frame, score.by_clamping
+        return cls(row, outcome, score, shown, shown.old, figure.in_space(space).new)
 
     @property
     def is_significant(self) -> bool:
         return self.row.p_value is not None and self.row.p_value < 0.05
+
+    @property
+    def merit(self) -> float:
+        """The more, the better."""
+        return (self.ranked_new or 0) * (-1 if self.row.lower_is_better else 1)
 
 
 @dataclass
@@ -100,16 +127,29 @@ class Section:
     lines: list[Line]
 
     @property
-    def title(self) -> str:
-        first = self.lines[0]
-        units = ["%"] * first.estimate.fraction + ["lower is better"] * first.estimate.lower_is_better
-        return f"{self.dataset}: {self.metric}" + (f" ({', '.join(units)})" if units else "")
+    def score(self) -> Score:
+        return self.lines[0].score
 
-    def leaders(self) -> tuple[list[str], list[str]]:
+    @property
+    def has_one_protocol(self) -> bool:
+        """Whether `old` merely repeats `new`."""
+        return all(
+            line.estimate.delta_se is None and not line.row.delta and line.row.gained is None for line in self.lines
+        )
+
+    def leaders(self) -> tuple[list[Line], list[Line]]:
         """Who was first before, and who is first now."""
-        lines = self.lines
-        return [each.label for each in lines if each.row.rank_old == 1], [
-            each.label for each in lines if each.row.rank_new == 1
+        return [each for each in self.lines if each.row.rank_old == 1], [e for e in self.lines if e.row.rank_new == 1]
+
+    def absent_leaders(self) -> list[Line]:
+        """Unranked results whose last figures, old or new, were ahead of all that are ranked."""
+        ranked, sign = [line for line in self.lines if line.row.rank_new], -1 if self.score.lower_is_better else 1
+        best_old = max((sign * line.ranked_old for line in ranked if line.ranked_old is not None), default=np.inf)
+        return [
+            line
+            for line in self.lines
+            if ranked and not line.outcome.is_scored and line.ranked_new is not None
+            if line.merit > ranked[0].merit or sign * (line.ranked_old or 0) > best_old
         ]
 
 
@@ -120,54 +160,77 @@ class Comparison:
     old_is: str = "old"
     new_is: str = "new"
     caption: str = ""
-    """What `old` and `new` stand for, where it is not the two protocols."""
+    """What `old` and `new` stand for, where it is not the two protocols, and what the ranks go by."""
     show_all: bool = False
     """Whether tables for people also list the metrics that are not headlines."""
 
-    def rows(self) -> list[Row]:
-        return [line.row for section in self.sections for line in section.lines]
+    def rows(self, top: int = 0) -> list[Row]:
+        return [line.row for section in self.sections for line in section.lines[: top or None]]
 
     def shown(self) -> list[Section]:
-        return [section for section in self.sections if self.show_all or section.lines[0].estimate.headline]
+        return [section for section in self.sections if self.show_all or section.score.headline]
 
 
 def tabulate(lines: Sequence[Line], *, ranked: bool = True) -> list[Section]:
     _add_statistics(lines)
-    groups: dict[tuple[str, str], list[Line]] = defaultdict(list)
-    for line in lines:
-        groups[line.row.dataset, line.row.metric].append(line)
-    for group in groups.values():
+    groups = _on_the_same_examples(lines)
+    splits = Counter((group[0].row.split, _measure(group[0])) for group in groups)
+    sections = []
+    for group in groups:
         _label(group)
-        if ranked:
-            _rank([line.row for line in group if line.outcome.is_scored and line.row.new is not None])
-        group.sort(key=_best_first)
-    return [Section(*key, groups[key]) for key in sorted(groups, key=lambda key: key[0])]
+        first = group[0].row
+        # A part of a split has no rank while there is nothing on the same examples to be ranked against.
+        is_odd_part = len(group) == 1 and first.partial and splits[first.split, _measure(group[0])] > 1
+        if ranked and not is_odd_part:
+            _rank([line for line in group if line.outcome.is_scored and line.ranked_new is not None])
+        group.sort(
+            key=lambda line: (not line.outcome.is_scored or line.row.new is None, -_tied(line.merit), line.label)
+        )
+        if len({(line.row.dataset, line.row.metric) for line in group}) == 1:
+            sections.append(Section(first.dataset, first.metric, group))
+        else:
+            sections.append(Section(first.split or first.dataset, _measure(group[0]), group))
+    return sorted(sections, key=lambda section: section.dataset)
 
 
-def _best_first(line: Line) -> tuple[bool, float, str]:
-    unranked = not line.outcome.is_scored or line.row.new is None
-    return unranked, (line.row.new or 0) * (1 if line.row.lower_is_better else -1), line.label
+def _measure(line: Line) -> str:
+    return line.row.metric.partition("__")[0]
+
+
+def _on_the_same_examples(lines: Sequence[Line]) -> list[list[Line]]:
+    """A standard split is the same whichever harness saved it. A score of format 1 does not say its examples."""
+    groups: dict[tuple[str | None, ...], list[Line]] = defaultdict(list)
+    usual: dict[tuple[str, str], tuple[str | None, ...]] = {}
+    for line in sorted(lines, key=lambda line: (not line.score.example_set, line.row.partial)):
+        score, named = line.score, (line.row.dataset, line.row.metric)
+        key = (*((score.split, _measure(line)) if score.split else named), score.view, score.example_set)
+        groups[key if score.example_set else usual.get(named, key)].append(line)
+        usual.setdefault(named, key)
+    return list(groups.values())
 
 
 def _floats(values: Iterable[float | None]) -> Floats:
     return np.array(list(values), dtype=float)
 
 
+def _tied(value: float) -> float:
+    """Equal figures that were summed in another order differ in their last bits."""
+    return round(value, 10)
+
+
 def _add_statistics(lines: Sequence[Line]) -> None:
-    clusters, errors = (
-        _floats(line.estimate.clusters for line in lines),
-        _floats(line.estimate.delta_se for line in lines),
-    )
+    clusters, errors = _floats(e.estimate.clusters for e in lines), _floats(e.estimate.delta_se for e in lines)
     deltas, news = _floats(line.row.delta for line in lines), _floats(line.row.new for line in lines)
     # A sample with no spread, such as one with every answer right, cannot say how wide its interval is.
     spreads = statistics.margins(_floats(line.estimate.se or None for line in lines), clusters)
     margins, p = statistics.margins(errors, clusters), statistics.p_values(deltas, errors, clusters)
     fraction = np.array([line.estimate.fraction for line in lines], dtype=bool)
+    is_test = np.array([line.is_test for line in lines], dtype=bool)
     columns = {
         "ci_low": deltas - margins,
         "ci_high": deltas + margins,
         "p_uncorrected": p,
-        "p_value": statistics.holm(p),
+        "p_value": np.where(is_test, statistics.holm(np.where(is_test, p, np.nan)), p),
         "new_ci_low": np.where(fraction, np.maximum(news - spreads, 0), news - spreads),
         "new_ci_high": np.where(fraction, np.minimum(news + spreads, 1), news + spreads),
     }
@@ -176,28 +239,34 @@ def _add_statistics(lines: Sequence[Line]) -> None:
             setattr(line.row, name, None if value != value else value)
 
 
-def _rank(rows: Sequence[Row]) -> None:
+def _rank(lines: Sequence[Line]) -> None:
     """Ties share a rank. A reversal is a row that swapped order with some other."""
-    if not rows:
+    if not lines:
         return
-    sign = -1 if rows[0].lower_is_better else 1
-    old, new = sign * _floats(row.old for row in rows), sign * _floats(row.new for row in rows)
-    behind_before, behind_now = old[:, None] < old, new[:, None] < new
-    swapped = behind_before & behind_now.T
-    swaps = (swapped | swapped.T).sum(axis=1)
-    for row, before, now, reversal in zip(rows, behind_before.sum(axis=1), behind_now.sum(axis=1), swaps, strict=True):
-        row.rank_old, row.rank_new = None if row.old is None else int(before) + 1, int(now) + 1
-        row.reversal = bool(reversal)
+    sign = 1 if lines[0].row.lower_is_better else -1
+    old, new = (np.round(sign * _floats(getattr(e, name) for e in lines), 10) for name in ("ranked_old", "ranked_new"))
+    order = np.argsort(old)[: np.count_nonzero(~np.isnan(old))]
+    ahead, not_behind = old[order].searchsorted(old), old[order].searchsorted(old, "right")
+    worst_of_those_ahead = np.append(-np.inf, np.maximum.accumulate(new[order]))[ahead]
+    best_of_those_behind = np.append(np.minimum.accumulate(new[order][::-1])[::-1], np.inf)[not_behind]
+    swapped = ~np.isnan(old) & ((worst_of_those_ahead > new) | (best_of_those_behind < new))
+    ranks = zip(lines, ahead.tolist(), np.sort(new).searchsorted(new).tolist(), swapped.tolist(), strict=True)
+    for line, before, now, reversal in ranks:
+        line.row.rank_old, line.row.rank_new = None if line.ranked_old is None else before + 1, now + 1
+        line.row.reversal = reversal
 
 
 def _label(lines: Sequence[Line]) -> None:
     """A result goes by its run. Where a run has several, the parts of their paths that differ are added."""
     by_run: dict[str, list[Line]] = defaultdict(list)
     for line in lines:
+        line.label = line.row.run
         by_run[line.row.run].append(line)
     for run, group in by_run.items():
-        paths = [f"{line.outcome.folder}/{line.row.name}".split("/") for line in group] if len(group) > 1 else [[]]
-        common = set(paths[0]).intersection(*paths)
-        for line, path in zip(group, paths, strict=True):
-            own = "/".join(dict.fromkeys(part for part in path if part and part not in common))
-            line.label = f"{run} ({own})" if own else run
+        if len(group) > 1:
+            names = (line.row.name.removesuffix(f"_{line.row.dataset}") for line in group)
+            paths = [f"{line.outcome.folder}/{name}".split("/") for line, name in zip(group, names, strict=True)]
+            common = set(paths[0]).intersection(*paths)
+            for line, path in zip(group, paths, strict=True):
+                own = "/".join(dict.fromkeys(part for part in path if part and part not in common))
+                line.label = f"{run} ({own})" if own else run

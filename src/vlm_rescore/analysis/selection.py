@@ -1,18 +1,21 @@
-"""Choosing the stored scores to compare."""
+"""Naming runs and metrics, in one way for every command, and choosing the space that they are compared in."""
 
 from __future__ import annotations
 
+import difflib
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
-from vlm_rescore.errors import UsageError, some
+from vlm_rescore.errors import UsageError, count, some
 from vlm_rescore.records import Outcome, Score
 from vlm_rescore.storage.store import Store
 
 T = TypeVar("T")
+
+Space = Literal["official", "image"]
 
 
 @dataclass(frozen=True)
@@ -22,34 +25,122 @@ class Selection:
     runs: Sequence[str] = ()
     benchmarks: Sequence[str] = ()
     metrics: Sequence[str] = ()
-    view: str = "official"
+    space: Space | None = None
+    """None leaves it to `space_for`."""
 
 
-def select(store: Store, outcomes: Collection[Outcome], selection: Selection) -> list[tuple[Outcome, list[Score]]]:
-    chosen = _matching("--run", selection.runs, list(outcomes), lambda each: (each.run, each.result, each.folder))
-    chosen = _matching("--benchmark", selection.benchmarks, chosen, lambda each: (each.benchmark, each.dataset))
-    scores = store.scores({outcome.score_id for outcome in chosen if outcome.score_id}, selection.view)
-    scores = _matching("--metric", selection.metrics, scores, lambda each: (each.metric, each.metric.split("__")[-1]))
-    by_id: dict[str | None, list[Score]] = defaultdict(list)
-    for score in scores:
-        by_id[score.score_id].append(score)
-    return [(outcome, by_id[outcome.score_id]) for outcome in chosen if outcome.score_id in by_id]
+class Figure(NamedTuple):
+    """One metric of one result."""
+
+    outcome: Outcome
+    score: Score
+    in_image: Score | None
+    """The same in image space, where there is such a thing."""
+
+    def in_space(self, space: Space) -> Score:
+        return self.in_image if space == "image" and self.in_image else self.score
 
 
-def _matching(flag: str, patterns: Sequence[str], items: list[T], names_of: Callable[[T], tuple[str, ...]]) -> list[T]:
-    """The items that a pattern names: exactly if it can (names hold brackets), else as a glob, else as a part."""
-    if not patterns:
-        return items
-    everything, chosen = set(map(names_of, items)), set()
-    for pattern in patterns:
-        found = (
-            {names for names in everything if pattern in names}
-            or {names for names in everything if fnmatchcase(names[0], pattern)}
-            or {names for names in everything if any(fnmatchcase(name, pattern) for name in names)}
-            or {names for names in everything if pattern in names[0]}
-        )
+class Fairness(NamedTuple):
+    space: Space
+    note: str
+    """Why statements across runs go by image space, or why they should. Empty where it makes no difference."""
+
+
+def space_for(outcomes: Iterable[Outcome], asked: Space | None) -> Fairness:
+    """The official figure clamps true boxes to a crop, and each harness has its own. Neither compares across."""
+    framed = [outcome for outcome in outcomes if outcome.is_scored and outcome.frame]
+    frames, sources = {each.frame for each in framed}, {each.source for each in framed} - {None}
+    why = ""
+    if "resize-crop" in frames and len(frames) > 1:
+        why = "these results mix resize-crop with other frames, and the official figure forgives a crop what it cut off"
+    elif len(sources) > 1:
+        why = "these results come from different harnesses"
+    if asked == "official":
+        return Fairness("official", why and f"The official figures do not compare across these runs: {why}.")
+    if why and not asked:
+        return Fairness("image", f"Runs are compared in image space, because {why}.")
+    return Fairness(asked or "official", "")
+
+
+def select_results(outcomes: Collection[Outcome], selection: Selection) -> list[Outcome]:
+    chosen = matching("--run", selection.runs, list(outcomes), _names_of_run)
+    return matching("--benchmark", selection.benchmarks, chosen, lambda each: (each.benchmark, each.dataset))
+
+
+def one_run(what: str, pattern: str, outcomes: Collection[Outcome]) -> list[Outcome]:
+    """The results that `pattern` names, which must all be of one run."""
+    chosen = matching(what, [pattern], list(outcomes), _names_of_run)
+    if len(runs := sorted({each.run for each in chosen})) > 1:
+        raise UsageError(f"{what}: {pattern} matches {count(len(runs), 'run')}. Name one: {some(runs, 8)}.")
+    return chosen
+
+
+def select_figures(store: Store, outcomes: Collection[Outcome], selection: Selection) -> list[Figure]:
+    """A metric is looked for in the space that was asked for, and then in the other."""
+    by_id = {outcome.score_id: outcome for outcome in outcomes if outcome.score_id}
+    everything = bool(selection.metrics) or selection.space == "image"
+    scores = store.scores(by_id, "official", "image", only_headlines_of=None if everything else "image")
+    in_image = {(each.score_id, name): each for each in scores if each.view == "image" for name in _aliases(each)}
+    figures: dict[str, list[Figure]] = defaultdict(list)
+    for each in scores:
+        twin = each if each.view == "image" else in_image.get((each.score_id, each.metric))
+        figures[each.view].append(Figure(by_id[each.score_id], each, twin))
+    first, second = figures["official"], figures["image"]
+    if selection.space == "image":
+        first, second = second, []
+    chosen: dict[int, Figure] = {}
+    for pattern in selection.metrics:
+        found = named_by(pattern, first, _names_of_metric) or named_by(pattern, second, _names_of_metric)
         if not found:
-            known = some(sorted({names[0] for names in everything}), 8)
-            raise UsageError(f"{flag}: nothing matches {pattern}. There are {known}.")
-        chosen |= found
-    return [item for item in items if names_of(item) in chosen]
+            raise _no_match("--metric", pattern, [each.score.metric for each in first + second])
+        chosen |= {id(each): each for each in found}
+    return [each for each in first + second if id(each) in chosen] if selection.metrics else first
+
+
+def matching(what: str, patterns: Sequence[str], items: list[T], names_of: Callable[[T], tuple[str, ...]]) -> list[T]:
+    chosen: set[int] = set()
+    for pattern in patterns:
+        if not (found := named_by(pattern, items, names_of)):
+            raise _no_match(what, pattern, [names_of(item)[0] for item in items])
+        chosen |= set(map(id, found))
+    return [item for item in items if id(item) in chosen] if patterns else items
+
+
+def named_by(pattern: str, items: list[T], names_of: Callable[[T], tuple[str, ...]]) -> list[T]:
+    """The items that a pattern names: exactly if it can (names hold brackets), else as a glob, else as a part."""
+    named = [(names_of(item), item) for item in items]
+    everything, trimmed = {names for names, _ in named}, pattern.strip().rstrip("/") or pattern
+    found = (
+        {names for names in everything if pattern in names or trimmed in names}
+        or {names for names in everything if fnmatchcase(names[0], trimmed)}
+        or {names for names in everything if any(fnmatchcase(name, trimmed) for name in names)}
+        or {names for names in everything if trimmed in names[0]}
+    )
+    return [item for names, item in named if names in found]
+
+
+def _no_match(what: str, pattern: str, names: Iterable[str]) -> UsageError:
+    known = sorted(set(names))
+    near = difflib.get_close_matches(pattern, known) if len(known) > 8 else []
+    hint = f"The nearest names are {some(near)}." if near else f"There are {some(known, 8) or 'none'}."
+    return UsageError(f"{what}: nothing matches {pattern}. {hint}")
+
+
+def _names_of_run(outcome: Outcome) -> tuple[str, ...]:
+    return outcome.run, outcome.result, outcome.folder, outcome.title, *filter(None, [outcome.name])
+
+
+def _names_of_metric(figure: Figure) -> tuple[str, ...]:
+    """As `accuracy@0.5__RefCOCO`, `accuracy__RefCOCO`, `accuracy@0.5`, `RefCOCO` or `refcoco_val`."""
+    score = figure.score
+    names = _aliases(score)
+    parts = (part for name in names for part in name.split("__"))
+    return *names, *parts, *([score.split, f"{names[-1].partition('__')[0]}__{score.split}"] if score.split else [])
+
+
+def _aliases(score: Score) -> tuple[str, ...]:
+    """An image-space figure at its benchmark's own threshold also goes by the official figure's name."""
+    measure, at, rest = score.metric.partition("@")
+    is_twin = score.view == "image" and score.headline and at
+    return (score.metric, measure + "".join(rest.partition("__")[1:])) if is_twin else (score.metric,)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -46,3 +48,23 @@ def holm(p: Floats) -> Floats:
     corrected = np.full(len(p), np.nan)
     corrected[order] = np.minimum(1.0, np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)))
     return corrected
+
+
+class Test(NamedTuple):
+    margin: float | None
+    """Half the width of the 95% interval."""
+    p: float | None
+
+
+def welch(ours: Sequence[float], theirs: Sequence[float]) -> Test:
+    """Welch's t-test of two groups' means. It is undefined for a group of one, and where neither group varies."""
+    if min(len(ours), len(theirs)) < 2:
+        return Test(None, None)
+    sizes = np.array([len(ours), len(theirs)])
+    variances = np.array([np.var(ours, ddof=1), np.var(theirs, ddof=1)]) / sizes
+    if variances.sum() < 1e-24:
+        return Test(None, None)
+    error = np.sqrt(variances.sum(keepdims=True))
+    freedom = variances.sum(keepdims=True) ** 2 / (variances**2 / (sizes - 1)).sum()
+    delta = np.array([np.mean(ours) - np.mean(theirs)])
+    return Test(float(margins(error, freedom + 1)[0]), float(p_values(delta, error, freedom + 1)[0]))

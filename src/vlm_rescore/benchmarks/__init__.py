@@ -6,21 +6,22 @@ from typing import Any
 
 from vlm_rescore.benchmarks.arctic import Arctic
 from vlm_rescore.benchmarks.base import Benchmark
-from vlm_rescore.benchmarks.box_table import BoxTable
+from vlm_rescore.benchmarks.grounding import Grounding
 from vlm_rescore.benchmarks.lavis.accuracy import Aokvqa, Classification
 from vlm_rescore.benchmarks.lavis.caption import Caption
 from vlm_rescore.benchmarks.lavis.retrieval import Retrieval
 from vlm_rescore.benchmarks.lavis.vqa import Vqa
-from vlm_rescore.benchmarks.localization import Localization
 from vlm_rescore.benchmarks.sherlock import Sherlock
 from vlm_rescore.benchmarks.toloka import Toloka
+from vlm_rescore.grounding.sources.table import Table
+from vlm_rescore.grounding.sources.vlm_evaluation import VlmEvaluation
 
 BENCHMARKS: dict[str, Benchmark[Any]] = {
     benchmark.name: benchmark
     for benchmark in (
-        Localization("refcoco", threshold=0.5),
-        Localization("ocid-ref", threshold=0.25, pooled="OCIDRef-All"),
-        BoxTable(),
+        Grounding("refcoco", [VlmEvaluation("refcoco")], threshold=0.5),
+        Grounding("ocid-ref", [VlmEvaluation("ocid-ref")], threshold=0.25, overall="__OCIDRef-All"),
+        Grounding("boxes", [Table()], threshold=0.5, overall="", pool="refcoco"),
         Toloka(),
         Sherlock(),
         Retrieval(),

@@ -11,9 +11,11 @@ import polars as pl
 
 from vlm_rescore.analysis.metrics import Metric
 from vlm_rescore.errors import Refusal, Skipped, UsageError, some
-from vlm_rescore.grounding.readings import Reading
-from vlm_rescore.records import Audit, Example
-from vlm_rescore.storage.cache import ArrayCache
+from vlm_rescore.grounding.truth import Examples
+from vlm_rescore.records import Audit, ConfigField, Example
+from vlm_rescore.results import Backfill, Metadata, Result, RunFiles
+from vlm_rescore.runs.configs import CONFIG_FILES
+from vlm_rescore.runs.framing import Framing
 from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.tree import Folder, Tree
 
@@ -23,44 +25,39 @@ TEXT, FLAG, REAL, WHOLE = pl.String(), pl.Boolean(), pl.Float64(), pl.Int32()
 
 
 @dataclass(frozen=True)
-class Result:
-    """One model's saved predictions on one dataset."""
-
-    folder: Location
-    predictions: tuple[File, ...]
-    name: str = ""
-    """Tells it from the other results in its folder."""
-    dataset: str = ""
-    published: tuple[File, ...] = ()
-    run: Location | None = None
-    """None for a result that is kept apart from its run, which `model_id` then identifies."""
-    model_id: str = ""
-
-    # The pipeline fills in the rest before `load`.
-    truth: tuple[File, ...] = ()
-    reading: Reading = field(default_factory=lambda: Reading(None))
-    cache: ArrayCache = field(default_factory=ArrayCache)
-
-
-@dataclass(frozen=True)
 class Scored:
     rows: pl.DataFrame
     """id, subset, cluster, status, and the benchmark's `columns`."""
     dataset: str
     """Results are ranked against those of the same dataset."""
     warnings: Sequence[str] = ()
+
+    details: Mapping[str, object] = field(default_factory=dict)
+    """Further keys of the metrics file."""
+    examples_json: bytes | None = None
+    """`examples` in the metrics file, where that is not simply the rows."""
+    recomputed: Mapping[str, float] = field(default_factory=dict)
+    """What a published figure should equal, where it covers other rows than `old` does."""
+    doubt: Refusal | None = None
+    """What blocks the result if its published figures cannot be reproduced."""
+    config: Sequence[ConfigField] = ()
+    """What the predictions' own files say of the run."""
+    partial: bool = False
+    causes: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    """For a metric, the parts of its change, as `Score` names them."""
     audit: Audit | None = None
+    framing: Framing | None = None
+    examples: Examples | None = None
+    """With these, rows pair with another result's by their content, and not by their ids."""
     flips: Sequence[Example] = ()
-    examples: bytes | None = None
-    """The JSON for `examples` in the metrics file, where that is not simply the rows."""
 
 
 class FrameUnknown(Refusal):
-    """Raised by `score` when nothing names a frame. It carries what the answers themselves suggest."""
+    """Why nothing names a result's frame, together with what its answers suggest."""
 
-    def __init__(self, file: Location, audit: Audit) -> None:
-        super().__init__("unknown frame", file, f"no frame is known; the audit says: {audit.reason}", "Name a --frame.")
-        self.audit = audit
+    def __init__(self, why: Refusal, audit: Audit) -> None:
+        super().__init__(why.cause, why.file, why.detail, why.remedy)
+        self.why, self.audit = why, audit
 
 
 class Benchmark(ABC, Generic[T]):
@@ -71,14 +68,10 @@ class Benchmark(ABC, Generic[T]):
     """The per-example values that the store keeps."""
     protocol = 1
     """Raise it with any change that could alter a stored figure: every result is then rescored."""
-    framed = False
-    """Whether answers are boxes in a model's frame, so that configs, transforms and pins apply."""
+    has_metadata = False
+    """Whether `build-metadata` has anything to do for it."""
     tolerance = 1e-9
     """The relative difference within which a published figure counts as reproduced."""
-
-    def overrides(self, method: str) -> bool:
-        """Whether this benchmark takes part in an optional step, such as `derive`."""
-        return getattr(type(self), method) is not getattr(Benchmark, method)
 
     def find(self, folder: Folder, tree: Tree) -> list[Result]:
         """The results in a folder, going by names alone."""
@@ -87,6 +80,10 @@ class Benchmark(ABC, Generic[T]):
     def recognizes(self, result: Result) -> bool:
         """A look at the content, where names do not settle it. An unchanged result is not asked about again."""
         return True
+
+    def strays(self, folder: Folder) -> list[str]:
+        """What to tell the user of a folder in which no result was found, though it seems to hold one."""
+        return []
 
     def given(self, path: Location, tree: Tree) -> Result:
         """The result that a user means by `path` in `score`."""
@@ -98,13 +95,30 @@ class Benchmark(ABC, Generic[T]):
             raise Refusal("not one result", path, f"it holds {what}", "Name the predictions themselves.")
         return found[0]
 
-    def truth(self, result: Result, place: Location, tree: Tree) -> tuple[File, ...]:
+    def truth(self, result: Result, place: Location | None, tree: Tree) -> tuple[File, ...]:
         """The files that scoring may read in `place`: DATA/datasets/<name>, or what `--truth` names."""
         return ()
 
-    def derive(self, place: Location, suffix: str) -> tuple[Location, bytes] | None:
-        """A file that `place` lacks, to be built once for all of its results."""
+    def metadata(self, place: Location, suffix: str) -> Metadata | None:
+        """Check the truth in `place` against its images, once for all results that have `needs_metadata`."""
         return None
+
+    def run_files(self, result: Result, tree: Tree) -> RunFiles:
+        """The configs, transform and pins that bear on a result."""
+        return RunFiles(tuple(file for run in result.runs for file in tree.lookup(run, *CONFIG_FILES)))
+
+    def backfill(self, result: Result) -> Backfill | None:
+        """None for a result that has no use for an `image_transform.json`."""
+        return None
+
+    def check_choices(self, chosen: Mapping[str, object]) -> None:
+        """Refuse the flags of `score` that mean nothing here."""
+        if chosen:
+            raise UsageError(f"{self.name} has no frame, answer convention or columns to choose.")
+
+    def pool(self, dataset: str) -> str:
+        """Results of one pool may share examples, and are compared on those that they do."""
+        return dataset
 
     @abstractmethod
     def load(self, result: Result) -> T:
@@ -128,6 +142,13 @@ class Benchmark(ABC, Generic[T]):
     def faults(self, submission: Location, truth: Location | None) -> list[str]:
         """All that a leaderboard would reject in a submission."""
         raise UsageError(f"{self.name} has no submission format to validate. Try `score`.")
+
+
+def truth_place(result: Result, place: Location | None) -> Location:
+    if place is None:
+        remedy = "Give --dataset-root (for `score`, --truth)."
+        raise Skipped("no dataset root", result.folder, "its truth is kept apart from it", remedy)
+    return place
 
 
 def truth_files(place: Location, tree: Tree, suffix: str, what: str) -> tuple[File, ...]:

@@ -11,15 +11,16 @@ import numpy as np
 import polars as pl
 
 from vlm_rescore.analysis.metrics import Mean, Metric
-from vlm_rescore.benchmarks.base import REAL, Benchmark, Result, Scored, choose_truth, rows_of, truth_files
-from vlm_rescore.benchmarks.box_table import EDGES, check_true_boxes
+from vlm_rescore.benchmarks.base import REAL, Benchmark, Scored, choose_truth, rows_of, truth_files, truth_place
 from vlm_rescore.errors import Refusal, count, some
-from vlm_rescore.grounding.boxes import iou
+from vlm_rescore.grounding.boxes import EDGES, iou
+from vlm_rescore.grounding.sources.table import check_true_boxes
+from vlm_rescore.results import Result
 from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.tree import Folder, Tree
 from vlm_rescore.storage.user_tables import LINE, read_table
 
-_ANSWERS = re.compile(r"answer(?:[._-](.+))?\.csv")
+_ANSWERS = re.compile(r"(?s)answer(?:[._-](.+))?\.csv")
 _TRUTH = "Toloka's ground truth (such as test_private.csv)"
 
 
@@ -36,8 +37,8 @@ class Toloka(Benchmark[tuple[File, pl.DataFrame]]):
         head = result.predictions[0].head(4096).lower().replace(b"\0", b"")
         return b"image" in head and b"left" in head
 
-    def truth(self, result: Result, place: Location, tree: Tree) -> tuple[File, ...]:
-        return truth_files(place, tree, ".csv", _TRUTH)
+    def truth(self, result: Result, place: Location | None, tree: Tree) -> tuple[File, ...]:
+        return truth_files(truth_place(result, place), tree, ".csv", _TRUTH)
 
     def load(self, result: Result) -> tuple[File, pl.DataFrame]:
         """The truth file, and its rows beside the answers to them."""

@@ -12,6 +12,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from vlm_rescore.cli.arguments import parser
+from vlm_rescore.cli.progress import shown_on_stderr
 from vlm_rescore.errors import Refusal, UsageError
 from vlm_rescore.reports.escaping import terminal
 
@@ -48,16 +49,10 @@ def _head_start(arguments: Namespace) -> contextlib.AbstractContextManager[None]
 
 def _dispatch(arguments: Namespace) -> int:
     """The commands are imported only now, so that --help answers at once."""
-    from pydantic import ValidationError
+    from vlm_rescore.cli import commands
 
-    from vlm_rescore.cli import batch_commands, commands
-    from vlm_rescore.runs.settings import explain
-
-    name = arguments.command.replace("-", "_")
-    try:
-        code: int = (getattr(batch_commands, name, None) or getattr(commands, name))(arguments)
-    except ValidationError as error:
-        raise UsageError(explain(error)) from None
+    with shown_on_stderr():
+        code: int = getattr(commands, arguments.command.replace("-", "_"))(arguments)
     sys.stdout.flush()
     return code
 

@@ -2,123 +2,192 @@
 
 from __future__ import annotations
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, RawDescriptionHelpFormatter, _SubParsersAction
+from typing import Any
 
 from vlm_rescore import __version__
 
-_FRAMES = "letterbox, resize-naive or resize-crop"
-_ANSWERS = "how the model writes a box: strict, llava, qwen2.5-vl, ... (a wrong name lists them all)"
+_FORMATS = ("table", "json", "csv", "markdown", "latex")
+_REPEATS: dict[str, Any] = {"action": "append", "default": []}
+_SEVERAL: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
+_SHARED: dict[str, dict[str, Any]] = {
+    "--runs-root": {**_REPEATS, "metavar": "R", "help": "a folder of runs; repeats"},
+    "--dataset-root": {"default": "", "metavar": "D", "help": "the folder that holds datasets/, where results need it"},
+    "--store": {"default": "", "metavar": "S", "help": "default: .vlm-rescore under the first runs root"},
+    "--dry-run": {"action": "store_true", "help": "say what would be done, and write nothing"},
+    "--no-prefect": {"action": "store_true", "help": "do the same work with no Prefect server"},
+    "--format": {"choices": ("table", "json"), "default": "table"},
+    "--run": {**_REPEATS, "metavar": "PATTERN", "help": "only these runs: a name, a glob or a part of a name; repeats"},
+    "--benchmark": {**_REPEATS, "metavar": "PATTERN", "help": "only these benchmarks or datasets; repeats"},
+    "--metric": {**_SEVERAL, "metavar": "PATTERN", "help": "only these metrics, such as RefCOCO+ or accuracy@0.9"},
+    "--space": {"choices": ("official", "image"), "help": "default: image where official figures do not compare"},
+    "--top": {"type": int, "metavar": "N", "help": "at most so many rows a metric; 0 for all"},
+    "--frame": {"metavar": "F", "help": "resize-naive, letterbox, resize-crop or pad-bottom-right"},
+    "--answers": {
+        "metavar": "A",
+        "help": "how the model writes a box: a family (qwen2.5-vl), or a scale (1120; pixels,xywh)",
+    },
+    "--min-pixels": {"type": int, "metavar": "N", "help": "qwen2.5-vl's min_pixels in that run"},
+    "--max-pixels": {"type": int, "metavar": "N", "help": "qwen2.5-vl's max_pixels in that run"},
+    "--column": {**_REPEATS, "metavar": "NAME=FIELD", "help": "where a table has a column, as a dotted path; repeats"},
+}
+_STORE = ("--store", "--runs-root")
+_ROOTS = ("--runs-root", "--dataset-root", "--store")
+_READING = ("--frame", "--answers", "--min-pixels", "--max-pixels", "--column")
+_FIGURES = ("--run", "--benchmark", "--metric", "--space")
 
 
 def parser() -> ArgumentParser:
     top = ArgumentParser(
         prog="vlm-rescore",
         description="Rescore saved vision-language predictions in the frame the model answered in.",
-        epilog="Roots are paths or fsspec URLs. They can also come from VLM_RESCORE_RUNS_ROOT (comma-separated), "
-        "VLM_RESCORE_DATASET_ROOT and VLM_RESCORE_STORE.",
+        epilog="example:\n  vlm-rescore run --runs-root RUNS --dataset-root DATA\n\n"
+        "Roots are paths or fsspec URLs. They can also come from VLM_RESCORE_RUNS_ROOT\n"
+        "(comma-separated), VLM_RESCORE_DATASET_ROOT and VLM_RESCORE_STORE.",
+        formatter_class=RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
     top.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for add in (_batches, _analyses, _single_results, _upkeep):
+        add(commands)
+    return top
 
-    def command(name: str, purpose: str, *shared: str) -> ArgumentParser:
-        sub = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
-        for flag in shared:
-            _add_shared(sub, flag)
-        return sub
 
-    demo = command("demo", "Write a small simulated tree, rescore it, and print the comparison.", "--no-prefect")
+def _command(
+    commands: _SubParsersAction[ArgumentParser], name: str, purpose: str, example: str, *shared: str
+) -> ArgumentParser:
+    sub = commands.add_parser(
+        name, help=purpose, description=purpose, formatter_class=RawDescriptionHelpFormatter, allow_abbrev=False
+    )
+    sub.epilog = f"example:\n  {sub.prog} {example}".rstrip()
+    for flag in shared:
+        sub.add_argument(flag, **_SHARED[flag])
+    return sub
+
+
+def _batches(commands: _SubParsersAction[ArgumentParser]) -> None:
+    demo = _command(commands, "demo", "Write a small simulated tree, and rescore it.", "my-demo", "--no-prefect")
     demo.add_argument("folder", nargs="?", default="vlm-rescore-demo", metavar="DIR", help="default: %(default)s")
 
-    roots = "--runs-root", "--dataset-root", "--store"
-    run = command("run", "Find every result, and rescore those that changed.", *roots, "--dry-run", "--no-prefect")
-    run.add_argument("--try-one", metavar="RUN", help="only this run; a relative path is taken from the runs root")
+    purpose, example = "Find every result, and rescore those that changed.", "--runs-root RUNS --dataset-root DATA"
+    run = _command(commands, "run", purpose, example, *_ROOTS, "--dry-run", "--no-prefect")
+    run.add_argument("--try-one", metavar="RUN", help="only this run: its folder, or a unique part of its name")
     run.add_argument("--metrics-suffix", default="v2", metavar="SUFFIX", help="write metrics_SUFFIX.json (default: v2)")
     run.add_argument("--force", action="store_true", help="also rescore results that are current")
+    run.add_argument("--store-only", action="store_true", help="write nothing in the runs or the dataset root")
     run.add_argument("--workers", type=int, metavar="N", help="processes (default: one a core), or SLURM jobs")
     run.add_argument("--dask", metavar="ADDRESS", help="a Dask scheduler, or `slurm` to start workers with sbatch")
+    run.add_argument("--timeout", type=float, metavar="SECONDS", help="for one folder or result (default: 3600)")
+    run.add_argument("--verbose", action="store_true", help="list every score, warning and stopped result")
+
+    serve = _command(commands, "serve", "Rescore every night, and serve the Prefect UI.", example, *_ROOTS)
+    serve.add_argument("--cron", default="0 2 * * *", help="when the nightly batch runs, in UTC (default: %(default)s)")
 
     purpose = "Write image_transform.json from each run's config."
-    backfill = command("backfill", purpose, "--runs-root", "--dry-run", "--no-prefect")
-    backfill.add_argument(
-        "--datasets", nargs="+", action="extend", default=[], help="such as refcoco-full (default: all)"
-    )
+    backfill = _command(commands, "backfill", purpose, "--runs-root RUNS", "--runs-root", "--dry-run", "--no-prefect")
+    backfill.add_argument("--datasets", **_SEVERAL, help="such as refcoco-full (default: all)")
 
-    build = command("build-metadata", "Add image sizes and pixel boxes to the metadata.", "--dry-run", "--no-prefect")
-    build.add_argument(
-        "--root-dir", dest="dataset_root", default="", metavar="D", help="the folder that holds datasets/"
-    )
-    build.add_argument(
-        "--datasets", nargs="+", action="extend", default=[], help="refcoco, ocid-ref (default: those there)"
-    )
+    purpose = "Add image sizes and pixel boxes to vlm-evaluation's metadata."
+    build = _command(commands, "build-metadata", purpose, "--root-dir DATA", "--dry-run", "--no-prefect")
+    build.add_argument("--root-dir", dest="dataset_root", **_SHARED["--dataset-root"])
+    build.add_argument("--datasets", **_SEVERAL, help="refcoco, ocid-ref (default: those there)")
     build.add_argument("--suffix", default="v2", help="write metadata-full-SUFFIX.json (default: v2)")
 
-    compare = command("compare", "Compare old and new scores, runs, or batches.", "--store")
-    compare.add_argument("--format", choices=("table", "json", "csv", "markdown", "latex"), default="table")
+
+def _analyses(commands: _SubParsersAction[ArgumentParser]) -> None:
+    purpose, example = (
+        "Compare old and new scores, runs, groups, or batches.",
+        "--runs-root RUNS --by frame --baseline letterbox",
+    )
+    compare = _command(commands, "compare", purpose, example, *_STORE, *_FIGURES, "--top")
+    compare.add_argument("--format", choices=_FORMATS, default="table")
     against = compare.add_mutually_exclusive_group()
-    against.add_argument("--baseline", metavar="RUN", help="each run against this run or result")
+    against.add_argument("--baseline", metavar="RUN", help="each run against this one; with --by, a value of FIELD")
     against.add_argument("--batches", nargs=2, metavar=("A", "B"), help="the starts of two ids, or `previous latest`")
-    for flag, what in (("run", "runs or results"), ("benchmark", "benchmarks or datasets"), ("metric", "metrics")):
-        compare.add_argument(
-            f"--{flag}", action="append", default=[], metavar="PATTERN", help=f"only these {what}; repeats"
-        )
-    compare.add_argument("--space", choices=("official", "image"), default="official", help="which figures to compare")
-    compare.add_argument(
-        "--top", type=int, default=25, metavar="N", help="rows a metric in the table; 0 for all (default: 25)"
+    compare.add_argument("--by", metavar="FIELD", help="compare groups of runs: a config key, `frame` or `source`")
+
+    example = "--runs-root RUNS --group-by image_resize_strategy --format latex"
+    table = _command(commands, "table", "Make a table for a paper.", example, *_STORE, *_FIGURES)
+    table.add_argument("--group-by", **_SEVERAL, metavar="FIELD", help="config keys, `frame`, `source` or `step`")
+    table.add_argument("--format", choices=_FORMATS, default="table")
+
+    purpose, example = "List a run's examples, or its accuracy in bands of them.", "crop --runs-root RUNS --only lost"
+    examples = _command(commands, "examples", purpose, example, *_STORE, "--benchmark", "--space", "--top")
+    examples.add_argument("name", metavar="RUN")
+    examples.add_argument("--against", metavar="RUN", help="those on which this other run differs")
+    examples.add_argument("--only", choices=("gained", "lost", "wrong", "invalid"))
+    examples.add_argument("--by", choices=("size", "length", "aspect"), help="of the object, expression or image")
+    examples.add_argument("--format", choices=_FORMATS[:4], default="table")
+
+    purpose = "Say how each of a run's numbers came about."
+    _command(commands, "explain", purpose, "crop --runs-root RUNS", *_STORE, "--benchmark").add_argument(
+        "name", metavar="RUN"
     )
 
-    command("audit", "Say whether each result's answers fit its frame.", "--store", "--format")
+    purpose, example = "Say whether each result's answers fit its frame.", "--runs-root RUNS --verdict suspect"
+    audit = _command(commands, "audit", purpose, example, *_STORE, "--run", "--format")
+    audit.add_argument("--verdict", **_REPEATS, choices=("suspect", "inconclusive", "confirmed"), help="only these")
 
-    pin = command("pin", "Record the frame or answer convention of runs or results.", "--frame")
-    pin.add_argument("paths", nargs="+", metavar="PATH", help="run or result folders")
-    pin.add_argument("--reason", metavar="TEXT", help="kept with the pin, and shown in provenance")
-    pin.add_argument("--clear", action="store_true", help="remove the pins")
-
-    report = command("report", "Write a self-contained HTML report.", "--store")
+    report = _command(
+        commands, "report", "Write a self-contained HTML report.", "--runs-root RUNS --out r.html", *_STORE
+    )
     report.add_argument("--out", required=True, metavar="FILE.html")
 
-    show = command("show", "Draw one example with its prediction and both true boxes.", "--dataset-root", "--runs-root")
-    show.add_argument("result", metavar="RESULT", help="a result folder")
-    show.add_argument("--example-id", metavar="ID", help="default: the example that gained most")
-    show.add_argument("--out", required=True, metavar="FILE.png")
 
-    score = command("score", "Score one set of predictions, and write nothing.", "--frame", "--format")
+def _single_results(commands: _SubParsersAction[ArgumentParser]) -> None:
+    purpose, example = "Score one set of predictions, and write nothing.", "boxes answers.json --answers qwen2.5-vl"
+    score = _command(commands, "score", purpose, example, *_READING, "--format")
     score.add_argument(
         "benchmark", metavar="BENCHMARK", help="boxes, refcoco, toloka, sherlock, lavis-vqa, arctic, ..."
     )
     score.add_argument("predictions", metavar="PREDICTIONS")
     score.add_argument("--truth", metavar="PATH", help="the benchmark's truth file or folder, or a dataset root")
 
-    validate = command("validate", "List every fault in a leaderboard submission.")
-    validate.add_argument("benchmark", metavar="BENCHMARK", help="sherlock or arctic")
-    validate.add_argument("submission", metavar="SUBMISSION", help="the zip")
-    validate.add_argument(
-        "--truth", metavar="PATH", help="ARCTIC's protocol file or data folder, to find missing sequences"
+    purpose, example = (
+        "Record how runs' answers are to be read.",
+        "RUNS/my-run --frame letterbox --reason 'padded labels'",
     )
+    pin = _command(commands, "pin", purpose, example, *_READING, *_STORE, "--run", "--dry-run")
+    pin.add_argument("paths", nargs="*", metavar="PATH", help="any folder, or one predictions file")
+    pin.add_argument("--files", metavar="GLOB", help="only these files below PATH, which `run` then scores as tables")
+    pin.add_argument("--reason", metavar="TEXT", help="kept with the pin, and shown in provenance")
+    pin.add_argument("--clear", action="store_true", help="remove the pins")
+    pin.add_argument("--accept", action="store_true", help="pin what the audit in --store clearly suggests")
 
-    serve = command("serve", "Serve the nightly schedule and the other deployments, with the Prefect UI.", *roots)
-    serve.add_argument("--cron", default="0 2 * * *", help="when the nightly batch runs, in UTC (default: %(default)s)")
-    return top
+    purpose, example = (
+        "Draw one example with its prediction and both true boxes.",
+        "crop --runs-root RUNS --out box.png",
+    )
+    show = _command(commands, "show", purpose, example, *_ROOTS, "--benchmark")
+    show.add_argument("result", metavar="RUN", help="a run's name, a result folder, or a predictions file")
+    show.add_argument("--example-id", metavar="ID", help="default: the example that gained most")
+    show.add_argument("--out", required=True, metavar="FILE.png")
+
+    truth = "the instance ids, ARCTIC's protocol file or data folder, Toloka's questions, or a dataset root"
+    validate = _command(
+        commands, "validate", "List every fault in a leaderboard submission.", "arctic pose_p1_test.zip"
+    )
+    validate.add_argument("benchmark", metavar="BENCHMARK", help="sherlock, arctic or toloka")
+    validate.add_argument("submission", metavar="SUBMISSION", help="the zip, its folder, or answer.csv")
+    validate.add_argument("--truth", metavar="PATH", help=truth)
 
 
-def _add_shared(sub: ArgumentParser, flag: str) -> None:
-    match flag:
-        case "--runs-root":
-            sub.add_argument(flag, action="append", default=[], metavar="R", help="a folder of runs; repeats")
-        case "--dataset-root":
-            sub.add_argument(flag, default="", metavar="D", help="the folder that holds datasets/")
-        case "--store":
-            sub.add_argument(flag, default="", metavar="S", help="default: .vlm-rescore under the first runs root")
-        case "--dry-run":
-            sub.add_argument(flag, action="store_true", help="say what would be done, and write nothing")
-        case "--no-prefect":
-            sub.add_argument(flag, action="store_true", help="do the same work with no Prefect server")
-        case "--format":
-            sub.add_argument(flag, choices=("table", "json"), default="table")
-        case "--frame":
-            sub.add_argument(flag, metavar="F", help=_FRAMES)
-            sub.add_argument("--answers", metavar="A", help=_ANSWERS)
-            for bound in ("min", "max"):
-                sub.add_argument(
-                    f"--{bound}-pixels", type=int, metavar="N", help=f"qwen2.5-vl's {bound}_pixels in that run"
-                )
+def _upkeep(commands: _SubParsersAction[ArgumentParser]) -> None:
+    store = _command(commands, "store", "See the store's history, or tidy it.", "history --runs-root RUNS")
+    actions = store.add_subparsers(dest="action", required=True, metavar="ACTION")
+    history = _command(
+        actions, "history", "List the batches, and what each changed.", "--store S", *_STORE, "--run", "--format"
+    )
+    history.add_argument("names", nargs="*", metavar="RUN", help="each change to this run's figures")
+
+    move = _command(
+        actions, "move", "Say where a root has moved to.", "/old/runs /new/runs --store S", *_STORE, "--dry-run"
+    )
+    move.add_argument("old", metavar="OLD")
+    move.add_argument("new", metavar="NEW")
+
+    purpose = "Drop runs and their history from the store. The tree is not touched."
+    forget = _command(actions, "forget", purpose, "'debug-*' --store S --dry-run", *_STORE, "--run", "--dry-run")
+    forget.add_argument("names", nargs="*", metavar="RUN", help="a name, a glob, or a whole runs root")
+    _command(actions, "prune", "Remove superseded scores and caches.", "--store S --dry-run", *_STORE, "--dry-run")

@@ -1,149 +1,202 @@
-"""The commands that need no batch. None of them imports Prefect."""
+"""Each command calls the API and prints. Its answer is the exit code."""
 
 from __future__ import annotations
 
 import sys
 from argparse import Namespace
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from vlm_rescore.analysis import comparison
-from vlm_rescore.analysis.selection import Selection
-from vlm_rescore.benchmarks import BENCHMARKS
-from vlm_rescore.benchmarks.base import Benchmark
+from vlm_rescore import api
+from vlm_rescore.analysis import groups, history
 from vlm_rescore.errors import UsageError, count
-from vlm_rescore.flows.parameters import from_environment
-from vlm_rescore.reports import comparison_tables as tables
-from vlm_rescore.reports import summary
+from vlm_rescore.records import BatchResult
+from vlm_rescore.reports import comparison_tables, explanation, group_tables, listings, summary, text
 from vlm_rescore.reports.escaping import terminal
-from vlm_rescore.runs import pins
-from vlm_rescore.storage.location import Location, locate
-from vlm_rescore.storage.store import DEFAULT_NAME, Store
-from vlm_rescore.storage.writes import make_folder, write
-from vlm_rescore.tasks import single
+from vlm_rescore.store_view import StoreView, selection
+
+if TYPE_CHECKING:
+    from vlm_rescore.analysis.selection import Selection
+
+_READING = ("frame", "answers", "min_pixels", "max_pixels", "column")
+
+
+def run(arguments: Namespace) -> int:
+    flags = ("store", "dry_run", "try_one", "metrics_suffix", "force", "workers", "dask", "store_only", "timeout")
+    batch = api.run(arguments.runs_root, arguments.dataset_root, **_flags(arguments, *flags, "no_prefect"))
+    return _tell(batch, verbose=arguments.verbose, all_scores=arguments.verbose or bool(arguments.try_one))
+
+
+def demo(arguments: Namespace) -> int:
+    batch = api.demo(arguments.folder, no_prefect=arguments.no_prefect)
+    print("The runs, pictures and answers of this demo are simulated.\n")
+    code = _tell(batch, all_scores=True)
+    print("", summary.next_steps(batch), sep="\n")
+    return code
+
+
+def backfill(arguments: Namespace) -> int:
+    return _conclude(api.backfill(arguments.runs_root, **_flags(arguments, "datasets", "dry_run", "no_prefect")))
+
+
+def build_metadata(arguments: Namespace) -> int:
+    flags = _flags(arguments, "datasets", "suffix", "dry_run", "no_prefect")
+    return _conclude(api.build_metadata(arguments.dataset_root, **flags))
+
+
+def serve(arguments: Namespace) -> int:
+    places = _flags(arguments, "runs_root", "dataset_root", "store", "cron")
+    api.serve(**places, say=lambda line: print(line, flush=True))
+    return 0
 
 
 def compare(arguments: Namespace) -> int:
-    store = _store(arguments)
-    selection = Selection(arguments.run, arguments.benchmark, arguments.metric, arguments.space)
-    if arguments.baseline:
-        compared = comparison.against_baseline(store, arguments.baseline, selection)
-    elif arguments.batches:
-        compared = comparison.between_batches(store, arguments.batches[0], arguments.batches[1], selection)
-    else:
-        compared = comparison.old_and_new(store, store.latest().values(), selection)
-    formats = {
-        "table": lambda: tables.as_terminal(compared, max(0, arguments.top)),
-        "json": lambda: tables.as_json(compared.rows()),
-        "csv": lambda: tables.as_csv(compared),
-        "markdown": lambda: tables.as_markdown(compared),
-        "latex": lambda: tables.as_latex(compared),
-    }
-    print(formats[arguments.format]())
-    _warn(compared.warnings)
+    view, top = _store(arguments), None if arguments.top is None else max(0, arguments.top)
+    if arguments.by:
+        rows, made = view.differences(arguments.by, arguments.baseline, _selection(arguments))
+        best = set(list(dict.fromkeys(row.group for row in sorted(rows, key=lambda row: -row.delta)))[: top or None])
+        print(group_tables.differences([row for row in rows if row.group in best], made, arguments.format))
+        return _warn_of_groups(made, arguments.format)
+    compared = view.comparison(_selection(arguments), arguments.baseline, arguments.batches)
+    print(comparison_tables.render(compared, arguments.format, top))
+    if (
+        arguments.format in ("json", "csv")
+        and any(row.space == "image" for row in compared.rows())
+        and compared.caption
+    ):
+        print(text.wrapped(compared.caption), file=sys.stderr)
+    return _warn(compared.warnings)
+
+
+def table(arguments: Namespace) -> int:
+    made = groups.table(_store(arguments).read(), arguments.group_by, _selection(arguments))
+    print(group_tables.paper_table(made, arguments.format))
+    return _warn_of_groups(made, arguments.format)
+
+
+def examples(arguments: Namespace) -> int:
+    found = _store(arguments).examples(
+        arguments.name, **_flags(arguments, "against", "only", "by", "benchmark", "space")
+    )
+    print(listings.examples(found, arguments.format, arguments.top, arguments.against))
+    return 0
+
+
+def explain(arguments: Namespace) -> int:
+    print(explanation.explain(_store(arguments).read(), arguments.name, selection((), arguments.benchmark)))
     return 0
 
 
 def audit(arguments: Namespace) -> int:
-    outcomes = list(_store(arguments).latest().values())
-    print(tables.as_json(summary.audit_rows(outcomes)) if arguments.format == "json" else summary.audit_table(outcomes))
+    view = _store(arguments)
+    outcomes = view.audited(arguments.run, arguments.verdict)
+    if arguments.format == "json":
+        print(text.as_json(listings.audit_rows(outcomes)))
+    else:
+        print(listings.audit_table(outcomes, str(view.at), everything=bool(arguments.run or arguments.verdict)))
     return 0
 
 
 def pin(arguments: Namespace) -> int:
-    folders, chosen = [locate(path) for path in arguments.paths], _chosen(arguments)
-    if arguments.clear == bool(chosen):
-        raise UsageError("Give --frame, --answers or a pixel limit to set a pin, or else --clear.")
-    done = pins.clear_pins(folders) if arguments.clear else pins.set_pins(folders, chosen, arguments.reason)
-    print(*map(terminal, done), "The next `run` rescores what this concerns.", sep="\n")
+    options = _flags(arguments, *_READING, "files", "clear", "reason")
+    if arguments.accept and (arguments.paths or any(options.values())):
+        raise UsageError("--accept takes no PATH and no choices: narrow it with --run.")
+    if arguments.accept:
+        said = _store(arguments).accept(arguments.run, dry_run=arguments.dry_run)
+    else:
+        said = api.pin(arguments.paths, dry_run=arguments.dry_run, **options)
+    return _say(
+        *said, "Dry run: nothing was written." if arguments.dry_run else "The next `run` rescores what this concerns."
+    )
+
+
+def store(arguments: Namespace) -> int:
+    view = _store(arguments)
+    if arguments.action == "move":
+        return _say(view.move(arguments.old, arguments.new, dry_run=arguments.dry_run))
+    if arguments.action == "prune":
+        return _say(*view.prune(dry_run=arguments.dry_run))
+    runs = [*arguments.names, *arguments.run]
+    if arguments.action == "forget":
+        return _say(*view.forget(runs, dry_run=arguments.dry_run))
+    rows: Any = history.run_rows(view.read(), runs) if runs else history.batch_rows(view.read())
+    print(
+        text.as_json(rows)
+        if arguments.format == "json"
+        else (listings.run_history if runs else listings.batch_history)(rows)
+    )
     return 0
 
 
 def report(arguments: Namespace) -> int:
     from vlm_rescore.reports.page import render_report
 
-    out = _out(arguments, ".html", ".htm")
-    return _save(out, render_report(_store(arguments)).encode())
+    out = api.output_file(arguments.out, ".html", ".htm")
+    api.save(out, render_report(_store(arguments).read()).encode())
+    return _say(f"Wrote {out}")
 
 
 def show(arguments: Namespace) -> int:
-    from vlm_rescore.reports import picture
-
-    out = _out(arguments, ".png")
-    if not (dataset_root := arguments.dataset_root or from_environment("dataset_root")):
-        raise UsageError("Give --dataset-root, or set VLM_RESCORE_DATASET_ROOT.")
-    roots, data = [locate(url) for url in arguments.runs_root or from_environment("runs_root")], locate(dataset_root)
-    example = single.example_of(arguments.result, roots, data, arguments.example_id)
-    image = Location(data.fs, data.prefix, example.image.removeprefix(data.prefix))
-    if image == out:
-        raise UsageError(f"--out names the dataset's own image, {image}.")
-    print(terminal(f"Example {example.id}: IoU {example.old_iou:.3f} old, {example.new_iou:.3f} new"))
-    return _save(out, picture.encode(picture.draw(example, image), "PNG"))
+    flags = _flags(arguments, "example_id", "dataset_root", "runs_root", "store", "benchmark")
+    return _say(api.show(arguments.result, arguments.out, **flags), f"Wrote {arguments.out}")
 
 
 def score(arguments: Namespace) -> int:
-    truth = arguments.truth or from_environment("dataset_root")
-    benchmark, chosen = _benchmark(arguments), pins.Pin.model_validate(_chosen(arguments))
-    evaluation = single.score_one(benchmark, locate(arguments.predictions), locate(truth) if truth else None, chosen)
-    scored, figures = evaluation.scored, evaluation.figures()
+    evaluation = api.score(arguments.benchmark, arguments.predictions, **_flags(arguments, "truth", *_READING))
     if arguments.format == "json":
-        print(
-            tables.as_json(
-                {"benchmark": benchmark.name, "dataset": scored.dataset, "n_examples": scored.rows.height, **figures}
-            )
-        )
+        head = {"benchmark": evaluation.benchmark, "dataset": evaluation.scored.dataset}
+        print(text.as_json({**head, "n_examples": evaluation.rows.height, **evaluation.figures()}))
     else:
-        counts = ", ".join(f"{number:,} {status}" for status, number in evaluation.counts().items())
-        reasons = ", ".join(f"{number:,} {reason}" for reason, number in evaluation.invalid_reasons().items())
-        counts += f" ({reasons})" if reasons else ""
-        print(summary.single_score(evaluation.estimates, evaluation.published, counts, scored.audit))
-    _warn(evaluation.warnings)
-    return 0
+        print(listings.single_score(evaluation))
+    return _warn(evaluation.warnings)
 
 
 def validate(arguments: Namespace) -> int:
-    submission = locate(arguments.submission)
-    if submission.is_folder():
-        raise UsageError(f"{submission} is a folder. Validate the zip that you will upload.")
-    faults = _benchmark(arguments).faults(submission, locate(arguments.truth) if arguments.truth else None)
-    verdict = f"{submission} has {count(len(faults), 'fault')}:" if faults else f"{submission} is valid."
-    print(*map(terminal, [verdict, *(f"- {fault}" for fault in faults)]), sep="\n")
+    faults, name = api.validate(arguments.benchmark, arguments.submission, arguments.truth), arguments.submission
+    _say(
+        f"{name} has {count(len(faults), 'fault')}:" if faults else f"{name} is valid.",
+        *(f"- {each}" for each in faults),
+    )
     return 1 if faults else 0
 
 
-def _store(arguments: Namespace) -> Store:
-    if url := arguments.store or from_environment("store"):
-        return Store(locate(url)).require()
-    if roots := from_environment("runs_root"):
-        return Store(locate(roots[0]) / DEFAULT_NAME).require()
-    raise UsageError(f"Give --store, or set VLM_RESCORE_STORE. By default `run` keeps it at RUNS_ROOT/{DEFAULT_NAME}.")
+def _tell(batch: BatchResult, *, verbose: bool = False, all_scores: bool = False) -> int:
+    if lead := summary.plan(batch) if batch.dry_run else summary.scores(batch, everything=all_scores):
+        print(lead, end="\n\n")
+    if lead and not batch.dry_run:
+        print(terminal(f"Batch {batch.id}, store {batch.store}"), file=sys.stderr)
+    return _conclude(batch, verbose)
 
 
-def _benchmark(arguments: Namespace) -> Benchmark[Any]:
-    if arguments.benchmark not in BENCHMARKS:
-        raise UsageError(f"There is no benchmark {arguments.benchmark}. There are {', '.join(BENCHMARKS)}.")
-    return BENCHMARKS[arguments.benchmark]
+def _conclude(batch: BatchResult, verbose: bool = True) -> int:
+    print(summary.conclusions(batch, everything=verbose))
+    return 0 if batch.ok else 1
 
 
-def _chosen(arguments: Namespace) -> dict[str, object]:
-    given = {key: getattr(arguments, key) for key in ("frame", "answers", "min_pixels", "max_pixels")}
-    return {key: value for key, value in given.items() if value is not None}
+def _flags(arguments: Namespace, *names: str) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in names}
 
 
-def _out(arguments: Namespace, *suffixes: str) -> Location:
-    """The suffix is insisted on, so that a slip of the hand cannot replace a metrics file."""
-    if not arguments.out.lower().endswith(suffixes):
-        raise UsageError(f"--out must end in {suffixes[0]}.")
-    return locate(arguments.out)
+def _store(arguments: Namespace) -> StoreView:
+    return api.open_store(arguments.store, runs_root=arguments.runs_root)
 
 
-def _save(out: Location, data: bytes) -> int:
-    make_folder(out.parent)
-    write(out, data)
-    print(terminal(f"Wrote {out}"))
+def _selection(arguments: Namespace) -> Selection:
+    return selection(**_flags(arguments, "run", "benchmark", "metric", "space"))
+
+
+def _say(*lines: str) -> int:
+    print(*map(terminal, lines), sep="\n")
     return 0
 
 
-def _warn(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        print(tables.wrapped(f"Warning: {warning}"), file=sys.stderr)
+def _warn(warnings: Iterable[str]) -> int:
+    for warning in dict.fromkeys(warnings):
+        print(text.wrapped(f"Warning: {warning}"), file=sys.stderr)
+    return 0
+
+
+def _warn_of_groups(made: groups.Table, form: str) -> int:
+    """JSON and CSV have no legend to say what was left out."""
+    legend = [made.space_note, group_tables.left_out(made)] if form in ("json", "csv") else []
+    return _warn([*filter(None, legend), *made.warnings])

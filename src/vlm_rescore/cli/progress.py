@@ -2,35 +2,55 @@
 
 from __future__ import annotations
 
+import contextlib
+import logging
 import sys
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from vlm_rescore.flows.runner import Watcher
+from vlm_rescore.reports.escaping import terminal
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
 
-class StderrWatcher(Watcher):
+@contextlib.contextmanager
+def shown_on_stderr() -> Iterator[None]:
+    log, handler = logging.getLogger("vlm_rescore"), _Handler()
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    log.propagate = False
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        handler.stop_bar()
+
+
+class _Handler(logging.Handler):
     _bar: Progress | None = None
 
-    def say(self, message: str) -> None:
-        print(message, file=sys.stderr, flush=True)
+    def emit(self, record: logging.LogRecord) -> None:
+        done, total = getattr(record, "progress", (0, 0))
+        if not total:
+            print(terminal(record.getMessage()), file=sys.stderr, flush=True)
+        elif sys.stderr.isatty():
+            self._draw(record.getMessage(), done, total)
+        elif done == total or (total > 10 and done * 10 // total > (done - 1) * 10 // total):
+            print(f"{record.getMessage()}: {done:,}/{total:,}", file=sys.stderr, flush=True)
 
-    def advance(self, done: int, total: int) -> None:
-        if not sys.stderr.isatty():
-            if done == total or (total > 10 and done * 10 // total > (done - 1) * 10 // total):
-                self.say(f"Rescoring: {done:,}/{total:,}")
-            return
+    def _draw(self, title: str, done: int, total: int) -> None:
         if self._bar is None:
             from rich.console import Console
             from rich.progress import MofNCompleteColumn, Progress
 
             self._bar = Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True))
-            self._bar.add_task("Rescoring", total=total)
+            self._bar.add_task(title, total=total)
             self._bar.start()
         self._bar.update(self._bar.task_ids[0], completed=done)
+        if done == total:
+            self.stop_bar()
 
-    def close(self) -> None:
+    def stop_bar(self) -> None:
         if self._bar:
             self._bar.stop()

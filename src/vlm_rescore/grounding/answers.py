@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import warnings
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -47,6 +48,16 @@ _MAYBE_LITERAL = rf"^{_GAP}\[{_ITEM},{_ITEM},{_ITEM},{_ITEM},?{_GAP}\]{_GAP}$"
 _NUMBER_LIST = r"[\[(]\s*-?[0-9.]+(?:\s*,\s*-?[0-9.]+)*\s*,?\s*[\])]|(?:<(?:loc_?|patch_index_)?[0-9]+>\s*)+"
 
 
+@dataclass(frozen=True)
+class ReadAnswers:
+    boxes: Boxes
+    reasons: pl.Series
+
+    def warnings(self) -> list[str]:
+        too_long = (self.reasons == "too long").sum()
+        return [f"{too_long:,} answers are over the limit of {MAX_ANSWER_BYTES:,} bytes, and invalid"] * bool(too_long)
+
+
 class Answers:
     """One result's answers. Each syntax is parsed at most once, however many conventions share it."""
 
@@ -84,6 +95,13 @@ class Answers:
     def boxes(self, convention: Convention, canvas: Sizes) -> Boxes:
         """xyxy in 0..1 of the frame, NaN where the answer is invalid."""
         return valid_boxes(self.numbers(convention.syntax), convention, canvas)
+
+    def excerpts(self) -> pl.Series:
+        return self.texts.str.tail(60)
+
+    def read(self, convention: Convention, canvas: Sizes) -> ReadAnswers:
+        boxes = self.boxes(convention, canvas)
+        return ReadAnswers(boxes, self.reasons(convention, canvas, boxes))
 
     def reasons(self, convention: Convention, canvas: Sizes, boxes: Boxes) -> pl.Series:
         """Why each invalid answer among `boxes` is invalid, and null for the others."""

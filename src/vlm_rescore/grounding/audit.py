@@ -12,8 +12,9 @@ from vlm_rescore.grounding.answers import Answers, valid_boxes
 from vlm_rescore.grounding.boxes import Boxes, Floats, iou
 from vlm_rescore.grounding.conventions import CONVENTIONS, Convention
 from vlm_rescore.grounding.frames import FRAMES, Frame
-from vlm_rescore.grounding.readings import Reading, Scenes
-from vlm_rescore.records import Audit, Evidence
+from vlm_rescore.grounding.readings import Reading
+from vlm_rescore.grounding.truth import GroundTruth
+from vlm_rescore.records import Audit, Evidence, Verdict
 
 MIN_IMAGES = 20
 Z_SUSPECT = 4.0
@@ -47,17 +48,18 @@ def fit(overlap: Floats) -> Floats:
     return np.maximum(overlap - 0.25, 0.0) / 0.75
 
 
-def audit(answers: Answers, scenes: Scenes, in_use: Reading) -> Audit:
-    trials = _distinct(list(_trials(answers, scenes, in_use)), scenes, keep_first=in_use.frame is not None)
+def audit(answers: Answers, truth: GroundTruth, in_use: Reading) -> Audit:
+    trials = _distinct(list(_trials(answers, truth, in_use)), truth, keep_first=in_use.frame is not None)
     best = max(trials, key=lambda trial: trial.fit.mean())
     judged = trials[0] if in_use.frame else best
-    z = {id(trial): paired_z(trial.fit - judged.fit, scenes.images) for trial in trials if trial is not judged}
-    verdict, reason, suggested = "inconclusive", "", None
-    if scenes.images.max() + 1 < MIN_IMAGES:
+    z = {id(trial): paired_z(trial.fit - judged.fit, truth.images) for trial in trials if trial is not judged}
+    verdict: Verdict = "inconclusive"
+    reason, suggested = "", None
+    if truth.images.max() + 1 < MIN_IMAGES:
         reason = f"too few examples: it takes {MIN_IMAGES} images"
-    elif not _clearly(best.fit - _shuffled_fit(best, answers, scenes), scenes):
+    elif not _clearly(best.fit - _shuffled_fit(best, answers, truth), truth):
         reason = "the model does not localize: no reading beats the same answers shuffled across images"
-    elif best is not judged and _clearly(best.fit - judged.fit, scenes):
+    elif best is not judged and _clearly(best.fit - judged.fit, truth):
         verdict, suggested = "suspect", best
         reason = f"{best} reaches {_percent(best)} in image space, against {_percent(judged)} as scored"
     elif any(twin.frame.name != judged.frame.name for twin in judged.same_as):
@@ -88,33 +90,33 @@ def _percent(trial: _Trial) -> str:
     return f"{np.mean(trial.iou >= 0.5):.1%}"
 
 
-def _clearly(gain: Floats, scenes: Scenes) -> bool:
-    return bool(gain.mean() >= GAIN_THAT_MATTERS) and paired_z(gain, scenes.images) >= Z_SUSPECT
+def _clearly(gain: Floats, truth: GroundTruth) -> bool:
+    return bool(gain.mean() >= GAIN_THAT_MATTERS) and paired_z(gain, truth.images) >= Z_SUSPECT
 
 
 def _sampled(rows: int) -> slice:
     return slice(None, None, max(1, rows // _SAMPLE))
 
 
-def _trials(answers: Answers, scenes: Scenes, in_use: Reading) -> Iterator[_Trial]:
+def _trials(answers: Answers, truth: GroundTruth, in_use: Reading) -> Iterator[_Trial]:
     """The reading in use first, then each plausible convention in each frame."""
     frames = [in_use.frame] if in_use.frame else []
     frames += [Frame(name) for name in FRAMES if not in_use.frame or name != in_use.frame.name]
-    for name, convention in _plausible(answers, scenes, in_use).items():
+    for name, convention in _plausible(answers, truth, in_use).items():
         boxes = None
         for frame in frames:
             if boxes is None or not isinstance(convention.scale, int):
-                boxes = answers.boxes(convention, scenes.canvas(frame)[1])
-            pixels = scenes.to_image(boxes, frame)
-            overlap = iou(pixels, scenes.pixels)
+                boxes = answers.boxes(convention, truth.canvas(frame)[1])
+            pixels = truth.to_image(boxes, frame)
+            overlap = iou(pixels, truth.boxes)
             yield _Trial(frame, name, convention, overlap, fit(overlap), pixels[:, _sampled(len(answers))].copy())
 
 
-def _plausible(answers: Answers, scenes: Scenes, in_use: Reading) -> dict[str, Convention]:
+def _plausible(answers: Answers, truth: GroundTruth, in_use: Reading) -> dict[str, Convention]:
     """The convention in use, and those whose syntax and range suit a fair share of the answers."""
     chosen = {in_use.answers: in_use.convention}
     rows = _sampled(len(answers))
-    largest = np.broadcast_to(scenes.sizes[:, rows].max(axis=0), scenes.sizes[:, rows].shape)
+    largest = np.broadcast_to(truth.sizes[:, rows].max(axis=0), truth.sizes[:, rows].shape)
     # Answers that are nearly all bare lists of fractions leave nothing for another syntax or scale to find.
     if in_use.convention.scale == 1 and answers.plain_share >= SAME_SHARE:
         written = answers.numbers(in_use.convention.syntax)[:, rows]
@@ -132,9 +134,9 @@ def _plausible(answers: Answers, scenes: Scenes, in_use: Reading) -> dict[str, C
     return chosen
 
 
-def _distinct(trials: list[_Trial], scenes: Scenes, *, keep_first: bool) -> list[_Trial]:
+def _distinct(trials: list[_Trial], truth: GroundTruth, *, keep_first: bool) -> list[_Trial]:
     """Merge readings that give nearly the same boxes. The one in use stands for its group, otherwise the best."""
-    tolerance = np.minimum(SAME_PIXELS, 0.04 * scenes.sizes[:, _sampled(len(scenes.images))].max(axis=0))
+    tolerance = np.minimum(SAME_PIXELS, 0.04 * truth.sizes[:, _sampled(len(truth.images))].max(axis=0))
 
     def same(a: Boxes, b: Boxes) -> bool:
         alike = (np.abs(a - b).max(axis=0) <= tolerance) | (np.isnan(a[0]) & np.isnan(b[0]))
@@ -151,8 +153,8 @@ def _distinct(trials: list[_Trial], scenes: Scenes, *, keep_first: bool) -> list
     return distinct
 
 
-def _shuffled_fit(trial: _Trial, answers: Answers, scenes: Scenes) -> Floats:
+def _shuffled_fit(trial: _Trial, answers: Answers, truth: GroundTruth) -> Floats:
     """The fit when each example gets the answer to another: what knowing only where objects tend to be would earn."""
-    numbers = answers.numbers(trial.convention.syntax).take(scenes.shuffle, axis=1)
-    boxes = valid_boxes(numbers, trial.convention, scenes.canvas(trial.frame)[1])
-    return fit(iou(scenes.to_image(boxes, trial.frame), scenes.pixels))
+    numbers = answers.numbers(trial.convention.syntax).take(truth.shuffle, axis=1)
+    boxes = valid_boxes(numbers, trial.convention, truth.canvas(trial.frame)[1])
+    return fit(iou(truth.to_image(boxes, trial.frame), truth.boxes))

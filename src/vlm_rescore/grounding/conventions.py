@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from vlm_rescore.grounding.boxes import Boxes, Sizes, corners
+from vlm_rescore.grounding.frames import FrameName
 
 Syntax = Literal["literal", "brackets", "any brackets", "pairs", "loc", "loc_", "angles", "cells"]
 
@@ -17,7 +18,7 @@ class Convention:
     syntax: Syntax
     scale: int | Literal["pixels", "resized pixels"]
     """What a whole side of the frame measures."""
-    frame: str | None = "resize-naive"
+    frame: FrameName | None = "resize-naive"
     """Where the makers' own code puts the box. It applies only if no pin, transform or config names a frame."""
     order: Literal["xyxy", "yxyx"] = "xyxy"
     offset: float = 0.0
@@ -57,6 +58,12 @@ CONVENTIONS: dict[str, Convention] = {
     "kosmos-2": Convention("cells", 32),
     "minigpt-v2": Convention("angles", 100),
 }
+
+
+def convention_named(name: str) -> Convention:
+    if name not in CONVENTIONS:
+        raise ValueError(f"answers is {name[:60]!r}, and must be one of {', '.join(CONVENTIONS)}")
+    return CONVENTIONS[name]
 
 
 def smart_resize(sizes: Sizes, min_pixels: int, max_pixels: int, factor: int = 28) -> Sizes:

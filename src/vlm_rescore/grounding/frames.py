@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal, get_args
 
 import numpy as np
 
 from vlm_rescore.grounding.boxes import Boxes, Sizes, corners
 
-FRAMES = ("resize-naive", "letterbox", "resize-crop")
+FrameName = Literal["resize-naive", "letterbox", "resize-crop"]
+FRAMES: tuple[FrameName, ...] = get_args(FrameName)
 # A square's side cancels out, except in the last bit. The original scripts take 336 when they find none.
 _ANY_SQUARE = (336, 336)
 
@@ -20,8 +22,16 @@ def spelled(name: str) -> str:
 
 @dataclass(frozen=True)
 class Frame:
-    name: str
+    name: FrameName
     target_hw: tuple[int, int] | None = None
+
+    def __post_init__(self) -> None:
+        if self.name not in FRAMES:
+            raise ValueError(f"there is no frame {self.name!r}")
+
+    @property
+    def crops(self) -> bool:
+        return self.name == "resize-crop"
 
     def project(self, pixels: Boxes, sizes: Sizes) -> Boxes:
         """True boxes in this frame, clamped to it, bit for bit as the official protocol computes them."""

@@ -15,9 +15,9 @@ from vlm_rescore.analysis.comparison import old_and_new
 from vlm_rescore.analysis.rows import Comparison, Line, Section
 from vlm_rescore.analysis.selection import Selection
 from vlm_rescore.errors import UsageError, count, some
-from vlm_rescore.grounding.figures import ASPECTS
+from vlm_rescore.grounding.truth import ASPECTS
 from vlm_rescore.records import Flip, Outcome
-from vlm_rescore.reports import picture, summary
+from vlm_rescore.reports import picture, sentences, summary
 from vlm_rescore.storage.location import locate
 from vlm_rescore.storage.store import Store
 
@@ -48,6 +48,8 @@ def render_report(store: Store) -> str:
     )
     return environment.get_template("report.html").render(
         version=__version__,
+        quoted=sentences.quoted,
+        title_of=sentences.title,
         as_of=max((outcome.time for outcome in outcomes), default=None),
         findings=list(_findings(outcomes, comparison, moved)),
         charts=[(section, _slopes(section)) for section in moved],
@@ -72,12 +74,12 @@ def _findings(outcomes: Sequence[Outcome], comparison: Comparison, moved: Sequen
         most = max(lines, key=lambda line: abs(line.row.delta or 0))
         yield (
             f"Correcting the frame moved {sum(line.is_significant for line in lines):,} of {len(lines):,} figures "
-            f"by more than chance would. The largest change is {most.figure(most.row.delta, '+')} points, "
+            f"by more than chance would. The largest change is {sentences.quoted(most, most.row.delta, '+')} points, "
             f"for {most.label} on {most.row.metric.rpartition('__')[2]}."
         )
     upsets: dict[tuple[str, str], list[str]] = defaultdict(list)
     for section in moved:
-        before, now = section.leaders()
+        before, now = ([line.label for line in lines] for lines in section.leaders())
         if not set(before) & set(now):
             upsets[some(now, 1), some(before, 1)].append(section.metric.rpartition("__")[2])
     for (now_best, was_best), where in upsets.items():

@@ -1,19 +1,28 @@
-"""What a batch, an audit or a single score has to say, as text for a terminal."""
+"""What a batch has to say, as text for a terminal: what changed, and what needs attention."""
 
 from __future__ import annotations
 
 import re
+import shlex
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import get_args
 
-from vlm_rescore.errors import count
-from vlm_rescore.records import Audit, Batch, Estimate, Outcome, Problem
-from vlm_rescore.reports.comparison_tables import grid, wrapped
+from vlm_rescore.analysis import history
+from vlm_rescore.analysis.comparison import old_and_new
+from vlm_rescore.analysis.selection import Selection
+from vlm_rescore.errors import count, some
+from vlm_rescore.records import Audit, BatchResult, Outcome, Problem, State
+from vlm_rescore.reports import comparison_tables
 from vlm_rescore.reports.escaping import terminal
+from vlm_rescore.reports.text import figure, grid, paragraphs, wrapped
+from vlm_rescore.runs.pins import flags
+from vlm_rescore.storage.store import Store
 
-_STATES = ("scored", "new", "stale", "framed", "current", "blocked", "failed", "skipped", "vanished")
-_MOST_NOTES, _MOST_ALIKE = 20, 5
+FEW = 3
+"""How many of a kind are named, so that a hundred of one kind do not bury the one of another."""
+_SCREEN = 40
 
 
 @dataclass
@@ -26,14 +35,20 @@ class Trouble:
     faults: dict[Problem, list[Outcome]] = field(default_factory=lambda: defaultdict(list))
 
     @property
+    def outcomes(self) -> list[Outcome]:
+        return [outcome for outcomes in self.faults.values() for outcome in outcomes]
+
+    @property
     def title(self) -> str:
-        results = sum(map(len, self.faults.values()))
-        return f"{self.state.capitalize()}: {self.cause}" + (f" ({count(results, 'result')})" if results else "")
+        results = f" ({count(len(self.outcomes), 'result')})" if self.outcomes else ""
+        return f"{self.state.capitalize()}: {self.cause}{results}"
 
 
 def troubles(outcomes: Iterable[Outcome], problems: Iterable[Problem] = ()) -> list[Trouble]:
+    """The gravest last."""
     groups: dict[tuple[str, str, str], Trouble] = {}
-    stopped = [(each.state, each.problem, [each]) for each in outcomes if each.problem and each.state != "vanished"]
+    stopped: list[tuple[str, Problem, list[Outcome]]]
+    stopped = [(each.state, each.problem, [each]) for each in outcomes if each.problem and each.is_present]
     for state, problem, results in [*stopped, *(("failed", problem, []) for problem in problems)]:
         key = state, problem.cause, problem.remedy
         groups.setdefault(key, Trouble(*key)).faults[problem] += results
@@ -44,13 +59,25 @@ def audited(outcomes: Iterable[Outcome]) -> list[tuple[Outcome, Audit]]:
     return [(each, each.audit) for each in outcomes if each.audit and each.state != "vanished"]
 
 
-def suspects(outcomes: Iterable[Outcome]) -> list[tuple[Outcome, Audit]]:
-    return [(each, audit) for each, audit in audited(outcomes) if audit.verdict == "suspect" and not each.problem]
+def suspects(outcomes: Iterable[Outcome]) -> list[Outcome]:
+    return [each for each, audit in audited(outcomes) if audit.verdict == "suspect" and not each.problem]
 
 
-def headline(batch: Batch) -> str:
+def by_suggestion(outcomes: Iterable[Outcome]) -> dict[str, list[tuple[Outcome, Audit]]]:
+    """The largest group first. The key is the suggested flags, or empty where the audit has none."""
+    groups: dict[str, list[tuple[Outcome, Audit]]] = defaultdict(list)
+    for outcome, audit in audited(outcomes):
+        groups[flags(audit.best) if outcome.suggestion else ""].append((outcome, audit))
+    return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
+
+
+def accept_command(store: object) -> str:
+    return f"vlm-rescore pin --accept --store {shlex.quote(str(store))}"
+
+
+def headline(batch: BatchResult) -> str:
     states = Counter(outcome.state for outcome in batch.outcomes)
-    parts = [f"{states[state]:,} {state}" for state in _STATES if states[state]]
+    parts = [f"{states[state]:,} {state}" for state in get_args(State) if states[state]]
     text = f"{count(len(batch.outcomes), 'result')}: {', '.join(parts)}." if parts else "Done." if batch.ok else ""
     if doubted := len(suspects(batch.outcomes)):
         text += f" {doubted:,} suspect."
@@ -58,126 +85,116 @@ def headline(batch: Batch) -> str:
     return (text + " Dry run: nothing was written." * batch.dry_run).strip()
 
 
-def plan(batch: Batch) -> str:
+def plan(batch: BatchResult) -> str:
     return "\n".join(terminal(f"{each.state:8} {each.title}: {each.reason}") for each in batch.outcomes)
 
 
-def conclusions(batch: Batch) -> Iterator[str]:
-    """Paragraphs, with what most needs attention last, where the eye lands."""
-    yield "\n".join(map(terminal, batch.done))
-    yield _warnings(batch.outcomes)
-    yield _listed("Vanished", [each.title for each in batch.outcomes if each.state == "vanished"])
-    yield _listed("While searching", batch.notices)
-    yield suspicions(batch.outcomes)
-    for trouble in troubles(batch.outcomes, batch.problems):
-        lines = [trouble.title]
-        for problem, outcomes in trouble.faults.items():
-            lines += [f"  {terminal(outcome.title)}" for outcome in outcomes]
-            lines.append(wrapped(f"{problem.file}: {problem.detail}", "    "))
-            for outcome in outcomes:
-                if outcome.suggestion and outcome.audit:
-                    lines += [
-                        wrapped(f"The audit: {outcome.audit.reason}. To score it so:", "    "),
-                        f"      {terminal(outcome.suggestion)}",
-                    ]
-        yield "\n".join([*lines, wrapped(f"Remedy: {trouble.remedy}", "  ")])
-    yield wrapped(headline(batch))
+def scores(batch: BatchResult, *, everything: bool) -> str:
+    """The leading runs after a first batch, and later what changed."""
+    scored = [outcome for outcome in batch.outcomes if outcome.is_scored]
+    if not scored or not batch.store:
+        return ""
+    store = Store(batch.store)
+    if everything or all(outcome.state == "scored" and not batch.changed.get(outcome.identity) for outcome in scored):
+        comparison = old_and_new(store, scored, Selection())
+        tables = (comparison_tables.as_terminal(comparison, top) for top in (25, 10, 5, 3))
+        fitting = (table for table in tables if everything or table.count("\n") < _SCREEN)
+        return next(fitting, None) or comparison_tables.as_terminal(comparison, 1)
+    rows = history.largest_first(history.change_rows(store, history.changes_of(batch.outcomes, batch.changed)))
+    if not rows:
+        return "No figure has changed since the last batch. `compare` shows them all."
+    more = f"{len(rows) - 12:,} more: see `compare --batches previous latest`." * (len(rows) > 12)
+    cells = [[f"{row.run}: {row.metric}", *change_cells(row)] for row in rows[:12]]
+    return "\n".join(filter(None, ["Since the last batch", grid(["run", "was", "now", "change", "why"], cells), more]))
 
 
-def _listed(title: str, notes: Sequence[str]) -> str:
-    more = [f"and {len(notes) - _MOST_NOTES:,} more"] * (len(notes) > _MOST_NOTES)
-    return "\n".join([f"{title}:", *(wrapped(note, "  ") for note in [*notes[:_MOST_NOTES], *more])]) if notes else ""
+def change_cells(row: history.ChangeRow) -> list[str]:
+    delta = None if row.was is None or row.now is None else row.now - row.was
+    figures = [
+        figure(value, row.fraction, sign, row.now) for value, sign in ((row.was, ""), (row.now, ""), (delta, "+"))
+    ]
+    return [*figures, row.change.removesuffix(" changed")]
 
 
-def _warnings(outcomes: Iterable[Outcome]) -> str:
-    """A few of each kind, so that a hundred of one do not bury the one of another. The metrics files have them all."""
+def conclusions(batch: BatchResult, *, everything: bool = False) -> str:
+    """What most needs attention comes last, where the eye lands."""
+    most = 10**9 if everything or batch.dry_run else FEW
+    vanished = [each.title for each in batch.outcomes if each.state == "vanished"]
+    said = paragraphs(
+        "\n".join(map(terminal, batch.done)),
+        _warnings(batch.outcomes, most, everything),
+        listed("Vanished", vanished, most),
+        listed("Also", batch.notices, 3 * most),
+        *suspicions(suspects(batch.outcomes), batch.store, most),
+        *(trouble_text(trouble, batch.store, most) for trouble in troubles(batch.outcomes, batch.problems)),
+    )
+    is_cut = re.search(r"(?m)^\s*and [\d,]+ more|^Unchanged results", said)
+    return paragraphs(said, wrapped(headline(batch) + " `run --verbose` lists everything." * bool(is_cut)))
+
+
+def suspicions(outcomes: Sequence[Outcome], store: object, most: int = FEW) -> Iterator[str]:
+    for suggested, group in by_suggestion(outcomes).items():
+        first, results = group[0][0], count(len(group), "result")
+        if len(group) == 1:
+            lines = [f"Suspect: {terminal(first.title)}"]
+        else:
+            what = f"fit {suggested} better" if suggested else "fit no known reading"
+            lines = [wrapped(f"Suspect: {results} {what}"), *_titles([each for each, _ in group], most)]
+        yield "\n".join([*lines, *_advice(group, store, "If you agree")])
+
+
+def _advice(group: Sequence[tuple[Outcome, Audit]], store: object, condition: str) -> list[str]:
+    first, audit = group[0]
+    reason = audit.reason if len(group) == 1 else f"In the first, {audit.reason}"
+    if not first.suggestion:
+        return [wrapped(f"{reason}.", "  ")]
+    in_bulk = len(group) > 1 and store and all(each.is_clear for _, each in group)
+    command = accept_command(store) if in_bulk else first.suggestion
+    return [wrapped(f"{reason}. {condition}, do this and run again:", "  "), f"    {terminal(command)}"]
+
+
+def trouble_text(trouble: Trouble, store: object, most: int) -> str:
+    lines = [trouble.title]
+    for problem, outcomes in list(trouble.faults.items())[:most]:
+        lines += [*_titles(outcomes, most), wrapped(f"{problem.file}: {problem.detail}", "    ")]
+    if rest := [each.run for outcomes in list(trouble.faults.values())[most:] for each in outcomes]:
+        lines.append(wrapped(f"and {len(rest):,} more, of {some(list(dict.fromkeys(rest)))}", "  "))
+    for suggested, group in by_suggestion(trouble.outcomes).items():
+        audit = f"The audit, for {count(len(group), 'result')}{f', suggests {suggested}' * bool(suggested)}:"
+        lines += [wrapped(audit, "  "), *_advice(group, store, "To score it so")]
+    return "\n".join([*lines, wrapped(f"Remedy: {trouble.remedy}", "  ")])
+
+
+def _titles(outcomes: Sequence[Outcome], most: int) -> list[str]:
+    more = [f"  and {len(outcomes) - most:,} more"] * (len(outcomes) > most)
+    return [f"  {terminal(outcome.title)}" for outcome in outcomes[:most]] + more
+
+
+def listed(title: str, notes: Sequence[str], most: int) -> str:
+    more = [f"and {len(notes) - most:,} more"] * (len(notes) > most)
+    return "\n".join([f"{title}:", *(wrapped(note, "  ") for note in [*notes[:most], *more])]) if notes else ""
+
+
+def _warnings(outcomes: Iterable[Outcome], most: int, everything: bool) -> str:
+    """Those of a current result were shown when it was scored."""
     kinds: dict[str, list[str]] = defaultdict(list)
+    old = 0
     for outcome in outcomes:
-        for warning in outcome.warnings if outcome.state != "vanished" else ():
-            kind = re.sub(r"[\d,]+", "", warning)[:30]
-            kinds[kind].append(f"Warning: {terminal(outcome.title)}\n{wrapped(warning, '  ')}")
-    lines = []
+        if outcome.state == "current" and not everything:
+            old += bool(outcome.warnings)
+        elif outcome.is_present:
+            for warning in outcome.warnings:
+                kind = re.sub(r"[\d,]+", "", warning)[:30]
+                kinds[kind].append(f"Warning: {terminal(outcome.title)}\n{wrapped(warning, '  ')}")
+    lines, shown = [], max(1, most - 1)
     for alike in kinds.values():
-        lines += alike[:_MOST_ALIKE]
-        if len(alike) > _MOST_ALIKE:
-            lines.append(f"Warning: {len(alike) - _MOST_ALIKE:,} more of this kind, each in its result's metrics file.")
-    return "\n".join(lines)
+        lines += alike[:shown] + [f"  and {len(alike) - shown:,} more of this kind"] * (len(alike) > shown)
+    return "\n".join(lines + [f"Unchanged results with earlier warnings: {old:,}."] * bool(old))
 
 
-def suspicions(outcomes: Iterable[Outcome]) -> str:
-    lines = []
-    for outcome, audit in suspects(outcomes):
-        lines += [
-            f"Suspect: {terminal(outcome.title)}",
-            wrapped(f"{audit.reason}. If you agree:", "  "),
-            f"    {terminal(outcome.suggestion or '')}",
-        ]
-    return "\n".join(lines)
-
-
-def audit_rows(outcomes: Iterable[Outcome]) -> list[dict[str, object]]:
-    return [
-        {
-            key: getattr(outcome, key)
-            for key in ("run", "result", "root", "dataset", "state", "frame", "frame_source", "answers")
-        }
-        | {key: getattr(audit, key) for key in ("verdict", "reason", "best_frame", "best_answers")}
-        | {"suggestion": outcome.suggestion, "readings": audit.readings}
-        for outcome, audit in audited(outcomes)
-    ]
-
-
-def audit_table(outcomes: Sequence[Outcome]) -> str:
-    pairs = audited(outcomes)
-    if not pairs:
-        return "No result has been audited: the audit is of RefCOCO and OCID-Ref results."
-    pairs.sort(key=lambda pair: ("confirmed", "inconclusive", "suspect").index(pair[1].verdict))
-    rows = [
-        [
-            f"{outcome.run} ({outcome.dataset})",
-            f"{outcome.frame}/{outcome.answers}" if outcome.frame else outcome.state,
-            audit.verdict,
-            f"{audit.best_frame}/{audit.best_answers}" if audit.best_frame else "-",
-        ]
-        for outcome, audit in pairs
-    ]
-    unsure = [
-        wrapped(f"{outcome.title}: {audit.reason}")
-        + (f"\n    {terminal(outcome.suggestion)}" if outcome.suggestion else "")
-        for outcome, audit in pairs
-        if audit.verdict == "inconclusive"
-    ]
-    parts = [grid(["run", "in use", "verdict", "best"], rows), "\n".join(unsure), suspicions(outcomes)]
-    return "\n\n".join(filter(None, parts))
-
-
-def single_score(
-    estimates: Sequence[Estimate], published: Mapping[str, float], counts: object, audit: Audit | None
-) -> str:
-    def number(value: float | None) -> str:
-        return "-" if value is None else f"{value:.6f}"
-
-    parts = []
-    for view, title in (("official", "metric"), ("image", "in image space")):
-        if chosen := [each for each in estimates if each.view == view]:
-            columns = {
-                "published": [number(published.get(each.metric)) for each in chosen],
-                "old": [number(None if each.gained is None else each.old) for each in chosen],
-                "value": [number(each.new) for each in chosen],
-                "std. error": [number(each.se) for each in chosen],
-                "n": [f"{each.n:,}" for each in chosen],
-            }
-            columns = {key: cells for key, cells in columns.items() if set(cells) != {"-"}}
-            parts.append(
-                grid([title, *columns], list(zip([each.metric for each in chosen], *columns.values(), strict=True)))
-            )
-    parts.append(wrapped(f"Examples: {counts}"))
-    if audit:
-        rows = [
-            [f"{each.frame}/{each.answers}", number(each.accuracy), number(each.mean_iou)]
-            for each in audit.readings[:6]
-        ]
-        parts += [grid(["reading", "accuracy", "mean IoU"], rows), wrapped(f"Audit: {audit.verdict}: {audit.reason}.")]
-        if audit.verdict == "suspect":
-            parts[-1] += f"\nTo score it so: --frame {audit.best_frame} --answers {audit.best_answers}"
-    return "\n\n".join(parts)
+def next_steps(batch: BatchResult) -> str:
+    """How the demo ends."""
+    store = f"--store {shlex.quote(str(batch.store))}"
+    commands = (f"explain simulated-crop {store}", f"table {store}", f"pin --accept {store} --dry-run")
+    lines = [f"Open the report: {batch.report}", "Then try:", *(f"  vlm-rescore {command}" for command in commands)]
+    return "\n".join(map(terminal, lines))

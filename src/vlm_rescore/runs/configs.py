@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -47,9 +48,18 @@ _Loader.add_multi_constructor("", _Loader.construct_untagged)
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
-@lru_cache(maxsize=4096)
+def checkpoint_step(name: str) -> int | None:
+    """The training step in the name of a checkpoint's folder, such as `checkpoint-500` or `global_step1000`."""
+    match = re.fullmatch(r"(?:checkpoint|ckpt|global_step|step|iter)[-_]?(\d{1,15})", name)
+    return int(match[1]) if match else None
+
+
+def read_values(file: File) -> dict[str, Any]:
+    return read_settings(file) if file.name.endswith(".json") else _decode_yaml(file.read(MAX_SETTINGS_BYTES), file)
+
+
 def read_config(file: File) -> Config:
-    top = read_settings(file) if file.name.endswith(".json") else _read_yaml(file)
+    top = read_values(file)
     under = top["model"] if isinstance(top.get("model"), dict) else {}
     config = validated(Config, top | {key: value for key, value in under.items() if value is not None}, file)
     at_top = validated(Config, {POLICY: top.get(POLICY)}, file).image_resize_strategy
@@ -59,13 +69,18 @@ def read_config(file: File) -> Config:
     return config
 
 
-def _read_yaml(file: File) -> dict[str, Any]:
+@lru_cache(maxsize=256)
+def _decode_yaml(data: bytes, file: File) -> dict[str, Any]:
     try:
-        values = yaml.load(file.read(MAX_SETTINGS_BYTES), _Loader)
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        values = yaml.load(data, _Loader)
+    except Exception as error:  # its constructors raise whatever Python does, as for `!!float ""`
         # Not the error's own text, which quotes the file, and a config may hold tokens.
         mark = getattr(error, "problem_mark", None)
-        where = f"line {mark.line + 1}: {getattr(error, 'problem', '')}" if mark else type(error).__name__
+        where = (
+            f"line {mark.line + 1}: {getattr(error, 'problem', '')}"
+            if mark
+            else f"a value is not of its tag's type ({type(error).__name__})"
+        )
         raise Refusal("malformed YAML", file, where, "Correct it, or record the frame with `pin`.") from None
     if not isinstance(values, dict):
         raise Refusal("malformed YAML", file, "it is not a mapping", "Correct it, or record the frame with `pin`.")

@@ -1,46 +1,43 @@
-"""`rescore_pin.json`: a person's decision about how a run's answers are to be read."""
+"""`rescore_pin.json`: a person's decision about how the answers in and below a folder are to be read."""
 
 from __future__ import annotations
 
-import getpass
-import os
 import shlex
-from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
-from typing import Self
+from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
+from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, PositiveInt, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PositiveInt, model_validator
 
-from vlm_rescore.benchmarks import BENCHMARKS
-from vlm_rescore.errors import UsageError
-from vlm_rescore.grounding.conventions import CONVENTIONS
-from vlm_rescore.grounding.frames import FRAMES
+from vlm_rescore.errors import Failure, Refusal
+from vlm_rescore.grounding.frames import FrameName
 from vlm_rescore.grounding.readings import Reading
-from vlm_rescore.runs.configs import CONFIG_FILES
-from vlm_rescore.runs.settings import Name, read_settings, validated
+from vlm_rescore.results import Result
+from vlm_rescore.runs.settings import Name, read_settings, spelled_name, validated
 from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.tree import Tree
-from vlm_rescore.storage.writes import remove, write
 
 PIN_FILE = "rescore_pin.json"
+CHOICES = ("frame", "answers", "min_pixels", "max_pixels")
 
 
 class Pin(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)  # a misspelt key must not pass for an absent one
 
-    frame: Name = None
+    frame: Annotated[FrameName | None, BeforeValidator(spelled_name)] = None
     answers: Name = None
     min_pixels: PositiveInt | None = None
     max_pixels: PositiveInt | None = None
+    columns: dict[str, str] | None = None
+    """For a table, the field that holds each column."""
     reason: str | None = None
     who: str | None = None
     when: str | None = None
+    files: dict[str, Pin] | None = None
+    """Pins for single files, by `./name` or by a glob. One that is no harness's log is scored as a table."""
 
     @model_validator(mode="after")
     def _is_usable(self) -> Self:
-        for key, value, known in (("frame", self.frame, FRAMES), ("answers", self.answers, CONVENTIONS)):
-            if value and value not in known:
-                raise ValueError(f"{key} is {value[:60]!r}, and must be one of {', '.join(known)}")
         convention = Reading(None, self.answers or "strict", self.min_pixels, self.max_pixels).convention
         if (self.min_pixels or self.max_pixels) and convention.scale != "resized pixels":
             raise ValueError("min_pixels and max_pixels go with the answers qwen2.5-vl")
@@ -50,51 +47,79 @@ class Pin(BaseModel):
 
     @property
     def choices(self) -> dict[str, object]:
-        return self.model_dump(exclude_none=True, exclude={"reason", "who", "when"})
+        return self.model_dump(exclude_none=True, include=set(CHOICES))
 
     def amended(self, changes: Mapping[str, object]) -> Pin:
         """What `changes` does not mention stays, except the pixel limits of a convention that it replaces."""
         kept = self.choices if changes.get("answers", self.answers) == self.answers else {"frame": self.frame}
-        return Pin.model_validate({**kept, **changes})
+        return Pin.model_validate({**kept, "columns": self.columns, "files": self.files, **changes})
 
-    def flags(self) -> str:
-        return shlex.join(
-            part for key, value in self.choices.items() for part in (f"--{key.replace('_', '-')}", str(value))
-        )
+    def entry_for(self, path: str) -> Pin | None:
+        """The entry of `files` for the file at `path` below this pin. A glob with no slash matches at any depth."""
+        files = self.files or {}
+        globs = (glob for glob in files if fnmatchcase(path if "/" in glob else path.rpartition("/")[2], glob))
+        return files.get(f"./{path}") or files.get(max(globs, key=len, default=""))
+
+
+def flags(choices: Mapping[str, object]) -> str:
+    return shlex.join(part for key, value in choices.items() for part in (f"--{key.replace('_', '-')}", str(value)))
 
 
 def read_pin(file: File) -> Pin:
     return validated(Pin, read_settings(file), file)
 
 
-def set_pins(folders: Sequence[Location], wanted: dict[str, object], reason: str | None) -> list[str]:
-    """Pin all of `folders` or, if one cannot be, none."""
-    tree, pins = Tree(), {}
-    signed = {"reason": reason, "who": _user(), "when": datetime.now(UTC).isoformat(timespec="seconds")}
-    for folder in folders:
-        listing = tree[folder]
-        is_run = listing.pick(*CONFIG_FILES) or "eval_results" in listing.folders
-        if not is_run and not any(each.framed and each.find(listing, tree) for each in BENCHMARKS.values()):
-            raise UsageError(
-                f"{folder} is neither a run (with a config or eval_results/) nor a RefCOCO or OCID-Ref result folder."
-            )
-        pins[folder] = next(map(read_pin, listing.pick(PIN_FILE)), Pin()).amended(wanted | signed)
-    for folder, pin in pins.items():
-        write(folder / PIN_FILE, pin.model_dump_json(indent=2, exclude_none=True).encode() + b"\n")
-    return [f"Pinned {folder}: {pin.flags()}" for folder, pin in pins.items()]
-
-
-def clear_pins(folders: Sequence[Location]) -> list[str]:
-    if missing := [folder for folder in folders if not folder.is_folder()]:
-        raise UsageError(f"There is no folder {missing[0]}.")
-    pinned = {folder: (folder / PIN_FILE).as_file() for folder in folders}
-    for file in filter(None, pinned.values()):
-        remove(file)
-    return [f"Cleared the pin of {folder}" if file else f"{folder} has no pin" for folder, file in pinned.items()]
-
-
-def _user() -> str:
+def pin_files(folder: Location, tree: Tree) -> tuple[File, ...]:
     try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user often has no name
-        return f"uid {os.getuid()}"
+        return tree.lookup(folder, PIN_FILE)
+    except Failure as failure:
+        if folder.is_local or failure.cause != "permission denied":  # a bucket's top is often closed to its users
+            raise
+        return ()
+
+
+def pins_above(result: Result, tree: Tree) -> tuple[tuple[File, ...], ...]:
+    """The pins in and above a result's folder. For a result kept apart, its run's come before those over both."""
+    folders = result.folder.ancestors()
+    apart = [run for run in result.runs if run not in folders]
+    shared = [folder for folder in folders if any(run.below(folder) for run in apart)]
+    levels = [[folder] for folder in folders if folder not in shared]
+    if apart:
+        levels += [apart, *([folder] for folder in apart[0].parent.ancestors())]
+    found = (tuple(file for folder in level for file in pin_files(folder, tree)) for level in levels)
+    return tuple(filter(None, found))
+
+
+def nearest_pin(result: Result) -> tuple[File, Pin] | None:
+    """The pin that decides how a result is read, and its file."""
+    for level in result.run_files.pins:
+        pins = [pin for file in level if (pin := _as_it_applies(file, result))]
+        if any(pin.choices != pins[0].choices for pin in pins):
+            detail = f"several runs have its model id, and {level[0]} and {level[-1]} differ"
+            raise Refusal("pins disagree", result.folder, detail, "Pin the result folder itself.")
+        if pins:
+            return level[0], pins[0]
+    return None
+
+
+def pin_of(result: Result) -> Pin | None:
+    return found[1] if (found := nearest_pin(result)) else None
+
+
+def entries_for(result: Result) -> Iterator[Pin]:
+    """The entries of `files` that name a result's file, nearest first."""
+    for file, *_ in result.run_files.pins:
+        if entry := _entry(file, read_pin(file), result):
+            yield entry
+
+
+def _entry(file: File, pin: Pin, result: Result) -> Pin | None:
+    path = result.predictions[0].below(file.parent) if result.predictions else None
+    return pin.entry_for(path) if path else None
+
+
+def _as_it_applies(file: File, result: Result) -> Pin | None:
+    pin = read_pin(file)
+    if (entry := _entry(file, pin, result)) and entry.choices:
+        return entry
+    return pin.model_copy(update={"files": None}) if pin.choices or not pin.files else None

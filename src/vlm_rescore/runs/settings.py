@@ -14,7 +14,7 @@ from vlm_rescore.storage.location import File
 M = TypeVar("M", bound=BaseModel)
 
 
-def _name(value: object) -> object:
+def spelled_name(value: object) -> object:
     return spelled(value) or None if isinstance(value, str) else value
 
 
@@ -24,7 +24,7 @@ def _height_and_width(value: object) -> object:
     return None if value is None else (*sides, *sides) if len(sides) == 1 else sides[-2:] if len(sides) == 3 else sides
 
 
-Name = Annotated[str | None, BeforeValidator(_name)]
+Name = Annotated[str | None, BeforeValidator(spelled_name)]
 Resolution = Annotated[tuple[PositiveInt, PositiveInt] | None, BeforeValidator(_height_and_width)]
 
 

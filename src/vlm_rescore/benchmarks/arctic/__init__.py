@@ -10,8 +10,9 @@ import polars as pl
 from vlm_rescore.analysis.metrics import Mean, Metric
 from vlm_rescore.benchmarks.arctic import assets, figures, validation
 from vlm_rescore.benchmarks.arctic.sequences import NEEDED, SEQUENCE, VIEWS, Sequence, read_sequence
-from vlm_rescore.benchmarks.base import REAL, Benchmark, Result, Scored, rows_of
+from vlm_rescore.benchmarks.base import REAL, Benchmark, Scored, rows_of, truth_place
 from vlm_rescore.errors import Refusal, Skipped, some
+from vlm_rescore.results import Result
 from vlm_rescore.storage.formats import read_json
 from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.tree import Folder, Tree
@@ -50,8 +51,8 @@ class Arctic(Benchmark[_Loaded]):
             )
         return super().given(path / "eval" if "eval" in tree[path].folders else path, tree)
 
-    def truth(self, result: Result, place: Location, tree: Tree) -> tuple[File, ...]:
-        return assets.find(place, tree)
+    def truth(self, result: Result, place: Location | None, tree: Tree) -> tuple[File, ...]:
+        return assets.find(truth_place(result, place), tree)
 
     def load(self, result: Result) -> _Loaded:
         """The dataset's name, the licensed assets, and each sequence in turn."""

@@ -10,9 +10,10 @@ import msgspec
 import polars as pl
 
 from vlm_rescore.analysis.metrics import Mean, Metric
-from vlm_rescore.benchmarks.base import REAL, Result, Scored, rows_of
+from vlm_rescore.benchmarks.base import REAL, Scored, rows_of
 from vlm_rescore.benchmarks.lavis.folders import JsonResults, merged
 from vlm_rescore.errors import Refusal, Skipped
+from vlm_rescore.results import Result
 
 _Label = int | float | str | None
 

@@ -15,10 +15,11 @@ import msgspec
 import polars as pl
 
 from vlm_rescore.analysis.metrics import Mean, Metric
-from vlm_rescore.benchmarks.base import REAL, Result, Scored, choose_truth, rows_of, truth_files
+from vlm_rescore.benchmarks.base import REAL, Scored, choose_truth, rows_of, truth_files, truth_place
 from vlm_rescore.benchmarks.lavis.folders import JsonResults, check_known, merged
 from vlm_rescore.errors import Failure, Skipped
 from vlm_rescore.grounding.boxes import Floats
+from vlm_rescore.results import Result
 from vlm_rescore.storage.formats import read_json
 from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.tree import Tree
@@ -44,8 +45,8 @@ class Caption(JsonResults[_Loaded]):
     keys = ("image_id", "caption")
     columns: ClassVar[Mapping[str, pl.DataType]] = dict.fromkeys((*_BLEU, "METEOR", "ROUGE_L", "CIDEr", "SPICE"), REAL)
 
-    def truth(self, result: Result, place: Location, tree: Tree) -> tuple[File, ...]:
-        return truth_files(place, tree, ".json", _TRUTH)
+    def truth(self, result: Result, place: Location | None, tree: Tree) -> tuple[File, ...]:
+        return truth_files(truth_place(result, place), tree, ".json", _TRUTH)
 
     def load(self, result: Result) -> _Loaded:
         if not importlib.util.find_spec("pycocoevalcap") or not shutil.which("java"):

@@ -6,8 +6,9 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
-from vlm_rescore.benchmarks.base import Benchmark, Result, Scored
-from vlm_rescore.errors import Refusal, count, some
+from vlm_rescore.benchmarks.base import Benchmark, Scored
+from vlm_rescore.errors import STILL_WRITTEN, Refusal, count, some
+from vlm_rescore.results import Result
 from vlm_rescore.storage.formats import decode_json, read_json
 from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.tree import Folder, Tree
@@ -15,7 +16,7 @@ from vlm_rescore.storage.tree import Folder, Tree
 T = TypeVar("T")
 Row = TypeVar("Row")
 
-_FILE = re.compile(r"(?P<name>.+?)(?:_rank(?P<rank>\d+))?\.json")
+_FILE = re.compile(r"(?s)(?P<name>.+?)(?:_rank(?P<rank>\d+))?\.json")
 _EPOCH = re.compile(r"(.+)_epoch(\d+)")
 
 
@@ -90,7 +91,7 @@ def merged(result: Result, shape: type[list[Row]], key: Callable[[Row], object])
         int(match["rank"]) for file in result.predictions if (match := _FILE.fullmatch(file.name)) and match["rank"]
     ]
     if ranks != list(range(len(ranks))):
-        remedy = "If the evaluation is still running, the next run will pick it up. Otherwise restore the shard."
+        remedy = f"{STILL_WRITTEN} Otherwise restore the shard."
         raise Refusal("missing shard", first, f"there are shards for ranks {some(ranks, 16)} only", remedy)
     rows: dict[str, Row] = {}
     conflicts = [

@@ -17,15 +17,16 @@ from vlm_rescore.benchmarks.base import (
     FLAG,
     WHOLE,
     Benchmark,
-    Result,
     Scored,
     choose_truth,
     rows_of,
     truth_files,
+    truth_place,
 )
 from vlm_rescore.benchmarks.lavis.folders import logged
 from vlm_rescore.errors import Refusal
 from vlm_rescore.grounding.boxes import Indices
+from vlm_rescore.results import Result
 from vlm_rescore.storage.formats import decode_npy, npy_shape, read_json
 from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.tree import Folder, Tree
@@ -60,8 +61,8 @@ class Retrieval(Benchmark[_Loaded]):
             raise Refusal("not one result", path.file(), "its name does not say which way it scores", remedy)
         return super().given(path / "result" if "result" in tree[path].folders else path, tree)
 
-    def truth(self, result: Result, place: Location, tree: Tree) -> tuple[File, ...]:
-        return truth_files(place, tree, ".json", _TRUTH)
+    def truth(self, result: Result, place: Location | None, tree: Tree) -> tuple[File, ...]:
+        return truth_files(truth_place(result, place), tree, ".json", _TRUTH)
 
     def load(self, result: Result) -> _Loaded:
         """The truth file, each text's image, and a reader for each direction: at 500 MB, one is held at a time."""

@@ -10,10 +10,11 @@ import msgspec
 import polars as pl
 
 from vlm_rescore.analysis.metrics import Mean, Metric
-from vlm_rescore.benchmarks.base import REAL, Result, Scored, choose_truth, rows_of, truth_files
+from vlm_rescore.benchmarks.base import REAL, Scored, choose_truth, rows_of, truth_files, truth_place
 from vlm_rescore.benchmarks.lavis.folders import JsonResults, check_known, merged
 from vlm_rescore.benchmarks.lavis.vqa_text import normalize, strip_punctuation
 from vlm_rescore.errors import Refusal, some
+from vlm_rescore.results import Result
 from vlm_rescore.storage.formats import read_json
 from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.tree import Tree
@@ -56,8 +57,8 @@ class Vqa(JsonResults[_Loaded]):
     keys = ("question_id", "answer")
     columns: ClassVar[Mapping[str, pl.DataType]] = {"accuracy": REAL}
 
-    def truth(self, result: Result, place: Location, tree: Tree) -> tuple[File, ...]:
-        return truth_files(place, tree, ".json", _TRUTH)
+    def truth(self, result: Result, place: Location | None, tree: Tree) -> tuple[File, ...]:
+        return truth_files(truth_place(result, place), tree, ".json", _TRUTH)
 
     def load(self, result: Result) -> _Loaded:
         rows, warnings = merged(result, list[_Prediction], lambda row: row.question_id)

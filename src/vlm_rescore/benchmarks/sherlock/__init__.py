@@ -9,11 +9,12 @@ from typing import ClassVar
 import polars as pl
 
 from vlm_rescore.analysis.metrics import Mean, Metric
-from vlm_rescore.benchmarks.base import REAL, Benchmark, Result, Scored
+from vlm_rescore.benchmarks.base import REAL, Benchmark, Scored, truth_place
 from vlm_rescore.benchmarks.sherlock import keys, predictions, tasks, validation
 from vlm_rescore.benchmarks.sherlock.predictions import PART
 from vlm_rescore.errors import Refusal, Skipped, some
 from vlm_rescore.grounding.boxes import Floats
+from vlm_rescore.results import Result
 from vlm_rescore.storage.cache import Arrays
 from vlm_rescore.storage.formats import open_zip
 from vlm_rescore.storage.location import File, Location
@@ -56,7 +57,8 @@ class Sherlock(Benchmark[_Loaded]):
         parts = tree[path].pick(*filter(PART.fullmatch, tree[path].files))
         return Result(path, parts) if parts else super().given(path, tree)
 
-    def truth(self, result: Result, place: Location, tree: Tree) -> tuple[File, ...]:
+    def truth(self, result: Result, place: Location | None, tree: Tree) -> tuple[File, ...]:
+        place = truth_place(result, place)
         files = [file for name in tree[place].folders for file in tree[place / name].files.values()]
         splits: dict[str, list[File]] = {}
         for file in files:

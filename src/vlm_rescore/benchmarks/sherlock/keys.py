@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from vlm_rescore.errors import Refusal
-from vlm_rescore.storage.cache import ArrayCache, Arrays
+from vlm_rescore.storage.cache import Arrays, Cache
 from vlm_rescore.storage.formats import read_json
 from vlm_rescore.storage.location import File
 
@@ -51,7 +51,7 @@ class _Comparison(msgspec.Struct):
     annotations: list[_Item]
 
 
-def load_key(task: str, key: File, ids: File, cache: ArrayCache) -> Arrays:
+def load_key(task: str, key: File, ids: File, cache: Cache) -> Arrays:
     """Arrays whose `*position` entries say where in a predictions file each score lies."""
     parse = {"retrieval": _retrieval, "localization": _localization, "comparison": _comparison}[task.partition("_")[0]]
 
@@ -59,7 +59,7 @@ def load_key(task: str, key: File, ids: File, cache: ArrayCache) -> Arrays:
         order = pl.Series(read_json(ids, list[str]), dtype=pl.String)
         return parse(key, order) | {"length": np.array(len(order))}
 
-    return cache.get([key, ids], derive)
+    return cache.arrays([key, ids], derive)
 
 
 def _faulty(key: File, detail: str) -> Refusal:

@@ -9,9 +9,8 @@ from importlib import resources
 import numpy as np
 import polars as pl
 
-from vlm_rescore.grounding.boxes import Boxes, Floats
+from vlm_rescore.grounding.boxes import EDGES, Boxes, Floats
 
-EDGES = ("left", "top", "right", "bottom")
 SPLITS = (
     *(f"{family}_{part}" for family in ("refcoco", "refcoco+") for part in ("val", "testA", "testB")),
     *("refcocog_val", "refcocog_test"),
@@ -77,7 +76,7 @@ def candidates(
     rows = np.repeat(np.arange(len(wanted)), last - first)
     found = order[np.arange(len(rows)) + np.repeat(last - (last - first).cumsum(), last - first)]
     near = np.abs(edges[:, found] - boxes[:, rows]).max(axis=0) <= np.broadcast_to(tolerance, len(wanted))[rows]
-    return known[found[near]].with_columns(row=rows[near])
+    return known.gather(found[near]).with_columns(row=rows[near])
 
 
 def settled(found: pl.DataFrame, rows: int) -> pl.DataFrame:

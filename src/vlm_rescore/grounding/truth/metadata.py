@@ -1,4 +1,4 @@
-"""The harness's metadata files: building v2 from v1, and reading either as columns of truth."""
+"""vlm-evaluation's metadata files, as columns."""
 
 from __future__ import annotations
 
@@ -12,15 +12,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from vlm_rescore.analysis.metrics import codes
-from vlm_rescore.errors import NotFound, Refusal, count, some
-from vlm_rescore.grounding import figures as grounding
-from vlm_rescore.grounding.boxes import Boxes, Indices
+from vlm_rescore.errors import Refusal, count, some
+from vlm_rescore.grounding.boxes import EDGES, Boxes, Indices
 from vlm_rescore.grounding.frames import Frame
-from vlm_rescore.grounding.readings import Scenes
-from vlm_rescore.storage.formats import decode_json, read_json
+from vlm_rescore.grounding.truth import Examples, splits
+from vlm_rescore.grounding.truth.images import ImageSizes, Size, read_sizes
+from vlm_rescore.storage.formats import read_json
 from vlm_rescore.storage.location import File, Location
-from vlm_rescore.storage.tree import concurrently
 
 V1, V2 = "metadata-full.json", "metadata-full-v2.json"
 Box = tuple[float, float, float, float]
@@ -44,6 +42,10 @@ class Entry(msgspec.Struct, gc=False):
     def subset(self) -> str | None:
         return _SUBSETS.get((self.clutter_split or self.refer_dataset or "").strip().lower())
 
+    @property
+    def size(self) -> Size | None:
+        return (self.image_width, self.image_height) if self.image_width and self.image_height else None
+
     def complete(self, width: int, height: int) -> None:
         """Add what v2 has and this entry lacks. What it already has is exact, and stays."""
         width, height = self.image_width, self.image_height = self.image_width or width, self.image_height or height
@@ -54,17 +56,16 @@ class Entry(msgspec.Struct, gc=False):
 
 
 @dataclass(frozen=True)
-class Truth:
+class Index:
     """A metadata file as columns, in its own order."""
 
     file: File
     ids: pl.Series
     expressions: pl.Series
     bbox: Boxes
+    """In fractions of the image, to two decimals, as the harness graded against."""
     bbox_texts: pl.Series
-    scenes: Scenes
-    labels: pl.DataFrame
-    """id, subset, cluster (the image) and aspect."""
+    examples: Examples
     encoded: dict[Frame | None, pl.Series] = field(default_factory=dict)
     """The JSON that comes before each answer in `examples` and, for each frame, the JSON that comes after it."""
 
@@ -88,107 +89,84 @@ def missing(file: Location) -> Refusal:
 
 def image_at(metadata: Location, img_path: str) -> Location:
     if img_path.startswith("/"):
-        return Location(metadata.fs, metadata.prefix, img_path)
+        return metadata.with_path(img_path)
     return metadata.parent.parent.parent / img_path
 
 
-def build_v2(v1: File) -> bytes:
-    data = v1.read()
-    whole = decode_json(data, dict[str, dict[str, Any]], v1)
-    for key, entry in _with_sizes(decode_json(data, dict[str, Entry], v1), v1).items():
-        whole[key] |= {
-            "image_width": entry.image_width,
-            "image_height": entry.image_height,
-            "bbox_xyxy": entry.bbox_xyxy,
-        }
-    return msgspec.json.encode(whole)
-
-
-def _with_sizes(entries: dict[str, Entry], v1: File) -> dict[str, Entry]:
-    paths = list({entry.img_path: None for entry in entries.values() if not (entry.image_width and entry.image_height)})
-    sizes = dict(zip(paths, concurrently(lambda path: _image_size(image_at(v1, path)), paths), strict=True))
-    if bad := [str(image_at(v1, path)) for path, size in sizes.items() if size is None]:
-        detail = f"{count(len(bad), 'image')} that it names cannot be found or decoded: {some(bad)}"
-        raise Refusal("missing image", v1, detail, "Restore the images under the dataset root; their sizes are needed.")
+def require_sizes(entries: dict[str, Entry], images: ImageSizes, v1: File) -> dict[str, Entry]:
+    """The entries, completed from their images."""
+    if bad := {
+        entry.img_path: None for entry in entries.values() if not (entry.size or entry.img_path in images.sizes)
+    }:
+        paths = some([image_at(v1, path) for path in bad])
+        detail = f"{count(len(bad), 'image')} that it names cannot be found or decoded: {paths}"
+        remedy = "Restore the images under the dataset root; their sizes are needed."
+        raise images.failure or Refusal("missing image", v1, detail, remedy)
     for entry in entries.values():
-        entry.complete(*sizes.get(entry.img_path) or (0, 0))
+        entry.complete(*images.sizes.get(entry.img_path, (0, 0)))
     return entries
-
-
-def _image_size(at: Location) -> tuple[int, int] | None:
-    """From the header, with no EXIF rotation, as the harness loads it."""
-    from PIL import Image, UnidentifiedImageError
-
-    def read() -> tuple[int, int] | None:
-        with at.fs.open(at.path, "rb", block_size=2**16) as stream:
-            try:
-                return Image.open(stream).size
-            except UnidentifiedImageError:
-                return None
-
-    try:
-        return at.attempt("read", read)
-    except NotFound:
-        return None
 
 
 @lru_cache(maxsize=2)
-def full_entries(v1: File | None, v2: File | None) -> dict[str, Entry]:
-    """The v2 entries: those of the file, once checked against v1, or else built in memory."""
-    if v2 is None:
-        assert v1 is not None
-        return _with_sizes(read_json(v1, dict[str, Entry]), v1)
-    entries = read_json(v2, dict[str, Entry])
-    faults = {
-        "entries lack an image size or bbox_xyxy": [
-            key for key, entry in entries.items() if not (entry.image_width and entry.image_height and entry.bbox_xyxy)
-        ]
-    }
-    if v1 is not None:
-        originals = read_json(v1, dict[str, Entry])
-        pairs = [(key, entry, entries[key]) for key, entry in originals.items() if key in entries]
-        faults |= {
-            f"ids of {v1.name} are absent": [key for key in originals if key not in entries],
-            f"ids are not in {v1.name}": [key for key in entries if key not in originals],
-            f"entries have another bbox than in {v1.name}": [key for key, a, b in pairs if a.bbox != b.bbox],
-            f"entries have another img_path than in {v1.name}": [
-                key for key, a, b in pairs if a.img_path != b.img_path
-            ],
-        }
-    if found := [f"{len(keys):,} {fault} ({some(keys)})" for fault, keys in faults.items() if keys]:
-        remedy = "It may be the harness's live index, so it is never replaced. Move it away to have it rebuilt."
-        raise Refusal("v2 metadata does not fit v1", v2, "; ".join(found), remedy)
-    return entries
+def _full_entries(file: File, images_digest: str | None) -> dict[str, Entry]:
+    """Those of v2 or, where it may not be written, of v1 and the images. The digest only keys the cache."""
+    entries = read_json(file, dict[str, Entry])
+    if file.name == V2:
+        return entries
+    unsized = {entry.img_path: image_at(file, entry.img_path) for entry in entries.values() if not entry.size}
+    return require_sizes(entries, read_sizes(unsized), file)
 
 
 @lru_cache(maxsize=8)
-def load_truth(v1: File | None, v2: File | None, slim: File | None) -> Truth:
-    entries, file = full_entries(v1, v2), slim or v1 or v2
+def load_index(v1: File | None, v2: File | None, slim: File | None, images_digest: str | None) -> Index:
+    file = slim or v1 or v2
     assert file is not None
+    entries = _full_entries(v2 or v1, images_digest)
     if slim:
         entries = _slim_entries(slim, entries)
     rows = list(entries.values())
-    subsets = pl.Series([entry.subset for entry in rows], dtype=pl.String)
-    if not rows or subsets.has_nulls():
+    table = pl.DataFrame(
+        {
+            "id": list(entries),
+            "subset": [entry.subset for entry in rows],
+            "image": [entry.img_path for entry in rows],
+            "expression": [entry.ref_expression for entry in rows],
+        },
+        dict.fromkeys(("id", "subset", "image", "expression"), pl.String),
+    )
+    if not rows or table["subset"].has_nulls():
         odd = [key for key, entry in entries.items() if not entry.subset]
         detail = f"the refer_dataset or clutter_split of {some(odd)} is none that we know" if odd else "it is empty"
         raise Refusal("unexpected content", file, detail, "Restore the harness's metadata file.")
-    images = pl.Series([entry.img_path for entry in rows])
+    bbox, pixels = _columns([entry.bbox for entry in rows]), _columns([entry.bbox_xyxy for entry in rows])
     sizes = _columns([(entry.image_width, entry.image_height) for entry in rows])
-    labels = {
-        "id": pl.Series(list(entries)),
-        "subset": _enum(subsets),
-        "cluster": _enum(images),
-        "aspect": grounding.aspects(sizes),
-    }
-    return Truth(
+    return Index(
         file=file,
-        ids=labels["id"],
-        expressions=pl.Series([entry.ref_expression for entry in rows]),
-        bbox=_columns([entry.bbox for entry in rows]),
+        ids=table["id"],
+        expressions=table["expression"],
+        bbox=bbox,
         bbox_texts=pl.Series(msgspec.json.Encoder().encode_lines([entry.bbox for entry in rows]).decode().split()),
-        scenes=Scenes(_columns([entry.bbox_xyxy for entry in rows]), sizes, codes(labels["cluster"])[1]),
-        labels=pl.DataFrame(labels),
+        examples=Examples(_with_exact_boxes(table, bbox, pixels, sizes), official_boxes=pixels),
+    )
+
+
+def _with_exact_boxes(table: pl.DataFrame, bbox: Boxes, pixels: Boxes, sizes: Boxes) -> pl.DataFrame:
+    """An example of a standard split gets that split's exact box, in place of one rebuilt from two decimals."""
+    sides = np.tile(sizes, (2, 1))
+    is_rounded = (np.abs(bbox - bbox.round(2)) < 1e-6).all(axis=0) & (np.abs(pixels - bbox * sides) < 0.011).all(axis=0)
+    tolerance = np.where(is_rounded, 0.005 + splits.FLOAT_ERROR, 0.02 / sizes.min(axis=0))
+    found = splits.candidates(
+        np.where(is_rounded, bbox, pixels / sides), tolerance, image_ids=splits.coco_ids(table["image"])
+    )
+    rows = found["row"].to_numpy()
+    fits = (sizes[:, rows] == found.select("width", "height").to_numpy().T).all(axis=0)
+    of_its_family = found["family"] == table["subset"].str.to_lowercase().gather(rows)
+    known = splits.settled(found.filter(of_its_family & pl.Series(fits)), table.height)
+    return table.with_columns(
+        known["split"],
+        known["image_id"],
+        *(pl.Series(name, side) for name, side in zip(("width", "height"), sizes, strict=True)),
+        *(known[edge].fill_null(pl.Series(own)) for edge, own in zip(EDGES, pixels, strict=True)),
     )
 
 
@@ -207,7 +185,3 @@ def _slim_entries(slim: File, full: dict[str, Entry]) -> dict[str, Entry]:
 
 def _columns(rows: list[Any]) -> Boxes:
     return np.fromiter(chain.from_iterable(rows), float).reshape(len(rows), -1).T.copy()
-
-
-def _enum(labels: pl.Series) -> pl.Series:
-    return labels.cast(pl.Enum(labels.unique().sort()))

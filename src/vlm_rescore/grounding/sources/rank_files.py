@@ -13,12 +13,10 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from vlm_rescore.benchmarks.base import Result
-from vlm_rescore.benchmarks.localization.metadata import V1, V2, Truth, load_truth
-from vlm_rescore.errors import Refusal, count, some
-from vlm_rescore.grounding.answers import Answers
+from vlm_rescore.errors import STILL_WRITTEN, Refusal, count, some
 from vlm_rescore.grounding.boxes import Indices
-from vlm_rescore.grounding.readings import Reading
+from vlm_rescore.grounding.truth.metadata import V1, V2, Index, load_index
+from vlm_rescore.results import Result
 from vlm_rescore.storage.formats import decode_json, read_json
 from vlm_rescore.storage.location import File, Location
 
@@ -27,7 +25,7 @@ USE_ITS_METADATA = (
     "RefCOCO ids are salted hashes that change whenever the metadata is built again. "
     "Use the --dataset-root that this run was evaluated with."
 )
-_FINISH = "If the evaluation is still running, the next run will pick it up. Otherwise evaluate again."
+_FINISH = f"{STILL_WRITTEN} Otherwise evaluate again."
 
 
 class _Row(msgspec.Struct, gc=False):
@@ -45,36 +43,29 @@ class _Box(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Predictions:
-    """A complete result, in the order of its truth."""
+class Merged:
+    """A complete result, in the order of its metadata."""
 
-    folder: Location
-    dataset: str
-    truth: Truth
-    reading: Reading
-    answers: Answers
-    keys: pl.Series
-    """The result's own ids."""
+    index: Index
+    answers: pl.Series
+    ids: pl.Series
+    """The result's own."""
     interchangeable: Sequence[list[int]]
     """Groups of rows that were matched by content and could belong to any of several subsets."""
     warnings: Sequence[str]
 
 
-def load_predictions(result: Result) -> Predictions:
-    rows, warnings = _merge(result)
-    truth = _truth_for(result, rows["id"])
-    places = truth.places(rows["id"])
+def merge(result: Result) -> Merged:
+    rows, warnings = _read_ranks(result)
+    index = _index_for(result, rows["id"])
+    places = index.places(rows["id"])
     if places.has_nulls():
-        order, interchangeable = _match_by_content(result.folder, rows, truth)
-        keys = rows["id"].gather(order)
-        warnings.append(f"its ids are not those of {truth.file.name}, so rows were matched by expression and box")
+        order, interchangeable = _match_by_content(result.folder, rows, index)
+        ids = rows["id"].gather(order)
+        warnings.append(f"its ids are not those of {index.file.name}, so rows were matched by expression and box")
     else:
-        order, interchangeable, keys = _match_by_id(result, rows, places, truth), [], truth.ids
-    dataset = result.dataset
-    if truth.file.name not in (V1, V2):  # slim sets of different sizes are different datasets
-        dataset = dataset.partition("-slim")[0] + truth.file.stem.removeprefix("metadata")
-    answers = Answers(rows["answer"].gather(order))
-    return Predictions(result.folder, dataset, truth, result.reading, answers, keys, interchangeable, warnings)
+        order, interchangeable, ids = _match_by_id(result, rows, places, index), [], index.ids
+    return Merged(index, rows["answer"].gather(order), ids, interchangeable, warnings)
 
 
 def _read_rank(file: File) -> pl.DataFrame:
@@ -91,7 +82,7 @@ def _read_rank(file: File) -> pl.DataFrame:
     return pl.DataFrame(columns, dict.fromkeys(columns, pl.String))
 
 
-def _merge(result: Result) -> tuple[pl.DataFrame, list[str]]:
+def _read_ranks(result: Result) -> tuple[pl.DataFrame, list[str]]:
     if not result.predictions:
         detail = "it has no results+rank-<n>.json"
         raise Refusal("no rank files", result.folder, detail, "Restore them, or evaluate again.")
@@ -113,13 +104,13 @@ def _merge(result: Result) -> tuple[pl.DataFrame, list[str]]:
     return rows.filter(kept), [f"it has {what}; the file that sorts last was used"] if conflicts else []
 
 
-def _truth_for(result: Result, ids: pl.Series) -> Truth:
+def _index_for(result: Result, ids: pl.Series) -> Index:
     files = {file.name: file for file in result.truth}
     v1, v2 = files.pop(V1, None), files.pop(V2, None)
-    truths = [load_truth(v1, v2, slim) for slim in files.values()]
-    if not truths:
-        return load_truth(v1, v2, None)
-    return max(truths, key=lambda truth: (truth.places(ids).count(), -abs(len(truth.ids) - len(ids))))
+    indexes = [load_index(v1, v2, slim, result.images_digest) for slim in files.values()]
+    if not indexes:
+        return load_index(v1, v2, None, result.images_digest)
+    return max(indexes, key=lambda index: (index.places(ids).count(), -abs(len(index.ids) - len(ids))))
 
 
 def _box(text: str, folder: Location) -> _Box:
@@ -130,14 +121,14 @@ def _words(expression: str) -> list[str]:
     return unicodedata.normalize("NFC", expression).split()
 
 
-def _match_by_id(result: Result, rows: pl.DataFrame, places: pl.Series, truth: Truth) -> Indices:
-    """For each row of the truth, the result's row with its id, which must be of the same example."""
-    order = np.full(len(truth.ids), -1)
+def _match_by_id(result: Result, rows: pl.DataFrame, places: pl.Series, index: Index) -> Indices:
+    """For each row of the metadata, the result's row with its id, which must be of the same example."""
+    order = np.full(len(index.ids), -1)
     order[places.to_numpy()] = np.arange(rows.height)
-    if absent := truth.ids.filter(order < 0).to_list():
+    if absent := index.ids.filter(order < 0).to_list():
         files = count(len(result.predictions), "rank file")
         detail = (
-            f"{len(absent):,} of the {len(order):,} ids of {truth.file.name} are not in its {files}: {some(absent)}"
+            f"{len(absent):,} of the {len(order):,} ids of {index.file.name} are not in its {files}: {some(absent)}"
         )
         raise Refusal("missing ids", result.folder, detail, _FINISH)
 
@@ -148,27 +139,27 @@ def _match_by_id(result: Result, rows: pl.DataFrame, places: pl.Series, truth: T
     differences = {
         "ref_exp": [
             row
-            for row, text, place in unequal("ref_exp", truth.expressions)
-            if _words(text) != _words(truth.expressions[place])
+            for row, text, place in unequal("ref_exp", index.expressions)
+            if _words(text) != _words(index.expressions[place])
         ],
         # The margin lets through a box that went through 32-bit floats on its way to the file.
         "ground_truth_bbox": [
             row
-            for row, text, place in unequal("box", truth.bbox_texts)
-            if math.dist(_box(text, result.folder), truth.bbox[:, place]) > 1e-6
+            for row, text, place in unequal("box", index.bbox_texts)
+            if math.dist(_box(text, result.folder), index.bbox[:, place]) > 1e-6
         ],
     }
     for key, differing in differences.items():
         if differing:
             ids = rows["id"].gather(differing).to_list()
-            detail = f"{key} is not what {truth.file} says for {count(len(ids), 'id')}: {some(ids)}"
+            detail = f"{key} is not what {index.file} says for {count(len(ids), 'id')}: {some(ids)}"
             remedy = "Use the --dataset-root that this run was evaluated with."
             raise Refusal("examples are not the metadata's", result.folder, detail, remedy)
     return order
 
 
-def _match_by_content(folder: Location, rows: pl.DataFrame, truth: Truth) -> tuple[Indices, list[list[int]]]:
-    """For each row of the truth, a row of the result with its expression and two-decimal box."""
+def _match_by_content(folder: Location, rows: pl.DataFrame, index: Index) -> tuple[Indices, list[list[int]]]:
+    """For each row of the metadata, a row of the result with its expression and two-decimal box."""
 
     def grouped(expressions: pl.Series, boxes: Iterable[Sequence[float]]) -> dict[tuple[object, ...], list[int]]:
         groups = defaultdict(list)
@@ -177,18 +168,18 @@ def _match_by_content(folder: Location, rows: pl.DataFrame, truth: Truth) -> tup
         return groups
 
     def refusal(why: str) -> Refusal:
-        foreign = rows["id"].filter(truth.places(rows["id"]).is_null()).to_list()
-        detail = f"{len(foreign):,} of its {rows.height:,} ids are not in {truth.file} ({some(foreign)}), and {why}"
+        foreign = rows["id"].filter(index.places(rows["id"]).is_null()).to_list()
+        detail = f"{len(foreign):,} of its {rows.height:,} ids are not in {index.file} ({some(foreign)}), and {why}"
         return Refusal(FOREIGN_IDS, folder, detail, USE_ITS_METADATA)
 
     theirs = grouped(rows["ref_exp"], (_box(text, folder) for text in rows["box"]))
-    ours = grouped(truth.expressions, truth.bbox.T.tolist())
+    ours = grouped(index.expressions, index.bbox.T.tolist())
     if unmatched := [key[0] for key in ours | theirs if len(ours.get(key, ())) != len(theirs.get(key, ()))]:
-        raise refusal(f"by expression and box it has other rows than those {len(truth.ids):,} ({some(unmatched)})")
-    order, subsets, interchangeable = np.empty(rows.height, np.intp), truth.labels["subset"].to_list(), []
-    scenes = np.concatenate([truth.scenes.sizes, truth.scenes.pixels]).T.tolist()
+        raise refusal(f"by expression and box it has other rows than those {len(index.ids):,} ({some(unmatched)})")
+    order, subsets, interchangeable = np.empty(rows.height, np.intp), index.examples.table["subset"].to_list(), []
+    places = np.concatenate([index.examples.official.sizes, index.examples.official.boxes]).T.tolist()
     for key, group in ours.items():
-        if any(scenes[row] != scenes[group[0]] for row in group):
+        if any(places[row] != places[group[0]] for row in group):
             raise refusal(f"the expression {key[0]!r} with its box does not settle the image size and exact box")
         if any(subsets[row] != subsets[group[0]] for row in group):
             interchangeable.append(group)

@@ -1,0 +1,98 @@
+"""What `serve` keeps in PREFECT_HOME: who is serving, the server's log, and the last reports."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import msgspec
+import psutil
+
+from vlm_rescore.errors import Refusal
+from vlm_rescore.storage.location import locate
+from vlm_rescore.storage.writes import make_folder, remove, write
+
+SERVED_FROM = "VLM_RESCORE_SERVED_FROM"
+"""Set by `serve` for its flow runs: the folder whose `reports/` its server serves."""
+SERVED_BY = "VLM_RESCORE_SERVED_BY"
+"""Set by `serve` for its flow runs: its own `process_name`."""
+_TOUCH_SECONDS = 20
+
+
+class _Serving(msgspec.Struct):
+    process: str
+    address: str
+
+
+def folder() -> Path:
+    return Path(os.environ.get("PREFECT_HOME", "~/.prefect")).expanduser().absolute() / "vlm-rescore"
+
+
+def process_name(pid: int | None = None) -> str:
+    """Host, process id and start time: after a reboot the id alone may well be another's."""
+    process = psutil.Process(pid)
+    return f"{socket.gethostname()}:{process.pid}:{process.create_time():.0f}"
+
+
+def is_alive(name: str) -> bool | None:
+    """None for a process on another host."""
+    host, pid, started = name.rsplit(":", 2)
+    if host != socket.gethostname():
+        return None
+    with contextlib.suppress(psutil.Error):
+        process = psutil.Process(int(pid))
+        # The start time is worked out from the clock, which is adjusted now and then.
+        return process.status() != psutil.STATUS_ZOMBIE and abs(process.create_time() - int(started)) < 60
+    return False
+
+
+@contextlib.contextmanager
+def sole_serve(address: str | None) -> Iterator[Callable[[str], object]]:
+    """Refuse to be a second `serve`, which would pause the first one's schedule when it ends.
+
+    A file says who serves. It is touched now and then, which is all that another host sharing the home can go by.
+    With no `address`, we are to start a server, and the answer is a function that records where.
+    """
+    name = hashlib.sha256(address.encode()).hexdigest()[:12] if address else "own"
+    mine, ended = folder() / f"serve-{name}.json", threading.Event()
+    make_folder(locate(str(folder())))
+
+    def publish(at: str, *, replace: bool = True) -> bool:
+        return write(locate(str(mine)), msgspec.json.encode(_Serving(process_name(), at)), replace=replace)
+
+    while True:
+        for file in folder().glob("serve-*.json"):
+            _refuse_if_serving(file, None if file == mine else address or "")
+        if publish(address or "a port that it is still choosing", replace=False):
+            break
+
+    def touch() -> None:
+        while not ended.wait(_TOUCH_SECONDS):
+            with contextlib.suppress(OSError):
+                os.utime(mine)
+
+    threading.Thread(target=touch, daemon=True).start()
+    try:
+        yield publish
+    finally:
+        ended.set()
+        remove(locate(str(mine)))
+
+
+def _refuse_if_serving(file: Path, address: str | None) -> None:
+    with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
+        other = msgspec.json.decode(file.read_bytes(), type=_Serving)
+        alive = is_alive(other.process)
+        if alive or (alive is None and time.time() - file.stat().st_mtime < 6 * _TOUCH_SECONDS):
+            if address not in (None, other.address):
+                return
+            host, pid, _ = other.process.rsplit(":", 2)
+            detail = f"`serve` is already running on {host}, as process {pid}, with its UI at {other.address}"
+            raise Refusal("already serving", file.parent.parent, detail, "Use that one, or stop it first.")
+    remove(locate(str(file)))

@@ -1,0 +1,117 @@
+"""What a flow run leaves in the Prefect UI: its name, progress, artifacts and final state."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import os
+import time
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import Any, TypeVar
+
+from prefect import State, get_run_logger, runtime
+from prefect.artifacts import (
+    create_link_artifact,
+    create_markdown_artifact,
+    create_progress_artifact,
+    update_progress_artifact,
+)
+from prefect.futures import PrefectFuture
+from prefect.states import Completed, Failed
+
+from vlm_rescore.deployments import home, recovery
+from vlm_rescore.errors import BatchFailed, Refusal
+from vlm_rescore.records import BatchResult
+from vlm_rescore.reports import artifacts, summary
+from vlm_rescore.storage.location import Location, locate
+from vlm_rescore.storage.store import Store
+from vlm_rescore.tasks.plan import Plan
+
+P = TypeVar("P")
+
+_PROGRESS_SECONDS = 2
+
+# Prefect raises a Failed state's error once more on its way out, and logs a traceback that says nothing new.
+logging.getLogger("prefect.flow_runs").addFilter(
+    lambda record: not (record.exc_info and isinstance(record.exc_info[1], Refusal))
+)
+
+
+def run_name(kind: str) -> Callable[[], str]:
+    def name() -> str:
+        given = runtime.flow_run.parameters["parameters"]
+        given = given if isinstance(given, dict) else given.model_dump()
+        only = f" {given['try_one'].strip()}" if given.get("try_one") else ""
+        return f"{kind}{only}{' (dry run)' if given.get('dry_run') else ''}, {datetime.now():%Y-%m-%d %H:%M}"
+
+    return name
+
+
+def concluded(body: Callable[[P], State[Any]]) -> Callable[[P], State[Any]]:
+    """A flow that is refused ends Failed in the refusal's words. One whose process dies is found out."""
+
+    @functools.wraps(body)
+    def run(parameters: P) -> State[Any]:
+        recovery.watch_this_run()
+        try:
+            return body(parameters)
+        except Refusal as refusal:
+            return Failed(message=str(refusal), data=refusal)
+
+    return run
+
+
+def archive(store: Location) -> Location:
+    """Where each night's report is kept: with the server that serves it, if that is ours."""
+    return locate(folder) if (folder := os.environ.get(home.SERVED_FROM)) else store
+
+
+class Rescoring:
+    """The plan, and then the share of it that is done."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._total, self._shown_at = len(plan.jobs), time.monotonic()
+        if not plan.batch.dry_run:  # whose plan is its result
+            create_markdown_artifact(
+                artifacts.plan(plan.outcomes), key="plan", description="What this batch set out to do"
+            )
+        self._artifact: Any = plan.jobs and create_progress_artifact(0, key="progress", description="Results done")
+        self._done = self._waited = 0
+
+    def wait_for(self, tasks: Sequence[PrefectFuture[Any]], at_most: int) -> None:
+        """Until `at_most` are running, so that a task spans its work and not its wait for a worker."""
+        while len(tasks) - self._waited > at_most:
+            answer = tasks[self._waited].result(raise_on_failure=False)
+            if isinstance(answer, BaseException) and not hasattr(answer, "outcomes"):
+                raise answer
+            self._done, self._waited = self._done + len(getattr(answer, "outcomes", answer)), self._waited + 1
+            if self._done == self._total or time.monotonic() > self._shown_at + _PROGRESS_SECONDS:
+                update_progress_artifact(self._artifact, 100 * self._done / self._total)
+                self._shown_at = time.monotonic()
+
+
+def conclude(result: BatchResult, *, show_scores: bool = False) -> State[Any]:
+    """Tell the UI, and only then end Failed if anything was not done, so that an alert can fire."""
+    logger = get_run_logger()
+    for line in result.done[-20:]:
+        logger.info("%s", line)
+    for notice in result.notices[:100]:
+        logger.warning("%s", notice)
+    for problem in result.problems:
+        logger.error("%s: %s: %s\nRemedy: %s", problem.cause, problem.file, problem.detail, problem.remedy)
+    for key, (description, text) in artifacts.of_batch(
+        result, result.store and Store(result.store), show_scores=show_scores
+    ).items():
+        create_markdown_artifact(text, key=key, description=description)
+    if result.report and os.environ.get(home.SERVED_FROM):
+        # With no host in it, the link works on whichever port a tunnel ends at.
+        link = f"/reports/{result.id}.html"
+        create_link_artifact(link, "Open this batch's report", key="report", description="The HTML report")
+    elif result.report:
+        create_markdown_artifact(artifacts.report_path(result.report), key="report", description="The HTML report")
+    headline = summary.headline(result)
+    logger.log(logging.INFO if result.ok else logging.ERROR, "%s", headline)
+    if result.ok:
+        return Completed(message=headline, data=result)
+    return Failed(message=headline, data=BatchFailed(headline, result))

@@ -1,0 +1,102 @@
+"""A batch's workers: a thread until there is enough to do, and then processes or a Dask cluster."""
+
+from __future__ import annotations
+
+import queue
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from functools import partial
+from typing import Any, Protocol, Self, TypeVar
+
+from vlm_rescore.errors import Failure, Refusal, timed_out
+from vlm_rescore.flows.workers.processes import RERUN, Processes, cores
+from vlm_rescore.storage.concurrency import attempt, in_thread
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Executor(Protocol):
+    size: int
+
+    def submit(self, action: Callable[[T], R], item: T) -> Future[R | Refusal]: ...
+
+    def close(self) -> None: ...
+
+
+class Pool:
+    def __init__(self, workers: int | None, dask: str | None, timeout: float) -> None:
+        self._workers, self._dask, self._timeout = workers, dask, timeout
+        self._closed: Future[None] = Future()
+        self._executor: Executor = _OneThread(self, timeout)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed.set_result(None)
+        self._executor.close()
+
+    @property
+    def size(self) -> int:
+        return self._executor.size
+
+    def start(self, jobs: int) -> None:
+        """Start as many workers as `jobs` pieces of work can use, unless that was done."""
+        size, first = min(self._workers or cores(), jobs), self._executor
+        if not isinstance(first, _OneThread):
+            return
+        if self._dask and jobs:
+            from vlm_rescore.flows.workers.cluster import Cluster
+
+            self._executor = Cluster(self._dask, self._workers, self._timeout)
+        elif size > 1 and jobs > 2:
+            self._executor = Processes(size, self._timeout)
+        if self._executor is not first:
+            first.close()
+
+    def map(self, action: Callable[[T], R], items: Sequence[T]) -> Iterator[tuple[T, R | Refusal]]:
+        pending = {self._executor.submit(action, item): item for item in items}
+        for future in self._as_completed(list(pending)):
+            try:
+                answer = future.result()
+            except Refusal as refusal:
+                answer = refusal
+            except Exception as error:  # Dask gave up on it
+                answer = Failure("worker died", pending[future], f"{type(error).__name__}: {str(error)[:300]}", RERUN)
+            yield pending[future], answer
+
+    def call(self, action: Callable[[], R], timeout: float | None = None) -> R:
+        """Do `action` on a thread, and stop waiting for it if the pool is closed: it may be stuck in a read."""
+        return next(self._as_completed([in_thread(action)], timeout)).result()  # type: ignore[no-any-return]
+
+    def _as_completed(self, futures: list[Future[Any]], timeout: float | None = None) -> Iterator[Future[Any]]:
+        done: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
+        for future in (*futures, self._closed):
+            future.add_done_callback(done.put)
+        for _ in futures:
+            future = done.get(timeout=timeout)
+            if self._closed.done():
+                raise CancelledError
+            yield future
+
+
+class _OneThread:
+    """For work too small to repay starting a process."""
+
+    size = 1
+
+    def __init__(self, pool: Pool, timeout: float) -> None:
+        self._pool, self._timeout, self._queue = pool, timeout, ThreadPoolExecutor(1)
+
+    def submit(self, action: Callable[[T], R], item: T) -> Future[R | Refusal]:
+        return self._queue.submit(self._call, action, item)
+
+    def _call(self, action: Callable[[T], R], item: T) -> R | Refusal:
+        try:
+            return self._pool.call(partial(attempt, action, item), self._timeout)
+        except queue.Empty:
+            return timed_out(item, self._timeout)
+
+    def close(self) -> None:
+        self._queue.shutdown(wait=False, cancel_futures=True)

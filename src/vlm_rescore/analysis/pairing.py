@@ -1,0 +1,88 @@
+"""Two results' rows side by side, on the examples that they share."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import polars as pl
+
+from vlm_rescore.analysis.metrics import OLD
+from vlm_rescore.benchmarks import BENCHMARKS
+from vlm_rescore.records import Outcome
+from vlm_rescore.storage.store import ROW_LABELS, Store
+
+
+class StoredRows:
+    """Reads each result's rows and truth from the store, and keeps the last few."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._rows: dict[str | None, pl.DataFrame | None] = {}
+        self._truths: dict[str | None, pl.DataFrame | None] = {}
+
+    def rows(self, outcome: Outcome) -> pl.DataFrame | None:
+        """None if they were pruned, or are damaged."""
+        key, columns = outcome.score_id, BENCHMARKS[outcome.benchmark].columns
+        rows = self._rows.pop(key) if key in self._rows else self._store.rows(outcome.benchmark, key or "", columns)
+        self._rows = dict([*self._rows.items()][-4:]) | {key: rows}
+        return rows
+
+    def truth(self, outcome: Outcome) -> pl.DataFrame | None:
+        if outcome.truth_id not in self._truths:
+            self._truths[outcome.truth_id] = self._store.truth(outcome.truth_id)
+        return self._truths[outcome.truth_id]
+
+    def paired(self, ours: Outcome, theirs: Outcome) -> Paired | None:
+        """Our rows, with their values as `old_<column>`."""
+        rows, others = self.rows(ours), self.rows(theirs)
+        if rows is None or others is None:
+            return None
+        values = [name for name in rows.columns if name not in ROW_LABELS and not name.startswith(OLD)]
+        mine, other = rows.select(*ROW_LABELS, *values), others.select(pl.col("id", *values).name.prefix(OLD))
+        truth, their_truth = self.truth(ours), self.truth(theirs)
+        if ours.truth_id == theirs.truth_id and truth is not None:
+            shared = mine.hstack(other)
+        elif truth is None or their_truth is None:
+            keyed = other.with_columns(id=others["id"], cluster=others["cluster"])
+            shared = mine.join(keyed, on=["id", "cluster"], maintain_order="left")
+        else:
+            sides = (truth.with_columns(rows["iou"]), their_truth.with_columns(others["iou"]))
+            pairs = pair_by_content(*sides, loosely=ours.source != theirs.source)
+            shared = mine[pairs["row"]].hstack(other[pairs["their_row"]])
+        return Paired(shared, rows.height, others.height)
+
+
+class Paired:
+    def __init__(self, rows: pl.DataFrame, ours: int, theirs: int) -> None:
+        self.rows, self.ours, self.theirs = rows, ours, theirs
+
+    @cached_property
+    def is_whole(self) -> bool:
+        return self.rows.height == self.ours == self.theirs
+
+
+def pair_by_content(ours: pl.DataFrame, theirs: pl.DataFrame, *, loosely: bool) -> pl.DataFrame:
+    """`row` and `their_row` of the examples that ask for the same object of the same split in the same words.
+
+    Harnesses spell some expressions differently (`2ND`, `second`). So, `loosely`, an object's remaining rows are also
+    paired, in their order, if both sides have as many.
+    """
+    words = pl.col("expression").fill_null("").str.to_lowercase().str.replace_all(r"[^\p{L}\p{N}]", "")
+    left, right = (
+        table.with_row_index(name).select(name, "object", "iou", words, group=pl.coalesce("split", "subset"))
+        for table, name in ((ours, "row"), (theirs, "their_row"))
+    )
+    # Nothing tells two rows of the same words apart. By their IoU, equal answers at least meet each other.
+    pairs = _in_order(left.sort("iou"), right.sort("iou"), "group", "object", "expression")
+    if loosely:
+        left, right = (
+            side.join(pairs, on=name, how="anti", maintain_order="left").with_columns(pl.len().over("group", "object"))
+            for side, name in ((left, "row"), (right, "their_row"))
+        )
+        pairs = pl.concat([pairs, _in_order(left, right, "group", "object", "len")])
+    return pairs.sort("row")
+
+
+def _in_order(left: pl.DataFrame, right: pl.DataFrame, *keys: str) -> pl.DataFrame:
+    nth = pl.int_range(pl.len()).over(keys).alias("nth")
+    return left.with_columns(nth).join(right.with_columns(nth), on=[*keys, "nth"]).select("row", "their_row")

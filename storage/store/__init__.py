@@ -1,0 +1,256 @@
+"""The Parquet store (docs/store.md).
+
+It needs no lock, because no two writers ever disagree about a file. A score's files are named by a hash of all that
+determines them, and a batch's outcomes are written by that batch alone, after the scores that they point to.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import TypeVar
+
+import msgspec
+import polars as pl
+
+from vlm_rescore.errors import NotFound, Refusal, UsageError
+from vlm_rescore.records import BatchRecord, Flip, Identity, Outcome, Record, Score, View
+from vlm_rescore.storage.cache import Cache
+from vlm_rescore.storage.concurrency import concurrently
+from vlm_rescore.storage.location import File, Location
+from vlm_rescore.storage.parquet import as_declared, empty_table, encode_records, encode_rows, to_records, with_columns
+from vlm_rescore.storage.store.roots import Root, Roots
+from vlm_rescore.storage.tree import list_folder
+from vlm_rescore.storage.writes import write_below
+
+R = TypeVar("R", bound=Record)
+
+FORMAT = 2
+DEFAULT_NAME = ".vlm-rescore"
+ROW_LABELS = ("id", "subset", "cluster", "status")
+RECORDS: dict[str, type[Record]] = {"batches": BatchRecord, "outcomes": Outcome, "scores": Score, "flips": Flip}
+Columns = Mapping[str, pl.DataType]
+UNDECODABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, msgspec.DecodeError, OSError, ValueError)
+_IDENTITY = ["root", "result", "name"]
+
+
+class Marker(msgspec.Struct):
+    """`store.json`."""
+
+    format: int
+
+
+class Store:
+    def __init__(self, at: Location) -> None:
+        self.at, self.cache = at, Cache(at)
+        self.damaged: dict[str, Location] = {}
+        """The files that reading has had to pass over."""
+
+    def format(self) -> int | None:
+        """None where there is no store, and 0 if its marker is damaged. A newer one is refused."""
+        marker = self.at / "store.json"
+        try:
+            found = msgspec.json.decode(marker.read(), type=Marker).format
+        except NotFound:
+            return 0 if self.files("outcomes") else None
+        except msgspec.DecodeError:
+            return 0
+        if found > FORMAT:
+            detail = f"it has format {found}, and this version of vlm-rescore reads up to {FORMAT}"
+            raise Refusal("store is too new", marker, detail, "Upgrade vlm-rescore, or name another --store.")
+        return found
+
+    def require(self) -> Store:
+        if self.format() is None:
+            default = f"RUNS_ROOT/{DEFAULT_NAME}"
+            raise UsageError(f"There is no store at {self.at}. `run` makes one, by default at {default}.")
+        return self
+
+    def files(self, table: str) -> dict[str, File]:
+        """By id. Batch ids start with their time, so the oldest comes first."""
+        return {file.stem: file for file in list_folder(self.at / table).ending(".parquet", ".json")}
+
+    def put(self, path: str, data: bytes) -> None:
+        write_below(self.at, path, data)
+
+    def add_score(self, scores: Sequence[Score], rows: pl.DataFrame, columns: Columns, flips: Sequence[Flip]) -> None:
+        """Keep one result's figures, and its rows in the `columns` that its benchmark declares."""
+        score_id = scores[0].score_id
+        if rows.select(ROW_LABELS).null_count().sum_horizontal().item():
+            raise ValueError(f"every row needs each of {ROW_LABELS}")
+        rows = with_columns(rows.with_columns(score_id=pl.lit(score_id, pl.Enum([score_id]))), row_schema(columns))
+        casts = {name: kind for name, kind in row_schema(columns).items() if rows[name].dtype != pl.Enum}
+        tables = {f"examples/{scores[0].benchmark}": encode_rows(rows.cast(casts))}  # type: ignore[arg-type]
+        tables |= {"scores": encode_records(scores)} | ({"flips": encode_records(flips)} if flips else {})
+        concurrently(lambda table: self.put(f"{table}/{score_id}.parquet", tables[table]), list(tables))
+
+    def add_truth(self, truth_id: str, table: pl.DataFrame) -> None:
+        if not (self.at / f"truths/{truth_id}.parquet").as_file():
+            self.put(f"truths/{truth_id}.parquet", encode_rows(table))
+
+    def add_outcomes(self, outcomes: Sequence[Outcome]) -> None:
+        """Keep a batch's outcomes so far, in place of those that it kept before."""
+        if outcomes:
+            stored = list(map(self.roots.to_stored().outcome, outcomes))
+            self.put(f"outcomes/{outcomes[0].batch}.parquet", encode_records(stored))
+
+    def add_batch(self, batch: BatchRecord) -> None:
+        stored = self.roots.to_stored().text
+        batch = batch.replace(
+            searched=tuple(map(stored, batch.searched)), unreachable=tuple(map(stored, batch.unreachable))
+        )
+        self.put(f"batches/{batch.batch}.parquet", encode_records([batch]))
+
+    def add_root(self, root: Root) -> None:
+        if root != self.roots.known.get(root.name):
+            self.put(root.file, msgspec.json.format(msgspec.json.encode(root)) + b"\n")
+
+    @cached_property
+    def roots(self) -> Roots:
+        known = {}
+        for file in self.files("roots").values():
+            try:
+                root = msgspec.json.decode(Location.read(file), type=Root)
+                known[root.name] = root
+            except msgspec.DecodeError:
+                self.damaged[str(file)] = file
+        # Format 1 kept no roots. A store of the default name then lay in one.
+        unknown = self._latest.filter(~pl.col("root").is_in(list(known)))
+        for (name,), rows in unknown.group_by("root", maintain_order=True):
+            store = f"{name}/{DEFAULT_NAME}" if self.at.name == DEFAULT_NAME else ""
+            known[name] = Root(name, name, store, tuple(rows["result"].head(20)))
+        return Roots(self.at, known.values())
+
+    def batches(self) -> list[BatchRecord]:
+        """Oldest first. Format 1 kept only a batch's outcomes, and these stand in for its record."""
+        recorded, present = self.files("batches"), self.roots.to_present().text
+        batches = [
+            each.replace(searched=tuple(map(present, each.searched)), unreachable=tuple(map(present, each.unreachable)))
+            for each in self.records(BatchRecord, recorded.values())
+        ]
+        older = self.table(Outcome, [file for batch, file in self.files("outcomes").items() if batch not in recorded])
+        for batch, time, results in older.group_by("batch", "time").len().iter_rows():
+            batches.append(BatchRecord(batch=batch, time=time, finished=True, results=results))
+        return sorted(batches, key=lambda each: each.batch)
+
+    def recorded(self, until: str | None = None) -> dict[Identity, Outcome]:
+        """Each result's last stored outcome, now or as of a batch."""
+        files = [file for batch, file in self.files("outcomes").items() if batch <= until] if until else None
+        outcomes = to_records(self._latest if files is None else self._fold(files), Outcome)
+        return {outcome.identity: outcome for outcome in map(self.roots.to_present().outcome, outcomes)}
+
+    def latest(self, until: str | None = None) -> dict[Identity, Outcome]:
+        """`recorded`, with the states that are not stored: a later batch found no change, or the root is gone."""
+        later: dict[str, list[BatchRecord]] = defaultdict(list)
+        for batch in self.batches():
+            for folder in batch.searched if batch.finished and batch.batch <= (until or batch.batch) else ():
+                later[folder].append(batch)
+
+        def now(outcome: Outcome) -> Outcome:
+            if outcome.root in self.roots.gone and outcome.state != "vanished" and not until:
+                return outcome.replace(state="unreachable", reason="its runs root is gone")
+            if outcome.state == "scored" and any(
+                batch.batch > outcome.batch and not is_within(outcome.folder, batch.unreachable)
+                for folder, batches in later.items()
+                if is_within(outcome.folder, [folder])
+                for batch in reversed(batches)
+            ):
+                return outcome.replace(state="current", reason="unchanged")
+            return outcome
+
+        return {identity: now(outcome) for identity, outcome in self.recorded(until).items()}
+
+    def history(self) -> list[Outcome]:
+        """Every stored outcome, oldest first."""
+        return list(map(self.roots.to_present().outcome, self.records(Outcome, self.files("outcomes").values())))
+
+    def scores(self, ids: Collection[str], *views: View, only_headlines_of: View | None = None) -> list[Score]:
+        is_wanted = pl.col("view").is_in(views) & (pl.col("headline") | pl.col("view").ne_missing(only_headlines_of))
+        return to_records(self._scores(ids).filter(is_wanted), Score)
+
+    def rows(self, benchmark: str, score_id: str, columns: Columns) -> pl.DataFrame | None:
+        """None if they were pruned, or are damaged."""
+        rows = self._read(self.at / f"examples/{benchmark}/{score_id}.parquet")
+        return None if rows is None else with_columns(rows, row_schema(columns)).drop("score_id")
+
+    def truth(self, truth_id: str | None) -> pl.DataFrame | None:
+        return self._read(self.at / f"truths/{truth_id}.parquet") if truth_id else None
+
+    def flips(self, score_id: str) -> list[Flip]:
+        present = self.roots.to_present().text
+        flips = self.records(Flip, [self.at / f"flips/{score_id}.parquet"])
+        return [flip.replace(image=present(flip.image)) for flip in flips]
+
+    def refresh_cache(self, rescored: Collection[str] = ()) -> None:
+        """Fold the history into two files, so that reading stays quick after years of nightly batches."""
+        files = list(self.files("outcomes").values())
+        if rescored or self._cached("latest", Outcome)[1] != set(map(_version, files)):
+            latest = self._fold(files)
+            self._cache("latest", latest, files)
+            self._cache("scores", self._scores(latest["score_id"].drop_nulls().to_list(), rescored), [])
+
+    def records(self, record: type[R], files: Iterable[Location]) -> list[R]:
+        return to_records(self.table(record, files), record)
+
+    def table(self, record: type[Record], files: Iterable[Location]) -> pl.DataFrame:
+        """The rows of `files`, in the schema that `record` declares."""
+        files = list(files)
+        if len(files) > 1:
+            with contextlib.suppress(NotFound, *UNDECODABLE):  # many times faster, where all are sound and alike
+                return as_declared(pl.read_parquet(concurrently(Location.read, files)), record)
+        tables = [table for file in files if (table := self._read(file, record)) is not None]
+        return pl.concat([empty_table(record), *tables])
+
+    def _read(self, file: Location, record: type[Record] | None = None) -> pl.DataFrame | None:
+        try:
+            table = pl.read_parquet(Location.read(file))
+            return as_declared(table, record) if record else table
+        except NotFound:
+            return None
+        except UNDECODABLE:
+            self.damaged[str(file)] = file
+            return None
+
+    @cached_property
+    def _latest(self) -> pl.DataFrame:
+        return self._fold(list(self.files("outcomes").values()))
+
+    def _fold(self, files: Sequence[File]) -> pl.DataFrame:
+        table, folded = self._cached("latest", Outcome)
+        if not folded <= set(map(_version, files)):
+            table, folded = empty_table(Outcome), set()
+        unread = [file for file in files if _version(file) not in folded]
+        for start in range(0, len(unread), 32):
+            table = pl.concat([table, self.table(Outcome, unread[start : start + 32])])
+            table = table.sort("batch").unique(_IDENTITY, keep="last").sort(_IDENTITY)
+        return table
+
+    def _scores(self, ids: Collection[str], rescored: Collection[str] = ()) -> pl.DataFrame:
+        table = self._cached("scores", Score)[0].filter(pl.col("score_id").is_in(list({*ids} - {*rescored})))
+        unread = sorted({*ids} - {*table["score_id"].unique()})
+        return pl.concat([table, self.table(Score, (self.at / f"scores/{each}.parquet" for each in unread))])
+
+    def _cache(self, name: str, table: pl.DataFrame, files: Sequence[File]) -> None:
+        """A line that lists the files folded in, then Arrow IPC: no glob for Parquet finds these rows twice."""
+        folded = msgspec.json.encode([_version(file) for file in files])
+        self.cache.put(f"{name}.bin", folded + b"\n" + table.write_ipc(None, compression="zstd").getvalue())
+
+    def _cached(self, name: str, record: type[Record]) -> tuple[pl.DataFrame, set[str]]:
+        folded, _, data = (self.cache.get(f"{name}.bin") or b"").partition(b"\n")
+        if data and (table := pl.read_ipc(data)).schema == empty_table(record).schema:
+            return table, msgspec.json.decode(folded, type=set[str])
+        return empty_table(record), set()
+
+
+def row_schema(columns: Columns) -> Columns:
+    return {**dict.fromkeys(("score_id", *ROW_LABELS), pl.String()), **columns}
+
+
+def is_within(path: str, folders: Iterable[str]) -> bool:
+    return any(path == folder or path.startswith(f"{folder}/") for folder in folders)
+
+
+def _version(file: File) -> str:
+    return f"{file.name}:{file.size}:{file.stamp}"

@@ -1,0 +1,120 @@
+"""`store move`, `forget` and `prune`. What a running batch may be using is left alone."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+
+from vlm_rescore.errors import UsageError, some
+from vlm_rescore.records import BatchRecord, Identity, Outcome
+from vlm_rescore.storage.location import File, Location
+from vlm_rescore.storage.parquet import encode_records
+from vlm_rescore.storage.store import Store, upkeep
+from vlm_rescore.storage.store.roots import Translation
+from vlm_rescore.storage.tree import Tree, list_folder
+from vlm_rescore.storage.writes import remove
+
+SILENCE_SECONDS = 300
+"""A running batch rewrites its record far more often. One that has not for this long is dead."""
+_CLOCK_SKEW_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Removal:
+    files: list[File]
+    spared: int
+    """Files that would have gone, had no batch been running."""
+
+    @property
+    def bytes(self) -> int:
+        return sum(file.size for file in self.files)
+
+
+def running_batches(store: Store) -> list[BatchRecord]:
+    recent = [file for file in store.files("batches").values() if time.time() - file.modified < SILENCE_SECONDS]
+    return [batch for batch in store.records(BatchRecord, recent) if not batch.finished]
+
+
+def move(store: Store, old: Location, new: Location, *, dry_run: bool) -> int:
+    """Say that the root that was at `old` is now at `new`. The answer is how many results it has."""
+    roots = store.roots
+    if not (name := roots.name_of(str(old)) or roots.name_of(str(old.real()))):
+        raise UsageError(f"The store knows no root at {old}. Its roots are {some(roots.paths.values(), 8)}.")
+    results = sum(root == roots.paths[name] for root, _, _ in store.recorded())
+    twin = roots.name_of(str(new))
+    if twin not in (None, name) and running_batches(store):
+        raise UsageError(f"A batch is running. Move the root after it ends: it is adding to the history of {new}.")
+    if dry_run:
+        return results
+    if twin and twin != name:  # a batch has taken it for a new tree, so there are two histories to join
+        rename = Translation({**{each: each for each in roots.paths}, name: twin}).outcome
+        _rewrite_outcomes(store, lambda outcomes: list(map(rename, outcomes)))
+        remove(store.at / roots.known[name].file)
+    else:
+        store.add_root(roots.known[name].replace(path=str(new), store=str(store.at.real())))
+    return results
+
+
+def forget(store: Store, results: Collection[Identity], *, dry_run: bool) -> Removal:
+    """Drop all that the store has of these results."""
+    history, present = store.history(), store.roots.to_present().text
+    theirs = _ids(each for each in history if each.identity in results)
+    removal = _removal(store, theirs - _ids(each for each in history if each.identity not in results))
+    if not dry_run:
+        _rewrite_outcomes(
+            store, lambda outcomes: [o for o in outcomes if (present(o.root), o.result, o.name) not in results]
+        )
+        _carry_out(store, removal)
+    return removal
+
+
+def prune(store: Store, *, dry_run: bool) -> Removal:
+    """Remove the scores that are no result's latest, and all but the newest cache of each answer key."""
+    stored = {file.stem for files in _score_tables(store) for file in files}
+    caches: dict[str, list[File]] = defaultdict(list)
+    for file in sorted(list_folder(store.at / "cache").ending(".npz"), key=lambda file: -file.modified):
+        caches[file.stem.rpartition(".")[0]].append(file)
+    removal = _removal(store, stored - _ids(store.recorded().values()))
+    removal.files.extend(file for versions in caches.values() for file in versions[1:])
+    if not dry_run:
+        _carry_out(store, removal)
+    return removal
+
+
+def _ids(outcomes: Iterable[Outcome]) -> set[str]:
+    return {each for outcome in outcomes for each in (outcome.score_id, outcome.truth_id) if each}
+
+
+def _score_tables(store: Store) -> list[tuple[File, ...]]:
+    return [files for name, files in upkeep.tables(store, Tree()).items() if name not in ("batches", "outcomes")]
+
+
+def _removal(store: Store, ids: set[str]) -> Removal:
+    """The files of these scores and truths, less those that a batch wrote or may still point to."""
+    files = [file for files in _score_tables(store) for file in files if file.stem in ids]
+    running = running_batches(store)
+    since = min((batch.time.timestamp() for batch in running), default=math.inf) - _CLOCK_SKEW_SECONDS
+    # A batch that ended meanwhile has recorded scores that `ids` may take for nobody's.
+    newly = _ids(Store(store.at).recorded().values()) - _ids(store.recorded().values())
+    # A truth is written once and then shared, so its age does not tell whether a running batch relies on it.
+    free = [file for file in files if file.modified < since and not (running and file.parent.name == "truths")]
+    return Removal([file for file in free if file.stem not in newly], len(files) - len(free))
+
+
+def _carry_out(store: Store, removal: Removal) -> None:
+    for file in removal.files:
+        if file.as_file() == file:  # or a batch that began just now has written it again
+            remove(file)
+    remove(store.at / "cache/latest.bin")
+    Store(store.at).refresh_cache()
+
+
+def _rewrite_outcomes(store: Store, edit: Callable[[list[Outcome]], list[Outcome]]) -> None:
+    running = {batch.batch for batch in running_batches(store)}
+    for batch, file in store.files("outcomes").items():
+        outcomes = [] if batch in running else store.records(Outcome, [file])
+        if (edited := edit(outcomes)) != outcomes:
+            store.put(f"outcomes/{file.name}", encode_records(edited)) if edited else remove(file)

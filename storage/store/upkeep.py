@@ -1,0 +1,117 @@
+"""What a batch does to the store before it scores: create it, set damaged files aside, and bring it up to date."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Mapping
+from functools import partial
+
+import msgspec
+import polars as pl
+import pyarrow as pa
+
+from vlm_rescore.errors import Failure, NotFound, Refusal
+from vlm_rescore.storage import parquet
+from vlm_rescore.storage.concurrency import concurrently
+from vlm_rescore.storage.location import File, Location
+from vlm_rescore.storage.store import FORMAT, RECORDS, UNDECODABLE, Columns, Marker, Store, row_schema
+from vlm_rescore.storage.tree import Tree
+from vlm_rescore.storage.writes import make_folder, remove
+
+
+def tables(store: Store, tree: Tree) -> dict[str, tuple[File, ...]]:
+    """The files of each table. Listing through `tree` also shows it the store's leftovers."""
+    for folder in (store.at, store.at / "cache", store.at / "roots", store.at / "reports"):
+        tree[folder]
+    names = [*RECORDS, "truths", *(f"examples/{name}" for name in tree[store.at / "examples"].folders)]
+    return {name: tree[store.at / name].ending(".parquet") for name in names}
+
+
+def check_writable(store: Store, tree: Tree) -> None:
+    """Before anything is written in the tree, which would otherwise say what the store does not."""
+    folders = [store.at, *(store.at / name for name in ("examples", "roots", *tables(store, tree)))]
+    for folder in folders if store.at.is_local else ():
+        if os.path.isdir(folder.path) and not os.access(folder.path, os.W_OK | os.X_OK):
+            remedy = "Ask its owner to share it (see docs/operations.md), or name a --store of your own."
+            raise Failure("permission denied", folder, "this account cannot write in the store", remedy)
+
+
+def damaged_files(store: Store, tree: Tree) -> list[File]:
+    """A file is read through once after each change to it, and is otherwise taken to be as it was."""
+    checked = store.cache.get("checked.bin") or b""
+    known = {checked[start : start + 8] for start in range(0, len(checked), 8)}
+    unchecked = [file for files in tables(store, tree).values() for file in files if _mark(file) not in known]
+    return [file for file, sound in zip(unchecked, concurrently(_is_sound, unchecked), strict=True) if not sound]
+
+
+def note_checked(store: Store, before: Tree, written: set[str]) -> None:
+    """Remember as sound the files that `damaged_files` passed in `before`, and those with the ids in `written`."""
+    passed = {file for files in tables(store, before).values() for file in files}
+    now = [file for files in tables(store, Tree()).values() for file in files if file in passed or file.stem in written]
+    store.cache.put("checked.bin", b"".join(map(_mark, now)))
+
+
+def _mark(file: File) -> bytes:
+    return hashlib.sha256(f"{file.name}:{file.size}:{file.stamp}".encode()).digest()[:8]
+
+
+def _is_sound(file: File) -> bool:
+    try:
+        parquet.verify(Location.read(file))
+    except NotFound:  # pruned meanwhile
+        return True
+    except (pa.ArrowException, *UNDECODABLE):
+        return False
+    return True
+
+
+def set_aside(store: Store, file: Location) -> str:
+    """Move a damaged file to where no recipe's glob finds it, and say so."""
+    kept = f"damaged/{(file.below(store.at) or '').replace('/', '-')}.damaged"
+    try:
+        store.put(kept, Location.read(file))
+        remove(file)
+    except NotFound:  # another batch was first
+        pass
+    return f"{file} was damaged, and is now {store.at / kept}. What the tree still has of it is scored again."
+
+
+def upgrade(store: Store, benchmarks: Mapping[str, Columns]) -> bool:
+    """Create the store, or give all of its files the declared columns, so that one glob reads them as one table.
+
+    Each file is replaced atomically, and reading does not mind a mix. `columns.json` is written last, so the next batch
+    finishes what a killed one began. The answer is whether an existing file was rewritten.
+    """
+    if store.format() != FORMAT:  # first, so that a release that cannot read the new files says so
+        make_folder(store.at)
+        store.put("store.json", msgspec.json.encode(Marker(FORMAT)) + b"\n")
+    rows = {f"examples/{name}": row_schema(columns) for name, columns in benchmarks.items()}
+    schemas = {**{name: parquet.empty_table(record).schema for name, record in RECORDS.items()}, **rows}
+    named = {table: {name: str(kind) for name, kind in schema.items()} for table, schema in schemas.items()}
+    declared = msgspec.json.format(msgspec.json.encode(named)) + b"\n"
+    try:
+        if (store.at / "columns.json").read() == declared:
+            return False
+    except Refusal:
+        pass
+    rewritten = [
+        concurrently(partial(_widen, store, table, schema), list(store.files(table).values()))
+        for table, schema in schemas.items()
+    ]
+    store.put("columns.json", declared)
+    return any(map(any, rewritten))
+
+
+def _widen(store: Store, table: str, schema: Columns, file: File) -> bool:
+    try:
+        rows = pl.read_parquet(Location.read(file))
+    except NotFound:
+        return False
+    if rows.schema == schema or not rows.schema.keys() <= schema.keys():  # a later version's columns are not dropped
+        return False
+    if record := RECORDS.get(table):
+        store.put(f"{table}/{file.name}", parquet.encode_records(parquet.to_records(rows, record)))
+    else:
+        store.put(f"{table}/{file.name}", parquet.encode_rows(parquet.with_columns(rows, schema)))
+    return True

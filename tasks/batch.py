@@ -1,0 +1,52 @@
+"""What every step of a batch is given."""
+
+from __future__ import annotations
+
+import logging
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Protocol, TypeVar
+
+from vlm_rescore.errors import Refusal
+from vlm_rescore.storage.location import Location
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+DEFAULT_TIMEOUT = 3600.0
+log = logging.getLogger("vlm_rescore")
+"""Progress. The command line prints it, and the Python API is quiet unless logging is set to INFO."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batch:
+    """One run of a flow, and what it was asked to do."""
+
+    roots: Sequence[Location] = ()
+    dataset_root: Location | None = None
+    only: str | None = None
+    """The one folder of `--try-one`."""
+    suffix: str = "v2"
+    force: bool = False
+    dry_run: bool = False
+    store_only: bool = False
+    timeout: float = DEFAULT_TIMEOUT
+    time: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+    @cached_property
+    def id(self) -> str:
+        return f"{self.time:%Y%m%dT%H%M%S.%f}"[:-3] + f"Z-{secrets.token_hex(2)}"
+
+    def truth_place(self, benchmark: str) -> Location | None:
+        return self.dataset_root and self.dataset_root / f"datasets/{benchmark}"
+
+
+class Workers(Protocol):
+    def map(self, action: Callable[[T], R], items: Sequence[T]) -> Iterator[tuple[T, R | Refusal]]:
+        """Do `action` to each item, and give the answers as they come."""
+
+    def call(self, action: Callable[[], R]) -> R:
+        """Do `action` in this process, but stop waiting for it when the batch is stopped."""

@@ -1,0 +1,57 @@
+"""Step 1: make the store fit for this batch, and read what earlier ones left."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from vlm_rescore.benchmarks import BENCHMARKS
+from vlm_rescore.records import Identity, Outcome
+from vlm_rescore.storage.cache import Cache
+from vlm_rescore.storage.location import Location
+from vlm_rescore.storage.store import Store, upkeep
+from vlm_rescore.storage.tree import Tree
+from vlm_rescore.tasks.batch import Batch, log
+
+
+@dataclass(frozen=True)
+class Stored:
+    """The store as the batch found it."""
+
+    store: Store
+    tree: Tree
+    """The listings of its tables."""
+    exists: bool
+    previous: Mapping[Identity, Outcome]
+    whole: frozenset[str]
+    """The scores that have both figures and rows, and the truths that are there."""
+    notices: list[str]
+    cache: Cache
+
+
+def open_store(batch: Batch, at: Location) -> Stored:
+    store, tree, notices = Store(at), Tree(), []
+    exists, damaged = store.format() is not None, []
+    if exists:
+        upkeep.check_writable(store, tree)
+        damaged = upkeep.damaged_files(store, tree)
+    if exists and not batch.dry_run:
+        notices = [upkeep.set_aside(store, file) for file in damaged]
+        if upgraded := upgrade(store):
+            log.info("Brought the store's files up to today's columns.")
+        tree = Tree() if upgraded or damaged else tree
+    for root in filter(None, (*batch.roots, batch.dataset_root)):
+        store.roots.claim(root)
+    previous = store.recorded()
+    if not batch.dry_run:
+        notices += [upkeep.set_aside(store, file) for file in store.damaged.values()]
+
+    lost = {file.stem for file in damaged}
+    ids = {table: {file.stem for file in files} for table, files in upkeep.tables(store, tree).items()}
+    with_rows = {each for table, held in ids.items() if table.startswith("examples/") for each in held}
+    whole = frozenset((ids["scores"] & with_rows | ids["truths"]) - lost)
+    return Stored(store, tree, exists, previous, whole, notices, Cache(at, writable=not batch.dry_run))
+
+
+def upgrade(store: Store) -> bool:
+    return upkeep.upgrade(store, {name: benchmark.columns for name, benchmark in BENCHMARKS.items()})

@@ -1,0 +1,36 @@
+"""Step 8: write the HTML report."""
+
+from __future__ import annotations
+
+from vlm_rescore.errors import Refusal
+from vlm_rescore.records import BatchResult, Problem
+from vlm_rescore.storage.concurrency import attempt
+from vlm_rescore.storage.location import Location
+from vlm_rescore.storage.store import Store
+from vlm_rescore.storage.tree import list_folder
+from vlm_rescore.storage.writes import make_folder, remove, write_below
+
+KEPT_REPORTS = 30
+
+
+def write_report(result: BatchResult, store: Location, archive: Location | None = None) -> BatchResult:
+    """`report.html` in the store is the newest. In `archive`, `reports/` keeps one for each of the last batches."""
+
+    def write(at: Location) -> str:
+        from vlm_rescore.reports.page import render_report  # Jinja and Pillow are needed by no other step
+
+        page = render_report(Store(at)).encode()
+        write_below(at, "report.html", page)
+        if archive is None:
+            return str(at / "report.html")
+        make_folder(archive)
+        write_below(archive, f"reports/{result.id}.html", page)
+        for old in list_folder(archive / "reports").ending(".html")[:-KEPT_REPORTS]:
+            remove(old)
+        return str(archive / f"reports/{result.id}.html")
+
+    if result.dry_run or not store.is_folder():
+        return result
+    if isinstance(path := attempt(write, store), Refusal):
+        return result.replace(problems=(*result.problems, Problem.of(path)))
+    return result.replace(done=(*result.done, f"Wrote {store / 'report.html'}"), report=path)
