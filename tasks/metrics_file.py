@@ -44,7 +44,7 @@ class _Marked(msgspec.Struct):
 def provenance(job: Job, scored: Scored, inputs: Sequence[Input]) -> Provenance:
     framing, protocol = scored.framing or Framing(Reading(None)), BENCHMARKS[job.outcome.benchmark].protocol
     reading = framing.reading
-    frame, answers = (reading.frame.name, reading.answers) if reading.frame else (None, None)
+    frame, answers = (str(reading.frame), reading.answers) if reading.frame else (None, None)
     folder = f"{job.result.folder}/"
     named = [
         {
@@ -62,6 +62,7 @@ def provenance(job: Job, scored: Scored, inputs: Sequence[Input]) -> Provenance:
         "answers": answers,
         "min_pixels": reading.min_pixels,
         "max_pixels": reading.max_pixels,
+        "resized": "twice" * reading.resized_twice,
         "data": hashlib.sha256("".join(scored_from).encode()).hexdigest()[:8],
         TOOL: __version__,
     }

@@ -19,6 +19,7 @@ with atheris.instrument_imports(include=["vlm_rescore"]):
 # The patterns run in native code, where coverage cannot guide the fuzzer, so bytes also select whole tokens.
 TOKENS = [*"[](){}<>,;.-+_#\\'\" \n\r\t\f01", ", ", "0.25", ".5", "1e-1", "999", "True", "0x1", "1j", "</think>", "٣"]
 TOKENS += ["<loc0102>", "<loc_7>", "<patch_index_0105>", "<30>", "(1,2)", "[0, 0, 1, 1]", "[0.1, 0.2, ", "0.8, 0.9]"]
+TOKENS += ['"x_min": ', '"y_min": ', "x_max=", "y_max=", "x:", "y:", "w:", "h:", "<box>", "<answer>", " to ", "1e999"]
 
 
 def by_python(text):
@@ -41,12 +42,14 @@ def check(data):
     for start in range(0, len(data), 3):
         at, extra = data[start] % 10, spelled[start + 1 : start + 3]
         texts += ["".join([*sound[:at], *extra[:n], *sound[at + drop :]]) for n in (1, 2) for drop in (0, 1)]
+    assert len(Answers(pl.Series(texts)).excerpts()) == len(texts)
     answers, canvas = Answers(pl.Series(texts)), np.full((2, len(texts)), 640.0)
     for name, convention in CONVENTIONS.items():
-        boxes = answers.boxes(convention, canvas)
+        read = answers.read(convention, canvas)
+        boxes = read.boxes
         valid = ~np.isnan(boxes[0])
         assert ((boxes[:, valid] >= 0) & (boxes[:, valid] <= 1)).all()
-        assert (answers.reasons(convention, canvas, boxes).is_null().to_numpy() == valid).all()
+        assert (read.reasons.is_null().to_numpy() == valid).all()
         for text, box, is_valid in zip(texts, boxes.T.tolist(), valid, strict=True) if name == "strict" else ():
             assert (box if is_valid else None) == by_python(text), repr(text)
 

@@ -3,6 +3,7 @@ import re
 import numpy as np
 import polars as pl
 import pytest
+from lab import cli, put
 
 from vlm_rescore.grounding.answers import MAX_ANSWER_BYTES, Answers
 from vlm_rescore.grounding.boxes import iou
@@ -14,15 +15,15 @@ from vlm_rescore.grounding.truth import GroundTruth
 MUG = (192, 48, 384, 336)
 
 
-def read(text, answers, frame=None, truth=MUG, **limits):
+def read(text, answers, frame=None, truth=MUG, size=(640, 480), **limits):
     """An answer on a 640 x 480 image: its box in pixels, its IoU, and why it is invalid."""
-    scenes = GroundTruth(np.array([truth], float).T, np.array([[640.0], [480.0]]), np.zeros(1, int))
-    frame = Frame(frame or CONVENTIONS[answers].frame or "resize-naive")
+    scenes = GroundTruth(np.array([truth], float).T, np.array([size], float).T, np.zeros(1, int))
+    frame = Frame(frame or Reading(None, answers).convention.frame or "resize-naive")
     convention, parsed = Reading(frame, answers, **limits).convention, Answers(pl.Series([text], dtype=pl.String))
     canvas = scenes.canvas(frame)[1]
-    boxes = parsed.boxes(convention, canvas)
-    pixels = scenes.to_image(boxes, frame)
-    return pixels[:, 0].tolist(), iou(pixels, scenes.boxes)[0], parsed.reasons(convention, canvas, boxes)[0]
+    found = parsed.read(convention, canvas)
+    pixels = scenes.to_image(found.boxes, frame)
+    return pixels[:, 0].tolist(), iou(pixels, scenes.boxes)[0], found.reasons[0]
 
 
 FAMILIES = [
@@ -46,7 +47,7 @@ FAMILIES = [
     ("kosmos-2", "<patch_index_0033><patch_index_0035>", (20, 15, 80, 30)),
     ("gemini", '[{"box_2d": [100, 300, 700, 600], "label": "mug"}]', MUG),
     ("cogvlm", "[[300,100,600,700]]", MUG),
-    ("cogvlm", "[[050,100,600,700;001,002,003,004]]", (32, 48, 384, 336)),
+    ("cogvlm", "[[050,100,600,500;300,200,400,700]]", (32, 48, 384, 336)),
     ("glm-4v", "<|begin_of_box|>[[300,100,600,700]]<|end_of_box|>", MUG),
     ("glm-4v", "(300, 100, 600, 700)", MUG),
     ("minigpt-v2", "{<30><10><60><70>}", MUG),
@@ -97,6 +98,9 @@ def test_smart_resize(limits, expected):
     ("answers", "text", "reason"),
     [
         ("deepseek-vl2", "[[5, 200, 99999, 90]]", "out of range"),
+        ("qwen3-vl", "[300, 100]", "a point"),
+        ("qwen3-vl", "the 1 2 3 4 5 of them", "no box"),
+        ("qwen3-vl", '[{"point": [1, 2]}, {"point": [30, 40]}]', "a point"),
         ("deepseek-vl2", "[[410,]]", "too few numbers"),
         ("deepseek-vl2", "[[1, 2, 3, 4, 5]]", "too many numbers"),
         ("qwen3-vl", "<think>[1, 2, 300, 400]</think>I cannot tell.", "no box"),
@@ -128,6 +132,65 @@ def test_no_odd_text_is_taken_for_a_box(answers):
     ]
     odd += [f"<patch_index_{'9' * 400}>" * 2, f"<loc_{'9' * 400}>" * 4, "[-1e308, -1e308, 1e308, 1e308]"]
     parsed, canvas = Answers(pl.Series(odd)), np.full((2, len(odd)), 640.0)
-    boxes = parsed.boxes(CONVENTIONS[answers], canvas)
-    assert np.isnan(boxes).all()
-    assert not parsed.reasons(CONVENTIONS[answers], canvas, boxes).has_nulls()
+    found = parsed.read(CONVENTIONS[answers], canvas)
+    assert np.isnan(found.boxes).all()
+    assert not found.reasons.has_nulls()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(300, 100, 600, 700)",
+        "{300,100,600,700}",
+        "[300 100 600 700]",
+        "<box>(300,100,600,700)",
+        "<box>300 100 600 700</box>",
+        "<|box_start|>300, 100, 600, 700<|box_end|>",
+        "(300,100),(600,700)",
+        "[[300, 100], [600, 700]]",
+        "from (300, 100) to (600, 700).",
+        "Top-left: (300, 100), bottom-right: (600, 700)",
+        '{"bottom_right": [600, 700], "top_left": [300, 100]}',
+        '{"y_max": 700, "x_min": 300, "x_max": 600, "y_min": 100}',
+        "x1=300, y1=100, x2=600, y2=700",
+        "{'x0': 300, 'x1': 600, 'y0': 100, 'y1': 700}",
+        "<xmin>300</xmin><ymin>100</ymin><xmax>600</xmax><ymax>700</ymax>",
+        '{"left": 300, "top": 100, "width": 300, "height": 600}',
+        "The box is 300, 100, 600, 700.",
+        "300 100 600 700",
+        "{<300><100><600><700>}",
+        "<think>[1, 2, 3, 4]</think>Perhaps [5, 6, 7, 8]. <answer>(300, 100, 600, 700)</answer>",
+    ],
+)
+def test_any_plain_way_to_write_four_numbers(text):
+    for answers in ("qwen3-vl", "qwen2-vl", "internvl", "1000"):
+        assert read(text, answers)[0] == pytest.approx(MUG)
+    assert read(text, "strict")[2] is not None
+
+
+@pytest.mark.parametrize(
+    ("answers", "text"),
+    [
+        ("qwen2-vl", "[1, 2, 3, 4] or (300,100),(600,700)"),
+        ("qwen3-vl", "(1,2),(3,4) or [300, 100, 600, 700]"),
+        ("gemini", '{"xmin": 300, "ymin": 100, "xmax": 600, "ymax": 700}'),
+        ("pixels,xywh", "[192, 48, 192, 288]"),
+        ("1120,yxyx", "[112, 336, 784, 672]"),
+        ("1,cxcywh", "[0.45, 0.4, 0.3, 0.6]"),
+        ("internvl", "[[0.3, 0.1, 0.6, 0.7]]"),
+    ],
+)
+def test_syntax_order_and_scale_are_separate(answers, text):
+    assert read(text, answers)[0] == pytest.approx(MUG)
+
+
+def test_cogvlms_boxes_are_merged():
+    text = "[[200,200,350,800;350,200,600,800]]"
+    assert read(text, "cogvlm", truth=(160, 100, 480, 400), size=(800, 500))[1] == pytest.approx(1)
+
+
+def test_a_box_that_overshoots_is_trimmed_and_counted(tmp_path):
+    row = {"width": 420, "height": 448, "left": 30, "top": 280, "right": 170, "bottom": 448}
+    put(tmp_path / "t.jsonl", row | {"model_output": '{"bbox_2d": [30, 280, 170, 476]}'})
+    got = cli("score", "boxes", tmp_path / "t.jsonl", "--answers", "qwen2.5-vl", "--format", "json").json
+    assert (got["summary"]["mean_iou"], got["trimmed"], got["read_as"]) == (pytest.approx(1), 1, {"square brackets": 1})

@@ -158,3 +158,24 @@ def test_a_wrong_pin_pins_nothing(lab, flags):
     lab.add("run")
     assert cli("pin", lab.runs / "run", *flags).code == 2
     assert not list(lab.runs.rglob("rescore_pin.json"))
+
+
+def test_pin_says_what_will_really_apply(lab):
+    own, other = lab.add("team/a", "resize-naive"), lab.add("team/b", "resize-naive")
+    cli("pin", own, "--frame", "resize-crop")
+    done = cli("pin", lab.runs / "team", "--frame", "letterbox")
+    assert "It applies to 1 result there." in done
+    assert f"a nearer pin wins: {own}/rescore_pin.json (--frame resize-crop)" in done
+    lab.run()
+    assert [frame_of(own)[0], frame_of(other)[0]] == ["resize-crop", "letterbox"]
+    done = cli("pin", lab.runs / "team/a", "--clear")
+    assert all(text in done for text in ("has no pin of its own", f"is still pinned by {own}/rescore_pin.json"))
+
+
+def test_the_frame_padded_at_the_right_and_bottom(lab):
+    folder = lab.add("run", None, right=0)
+    cli("pin", folder, "--frame", "pad-bottom-right")
+    lab.run()
+    key, entry = next(iter(lab.dataset().items()))  # on a 640 x 360 image
+    expected = [edge * (1, 360 / 640)[axis % 2] for axis, edge in enumerate(entry["bbox"])]
+    assert metrics(folder)["examples"][key]["ground_truth_bbox"] == pytest.approx(expected)

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import polars as pl
 import pytest
-from lab import cli, get, metrics, put, snapshot, summary_of
+from lab import cli, editing, get, metrics, put, snapshot, summary_of
 
 from vlm_rescore.grounding.answers import Answers
 from vlm_rescore.grounding.conventions import CONVENTIONS
@@ -122,3 +122,53 @@ def test_a_real_config(lab, shared):
     assert lab.run().code == 0
     transform = get(folder / "image_transform.json")
     assert (transform["policy"], transform["target_resolution"]) == ("resize-naive", [384, 384])
+
+
+def test_rounded_metadata_gets_the_exact_boxes(tmp_path, tool, shared):
+    tool("make_tree.py", tmp_path, "--real", shared / "data/real-runs/qwen2.5-vl-7b.csv.gz")
+    for file in [*tmp_path.rglob("metadata-full.json"), *tmp_path.rglob("results+rank-*.json")]:
+        with editing(file) as rows:
+            for row in rows.values():
+                key = "bbox" if "bbox" in row else "ground_truth_bbox"
+                row[key] = [round(edge, 2) for edge in row[key]]
+    cli("pin", tmp_path / "vlm_runs", "--answers", "qwen2.5-vl")
+    assert run(tmp_path).code == 0
+    assert percentages(get(next(tmp_path.rglob("metrics_v2.json")))["image_space"], "accuracy@0.9")[0] == 53.8
+    rows = cli("compare", "--runs-root", tmp_path / "vlm_runs", "--format", "json").json
+    assert [row["split"] for row in rows] == ["refcoco_val", "refcoco+_val", "refcocog_val"]
+
+
+@pytest.mark.parametrize(
+    ("file", "flags", "accuracy", "verdict", "suggested"),
+    [
+        ("real-runs/qwen2.5-vl-3b.csv.gz", "--answers qwen2.5-vl", 88.2, "confirmed", None),
+        ("real-runs/qwen2.5-vl-3b.csv.gz", "--answers pixels", None, "suspect", "qwen2.5-vl"),
+        ("real-runs/qwen2.5-vl-7b.csv.gz", "--answers pixels", None, "suspect", "qwen2.5-vl"),
+        ("real-runs/qwen2.5-vl-7b.csv.gz", "--answers qwen2.5-vl --min-pixels 200704", None, "suspect", 3136),
+        ("real-runs/llava-1.5-7b-padded.csv.gz", "--answers llava", 68, "confirmed", None),
+        ("real-runs/llava-1.5-7b-padded.csv.gz", "--frame resize-naive", None, "suspect", "letterbox"),
+        ("real-runs/llava-1.5-7b-padded.csv.gz", "--frame resize-crop", None, "suspect", "letterbox"),
+        ("cases/corner-pairs-in-pixels.csv", "--answers qwen2.5-vl", 100, "confirmed", None),
+        ("cases/spaces.csv", "--answers internvl", 100, "confirmed", None),
+        ("cases/named-corners.csv", "--answers llava --frame resize-naive", 100, "confirmed", None),
+        ("cases/mixed-scales.csv", "--answers internvl", 100, "confirmed", None),
+        ("cases/mixed-scales.csv", "--answers qwen3-vl", 66.7, "suspect", "internvl"),
+        ("cases/scale-1120.csv", "--answers glm-4v --frame letterbox", None, "suspect", "1120"),
+        ("cases/scale-1120.csv", "--answers 1120 --frame letterbox", 100, "confirmed", None),
+        ("cases/max-pixels.csv", "--answers qwen2.5-vl", 38.3, "suspect", 1_605_632),
+        ("cases/max-pixels.csv", "--answers qwen2.5-vl --max-pixels 1605632", 100, "confirmed", None),
+    ],
+)
+def test_tables_after_public_bug_reports(shared, file, flags, accuracy, verdict, suggested):
+    got = cli("score", "boxes", shared / "data" / file, *flags.split(), "--format", "json").json
+    assert accuracy in (None, round(100 * got["summary"]["accuracy"], 1))
+    assert got["audit"]["verdict"] == verdict
+    assert suggested is None or suggested in [value for key, value in got["audit"].items() if key.startswith("best")]
+    assert any("33% of the answers (40) are fractions" in each for each in got["warnings"]) == (suggested == "internvl")
+
+
+def test_score_leads_with_the_diagnosis_when_little_was_read(shared):
+    out = cli("score", "boxes", shared / "data/real-runs/qwen2.5-vl-3b.csv.gz").out
+    assert out.startswith("Audit: suspect: only 0% of the answers were read")
+    assert "--answers qwen2.5-vl" in out
+    assert "mean_iou" not in out

@@ -1,4 +1,4 @@
-"""tests/data/store-v1 and store-v2 were written by those formats, from simulated trees. Later versions must open them."""
+"""tests/data/store-v1 and store-v2 are simulated stores of those formats. Every later version must open them."""
 
 import shutil
 

@@ -16,12 +16,11 @@ def standard_error(influence: Floats, clusters: int) -> float | None:
     return math.sqrt(clusters / (clusters - 1) * float(influence @ influence)) if clusters > 1 else None
 
 
-def paired_z(differences: Floats, clusters: Indices) -> float:
-    """How many standard errors the mean of `differences` lies above zero. Clusters are numbered from 0."""
-    mean = float(differences.mean())
-    influence = np.bincount(clusters, differences - mean) / len(differences)
+def paired_error(differences: Floats, clusters: Indices) -> float:
+    """The standard error of the mean of `differences`. Clusters are numbered from 0."""
+    influence = np.bincount(clusters, differences - differences.mean()) / len(differences)
     error = standard_error(influence, len(influence))
-    return 0.0 if error is None else mean / max(error, 1e-9)
+    return math.inf if error is None else error
 
 
 def margins(errors: Floats, clusters: Floats) -> Floats:

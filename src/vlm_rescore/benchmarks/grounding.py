@@ -108,7 +108,12 @@ class Grounding(Benchmark[Predictions]):
             rows,
             loaded.dataset,
             warnings,
-            details={"invalid_reasons": invalid, "audit": msgspec.to_builtins(checked)},
+            details={
+                "invalid_reasons": invalid,
+                "read_as": grades.read.syntaxes,
+                "trimmed": grades.read.trimmed,
+                "audit": msgspec.to_builtins(checked),
+            },
             audit=checked,
             framing=loaded.framing,
             examples=loaded.examples,

@@ -1,61 +1,41 @@
-"""From the text of a result's answers to boxes, a column at a time.
-
-Every pattern runs in Polars, whose regular expressions take time linear in the text, however odd it is.
-"""
+"""From the text of a result's answers to boxes, a column at a time. The truth never helps to choose."""
 
 from __future__ import annotations
 
-import ast
-import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple, get_args
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
+from vlm_rescore.grounding import syntax
 from vlm_rescore.grounding.boxes import Boxes, Mask, Sizes
-from vlm_rescore.grounding.conventions import Convention, Syntax
+from vlm_rescore.grounding.conventions import Convention
+from vlm_rescore.grounding.syntax import Syntax
 
 MAX_ANSWER_BYTES = 2**20
-OVERSHOOT = 0.05
-"""How far beyond its frame a box may reach and be trimmed to it. `strict` allows nothing."""
+OVERSHOOT = 1.0
+"""How far beyond its frame a box may reach, and be trimmed to it. One that reaches further could not hit untrimmed."""
 REASONS = (
-    "no box",
-    "too few numbers",
-    "too many numbers",
-    "not a bare list",
-    "out of range",
-    "empty or reversed",
-    "too long",
+    *("no box", "a point", "too few numbers", "too many numbers", "not a bare list"),
+    *("out of range", "empty or reversed", "too long"),
 )
-
-_DECIMAL = r"(?:0|[1-9][0-9]{0,8})(?:\.[0-9]{1,30})?"
-_PLAIN = rf"^\[{_DECIMAL}, {_DECIMAL}, {_DECIMAL}, {_DECIMAL}\]$"
-_N = r"""\s*["']?([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)["']?\s*"""
-_PATTERNS: dict[Syntax, str] = {
-    "brackets": rf"\[{_N},{_N},{_N},{_N},?\s*[\];]",
-    "any brackets": rf"[\[(<]{_N},{_N},{_N},{_N},?\s*[\])>;]",
-    "pairs": rf"\({_N},{_N}\)\s*,\s*\({_N},{_N}\)",
-    "loc": r"<loc([0-9]{4})>\s*" * 4,
-    "loc_": r"<loc_([0-9]+)>\s*" * 4,
-    "angles": r"<([0-9]+)>\s*" * 4,
-    "cells": r"<patch_index_([0-9]+)>\s*" * 2,
-}
-# All that Python could evaluate to a list of four numbers, and little else: only this reaches its parser.
-_GAP = r"(?:[\s\\()]|#[^\r\n]*)*"
-_ITEM = rf"{_GAP}[-+]?{_GAP}[0-9A-Za-z_.]+(?:[-+][0-9_]+)?{_GAP}"
-_MAYBE_LITERAL = rf"^{_GAP}\[{_ITEM},{_ITEM},{_ITEM},{_ITEM},?{_GAP}\]{_GAP}$"
-_NUMBER_LIST = r"[\[(]\s*-?[0-9.]+(?:\s*,\s*-?[0-9.]+)*\s*,?\s*[\])]|(?:<(?:loc_?|patch_index_)?[0-9]+>\s*)+"
+_SYNTAXES: tuple[Syntax, ...] = get_args(Syntax)
+_EXCERPT = 48
 
 
-@dataclass(frozen=True)
-class ReadAnswers:
-    boxes: Boxes
-    reasons: pl.Series
+class Written(NamedTuple):
+    """The four numbers of each answer, and the place of the syntax that they were found in, or -1."""
 
-    def warnings(self) -> list[str]:
-        too_long = (self.reasons == "too long").sum()
-        return [f"{too_long:,} answers are over the limit of {MAX_ANSWER_BYTES:,} bytes, and invalid"] * bool(too_long)
+    numbers: Boxes
+    syntaxes: NDArray[np.int8]
+
+    def were_in(self, name: Syntax) -> Mask:
+        found: Mask = self.syntaxes == _SYNTAXES.index(name)
+        return found
 
 
 class Answers:
@@ -64,70 +44,131 @@ class Answers:
     def __init__(self, texts: pl.Series) -> None:
         self.texts = texts.fill_null("")
         # Most results are all "[0.1, 0.2, 0.3, 0.4]". Those rows are done here, for every syntax.
-        is_plain = self.texts.str.contains(_PLAIN)
-        self._plain, self._rest = _plain_numbers(self.texts, is_plain), np.flatnonzero(~is_plain.to_numpy())
+        is_plain = self.texts.str.contains(syntax.PLAIN)
+        self._plain, self._rest = syntax.plain_numbers(self.texts, is_plain), np.flatnonzero(~is_plain.to_numpy())
         self._plain[:, self._rest] = np.nan
         rest = self.texts.gather(self._rest)
-        self._too_long = rest.str.len_bytes() > MAX_ANSWER_BYTES
-        self._rest_texts = rest.set(self._too_long, "")
-        self._parsed: dict[Syntax, Boxes] = {}
+        self._rest_texts = rest.set(rest.str.len_bytes() > MAX_ANSWER_BYTES, "")
+        self._written: dict[tuple[Syntax, bool], Written] = {}
+        self._parsed: dict[Syntax, tuple[Boxes, Mask]] = {}
 
     def __len__(self) -> int:
         return len(self.texts)
 
-    @property
-    def plain_share(self) -> float:
-        return 1 - len(self._rest) / len(self)
-
-    def numbers(self, syntax: Syntax) -> Boxes:
-        """The four numbers of each answer's first complete box, as written."""
-        if syntax not in self._parsed:
-            takes_plain = syntax in ("literal", "brackets", "any brackets")
-            numbers = self._plain.copy() if takes_plain else np.full_like(self._plain, np.nan)
-            if syntax == "literal":
-                numbers[:, self._rest] = _literals(self._rest_texts)
-            else:
-                found = _extract(self._conclusions, _PATTERNS[syntax])
-                numbers[:, self._rest] = _cell_boxes(found) if syntax == "cells" else found
-            self._parsed[syntax] = numbers
-        return self._parsed[syntax]
+    def written(self, convention: Convention) -> Written:
+        own, key = convention.syntax, (convention.syntax, convention.merges)
+        if key not in self._written:
+            numbers, found_in = self._plain.copy(), np.empty(len(self), np.int8)
+            found_in[:] = _SYNTAXES.index(own if convention.is_strict else "square brackets")
+            unread, found_in[self._rest] = np.ones(len(self._rest), bool), -1
+            for name in dict.fromkeys([own] if convention.is_strict else [own, *syntax.FALLBACKS]):
+                parsed = self._first_boxes(name, unread)
+                rows = np.flatnonzero(unread & ~np.isnan(parsed[0]))
+                numbers[:, self._rest[rows]], found_in[self._rest[rows]] = parsed[:, rows], _SYNTAXES.index(name)
+                unread[rows] = False
+            if convention.merges and len(self._rest):
+                merged = syntax.enclosing_boxes(self._conclusions)
+                numbers[:, self._rest] = np.where(np.isnan(merged), numbers[:, self._rest], merged)
+            self._written[key] = Written(numbers, found_in)
+        return self._written[key]
 
     def boxes(self, convention: Convention, canvas: Sizes) -> Boxes:
         """xyxy in 0..1 of the frame, NaN where the answer is invalid."""
-        return valid_boxes(self.numbers(convention.syntax), convention, canvas)
+        return trimmed(self.untrimmed(convention, canvas), convention)
 
-    def excerpts(self) -> pl.Series:
-        return self.texts.str.tail(60)
+    def untrimmed(self, convention: Convention, canvas: Sizes) -> Boxes:
+        written = self.written(convention)
+        return convention.normalize(written.numbers, canvas, in_order=written.were_in("named corners"))
 
     def read(self, convention: Convention, canvas: Sizes) -> ReadAnswers:
-        boxes = self.boxes(convention, canvas)
-        return ReadAnswers(boxes, self.reasons(convention, canvas, boxes))
+        untrimmed = self.untrimmed(convention, canvas)
+        return ReadAnswers(self, convention, untrimmed, trimmed(untrimmed, convention))
 
-    def reasons(self, convention: Convention, canvas: Sizes, boxes: Boxes) -> pl.Series:
-        """Why each invalid answer among `boxes` is invalid, and null for the others."""
-        codes = np.full(len(self), -1, dtype=np.int8)
-        rows = np.flatnonzero(np.isnan(boxes[0]))
-        written = self.numbers(convention.syntax)[:, rows]
-        texts = _after_reasoning(self.texts.gather(rows))
-        listed = texts.str.extract(_NUMBER_LIST, 0).str.count_matches("[0-9.]+").fill_null(0).to_numpy()
+    def excerpts(self) -> pl.Series:
+        """Short enough to keep for every example: a long answer's first numbers after its reasoning, or its end."""
+        rows = (self._rest_texts.str.len_bytes() > _EXCERPT).arg_true()
+        if rows.is_empty():
+            return self.texts
+        long = self._conclusions.gather(rows)
+        numbers = long.str.extract(r"[\[(<{]*-?\d[^\p{L}]{5,40}\d[\])>}]*", 0)
+        short = long.zip_with(long.str.len_bytes() <= _EXCERPT, numbers.fill_null(long.str.tail(_EXCERPT)))
+        return self.texts.clone().scatter(self._rest[rows.to_numpy()], "…" + short.str.strip_chars()).str.tail(80)
+
+    def _first_boxes(self, name: Syntax, wanted: Mask) -> Boxes:
+        """Of the answers that are not plain. Only those `wanted` are sure to have been parsed."""
+        numbers, tried = self._parsed.setdefault(name, (np.full((4, len(wanted)), np.nan), np.zeros(len(wanted), bool)))
+        if (rows := np.flatnonzero(wanted & ~tried)).size:
+            texts = self._rest_texts if name == "Python list" else self._conclusions
+            numbers[:, rows], tried[rows] = syntax.first_box(texts.gather(rows), name), True
+        return numbers
+
+    @cached_property
+    def _conclusions(self) -> pl.Series:
+        return syntax.conclusions(self._rest_texts)
+
+
+@dataclass(frozen=True)
+class ReadAnswers:
+    """Answers as one convention reads them."""
+
+    answers: Answers
+    convention: Convention
+    untrimmed: Boxes
+    boxes: Boxes
+
+    @cached_property
+    def valid(self) -> Mask:
+        valid: Mask = ~np.isnan(self.boxes[0])
+        return valid
+
+    @cached_property
+    def reasons(self) -> pl.Series:
+        """Why each invalid answer is invalid, and null for the others."""
+        codes, rows = np.full(len(self.valid), -1, dtype=np.int8), np.flatnonzero(~self.valid)
+        whole = self.answers.texts.gather(rows)
+        texts = syntax.conclusions(whole)
+        listed = texts.str.extract(syntax.NUMBER_LIST, 0).str.count_matches("[0-9.]+").fill_null(0).to_numpy()
         faults = {
-            "too long": (self.texts.gather(rows).str.len_bytes() > MAX_ANSWER_BYTES).to_numpy(),
-            "empty or reversed": _in_range(convention.normalize(written, canvas[:, rows]), convention),
-            "out of range": ~np.isnan(written[0]),
+            "too long": (whole.str.len_bytes() > MAX_ANSWER_BYTES).to_numpy(),
+            "empty or reversed": _in_range(self.untrimmed[:, rows], self.convention),
+            "out of range": self.answers.written(self.convention).syntaxes[rows] >= 0,
             "too many numbers": listed > 4,
+            "a point": (listed == 2) | ((listed == 0) & texts.str.contains(syntax.POINT).to_numpy()),
             "too few numbers": (listed > 0) & (listed < 4),
-            "not a bare list": (listed == 4) & (convention.syntax == "literal"),
+            "not a bare list": (listed == 4) & self.convention.is_strict,
         }
         codes[rows] = np.select(list(faults.values()), [REASONS.index(reason) for reason in faults])
         return pl.Series([None, *REASONS], dtype=pl.Enum(REASONS)).gather(codes + 1)
 
+    @property
+    def trimmed(self) -> int:
+        return int(np.count_nonzero((np.abs(self.untrimmed - self.boxes) > 1e-9).any(axis=0)))
+
+    @property
+    def syntaxes(self) -> dict[str, int]:
+        """How many of the valid answers were in each."""
+        counts = np.bincount(self.answers.written(self.convention).syntaxes[self.valid], minlength=len(_SYNTAXES))
+        return {name: int(number) for name, number in zip(_SYNTAXES, counts, strict=True) if number}
+
     @cached_property
-    def _conclusions(self) -> pl.Series:
-        return _after_reasoning(self._rest_texts)
+    def mixed_scales(self) -> str | None:
+        """Fractions pass for tiny boxes on any larger scale, and larger numbers are out of range among fractions."""
+        numbers = self.answers.written(self.convention).numbers
+        largest = numbers.max(axis=0)
+        fractions, larger = np.count_nonzero((largest > 0) & (largest <= 1)), np.count_nonzero(largest > 2)
+        if self.convention.takes_fractions or min(fractions, larger) <= 0.02 * (fractions + larger):
+            return None
+        share = f"{fractions / (fractions + larger):.0%} of the answers ({fractions:,})"
+        return f"the scales are mixed: {share} are fractions, and the others are larger numbers"
+
+    def warnings(self) -> Iterator[str]:
+        if too_long := (self.reasons == "too long").sum():
+            yield f"{too_long:,} answers are over the limit of {MAX_ANSWER_BYTES:,} bytes, and invalid"
+        if self.mixed_scales:
+            yield self.mixed_scales
 
 
-def valid_boxes(numbers: Boxes, convention: Convention, canvas: Sizes) -> Boxes:
-    boxes = convention.normalize(numbers, canvas)
+def trimmed(boxes: Boxes, convention: Convention) -> Boxes:
     valid = _in_range(boxes, convention)
     boxes = np.clip(boxes, 0.0, 1.0)
     valid &= (boxes[0] < boxes[2]) & (boxes[1] < boxes[3])
@@ -136,45 +177,6 @@ def valid_boxes(numbers: Boxes, convention: Convention, canvas: Sizes) -> Boxes:
 
 
 def _in_range(boxes: Boxes, convention: Convention) -> Mask:
-    slack = 0.0 if convention.syntax == "literal" else OVERSHOOT
+    slack = 0.0 if convention.is_strict else OVERSHOOT
     inside: Mask = (boxes.min(axis=0) >= -slack) & (boxes.max(axis=0) <= 1 + slack)
     return inside
-
-
-def _after_reasoning(texts: pl.Series) -> pl.Series:
-    return texts.str.split("</think>").list.last()
-
-
-def _plain_numbers(texts: pl.Series, is_plain: pl.Series) -> Boxes:
-    """Without their brackets, plain answers are lines of CSV, which parses twice as fast as a pattern captures."""
-    lines = texts.set(~is_plain, "0,0,0,0").str.join("\n").item().encode().translate(None, b"[] ")
-    return pl.read_csv(lines, has_header=False, schema=dict.fromkeys("ltrb", pl.Float64)).to_numpy(writable=True).T
-
-
-def _extract(texts: pl.Series, pattern: str) -> Boxes:
-    groups = texts.str.extract_groups(pattern).struct.unnest().cast(pl.Float64, strict=False)
-    return groups.to_numpy(writable=True).T
-
-
-def _literals(texts: pl.Series) -> Boxes:
-    """The slow route: the harness hands each answer to Python's parser, so the doubtful ones go there too."""
-    numbers = np.full((4, len(texts)), np.nan)
-    rows = texts.str.contains(_MAYBE_LITERAL).arg_true()
-    with warnings.catch_warnings(action="ignore"):  # the parser warns of text such as "1if"
-        for row, text in zip(rows, texts.gather(rows), strict=True):
-            try:
-                value = ast.literal_eval(text)
-                if type(value) is list and all(isinstance(number, int | float) for number in value):
-                    numbers[:, row] = [float(min(max(number, -1e9), 1e9)) for number in value]
-            except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-                continue
-    return numbers
-
-
-def _cell_boxes(cells: Boxes) -> Boxes:
-    """Kosmos-2 names two cells of a 32 x 32 grid: their centres, or outer edges if they share a row or column."""
-    with np.errstate(invalid="ignore"):
-        rows, columns = np.divmod(np.where(cells < 1024, cells, 2048), 32)
-    inset = np.where((rows[0] == rows[1]) | (columns[0] == columns[1]), 0.0, 0.5)
-    boxes = np.array([columns[0] + inset, rows[0] + inset, columns[1] + 1 - inset, rows[1] + 1 - inset])
-    return np.where(np.isnan(cells[0]), np.nan, boxes)

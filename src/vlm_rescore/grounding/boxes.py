@@ -20,11 +20,11 @@ def iou(a: Boxes, b: Boxes) -> Floats:
 
     The operations are the harness's, in its order: two-decimal boxes often land exactly on a threshold.
     """
-    sides = np.minimum(a[2:], b[2:])
-    sides -= np.maximum(a[:2], b[:2])
-    np.maximum(sides, 0.0, out=sides)
-    overlap = sides[0] * sides[1]
     with np.errstate(all="ignore"):
+        shared = np.minimum(a[2:], b[2:])
+        shared -= np.maximum(a[:2], b[:2])
+        np.maximum(shared, 0.0, out=shared)
+        overlap = shared[0] * shared[1]
         overlap /= (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - overlap
     result: Floats = np.fmax(overlap, 0.0)
     return result
@@ -33,3 +33,11 @@ def iou(a: Boxes, b: Boxes) -> Floats:
 def corners(boxes: Boxes) -> Floats:
     """A view of shape (2 corners, 2 axes, n), against which `Sizes` broadcast."""
     return boxes.reshape(2, 2, -1)
+
+
+def centres(boxes: Boxes) -> Sizes:
+    return (boxes[:2] + boxes[2:]) / 2
+
+
+def sides(boxes: Boxes) -> Sizes:
+    return boxes[2:] - boxes[:2]

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal, cast, get_args
 
 import numpy as np
 
 from vlm_rescore.grounding.boxes import Boxes, Sizes, corners
 
-FrameName = Literal["resize-naive", "letterbox", "resize-crop"]
+FrameName = Literal["resize-naive", "letterbox", "resize-crop", "pad-bottom-right"]
 FRAMES: tuple[FrameName, ...] = get_args(FrameName)
 # A square's side cancels out, except in the last bit. The original scripts take 336 when they find none.
 _ANY_SQUARE = (336, 336)
@@ -24,10 +25,22 @@ def spelled(name: str) -> str:
 class Frame:
     name: FrameName
     target_hw: tuple[int, int] | None = None
+    canvas_wh: tuple[int, int] | None = None
+    """For `pad-bottom-right`: a canvas to which images are shrunk, but never enlarged. Without it, a snug square."""
+
+    @classmethod
+    def named(cls, text: str, target_hw: tuple[int, int] | None = None) -> Frame:
+        """One of `FRAMES`, or a canvas such as `pad-bottom-right-1333x800`."""
+        if canvas := re.fullmatch(r"pad-bottom-right-([1-9]\d{1,4})(?:x([1-9]\d{1,4}))?", text):
+            return cls("pad-bottom-right", canvas_wh=(int(canvas[1]), int(canvas[2] or canvas[1])))
+        return cls(cast(FrameName, text), target_hw)
+
+    def __str__(self) -> str:
+        return self.name + ("-{}x{}".format(*self.canvas_wh) if self.canvas_wh else "")
 
     def __post_init__(self) -> None:
         if self.name not in FRAMES:
-            raise ValueError(f"there is no frame {self.name!r}")
+            raise ValueError(f"frame is {self.name[:60]!r}, and must be one of {', '.join(FRAMES)}")
 
     @property
     def crops(self) -> bool:
@@ -51,4 +64,8 @@ class Frame:
             extent = np.array(self.target_hw or _ANY_SQUARE, dtype=float)[::-1, None]
             scale = (extent / sizes).max(axis=0)
             return scale, -np.maximum(0.0, (sizes * scale - extent) / 2), extent
+        if self.name == "pad-bottom-right":
+            canvas = np.array(self.canvas_wh or (1, 1), dtype=float)[:, None]
+            stretch = np.maximum((sizes / canvas).max(axis=0), 1.0)
+            return 1.0, np.zeros_like(sizes), canvas * stretch
         return 1.0, np.zeros_like(sizes), sizes

@@ -52,9 +52,8 @@ class Grades:
         )
 
     def rows(self) -> pl.DataFrame:
-        valid = ~np.isnan(self.read.boxes[0])
         columns = {
-            "status": _STATUSES.gather(valid.astype(np.uint8) + self.hit),
+            "status": _STATUSES.gather(self.read.valid.astype(np.uint8) + self.hit),
             "reason": self.read.reasons,
             "hit": self.hit,
             "iou": self.iou,

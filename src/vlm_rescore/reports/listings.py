@@ -70,6 +70,7 @@ def single_score(evaluation: Evaluation) -> str:
     for key, what in (("invalid_reasons", "Invalid"), ("read_as", "Read")):
         if isinstance(kinds := evaluation.scored.details.get(key), dict) and kinds:
             counts += f". {what}: {', '.join(f'{number:,} {kind}' for kind, number in kinds.items())}"
+    counts += f", of which {trimmed:,} trimmed" if (trimmed := evaluation.scored.details.get("trimmed")) else ""
     examples, audit = wrapped(f"Examples: {counts}."), evaluation.audit
     if audit and audit.read_share is not None and audit.read_share < 0.5:
         lead = evaluation.estimates[0]

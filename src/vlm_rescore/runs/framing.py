@@ -52,7 +52,7 @@ def decide(result: Result, stated: Framing) -> Framing:
     shown = (pin if result.chosen else pinned).model_dump(exclude_none=True) if pinned else None
     usual = reading.convention.frame
     if pin.frame:
-        frame, source = Frame(pin.frame, reading.frame.target_hw if reading.frame else None), "pin"
+        frame, source = Frame.named(pin.frame, reading.frame.target_hw if reading.frame else None), "pin"
     elif pin.answers and usual and (stated.source == "assumed" or (stated.unknown and stated.unknown.cause in _SILENT)):
         frame, source = Frame(usual), "convention"
     else:

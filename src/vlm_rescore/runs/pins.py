@@ -5,15 +5,15 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
-from typing import Annotated, Self
+from typing import Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, PositiveInt, model_validator
+from pydantic import BaseModel, ConfigDict, PositiveInt, model_validator
 
 from vlm_rescore.errors import Failure, Refusal
-from vlm_rescore.grounding.frames import FrameName
+from vlm_rescore.grounding.frames import Frame
 from vlm_rescore.grounding.readings import Reading
 from vlm_rescore.results import Result
-from vlm_rescore.runs.settings import Name, read_settings, spelled_name, validated
+from vlm_rescore.runs.settings import Name, read_settings, validated
 from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.tree import Tree
 
@@ -24,7 +24,7 @@ CHOICES = ("frame", "answers", "min_pixels", "max_pixels")
 class Pin(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)  # a misspelt key must not pass for an absent one
 
-    frame: Annotated[FrameName | None, BeforeValidator(spelled_name)] = None
+    frame: Name = None
     answers: Name = None
     min_pixels: PositiveInt | None = None
     max_pixels: PositiveInt | None = None
@@ -38,7 +38,9 @@ class Pin(BaseModel):
 
     @model_validator(mode="after")
     def _is_usable(self) -> Self:
-        convention = Reading(None, self.answers or "strict", self.min_pixels, self.max_pixels).convention
+        convention = Reading(
+            Frame.named(self.frame) if self.frame else None, self.answers or "strict", self.min_pixels, self.max_pixels
+        ).convention
         if (self.min_pixels or self.max_pixels) and convention.scale != "resized pixels":
             raise ValueError("min_pixels and max_pixels go with the answers qwen2.5-vl")
         if convention.min_pixels > convention.max_pixels:

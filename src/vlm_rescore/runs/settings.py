@@ -14,8 +14,8 @@ from vlm_rescore.storage.location import File
 M = TypeVar("M", bound=BaseModel)
 
 
-def spelled_name(value: object) -> object:
-    return spelled(value) or None if isinstance(value, str) else value
+def _name(value: object) -> object:
+    return spelled(str(value)).replace(",-", ",") or None if type(value) in (str, int) else value
 
 
 def _height_and_width(value: object) -> object:
@@ -24,7 +24,7 @@ def _height_and_width(value: object) -> object:
     return None if value is None else (*sides, *sides) if len(sides) == 1 else sides[-2:] if len(sides) == 3 else sides
 
 
-Name = Annotated[str | None, BeforeValidator(spelled_name)]
+Name = Annotated[str | None, BeforeValidator(_name)]
 Resolution = Annotated[tuple[PositiveInt, PositiveInt] | None, BeforeValidator(_height_and_width)]
 
 

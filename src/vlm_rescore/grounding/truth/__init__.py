@@ -14,6 +14,7 @@ from vlm_rescore.grounding.boxes import EDGES, Boxes, Indices, Sizes, corners
 from vlm_rescore.grounding.frames import Frame
 
 ASPECTS = ("under 0.7", "0.7 to 0.9", "0.9 to 1.1", "1.1 to 1.4", "over 1.4")
+_SAMPLE = 4096
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,13 @@ class GroundTruth:
     @cached_property
     def shuffle(self) -> Indices:
         return np.random.default_rng(0).permutation(len(self.images))
+
+    @cached_property
+    def sample(self) -> tuple[Indices, GroundTruth]:
+        """Evenly spread rows, enough for the audit to tell readings apart, and their truth."""
+        rows = np.linspace(0, len(self.images) - 1, min(len(self.images), _SAMPLE)).round().astype(np.intp)
+        images = np.unique(self.images[rows], return_inverse=True)[1]
+        return rows, GroundTruth(self.boxes[:, rows].copy(), self.sizes[:, rows].copy(), images)
 
     def canvas(self, frame: Frame) -> tuple[Sizes, Sizes]:
         if frame not in self._canvases:
