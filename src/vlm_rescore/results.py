@@ -17,6 +17,8 @@ class RunFiles:
 
     configs: tuple[File, ...] = ()
     transform: File | None = None
+    log: File | None = None
+    """A harness's own record of the model and its arguments."""
     pins: tuple[tuple[File, ...], ...] = ()
     """Nearest first. Several are equally near where several runs have a result's model id."""
 
@@ -45,6 +47,7 @@ class Result:
     """The folders whose configs speak for it."""
     run_files: RunFiles = RunFiles()
     truth: tuple[File, ...] = ()
+    image_folders: tuple[Location, ...] = ()
     images_digest: str | None = None
     """A hash of what the truth takes from images, where no truth file holds that."""
     chosen: Mapping[str, object] = field(default_factory=dict)
@@ -58,7 +61,7 @@ class Result:
             "predictions": self.predictions,
             "published": self.published,
             "metadata": self.truth,
-            "config": own.configs,
+            "config": (*own.configs, *filter(None, [own.log])),
             "transform": (own.transform,) if own.transform else (),
             "pin": sum(own.pins, ()),
         }

@@ -43,10 +43,11 @@ def score_one(
 
 def _completed(benchmark: Benchmark[Any], result: Result, place: Location | None, tree: Tree) -> Result:
     try:
-        truth = benchmark.truth(result, place, tree)
+        result = benchmark.completed(result, place, tree)
     except Refusal as refusal:
-        raise UsageError(f"{refusal.file}: {refusal.detail}. {refusal.remedy}") if place is None else refusal from None
-    result = replace(result, truth=truth, run_files=benchmark.run_files(result, tree))
+        if refusal.cause == "no dataset root":
+            raise UsageError(f"{refusal.file}: {refusal.detail}. {refusal.remedy}") from None
+        raise
     if place and result.needs_metadata:
         return metadata.build(metadata.Dataset(benchmark.name, place, Batch(store_only=True))).applied(result)
     return result

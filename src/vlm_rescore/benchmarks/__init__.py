@@ -13,13 +13,15 @@ from vlm_rescore.benchmarks.lavis.retrieval import Retrieval
 from vlm_rescore.benchmarks.lavis.vqa import Vqa
 from vlm_rescore.benchmarks.sherlock import Sherlock
 from vlm_rescore.benchmarks.toloka import Toloka
+from vlm_rescore.grounding.sources.lmms_eval import LmmsEval
 from vlm_rescore.grounding.sources.table import Table
 from vlm_rescore.grounding.sources.vlm_evaluation import VlmEvaluation
+from vlm_rescore.grounding.sources.vlmevalkit import VlmEvalKit
 
 BENCHMARKS: dict[str, Benchmark[Any]] = {
     benchmark.name: benchmark
     for benchmark in (
-        Grounding("refcoco", [VlmEvaluation("refcoco")], threshold=0.5),
+        Grounding("refcoco", [VlmEvaluation("refcoco"), LmmsEval(), VlmEvalKit()], threshold=0.5),
         Grounding("ocid-ref", [VlmEvaluation("ocid-ref")], threshold=0.25, overall="__OCIDRef-All"),
         Grounding("boxes", [Table()], threshold=0.5, overall="", pool="refcoco"),
         Toloka(),

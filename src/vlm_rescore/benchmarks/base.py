@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Generic, TypeVar
 
 import polars as pl
@@ -98,6 +98,18 @@ class Benchmark(ABC, Generic[T]):
     def truth(self, result: Result, place: Location | None, tree: Tree) -> tuple[File, ...]:
         """The files that scoring may read in `place`: DATA/datasets/<name>, or what `--truth` names."""
         return ()
+
+    def image_folders(self, result: Result, place: Location | None, tree: Tree) -> tuple[Location, ...]:
+        """The folders in `place` whose images scoring may open."""
+        return ()
+
+    def completed(self, result: Result, place: Location | None, tree: Tree) -> Result:
+        """The result with every file that `load` may read."""
+        truth, images = self.truth(result, place, tree), self.image_folders(result, place, tree)
+        digest = "".join(map(tree.digest, images)) or None
+        return replace(
+            result, truth=truth, run_files=self.run_files(result, tree), image_folders=images, images_digest=digest
+        )
 
     def metadata(self, place: Location, suffix: str) -> Metadata | None:
         """Check the truth in `place` against its images, once for all results that have `needs_metadata`."""

@@ -27,6 +27,7 @@ _IOU = pl.Float32()
 
 class Grounding(Benchmark[Predictions]):
     protocol = 2
+    tolerance = 1e-6  # a spreadsheet keeps fewer digits
     columns: ClassVar[Mapping[str, pl.DataType]] = {
         "reason": TEXT,
         "aspect": TEXT,
@@ -69,6 +70,9 @@ class Grounding(Benchmark[Predictions]):
 
     def truth(self, result: Result, place: Location | None, tree: Tree) -> tuple[File, ...]:
         return self.sources[result.source].truth(result, place, tree)
+
+    def image_folders(self, result: Result, place: Location | None, tree: Tree) -> tuple[Location, ...]:
+        return self.sources[result.source].image_folders(place, tree)
 
     def metadata(self, place: Location, suffix: str) -> Metadata | None:
         return next(filter(None, (source.metadata(place, suffix) for source in self.sources.values())), None)

@@ -14,7 +14,7 @@ from vlm_rescore.analysis.metrics import Mean, Metric
 from vlm_rescore.benchmarks.base import REAL, Benchmark, Scored, choose_truth, rows_of, truth_files, truth_place
 from vlm_rescore.errors import Refusal, count, some
 from vlm_rescore.grounding.boxes import EDGES, iou
-from vlm_rescore.grounding.sources.table import check_true_boxes
+from vlm_rescore.grounding.truth.table import check_true_boxes
 from vlm_rescore.results import Result
 from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.tree import Folder, Tree

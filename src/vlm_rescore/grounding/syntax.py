@@ -42,7 +42,7 @@ _PAIR = rf"{_OPEN}{_N}{_NEXT}{_N}{_CLOSE}"
 _PATTERNS: dict[Syntax, str] = {
     "square brackets": r"\[\s*" + r"\s*,\s*".join([_N] * 4) + r"\s*,?\s*[\];]",
     "other brackets": rf"{_OPEN}{_FOUR}(?:{_CLOSE}|\s*;)",
-    "corner pairs": rf"{_PAIR}(?:[\s,;，>→-]*|\s*,?\s*(?:to|and)\s*|\D{{0,30}}(?i:bottom|lower)\D{{0,30}}?){_PAIR}",  # noqa: RUF001
+    "corner pairs": rf"{_PAIR}(?:[\s,;，>→-]*|\s*,?\s*(?:to|and)\s*){_PAIR}",  # noqa: RUF001
     "numbers in a tag": rf">\s*{_FOUR}\s*<",
     "loc tokens": r"<loc([0-9]{4})>\s*" * 4,
     "loc_ tokens": r"<loc_([0-9]+)>\s*" * 4,
@@ -83,7 +83,9 @@ def conclusions(texts: pl.Series) -> pl.Series:
     """Reasoning comes first, and may hold other boxes."""
     after = texts.str.split("</think>").list.last()
     for mark in ("<answer>", "<|begin_of_box|>"):
-        after = after.str.splitn(mark, 2).struct.field("field_1").fill_null(after)
+        marked = after.str.splitn(mark, 2).struct.field("field_1")
+        # Some models put the tag in a label, after their box.
+        after = marked.zip_with(marked.str.contains(r"(?:\d+\D{1,20}){3}\d").fill_null(False), after)
     return after
 
 

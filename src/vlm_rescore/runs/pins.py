@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import shlex
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
@@ -14,6 +15,7 @@ from vlm_rescore.grounding.frames import Frame
 from vlm_rescore.grounding.readings import Reading
 from vlm_rescore.results import Result
 from vlm_rescore.runs.settings import Name, read_settings, validated
+from vlm_rescore.storage.concurrency import attempt
 from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.tree import Tree
 
@@ -80,16 +82,34 @@ def pin_files(folder: Location, tree: Tree) -> tuple[File, ...]:
         return ()
 
 
+def _pins_from(folder: Location, tree: Tree) -> tuple[tuple[File, ...], ...]:
+    """In and above a folder, nearest first."""
+    if (key := f"pins {folder}") not in tree.memo:
+        own, is_top = pin_files(folder, tree), folder.parent.path in ("", folder.path)
+        tree.memo[key] = (own,) * bool(own) + (() if is_top else _pins_from(folder.parent, tree))
+    found: tuple[tuple[File, ...], ...] = tree.memo[key]
+    return found
+
+
 def pins_above(result: Result, tree: Tree) -> tuple[tuple[File, ...], ...]:
     """The pins in and above a result's folder. For a result kept apart, its run's come before those over both."""
-    folders = result.folder.ancestors()
-    apart = [run for run in result.runs if run not in folders]
-    shared = [folder for folder in folders if any(run.below(folder) for run in apart)]
-    levels = [[folder] for folder in folders if folder not in shared]
-    if apart:
-        levels += [apart, *([folder] for folder in apart[0].parent.ancestors())]
-    found = (tuple(file for folder in level for file in pin_files(folder, tree)) for level in levels)
-    return tuple(filter(None, found))
+    own = _pins_from(result.folder, tree)
+    if not (apart := [run for run in result.runs if not result.folder.below(run)]):
+        return own
+    shared = _pins_from(apart[0].parent, tree)
+    of_runs = tuple(file for run in apart for file in pin_files(run, tree))
+    return (*(level for level in own if level not in shared), *[of_runs] * bool(of_runs), *shared)
+
+
+def naming_files(folder: Location, tree: Tree) -> list[tuple[Location, Pin]]:
+    """The pins in and above a folder that name files, each after its own folder. A faulty pin names none."""
+    pins = []
+    with contextlib.suppress(Refusal):
+        for (file,) in _pins_from(folder, tree):
+            if (key := f"pin {file}") not in tree.memo:
+                tree.memo[key] = attempt(read_pin, file)
+            pins += [(file.parent, pin)] if isinstance(pin := tree.memo[key], Pin) and pin.files else []
+    return pins
 
 
 def nearest_pin(result: Result) -> tuple[File, Pin] | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from vlm_rescore.errors import Refusal
 from vlm_rescore.grounding.answers import Answers
@@ -76,9 +76,13 @@ class Source(ABC):
         if path.is_folder():
             return self.find(tree[path], tree)
         at = path.file().real()
-        return [each for each in self.find(tree[at.parent], tree) if at.name in [f.name for f in each.predictions]]
+        folder = replace(tree[at.parent], folders={})  # a copy that `run` would pass over is still meant
+        return [each for each in self.find(folder, tree) if at.name in [file.name for file in each.predictions]]
 
     def truth(self, result: Result, place: Location | None, tree: Tree) -> tuple[File, ...]:
+        return ()
+
+    def image_folders(self, place: Location | None, tree: Tree) -> tuple[Location, ...]:
         return ()
 
     def metadata(self, place: Location, suffix: str) -> Metadata | None:

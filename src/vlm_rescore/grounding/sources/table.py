@@ -1,21 +1,32 @@
-"""Box answers from any harness, as one table that holds its own truth."""
+"""A lab's own dump of box answers: any table or JSON that has an answer and a true box in each row."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
+import numpy as np
 import polars as pl
 
 from vlm_rescore.errors import Refusal
+from vlm_rescore.grounding import syntax
 from vlm_rescore.grounding.answers import Answers
-from vlm_rescore.grounding.boxes import EDGES
+from vlm_rescore.grounding.boxes import EDGES, Boxes
+from vlm_rescore.grounding.conventions import Order
 from vlm_rescore.grounding.frames import Frame
 from vlm_rescore.grounding.readings import Reading
-from vlm_rescore.grounding.sources import Predictions, Source
-from vlm_rescore.grounding.truth import Examples
+from vlm_rescore.grounding.sources import Predictions, Source, columns
+from vlm_rescore.grounding.truth import Examples, other_data, splits
+from vlm_rescore.grounding.truth.table import check_true_boxes, resolve
 from vlm_rescore.results import Result
-from vlm_rescore.runs import framing
+from vlm_rescore.runs import framing, pins
+from vlm_rescore.runs.configs import CONFIG_FILES
+from vlm_rescore.runs.transforms import TRANSFORM_FILE
 from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.tree import Folder, Tree
-from vlm_rescore.storage.user_tables import LINE, read_table
+from vlm_rescore.storage.user_tables import LINE, PLACE, Fields, as_numbers, read_fields
+
+_NO_TABLES = ("metrics_", ".", pins.PIN_FILE, TRANSFORM_FILE, *CONFIG_FILES)
+_WHOLE_IMAGE = "no --frame was named, so answers were taken to span the whole image (resize-naive)"
 
 
 class Table(Source):
@@ -23,49 +34,127 @@ class Table(Source):
     looks_for = "files named with `pin --files`"
 
     def find(self, folder: Folder, tree: Tree) -> list[Result]:
-        return []
+        above = pins.naming_files(folder.at, tree) if folder.files else []
+        files = [file for name, file in folder.files.items() if above and not name.startswith(_NO_TABLES)]
+        return [self._result(file) for file in files if any(pin.entry_for(file.below(at) or "") for at, pin in above)]
 
     def given(self, path: Location, tree: Tree) -> list[Result]:
-        return [] if path.is_folder() else [Result(path.parent, (path.file(),), source=self.name)]
+        return self.find(tree[path], tree) if path.is_folder() else [self._result(path.file())]
+
+    def _result(self, file: File) -> Result:
+        return Result(
+            file.parent, (file,), name=file.name, source=self.name, run=file.parent, model_id=file.parent.name
+        )
+
+    def truth(self, result: Result, place: Location | None, tree: Tree) -> tuple[File, ...]:
+        return other_data.annotation_files(place, tree, of_refcoco=True)
+
+    def image_folders(self, place: Location | None, tree: Tree) -> tuple[Location, ...]:
+        return other_data.image_folders(place, tree)
 
     def load(self, result: Result) -> Predictions:
-        file = result.predictions[0]
-        table = read_table(file, ("width", "height", *EDGES), ["model_output"], optional=["subset", "image"])
-        check_true_boxes(table, file)
-        width, height = pl.col("width"), pl.col("height")
-        # Annotations overhang their image by a pixel or two at times, but not by a twentieth of it.
-        holds_box = (pl.col("right") <= 1.05 * width) & (pl.col("bottom") <= 1.05 * height)
-        sized = (width > 0) & (height > 0) & (width % 1 == 0) & (height % 1 == 0) & holds_box
-        if (bad := table.filter(~sized.fill_null(False))).height:
-            size, box = f"{bad['width'][0]} by {bad['height'][0]}", list(bad.select(EDGES).row(0))
-            remedy = "Give the width and height of the original image, in whole pixels, on every line."
-            raise Refusal("bad image size", file, f"line {bad[LINE][0]}: the image is {size}, the box {box}", remedy)
-        for column, default in {"subset": pl.lit(""), "image": pl.format("line {}", LINE)}.items():
-            given = table.get_column(column, default=pl.Series([None] * table.height, dtype=pl.String))
-            if 0 < given.null_count() < table.height:  # as on a spreadsheet's line of totals
-                detail = f"line {table[LINE].filter(given.is_null())[0]} has no {column}, though others have"
-                raise Refusal("incomplete row", file, detail, "Fill it in, or remove the line.")
-            table = table.with_columns(pl.lit(given.str.strip_chars()).fill_null(default).alias(column))
-        none = pl.lit(None, pl.String)
-        examples = table.with_columns(id=pl.col(LINE).cast(pl.String), split=none, image_id=none, expression=none)
-        whole = "no --frame was named, so answers were taken to span the whole image (resize-naive)"
-        assumed = framing.Framing(Reading(Frame("resize-naive")), "assumed", warnings=(whole,))
+        file, chosen = result.predictions[0], _chosen_columns(result)
+        fields = read_fields(file, columns.known_names(chosen))
+        named = columns.assign(fields.names, chosen, file)
+        if "model_output" not in named:
+            raise columns.cannot_place(file, fields.names, "model_output", "none has a usual name")
+        if fields.table.is_empty():
+            raise Refusal("no rows", file, "it has a header and nothing else", "Save the answers again.")
+        rows = _labelled(fields, named, result)
+        numbers, orders = _true_numbers(rows, fields, named, file)
+        truth = resolve(rows, numbers, orders, result, in_pixels=bool(np.nanmax(numbers) > 1.5) or "bottom" in named)
+        image = pl.coalesce("image", pl.col("image_id").cast(pl.String), pl.format("line {}", LINE))
+        table = (
+            rows.drop("width", "height").hstack(truth.table).with_columns(id=pl.col(LINE).cast(pl.String), image=image)
+        )
+        answers = Answers(rows["model_output"])
+        assumed = framing.Framing(Reading(Frame("resize-naive")), "assumed", warnings=(_WHOLE_IMAGE,))
+        if named["model_output"] in fields.lists and answers.texts.str.contains(r"^\[+-?[\d.]").any():
+            assumed = _like_the_truth(answers, truth.order)
         return Predictions(
             result=result,
             dataset="boxes",
-            examples=Examples(examples.drop(LINE, "model_output")),
-            answers=Answers(table["model_output"]),
+            examples=Examples(table.select("id", "subset", "image", "expression", *truth.table.columns)),
+            answers=answers,
             framing=framing.decide(result, assumed),
+            warnings=truth.warnings,
         )
 
 
-def check_true_boxes(table: pl.DataFrame, file: File) -> None:
-    """Refuse a table whose true boxes cannot be xyxy in pixels."""
-    remedy = "Give left, top, right and bottom in pixels of the original image, on every line."
-    if table.is_empty():
-        raise Refusal("no rows", file, "it has a header and nothing else", remedy)
-    upright = (pl.col("left") <= pl.col("right")) & (pl.col("top") <= pl.col("bottom"))
-    if (bad := table.filter(~upright.fill_null(False))).height:
-        raise Refusal("bad true box", file, f"line {bad[LINE][0]}: the box is {list(bad.select(EDGES).row(0))}", remedy)
-    if table.select(pl.max_horizontal(EDGES).max()).item() <= 1:
-        raise Refusal("bad true box", file, "no edge is beyond 1, so these look like fractions", remedy)
+def _chosen_columns(result: Result) -> Mapping[str, str]:
+    pinned = next((entry.columns for entry in pins.entries_for(result) if entry.columns), {})
+    given = result.chosen.get("columns")
+    return {**pinned, **(given if isinstance(given, dict) else {})}
+
+
+def _like_the_truth(answers: Answers, order: Order) -> framing.Framing:
+    """A script that saves parsed boxes beside the true ones compares them as they stand."""
+    largest = np.nanmax(answers.written(Reading(None, "1").convention).numbers, initial=0)
+    name = ("pixels" if largest > 1.5 else "1") + f",{order}" * (order != "xyxy")
+    said = f"its answers are boxes already, and were read as {name} of the whole image; --answers says otherwise"
+    return framing.Framing(Reading(Frame("resize-naive"), name), "assumed", warnings=(said,))
+
+
+def _labelled(fields: Fields, named: Mapping[str, str], result: Result) -> pl.DataFrame:
+    """The table under our names, with its sizes as numbers."""
+    file, lines = result.predictions[0], fields.table[LINE]
+    none = pl.Series([None] * len(lines), dtype=pl.String)
+    given = {column: fields.table[field] for column, field in named.items()}
+    if "ann_id" in given and not named.keys() & {"bottom", "box", "box_xyxy", "box_xywh"} and result.truth:
+        objects = other_data.objects_of(given["ann_id"].to_list(), result)
+        given |= {"image": objects["image"], "box_xywh": objects["box"]}
+    for pair, sides in (("wh", ("width", "height")), ("hw", ("height", "width"))):
+        if pair in given:
+            given |= {
+                side: given[pair].str.extract_all(r"[\d.]+").list.get(at, null_on_oob=True)
+                for at, side in enumerate(sides)
+            }
+    for hint in (given.get("split"), fields.table.get_column(PLACE, default=none)):
+        if (
+            "subset" not in given
+            and hint is not None
+            and hint.n_unique() > 1
+            and (hint.name == PLACE or splits.family_named(hint[0] or ""))
+        ):
+            given["subset"] = hint
+    for column in ("subset", "image"):
+        if column in given and 0 < given[column].null_count() < len(lines):  # as on a spreadsheet's line of totals
+            detail = f"line {lines.filter(given[column].is_null())[0]} has no {column}, though others have"
+            raise Refusal("incomplete row", file, detail, "Fill it in, or remove the line.")
+    numbers = {key: as_numbers(given.get(key, none).alias(key), lines, file) for key in ("width", "height", *EDGES)}
+    prompt = r"(?s)^.*(?:describes|description): *|\.$"
+    return pl.DataFrame({LINE: lines, **given, **numbers}).with_columns(
+        image=given.get("image", none).str.strip_chars(),
+        subset=_usual_spellings(given.get("subset", none).fill_null("").str.strip_chars()),
+        expression=given.get("expression", none).str.replace_all(prompt, ""),
+    )
+
+
+def _usual_spellings(subsets: pl.Series) -> pl.Series:
+    """`REFCOCOG` on one line is the `RefCOCOg` of the others."""
+    usual: dict[str, str] = {}
+    for name, _ in sorted(subsets.value_counts().rows(), key=lambda pair: (-pair[1], pair[0])):
+        usual[name] = next(
+            (each for each in usual.values() if each.casefold().split() == name.casefold().split()), name
+        )
+    return subsets.replace_strict(usual)
+
+
+def _true_numbers(
+    rows: pl.DataFrame, fields: Fields, named: Mapping[str, str], file: File
+) -> tuple[Boxes, tuple[Order, ...]]:
+    """Each true box's four numbers, and the orders that they may be in."""
+    column = next((name for name in ("box_xyxy", "box_xywh", "box") if name in rows), None)
+    if column is None:
+        if missing := [edge for edge in EDGES if edge not in named]:
+            why = "none has a usual name" if len(missing) == 4 else f"it has some edges, but no {missing[0]}"
+            raise columns.cannot_place(file, fields.names, "box", why)
+        check_true_boxes(rows, file)
+        return rows.select(EDGES).to_numpy().T, ("xyxy",)
+    numbers = syntax.first_box("[" + rows[column].fill_null("").str.strip_chars(" []()") + "]", "other brackets")
+    if not np.isfinite(numbers).all():
+        row = int((~np.isfinite(numbers)).any(axis=0).argmax())
+        why = f"on line {rows[LINE][row]}, {named.get(column, 'its annotation')} is {(rows[column][row] or '')[:40]!r}"
+        raise columns.cannot_place(file, fields.names, "box", why)
+    orders: tuple[Order, ...] = ("xyxy", "xywh")
+    return numbers, tuple(each for each in orders if each in column + named.get(column, "")) or orders

@@ -57,7 +57,7 @@ class VlmEvaluation(Source):
         return [self._result(folder, dataset, published=published, run=run, model_id=model_id)]
 
     def strays(self, folder: Folder) -> list[str]:
-        if _rank_files(folder) and self.family in "/".join(folder.at.path.lower().split("/")[-3:]):
+        if self.family in "/".join(folder.at.path.lower().split("/")[-3:]) and _rank_files(folder):
             return [f"{folder.at} has rank files, and was left out: they must be in {self.looks_for}"]
         return []
 
@@ -89,7 +89,7 @@ class VlmEvaluation(Source):
 
     def run_files(self, result: Result, tree: Tree, configs: tuple[File, ...]) -> RunFiles:
         transform = tree[result.folder].inputs(TRANSFORM_FILE)
-        return RunFiles(configs, transform[0] if transform else None, pins_above(result, tree))
+        return RunFiles(configs, transform[0] if transform else None, pins=pins_above(result, tree))
 
     def backfill(self, result: Result) -> Backfill:
         return framing.backfill(result)

@@ -54,6 +54,12 @@ def objects() -> pl.DataFrame:
     )
 
 
+def size(split: str, *, objects_only: bool = False) -> int:
+    """How many expressions a split has, or how many objects."""
+    counts = objects().filter(split=split)["expressions"]
+    return len(counts) if objects_only else int(counts.sum())
+
+
 def candidates(
     boxes: Boxes, tolerance: Floats | float, *, in_pixels: bool = False, image_ids: pl.Series | None = None
 ) -> pl.DataFrame:
