@@ -51,6 +51,19 @@ def read_json(file: File, shape: type[T]) -> T:
     return decode_json(file.read(), shape, file)
 
 
+def read_json_lines(file: File, row: type[T]) -> list[T]:
+    data = file.read()
+    try:
+        return msgspec.json.Decoder(row, strict=False).decode_lines(data)
+    except (
+        msgspec.DecodeError,
+        UnicodeDecodeError,
+        RecursionError,
+    ):  # slowly, in the wider dialect, or to name the line
+        lines = enumerate(data.splitlines(), 1)
+        return [decode_json(line, row, f"{file}, line {number}") for number, line in lines if line.strip()]
+
+
 def decode_npy(data: bytes, source: object) -> NDArray[Any]:
     """A numeric `.npy` as a view of `data`: nothing is unpickled, copied, or allocated on the header's word."""
     shape, fortran, dtype, start = _npy_header(data, source)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from vlm_rescore.errors import NotFound, Refusal
 from vlm_rescore.storage.concurrency import attempt_each
@@ -21,6 +23,7 @@ class Folder:
     folders: dict[str, bool] = field(default_factory=dict)
     """Each subfolder, and whether it is a symlink."""
     broken_links: list[str] = field(default_factory=list)
+    linked_files: list[str] = field(default_factory=list)
 
     def pick(self, *names: str) -> tuple[File, ...]:
         return tuple(self.files[name] for name in names if name in self.files)
@@ -59,6 +62,7 @@ def list_folder(at: Location) -> Folder:
             folder.folders[entry.name] = link
         elif info["type"] == "file":
             folder.files[entry.name] = entry.described(info)
+            folder.linked_files.extend([entry.name] * link)
     return folder
 
 
@@ -79,6 +83,9 @@ class Tree:
         self.timeout = timeout
         self._listings: dict[str, Folder] = {}
         self._lookups: dict[str, Folder] = {}
+        self._digests: dict[str, str] = {}
+        self.memo: dict[str, Any] = {}
+        """For what others work out from these listings."""
 
     def __getitem__(self, at: Location) -> Folder:
         return self._listings.get(str(at)) or self._listings.setdefault(str(at), list_folder(at))
@@ -93,6 +100,13 @@ class Tree:
             links = [name for name in names if name not in files and at.is_local and at.fs.islink((at / name).path)]
             self._lookups[key] = Folder(at, files, broken_links=links)
         return self._lookups[key].inputs(*names)
+
+    def digest(self, at: Location) -> str:
+        """A hash of a folder's listing."""
+        if str(at) not in self._digests:
+            files = [(file.name, file.size, file.modified) for file in self[at].files.values()]
+            self._digests[str(at)] = hashlib.sha256(ascii(files).encode()).hexdigest()[:16]
+        return self._digests[str(at)]
 
     def refresh(self, target: Location) -> None:
         """Bring the listings up to date about one file that was just written."""

@@ -91,6 +91,7 @@ def discover(batch: Batch, *, avoid: Sequence[Location] = (), known: Iterable[Ou
             search.could_not_read(place.folder.at, results)
         else:
             placed += results
+    placed = _without_linked_twins(placed, search.tree)
     # The store and the metrics files are UTF-8, and cannot name such a result.
     odd = [each for each in placed if re.search("[\ud800-\udfff]", "/".join(each.identity))]
     problems = [Problem("name is not UTF-8", ascii(each.identity[1]), "it was left out", "Rename it.") for each in odd]
@@ -105,6 +106,17 @@ def discover(batch: Batch, *, avoid: Sequence[Location] = (), known: Iterable[Ou
         notices=walk.notices + sorted(search.notices),
         problems=problems + [_nothing_in(start) for start in empty],
     )
+
+
+def _without_linked_twins(results: list[DiscoveredResult], tree: Tree) -> list[DiscoveredResult]:
+    """A harness's log counts once, however many links lead to it. It goes by its real name if it can."""
+    logs = [each for each in results if each.result.source and each.result.name]
+    links = [each for each in logs if each.result.predictions[0].name in tree[each.result.folder].linked_files]
+    twins, first = set(map(id, links)), dict[str, DiscoveredResult]()
+    for each in sorted(logs, key=lambda each: (id(each) in twins, each.identity)) if links else ():
+        first.setdefault(str(each.result.predictions[0].real()), each)
+    twins -= set(map(id, first.values()))
+    return [each for each in results if id(each) not in twins]
 
 
 def _nothing_in(folder: Location) -> Problem:
@@ -172,10 +184,12 @@ class _Search:
         folder, claims = place.folder, defaultdict[tuple[File, ...], list[_Claim]](list)
         for name, benchmark in BENCHMARKS.items():
             for result in benchmark.find(folder, self.tree):
-                claims[result.predictions].append((name, result))
+                claims[result.predictions[:1]].append((name, result))
         held = [claim for rivals in claims.values() if (claim := self._recognized(rivals))]
-        if not held and folder.files:
-            self.notices += [stray for benchmark in BENCHMARKS.values() for stray in benchmark.strays(folder)]
+        taken = {file.name for _, result in held for file in result.predictions}
+        if left := {name: file for name, file in folder.files.items() if name not in taken}:
+            rest = replace(folder, files=left) if taken else folder
+            self.notices += dict.fromkeys(each for benchmark in BENCHMARKS.values() for each in benchmark.strays(rest))
         names = Counter(result.name for _, result in held)
         return [
             self._placed(place.root, name, replace(each, name=name + each.name) if names[each.name] > 1 else each, held)

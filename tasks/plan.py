@@ -179,14 +179,12 @@ class _Planner:
 
     def _completed(self, found: DiscoveredResult) -> Result:
         result, benchmark = found.result, found.benchmark
-        truth = benchmark.truth(result, self._batch.truth_place(found.benchmark_name), self._tree)
+        result = benchmark.completed(result, self._batch.truth_place(found.benchmark_name), self._tree)
         checked = self._metadata.get(found.benchmark_name) if result.needs_metadata else None
         for refusal in (checked, self._refused.get(found.identity)):
             if isinstance(refusal, Refusal):
                 raise type(refusal)(refusal.cause, refusal.file, refusal.detail, refusal.remedy)
-        result = replace(
-            result, truth=truth, run_files=benchmark.run_files(result, self._tree), cache=self._stored.cache
-        )
+        result = replace(result, cache=self._stored.cache)
         return checked.applied(result) if isinstance(checked, CheckedMetadata) else result
 
     def _job(self, found: DiscoveredResult, outcome: Outcome, result: Result, listing: str = "") -> Job:

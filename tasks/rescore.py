@@ -90,7 +90,9 @@ def _hashed(job: Job) -> list[Input]:
         else:
             inputs.append(Input(role, str(file), file.size, file.stamp, sha256))
     images = job.result.images_digest
-    return inputs + ([Input("images", str(job.result.truth[0].parent), 0, "", images)] if images else [])
+    return inputs + (
+        [Input("images", str((*job.result.image_folders, *job.result.truth)[0]), 0, "", images)] if images else []
+    )
 
 
 def _score_id(job: Job, protocol: int, inputs: Sequence[Input]) -> str:

@@ -35,7 +35,18 @@ REPOSITORY = Path(__file__).resolve().parents[1]
 
 def pytest_collection_modifyitems(items):
     """The slowest files first, so that neither of two processes is left working alone at the end."""
-    slow = ["test_prefect", "test_run", "test_lavis", "test_safety", "test_parity", "test_docs", "test_s3"]
+    slow = [
+        "test_prefect",
+        "test_survival",
+        "test_cluster",
+        "test_silence",
+        "test_run",
+        "test_lavis",
+        "test_safety",
+        "test_parity",
+        "test_docs",
+        "test_s3",
+    ]
     items.sort(key=lambda item: slow.index(item.path.stem) if item.path.stem in slow else len(slow))
 
 

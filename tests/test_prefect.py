@@ -3,53 +3,24 @@
 import json
 import os
 import re
+import shlex
 import shutil
-import signal
 import subprocess
 import sys
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import psutil
 import pytest
-from conftest import REPOSITORY, eventually, free_port, listens, need_module
+from conftest import REPOSITORY, eventually, free_port, listens
 from lab import Lab, accuracy, cli, cli_process, snapshot
+from served import NAMES, Served
 from test_s3 import KEY, SECRET, s3  # noqa: F401
 
+pytestmark = pytest.mark.slow
 HOSTILE = "<script>alert(1)<script> [bold]a|b_c_ **%"
-NAMES = {"nightly", "dry-run", "try-one", "backfill", "build-metadata"}
-
-
-@dataclass
-class Server:
-    address: str
-    lab: Lab
-
-    @property
-    def environment(self):
-        return os.environ | {"PREFECT_API_URL": f"{self.address}/api"}
-
-    def post(self, path, **body):
-        return httpx.post(f"{self.address}/api/{path}", json=body, timeout=60).raise_for_status().json()
-
-    def deployments(self):
-        return {each["name"]: each for each in self.post("deployments/filter")}
-
-    def of_run(self, what, run):
-        return self.post(f"{what}/filter", flow_runs={"id": {"any_": [run["id"]]}})
-
-    def artifacts(self, run):
-        return {each["key"]: each["data"] for each in self.of_run("artifacts", run)}
-
-    def trigger(self, name, **changes):
-        deployment = self.deployments()[name]
-        parameters = {"parameters": deployment["parameters"]["parameters"] | changes}
-        run = self.post(f"deployments/{deployment['id']}/create_flow_run", parameters=parameters)
-        return eventually(lambda: (now := self.of_run("flow_runs", run)[0])["end_time"] and now)
-
-    def last_run(self):
-        started = {"start_time": {"is_null_": False}}
-        return self.post("flow_runs/filter", sort="START_TIME_DESC", limit=1, flow_runs=started)[0]
+PROXY = f"http://127.0.0.1:{free_port()}"
+"""Nothing listens there, so a request that went through it would fail."""
 
 
 @pytest.fixture(scope="module")
@@ -58,25 +29,16 @@ def server(tmp_path_factory):
     lab.add("padded")
     lab.add(HOSTILE, "resize-naive", answers_in="letterbox")
     lab.add("lost", None)
-    port, log = free_port(), lab.root / "serve.log"
-    environment = os.environ | {"PREFECT_HOME": str(lab.root / "home"), "PREFECT_SERVER_API_PORT": str(port)}
-    del environment["SLURM_CPUS_PER_TASK"]  # so that a flow run starts worker processes
-    with log.open("w") as stream:
-        command = ["vlm-rescore", "serve", *map(str, lab.roots), "--cron", "0 2 29 2 *"]
-        process = subprocess.Popen(command, stdout=stream, stderr=stream, env=environment)
+    served = Served(lab, "lab:secret", http_proxy=PROXY)
     try:
-        eventually(lambda: process.poll() is not None or "Prefect UI" in log.read_text())
-        served = Server(f"http://127.0.0.1:{port}", lab)
-        assert f"Prefect UI: {served.address}" in log.read_text()
-        eventually(lambda: served.deployments().keys() == NAMES)
-        family = psutil.Process(process.pid).children(recursive=True)
+        served.start()
+        family = psutil.Process(served.process.pid).children(recursive=True)
         bound = {each.laddr.ip for child in family for each in child.net_connections() if each.status == "LISTEN"}
         assert bound == {"127.0.0.1"}
         yield served
     finally:
-        process.send_signal(signal.SIGTERM)
-        assert process.wait(60) == 0, log.read_text()
-    assert not listens(port)
+        served.stop()
+    assert not listens(served.port)
 
 
 def test_serve_runs_the_nightly_batch_and_the_ui_says_what_happened(server, browser):
@@ -88,41 +50,102 @@ def test_serve_runs_the_nightly_batch_and_the_ui_says_what_happened(server, brow
     artifacts = server.artifacts(run)
     assert {"plan", "progress", "largest-changes", "failed-and-blocked", "suspect-frames"} <= artifacts.keys()
     assert "Restore the run's config" in artifacts["failed-and-blocked"]
-    assert "--frame letterbox --answers strict" in artifacts["suspect-frames"]
-    wanted = {
-        "Discover results",
-        "Plan the work",
-        "Build metadata: refcoco",
-        "Backfill transforms",
-        "Record in the store",
-    }
-    eventually(lambda: wanted <= {task["name"] for task in server.of_run("task_runs", run)})
+    command = "\n".join(line[4:] for line in artifacts["suspect-frames"].splitlines() if line.startswith("    "))
+    assert max(map(len, command.splitlines())) < 70
+    typed = subprocess.check_output(["bash", "-c", f"printf '%s\\n' {command}"], text=True).splitlines()
+    assert typed == shlex.split(server.lab.audit()[HOSTILE]["suggestion"])
 
-    of_this_run = {"flow_run_id": {"any_": [run["id"]]}}
-    eventually(lambda: "Found 3 results; 3 to score." in str(server.post("logs/filter", logs=of_this_run)))
+    def graph():
+        tasks = {task["id"]: task for task in server.of_run("task_runs", run)}
+        inputs = {t["name"]: [e["id"] for each in t["task_inputs"].values() for e in each] for t in tasks.values()}
+        if len(tasks) == 11 and all(task["end_time"] for task in tasks.values()):
+            return {t["name"]: (t["state"], {tasks[key]["name"] for key in inputs[t["name"]]}) for t in tasks.values()}
+        return None
+
+    tasks = eventually(graph)
+    rescoring = {name for name in tasks if name.startswith("Rescore ")}
+    assert {name: after for name, (_, after) in tasks.items()} == {
+        "Open the store": set(),
+        "Discover results": {"Open the store"},
+        "Plan the work": {"Open the store", "Discover results"},
+        "Build metadata": {"Plan the work"},
+        "Backfill transforms": {"Plan the work"},
+        "Make the jobs": {"Plan the work", "Build metadata", "Backfill transforms"},
+        **{name: {"Make the jobs"} for name in rescoring},
+        "Record in the store": {"Make the jobs", *rescoring},
+        "Write the report": {"Record in the store"},
+    }
+    (failed,) = (state["message"] for state, _ in tasks.values() if state["type"] != "COMPLETED")
+    assert failed.startswith("1 result stopped: lost/")
+    logs = eventually(lambda: "Finished in state Failed('3 results" in (said := server.logs(run)) and said)
+    assert "Remedy: Restore the run's config" in logs
+    assert "Traceback" not in logs + server.log.read_text()
+
+    report = server.address + artifacts["report"].partition("](")[2].rstrip(")")
+    assert httpx.get(report).status_code == 401
+    assert "Rescoring report" in httpx.get(report, auth=server.login).text
+    for other in ("../server.log", "%2e%2e/server.log", ""):
+        assert "starting on port" not in httpx.get(f"{server.address}/reports/{other}", auth=server.login).text
+    assert "starting on port" in (server.lab.root / "home/vlm-rescore/server.log").read_text()
 
     page, dialogs = browser.new_page(), []
     page.on("dialog", lambda dialog: dialogs.append(dialog.message))
     page.route(lambda url: not url.startswith(server.address), lambda route: route.abort())
+    page.add_init_script(f"localStorage.setItem('prefect-password', btoa('{server.password}'))")
     (plan,) = (each for each in server.of_run("artifacts", run) if each["key"] == "plan")
     page.goto(f"{server.address}/artifacts/artifact/{plan['id']}")
     page.get_by_role("cell", name=HOSTILE, exact=True).wait_for()
     assert dialogs == []
 
 
+def test_try_one_shows_its_scores_and_what_changed(server):
+    server.lab.run()
+    server.lab.add("padded", right=30)
+    artifacts = server.artifacts(server.trigger("try-one", try_one=" padded "))
+    assert "| 75.00 | 25.00 | -50.00 | predictions |" in artifacts["largest-changes"]
+    assert "25.00" in artifacts["scores"]
+    with pytest.raises(httpx.HTTPStatusError, match="409"):
+        server.submit("try-one")
+    assert "The nearest names are: padded" in cli("run", *server.lab.roots, "--try-one", "paded")
+
+
 def test_the_form_describes_every_parameter(server):
-    for deployment in server.deployments().values():
+    for name, deployment in server.deployments().items():
         (model,) = deployment["parameter_openapi_schema"]["definitions"].values()
         assert all(field["description"] for field in model["properties"].values())
+        assert model.get("required", []) == ["try_one"] * (name == "try-one")
+
+
+def test_submissions_at_once_get_no_503(server):
+    path, later = f"deployments/{server.deployments()['dry-run']['id']}/create_flow_run", "2099-01-01T00:00:00Z"
+    state = {"type": "SCHEDULED", "state_details": {"scheduled_time": later}}
+    with ThreadPoolExecutor(8) as threads:
+        assert len({run["id"] for run in threads.map(lambda _: server.post(path, state=state), range(32))}) == 32
+
+
+def test_a_second_serve_leaves_the_first_alone(server):
+    done = cli_process(*server.command[1:], env=server.own_environment)
+    assert (done.code, f"with its UI at {server.address}" in done) == (1, True)
+    assert not server.deployments()["nightly"]["paused"]
+
+
+def test_a_wrong_password_is_named(server, lab):
+    lab.add("run")
+    done = cli_process(
+        "run", *lab.roots, env=server.environment | {"PREFECT_API_AUTH_STRING": "a:b", "http_proxy": PROXY}
+    )
+    assert (done.code, "Set PREFECT_API_AUTH_STRING" in done) == (1, True)
 
 
 def test_the_command_line_makes_flow_runs_on_a_configured_server(server, lab):
     folder = lab.add("run")
+    os.truncate(folder / "results+rank-0.json", 9)
     before = snapshot(lab.root, times=True)
-    assert cli_process("run", *lab.roots, "--dry-run", "--try-one", "run", env=server.environment).code == 0
+    assert cli_process("run", *lab.roots, "--dry-run", "--try-one", "run", env=server.environment).code == 1
     run = server.last_run()
     assert re.match(r"Rescore run \(dry run\), ", run["name"])
-    assert run["state"]["type"] == "COMPLETED"
+    assert run["state"]["type"] == "FAILED"
+    assert "1 blocked" in server.artifacts(run)["plan"]
     assert snapshot(lab.root, times=True) == before
     assert cli_process("backfill", "--runs-root", lab.runs, env=server.environment).code == 0
     assert server.last_run()["name"].startswith("Backfill")
@@ -143,87 +166,24 @@ def test_credentials_never_reach_the_server(server, lab, s3):  # noqa: F811
     done = cli_process("run", "--runs-root", url, "--dataset-root", lab.data, env=server.environment)
     assert "s3://lab/runs/lost" in done
     run = server.last_run()
-    logs = server.post("logs/filter", logs={"flow_run_id": {"any_": [run["id"]]}})
-    kept = json.dumps([run, logs, server.artifacts(run), server.of_run("task_runs", run)]) + done.out + done.err
+    kept = (
+        json.dumps([run, server.logs(run), server.artifacts(run), server.of_run("task_runs", run)])
+        + done.out
+        + done.err
+    )
     assert run["parameters"]["parameters"]["runs_root"] == ["s3://lab/runs"]
     assert KEY not in kept
     assert SECRET not in kept
     assert cli("serve", "--runs-root", url, "--dataset-root", lab.data).code == 2
 
 
-def written(lab):
-    return {name: value for name, value in snapshot(lab.runs).items() if "outcomes" not in name and "cache" not in name}
-
-
-@pytest.fixture
-def locally(lab):
-    """What a local run without Prefect writes. The lab's results are then unscored again."""
-    need_module("prefect_dask")
-    for number in range(4):
-        lab.add(f"run{number}", right=60 + 10 * number)
-    lab.run()
-    expected = written(lab)
-    unscore(lab)
-    return expected
-
-
-def unscore(lab):
-    shutil.rmtree(lab.store)
-    for path in lab.runs.rglob("metrics_v2.json"):
-        path.unlink()
-
-
-def test_dask_gives_the_same_files(server, lab, locally, background):
-    port = free_port()
-    address, quiet = (
-        f"tcp://127.0.0.1:{port}",
-        ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"),
-    )
-    background("dask", "scheduler", "--port", port, *quiet, cwd=lab.root)
-    workers = [
-        background("dask", "worker", address, "--nthreads", 1, "--no-nanny", *quiet, cwd=lab.root) for _ in range(2)
-    ]
-    eventually(lambda: all("Registered to" in worker.log.read_text() for worker in workers))
-    assert cli_process("run", *lab.roots, "--dask", address, env=server.environment).code == 0
-    assert written(lab) == locally
-    assert any("Task run 'Rescore: " in worker.log.read_text() for worker in workers)
-    unscore(lab)
-    assert cli_process("run", *lab.roots, "--dask", address, "--no-prefect").code == 0
-    assert written(lab) == locally
-
-
-def test_slurm_through_a_stand_in_sbatch(server, lab, locally):
-    commands = lab.root / "bin"
-    commands.mkdir()
-    (commands / "sbatch").write_text(
-        f'#!/bin/bash\ncp "$1" {lab.root}/job\nsetsid bash {lab.root}/job &>/dev/null &\necho Submitted batch job $!\n'
-    )
-    (commands / "scancel").write_text('#!/bin/bash\nkill -- "-$1" 2>/dev/null\ntrue\n')
-    for command in commands.iterdir():
-        command.chmod(0o755)
-    settings = {
-        "CORES": "1",
-        "PROCESSES": "1",
-        "SCHEDULER_OPTIONS": "{'host': '127.0.0.1', 'dashboard_address': '127.0.0.1:0'}",
-    }
-    settings["WORKER_EXTRA_ARGS"] = "['--host', '127.0.0.1', '--dashboard-address', '127.0.0.1:0']"
-    environment = server.environment | {f"DASK_JOBQUEUE__SLURM__{key}": value for key, value in settings.items()}
-    environment |= {
-        "PATH": f"{commands}:{os.environ['PATH']}",
-        "DASK_CONFIG": str(REPOSITORY / "deployments/jobqueue.yaml"),
-    }
-    assert cli_process("run", *lab.roots, "--dask", "slurm", "--workers", 1, env=environment, cwd=lab.root).code == 0
-    assert written(lab) == locally
-    assert "#SBATCH -p cpu" in (lab.root / "job").read_text()
-
-
 def test_prefect_yaml_on_a_process_worker(server, lab, background):
     """Last, because it replaces the served deployments with a work pool's."""
     folder, served = lab.add("run"), server.deployments()
     for deployment in served.values():
-        httpx.delete(f"{server.address}/api/deployments/{deployment['id']}").raise_for_status()
+        server.request("DELETE", f"deployments/{deployment['id']}")
     environment = server.environment | {"PREFECT_WORKER_QUERY_SECONDS": "1"}
-    background(
+    worker = background(
         sys.executable,
         "-m",
         "prefect",
@@ -263,4 +223,19 @@ def test_prefect_yaml_on_a_process_worker(server, lab, background):
     assert (run["state"]["type"], run["state"]["message"]) == ("COMPLETED", "1 result: 1 scored.")
     assert "75.00" in server.artifacts(run)["largest-changes"]
     assert accuracy(folder) == 0.75
-    assert (lab.store / "report.html").exists()
+    assert str(lab.store / "reports") in server.artifacts(run)["report"]
+
+    # The server itself must notice a run that dies, since none of our code runs while its slot is held.
+    (watchdog,) = server.post("automations/filter")
+    changed = {key: watchdog[key] for key in ("name", "trigger", "actions")}
+    changed["trigger"]["within"] = 10
+    server.request("PUT", f"automations/{watchdog['id']}", **changed)
+    image = lab.data / "download/refcoco/3.png"
+    image.unlink()
+    os.mkfifo(image)
+    run = server.submit("nightly")
+    eventually(lambda: "to score" in server.logs(run))
+    for process in [psutil.Process(worker.pid), *psutil.Process(worker.pid).children(recursive=True)]:
+        process.kill()
+    eventually(lambda: server.state(run) == "CRASHED")
+    assert server.deployments()["nightly"]["global_concurrency_limit"]["active_slots"] == 0

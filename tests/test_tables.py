@@ -27,7 +27,7 @@ def test_boxes_in_each_format(tmp_path, kind):
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        (TABLE.drop("height"), "0 columns named height"),
+        (TABLE.drop("height"), "Add --column width=FIELD --column height=FIELD"),
         (TABLE.with_columns(width=0), "line 2: the image is 0.0 by 480"),
         (TABLE.with_columns(width=pl.lit("1.280")), "bad image size"),
         (TABLE.with_columns(width=300), "bad image size"),

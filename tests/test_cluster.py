@@ -1,0 +1,100 @@
+"""Real Dask workers, started by hand and through a stand-in for SLURM."""
+
+import os
+import re
+import shutil
+
+import pytest
+from conftest import REPOSITORY, eventually, free_port, need_module
+from lab import cli_process, snapshot
+
+pytestmark = pytest.mark.slow
+
+
+def written(lab):
+    return {name: value for name, value in snapshot(lab.runs).items() if not re.search("outcomes|batches|cache", name)}
+
+
+@pytest.fixture
+def locally(lab):
+    """What a local run without Prefect writes. The lab's results are then unscored again."""
+    need_module("dask_jobqueue")
+    for number in range(4):
+        lab.add(f"run{number}", right=60 + 10 * number)
+    lab.run()
+    expected = written(lab)
+    unscore(lab)
+    return expected
+
+
+def unscore(lab):
+    shutil.rmtree(lab.store)
+    for path in lab.runs.rglob("metrics_v2.json"):
+        path.unlink()
+
+
+def test_dask_gives_the_same_files(lab, locally, background):
+    port = free_port()
+    address, quiet = (
+        f"tcp://127.0.0.1:{port}",
+        ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"),
+    )
+    background("dask", "scheduler", "--port", port, *quiet, cwd=lab.root)
+    workers = [
+        background("dask", "worker", address, "--nthreads", 1, "--no-nanny", *quiet, cwd=lab.root) for _ in range(2)
+    ]
+    eventually(lambda: all("Registered to" in worker.log.read_text() for worker in workers))
+    proxied = os.environ | {"http_proxy": f"http://127.0.0.1:{free_port()}"}  # on the embedded Prefect server
+    assert cli_process("run", *lab.roots, "--dask", address, env=proxied).code == 0
+    assert written(lab) == locally
+
+
+def on_slurm(lab, sbatch):
+    commands = lab.root / "bin"
+    commands.mkdir()
+    for name, script in {"sbatch": sbatch, "scancel": 'kill -- "-$1" 2>/dev/null; true'}.items():
+        (commands / name).write_text(f"#!/bin/bash\n{script}\n")
+        (commands / name).chmod(0o755)
+    settings = {
+        "CORES": "1",
+        "PROCESSES": "1",
+        "SCHEDULER_OPTIONS": "{'host': '127.0.0.1'}",
+        "WORKER_EXTRA_ARGS": "['--host', '127.0.0.1']",
+        "SHARED_TEMP_DIRECTORY": str(lab.root),
+    }
+    environment = os.environ | {f"DASK_JOBQUEUE__SLURM__{key}": value for key, value in settings.items()}
+    environment |= {
+        "PATH": f"{commands}:{os.environ['PATH']}",
+        "DASK_CONFIG": str(REPOSITORY / "deployments/jobqueue.yaml"),
+    }
+    return cli_process(
+        "run", *lab.roots, "--dask", "slurm", "--workers", 1, "--no-prefect", env=environment, cwd=lab.root
+    )
+
+
+def test_a_slurm_job_that_reaches_its_walltime_is_replaced(lab, locally):
+    # The first job's worker takes work that it never finishes, and is killed two seconds after it connects.
+    stall = lab.root / "stall.py"
+    stall.write_text(
+        "import os, threading, vlm_rescore.tasks.rescore as r\n"
+        "r._score = lambda job: (threading.Timer(2, os.killpg, [0, 9]).start(), threading.Event().wait())\n"
+    )
+    done = on_slurm(
+        lab,
+        f"""job=$(mktemp {lab.root}/job-XXXX); cp "$1" $job
+        mkdir {lab.root}/first 2>/dev/null && export DASK_DISTRIBUTED__WORKER__PRELOAD="['{stall}']"
+        setsid bash $job &>$job.log &
+        echo Submitted batch job $!""",
+    )
+    assert done.code == 0
+    assert written(lab) == locally
+    first, _ = (job.read_text() for job in lab.root.glob("job-????"))
+    assert all(text in first for text in ("#SBATCH -p cpu", "tls://127.0.0.1", "--tls-cert", "--no-dashboard"))
+
+
+def test_a_refusal_is_told_in_sbatchs_words(lab):
+    need_module("dask_jobqueue")
+    lab.add("run")
+    done = on_slurm(lab, "echo 'sbatch: error: invalid partition specified: cpu' >&2; exit 1")
+    assert (done.code, "invalid partition specified: cpu" in done) == (1, True)
+    assert re.search(r"example is (\S+)", done.err)[1].endswith("deployments/jobqueue.yaml")
