@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import base64
 import hmac
-import random
 import re
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from starlette.responses import FileResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 _REPORT = re.compile(r"/reports/\d{8}T\d{6}\.\d{3}Z-[0-9a-f]{4}\.html")
-_TRIES = 8
+_TRIES = 20
 
 
 def with_reports(app: ASGIApp, folder: Path, password: str | None) -> ASGIApp:
@@ -47,6 +46,7 @@ def with_retries(app: ASGIApp) -> ASGIApp:
     A request that reads and then writes, such as a form's submission, fails at once with "database is locked" if
     another wrote in between: SQLite does not wait for a lock on a snapshot that is already out of date.
     """
+    turn = asyncio.Lock()  # requests that have collided go one by one, so that they do not collide again
 
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -55,10 +55,13 @@ def with_retries(app: ASGIApp) -> ASGIApp:
         request = [await receive()]
         while request[-1].get("more_body"):
             request.append(await receive())
-        for attempt in range(_TRIES):
-            if await _answered(app, dict(scope), request.copy(), receive, send, last=attempt == _TRIES - 1):
-                return
-            await asyncio.sleep(random.uniform(0, 0.05 * 2**attempt))
+        if await _answered(app, dict(scope), request.copy(), receive, send, last=False):
+            return
+        async with turn:
+            for tries_left in reversed(range(_TRIES)):
+                if await _answered(app, dict(scope), request.copy(), receive, send, last=not tries_left):
+                    return
+                await asyncio.sleep(0.02)
 
     return serve
 
