@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 
-from perf import batches, scorers
+from perf import batches, logs, scorers
 
 BENCHMARKS: dict[str, Callable[[], Iterator[str]]] = {
     each.__name__: each
@@ -15,6 +15,7 @@ BENCHMARKS: dict[str, Callable[[], Iterator[str]]] = {
         batches.store,
         batches.scaling,
         batches.discovery,
+        logs.harness,
         scorers.sherlock,
         scorers.lavis,
         scorers.arctic,

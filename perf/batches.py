@@ -7,7 +7,6 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -15,12 +14,10 @@ from unittest import mock
 from fsspec.implementations.local import LocalFileSystem
 
 from perf.measure import PRODUCT, TOOLS, WORK, Tree, generated, measure
-from vlm_rescore.deployments.server import local_server
-from vlm_rescore.grounding.audit import audit
-from vlm_rescore.grounding.frames import Frame
-from vlm_rescore.grounding.readings import Reading
-from vlm_rescore.storage import tree as walker
+from vlm_rescore.deployments.server import throwaway_server
+from vlm_rescore.storage import concurrency
 from vlm_rescore.storage.location import locate
+from vlm_rescore.tasks.batch import Batch
 from vlm_rescore.tasks.discover import discover
 
 HUNDRED = ("--runs", 5, "--copies", 10)
@@ -45,25 +42,12 @@ def batch() -> Iterator[str]:
     yield f"100 results: {first} and {second}"
     yield f"the reference: {reference}; the batch is {reference.seconds / seconds:.1f} times faster"
     yield f"only decoding and encoding: {floor}; the batch takes {seconds / floor.seconds:.1f} times that"
-    auditing = _audit_seconds(tree) / len(os.sched_getaffinity(0))
-    yield f"the audit is {auditing:.2f} s of it, and so adds {auditing / (seconds - auditing):.0%}"
     stored = sum(path.stat().st_size for path in tree.store.glob("examples/refcoco/*")) / 50
     rest = (
         sum(path.stat().st_size for path in tree.store.rglob("*") if path.is_file() and "examples" not in path.parts)
         / 100
     )
     yield f"the store takes {(stored + rest) / 1e6:.2f} MB a RefCOCO result"
-
-
-def _audit_seconds(tree: Tree) -> float:
-    survey, total = discover([locate(str(tree.runs))]), 0.0
-    for found in survey.found:
-        truth = found.benchmark.truth(found.result, locate(f"{tree.data}/datasets/{found.benchmark_name}"), survey.tree)
-        loaded = found.benchmark.load(replace(found.result, truth=truth))
-        began = time.perf_counter()
-        audit(loaded.answers, loaded.truth.scenes, Reading(Frame("letterbox")))
-        total += time.perf_counter() - began
-    return total
 
 
 def startup() -> Iterator[str]:
@@ -76,7 +60,7 @@ def startup() -> Iterator[str]:
 
 def prefect() -> Iterator[str]:
     tree = Tree.simulated(*HUNDRED)
-    with mock.patch.dict(os.environ, PREFECT_HOME=str(WORK / "prefect")), local_server(lasting=True):
+    with mock.patch.dict(os.environ, PREFECT_HOME=str(WORK / "prefect")), throwaway_server():
         measure(*tree.run, "--dry-run", "--try-one", min(tree.runs.glob("clip*")).name, times=1)
         without = measure(*tree.run, "--no-prefect", before=tree.reset)
         served = measure(*tree.run, before=tree.reset)
@@ -87,10 +71,16 @@ def store() -> Iterator[str]:
     for name, flags in (("2,000 small", TWO_THOUSAND_SMALL), ("100 full", HUNDRED)):
         tree, page = Tree.simulated(*flags), WORK / "report.html"
         yield f"{name} results, first run: {measure(*tree.run, '--no-prefect', before=tree.reset, times=1)}"
-        yield f"{name} results, unchanged: {measure(*tree.run, '--no-prefect')}"
+        before = _bytes_in(tree.store)
+        idle = measure(*tree.run, "--no-prefect")
+        yield f"{name} results, unchanged: {idle}, adding {(_bytes_in(tree.store) - before) / 3e3:.1f} KB a night"
         yield f"{name} results, compare: {measure(*PRODUCT, 'compare', '--store', tree.store)}"
         cost = measure(*PRODUCT, "report", "--store", tree.store, "--out", page)
         yield f"{name} results, report: {cost}, a file of {page.stat().st_size / 1e6:.1f} MB"
+
+
+def _bytes_in(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 def scaling() -> Iterator[str]:
@@ -139,10 +129,10 @@ def discovery() -> Iterator[str]:
 
     seconds = {}
     calls = {name: slowed(getattr(LocalFileSystem, name)) for name in ("ls", "info", "cat_file")}
-    for threads in (walker.IO_THREADS, 1):
-        with mock.patch.multiple(LocalFileSystem, **calls), mock.patch.object(walker, "IO_THREADS", threads):
+    for threads in (concurrency.IO_THREADS, 1):
+        with mock.patch.multiple(LocalFileSystem, **calls), mock.patch.object(concurrency, "IO_THREADS", threads):
             began = time.perf_counter()
-            assert len(discover([root]).found) == 2000
+            assert len(discover(Batch(roots=[root])).results) == 2000
             seconds[threads] = time.perf_counter() - began
     ours, serial = seconds.values()
     yield f"1,000 runs at 20 ms a call: {ours:.1f} s; a serial walk {serial:.0f} s: {serial / ours:.0f} times faster"

@@ -14,16 +14,16 @@ RNG = np.random.default_rng(0)
 _IMPORTS_ASIDE = """
 import dataclasses, importlib, sys, time
 from vlm_rescore.benchmarks import BENCHMARKS
-from vlm_rescore.storage.cache import ArrayCache
+from vlm_rescore.storage.cache import Cache
 from vlm_rescore.storage.location import locate
 from vlm_rescore.storage.tree import Tree
-from vlm_rescore.tasks.evaluate import evaluate
+from vlm_rescore.benchmarks.evaluation import evaluate
 name, predictions, truth, cache, out, *modules = sys.argv[1:]
 list(map(importlib.import_module, modules))
 benchmark, tree, began = BENCHMARKS[name], Tree(), time.perf_counter()
 result = benchmark.given(locate(predictions), tree)
 truth = benchmark.truth(result, locate(truth), tree)
-evaluate(benchmark, dataclasses.replace(result, truth=truth, cache=ArrayCache(locate(cache))))
+evaluate(benchmark, dataclasses.replace(result, truth=truth, cache=Cache(locate(cache))))
 open(out, "w").write(f"{time.perf_counter() - began:.2f} s")
 """
 
