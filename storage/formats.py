@@ -104,6 +104,7 @@ class Archive:
             if not info.is_dir() and not info.filename.startswith("__MACOSX/") and ".DS_Store" not in info.filename
         }
         remedy = "Zip the folder again, from its parent, with nothing else in it."
+        remedy = "Save the sheet again, or save it as .tsv." if file.name.endswith(".xlsx") else remedy
         for name in (info.filename.replace("\\", "/") for info in zipped.infolist()):
             if name.startswith("/") or ".." in name.split("/"):
                 raise Refusal("unsafe zip", file, f"the path {name!r} leads out of the archive", remedy)

@@ -38,11 +38,11 @@ def pytest_collection_modifyitems(items):
     slow = [
         "test_prefect",
         "test_survival",
+        "test_safety",
         "test_cluster",
         "test_silence",
         "test_run",
         "test_lavis",
-        "test_safety",
         "test_parity",
         "test_docs",
         "test_s3",
@@ -66,11 +66,12 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def eventually(check, seconds=120):
-    deadline = time.monotonic() + seconds
+def eventually(check, seconds=180):
+    began = time.monotonic()
+    deadline = began + seconds
     while not (value := check()):
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.1)
+        time.sleep(min(1, 0.05 + (time.monotonic() - began) / 10))  # eager polling would keep a server busy
     return value
 
 

@@ -126,6 +126,7 @@ def need_captions():
     need(shutil.which("java"), "Java")
 
 
+@pytest.mark.slow
 def test_the_real_blip2_captions(shared):
     need_captions()
     data = shared / "data/lavis"
@@ -143,6 +144,15 @@ def test_the_real_blip2_captions(shared):
     assert found["agg_metrics"] == found["CIDEr"] + found["Bleu_4"]
     assert round(done.json["published"]["CIDEr"], 4) == 1.3645
     assert found["METEOR"] == pytest.approx(done.json["published"]["METEOR"], abs=5e-4)
+
+
+@pytest.mark.slow
+def test_cider_on_one_image_is_zero_with_a_warning(tmp_path):
+    need_captions()
+    put(tmp_path / "result/test_epochbest.json", [{"image_id": 1, "caption": "a dog runs"}])
+    truth = put(tmp_path / "gt.json", {"annotations": [{"image_id": 1, "id": 1, "caption": "a dog runs"}]})
+    done = cli("score", "lavis-caption", tmp_path / "result/test_epochbest.json", "--truth", truth, "--format", "json")
+    assert (done.json["summary"]["CIDEr"], "CIDEr needs a corpus" in done) == (0, True)
 
 
 def test_a_line_break_in_a_caption_shifts_no_other():

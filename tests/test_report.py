@@ -1,5 +1,6 @@
 import shutil
 
+import pytest
 from lab import cli, editing
 from PIL import Image, ImageColor
 
@@ -9,6 +10,7 @@ HOSTILE = "<script>alert(1)<script>"
 ANSWER = "</code><img src=x onerror=alert(2)>"
 
 
+@pytest.mark.slow
 def test_the_report_in_a_browser(lab, browser):
     padded = lab.add(HOSTILE, right=110)
     for rank in padded.glob("results+*"):
@@ -31,7 +33,7 @@ def test_the_report_in_a_browser(lab, browser):
     def column(number):
         return page.locator(f"#leaderboard tbody tr:visible td:nth-child({number})").all_inner_texts()
 
-    assert f"is now {HOSTILE}. It was stretched." in page.inner_text("#summary")
+    assert f"is now {HOSTILE}; it was stretched." in page.inner_text("#summary")
     assert "--frame resize-crop" in page.inner_text("#audit")
     assert "Blocked: missing config" in page.inner_text("body")
     assert ANSWER in page.inner_text("#gallery")

@@ -207,11 +207,13 @@ def test_wrong_usage_exits_2(lab, wrong):
     assert done.err
 
 
+@pytest.mark.slow
 def test_the_demo_runs_the_real_flow(tmp_path):
     done = cli_process("demo", tmp_path / "demo")
     assert done.code == 0
     assert all(
-        text in done for text in ("simulated", "embedded Prefect server", "4 scored. 1 suspect.", "The best is now")
+        text in done
+        for text in ("simulated", "embedded Prefect server", "4 scored. 1 suspect.", "The best in image space is now")
     )
     assert (tmp_path / "demo/runs/.vlm-rescore/report.html").exists()
     assert "4 current" in cli("demo", tmp_path / "demo", "--no-prefect")

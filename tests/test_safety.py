@@ -170,6 +170,7 @@ def test_only_transient_errors_are_retried(lab, monkeypatch, code, failures, tri
     assert (lab.run().code, len(attempts)) == (exit_code, tries)
 
 
+@pytest.mark.slow
 def test_faults_at_random_file_operations(tmp_path):
     done = subprocess.run(
         [sys.executable, REPOSITORY / "tests/fault_injection.py", "36", tmp_path], capture_output=True, text=True

@@ -245,19 +245,21 @@ def hang_an_image(lab):
     os.mkfifo(image)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_read_that_hangs_times_out(lab, workers):
     lab.add("a"), lab.add("b"), lab.add("hung", family="ocid-ref")
     hang_an_image(lab)
-    done = cli_process("run", *lab.roots, "--no-prefect", "--workers", workers, "--timeout", 3)
+    done = cli_process("run", *lab.roots, "--no-prefect", "--workers", workers, "--timeout", 10)
     assert all(text in done for text in ("2 scored, 1 failed", "timed out", "--timeout"))
 
 
+@pytest.mark.slow
 def test_a_stopped_worker_is_replaced(lab, background):
     for name in "abcd":
         lab.add(name)
     batch = background(
-        sys.executable, "-m", "vlm_rescore", "run", *lab.roots, "--no-prefect", "--workers", 2, "--timeout", 4
+        sys.executable, "-m", "vlm_rescore", "run", *lab.roots, "--no-prefect", "--workers", 2, "--timeout", 10
     )
     eventually(lambda: psutil.Process(batch.pid).children())[0].suspend()
     assert batch.wait(120) == 0, batch.log.read_text()

@@ -156,7 +156,8 @@ def show(
             places, stored_roots, stored_data = open_store(store, runs_root=runs_root).places_of(result, benchmark)
             roots, data = roots or stored_roots, data or stored_data
     example = single.example_of(places, roots, data, example_id, benchmark)
-    image = (data or target).reached(example.image) if "/" in example.image else None
+    coco = data / f"download/refcoco/train2014/{example.image}" if data else None  # a log knows only the file's name
+    image = (data or target).reached(example.image) if "/" in example.image else coco
     if image == target:
         raise UsageError(f"--out names the dataset's own image, {image}.")
     save(target, picture.encode(picture.draw(example, image), "PNG"))

@@ -17,6 +17,7 @@ from vlm_rescore.analysis.pairing import StoredRows
 from vlm_rescore.analysis.rows import Line, Section, tabulate
 from vlm_rescore.analysis.selection import Figure, Selection, Space, select_figures, select_results, space_for
 from vlm_rescore.errors import UsageError, count, some
+from vlm_rescore.grounding.truth import splits
 from vlm_rescore.records import Outcome
 from vlm_rescore.storage.store import Store
 
@@ -226,7 +227,13 @@ def _grouped(store: Store, fields: Sequence[str], selection: Selection) -> tuple
             run_names=tuple(sorted(run for _, run in by_run)),
         )
         made.cells.append(cell)
+    made.cells.sort(key=lambda cell: _column_order(cell.split))
     return made, {id(figure.score): figure for figure in figures}
+
+
+def _column_order(split: str | None) -> int:
+    """Papers list the standard splits in one order."""
+    return splits.SPLITS.index(split) if split in splits.SPLITS else len(splits.SPLITS)
 
 
 def _last_checkpoints(outcomes: Sequence[Outcome]) -> tuple[list[Outcome], list[Outcome]]:
@@ -248,15 +255,18 @@ def _column_names(sections: Sequence[Section]) -> list[str]:
 
     def name(section: Section, detail: int) -> str:
         measure, _, subset = section.metric.partition("__")
-        place = section.score.split or subset or section.dataset
+        split, n = section.score.split, section.score.n
+        place = split or subset or section.dataset
+        # A reader takes the bare name of a standard split for the whole of it.
+        is_part = bool(split and n < splits.size(split) - 1)
         parts = [
             place,
             *[measure] * (len(measures) > 1),
+            *[f"n={n:,}"] * (is_part or detail > 1),
             *[f"({section.dataset})"] * (detail > 0 and section.dataset != place),
+            *[f"#{sections.index(section) + 1}"] * (detail > 2),
         ]
-        return " ".join(
-            [*parts, *[f"n={section.score.n:,}"] * (detail > 1), *[f"#{sections.index(section) + 1}"] * (detail > 2)]
-        )
+        return " ".join(parts)
 
     names = [name(section, 0) for section in sections]
     for detail in (1, 2, 3):

@@ -128,6 +128,8 @@ class ReadAnswers:
         whole = self.answers.texts.gather(rows)
         texts = syntax.conclusions(whole)
         listed = texts.str.extract(syntax.NUMBER_LIST, 0).str.count_matches("[0-9.]+").fill_null(0).to_numpy()
+        is_pair = ~np.isnan(syntax.first_box(texts, "corner pairs")[0])
+        listed = np.where(is_pair & (listed == 2), 4, listed)  # two corners are a box, and not a point
         faults = {
             "too long": (whole.str.len_bytes() > MAX_ANSWER_BYTES).to_numpy(),
             "empty or reversed": _in_range(self.untrimmed[:, rows], self.convention),

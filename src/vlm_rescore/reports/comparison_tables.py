@@ -52,6 +52,20 @@ def as_terminal(comparison: Comparison, top: int) -> str:
     return paragraphs(wrapped(comparison.caption), *parts, wrapped((legend + more).strip()))
 
 
+def leaders_only(comparison: Comparison, most: int) -> str:
+    """A line for each figure, where a table for each would not fit on a screen."""
+    sections, rows = comparison.shown(), []
+    for section in sections[:most]:
+        line, metric = section.lines[0], section.metric.partition("__")
+        old = "-" if section.has_one_protocol else quoted(line, line.row.old)
+        place = section.score.split or f"{section.dataset} {metric[2] or metric[0]}"
+        ranked = quoted(line, line.ranked_new) if line.row.space == "image" else "-"
+        rows.append([f"{place}: {label(line)}", f"{line.row.n:,}", old, quoted(line, line.row.new), ranked])
+    more = f"{len(sections) - most:,} more figures. " * (len(sections) > most)
+    table = grid(["The leading run on each", "n", "old", "new", "image"], rows)
+    return paragraphs(wrapped(comparison.caption), table, f"{more}`compare` shows every run, and `table` one table.")
+
+
 def label(line: Line) -> str:
     row = line.row
     marks = [row.state] * (not line.outcome.is_scored) + ["suspect"] * (row.verdict == "suspect")

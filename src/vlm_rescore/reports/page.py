@@ -73,19 +73,20 @@ def _findings(outcomes: Sequence[Outcome], comparison: Comparison, moved: Sequen
     if lines:
         most = max(lines, key=lambda line: abs(line.row.delta or 0))
         yield (
-            f"Correcting the frame moved {sum(line.is_significant for line in lines):,} of {len(lines):,} figures "
+            f"Rescoring moved {sum(line.is_significant for line in lines):,} of {len(lines):,} figures "
             f"by more than chance would. The largest change is {sentences.quoted(most, most.row.delta, '+')} points, "
-            f"for {most.label} on {most.row.metric.rpartition('__')[2]}."
+            f"for {most.label} on {most.row.metric.rpartition('__')[2]}"
+            + (f": {causes}." if (causes := sentences.causes(most.score)) else ".")
         )
-    upsets: dict[tuple[str, str], list[str]] = defaultdict(list)
+    places: dict[str, list[str]] = defaultdict(list)
     for section in moved:
-        before, now = ([line.label for line in lines] for lines in section.leaders())
-        if not set(before) & set(now):
-            upsets[some(now, 1), some(before, 1)].append(section.metric.rpartition("__")[2])
-    for (now_best, was_best), where in upsets.items():
-        yield f"The best run on {some(where, 4)} is now {now_best}. It was {was_best}."
-    if lines and not upsets:
+        for said in filter(None, (sentences.new_best(section), sentences.absent_leader(section))):
+            places[said].append(section.metric.rpartition("__")[2])
+    yield from (f"{some(where, 4)}: {said}" for said, where in places.items())
+    if lines and not places:
         yield "Every best run is still the best."
+    if comparison.caption:
+        yield comparison.caption
     if swapped := len({line.outcome.identity for line in lines if line.row.reversal}):
         yield f"{count(swapped, 'result')} swapped order with another on some metric."
     if doubted := len(summary.suspects(outcomes)):

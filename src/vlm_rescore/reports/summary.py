@@ -99,7 +99,7 @@ def scores(batch: BatchResult, *, everything: bool) -> str:
         comparison = old_and_new(store, scored, Selection())
         tables = (comparison_tables.as_terminal(comparison, top) for top in (25, 10, 5, 3))
         fitting = (table for table in tables if everything or table.count("\n") < _SCREEN)
-        return next(fitting, None) or comparison_tables.as_terminal(comparison, 1)
+        return next(fitting, None) or comparison_tables.leaders_only(comparison, _SCREEN // 2)
     rows = history.largest_first(history.change_rows(store, history.changes_of(batch.outcomes, batch.changed)))
     if not rows:
         return "No figure has changed since the last batch. `compare` shows them all."

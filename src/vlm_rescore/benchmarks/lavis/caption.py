@@ -25,6 +25,7 @@ from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.tree import Tree
 
 _TRUTH = "the COCO-style caption annotations"
+_SMALLEST_CORPUS = 50
 _BLEU = ("length", "reference_length", *(f"{kind}_{n}" for n in range(1, 5) for kind in ("matched", "ngrams")))
 _Captions = dict[str, list[str]]
 _Loaded = tuple[_Captions, _Captions, File, list[str]]
@@ -58,6 +59,10 @@ class Caption(JsonResults[_Loaded]):
         check_known(result, rows, references, file)
         if len(rows) < len(references):
             warnings.append(f"scored on the {len(rows):,} of {len(references):,} images that have a prediction")
+        if len(rows) < _SMALLEST_CORPUS:
+            warnings.append(
+                f"CIDEr needs a corpus: it weighs words by how few images have them, and on {len(rows):,} it means nothing"
+            )
         return {key: [row.caption] for key, row in rows.items()}, {key: references[key] for key in rows}, file, warnings
 
     def score(self, loaded: _Loaded) -> Scored:

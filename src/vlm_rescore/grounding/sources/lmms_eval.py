@@ -38,6 +38,9 @@ _ASK = " in the image. Report bbox coordinates in JSON format."
 _Box = tuple[float, float, float, float]
 
 
+_Reply = str | list[str | list[str] | None] | None
+
+
 class _Detail(msgspec.Struct, gc=False):
     """A row's `doc`, or the object under one of its metrics."""
 
@@ -49,7 +52,9 @@ class _Detail(msgspec.Struct, gc=False):
 class _Row(msgspec.Struct, gc=False):
     doc_id: int
     target: str | _Box
-    filtered_resps: str | list[str | list[str] | None] | None
+    filtered_resps: _Reply
+    resps: _Reply = None
+    """What the model wrote, where the harness stripped its reasoning before scoring."""
     input: str = ""
     input_media: list[Any] = []
     doc: _Detail | None = None
@@ -122,12 +127,12 @@ class LmmsEval(Source):
         kept, sides = placed.kept, placed.examples.truth.sizes
         if by_object:
             theirs = np.nan_to_num(syntax.first_box(rows["pred"], "square brackets"))  # for rows of unknown size
-            theirs[:, kept] = _nearest_boxes(rows["answer"].filter(kept), boxes[:, kept], sides)
+            theirs[:, kept] = _nearest_boxes(rows["filtered"].filter(kept), boxes[:, kept], sides)
             harness = HarnessGrades(
                 *((corners(each[:, kept].copy()) / sides).reshape(4, -1) for each in (theirs, boxes))
             )
         else:
-            theirs = np.nan_to_num(syntax.extract(rows["answer"], _REC_BOX))
+            theirs = np.nan_to_num(syntax.extract(rows["filtered"], _REC_BOX))
             harness = HarnessGrades(theirs[:, kept].copy(), boxes[:, kept].copy())
         config, arguments = summary.config, _arguments(summary.config.get("model_args"))
         twice = ".chat." in str(config.get("model_backend"))
@@ -176,15 +181,26 @@ def _as_table(saved: list[_Row], subset: str) -> pl.DataFrame:
         image = (
             row.doc.file_name if row.doc else next((each for each in row.input_media if isinstance(each, str)), None)
         )
-        answer = row.filtered_resps
-        while isinstance(answer, list):
-            answer = answer[0] if answer else None  # type: ignore[assignment]
+        filtered = _text(row.filtered_resps)
         target = row.target if isinstance(row.target, str) else str(list(row.target))
         expression = said if isinstance(said, str) else "; ".join(said)
-        return str(row.doc_id), subset, image, expression, answer or "", target, str(detail.pred)
+        return (
+            str(row.doc_id),
+            subset,
+            image,
+            expression,
+            _text(row.resps) or filtered,
+            filtered,
+            target,
+            str(detail.pred),
+        )
 
-    columns = {**logs.SCHEMA, "target": pl.String, "pred": pl.String}
+    columns = {**logs.SCHEMA, "filtered": pl.String, "target": pl.String, "pred": pl.String}
     return pl.DataFrame(list(map(cells, saved)), columns, orient="row")
+
+
+def _text(reply: _Reply | list[str]) -> str:
+    return _text(reply[0] if reply else None) if isinstance(reply, list) else reply or ""
 
 
 def _nearest_boxes(answers: pl.Series, truth: Boxes, sizes: Sizes) -> Boxes:

@@ -65,7 +65,9 @@ class Table(Source):
         truth = resolve(rows, numbers, orders, result, in_pixels=bool(np.nanmax(numbers) > 1.5) or "bottom" in named)
         image = pl.coalesce("image", pl.col("image_id").cast(pl.String), pl.format("line {}", LINE))
         table = (
-            rows.drop("width", "height").hstack(truth.table).with_columns(id=pl.col(LINE).cast(pl.String), image=image)
+            rows.drop("width", "height", *EDGES)
+            .hstack(truth.table)
+            .with_columns(id=pl.col(LINE).cast(pl.String), image=image)
         )
         answers = Answers(rows["model_output"])
         assumed = framing.Framing(Reading(Frame("resize-naive")), "assumed", warnings=(_WHOLE_IMAGE,))

@@ -1,0 +1,184 @@
+"""Logs that lmms-eval and VLMEvalKit themselves wrote, and labs' own dumps. `expected.json` has the right values."""
+
+import json
+import shutil
+import tarfile
+import zipfile
+
+import polars as pl
+import pytest
+from lab import cli, get, put
+
+import vlm_rescore
+from vlm_rescore.grounding.truth import splits
+
+QWEN = "lmms-eval/current/Qwen__Qwen2.5-VL-7B-Instruct"
+LLAVA_LOG = "lmms-eval/current/llava-hf__llava-1.5-7b-hf/20261225_224739_samples_refcoco_bbox_rec_testA.jsonl"
+SHEET = "vlmevalkit/xlsx/llava-1.5-7b-hf/T20261225-145004/llava-1.5-7b-hf_RefCOCO.xlsx"
+AS_LLAVA = {"frame": "resize-crop", "answers": "llava"}
+
+
+def unpack(shared, folder):
+    with tarfile.open(shared / "data/harness-logs.tar.gz") as archive:
+        archive.extractall(folder, filter="data")
+    return next(folder.rglob("expected.json")).parent
+
+
+@pytest.fixture
+def logs(shared, tmp_path):
+    return unpack(shared, tmp_path)
+
+
+def run(root, *more):
+    return cli("run", "--runs-root", root, "--no-prefect", "--workers", 1, *more)
+
+
+@pytest.fixture(scope="module")
+def settled(shared, tmp_path_factory):
+    root = unpack(shared, tmp_path_factory.mktemp("logs"))
+    first = run(root)
+    assert (first.code, "12 results: 8 scored, 4 skipped" in first) == (0, True)
+    assert cli("pin", "--accept", "--runs-root", root).code == 0
+    assert "12 results: 4 scored, 8 current" in run(root)
+    return root
+
+
+def test_every_log_gets_the_right_hits_and_reproduces_what_was_published(settled):
+    outcomes = {
+        next(each.file for each in outcome.inputs if each.role == "predictions"): outcome
+        for outcome in vlm_rescore.run(settled, no_prefect=True, workers=1)
+    }
+    rows = vlm_rescore.open_store(runs_root=settled).compare()
+    for path, expected in get(settled / "expected.json")["logs"].items():
+        outcome = outcomes.pop(str(settled / path), None)
+        assert bool(outcome) == bool(expected["right"]), path
+        for split, right in expected["right"].items():
+            (row,) = rows.filter(result=outcome.result, name=outcome.name, split=split).rows(named=True)
+            assert row["n"] == right["rows"]
+            assert right["hits"][0] <= round(row["new"] * row["n"]) <= right["hits"][1], path
+            assert outcome.published_matches == (None if "predict-only" in path else "old"), path
+    assert outcomes == {}
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "rows"),
+    [
+        (QWEN, "vlmevalkit/xlsx/Qwen2.5-VL-7B-Instruct-native", 3),
+        ("lmms-eval/current/llava-hf__llava-1.5-7b-hf", "vlmevalkit/xlsx/llava-1.5-7b-hf", 1),
+    ],
+)
+def test_two_harnesses_logs_of_the_same_answers_differ_by_nothing(settled, ours, theirs, rows):
+    paired = vlm_rescore.open_store(runs_root=settled).compare(baseline=theirs, run=ours).filter(run=ours)
+    assert paired.select("n", "delta", "gained", "lost").rows() == [(300, 0, 0, 0)] * rows
+
+
+def test_a_log_is_explained_listed_drawn_and_reported(settled, tmp_path):
+    where = "--runs-root", settled
+    assert "qwen2.5-vl" in cli("explain", QWEN, *where)
+    (wrong, *_) = cli("examples", QWEN, *where, "--only", "wrong", "--benchmark", "refcocog*", "--format", "json").json
+    shown = cli(
+        "show", QWEN, *where, "--benchmark", "refcocog*", "--example-id", wrong["id"], "--out", tmp_path / "a.png"
+    )
+    assert f"{wrong['iou']:.3f} new" in shown
+    assert cli("report", *where, "--out", tmp_path / "report.html").code == 0
+    assert "refcoco_val n=300" in cli("table", *where)
+
+
+def test_a_log_that_was_cut_or_appended_to(logs):
+    log = logs / LLAVA_LOG
+    whole = log.read_bytes()
+    log.write_bytes(whole * 2)
+    assert vlm_rescore.score("refcoco", log).summary == {"accuracy__refcoco_testA": 165 / 300}
+    changed = json.loads(whole.splitlines()[0]) | {"filtered_resps": "[0.1, 0.1, 0.2, 0.2]"}
+    for damaged in (whole[:-200], b"\n".join(whole.splitlines()[:250]), whole + json.dumps(changed).encode()):
+        log.write_bytes(damaged)
+        with pytest.raises(vlm_rescore.Refusal, match=log.name):
+            vlm_rescore.score("refcoco", log)
+
+
+def test_a_sheet_that_was_saved_again(logs):
+    sheet = logs / SHEET
+    table = pl.read_excel(sheet)
+    table.sort("question").select(reversed(table.columns)).write_excel(sheet)
+    expected = {"accuracy__refcoco_testA": 165 / 300, "accuracy__refcocog_test": 41 / 100}
+    assert vlm_rescore.score("refcoco", sheet, **AS_LLAVA).summary == expected
+    table.head(350).write_excel(sheet)  # as after saving with a filter on
+    with pytest.raises(vlm_rescore.Refusal, match="50 rows of refcocog_test"):
+        vlm_rescore.score("refcoco", sheet, **AS_LLAVA)
+
+
+def test_a_sheet_has_the_limits_of_any_zip_and_no_pickle_is_loaded(tmp_path):
+    sheet = put(tmp_path / "model/T20260101-000000/model_RefCOCO.xlsx", b"")
+    with zipfile.ZipFile(sheet, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr("xl/worksheets/sheet1.xml", bytes(2**28 + 2**24))
+    put(tmp_path / "other/other_RefCOCO.pkl", b"cos\nabort\n(tR.")
+    done = run(tmp_path)
+    assert (done.code, "zip expands too far" in done, "is a pickle, which is never loaded" in done) == (
+        1,
+        True,
+        True,
+    ), done.out
+
+
+def write_log(folder, task, boxes, answers, model="qwen2_vl", **results):
+    rows = [
+        {"doc_id": n, "target": str(box), "filtered_resps": [answer], "input": f"describes: thing {n}"} | more
+        for n, ((box, more), answer) in enumerate(zip(boxes, answers, strict=True))
+    ]
+    put(folder / "20260101_000000_results.json", {"config": {"model": model}, "results": {task: results}})
+    return put(folder / f"20260101_000000_samples_{task}.jsonl", "\n".join(map(json.dumps, rows)).encode())
+
+
+def thousandths(box):
+    return str([round(1000 * edge) for edge in box])
+
+
+def fractions(split, count):
+    objects = splits.objects().filter(split=split).head(count)
+    return [
+        [x0 / w, y0 / h, x1 / w, y1 / h]
+        for x0, y0, x1, y1, w, h in objects.select(*splits.EDGES, "width", "height").rows()
+    ]
+
+
+def test_rows_outside_the_split_are_counted_aloud_and_left_out(tmp_path):
+    inside, outside = fractions("refcoco_val", 40), [[0.1, 0.1, 0.5 + n / 997, 0.5] for n in range(10)]
+    answers = [thousandths(box) for box in inside[:30]] + ["none"] * 10 + [thousandths(box) for box in outside]
+    log = write_log(tmp_path, "refcoco_bbox_rec_val", [(box, {}) for box in inside + outside], answers)
+    scored = vlm_rescore.score("refcoco", log)
+    assert scored.summary == {"accuracy__refcoco_val": 30 / 40}
+    assert "10 of its 50 rows for refcoco_val are not in that standard split" in " ".join(scored.warnings)
+
+
+def test_other_data_takes_its_sizes_from_annotations(tmp_path):
+    rows = [{"image_id": 7, "response": f"[{x}, 20, 100, 60]", "gt_bbox": [0.1, 0.2, 0.5, 0.6]} for x in (20, 90)]
+    dump = put(tmp_path / "dump.json", {"outputs": rows})
+    truth = put(tmp_path / "coco.json", {"images": [{"id": 7, "width": 200, "height": 100}]})
+    assert "--truth" in cli("score", "boxes", dump, "--answers", "pixels")
+    assert vlm_rescore.score("boxes", dump, truth=truth, answers="pixels").summary == {
+        "accuracy": 0.5,
+        "mean_iou": 9 / 16,
+    }
+
+
+def test_the_real_dumps(shared):
+    qwen = vlm_rescore.score("boxes", shared / "data/dumps/rec_results_refcoco_val.json.gz", answers="qwen2.5-vl")
+    assert qwen.summary["accuracy"] == 0.8635
+    dump = shared / "data/dumps/rq1_qwen2vl_results.json.gz"
+    refused = cli("score", "boxes", dump)
+    assert (refused.code, "--column" in refused, "conditions.clean.predicted_bbox" in refused) == (1, True, True)
+    boxes = vlm_rescore.score("boxes", dump, column={"model_output": "conditions.clean.predicted_bbox"})
+    assert [round(value, 4) for key, value in boxes.image_space.items() if key.startswith("mean_iou")] == [0.5886]
+
+
+def test_pinned_dumps_are_results_of_every_later_run(shared, tmp_path):
+    for name in ("seed-1", "seed-2"):
+        (tmp_path / name).mkdir()
+        shutil.copy(shared / "data/dumps/rec_results_refcoco_val.json.gz", tmp_path / name)
+    assert cli("pin", tmp_path, "--files", "rec_results_*", "--answers", "qwen2.5-vl").code == 0
+    assert "2 scored" in run(tmp_path)
+    rows = vlm_rescore.open_store(runs_root=tmp_path).compare(metric="accuracy")
+    assert rows.select("run", pl.col("new").round(4), "split").rows() == [
+        (name, 0.8635, "refcoco_val") for name in ("seed-1", "seed-2")
+    ]
+    assert "2 current" in run(tmp_path)

@@ -1,0 +1,180 @@
+"""From a simulated ablation of 7 configs by 3 seeds to a paper's table and conclusions."""
+
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import polars as pl
+import pytest
+from conftest import need
+from lab import Lab, cli, put
+from scipy import stats
+from statsmodels.stats.multitest import multipletests
+from statsmodels.stats.weightstats import CompareMeans
+
+import vlm_rescore
+from vlm_rescore.analysis import statistics
+
+# Each config's frame, and how many of 120 answers each of its seeds gets right.
+CONFIGS = {
+    "clip_&_50%": ("letterbox", (100, 104, 102)),
+    "dino": ("letterbox", (98, 104, 96)),
+    "siglip": ("letterbox", (90, 92, 88)),
+    "clip-naive": ("resize-naive", (80, 84, 78)),
+    "dino-naive": ("resize-naive", (70, 76, 74)),
+    "siglip-naive": ("resize-naive", (82, 86, 80)),
+    "clip-crop": ("resize-crop", (60, 66, 62)),
+}
+METRIC = "--metric", "*RefCOCO"
+
+
+@pytest.fixture(scope="module")
+def ablation(tmp_path_factory):
+    lab = Lab(tmp_path_factory.mktemp("ablation"))
+    for name, (frame, rights) in CONFIGS.items():
+        for seed, right in enumerate(rights):
+            lab.add(f"{name}+x{seed}", frame, right=right)
+            lab.config(f"{name}+x{seed}", frame, recipe=name, seed=seed, hf_token="hf_secret")
+    assert "21 scored" in lab.run()
+    return lab
+
+
+def seeds(name):
+    return np.array(CONFIGS[name][1]) / 120
+
+
+def in_frame(frame):
+    return np.concatenate([seeds(name) for name in CONFIGS if CONFIGS[name][0] == frame])
+
+
+def test_the_table_agrees_with_scipy(ablation):
+    flags = "--store", ablation.store, "--group-by", "recipe", "--space", "official", *METRIC
+    cells = {cell["group"]: cell for cell in cli("table", *flags, "--format", "json").json}
+    best, *others = CONFIGS
+    p = [stats.ttest_ind(seeds(name), seeds(best), equal_var=False).pvalue for name in others]
+    near = dict(zip(others, ~multipletests(p, method="holm")[0], strict=True))
+    assert set(near.values()) == {True, False}
+    for name in CONFIGS:
+        assert (cells[name]["mean"], cells[name]["sd"]) == pytest.approx((seeds(name).mean(), seeds(name).std(ddof=1)))
+        assert (cells[name]["best"], cells[name]["near_best"]) == (name == best, near.get(name, False))
+
+
+def test_the_letterbox_question_agrees_with_statsmodels(ablation):
+    flags = "--by", "image_resize_strategy", "--baseline", "resize-naive", "--space", "official", *METRIC
+    rows = {row["group"]: row for row in ablation.compare(*flags)}
+    expected = CompareMeans.from_data(in_frame("letterbox"), in_frame("resize-naive"))
+    row = rows["letterbox"]
+    assert (row["ci_low"], row["ci_high"]) == pytest.approx(expected.tconfint_diff(usevar="unequal"))
+    assert row["p_uncorrected"] == pytest.approx(expected.ttest_ind(usevar="unequal")[1])
+    assert "letterbox is clearly better on 1" in cli("compare", "--store", ablation.store, *flags)
+    assert "has 1 run, too few" in cli("compare", "--store", ablation.store, *flags, "--run", "*+x0")
+
+
+@pytest.mark.parametrize(("sizes", "spreads"), [((3, 3), (1, 1)), ((3, 9), (2, 1)), ((9, 9), (1, 3))])
+def test_the_interval_between_groups_covers(sizes, spreads):
+    rng, covered = np.random.default_rng(0), 0
+    for _ in range(1000):
+        ours, theirs = (rng.normal(0, spread, size) for size, spread in zip(sizes, spreads, strict=True))
+        covered += abs(ours.mean() - theirs.mean()) <= statistics.welch(list(ours), list(theirs)).margin
+    assert 925 <= covered <= 980
+
+
+@pytest.mark.slow
+def test_the_latex_compiles(ablation, tmp_path):
+    need(shutil.which("pdflatex"), "LaTeX")
+    asked = (
+        ("table", "--group-by", "recipe"),
+        ("compare", "--by", "frame", "--baseline", "resize-naive"),
+        ("compare", "--top", 3),
+    )
+    tables = [cli(*each, "--store", ablation.store, "--format", "latex").out for each in asked]
+    assert tables[0].count(r"\begin{tabular}") == 1
+    document = "\n".join([r"\documentclass{article}\usepackage{booktabs}\begin{document}", *tables, r"\end{document}"])
+    put(tmp_path / "paper.tex", document.encode())
+    done = subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+    text = subprocess.run(["pdftotext", tmp_path / "paper.pdf", "-"], capture_output=True, text=True).stdout
+    assert "85.00" in text
+    assert "50%" in text
+
+
+def test_blocked_runs_are_named_and_suspect_ones_marked(lab):
+    lab.add("good"), lab.add("doubtful", "resize-naive", answers_in="letterbox", right=120)
+    leader = lab.add("leader", right=118)
+    lab.run()
+    (leader / "results+rank-1.json").unlink()
+    lab.run()
+    table = cli("table", "--store", lab.store)
+    assert "Left out: leader (refcoco-full: blocked)" in table
+    assert "†" in next(line for line in table.out.splitlines() if line.startswith("doubtful"))
+    assert "leader was ahead when last scored, and is now blocked" in cli("compare", "--store", lab.store)
+    cli("report", "--store", lab.store, "--out", lab.root / "report.html")
+    assert "still the best" not in (lab.root / "report.html").read_text()
+
+
+def test_a_crop_is_ranked_and_tested_in_image_space(tmp_path, tool):
+    tool("make_tree.py", tmp_path, "--runs", 21, "--shrink", 10)
+    vlm_rescore.run(tmp_path / "vlm_runs", tmp_path / "vlm_eval_data", no_prefect=True, workers=1)
+    store = vlm_rescore.open_store(runs_root=tmp_path / "vlm_runs")
+    rows = store.compare(metric="accuracy__RefCOCO")
+    assert rows["rank_new"].to_list() == rows["new_in_image_space"].rank("min", descending=True).to_list()
+    assert rows["rank_new"].to_list() != rows["new"].rank("min", descending=True).to_list()
+    base = rows.filter(frame="letterbox").row(0, named=True)
+    paired = store.compare(metric="accuracy__RefCOCO", baseline=base["run"]).join(rows, on="run")
+    assert paired["delta"].to_list() == pytest.approx(
+        list(paired["new_in_image_space_right"] - base["new_in_image_space"])
+    )
+
+
+def test_a_baseline_is_not_tested_against_itself_and_seeds_are_mentioned(ablation):
+    flags = "--baseline", "dino+x0", "--run", "dino+x1", *METRIC
+    (row,) = (row for row in ablation.compare(*flags) if row["run"] == "dino+x1")
+    assert row["p_value"] == row["p_uncorrected"]
+    assert "seed" in cli("compare", "--store", ablation.store, *flags)
+
+
+def test_what_moved_a_figure(lab):
+    folder = lab.add("prose", "resize-naive")
+    for rank in folder.glob("results+*"):
+        rank.write_text(rank.read_text().replace('"model_output": "', '"model_output": "It is at '))
+    cli("pin", lab.runs / "prose", "--answers", "llava", "--frame", "resize-naive")
+    assert "+75.00 from reading answers that the old parser could not" in lab.run()
+    assert [(row["by_reading"], row["by_frame"]) for row in lab.compare(*METRIC)] == [(0.75, 0)]
+
+
+def test_examples_and_explain(ablation):
+    store = vlm_rescore.open_store(ablation.store)
+    assert sorted(store.examples("dino+x0", only="wrong")["expression"]) == sorted(f"café {n}" for n in range(98, 120))
+    differing = store.examples("dino+x1", against="dino+x0")
+    assert sorted(differing["expression"]) == sorted(f"café {n}" for n in range(98, 104))
+    for by in ("size", "length", "aspect"):
+        bands = store.examples("dino+x0", by=by)
+        assert bands.select((pl.col("n") * pl.col("accuracy")).sum()).item() == pytest.approx(98)
+    out = ablation.root / "example.png"
+    shown = cli("show", "dino+x1", "--store", ablation.store, "--example-id", differing["id"][0], "--out", out)
+    assert f"{differing['iou'][0]:.3f} new" in shown
+    first, second = (cli("explain", run, "--store", ablation.store).out for run in ("dino+x0", "clip-crop+x0"))
+    assert len(first.splitlines()) < 45
+    assert re.findall(r"Truth: +(\w{12})", first) == re.findall(r"Truth: +(\w{12})", second) != []
+
+
+def test_the_api_is_quiet_and_refuses(lab, capfd):
+    lab.add("run")
+    assert [outcome.state for outcome in vlm_rescore.run(lab.runs, lab.data, no_prefect=True)] == ["scored"]
+    store = vlm_rescore.open_store(lab.store)
+    for call in (
+        lambda: vlm_rescore.open_store(lab.root / "nowhere"),
+        lambda: vlm_rescore.score("nothing", lab.runs),
+        lambda: vlm_rescore.run(lab.runs, forse=True),
+        lambda: store.table(group_by="nothing"),
+        lambda: store.examples("nobody"),
+        lambda: store.compare(space="outer"),
+    ):
+        with pytest.raises(vlm_rescore.Refusal):
+            call()
+    assert capfd.readouterr() == ("", "")
+
+
+def test_an_idle_night_fits_a_screen(ablation):
+    assert len(ablation.run().out.splitlines()) < 12
