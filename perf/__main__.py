@@ -1,10 +1,12 @@
 """python -m perf [NAME ...]: all of them by default. Inputs are generated once, under $BENCH_DIR."""
 
+import compileall
 import os
 import sys
 from collections.abc import Callable, Iterator
 
 from perf import batches, logs, scorers
+from perf.measure import REPOSITORY
 
 BENCHMARKS: dict[str, Callable[[], Iterator[str]]] = {
     each.__name__: each
@@ -25,6 +27,9 @@ BENCHMARKS: dict[str, Callable[[], Iterator[str]]] = {
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
     sys.exit(f"No benchmark {', '.join(unknown)}. There are {', '.join(BENCHMARKS)}.")
 os.environ.pop("PREFECT_API_URL", None)
+# As an installed copy is, also where PYTHONDONTWRITEBYTECODE is set.
+for folder in (".", "flows", "tasks", "storage", "deployments"):
+    compileall.compile_dir(REPOSITORY / "src/vlm_rescore" / folder, quiet=1)
 for name in sys.argv[1:] or BENCHMARKS:
     for line in BENCHMARKS[name]():
         print(f"{name}: {line}", flush=True)

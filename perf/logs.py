@@ -23,7 +23,7 @@ def _rows(split: str, rng: random.Random) -> Iterator[str]:
     boxes = [(edges, (width, height) * 2) for *edges, width, height, times in objects for _ in range(times)]
     for number, (edges, sides) in enumerate(boxes):
         truth, said = [edge / side for edge, side in zip(edges, sides, strict=True)], f"simulated object {number}"
-        guess = [max(0, round(rng.gauss(edge, 8))) for edge in edges]
+        guess = [min(1000, max(0, round(1000 * rng.gauss(edge, 0.012)))) for edge in truth]
         detail = {"answer": said, "pred": guess, "ann_id": str(number), "bbox": truth}
         answer = f"```json\n[\n\t{json.dumps({'bbox_2d': guess, 'label': said})}\n]\n```"
         row = {"doc_id": number, "target": str(truth), "filtered_resps": answer, "doc_hash": rng.randbytes(32).hex()}
@@ -32,7 +32,7 @@ def _rows(split: str, rng: random.Random) -> Iterator[str]:
 
 def _write(folder: Path) -> None:
     (model := folder / "logs/simulated").mkdir(parents=True)
-    config = {"model": "qwen2_5_vl", "model_args": "min_pixels=3136,max_pixels=12845056"}
+    config = {"model": "qwen3_vl"}
     (model / "20260101_000000_results.json").write_text(json.dumps({"config": config}))
     for split in splits.SPLITS:
         log = model / f"20260101_000000_samples_{split.replace('_', '_bbox_rec_')}.jsonl"

@@ -46,7 +46,8 @@ def schema_of(record: type[msgspec.Struct]) -> pa.Schema:
 
 @functools.cache
 def empty_table(record: type[msgspec.Struct]) -> pl.DataFrame:
-    return pl.DataFrame(schema_of(record).empty_table())
+    # By way of a file, because `Schema.empty_table` imports pandas where that is installed.
+    return pl.read_parquet(_encode(pa.Table.from_batches([], schema_of(record))))
 
 
 def as_declared(table: pl.DataFrame, record: type[msgspec.Struct]) -> pl.DataFrame:

@@ -17,7 +17,7 @@ import polars as pl
 from vlm_rescore.analysis.metrics import Mean, Metric
 from vlm_rescore.benchmarks.base import REAL, Scored, choose_truth, rows_of, truth_files, truth_place
 from vlm_rescore.benchmarks.lavis.folders import JsonResults, check_known, merged
-from vlm_rescore.errors import Failure, Skipped
+from vlm_rescore.errors import Failure, Skipped, count
 from vlm_rescore.grounding.boxes import Floats
 from vlm_rescore.results import Result
 from vlm_rescore.storage.formats import read_json
@@ -61,7 +61,7 @@ class Caption(JsonResults[_Loaded]):
             warnings.append(f"scored on the {len(rows):,} of {len(references):,} images that have a prediction")
         if len(rows) < _SMALLEST_CORPUS:
             warnings.append(
-                f"CIDEr needs a corpus: it weighs words by how few images have them, and on {len(rows):,} it means nothing"
+                f"CIDEr needs a corpus, to weigh words by their rarity, so means nothing on {count(len(rows), 'image')}"
             )
         return {key: [row.caption] for key, row in rows.items()}, {key: references[key] for key in rows}, file, warnings
 
@@ -99,7 +99,7 @@ class Caption(JsonResults[_Loaded]):
 
 def _bleu(order: int, means: Floats) -> float:
     """Corpus BLEU from the mean of each count in `_BLEU`."""
-    precisions = [means[2 * n] / means[2 * n + 1] if means[2 * n] else 0.0 for n in range(1, order + 1)]
+    precisions = [means[2 * n] / means[2 * n + 1] if means[2 * n + 1] else 0.0 for n in range(1, order + 1)]
     brevity = math.exp(min(0.0, 1 - means[1] / means[0])) if means[0] else 0.0
     return float(math.prod(precisions) ** (1 / order) * brevity)
 

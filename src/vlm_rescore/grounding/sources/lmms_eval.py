@@ -181,7 +181,7 @@ def _as_table(saved: list[_Row], subset: str) -> pl.DataFrame:
         image = (
             row.doc.file_name if row.doc else next((each for each in row.input_media if isinstance(each, str)), None)
         )
-        filtered = _text(row.filtered_resps)
+        filtered, pred = _text(row.filtered_resps), "" if row.refcoco_IoU else str(detail.pred)
         target = row.target if isinstance(row.target, str) else str(list(row.target))
         expression = said if isinstance(said, str) else "; ".join(said)
         return (
@@ -192,11 +192,11 @@ def _as_table(saved: list[_Row], subset: str) -> pl.DataFrame:
             _text(row.resps) or filtered,
             filtered,
             target,
-            str(detail.pred),
+            pred,
         )
 
     columns = {**logs.SCHEMA, "filtered": pl.String, "target": pl.String, "pred": pl.String}
-    return pl.DataFrame(list(map(cells, saved)), columns, orient="row")
+    return pl.DataFrame(list(zip(*map(cells, saved), strict=True)), columns, orient="col")
 
 
 def _text(reply: _Reply | list[str]) -> str:
