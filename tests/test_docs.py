@@ -65,10 +65,18 @@ def test_adding_a_benchmark(lab, monkeypatch):
     assert [(row["run"], row["rank_new"]) for row in lab.compare("--metric", "rmse")] == [("near", 1), ("far", 2)]
 
 
-def test_the_harness_helper(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    execute("architecture")
-    assert get(next(tmp_path.rglob("image_transform.json")))["policy"] == "letterbox"
+def test_the_python_api(lab, monkeypatch):
+    monkeypatch.chdir(lab.root)
+    monkeypatch.setenv("MPLBACKEND", "Agg")
+    for step, right in ((1000, 90), (500, 60)):
+        lab.add("run", right=right, folder=lab.runs / f"run/eval_results/checkpoint-{step}/refcoco/refcoco-full/model")
+    for name in ("runs", "data"):
+        (lab.root / name.upper()).symlink_to(name)
+    found = execute("python")
+    assert found["stopped"] == []
+    assert found["axes"].lines[0].get_xydata().tolist() == [[500, 0.5], [1000, 0.75]]
+    assert (lab.root / "accuracy.png").exists()
+    assert get(next(lab.root.glob("results/**/image_transform.json")))["policy"] == "letterbox"
 
 
 def test_the_mano_conversion_on_a_stand_in(tmp_path, monkeypatch):
