@@ -97,10 +97,17 @@ class Answers:
     def _first_boxes(self, name: Syntax, wanted: Mask) -> Boxes:
         """Of the answers that are not plain. Only those `wanted` are sure to have been parsed."""
         numbers, tried = self._parsed.setdefault(name, (np.full((4, len(wanted)), np.nan), np.zeros(len(wanted), bool)))
+        if name not in ("Python list", "grid cells"):
+            wanted = wanted & self._has_four_numbers
         if (rows := np.flatnonzero(wanted & ~tried)).size:
             texts = self._rest_texts if name == "Python list" else self._conclusions
             numbers[:, rows], tried[rows] = syntax.first_box(texts.gather(rows), name), True
         return numbers
+
+    @cached_property
+    def _has_four_numbers(self) -> Mask:
+        """Most results have a few answers with no box, for which compiling every pattern would be a waste."""
+        return np.asarray(self._conclusions.str.count_matches(r"[0-9]+(?:\.[0-9]+)?") >= 4)
 
     @cached_property
     def _conclusions(self) -> pl.Series:
@@ -127,9 +134,10 @@ class ReadAnswers:
         codes, rows = np.full(len(self.valid), -1, dtype=np.int8), np.flatnonzero(~self.valid)
         whole = self.answers.texts.gather(rows)
         texts = syntax.conclusions(whole)
-        listed = texts.str.extract(syntax.NUMBER_LIST, 0).str.count_matches("[0-9.]+").fill_null(0).to_numpy()
-        is_pair = ~np.isnan(syntax.first_box(texts, "corner pairs")[0])
-        listed = np.where(is_pair & (listed == 2), 4, listed)  # two corners are a box, and not a point
+        counted = texts.str.extract(syntax.NUMBER_LIST, 0).str.count_matches("[0-9.]+").fill_null(0)
+        listed = counted.to_numpy(writable=True)
+        if (twos := np.flatnonzero(listed == 2)).size:  # two corners are a box, and not a point
+            listed[twos[~np.isnan(syntax.first_box(texts.gather(twos), "corner pairs")[0])]] = 4
         faults = {
             "too long": (whole.str.len_bytes() > MAX_ANSWER_BYTES).to_numpy(),
             "empty or reversed": _in_range(self.untrimmed[:, rows], self.convention),

@@ -83,9 +83,10 @@ def conclusions(texts: pl.Series) -> pl.Series:
     """Reasoning comes first, and may hold other boxes."""
     after = texts.str.split("</think>").list.last()
     for mark in ("<answer>", "<|begin_of_box|>"):
-        marked = after.str.splitn(mark, 2).struct.field("field_1")
-        # Some models put the tag in a label, after their box.
-        after = marked.zip_with(marked.str.contains(r"(?:\d+\D{1,20}){3}\d").fill_null(False), after)
+        if after.str.contains(mark, literal=True).any():
+            marked = after.str.splitn(mark, 2).struct.field("field_1")
+            # Some models put the tag in a label, after their box.
+            after = marked.zip_with(marked.str.contains("(?:[0-9]+[^0-9]{1,20}){3}[0-9]").fill_null(False), after)
     return after
 
 
