@@ -104,7 +104,9 @@ def _cell(cell: Cell | None, form: str) -> str:
     mean = figure(cell.mean, cell.fraction)
     mean = (_BEST[form] if cell.best else _NEAR[form] if cell.near_best else "{}").format(mean)
     spread = "" if cell.sd is None else f" ± {figure(cell.sd, cell.fraction, size=cell.mean)}"
-    return mean + _ESCAPES[form](spread + "†" * cell.suspect)
+    # Small, so that eight splits fit across a page.
+    spread = rf"{{\tiny{escaping.latex(spread)}}}" if spread and form == "latex" else spread
+    return mean + spread + _ESCAPES[form]("†" * cell.suspect)
 
 
 def _legend(table: Table, form: str) -> list[str]:
@@ -115,7 +117,7 @@ def _legend(table: Table, form: str) -> list[str]:
     return [
         "Percentages." * all(cell.fraction for cell in cells),
         "Mean ± standard deviation over runs." * several,
-        f"{best}: the best. {near}: not clearly behind it (Holm's p >= 0.05 by {', or '.join(tests)}).",
+        f"{best}: the best. {near}: not clearly behind it (Holm's p is 0.05 or more, by {', or '.join(tests)}).",
         "One run cannot be told from a group of several." * (several and single),
         "†: the audit doubts a result's frame." * any(cell.suspect for cell in cells),
         table.space_note or space,

@@ -29,7 +29,7 @@ from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.tree import Folder, Tree
 
 _TASK = r"(?P<task>refcoco(?:\+|g|_plus)?_(?:bbox_rec|grounding)_(?:val|test[AB]?))"
-_LOG = re.compile(rf"(?s)(?:(?P<stamp>.+)_samples_)?{_TASK}\.jsonl?")
+_LOG = re.compile(rf"(?s)(?:(?P<stamp>.+)_samples_)?{_TASK}\.(?i:json(?P<lines>l)?)")
 _NUMBER = r"(-?\d+(?:\.\d+)?)"
 _REC_BOX = r"\[\s*" + r",\s*".join([_NUMBER] * 4) + r"\s*\]"
 _ANY_FOUR = re.compile(r"(?<![\d.])" + r"(?:\s*,\s*|\s+)".join([_NUMBER] * 4))
@@ -94,7 +94,7 @@ class LmmsEval(Source):
                 model_id=folder.at.name,
             )
             for match in matches
-            if match and (match["stamp"] or "results.json" in folder.files or match[0].endswith("l"))
+            if match and (match["stamp"] or "results.json" in folder.files or match["lines"])
         ]
 
     def truth(self, result: Result, place: Location | None, tree: Tree) -> tuple[File, ...]:
@@ -108,7 +108,7 @@ class LmmsEval(Source):
 
     def load(self, result: Result) -> Predictions:
         file, task, summary = result.predictions[0], result.dataset, _results(result)
-        saved = read_json_lines(file, _Row) if file.name.endswith(".jsonl") else read_json(file, _OldLog).logs
+        saved = read_json_lines(file, _Row) if file.name.lower().endswith(".jsonl") else read_json(file, _OldLog).logs
         rows, repeats = logs.without_repeats(_as_table(saved, splits.split_named(task) or task), result)
         sizes = summary.samples.get(task, {})
         if rows.is_empty() or rows.height != sizes.get("effective", rows.height):

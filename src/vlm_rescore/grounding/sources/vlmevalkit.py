@@ -23,7 +23,7 @@ from vlm_rescore.storage.location import File
 from vlm_rescore.storage.tree import Folder, Tree
 from vlm_rescore.storage.user_tables import LINE, read_table
 
-_PREDICTIONS = re.compile(r"(?s)(?!metrics_|\.|~\$)(.+)_RefCOCO\.(xlsx|tsv|csv|json)")
+_PREDICTIONS = re.compile(r"(?s)(?!metrics_|\.|~\$)(.+)_RefCOCO\.(?i:xlsx|tsv|csv|json)")
 _EVALUATION = re.compile(r"T\d{8}.*")
 _NUMBER = r"[-+]?\d*\.?\d+(?:[eE][-+]?\d+)?"
 _BOX = r"\[\s*" + r"(?:\s*,\s*|\s+)".join([f"({_NUMBER})"] * 4) + r"\s*\]"
@@ -54,7 +54,9 @@ class VlmEvalKit(Source):
         """A lab's own dump may well be called this too."""
         file = result.predictions[0]
         head = (
-            b"" if file.name.endswith(".xlsx") or _EVALUATION.fullmatch(file.parent.name) else file.head(2**13).lower()
+            b""
+            if file.name.lower().endswith(".xlsx") or _EVALUATION.fullmatch(file.parent.name)
+            else file.head(2**13).lower()
         )
         return not head or all(name in head for name in (b"index", b"question", b"prediction"))
 
