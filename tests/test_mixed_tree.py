@@ -73,6 +73,9 @@ def test_one_run_fills_one_store(lab, shared):
     assert rows["clip", "retrieval/im2txt"]["new"] < rows["worse", "retrieval/im2txt"]["new"]
     hands = [row for row in rows.values() if row["benchmark"] == "arctic"]
     assert len(hands) == 13
+    assert cli("compare", "--store", lab.store, "--benchmark", "arctic").out.count("──\n") == len(
+        {row["dataset"] for row in hands}
+    )
     assert [row["new"] for row in hands] == pytest.approx([row["published"] for row in hands], rel=1e-4)
     assert get(lab.runs / "hands/pose/eval/metrics_v2.json")["published_matches"] == "old"
 

@@ -178,3 +178,34 @@ def test_the_api_is_quiet_and_refuses(lab, capfd):
 
 def test_an_idle_night_fits_a_screen(ablation):
     assert len(ablation.run().out.splitlines()) < 12
+
+
+def test_float_noise_splits_no_tie(lab):
+    for name, order in (("a", 1), ("b", -1)):
+        rows = [
+            {"question_id": n, "pred_ans": "x", "gt_ans": ["x"] * (n % 3) + ["y"] * (10 - n % 3)} for n in range(401)
+        ]
+        put(lab.runs / name / "result/val_vqa_result.json", rows[::order])
+    lab.run()
+    assert [row["rank_new"] for row in lab.compare("--metric", "acc")] == [1, 1]
+    leaderboard = cli("compare", "--runs-root", lab.runs)
+    assert ("95% interval" in leaderboard, "+0.00" in leaderboard) == (True, False)
+
+
+def test_names_and_flags_work_alike_everywhere(ablation):
+    for space in ("official", "image"):
+        rows = ablation.compare(
+            "--baseline", "dino-n*x0", "--run", "dino-naive", "--space", space, "--metric", "accuracy__RefCOCO"
+        )
+        assert {row["space"] for row in rows} == {space}
+        assert len(rows) == 3
+    for form in ("table", "json", "csv", "markdown", "latex"):
+        shown = cli("compare", "--runs-root", ablation.runs, "--top", 4, "--format", form, *METRIC)
+        assert ("dino+x1" in shown, "clip-crop+x0" in shown) == (True, False)
+
+
+def test_every_help_has_an_example():
+    commands = re.findall(r"(?m)^    (\S+)", cli("--help").out)
+    assert len(commands) > 12
+    for command in (*commands, "store history", "store move", "store forget", "store prune"):
+        assert f"vlm-rescore {command}" in cli(*command.split(), "--help").out.partition("\n\n")[2], command

@@ -132,7 +132,7 @@ def _metrics_by_runs(sections: Sequence[Section], top: int) -> str:
         cells = dict.fromkeys(shown, "-")
         for line in section.lines:
             margin = None if line.row.new_ci_high is None else line.row.new_ci_high - (line.row.new or 0)
-            best = "*" if line.row.rank_new == 1 and len(runs) > 1 else " "
+            best = "*" if line.row.rank_new == 1 and len(section.lines) > 1 else " "
             cells[label(line)] = quoted(line, line.row.new) + f" ± {quoted(line, margin)}" * (margin is not None) + best
         rows.append([section.metric + " ↓" * section.score.lower_is_better, *(cells[run] for run in shown)])
     legend = [f"#{number}: {run}" for number, run in enumerate(shown, 1)]

@@ -58,16 +58,15 @@ def grid(headers: Cells, rows: Sequence[Cells]) -> str:
 
 
 def wide_grid(headers: Cells, rows: Sequence[Cells]) -> str:
-    """`grid`, in as many parts as it takes to fit the columns in."""
+    """`grid`, in as many parts as it takes to fit the columns in. A part leaves out the rows it has nothing of."""
     first, *widths = (max(map(cell_len, column)) + 2 for column in zip(headers, *rows, strict=True))
     room, parts = width() - (first if first < width() // 2 else 3), [[0]]
     for column, size in enumerate(widths, 1):
         if len(parts[-1]) > 1 and size + sum(widths[each - 1] for each in parts[-1][1:]) > room:
             parts.append([0])
         parts[-1].append(column)
-    return paragraphs(
-        *(grid([headers[at] for at in part], [[row[at] for at in part] for row in rows]) for part in parts)
-    )
+    tables = ([[row[at] for at in part] for row in (headers, *rows)] for part in parts)
+    return paragraphs(*(grid(top, [row for row in body if set(row[1:]) != {"-"}]) for top, *body in tables))
 
 
 def markdown_table(headers: Cells, rows: Iterable[Cells], text_columns: int = 1) -> str:
