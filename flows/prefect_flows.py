@@ -31,16 +31,18 @@ def rescore(parameters: RunParameters) -> State[Any]:
     """Find every result under the runs roots, and rescore those that changed."""
     batch, store = parameters.batch(), parameters.store_location()
     with Pool(parameters.workers, parameters.dask, batch.timeout) as pool:
-        stored = tasks.open_store.submit(pool, opaque(batch), opaque(store))
-        survey = tasks.discover.submit(pool, opaque(batch), opaque(stored))
+        stored = _finished(tasks.open_store.submit(pool, opaque(batch), opaque(store)))
+        survey = _finished(tasks.discover.submit(pool, opaque(batch), opaque(stored)))
         plan = tasks.plan.submit(pool, opaque(batch), opaque(stored), opaque(survey))
-        first = _result(stored, survey, plan)
+        first = plan.result()
         with Progress(first) as progress:
             pool.start(len(first.to_score))
             metadata = tasks.build_metadata.submit(pool, opaque(plan))
             transforms = tasks.backfill.submit(pool, opaque(plan))
-            jobs = tasks.make_jobs.submit(pool, opaque(plan), opaque(metadata), opaque(transforms))
-            final = _result(metadata, transforms, jobs)
+            jobs = tasks.make_jobs.submit(
+                pool, opaque(plan), opaque(_finished(metadata)), opaque(_finished(transforms))
+            )
+            final = jobs.result()
             pool.start(len(final.to_score))
 
             shown, rescored = ui.Rescoring(final), list[PrefectFuture[Any]]()
@@ -50,9 +52,9 @@ def rescore(parameters: RunParameters) -> State[Any]:
             shown.wait_for(rescored, at_most=0)
 
             last = tasks.record.submit(pool, progress, opaque(jobs), [allow_failure(each) for each in rescored])
-            result = _result(last)
+            result = last.result()
         if parameters.report:
-            result = _result(tasks.report.submit(pool, opaque(last), opaque(store), opaque(ui.archive(store))))
+            result = tasks.report.submit(pool, opaque(last), opaque(store), opaque(ui.archive(store))).result()
     return ui.conclude(result, show_scores=bool(parameters.try_one))
 
 
@@ -68,9 +70,9 @@ def backfill(parameters: BackfillParameters) -> State[Any]:
     """Write image_transform.json from each run's config."""
     batch = opaque(parameters.batch())
     with Pool(1, None, DEFAULT_TIMEOUT) as pool:
-        survey = tasks.discover.submit(pool, batch)
+        survey = _finished(tasks.discover.submit(pool, batch))
         filled = tasks.backfill_only.submit(pool, batch, opaque(survey), parameters.datasets)
-        return ui.conclude(_result(survey, filled))
+        return ui.conclude(filled.result())
 
 
 @flow(name="build-metadata", flow_run_name=ui.run_name("Build metadata"), **_OPTIONS)
@@ -79,12 +81,13 @@ def build_metadata(parameters: MetadataParameters) -> State[Any]:
     """Add image sizes and pixel boxes to the harness's metadata."""
     with Pool(1, None, DEFAULT_TIMEOUT) as pool:
         built = tasks.metadata_only.submit(pool, opaque(parameters.batch()), parameters.datasets, parameters.suffix)
-        return ui.conclude(_result(built))
+        return ui.conclude(built.result())
 
 
-def _result(*futures: PrefectFuture[Any]) -> Any:
-    """The last one's, unless it or one before it was refused."""
-    return [future.result() for future in futures][-1]
+def _finished(future: PrefectFuture[Any]) -> PrefectFuture[Any]:
+    """Raise its refusal now. A task that was submitted after a failed one would stay Pending in the UI for good."""
+    future.result()
+    return future
 
 
 def _parts(jobs: list[Job]) -> Iterator[tuple[slice, str]]:

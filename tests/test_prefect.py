@@ -106,7 +106,9 @@ def test_try_one_shows_its_scores_and_what_changed(server):
     assert "25.00" in artifacts["scores"]
     with pytest.raises(httpx.HTTPStatusError, match="409"):
         server.submit("try-one")
-    assert "The nearest names are: padded" in cli("run", *server.lab.roots, "--try-one", "paded")
+    misspelt = server.trigger("try-one", try_one="paded")
+    assert "The nearest names are: padded" in misspelt["state"]["message"]
+    eventually(lambda: sorted(t["state_type"] for t in server.of_run("task_runs", misspelt)) == ["COMPLETED", "FAILED"])
 
 
 def test_the_form_describes_every_parameter(server):
