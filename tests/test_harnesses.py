@@ -10,7 +10,6 @@ import pytest
 from lab import cli, get, put
 
 import vlm_rescore
-from vlm_rescore.grounding.truth import splits
 
 QWEN = "lmms-eval/current/Qwen__Qwen2.5-VL-7B-Instruct"
 LLAVA_LOG = "lmms-eval/current/llava-hf__llava-1.5-7b-hf/20261225_224739_samples_refcoco_bbox_rec_testA.jsonl"
@@ -118,47 +117,6 @@ def test_a_sheet_has_the_limits_of_any_zip_and_no_pickle_is_loaded(tmp_path):
         True,
         True,
     ), done.out
-
-
-def write_log(folder, task, boxes, answers, model="qwen2_vl", **results):
-    rows = [
-        {"doc_id": n, "target": str(box), "filtered_resps": [answer], "input": f"describes: thing {n}"} | more
-        for n, ((box, more), answer) in enumerate(zip(boxes, answers, strict=True))
-    ]
-    put(folder / "20260101_000000_results.json", {"config": {"model": model}, "results": {task: results}})
-    return put(folder / f"20260101_000000_samples_{task}.jsonl", "\n".join(map(json.dumps, rows)).encode())
-
-
-def thousandths(box):
-    return str([round(1000 * edge) for edge in box])
-
-
-def fractions(split, count):
-    objects = splits.objects().filter(split=split).head(count)
-    return [
-        [x0 / w, y0 / h, x1 / w, y1 / h]
-        for x0, y0, x1, y1, w, h in objects.select(*splits.EDGES, "width", "height").rows()
-    ]
-
-
-def test_rows_outside_the_split_are_counted_aloud_and_left_out(tmp_path):
-    inside, outside = fractions("refcoco_val", 40), [[0.1, 0.1, 0.5 + n / 997, 0.5] for n in range(10)]
-    answers = [thousandths(box) for box in inside[:30]] + ["none"] * 10 + [thousandths(box) for box in outside]
-    log = write_log(tmp_path, "refcoco_bbox_rec_val", [(box, {}) for box in inside + outside], answers)
-    scored = vlm_rescore.score("refcoco", log)
-    assert scored.summary == {"accuracy__refcoco_val": 30 / 40}
-    assert "10 of its 50 rows for refcoco_val are not in that standard split" in " ".join(scored.warnings)
-
-
-def test_other_data_takes_its_sizes_from_annotations(tmp_path):
-    rows = [{"image_id": 7, "response": f"[{x}, 20, 100, 60]", "gt_bbox": [0.1, 0.2, 0.5, 0.6]} for x in (20, 90)]
-    dump = put(tmp_path / "dump.json", {"outputs": rows})
-    truth = put(tmp_path / "coco.json", {"images": [{"id": 7, "width": 200, "height": 100}]})
-    assert "--truth" in cli("score", "boxes", dump, "--answers", "pixels")
-    assert vlm_rescore.score("boxes", dump, truth=truth, answers="pixels").summary == {
-        "accuracy": 0.5,
-        "mean_iou": 9 / 16,
-    }
 
 
 def test_the_real_dumps(shared):

@@ -166,6 +166,8 @@ def show(
 
 def validate(benchmark: str, submission: Path, truth: Path | None = None) -> list[str]:
     """All that the leaderboard would reject."""
+    if _at(submission).is_folder():
+        raise UsageError(f"{_at(submission)} is a folder. Validate the zip that you will upload.")
     return _benchmark(benchmark).faults(_at(submission), _at(truth) if truth else None)
 
 

@@ -168,8 +168,8 @@ def _single_results(commands: _SubParsersAction[ArgumentParser]) -> None:
     validate = _command(
         commands, "validate", "List every fault in a leaderboard submission.", "arctic pose_p1_test.zip"
     )
-    validate.add_argument("benchmark", metavar="BENCHMARK", help="sherlock, arctic or toloka")
-    validate.add_argument("submission", metavar="SUBMISSION", help="the zip, its folder, or answer.csv")
+    validate.add_argument("benchmark", metavar="BENCHMARK", help="sherlock or arctic")
+    validate.add_argument("submission", metavar="SUBMISSION", help="the zip")
     validate.add_argument("--truth", metavar="PATH", help=truth)
 
 
