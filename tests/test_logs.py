@@ -133,3 +133,14 @@ def test_a_subset_typed_in_another_case_is_the_same(tmp_path):
 def test_an_empty_log_is_refused(tmp_path):
     with pytest.raises(vlm_rescore.Refusal, match="it has 0 rows"):
         vlm_rescore.score("refcoco", put(tmp_path / "20260101_000000_samples_refcoco_bbox_rec_val.jsonl", b""))
+
+
+@pytest.mark.parametrize(("decimals", "own_ids"), [(2, False), (9, True)])
+def test_a_bare_image_id_may_be_cocos_or_the_labs_own(tmp_path, decimals, own_ids):
+    ids = range(len(OBJECTS)) if own_ids else splits.objects().filter(split="refcoco_val")["image_id"][::30]
+    rows = [
+        {"image_id": image, "gt": [round(edge, decimals) for edge in box], "pred": box}
+        for image, (box, _) in zip(ids, OBJECTS, strict=True)
+    ]
+    scored = vlm_rescore.score("boxes", put(tmp_path / "refcoco_val.json", rows))
+    assert scored.summary == pytest.approx({"accuracy": 1, "mean_iou": 1})

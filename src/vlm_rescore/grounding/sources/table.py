@@ -93,7 +93,7 @@ def _like_the_truth(answers: Answers, order: Order) -> framing.Framing:
     """A script that saves parsed boxes beside the true ones compares them as they stand."""
     largest = np.nanmax(answers.written(Reading(None, "1").convention).numbers, initial=0)
     name = ("pixels" if largest > 1.5 else "1") + f",{order}" * (order != "xyxy")
-    said = f"its answers are boxes already, and were read as {name} of the whole image; --answers says otherwise"
+    said = f"its answers are boxes already, and were read with --answers {name} on the whole image"
     return framing.Framing(Reading(Frame("resize-naive"), name), "assumed", warnings=(said,))
 
 

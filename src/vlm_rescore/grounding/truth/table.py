@@ -31,8 +31,8 @@ def resolve(
     rows: pl.DataFrame, numbers: Boxes, orders: tuple[Order, ...], result: Result, *, in_pixels: bool
 ) -> TableTruth:
     """`rows` has `LINE`, image, subset, width and height, which may be null. `numbers` are in one of `orders`."""
-    file, ids = result.predictions[0], splits.coco_ids(rows["image"])
-    found = {order: _standard(numbers, order, ids, rows, in_pixels=in_pixels) for order in orders}
+    file = result.predictions[0]
+    found = {order: _standard(numbers, order, rows, in_pixels=in_pixels) for order in orders}
     order = max(orders, key=lambda each: found[each]["row"].n_unique())
     is_refcoco = found[order]["row"].n_unique() >= rows.height / 2
     known = splits.settled(found[order] if is_refcoco else found[order].clear(), rows.height)
@@ -92,7 +92,15 @@ def _fits(boxes: Boxes, sides: Boxes) -> np.ndarray:
     return np.asarray((boxes[:2] <= boxes[2:]) & (boxes[2:] <= _OVERHANG * sides[2:]))
 
 
-def _standard(numbers: Boxes, order: Order, ids: pl.Series, rows: pl.DataFrame, *, in_pixels: bool) -> pl.DataFrame:
+def _standard(numbers: Boxes, order: Order, rows: pl.DataFrame, *, in_pixels: bool) -> pl.DataFrame:
+    """The standard objects that each row may be. A bare number for an image may be COCO's id, or the lab's own."""
+    bare, named = rows["image"].cast(pl.Int64, strict=False), splits.coco_ids(rows["image"])
+    ids = [named] if bare.has_nulls() else [bare, named]
+    found = (_matches(numbers, order, each, rows, in_pixels=in_pixels) for each in ids)
+    return max(found, key=lambda matches: matches["row"].n_unique())
+
+
+def _matches(numbers: Boxes, order: Order, ids: pl.Series, rows: pl.DataFrame, *, in_pixels: bool) -> pl.DataFrame:
     """Rounded boxes match within their rounding, but coarsely rounded ones only with their image's id."""
     decimals = next((each for each in range(6) if np.abs(numbers - numbers.round(each)).max() < 1e-7), 6)
     least = 0.011 if in_pixels else splits.FLOAT_ERROR
