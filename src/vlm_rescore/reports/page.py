@@ -90,7 +90,7 @@ def _findings(outcomes: Sequence[Outcome], comparison: Comparison, moved: Sequen
     if swapped := len({line.outcome.identity for line in lines if line.row.reversal}):
         yield f"{count(swapped, 'result')} swapped order with another on some metric."
     if doubted := len(summary.suspects(outcomes)):
-        yield f"{count(doubted, 'result')} suspect: the answers fit another frame. See the audit before quoting them."
+        yield f"{count(doubted, 'result')} suspect: the answers may be misread. See the audit before quoting them."
     for state, number in Counter(each.state for each in outcomes if not each.is_scored).items():
         yield f"{count(number, 'result')} {state}, and not ranked."
     yield from (f"{warning}." for warning in comparison.warnings if "without a score" not in warning)
@@ -98,13 +98,13 @@ def _findings(outcomes: Sequence[Outcome], comparison: Comparison, moved: Sequen
 
 def _slopes(section: Section) -> list[Slope]:
     """The leaders now and the leader before, on a scale of 0 (the top) to 200."""
-    ranked = [line for line in section.lines if line.row.rank_new and line.row.old is not None]
+    ranked = [line for line in section.lines if line.row.rank_new and line.ranked_old is not None]
     lines = ranked[:_SLOPES] + [line for line in ranked[_SLOPES:] if line.row.rank_old == 1][:1]
-    values = [value for line in lines for value in (line.row.old or 0, line.row.new or 0)]
-    high, span = max(values), (max(values) - min(values)) or 1
+    values = [value for line in lines for value in (line.ranked_old or 0, line.ranked_new or 0)]
+    high, span = max(values, default=0), (max(values, default=0) - min(values, default=0)) or 1
     slopes: list[Slope] = []
     for index, line in enumerate(lines):
-        old_y, new_y = (200 * (high - (value or 0)) / span for value in (line.row.old, line.row.new))
+        old_y, new_y = (200 * (high - (value or 0)) / span for value in (line.ranked_old, line.ranked_new))
         label_y = min(new_y, 200 - _LABEL_HEIGHT * (len(lines) - 1 - index))
         slopes.append(
             Slope(line, old_y, new_y, max(label_y, slopes[-1].label_y + _LABEL_HEIGHT) if slopes else label_y)
