@@ -37,6 +37,7 @@ def settled(shared, tmp_path_factory):
     root = unpack(shared, tmp_path_factory.mktemp("logs"))
     first = run(root)
     assert (first.code, "12 results: 8 scored, 4 skipped" in first) == (0, True)
+    assert "The leading run on each figure" in first
     assert cli("pin", "--accept", "--runs-root", root).code == 0
     assert "12 results: 4 scored, 8 current" in run(root)
     return root

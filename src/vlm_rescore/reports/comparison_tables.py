@@ -62,7 +62,7 @@ def leaders_only(comparison: Comparison, most: int) -> str:
         ranked = quoted(line, line.ranked_new) if line.row.space == "image" else "-"
         rows.append([f"{place}: {label(line)}", f"{line.row.n:,}", old, quoted(line, line.row.new), ranked])
     more = f"{len(sections) - most:,} more figures. " * (len(sections) > most)
-    table = grid(["The leading run on each", "n", "old", "new", "image"], rows)
+    table = "The leading run on each figure\n" + grid(["run", "n", "old", "new", "image"], rows)
     return paragraphs(wrapped(comparison.caption), table, f"{more}`compare` shows every run, and `table` one table.")
 
 
