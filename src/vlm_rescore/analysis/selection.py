@@ -81,6 +81,7 @@ def select_figures(store: Store, outcomes: Collection[Outcome], selection: Selec
     by_id = {outcome.score_id: outcome for outcome in outcomes if outcome.score_id}
     everything = bool(selection.metrics) or selection.space == "image"
     scores = store.scores(by_id, "official", "image", only_headlines_of=None if everything else "image")
+    scores.sort(key=lambda each: by_id[each.score_id].identity)  # they are stored in the order of their hashes
     in_image = {(each.score_id, name): each for each in scores if each.view == "image" for name in _aliases(each)}
     figures: dict[str, list[Figure]] = defaultdict(list)
     for each in scores:
