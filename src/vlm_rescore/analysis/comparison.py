@@ -160,12 +160,16 @@ def _by_result(figures: Iterable[Figure]) -> dict[Identity, list[Figure]]:
     return results
 
 
+def _pool(outcome: Outcome) -> str:
+    return BENCHMARKS[outcome.benchmark].pool(outcome.dataset)
+
+
 def _unlike_sets(lines: Sequence[Line]) -> list[str]:
     sizes: dict[tuple[str, str], dict[int, Line]] = defaultdict(dict)
     for line in lines:
         if line.outcome.is_scored:
             row = line.row
-            sizes[BENCHMARKS[row.benchmark].pool(row.dataset), row.split or row.metric].setdefault(row.n, line)
+            sizes[_pool(line.outcome), row.split or row.metric].setdefault(row.n, line)
     warnings: dict[str, str] = {}
     for (pool, metric), by_size in sizes.items():
         if len(by_size) > 1:
@@ -177,9 +181,8 @@ def _unlike_sets(lines: Sequence[Line]) -> list[str]:
 
 def _counterparts(figures: Sequence[Figure], bases: Iterable[Sequence[Figure]]) -> list[tuple[Outcome, list[Figure]]]:
     """For each figure, the baseline's result of that split which is most like its own."""
-    outcome, pools = figures[0].outcome, BENCHMARKS
-    pool = pools[outcome.benchmark].pool(outcome.dataset)
-    rivals = [each for each in bases if pools[each[0].outcome.benchmark].pool(each[0].outcome.dataset) == pool]
+    outcome = figures[0].outcome
+    rivals = [each for each in bases if _pool(each[0].outcome) == _pool(outcome)]
     chosen: dict[Identity, tuple[Outcome, list[Figure]]] = {}
     for figure in figures:
         split = figure.score.split

@@ -12,7 +12,7 @@ from vlm_rescore.analysis.selection import Selection, Space, one_run, select_res
 from vlm_rescore.benchmarks import BENCHMARKS
 from vlm_rescore.errors import Refusal, UsageError
 from vlm_rescore.grounding.boxes import EDGES
-from vlm_rescore.grounding.truth import ASPECTS
+from vlm_rescore.grounding.truth import ASPECT_LIMITS, ASPECTS
 from vlm_rescore.records import Outcome
 from vlm_rescore.storage.store import Store
 
@@ -26,7 +26,7 @@ _BANDS: dict[str, tuple[pl.Expr, Sequence[float], Sequence[str]]] = {
         (3, 5, 8, 12),
         ("1 or 2 words", "3 or 4 words", "5 to 7 words", "8 to 11 words", "12 words or more"),
     ),
-    "aspect": (pl.col("width") / pl.col("height"), (0.7, 0.9, 1.1, 1.4), ASPECTS),
+    "aspect": (pl.col("width") / pl.col("height"), ASPECT_LIMITS, ASPECTS),
 }
 
 

@@ -14,7 +14,7 @@ from msgspec import Struct
 from vlm_rescore.analysis import statistics
 from vlm_rescore.analysis.comparison import paired_lines, store_warnings
 from vlm_rescore.analysis.pairing import StoredRows
-from vlm_rescore.analysis.rows import Line, Section, tabulate
+from vlm_rescore.analysis.rows import TIE_DECIMALS, Line, Section, tabulate
 from vlm_rescore.analysis.selection import Figure, Selection, Space, select_figures, select_results, space_for
 from vlm_rescore.errors import UsageError, count, some
 from vlm_rescore.grounding.truth import splits
@@ -93,7 +93,7 @@ def table(store: Store, fields: Sequence[str], selection: Selection) -> Table:
     for cell in made.cells:
         columns[cell.column].append(cell)
     for column, cells in columns.items():
-        merit = {cell.group: round(-cell.mean if cell.lower_is_better else cell.mean, 10) for cell in cells}
+        merit = {cell.group: round(-cell.mean if cell.lower_is_better else cell.mean, TIE_DECIMALS) for cell in cells}
         best = max(cells, key=lambda cell: merit[cell.group])
         others = [cell for cell in cells if merit[cell.group] < merit[best.group]]
         p = []

@@ -14,6 +14,9 @@ from vlm_rescore.analysis.selection import Figure, Space
 from vlm_rescore.grounding.boxes import Floats
 from vlm_rescore.records import Estimate, Outcome, Score, State, Verdict
 
+TIE_DECIMALS = 10
+"""Equal figures that were summed in another order differ in their last bits."""
+
 
 class Row(Struct, kw_only=True, gc=False):
     """One metric of one result. Its fields are the keys of `compare --format json`."""
@@ -184,7 +187,11 @@ def tabulate(lines: Sequence[Line], *, ranked: bool = True) -> list[Section]:
         if ranked and not is_odd_part:
             _rank([line for line in group if line.outcome.is_scored and line.ranked_new is not None])
         group.sort(
-            key=lambda line: (not line.outcome.is_scored or line.row.new is None, -_tied(line.merit), line.label)
+            key=lambda line: (
+                not line.outcome.is_scored or line.row.new is None,
+                -round(line.merit, TIE_DECIMALS),
+                line.label,
+            )
         )
         if len({(line.row.dataset, line.row.metric) for line in group}) == 1:
             sections.append(Section(first.dataset, first.metric, group))
@@ -213,11 +220,6 @@ def _floats(values: Iterable[float | None]) -> Floats:
     return np.array(list(values), dtype=float)
 
 
-def _tied(value: float) -> float:
-    """Equal figures that were summed in another order differ in their last bits."""
-    return round(value, 10)
-
-
 def _add_statistics(lines: Sequence[Line]) -> None:
     clusters, errors = _floats(e.estimate.clusters for e in lines), _floats(e.estimate.delta_se for e in lines)
     deltas, news = _floats(line.row.delta for line in lines), _floats(line.row.new for line in lines)
@@ -244,7 +246,9 @@ def _rank(lines: Sequence[Line]) -> None:
     if not lines:
         return
     sign = 1 if lines[0].row.lower_is_better else -1
-    old, new = (np.round(sign * _floats(getattr(e, name) for e in lines), 10) for name in ("ranked_old", "ranked_new"))
+    old, new = (
+        np.round(sign * _floats(getattr(e, name) for e in lines), TIE_DECIMALS) for name in ("ranked_old", "ranked_new")
+    )
     order = np.argsort(old)[: np.count_nonzero(~np.isnan(old))]
     ahead, not_behind = old[order].searchsorted(old), old[order].searchsorted(old, "right")
     worst_of_those_ahead = np.append(-np.inf, np.maximum.accumulate(new[order]))[ahead]

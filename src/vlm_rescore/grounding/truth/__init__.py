@@ -13,6 +13,7 @@ from vlm_rescore.analysis.metrics import codes
 from vlm_rescore.grounding.boxes import EDGES, Boxes, Indices, Sizes, corners
 from vlm_rescore.grounding.frames import Frame
 
+ASPECT_LIMITS = (0.7, 0.9, 1.1, 1.4)
 ASPECTS = ("under 0.7", "0.7 to 0.9", "0.9 to 1.1", "1.1 to 1.4", "over 1.4")
 _SAMPLE = 4096
 
@@ -85,7 +86,7 @@ class Examples:
     def labels(self) -> pl.DataFrame:
         """The columns that each result's rows begin with. A wrong frame costs most on images far from square."""
         table = self.table
-        bands = np.digitize((table["width"] / table["height"]).to_numpy(), [0.7, 0.9, 1.1, 1.4])
+        bands = np.digitize((table["width"] / table["height"]).to_numpy(), ASPECT_LIMITS)
         named = {"subset": table["subset"], "cluster": table["image"], "split": table["split"]}
         labels = {name: column.cast(pl.Enum(column.drop_nulls().unique().sort())) for name, column in named.items()}
         aspect = pl.Series(ASPECTS, dtype=pl.Enum(ASPECTS)).gather(bands)
