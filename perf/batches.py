@@ -13,7 +13,7 @@ from unittest import mock
 
 from fsspec.implementations.local import LocalFileSystem
 
-from perf.measure import PRODUCT, TOOLS, WORK, Tree, generated, measure
+from perf.measure import PRODUCT, TESTS, WORK, Tree, generated, measure
 from vlm_rescore.deployments.server import throwaway_server
 from vlm_rescore.storage import concurrency
 from vlm_rescore.storage.location import locate
@@ -33,9 +33,7 @@ def batch() -> Iterator[str]:
     # Ours runs on both sides of the reference, since a shared machine's speed drifts.
     first = measure(*tree.run, "--no-prefect", before=tree.reset)
     tree.reset()
-    reference = measure(
-        sys.executable, "-B", TOOLS / "reference_scores.py", tree.runs, tree.data, "--write", out, times=1
-    )
+    reference = measure(sys.executable, "-B", TESTS / "reference.py", tree.runs, tree.data, out, times=1)
     floor = measure(sys.executable, "-m", "perf.floor", tree.runs, out, before=clear)
     second = measure(*tree.run, "--no-prefect", before=tree.reset)
     seconds = (first.seconds + second.seconds) / 2
@@ -52,7 +50,7 @@ def batch() -> Iterator[str]:
 
 def startup() -> Iterator[str]:
     tree = Tree.simulated(*HUNDRED)
-    run = min(tree.runs.glob("clip*")).name
+    run = min(tree.runs.glob("*clip*")).name
     measure(*tree.run, "--try-one", run, times=1)
     yield f"--try-one on a full run: {measure(*tree.run, '--try-one', run, '--force')}"
     yield f"--help: {measure(*PRODUCT, '--help')}"
@@ -61,7 +59,7 @@ def startup() -> Iterator[str]:
 def prefect() -> Iterator[str]:
     tree = Tree.simulated(*HUNDRED)
     with mock.patch.dict(os.environ, PREFECT_HOME=str(WORK / "prefect")), throwaway_server():
-        measure(*tree.run, "--dry-run", "--try-one", min(tree.runs.glob("clip*")).name, times=1)
+        measure(*tree.run, "--dry-run", "--try-one", min(tree.runs.glob("*clip*")).name, times=1)
         without = measure(*tree.run, "--no-prefect", before=tree.reset)
         served = measure(*tree.run, before=tree.reset)
     yield f"100 results on a running server: {served}; without: {without}; allowed: {1.25 * without.seconds + 6:.1f} s"
@@ -104,7 +102,7 @@ def _repeat_examples(folder: Path, times: int) -> None:
     (tree.data / "datasets/refcoco").mkdir(parents=True)
     (tree.data / "download").symlink_to(source.data / "download")
     repeat(source.data / "datasets/refcoco/metadata-full.json", tree.data / "datasets/refcoco/metadata-full.json")
-    run = min(source.runs.glob("clip*"))
+    run = min(source.runs.glob("*clip*"))
     shutil.copytree(run, tree.runs / "0", ignore=shutil.ignore_patterns("ocid*", "metrics*", "image_transform.json"))
     for rank in tree.runs.rglob("results+rank-*.json"):
         repeat(rank, rank, indent=2)

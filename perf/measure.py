@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 REPOSITORY = Path(__file__).resolve().parents[1]
-TOOLS = REPOSITORY.parent / "shared/tools"
+TESTS = REPOSITORY / "tests"
 WORK = Path(os.environ.get("BENCH_DIR", Path(tempfile.gettempdir()) / "vlm-rescore-bench"))
 PRODUCT = (sys.executable, "-m", "vlm_rescore")
 # A child starts with its parent's peak memory as its own, so a small process stands in between.
@@ -56,7 +56,7 @@ def generated(name: str, make: Callable[[Path], object]) -> Path:
 
 
 class Tree:
-    """A runs root and a dataset root, laid out as make_tree.py does."""
+    """A runs root and a dataset root, laid out as tests/simulated_tree.py does."""
 
     def __init__(self, folder: Path) -> None:
         self.runs, self.data = folder / "vlm_runs", folder / "vlm_eval_data"
@@ -66,7 +66,7 @@ class Tree:
     @classmethod
     def simulated(cls, *flags: object) -> "Tree":
         def make(folder: Path) -> None:
-            subprocess.run([sys.executable, "-B", TOOLS / "make_tree.py", folder, *map(str, flags)], check=True)
+            subprocess.run([sys.executable, "-B", TESTS / "simulated_tree.py", folder, *map(str, flags)], check=True)
 
         return cls(generated("tree" + "".join(map(str, flags)), make))
 
