@@ -121,7 +121,7 @@ class Grounding(Benchmark[Predictions]):
             audit=checked,
             framing=loaded.framing,
             examples=loaded.examples,
-            flips=[_example(loaded, grades, row) for row in grades.clearest_flips()],
+            flips=[_example(loaded, grades, row) for row in grades.flips_to_show()],
             examples_json=loaded.examples_json(grades),
             recomputed=loaded.recomputed,
             config=loaded.config,

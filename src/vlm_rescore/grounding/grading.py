@@ -8,12 +8,13 @@ import numpy as np
 import polars as pl
 
 from vlm_rescore.grounding.answers import Answers
-from vlm_rescore.grounding.boxes import EDGES, Boxes, Floats, Mask, corners, iou
+from vlm_rescore.grounding.boxes import EDGES, Boxes, Floats, Indices, Mask, corners, iou
 from vlm_rescore.grounding.conventions import Convention
 from vlm_rescore.grounding.frames import Frame
 from vlm_rescore.grounding.truth import Examples
 
 THRESHOLDS = {0.25: "image_hit_25", 0.5: "image_hit_50", 0.75: "image_hit_75", 0.9: "image_hit_90"}
+_FLIPS_SHOWN = 3
 _STATUSES = pl.Series(["invalid", "incorrect", "correct"], dtype=pl.Enum(["invalid", "incorrect", "correct"]))
 
 
@@ -81,9 +82,21 @@ class Grades:
 
     def clearest_flips(self) -> list[int]:
         """The row that rescoring gained most clearly, and the one that it lost most clearly."""
+        return [int(rows[change.argmax()]) for rows, change in self._flips()]
+
+    def flips_to_show(self) -> list[int]:
+        """The clearest, and other clear ones from the first images in one order, so that results share pictures."""
+        shown = self.clearest_flips()
+        for rows, change in self._flips():
+            clear = rows[change >= change.mean()] if len(rows) > 10 * _FLIPS_SHOWN else rows
+            one_an_image = np.unique(self.examples.truth.images[clear], return_index=True)[1]
+            shown += clear[one_an_image[:_FLIPS_SHOWN]].tolist()
+        return list(dict.fromkeys(shown))
+
+    def _flips(self) -> list[tuple[Indices, Floats]]:
+        """The gained rows and the lost ones, each with how far its IoU moved."""
         gained, lost = np.flatnonzero(self.hit & ~self.old_hit), np.flatnonzero(self.old_hit & ~self.hit)
-        change = np.abs(self.iou - self.old_iou)
-        return [int(rows[change[rows].argmax()]) for rows in (gained, lost) if len(rows)]
+        return [(rows, np.abs(self.iou[rows] - self.old_iou[rows])) for rows in (gained, lost) if len(rows)]
 
 
 def _whole(pixels: Floats) -> pl.Series:
