@@ -15,6 +15,7 @@ BENCHMARKS: dict[str, Callable[[], Iterator[str]]] = {
         batches.startup,
         batches.prefect,
         batches.store,
+        batches.report,
         batches.scaling,
         batches.discovery,
         logs.harness,

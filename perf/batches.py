@@ -21,6 +21,8 @@ from vlm_rescore.tasks.batch import Batch
 from vlm_rescore.tasks.discover import discover
 
 HUNDRED = ("--runs", 5, "--copies", 10)
+_UNTIL_PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(() => done(performance.now()))))"
+TWO_HUNDRED_RUNS = ("--runs", 40, "--copies", 5, "--photographs")
 TWO_THOUSAND_SMALL = ("--runs", 10, "--copies", 100, "--shrink", 100)
 
 
@@ -67,14 +69,27 @@ def prefect() -> Iterator[str]:
 
 def store() -> Iterator[str]:
     for name, flags in (("2,000 small", TWO_THOUSAND_SMALL), ("100 full", HUNDRED)):
-        tree, page = Tree.simulated(*flags), WORK / "report.html"
+        tree = Tree.simulated(*flags)
         yield f"{name} results, first run: {measure(*tree.run, '--no-prefect', before=tree.reset, times=1)}"
         before = _bytes_in(tree.store)
         idle = measure(*tree.run, "--no-prefect")
         yield f"{name} results, unchanged: {idle}, adding {(_bytes_in(tree.store) - before) / 3e3:.1f} KB a night"
         yield f"{name} results, compare: {measure(*PRODUCT, 'compare', '--store', tree.store)}"
+
+
+def report() -> Iterator[str]:
+    from playwright.sync_api import sync_playwright
+
+    for name, flags in (("200 full runs", TWO_HUNDRED_RUNS), ("2,000 small results", TWO_THOUSAND_SMALL)):
+        tree, page = Tree.simulated(*flags), WORK / "report.html"
+        measure(*tree.run, "--no-prefect", times=1)
         cost = measure(*PRODUCT, "report", "--store", tree.store, "--out", page)
-        yield f"{name} results, report: {cost}, a file of {page.stat().st_size / 1e6:.1f} MB"
+        with sync_playwright() as playwright:
+            browser, seconds = playwright.chromium.launch(executable_path=shutil.which("chromium")), []
+            for _ in range(3):
+                (tab := browser.new_page()).goto(page.as_uri())
+                seconds.append(tab.evaluate(_UNTIL_PAINTED) / 1000)
+        yield f"{name}: {cost}, a file of {page.stat().st_size / 1e6:.1f} MB that opens in {sorted(seconds)[1]:.2f} s"
 
 
 def _bytes_in(folder: Path) -> int:

@@ -125,7 +125,7 @@ def background(tmp_path):
             process.wait()
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def browser():
     from playwright.sync_api import sync_playwright
 

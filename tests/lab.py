@@ -1,15 +1,18 @@
 """A small simulated tree whose right scores are known by construction, and ways to run the product on it."""
 
+import base64
 import contextlib
 import hashlib
 import io
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
 import sys
+import zlib
 from dataclasses import dataclass
 
 from PIL import Image
@@ -101,6 +104,11 @@ def editing(path):
     value = get(path)
     yield value
     put(path, value, indent=2)
+
+
+def packed_in(report, part):
+    packed = re.search(f'id="data-{part}">"(.*?)"<', report.read_text())[1]
+    return json.loads(zlib.decompress(base64.b64decode(packed)))
 
 
 def snapshot(root, *, times=False):

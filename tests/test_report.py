@@ -1,70 +1,338 @@
+"""The report in a browser, on 200 simulated runs with long names. Its figures are checked against the commands'."""
+
+import re
 import shutil
+import subprocess
+from types import SimpleNamespace
+from urllib.parse import urlencode
+from xml.etree import ElementTree
 
 import pytest
-from lab import cli, editing
-from PIL import Image, ImageColor
+from conftest import need
+from lab import cli, editing, put
+from playwright.sync_api import expect
+from simulated_tree import write_tree
+from test_mixed_tree import classification
 
-from vlm_rescore.reports import picture
+pytestmark = pytest.mark.slow
+HOSTILE = "<img src=x onerror=alert(1)><!--<script>&'\""
+ANSWER = "</script></code><img src=x onerror=alert(2)>"
+METRICS = [f"accuracy__{name}" for name in ("RefCOCO", "RefCOCO+", "RefCOCOg")] + [
+    f"accuracy__OCIDRef-{name}" for name in ("Maximum", "Medium", "Minimum", "All")
+]
+CELLS = "rows => rows.map(row => [...row.cells].map(cell => cell.innerText.replace(/\\s+/g, ' ').trim()))"
 
-HOSTILE = "<script>alert(1)<script>"
-ANSWER = "</code><img src=x onerror=alert(2)>"
+
+def name_of(model, size, seed):
+    backbone = {
+        "pad": "clip-vit-l-336px-letterbox",
+        "stretch": "siglip-vit-so400m-384px-resize-naive",
+        "crop": "in1k-vit-l-resize-crop",
+    }[model]
+    return f"llava-lvis4v-lrv+simulated-{backbone}+{size}b+stage-finetune+x{seed}"
 
 
-@pytest.mark.slow
-def test_the_report_in_a_browser(lab, browser):
-    padded = lab.add(HOSTILE, right=110)
-    for rank in padded.glob("results+*"):
+PADDED, CROPPED, STRETCHED = name_of("pad", 7, 1), name_of("crop", 7, 1), name_of("stretch", 7, 1)
+NO_CONFIG, SUSPECT, PINNED, MISQUOTED, BROKEN, DROPPED = (name_of("pad", 13, seed) for seed in range(2, 8))
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    root = tmp_path_factory.mktemp("report")
+    runs, data = write_tree(root, runs=200, shrink=50)
+    store, out = runs / ".vlm-rescore", root / "report.html"
+    (runs / name_of("pad", 7, 0)).rename(runs / HOSTILE)
+    for rank in (runs / HOSTILE).rglob("results+*"):
         with editing(rank) as rows:
             for row in rows.values():
                 row["model_output"] += f" # {ANSWER}"
-    lab.add("stretched", "resize-naive", right=80)
-    lab.add("doubtful", "resize-naive", answers_in="resize-crop", right=100)
-    lab.add("lost", None)
-    lab.run()
-    out = lab.root / "out/report.html"
-    assert cli("report", "--store", lab.store, "--out", out).code == 0
+    (runs / NO_CONFIG / "config.json").unlink()
+    for run, policy in ((SUSPECT, "resize-naive"), (PINNED, "resize-naive")):
+        with editing(runs / run / "config.json") as config:
+            config["model"]["image_resize_strategy"] = policy
+    with editing(next((runs / MISQUOTED).rglob("refcoco-full/*/metrics.json"))) as published:
+        published["summary"]["accuracy__RefCOCO"] = 0.123
+    for rank in (runs / DROPPED).rglob("results+*"):  # right under the old protocol, and so wrong under the new one
+        with editing(rank) as rows:
+            for row in rows.values():
+                row["model_output"] = str(row["ground_truth_bbox"])
+    command = "run", "--runs-root", runs, "--dataset-root", data, "--no-prefect", "--workers", 1
+    cli(*command)
+    cli("pin", runs / PINNED, "--frame", "letterbox", "--reason", "it was trained with padding")
+    next((runs / BROKEN).rglob("refcoco-full/*/results+rank-0.json")).write_text("{")
+    cli(*command)
+    (root / "empty").mkdir()
+    assert cli("run", "--runs-root", root / "empty", "--store", store, "--no-prefect").code == 1
+    assert cli("report", "--store", store, "--out", out).code == 0
 
-    page, events = browser.new_page(), []
-    page.on("request", lambda request: request.url.startswith(("data:", out.as_uri())) or events.append(request.url))
-    for kind in ("console", "pageerror", "dialog"):
-        page.on(kind, lambda event: events.append(event))
-    page.goto(out.as_uri())
+    def ask(command, *more):
+        return cli(command, "--store", store, "--format", "json", *more).json
 
-    def column(number):
-        return page.locator(f"#leaderboard tbody tr:visible td:nth-child({number})").all_inner_texts()
+    return SimpleNamespace(root=root, out=out, ask=ask)
 
-    assert f"is now {HOSTILE}; it was stretched." in page.inner_text("#summary")
-    assert "--frame resize-crop" in page.inner_text("#audit")
-    assert "Blocked: missing config" in page.inner_text("body")
-    assert ANSWER in page.inner_text("#gallery")
-    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-    for descending in (True, False):
-        page.get_by_role("button", name="New", exact=True).click()
-        values = [float(text) for text in column(3)]
-        assert values == sorted(values, reverse=descending)
-        assert len(values) == 6
-    page.fill("#filter", "STRETCH")
-    assert column(1) == ["stretched"] * 2
-    page.select_option("#metric", index=2)
-    assert column(2) == ["refcoco-full: RefCOCO+"]
-    page.set_viewport_size({"width": 375, "height": 700})
-    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+
+@pytest.fixture
+def visit(browser):
+    """Opens a report. It must ask for nothing, log nothing, and run no script of a user's."""
+    events, pages = [], []
+
+    def open_page(file, width=1366, **view):
+        pages.append(page := browser.new_page(viewport={"width": width, "height": 800}))
+        page.on("request", lambda asked: asked.url.startswith(("data:", file.as_uri())) or events.append(asked.url))
+        for kind in ("console", "pageerror", "dialog"):
+            page.on(kind, lambda event: events.append(event))
+        page.goto(f"{file.as_uri()}#{urlencode(view)}")
+        page.wait_for_selector("#page h2" if "run" in view else "#shown")
+        return page
+
+    yield open_page
+    for page in pages:
+        page.close()
     assert events == []
 
 
-def test_show_draws_all_three_boxes_even_with_no_image(lab):
-    folder, out = lab.add("run"), lab.root / "example.png"
-    lab.run()
-    shutil.rmtree(lab.data / "download")
-    missed = list(lab.dataset())[-8]
-    done = cli("show", folder, "--dataset-root", lab.data, "--example-id", missed, "--out", out)
-    assert "IoU 0.000 old, 0.000 new" in done
-    frame = Image.open(out).crop((432, 66, 832, 466))
-    drawn = {colour for _, colour in frame.getcolors(2**16)}
-    assert {ImageColor.getrgb(colour) for colour in (picture.PREDICTION, picture.OLD, picture.NEW)} <= drawn
-    assert frame.getpixel((1, 1)) == ImageColor.getrgb(picture.PREDICTION)
+def percent(value, sign=""):
+    return f"{100 * value:{sign}z.2f}"
 
-    relative = folder.relative_to(lab.runs)
-    assert "0.999 new" in (best := cli("show", relative, *lab.roots, "--out", out)) or "1.000 new" in best
-    assert cli("show", folder, "--dataset-root", lab.data, "--example-id", "1", "--out", out).code == 2
-    assert cli("show", folder, "--dataset-root", lab.data, "--out", folder / "metrics.json").code == 2
+
+def rows_of(page, selector):
+    return page.locator(f"{selector} tr").evaluate_all(CELLS)
+
+
+def names(page):
+    return page.locator(".runs a.name").all_inner_texts()
+
+
+@pytest.mark.parametrize("space", ["image", "official"])
+def test_each_cell_is_what_compare_gives(lab, visit, space):
+    page = visit(lab.out)
+    assert page.input_value("#space") == "image"
+    page.select_option("#space", space)
+    caveat = "are compared in image space" if space == "image" else "do not compare across these runs"
+    expect(page.locator("#tables")).to_contain_text(caveat)
+    shown = dict(zip(names(page), rows_of(page, ".runs tbody"), strict=True))
+    assert len(shown) == 200
+    expected = lab.ask("compare", *(["--space", "official"] if space == "official" else []))
+    assert len(expected) == 199 * 7
+    for row in expected:
+        value, rank = row["new_in_image_space" if space == "image" else "new"], row["rank_new"]
+        place, was = f"#{rank}" if rank else "unranked", f", was #{row['rank_old']}" * (rank != row["rank_old"])
+        change = percent(row["delta"], "+") + "*" * (row["p_value"] < 0.05)
+        cell = f"{percent(value)} {place} {percent(row['old'])} → {percent(row['new'])} {change}{was}"
+        assert shown[row["run"]][1 + METRICS.index(row["metric"])] == cell
+        assert row["frame"] in shown[row["run"]][0].removeprefix(row["run"])
+    assert "blocked" in shown[NO_CONFIG][0]
+    assert "pinned" in shown[PINNED][0]
+
+
+def test_the_best_run_follows_the_space(tmp_path, visit):
+    from lab import Lab
+
+    lab = Lab(tmp_path)
+    lab.add("stretch", "resize-naive", right=80)
+    lab.add("padded", right=110)
+    lab.add("crop", "resize-crop", right=60)
+    lab.run()
+    cli("report", "--store", lab.store, "--out", tmp_path / "report.html")
+    page = visit(tmp_path / "report.html")
+    assert "The best in image space is now padded; it was stretch." in page.inner_text("#findings")
+    page.select_option("#space", "official")
+    expect(page.locator("#findings")).to_contain_text("The best is now padded", use_inner_text=True)
+    assert "was the first, and found 3 results" in page.inner_text("#news")
+
+
+def test_it_leads_with_what_changed_and_what_needs_attention(lab, visit):
+    page = visit(lab.out)
+    assert "failed, and changed nothing" in page.inner_text("#news")
+    assert "changed 3 results: 2 rescored, 1 not scored" in page.inner_text("#news")
+    assert [row[-1].partition(":")[0] for row in rows_of(page, "#news tbody")] == ["pin", "pin", "blocked"]
+    concerns = {each.locator("summary").inner_text(): each.text_content() for each in page.locator("details").all()}
+    titles = "\n".join(concerns)
+    assert re.search(r"(?s)^The batch .* failed: no results\nSuspect.*Blocked: missing config.*Warning.*Pinned", titles)
+
+    def under(start):
+        return next(text for title, text in concerns.items() if title.startswith(start))
+
+    commands = {(row["run"], row["suggestion"]) for row in lab.ask("audit") if row["suggestion"]}
+    assert {SUSPECT, NO_CONFIG} <= {run for run, _ in commands}
+    for run, command in commands:
+        assert f"do this and run again: {command}" in under("Blocked: missing" if run == NO_CONFIG else "Suspect")
+    assert "inconclusive" not in under("Blocked: missing")
+    assert MISQUOTED in under("Warning: the published figures match neither")
+    assert CROPPED in under("Warning: clamping")
+    assert "it was trained with padding" in under("Pinned")
+
+    ranks = {(row["run"], row["rank_old"], row["rank_new"]) for row in lab.ask("compare")}
+    moves = re.findall(
+        r"(?m)^(.*?)(?: \(suspect\))? (?:rose|fell) from rank (\d+) to (\d+)", page.inner_text("#findings")
+    )
+    assert len(moves) == 4
+    assert {(run, int(was), int(now)) for run, was, now in moves} <= ranks
+
+
+def test_finding_filtering_sorting_and_going_back(lab, visit):
+    page = visit(lab.out)
+    links = page.locator(".runs a.name")
+    page.fill("#find", PADDED)  # which is also the start of ten other names
+    expect(links).to_have_text([PADDED])
+    page.fill("#find", NO_CONFIG)
+    expect(links).to_have_text([NO_CONFIG])
+    page.fill("#find", "*CROP+13b*")
+    expect(links).to_have_count(25)
+    page.select_option("#only", "seed=3")
+    expect(links).to_have_text([name_of("crop", 13, 3)])
+    mailed = page.url
+    page.go_back()
+    expect(links).to_have_count(25)
+    page.go_back()
+    expect(links).to_have_count(200)
+    page.goto("about:blank")
+    page.goto(mailed)
+    expect(links).to_have_text([name_of("crop", 13, 3)])
+
+    largest = {}
+    for row in lab.ask("compare"):
+        if row["rank_new"]:
+            largest[row["run"]] = max(largest.get(row["run"], 0), abs(row["delta"]))
+    order = names(visit(lab.out, sort="change"))
+    assert [largest[run] for run in order[:-1]] == sorted(largest.values(), reverse=True)
+    assert {row["delta"] < 0 for row in lab.ask("compare", "--run", DROPPED, "--benchmark", "refcoco")} == {True}
+
+
+@pytest.mark.parametrize("field", ["frame", "llm_backbone_id"])
+def test_groups_are_those_of_table(lab, visit, field):
+    page = visit(lab.out, group=field)
+    shown = {row[0].split()[0]: row[1:] for row in page.locator("tr.group").evaluate_all(CELLS)}
+    cells = lab.ask("table", "--group-by", field)
+    assert len(cells) == 7 * (3 if field == "frame" else 2)
+    for cell in cells:
+        expected = f"{percent(cell['mean'])} ± {percent(cell['sd'])} mean ± sd of {cell['runs']} runs"
+        assert shown[cell["group"]][METRICS.index(cell["metric"])] == expected
+
+
+def test_a_run_is_opened_and_its_text_stays_text(lab, visit):
+    page = visit(lab.out)
+    page.locator(".runs").get_by_role("link", name=HOSTILE).click()
+    expect(page.locator("#page h2")).to_have_text(HOSTILE)
+    shown = {row[0]: row for row in rows_of(page, "#page")}
+    for row in lab.ask("compare"):
+        if row["run"] == HOSTILE:
+            p = "< 0.001" if row["p_value"] < 0.001 else f"{row['p_value']:.3f}"
+            cells = shown[f"{row['metric']} (%)"]
+            assert [cells[1], *cells[3:5], cells[-2]] == [str(row["n"]), percent(row["old"]), percent(row["new"]), p]
+    assert shown["Frame"][1] == "letterbox with strict answers, from the run's config"
+    assert any(key.startswith("letterbox/strict") for key in shown)
+    assert "added" in [row[-1] for row in shown.values()]
+
+    cards = page.locator("#page .examples").last.locator("figure").all_inner_texts()
+    listed = {row["id"]: row for row in lab.ask("examples", HOSTILE, "--benchmark", "refcoco")}
+    assert sum(card.startswith("Gained") for card in cards) == 3
+    assert any(card.startswith("Lost") for card in cards)
+    for card in cards:
+        row = listed[re.search(r"Example (-?\d+)", card)[1]]
+        assert card.startswith(f"{'Gained' if row['hit'] else 'Lost'}: {row['expression']}")
+        assert row["hit"] != row["old_hit"]
+        assert ANSWER in card
+    assert page.locator("#page image").count() >= 6
+    page.go_back()
+    expect(page.locator(".runs").get_by_role("link", name=HOSTILE)).to_be_focused()
+    assert "--frame letterbox" in visit(lab.out, run=NO_CONFIG).inner_text("#page")
+
+
+@pytest.mark.parametrize("space", ["image", "official"])
+def test_two_runs_differ_as_compare_says(lab, visit, space):
+    page = visit(lab.out, space=space)
+    page.get_by_label(f"Compare {STRETCHED}", exact=True).check()
+    page.get_by_label(f"Compare {CROPPED}", exact=True).click()
+    for run in (CROPPED, HOSTILE, name_of("pad", 13, 24)):
+        page.select_option("#pick-run", run)
+        expect(page.locator("#page a.name").first).to_have_text(run)
+        rows = lab.ask("compare", "--baseline", STRETCHED, "--run", run, "--space", space)
+        rows = {re.sub(r"@[\d.]+", "", row["metric"]): row for row in rows if is_headline(row)}
+        expected = [
+            [percent(row["old"]), percent(row["new"]), percent(row["delta"], "+"), interval(row)]
+            for row in map(rows.get, METRICS)
+        ]
+        assert [cells[2:] for cells in rows_of(page, "#differences tbody")] == expected
+
+
+def is_headline(row):
+    return row["metric"].startswith(("accuracy__", "accuracy@0.25__OCID", "accuracy@0.5__Ref"))
+
+
+def interval(row):
+    return f"{percent(row['ci_low'], '+')} to {percent(row['ci_high'], '+')}"
+
+
+def test_other_benchmarks_are_paired_too(tmp_path, visit):
+    for run, right in (("a", 3), ("b", 8), ("c", 5)):
+        put(tmp_path / run / "result/val.json", classification(right))
+    put(tmp_path / "d/result/val.json", classification(5)[:7])
+    cli("run", "--runs-root", tmp_path, "--no-prefect", "--workers", 1)
+    store, out = tmp_path / ".vlm-rescore", tmp_path / "report.html"
+    cli("report", "--store", store, "--out", out)
+    (row,) = cli(
+        "compare", "--store", store, "--baseline", "c", "--run", "b", "--metric", "acc", "--format", "json"
+    ).json
+    assert rows_of(visit(out, baseline="c", run="b"), "#differences tbody")[0][-2:] == ["+30.00", interval(row)]
+    assert "no current figure on the same examples" in visit(out, baseline="c", run="d").inner_text("#page")
+
+
+def test_every_chart_is_saved_with_labels_that_differ(lab, visit):
+    page = visit(lab.out, find="*clip-vit-l-336px*+x1?")
+    buttons = page.get_by_role("button", name="Save as SVG").all()
+    assert len(buttons) == page.locator("svg.chart").count() == 7 + 2
+    for button in (buttons[0], buttons[-1]):
+        with page.expect_download() as saving:
+            button.click()
+        drawing = ElementTree.parse(saving.value.path()).getroot()
+        assert drawing.tag == "{http://www.w3.org/2000/svg}svg"
+        assert saving.value.suggested_filename.endswith(".svg")
+    for line in page.locator("svg.chart").first.locator("g").all():
+        name, label = line.locator("title").text_content().partition(":")[0], line.locator("text").text_content()
+        assert len(label) < 50
+        assert all(part in label for part in re.findall(r"\+\d+b|\+x\d+", name))
+
+
+def test_every_figure_and_command_reaches_the_paper(lab, visit):
+    need(shutil.which("pdftotext"), "pdftotext")
+    page = visit(lab.out, theme="dark")
+    page.pdf(path=lab.root / "report.pdf", prefer_css_page_size=True)
+    printed = subprocess.check_output(["pdftotext", "-raw", lab.root / "report.pdf", "-"], text=True)
+    assert all("OCIDRef-All" in "".join(sheet.split()) for sheet in printed.split("\f") if "→" in sheet)
+    printed = "".join(printed.split())
+    for row in lab.ask("compare"):
+        assert f"{percent(row['old'])}→{percent(row['new'])}" in printed
+        assert row["run"].replace(" ", "") in printed
+    assert all("".join(row["suggestion"].split()) in printed for row in lab.ask("audit") if row["suggestion"])
+
+
+def test_on_a_phone_a_laptop_and_in_the_dark(lab, visit):
+    page = visit(lab.out)
+    assert page.locator(".scroll:has(.runs)").evaluate("table => table.scrollWidth <= table.clientWidth")
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)"
+    page.emulate_media(color_scheme="dark")
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 23, 28)"
+
+    page = visit(lab.out, width=375)
+    page.locator(".runs tbody td").last.scroll_into_view_if_needed()
+    assert 0 <= page.locator(".runs a.name").last.bounding_box()["x"] < 100
+    for each in (page, visit(lab.out, width=375, run=PADDED), visit(lab.out, width=375, run=PADDED, baseline=CROPPED)):
+        assert each.evaluate("document.documentElement.scrollWidth") <= 375
+
+
+def test_by_keyboard(lab, visit):
+    page = visit(lab.out)
+    page.keyboard.press("/")
+    expect(page.locator("#find")).to_be_focused()
+    page.keyboard.type("crop+7b")
+    expect(page.locator(".runs a.name")).to_have_count(25)
+    best = names(page)[0]
+    while not page.evaluate("document.activeElement.id.startsWith('column')"):
+        page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(page.locator("[aria-sort=ascending] button")).to_be_focused()
+    assert names(page)[-1] == best
+    for key in ["Tab"] * 8 + ["Enter"]:
+        page.keyboard.press(key)
+    expect(page.locator("#page h2")).to_be_focused()

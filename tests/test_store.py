@@ -6,7 +6,7 @@ import duckdb
 import polars as pl
 import pytest
 from conftest import REPOSITORY
-from lab import cli, editing, get, killed_at_a_write, put, snapshot
+from lab import cli, editing, get, killed_at_a_write, packed_in, put, snapshot
 
 import vlm_rescore
 from vlm_rescore.flows import direct
@@ -34,7 +34,8 @@ def test_a_store_of_format_1_opens_whole(old_store):
     assert len(compare("--baseline", "simulated-crop", "--space", "image")) == 20
     assert len(cli("audit", "--store", old_store, "--format", "json").json) == 4
     assert cli("report", "--store", old_store, "--out", old_store.parent / "report.html").code == 0
-    assert all(text in (old_store.parent / "report.html").read_text() for text in ("Now right", "no rank files"))
+    assert "no rank files" in (old_store.parent / "report.html").read_text()
+    assert any(result["examples"] for result in packed_in(old_store.parent / "report.html", "details"))
     assert snapshot(old_store) == before
 
 

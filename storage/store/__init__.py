@@ -175,12 +175,16 @@ class Store:
         rows = self._read(self.at / f"examples/{benchmark}/{score_id}.parquet")
         return None if rows is None else with_columns(rows, row_schema(columns)).drop("score_id")
 
+    def columns(self, benchmark: str, score_id: str, names: Sequence[str]) -> pl.DataFrame | None:
+        """A few columns of `rows`, many times faster."""
+        return self._read(self.at / f"examples/{benchmark}/{score_id}.parquet", columns=list(names))
+
     def truth(self, truth_id: str | None) -> pl.DataFrame | None:
         return self._read(self.at / f"truths/{truth_id}.parquet") if truth_id else None
 
-    def flips(self, score_id: str) -> list[Flip]:
+    def flips(self, ids: Collection[str]) -> list[Flip]:
         present = self.roots.to_present().text
-        flips = self.records(Flip, [self.at / f"flips/{score_id}.parquet"])
+        flips = self.records(Flip, [file for score_id, file in self.files("flips").items() if score_id in ids])
         return [flip.replace(image=present(flip.image)) for flip in flips]
 
     def refresh_cache(self, rescored: Collection[str] = ()) -> None:
@@ -203,9 +207,11 @@ class Store:
         tables = [table for file in files if (table := self._read(file, record)) is not None]
         return pl.concat([empty_table(record), *tables])
 
-    def _read(self, file: Location, record: type[Record] | None = None) -> pl.DataFrame | None:
+    def _read(
+        self, file: Location, record: type[Record] | None = None, columns: list[str] | None = None
+    ) -> pl.DataFrame | None:
         try:
-            table = pl.read_parquet(Location.read(file))
+            table = pl.read_parquet(Location.read(file), columns=columns)
             return as_declared(table, record) if record else table
         except NotFound:
             return None

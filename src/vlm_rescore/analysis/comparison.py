@@ -23,7 +23,7 @@ def old_and_new(store: Store, outcomes: Collection[Outcome], selection: Selectio
     chosen = select_results(outcomes, selection)
     space, note = space_for(chosen, selection.space)
     lines = [Line.of(figure, space) for figure in select_figures(store, chosen, selection)]
-    warnings = _unlike_sets(lines) + [note] * bool(note and space == "official")
+    warnings = unlike_sets(lines) + [note] * bool(note and space == "official")
     if unscored := [f"{o.title} ({o.reason})" for o in chosen if not o.score_id and o.state != "vanished"]:
         warnings.append(f"{count(len(unscored), 'result')} without a score: {some(unscored)}")
     caption = f"{note} Each run's old and new stay official." if note and space == "image" else ""
@@ -164,7 +164,7 @@ def _pool(outcome: Outcome) -> str:
     return BENCHMARKS[outcome.benchmark].pool(outcome.dataset)
 
 
-def _unlike_sets(lines: Sequence[Line]) -> list[str]:
+def unlike_sets(lines: Sequence[Line]) -> list[str]:
     sizes: dict[tuple[str, str], dict[int, Line]] = defaultdict(dict)
     for line in lines:
         if line.outcome.is_scored:

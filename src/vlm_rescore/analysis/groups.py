@@ -21,7 +21,7 @@ from vlm_rescore.grounding.truth import splits
 from vlm_rescore.records import Outcome
 from vlm_rescore.storage.store import Store
 
-_OWN_FIELDS = ("frame", "source", "answers", "step")
+OWN_FIELDS = ("frame", "source", "answers", "step")
 _CHECKPOINT = re.compile(r"/(?:checkpoint|global_step)[-_]?\d+$")
 _ENOUGH_RUNS = 3
 
@@ -162,12 +162,12 @@ def against_group(store: Store, name: str, baseline: str, selection: Selection) 
 
 
 def field_reader(name: str, outcomes: Collection[Outcome]) -> Callable[[Outcome], str | None]:
-    """A config key by its last name or its whole path, or one of `_OWN_FIELDS`."""
-    if name in _OWN_FIELDS:
+    """A config key by its last name or its whole path, or one of `OWN_FIELDS`."""
+    if name in OWN_FIELDS:
         return lambda outcome: None if getattr(outcome, name) is None else str(getattr(outcome, name))
     keys = {each.key for outcome in outcomes for each in outcome.config}
     if not any(f".{key}".endswith(f".{name}") for key in keys):
-        known = [*_OWN_FIELDS, *sorted({key.rpartition(".")[2] for key in keys})]
+        known = [*OWN_FIELDS, *sorted({key.rpartition(".")[2] for key in keys})]
         raise UsageError(f"No run's config has the field {name}. There are {some(known, 40)}.")
 
     def read(outcome: Outcome) -> str | None:
@@ -188,7 +188,7 @@ def _grouped(store: Store, fields: Sequence[str], selection: Selection) -> tuple
     left_out += [f"{e.run} (no {fields[values[e.identity].index(None)]})" for e in scored if None in values[e.identity]]
     scored = [each for each in scored if None not in values[each.identity]]
     if fields and "step" not in fields:
-        scored, earlier = _last_checkpoints(scored)
+        scored, earlier = last_checkpoints(scored)
         left_out += [f"{each.run} (an earlier checkpoint)" for each in earlier]
     space, note = space_for(scored, selection.space)
     figures = select_figures(store, scored, selection)
@@ -202,7 +202,7 @@ def _grouped(store: Store, fields: Sequence[str], selection: Selection) -> tuple
     made = Table(
         [], fields, note, _signatures(scored, space), [*dict.fromkeys(left_out)], store_warnings(store, chosen)
     )
-    for section, column in zip(sections, _column_names(sections), strict=True):
+    for section, column in zip(sections, column_names(sections), strict=True):
         for line in section.lines:
             if line.ranked_new is not None:
                 group = ", ".join(filter(None, values[line.outcome.identity])) if fields else line.label
@@ -227,16 +227,16 @@ def _grouped(store: Store, fields: Sequence[str], selection: Selection) -> tuple
             run_names=tuple(sorted(run for _, run in by_run)),
         )
         made.cells.append(cell)
-    made.cells.sort(key=lambda cell: _column_order(cell.split))
+    made.cells.sort(key=lambda cell: column_order(cell.split))
     return made, {id(figure.score): figure for figure in figures}
 
 
-def _column_order(split: str | None) -> int:
+def column_order(split: str | None) -> int:
     """Papers list the standard splits in one order."""
     return splits.SPLITS.index(split) if split in splits.SPLITS else len(splits.SPLITS)
 
 
-def _last_checkpoints(outcomes: Sequence[Outcome]) -> tuple[list[Outcome], list[Outcome]]:
+def last_checkpoints(outcomes: Sequence[Outcome]) -> tuple[list[Outcome], list[Outcome]]:
     """The checkpoints of one run are not independent runs. A result with no step is taken for the final model's."""
 
     def series(outcome: Outcome) -> tuple[str, str, str]:
@@ -249,7 +249,7 @@ def _last_checkpoints(outcomes: Sequence[Outcome]) -> tuple[list[Outcome], list[
     return [e for e in outcomes if step(e) == last[series(e)]], [e for e in outcomes if step(e) < last[series(e)]]
 
 
-def _column_names(sections: Sequence[Section]) -> list[str]:
+def column_names(sections: Sequence[Section]) -> list[str]:
     """As short as tells them apart."""
     measures = {section.metric.partition("__")[0] for section in sections}
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -110,18 +110,21 @@ def run_rows(store: Store, runs: Sequence[str]) -> list[ChangeRow]:
 
 
 def change_rows(store: Store, changed: Sequence[Change]) -> list[ChangeRow]:
+    return [row for rows in rows_by_change(store, changed) for row in rows]
+
+
+def rows_by_change(store: Store, changed: Sequence[Change]) -> Iterator[list[ChangeRow]]:
     """A row for each leading figure. A result with no new figures, or whose figures were pruned, has one row."""
     ids = {each.score_id for change in changed for each in change if each and each.score_id}
     figures: dict[str | None, dict[str, Score]] = defaultdict(dict)
     for score in store.scores(ids, "official"):
         if score.headline:
             figures[score.score_id][score.metric] = score
-    rows = []
     for change in changed:
         after, was = change.after, figures[change.before.score_id if change.before else None]
         labels = {key: getattr(after, key) for key in ("batch", "time", "run", "result", "name", "dataset", "state")}
         scores: list[Score | None] = [*figures[after.score_id].values()] if after.is_scored else []
-        rows += [
+        yield [
             ChangeRow(
                 **labels,
                 change=change.why,
@@ -132,7 +135,6 @@ def change_rows(store: Store, changed: Sequence[Change]) -> list[ChangeRow]:
             )
             for now in scores or [None]
         ]
-    return rows
 
 
 def largest_first(rows: Sequence[ChangeRow]) -> list[ChangeRow]:

@@ -63,6 +63,12 @@ def estimate(rows: pl.DataFrame, metrics: Sequence[Metric]) -> list[Estimate]:
     return [_estimate(totals, metric) for metric in metrics]
 
 
+def influences(rows: pl.DataFrame, metrics: Sequence[Metric]) -> list[Floats]:
+    """For each metric, each cluster's share of its error, with the clusters in the order of their names."""
+    totals = _Totals(rows)
+    return [_evaluate(totals, metric, "").influence for metric in metrics]
+
+
 def summary(estimates: Sequence[Estimate], view: View = "official", *, old: bool = False) -> dict[str, float | None]:
     return {each.metric: each.old if old else each.new for each in estimates if each.view == view}
 

@@ -32,15 +32,21 @@ def explain(store: Store, run: str, selection: Selection) -> str:
     parts = []
     for outcome in outcomes:
         own = [each for each in figures if each.outcome == outcome and each.score.headline]
-        peers = {each.run for each in everyone if each.truth_id == outcome.truth_id} - {outcome.run}
+        peers = {each.run for each in everyone if each.truth_id == outcome.truth_id}
         past = [change for change in changes if change.after.identity == outcome.identity]
-        said = [*_standing(outcome), *_files(outcome, sorted(peers)), *_reading(outcome, own), *_counts(rows, outcome)]
+        said = [*facts(outcome, own, sorted(peers)), *_counts(rows, outcome)]
         said += [("Warning", warning) for warning in outcome.warnings]
         said += [("History", "; ".join(f"{c.after.time:%Y-%m-%d %H:%M} {c.why}" for c in past[-4:]))]
         lines = [terminal(f"{outcome.run}: {outcome.title}"), *[_table(own)] * bool(own)]
         lines += [f"{key + ':':11}{wrapped(value, ' ' * 11).lstrip()}" for key, value in said]
         parts.append("\n".join(lines + [f"    {terminal(outcome.suggestion or '')}"] * bool(outcome.suggestion)))
     return paragraphs(*parts)
+
+
+def facts(outcome: Outcome, figures: Sequence[Figure], runs_on_its_truth: Sequence[str]) -> list[tuple[str, str]]:
+    """Where a result's figures come from, each fact under its heading."""
+    peers = [run for run in runs_on_its_truth if run != outcome.run]
+    return [*_standing(outcome), *_files(outcome, peers), *_reading(outcome, figures)]
 
 
 def frame_origin(outcome: Outcome) -> str:

@@ -175,6 +175,10 @@ def listed(title: str, notes: Sequence[str], most: int) -> str:
     return "\n".join([f"{title}:", *(wrapped(note, "  ") for note in [*notes[:most], *more])]) if notes else ""
 
 
+def kind_of(warning: str) -> str:
+    return re.sub(r"[\d,]+", "", warning)[:30]
+
+
 def _warnings(outcomes: Iterable[Outcome], most: int, everything: bool) -> str:
     """Those of a current result were shown when it was scored."""
     kinds: dict[str, list[str]] = defaultdict(list)
@@ -184,8 +188,7 @@ def _warnings(outcomes: Iterable[Outcome], most: int, everything: bool) -> str:
             old += bool(outcome.warnings)
         elif outcome.is_present:
             for warning in outcome.warnings:
-                kind = re.sub(r"[\d,]+", "", warning)[:30]
-                kinds[kind].append(f"Warning: {terminal(outcome.title)}\n{wrapped(warning, '  ')}")
+                kinds[kind_of(warning)].append(f"Warning: {terminal(outcome.title)}\n{wrapped(warning, '  ')}")
     lines, shown = [], max(1, most - 1)
     for alike in kinds.values():
         lines += alike[:shown] + [f"  and {len(alike) - shown:,} more of this kind"] * (len(alike) > shown)

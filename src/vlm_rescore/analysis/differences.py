@@ -1,0 +1,125 @@
+"""What it takes to give any two results' paired interval later, without their rows.
+
+A paired standard error is the distance between two vectors, each of which has an entry for every cluster. So one vector
+a result stands in for a table of all pairs.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from vlm_rescore.analysis import statistics
+from vlm_rescore.analysis.metrics import Metric, codes, influences
+from vlm_rescore.analysis.pairing import StoredRows
+from vlm_rescore.benchmarks import BENCHMARKS
+from vlm_rescore.grounding.boxes import Indices
+from vlm_rescore.records import Outcome, Score
+from vlm_rescore.storage.concurrency import concurrently
+from vlm_rescore.storage.store import Store
+
+
+class Vector(NamedTuple):
+    examples: str
+    """Equal for vectors whose entries are of the same clusters."""
+    entries: NDArray[Any]
+    """Each cluster's share of the figure's error or, with `sizes`, its sum over the cluster's examples."""
+    sizes: Indices | None = None
+
+
+class Block(NamedTuple):
+    """Results on the same examples. The margin of b minus a is `scales[b] * norm(vectors[b] - vectors[a])`."""
+
+    members: list[int]
+    """Their places among the scores that were given."""
+    vectors: NDArray[np.uint8] | NDArray[np.float32]
+    scales: list[float]
+    sizes: Indices | None
+    """With these the vectors count hits, which takes far less room. `difference * sizes` is then taken off first."""
+
+
+def vectors_of(store: Store, wanted: Sequence[tuple[Outcome, Sequence[Score]]]) -> dict[Score, Vector]:
+    """A score whose rows are gone, or that has no error, has no vector."""
+    rows, by_truth, found = StoredRows(store), defaultdict(list), dict[Score, Vector]()
+    for outcome, scores in wanted:
+        by_truth[outcome.benchmark, outcome.truth_id].append((outcome, [e for e in scores if e.se is not None]))
+    for (_, truth_id), results in by_truth.items():
+        found.update(_sums(store, rows, results) if truth_id else _influences(rows, results))
+    return found
+
+
+def blocks(scores: Sequence[Score], vectors: dict[Score, Vector]) -> Iterator[Block]:
+    """`scores` are several results' on one metric."""
+    alike: dict[str, list[int]] = defaultdict(list)
+    for place, score in enumerate(scores):
+        if score in vectors:
+            alike[vectors[score].examples].append(place)
+    for members in (each for each in alike.values() if len(each) > 1):
+        first, matrix = scores[members[0]], np.array([vectors[scores[place]].entries for place in members])
+        clusters, sizes = np.array([scores[place].clusters for place in members], float), vectors[first].sizes
+        scales = statistics.margins(np.sqrt(clusters / (clusters - 1)), clusters)
+        if sizes is not None and matrix.dtype == np.uint8:
+            yield Block(members, matrix, (scales / first.n).tolist(), sizes)
+            continue
+        if sizes is not None:
+            matrix = (matrix - matrix.sum(axis=1, keepdims=True) * sizes / first.n) / first.n
+        # A rotation keeps all distances, and leaves no more entries than there are results.
+        rotated = np.asarray(np.linalg.qr(matrix.T, mode="r"), np.float32).T
+        yield Block(members, rotated, scales.tolist(), None)
+
+
+def _metrics(outcome: Outcome, rows: pl.DataFrame) -> dict[tuple[str, str], Metric]:
+    return {(each.view, each.key): each for each in BENCHMARKS[outcome.benchmark].metrics(rows)}
+
+
+def _influences(stored: StoredRows, results: Sequence[tuple[Outcome, list[Score]]]) -> Iterator[tuple[Score, Vector]]:
+    for outcome, scores in results:
+        if (rows := stored.rows(outcome)) is not None:
+            examples = hashlib.sha256(rows.select("id", "cluster").sort("id").write_csv().encode()).hexdigest()
+            metrics = _metrics(outcome, rows)
+            scores = [each for each in scores if (each.view, each.metric) in metrics]
+            shares = influences(rows, [metrics[each.view, each.metric] for each in scores])
+            yield from ((score, Vector(examples, share)) for score, share in zip(scores, shares, strict=True))
+
+
+def _sums(
+    store: Store, stored: StoredRows, results: Sequence[tuple[Outcome, list[Score]]]
+) -> Iterator[tuple[Score, Vector]]:
+    """Results on one truth have their rows in one order, so only a column or two of each is read."""
+    first, scores = results[0]
+    truth = stored.truth(first)
+    labels = next((rows for outcome, _ in results if (rows := stored.rows(outcome)) is not None), None)
+    if truth is None or labels is None or not scores:
+        return
+    # Harnesses name an image differently. By their objects, which all name alike, images come in one order.
+    images = truth.select(pl.col("object").min().over("image")).to_series()
+    metrics, plans = _metrics(first, labels), {}
+    for score in scores:
+        column, group, by = metrics[score.view, score.metric].terms[0]
+        chosen = np.flatnonzero((labels[by] == group).to_numpy()) if group else np.arange(labels.height)
+        clusters = codes(images.gather(chosen))[1]
+        sizes, by_cluster = np.bincount(clusters), chosen[clusters.argsort()]
+        kind = np.uint8 if labels[column].dtype == pl.Boolean and sizes.max() < 256 else np.float64
+        alike = Vector(f"{score.example_set} {hash(sizes.tobytes())}", np.empty(0, kind), sizes)
+        plans[score.view, score.metric] = column, by_cluster, sizes.cumsum() - sizes, alike
+    names = sorted({column for column, *_ in plans.values()})
+
+    def read(result: tuple[Outcome, list[Score]]) -> list[tuple[Score, Vector]]:
+        outcome, own = result
+        if (table := store.columns(outcome.benchmark, outcome.score_id or "", names)) is None:
+            return []
+        values, vectors = {name: table[name].to_numpy() for name in names}, []
+        for score in own:
+            column, by_cluster, starts, alike = plans[score.view, score.metric]
+            sums = np.add.reduceat(values[column][by_cluster], starts, dtype=alike.entries.dtype)
+            vectors.append((score, alike._replace(entries=sums)))
+        return vectors
+
+    for vectors in concurrently(read, results):
+        yield from vectors

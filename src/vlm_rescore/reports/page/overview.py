@@ -1,0 +1,110 @@
+"""The data of the report's tables and charts: a little of every result."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter, defaultdict
+from typing import Any
+
+from vlm_rescore.analysis import groups
+from vlm_rescore.analysis.rows import Line
+from vlm_rescore.analysis.selection import space_for
+from vlm_rescore.grounding.truth import ASPECTS
+from vlm_rescore.records import Outcome
+from vlm_rescore.reports.page.contents import Column, Contents
+
+_MOST_VALUES = 50
+"""A field with more is a name, and groups nothing."""
+
+
+def overview(contents: Contents) -> dict[str, Any]:
+    outcomes = contents.outcomes
+    fields, aspects, roots = _fields(outcomes), _aspects(contents), sorted({each.root for each in outcomes})
+    earlier = {each.identity for each in groups.last_checkpoints([each for each in outcomes if each.is_scored])[1]}
+    results = [
+        {
+            "run": outcome.run,
+            "root": roots.index(outcome.root),
+            "table": contents.table_of(outcome),
+            "state": outcome.standing,
+            "marks": marks(outcome),
+            "fields": [values[place] for values in fields.values()],
+            "isEarlierCheckpoint": outcome.identity in earlier,
+            "aspects": aspects.get(outcome.score_id),
+            "benchmark": outcome.benchmark,
+            "dataset": outcome.dataset,
+            "frame": outcome.frame,
+        }
+        for place, outcome in enumerate(outcomes)
+    ]
+    return {
+        "store": shlex.quote(str(contents.store.at)),
+        "space": contents.space,
+        "spaces": contents.spaces,
+        "caveats": {"image": space_for(outcomes, None).note, "official": space_for(outcomes, "official").note},
+        "fields": list(fields),
+        "bands": ASPECTS,
+        "results": results,
+        "columns": [_column(contents, column) for column in contents.columns],
+    }
+
+
+def marks(outcome: Outcome) -> list[str]:
+    """What a reader must know before quoting a result."""
+    applies = {
+        outcome.state: not outcome.is_scored,
+        "suspect": outcome.is_scored and outcome.audit and outcome.audit.verdict == "suspect",
+        "pinned": outcome.pin,
+        "partial": outcome.partial,
+        "warning": outcome.warnings,
+    }
+    return [mark for mark, holds in applies.items() if holds]
+
+
+def _column(contents: Contents, column: Column) -> dict[str, Any]:
+    section = column.section
+    ranked = {space: {line.score: line.row for line in each.lines} for space, each in column.sections.items()}
+
+    def cell(line: Line) -> dict[str, Any]:
+        return {
+            "result": contents.place[line.outcome.identity],
+            "which": line.label.removeprefix(line.row.run).strip(),
+            "old": line.row.old,
+            "new": line.row.new,
+            "image": line.row.new_in_image_space,
+            "isSignificant": line.is_significant,
+            "ranks": {space: (rows[line.score].rank_old, rows[line.score].rank_new) for space, rows in ranked.items()},
+        }
+
+    return {
+        "name": column.name,
+        "table": column.table,
+        "measure": section.metric.partition("__")[0],
+        "isFraction": section.score.fraction,
+        "lowerIsBetter": section.score.lower_is_better,
+        "hasOld": not section.has_one_protocol,
+        "n": section.score.n,
+        "cells": list(map(cell, section.lines)),
+    }
+
+
+def _fields(outcomes: list[Outcome]) -> dict[str, list[str | None]]:
+    """Each result's value of the fields that tell some results from others. A key goes by its last name if it can."""
+    configs = [{field.key: field.value for field in each.config} for each in outcomes]
+    keys = sorted({key for config in configs for key in config})
+    last_names = Counter([*groups.OWN_FIELDS, *(key.rpartition(".")[2] for key in keys)])
+    fields = {name: list(map(groups.field_reader(name, ()), outcomes)) for name in groups.OWN_FIELDS}
+    for key in keys:
+        name = key.rpartition(".")[2]
+        name = name if last_names[name] == 1 else f"config.{key}" if key in groups.OWN_FIELDS else key
+        fields[name] = [config.get(key) for config in configs]
+    return {name: values for name, values in fields.items() if 1 < len({*values} - {None}) <= _MOST_VALUES}
+
+
+def _aspects(contents: Contents) -> dict[str | None, list[tuple[int, int, int]]]:
+    """For each score and band of aspect ratio: its old hits, its new hits, and its examples."""
+    bands: dict[str | None, list[tuple[int, int, int]]] = defaultdict(lambda: [(0, 0, 0)] * len(ASPECTS))
+    for score in contents.store.scores({e.score_id for e in contents.outcomes if e.is_scored and e.score_id}, "aspect"):
+        hits = (round((value or 0) * score.n) for value in (score.old, score.new))
+        bands[score.score_id][ASPECTS.index(score.metric)] = next(hits), next(hits), score.n
+    return bands

@@ -1,0 +1,98 @@
+// What every view uses: the page's data, the address, elements and figures.
+
+const byId = (id) => document.getElementById(id);
+const embedded = (name) => JSON.parse(byId(`data-${name}`).textContent);
+const bytesOf = (base64) => Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
+
+function once(make) {
+  let made;
+  return () => (made ??= make());
+}
+
+function unpacked(name) {
+  const stream = new Blob([bytesOf(embedded(name))]).stream().pipeThrough(new DecompressionStream("deflate"));
+  return new Response(stream).json();
+}
+
+const data = embedded("overview");
+const byName = new Intl.Collator("en", { numeric: true }).compare;
+const runNames = [...new Set(data.results.map((result) => result.run))].sort(byName);
+data.results.forEach((result, place) => Object.assign(result, { place, cells: [] }));
+for (const [place, column] of data.columns.entries()) {
+  column.place = place;
+  column.key = `${column.table}: ${column.name}`;
+  for (const cell of column.cells) {
+    Object.assign(cell, { column, result: data.results[cell.result] });
+    cell.result.cells.push(cell);
+  }
+}
+
+// The address holds all that a reader has chosen, so that Back and a mailed link work.
+const address = {
+  read: () => Object.fromEntries(new URLSearchParams(location.hash.slice(1))),
+  with(changes) {
+    const entries = Object.entries({ ...this.read(), ...changes }).filter(([, value]) => value);
+    return `#${new URLSearchParams(entries)}`;
+  },
+  go(changes) {
+    location.hash = this.with(changes);
+  },
+};
+
+const spaceOf = (view) => (data.spaces.includes(view.space) ? view.space : data.space);
+const valueOf = (cell, space) => (space === "image" ? (cell.image ?? cell.new) : cell.new);
+const isScored = (result) => result.state === "scored";
+
+// Children that are strings become text, so no name or answer is ever read as markup.
+function filled(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") node.addEventListener(name, value);
+    else if (value !== false && value != null) node.setAttribute(name, value);
+  }
+  for (const child of children.flat(3)) if (child) node.append(child);
+  return node;
+}
+
+const html = (tag, attributes = {}, ...children) => filled(document.createElement(tag), attributes, children);
+const svg = (tag, attributes = {}, ...children) =>
+  filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+const marksOf = (results) => [...new Set(results.flatMap((each) => each.marks))].map((mark) => html("mark", {}, mark));
+const runLink = (run) => html("a", { class: "name", href: `#${new URLSearchParams({ run })}` }, run);
+const option = (value, text = value) => html("option", { value }, text);
+const scrolling = (table) => html("div", { class: "scroll", tabindex: 0 }, table);
+const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+
+function plainTable(headers, rows, attributes = {}) {
+  const row = ([name, ...cells]) =>
+    html("tr", {}, html("th", { scope: "row" }, name), cells.map((cell) => html("td", {}, cell)));
+  const head = headers && html("thead", {}, html("tr", {}, headers.map((header) => html("th", {}, header))));
+  return scrolling(html("table", attributes, head, html("tbody", {}, rows.map(row))));
+}
+
+function caveat(space) {
+  return data.caveats[space] && html("p", { class: space === "official" ? "caveat" : "quiet" }, data.caveats[space]);
+}
+
+// The exact decimal expansion, rounded half to even, so that every digit is the command line's.
+const formats = [2, 3].map((digits) => {
+  const options = { minimumFractionDigits: digits, maximumFractionDigits: digits, useGrouping: false };
+  return new Intl.NumberFormat("en", { ...options, roundingMode: "halfEven", signDisplay: "negative" });
+});
+
+function figure(column, value, size = value) {
+  if (value == null) return "-";
+  const hasThreeDigits = !column.isFraction && Math.abs(size) < 2;
+  return formats[Number(hasThreeDigits)].format((column.isFraction ? 100 * value : value).toFixed(40));
+}
+
+function signed(column, value, size) {
+  const text = figure(column, value, size);
+  return text.startsWith("-") ? text : `+${text}`;
+}
+
+function unitOf(column, space) {
+  const inImage = space === "image" && column.cells.some((cell) => cell.image != null);
+  const parts = [column.measure, column.isFraction && "%", column.lowerIsBetter && "lower is better"];
+  return [...parts, inImage && "image space"].filter((part) => part && !column.name.endsWith(part)).join(", ");
+}

@@ -1,0 +1,82 @@
+// Shows the view that the address names, and turns what the reader does into a new address.
+
+const CONTROLS = ["find", "only", "group", "sort"];
+let drawn;
+let left;
+
+async function show() {
+  const view = address.read();
+  const focused = document.activeElement;
+  const [overview, page] = [byId("overview"), byId("page")];
+  Object.assign(document.documentElement.dataset, { space: spaceOf(view), theme: view.theme ?? "" });
+  byId("space").value = spaceOf(view);
+  for (const key of [...CONTROLS, "theme"]) if (byId(key).value !== (view[key] ?? "")) byId(key).value = view[key] ?? "";
+
+  if (view.run) {
+    const content = await (view.baseline ? pairPage : runPage)(view);
+    if (JSON.stringify(view) !== JSON.stringify(address.read())) return;
+    if (!overview.hidden) left = { focused, scrollY };
+    const back = html("a", { href: address.with({ run: "", baseline: "" }) }, "← All runs");
+    page.replaceChildren(html("div", {}, html("p", { class: "for-screen" }, back), content));
+    [overview.hidden, page.hidden] = [true, false];
+    const again = byId(focused.id);
+    if (again?.checkVisibility()) return again.focus();
+    scrollTo(0, 0);
+    return page.querySelector("h2").focus({ preventScroll: true });
+  }
+
+  const wanted = JSON.stringify([spaceOf(view), view.all, CONTROLS.map((key) => view[key])]);
+  if (wanted !== drawn) drawOverview(view);
+  drawn = wanted;
+  for (const tick of overview.querySelectorAll(".runs input")) tick.checked = tick.value === view.baseline;
+  const isReturn = overview.hidden;
+  [overview.hidden, page.hidden] = [false, true];
+  if (isReturn && left) {
+    left.focused.focus({ preventScroll: true });
+    scrollTo(0, left.scrollY);
+  } else byId(focused.id)?.focus({ preventScroll: true });
+}
+
+fillControls();
+for (const key of ["only", "group", "sort", "space", "theme"]) {
+  byId(key).addEventListener("change", ({ target }) => address.go({ [key]: target.value }));
+}
+// One step of Back undoes a whole search, and not one letter of it.
+byId("find").addEventListener("input", ({ target }) => {
+  const changes = { find: target.value };
+  if (address.read().find) location.replace(address.with(changes));
+  else address.go(changes);
+});
+// A run's link keeps the rest of the view.
+addEventListener("click", (event) => {
+  const link = event.target.closest("a.name");
+  if (link) link.href = address.with({ run: new URLSearchParams(link.hash.slice(1)).get("run"), baseline: "" });
+});
+
+function goTo(id) {
+  history.pushState(null, "", address.with({ run: "" }));
+  show().then(() => byId(id).focus());
+}
+
+byId("to-runs").addEventListener("click", () => goTo("runs"));
+addEventListener("keydown", (event) => {
+  if (event.key !== "/" || event.target.matches("input[type=search], select")) return;
+  event.preventDefault();
+  goTo("find");
+});
+
+// Paper has no scroll bars and no clicks, so it gets every row and column, and all that was folded.
+addEventListener("beforeprint", () => {
+  const folded = document.querySelectorAll("details:not([open])");
+  for (const each of folded) each.open = true;
+  if (!address.read().run) drawOverview(address.read(), true);
+  addEventListener("afterprint", () => {
+    for (const each of folded) each.open = false;
+    drawn = undefined;
+    show();
+  }, { once: true });
+});
+
+history.scrollRestoration = "manual";
+addEventListener("hashchange", show);
+show();

@@ -1,0 +1,65 @@
+// One run: each of its results, with where its figures come from.
+
+const details = once(() => unpacked("details"));
+const pictures = once(() => new Map(Object.entries(embedded("pictures"))));
+
+function exampleCard(example) {
+  const rect = ([x, y, width, height], name) => svg("rect", { x, y, width, height, class: name });
+  const [width, height] = example.size;
+  const [x, y, frameWidth, frameHeight] = example.frame;
+  const [left, top] = [Math.min(0, x), Math.min(0, y)];
+  const viewBox = [left, top, Math.max(width, x + frameWidth) - left, Math.max(height, y + frameHeight) - top].join(" ");
+  const hasPicture = pictures().has(example.image);
+  const image = hasPicture
+    ? svg("image", { href: pictures().get(example.image), width, height, preserveAspectRatio: "none" })
+    : rect([0, 0, width, height], "blank");
+  const boxes = Object.entries(example.boxes).map(([name, box]) => rect(box, name));
+  return html("figure", {},
+    svg("svg", { viewBox, role: "img", "aria-label": example.expression },
+      rect(example.frame, "padding"), image, rect(example.frame, "frame"), boxes),
+    html("figcaption", {},
+      html("b", {}, example.isGain ? "Gained: " : "Lost: "), example.expression,
+      html("code", {}, example.answer),
+      html("small", {}, `${example.overlap}. Example ${example.id}${hasPicture ? "" : ", whose image is not in the report"}.`)));
+}
+
+function resultSection(result, about) {
+  const titled = (title, [headers, ...rows], note) =>
+    rows.length && [html("h4", {}, title), note && html("p", { class: "quiet" }, note), plainTable(headers, rows)];
+  const key = (name, text) => html("span", { class: `key ${name}` }, text);
+  const ranks = (space) =>
+    result.cells.filter((cell) => cell.ranks[space][1]).map(({ column, ranks: { [space]: [was, now] } }) =>
+      `${now} on ${column.name}${column.hasOld && was ? ` (was ${was})` : ""}`).join(", ");
+  const space = spaceOf(address.read());
+  const inImage = space === "image" && result.cells.some((cell) => cell.image != null);
+  const facts = [[inImage ? "Rank in image space" : "Rank", ranks(space)], ["Folder", about.folder], ...about.facts];
+  return html("section", {},
+    html("h3", {}, result.dataset || result.benchmark, " ", marksOf([result])),
+    about.warnings.map((warning) => html("p", { class: "caveat" }, `Warning: ${warning}.`)),
+    titled("Figures", about.figures, about.figures[0]?.includes("p") && "p is of the change from old to new, after Holm's correction."),
+    html("h4", {}, "Provenance"),
+    plainTable(null, facts.filter(([, text]) => text), { class: "facts" }),
+    about.command && html("p", {}, "If you agree with the audit, do this and run again:", html("code", {}, about.command)),
+    titled("The audit's evidence", about.readings, "How well each reading of the answers fits the truth, in image space, on a sample of the examples. z is above 0 where it fits better than the one in use."),
+    about.examples.length && [
+      html("h4", {}, "Examples that rescoring turned"),
+      html("p", { class: "quiet" }, "In the model's frame: ", key("predicted", "its answer"), ", ",
+        key("new", "the true box"), ", and ", key("old", "where the old protocol put it"), "."),
+      html("div", { class: "cards examples" }, about.examples.map(exampleCard)),
+    ],
+    titled("History", about.history),
+    about.config.length && html("details", {}, html("summary", {}, "Config"), plainTable(null, about.config, { class: "facts" })));
+}
+
+async function runPage({ run }) {
+  const results = data.results.filter((result) => result.run === run);
+  const about = await details();
+  const leader = results.flatMap((result) => result.cells)[0]?.column.cells.find((cell) => cell.result.run !== run);
+  return [
+    html("h2", { tabindex: -1 }, run),
+    !results.length && html("p", {}, "This report has no such run."),
+    leader && results.some(isScored) &&
+      html("p", { class: "for-screen" }, html("a", { href: address.with({ baseline: leader.result.run }) }, "Compare it with another run")),
+    results.map((result) => resultSection(result, about[result.place])),
+  ];
+}

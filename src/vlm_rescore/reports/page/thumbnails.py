@@ -1,0 +1,39 @@
+"""Small copies of the examples' images, each kept once however many results show it."""
+
+from __future__ import annotations
+
+import base64
+import io
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from PIL import Image
+
+from vlm_rescore.records import Flip
+from vlm_rescore.storage.concurrency import attempt_each
+from vlm_rescore.storage.location import Location
+
+_SIDE, _QUALITY = 320, 60
+_MOST_IMAGES, _MOST_BYTES = 160, 4_000_000
+_PATIENCE_SECONDS = 30
+
+
+def thumbnails(flips_by_result: Iterable[Sequence[Flip]], store: Location) -> dict[str, str]:
+    """Each image's data URL, for the images that serve the most results. Other examples are drawn on a blank."""
+    uses: Counter[str] = Counter()
+    for flips in flips_by_result:
+        uses.update({flip.image for flip in flips if "/" in flip.image})  # a bare name does not say where it is
+    images = sorted(uses, key=lambda image: (-uses[image], image))[:_MOST_IMAGES]
+    kept, room = {}, _MOST_BYTES
+    made = attempt_each(lambda image: _thumbnail(store.reached(image)), images, _PATIENCE_SECONDS)
+    for image, url in zip(images, made, strict=True):
+        if isinstance(url, str) and (room := room - len(url)) >= 0:
+            kept[image] = url
+    return kept
+
+
+def _thumbnail(file: Location) -> str:
+    image = Image.open(io.BytesIO(file.read()))
+    image.thumbnail((_SIDE, _SIDE), Image.Resampling.BILINEAR, reducing_gap=1)
+    image.convert("RGB").save(stream := io.BytesIO(), "JPEG", quality=_QUALITY, optimize=True)
+    return f"data:image/jpeg;base64,{base64.b64encode(stream.getvalue()).decode()}"
