@@ -7,8 +7,8 @@ from typing import Any
 from vlm_rescore.benchmarks.arctic import Arctic
 from vlm_rescore.benchmarks.base import Benchmark
 from vlm_rescore.benchmarks.grounding import Grounding
-from vlm_rescore.benchmarks.lavis.accuracy import Aokvqa, Classification
 from vlm_rescore.benchmarks.lavis.caption import Caption
+from vlm_rescore.benchmarks.lavis.classification import Aokvqa, Classification
 from vlm_rescore.benchmarks.lavis.retrieval import Retrieval
 from vlm_rescore.benchmarks.lavis.vqa import Vqa
 from vlm_rescore.benchmarks.sherlock import Sherlock
