@@ -173,3 +173,59 @@ def test_spice_is_opt_in_and_keeps_each_score_with_its_image(monkeypatch):
     assert caption._spice(said, said) == [None, None]
     monkeypatch.setenv("VLM_RESCORE_SPICE", "1")
     assert caption._spice(said, said) == [2.0, 1.0]
+
+
+def answered(*pairs):
+    return [{"question_id": at, "pred_ans": said, "gt_ans": truth} for at, (said, truth) in enumerate(pairs)]
+
+
+LEFT = ["left", "first", "the first", "the first", "1", "Input A", "3d model"]
+GQA = answered(("The Two dogs.", "2 dogs"), ("t shirt", "T-shirt"), ("no", "yes"), ("red car", "red"), (None, "a"))
+OPEN_QA = {
+    # Both sides are normalized, and must then be equal: the first two are.
+    "gqa": (GQA, 40),
+    "msvd": (answered(("man", "man"), ("woman", "man")), 50),
+    # A word of the first, "one" as 1 in the second, and the whole of the third. Synonyms are not normalized.
+    "discrn": (
+        answered(*((said, LEFT) for said in ("It is the left.", "one", "A 3D model", "Input A", "lefty", ""))),
+        50,
+    ),
+    "discrn-of-ten": (answered(*[("b", list("bcdefghijk"))] * 20), 100),
+    # Exact matches only: 1, 2/3, 0.
+    "aokvqa": (answered(("cat", ["cat"] * 10), ("cat", ["cat"] * 2 + ["dog"] * 8), ("Cat", ["cat"] * 10)), 500 / 9),
+    "aokvqa-part": (answered(("cat", ["cat"] * 10)), 100),
+}
+
+
+def test_tasks_that_share_a_file_name_each_go_by_their_own_rule(lab):
+    for run, (rows, _) in OPEN_QA.items():
+        put(lab.runs / run / "result/val_vqa_result.json", rows)
+    put(lab.runs / "gqa-worse/result/val_vqa_result.json", [row | {"pred_ans": "no"} for row in GQA])
+    assert lab.run().code == 0
+    rows = {row["run"]: row for row in lab.compare("--metric", "acc")}
+    assert {run: rows[run]["new"] for run in OPEN_QA} == pytest.approx({run: acc for run, (_, acc) in OPEN_QA.items()})
+    assert {run: row["rank_new"] for run, row in rows.items()} == dict.fromkeys(OPEN_QA, 1) | {"gqa-worse": 2}
+
+
+def test_what_cannot_be_scored_is_named_and_fails_no_batch(lab):
+    put(lab.runs / "pnp/result/test_vqa_result.json", GQA)
+    put(lab.runs / "pnp/result/test_vqa_result_rank0.json", GQA)
+    put(lab.runs / "pnp/result/test_caption_result.json", [{"question_id": 1, "caption": ["answer", "image_id"]}])
+    put(lab.runs / "hidden/result/test_vqa_result.json", answered(("yes", None)))
+    put(lab.runs / "numbers/result/val_vqa_result.json", answered((3, 3)))
+    put(lab.runs / "cut/result/val_epoch0.json", b"")
+    put(lab.runs / "other/result/settings.json", {"lr": 1})
+    put(lab.runs / "toloka/answer.csv", b"\0\0\0")
+    done = lab.run("--verbose")
+    assert (done.code, "1 scored, 2 skipped" in done) == (0, True)
+    for said in (
+        "hidden/result/test_vqa_result.json: some rows have no gt_ans",
+        "Skipped: unknown LAVIS task",
+        "test_caption_result.json may be a LAVIS result",
+        "no task that we know has the keys question_id, caption",
+        "val_epoch0.json may be a LAVIS result, and was skipped: it is empty or garbled",
+        "answer.csv may be a Toloka result",
+    ):
+        assert said in done
+    assert "settings.json" not in done
+    assert "rank0" not in done

@@ -8,7 +8,8 @@ from vlm_rescore.benchmarks.arctic import Arctic
 from vlm_rescore.benchmarks.base import Benchmark
 from vlm_rescore.benchmarks.grounding import Grounding
 from vlm_rescore.benchmarks.lavis.caption import Caption
-from vlm_rescore.benchmarks.lavis.classification import Aokvqa, Classification
+from vlm_rescore.benchmarks.lavis.classification import Classification
+from vlm_rescore.benchmarks.lavis.open_qa import OpenQa
 from vlm_rescore.benchmarks.lavis.retrieval import Retrieval
 from vlm_rescore.benchmarks.lavis.vqa import Vqa
 from vlm_rescore.benchmarks.sherlock import Sherlock
@@ -28,7 +29,7 @@ BENCHMARKS: dict[str, Benchmark[Any]] = {
         Sherlock(),
         Retrieval(),
         Vqa(),
-        Aokvqa(),
+        OpenQa(),
         Classification(),
         Caption(),
         Arctic(),

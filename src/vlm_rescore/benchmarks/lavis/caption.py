@@ -43,6 +43,7 @@ class _Annotations(msgspec.Struct):
 class Caption(JsonResults[_Loaded]):
     name = "lavis-caption"
     looks_for = "result/<name>.json with image_id and caption"
+    protocol = 2
     keys = ("image_id", "caption")
     columns: ClassVar[Mapping[str, pl.DataType]] = dict.fromkeys((*_BLEU, "METEOR", "ROUGE_L", "CIDEr", "SPICE"), REAL)
 

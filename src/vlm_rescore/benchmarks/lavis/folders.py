@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, ClassVar, TypeVar
 
 from vlm_rescore.benchmarks.base import Benchmark, Scored
-from vlm_rescore.errors import STILL_WRITTEN, Refusal, count, some
+from vlm_rescore.errors import STILL_WRITTEN, Refusal, Skipped, count, some
 from vlm_rescore.results import Result
 from vlm_rescore.storage.formats import decode_json, read_json
 from vlm_rescore.storage.location import File, Location
@@ -17,6 +19,7 @@ T = TypeVar("T")
 Row = TypeVar("Row")
 
 _FILE = re.compile(r"(?s)(?P<name>.+?)(?:_rank(?P<rank>\d+))?\.json")
+_LAVIS_NAME = re.compile(r"_epoch|_result$")
 _EPOCH = re.compile(r"(.+)_epoch(\d+)")
 
 
@@ -29,8 +32,18 @@ class JsonResults(Benchmark[T]):
         return _results(folder, tree) if folder.at.name == "result" else []
 
     def recognizes(self, result: Result) -> bool:
-        head = result.predictions[0].head(2**14).replace(b"\0", b"")
-        return all(f'"{key}"'.encode() in head for key in self.keys)
+        return {*self.keys} <= {*_opening(result.predictions[0])[1]}
+
+    def strays(self, folder: Folder) -> list[str]:
+        said = []
+        for name, ranks in _files_by_name(folder).items() if folder.at.name == "result" else ():
+            bracket, keys = _opening(file := ranks[min(ranks)])
+            is_known = any({*each.keys} <= {*keys} for each in JsonResults.__subclasses__())
+            if is_known or (bracket == "{" and not _LAVIS_NAME.search(name)):
+                continue
+            why = f"no task that we know has the keys {some(keys, 6)}" if keys else "it is empty or garbled"
+            said.append(f"{file} may be a LAVIS result, and was skipped: {why}")
+        return said
 
     def given(self, path: Location, tree: Tree) -> Result:
         if path.is_folder():
@@ -51,11 +64,24 @@ class JsonResults(Benchmark[T]):
         return logged(result, {metric.key for metric in self.metrics(scored.rows)})
 
 
-def _results(folder: Folder, tree: Tree) -> list[Result]:
+@lru_cache(maxsize=256)
+def _opening(file: File) -> tuple[str, tuple[str, ...]]:
+    """A file's first bracket, and the keys of its first rows."""
+    head = file.head(2**14).replace(b"\0", b"").decode(errors="ignore").lstrip("\ufeff \t\r\n")
+    return head[:1], tuple(dict.fromkeys(re.findall(r'"(\w+)"\s*:', head)))
+
+
+def _files_by_name(folder: Folder) -> dict[str, dict[int, File]]:
+    """Each result's files by their rank. The merged one has -1."""
     files: dict[str, dict[int, File]] = {}
     for file in folder.ending(".json"):
         if (match := _FILE.fullmatch(file.name)) and not file.name.startswith("metrics_"):
             files.setdefault(match["name"], {})[int(match["rank"] or -1)] = file
+    return files
+
+
+def _results(folder: Folder, tree: Tree) -> list[Result]:
+    files = _files_by_name(folder)
     epochs = {name: (match[1], int(match[2])) for name in files if (match := _EPOCH.fullmatch(name))}
     # The log's last line for a split is that of its last epoch, and says nothing of the earlier ones.
     earlier = {name for name, (split, n) in epochs.items() if any(s == split and m > n for s, m in epochs.values())}
@@ -112,3 +138,13 @@ def check_known(result: Result, rows: Mapping[str, object], truth: Mapping[str, 
     if unknown := [key for key in rows if key not in truth]:
         detail = f"{truth_file} lacks {count(len(unknown), 'id')}: {some(unknown)}"
         raise Refusal("unknown ids", result.predictions[0], detail, "Score it against the truth of its own split.")
+
+
+def no_truth(result: Result, key: str) -> Skipped:
+    detail = f"some rows have no {key}, as on a test split"
+    return Skipped("no truth", result.predictions[0], detail, "Evaluate on a split with public answers.")
+
+
+def named_by_truth(task: str, truths: Mapping[str, object]) -> str:
+    """Nothing in such a file names its dataset, so a hash of its truth keeps unlike results from being ranked."""
+    return f"{task}-{hashlib.sha256(repr(sorted(truths.items())).encode()).hexdigest()[:6]}"

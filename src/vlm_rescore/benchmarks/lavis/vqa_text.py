@@ -39,6 +39,10 @@ def strip_punctuation(text: str) -> str:
 
 
 @lru_cache(maxsize=2**16)
-def normalize(answer: str) -> str:
-    words = strip_punctuation(answer.replace("\n", " ").replace("\t", " ").strip()).lower().split()
+def normalize_words(answer: str) -> str:
+    words = strip_punctuation(answer).lower().split()
     return " ".join(_WORDS.get(word, word) for word in words if word not in _ARTICLES)
+
+
+def normalize(answer: str) -> str:
+    return normalize_words(answer.replace("\n", " ").replace("\t", " ").strip())

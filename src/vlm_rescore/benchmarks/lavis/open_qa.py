@@ -1,0 +1,95 @@
+"""Questions whose result carries the truth: A-OKVQA, GQA, MSVD-QA, MSRVTT-QA and DisCRn.
+
+LAVIS gives them all one file name and the same keys, and scores them by three rules. The shape of `gt_ans` tells which.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
+
+import msgspec
+import polars as pl
+
+from vlm_rescore.analysis.metrics import Mean, Metric
+from vlm_rescore.benchmarks.base import REAL, Scored, rows_of
+from vlm_rescore.benchmarks.lavis.folders import JsonResults, merged, named_by_truth, no_truth
+from vlm_rescore.benchmarks.lavis.vqa_text import normalize_words
+from vlm_rescore.errors import Skipped
+from vlm_rescore.results import Result
+
+_ANNOTATORS = 10
+_SURE_OF_NO_VOTES = 20
+"""Among so many questions, ten annotators are sure to agree somewhere."""
+
+
+class _Answer(msgspec.Struct):
+    question_id: int | str
+    pred_ans: Any
+    gt_ans: Any = None
+
+
+_Loaded = tuple[dict[str, _Answer], str, list[str]]
+
+
+def _by_votes(answer: str, votes: list[str]) -> float:
+    return min(1.0, votes.count(answer) / 3)
+
+
+def _by_one_answer(answer: str, truth: str) -> float:
+    return float(normalize_words(answer) == normalize_words(truth))
+
+
+def _by_synonyms(answer: str, synonyms: list[str]) -> float:
+    said = normalize_words(answer)
+    return float(not {said, *said.split(" ")}.isdisjoint(synonyms))
+
+
+_RULES: dict[str, Callable[[str, Any], float]] = {
+    "lavis-aokvqa": _by_votes,
+    "lavis-open-qa": _by_one_answer,
+    "lavis-discrn": _by_synonyms,
+}
+
+
+class OpenQa(JsonResults[_Loaded]):
+    name = "lavis-aokvqa"
+    looks_for = "result/<name>.json with pred_ans and gt_ans"
+    keys = ("question_id", "pred_ans")
+    columns: ClassVar[Mapping[str, pl.DataType]] = {"accuracy": REAL}
+    protocol = 2
+
+    def load(self, result: Result) -> _Loaded:
+        """The rows, the name of their rule, and any warning."""
+        rows, warnings = merged(result, list[_Answer], lambda row: row.question_id)
+        truths = [row.gt_ans for row in rows.values()]
+        if any(truth in (None, []) for truth in truths) or all(truth == "" for truth in truths):
+            raise no_truth(result, "gt_ans")
+        task = _task_of(truths)
+        if task is None or not all(isinstance(row.pred_ans, str | None) for row in rows.values()):
+            detail = "its pred_ans and gt_ans are not those of A-OKVQA, GQA, MSVD-QA, MSRVTT-QA or DisCRn"
+            raise Skipped("unknown LAVIS task", result.predictions[0], detail, "Score it with LAVIS itself.")
+        if task == self.name and (odd := sum(len(truth) != _ANNOTATORS for truth in truths)):
+            warnings.append(f"it was scored as A-OKVQA, though {odd:,} of its questions do not have ten answers")
+        return rows, task, warnings
+
+    def score(self, loaded: _Loaded) -> Scored:
+        rows, task, warnings = loaded
+        accuracy = [0.0 if row.pred_ans is None else _RULES[task](row.pred_ans, row.gt_ans) for row in rows.values()]
+        dataset = task if task == self.name else named_by_truth(task, {key: row.gt_ans for key, row in rows.items()})
+        return Scored(rows_of(list(rows), accuracy=accuracy), dataset, warnings)
+
+    def metrics(self, rows: pl.DataFrame) -> list[Metric]:
+        return [Metric(key, [Mean("accuracy")], scale=100, headline=key == "acc") for key in ("agg_metrics", "acc")]
+
+
+def _task_of(truths: Sequence[Any]) -> str | None:
+    if all(isinstance(truth, str) for truth in truths):
+        return "lavis-open-qa"
+    if not all(isinstance(truth, list) and all(isinstance(each, str) for each in truth) for truth in truths):
+        return None
+    most_votes = max(max(Counter(truth).values()) for truth in truths)
+    has_ten_each = all(len(truth) == _ANNOTATORS for truth in truths)
+    are_votes = most_votes >= 3 or (has_ten_each and (most_votes > 1 or len(truths) < _SURE_OF_NO_VOTES))
+    return "lavis-aokvqa" if are_votes else "lavis-discrn"
