@@ -13,7 +13,7 @@ from vlm_rescore.storage.location import Location
 TEMPORARY = ".vlm-rescore-tmp"
 
 
-def write(target: Location, data: bytes, *, replace: bool = True, like: Location | None = None) -> bool:
+def write(target: Location, data: bytes | memoryview, *, replace: bool = True, like: Location | None = None) -> bool:
     """Put `data` at `target`. Without `replace`, a file that is there stays, and the answer is False.
 
     The file takes the group and permissions of `like`, else of the file that it replaces, else the umask's.
@@ -25,11 +25,11 @@ def write(target: Location, data: bytes, *, replace: bool = True, like: Location
         return target.attempt("write", lambda: _write(target, data, replace, like or target))
 
 
-def _write(target: Location, data: bytes, replace: bool, like: Location) -> bool:
+def _write(target: Location, data: bytes | memoryview, replace: bool, like: Location) -> bool:
     fs = target.fs
     if fs.async_impl:  # an object store, where an object appears whole or not at all
         try:
-            fs.pipe_file(target.path, data, mode="overwrite" if replace else "create")
+            fs.pipe_file(target.path, bytes(data), mode="overwrite" if replace else "create")
         except FileExistsError:
             return False
         return True

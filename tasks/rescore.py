@@ -111,9 +111,7 @@ def _keep(store: Store, job: Job, outcome: Outcome, evaluation: Evaluation) -> N
             **labels,
             root=job.root_name,
             published=evaluation.published.get(each.metric) if each.view == "official" else None,
-            example_set=scored.examples.sets[metric.terms[0].group]
-            if scored.examples and each.view != "aspect"
-            else None,
+            example_set=scored.example_set(metric),
         ).replace(**scored.causes.get(each.metric, {}) if each.view == "official" else {})
         for metric, each in zip(evaluation.metrics, evaluation.estimates, strict=True)
     ]

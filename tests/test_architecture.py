@@ -12,7 +12,7 @@ from vlm_rescore.benchmarks import BENCHMARKS
 LAYERS = [
     *("errors", "records", "storage", "results", "grounding/boxes", "analysis/statistics", "analysis/metrics"),
     *("grounding", "runs", "grounding/sources", "benchmarks", "analysis", "reports", "tasks"),
-    *("deployments", "flows", "deployments/serve", "single", "pinning", "store_view", "demo", "api", "cli"),
+    *("deployments", "flows", "deployments/serve", "single", "packing", "pinning", "store_view", "demo", "api", "cli"),
 ]
 PACKAGE = REPOSITORY / "src/vlm_rescore"
 TREES = {

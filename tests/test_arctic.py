@@ -1,11 +1,13 @@
+import io
 import os
 import shutil
+import zipfile
 
 import numpy as np
 import pytest
 from arctic_scene import perfect, still_scene, write_data, write_sequence
 from conftest import need_module
-from lab import cli, get, summary_of
+from lab import cli, cli_process, get, summary_of
 
 from vlm_rescore.benchmarks.arctic.figures import contact_windows
 from vlm_rescore.benchmarks.arctic.geometry import distances_both_ways
@@ -161,3 +163,54 @@ def test_validation_lists_every_fault(data, targets, tmp_path):
         "do not end in s01/box_use_01/1/",
     )
     assert [fault for fault in faults if fault not in done] == []
+
+
+def test_only_the_splits_sequences_are_scored(data, targets):
+    write_sequence(data.parent / "eval/s07_box_grab_01_0", targets | {"pred.feat_vec": np.zeros((FRAMES, 8))})
+    assert "no predictions" in cli("score", "arctic", data.parent / "eval", "--truth", data)
+    guess = perfect(targets)
+    guess["pred.object.radian"] += np.radians(4)
+    assert score(data, targets | guess)["aae"] == pytest.approx(4)
+    write_sequence(data.parent / "eval/s02_box_use_01_0", perfect(targets))
+    done = cli("score", "arctic", data.parent / "eval", "--truth", data, "--format", "json")
+    assert done.json["summary"]["aae"] == pytest.approx(4)
+    assert done.json["warnings"] == ["only val_p2 was scored, and not s02_box_use_01_0"]
+
+
+def test_pack_picks_the_submission_out_of_the_folder(data, targets, tmp_path):
+    import torch
+
+    guess, folder, out = perfect(targets), tmp_path / "experiment/eval", tmp_path / "pose_p2_test.zip"
+    guess["pred.object.radian"] = np.arange(FRAMES + 3.0)[::-1].copy()  # with the last batch's padding
+    images = [f"s01/box_use_01/0/{frame:05}.jpg" for frame in range(FRAMES)]
+    extras = {"pred.feat_vec": np.zeros((FRAMES, 8)), "pred.dist.ro": np.zeros((FRAMES, 778))}
+    write_sequence(folder / f"{TAKE}_0", guess | extras | {"meta_info.imgname": images[::-1]})
+    write_sequence(folder / "s05_box_use_01_0", targets | guess)
+    write_sequence(folder / "s07_box_use_01_0", {"pred.feat_vec": np.zeros((FRAMES, 8))})
+    assert "Choose one" in cli("pack", "arctic", folder, "--out", tmp_path / "upload.zip")
+    done = cli("pack", "arctic", folder.parent, "--out", out, "--truth", data)
+    assert ("s02/box_use_01: this sequence" in done, done.code, out.exists()) == (True, 1, False)
+
+    write_sequence(folder / "s02_box_use_01_0", {key: value.astype(np.float16) for key, value in guess.items()})
+    assert "Left out 2 sequences" in cli("pack", "arctic", folder, "--out", out, "--truth", data)
+    assert cli_process("pack", "arctic", folder, "--out", tmp_path / "again/pose_p2_test.zip").code == 0
+    assert (tmp_path / "again/pose_p2_test.zip").read_bytes() == out.read_bytes()
+    with zipfile.ZipFile(out) as archive:
+        files = {name: torch.load(io.BytesIO(archive.read(name))) for name in archive.namelist()}
+    keys = ["meta_info/meta_info.imgname", *(f"preds/{key}" for key in guess)]
+    assert files.keys() == {f"pose_p2_test/eval/s0{n}_box_use_01_0/{key}.pt" for n in (1, 2) for key in keys}
+    assert {value.dtype for value in files.values() if not isinstance(value, list)} == {torch.float32}
+    assert files[f"pose_p2_test/eval/{TAKE}_0/meta_info/meta_info.imgname.pt"] == images
+    assert files[f"pose_p2_test/eval/{TAKE}_0/preds/pred.object.radian.pt"].tolist() == list(range(3, FRAMES + 3))
+
+
+def test_a_folder_is_validated_in_one_pass(data, targets, tmp_path):
+    folder, guess = tmp_path / "experiment/eval", perfect(targets)
+    write_sequence(folder / f"{TAKE}_0", guess)
+    assert cli("validate", "arctic", folder).code == 0
+    write_sequence(folder / "s02_box_use_01_0", guess | {"pred.object.rot": np.zeros((3, 3)), "pred.object.radian": {}})
+    write_sequence(folder / "s02_box_use_02_x", guess)
+    (folder / f"{TAKE}_0/preds/pred.mano.beta.l.pt").unlink()
+    done = cli("validate", "arctic", folder)
+    faults = ("4 faults", "has 3 frames", "holds a dict", "must be named", "beta.l.pt: it is missing")
+    assert (done.code, [fault for fault in faults if fault not in done]) == (1, [])

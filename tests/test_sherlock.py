@@ -1,4 +1,5 @@
 import io
+import os
 import pickle
 import re
 import shutil
@@ -6,7 +7,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from lab import cli, get, put, summary_of
+from lab import cli, get, put, snapshot, summary_of
 
 from vlm_rescore.benchmarks.sherlock.validation import LENGTHS
 
@@ -134,3 +135,76 @@ def test_validation_lists_every_fault(tmp_path):
         "notes.txt",
     )
     assert [fault for fault in faults if fault not in done] == []
+
+
+@pytest.mark.parametrize(
+    ("scores", "bounds"),
+    [
+        ([0, 0, 0, 0], "from 0.00 to 100.00"),
+        ([1, 2, 3, 4], "from 0.00 to 100.00"),  # no two are equal, but 1 + 4 is 2 + 3
+        ([5, 1, 1, 5], None),  # ties that decide nothing
+    ],
+)
+def test_ties_that_decide_the_assignment_are_warned_of(tmp_path, truth, scores, bounds):
+    key = {
+        f"{inst}{box}": {"type": "gt", "image": "i", "inst_id": str(inst), "bbox_idx": box, "correct": inst == box}
+        for inst in range(2)
+        for box in range(2)
+    }
+    write_key(truth, "localization", key)
+    done = cli("score", "sherlock", put(tmp_path / "localization.npy", npy(np.array(scores))), "--truth", truth)
+    assert done.code == 0
+    assert bounds in done if bounds else "tied" not in done
+
+
+@pytest.fixture
+def submission(tmp_path):
+    """Test-set scores as a lab's script might leave them."""
+    for name, length in LENGTHS.items():
+        if not name.startswith("retrieval"):
+            put(tmp_path / "scores" / name, npy((np.arange(length) % 7).astype(np.float16)[:, None]))
+    put(tmp_path / "scores/notes.txt", b"")
+    return tmp_path / "scores"
+
+
+def test_pack_gives_the_same_valid_bytes_each_time(tmp_path, submission):
+    first, second = (tmp_path / folder / "test_set_predictions.zip" for folder in "ab")
+    assert cli("validate", "sherlock", submission).code == 0
+    assert "Left out: notes.txt" in cli("pack", "sherlock", submission, "--out", first)
+    os.utime(submission / "comparison.npy", (0, 0))
+    cli("pack", "sherlock", submission, "--out", second)
+    assert first.read_bytes() == second.read_bytes()
+    assert cli("validate", "sherlock", first).code == 0
+    with zipfile.ZipFile(first) as archive:
+        assert archive.namelist() == [f"test_set_predictions/{task}.npy" for task in ("comparison", "localization")]
+        scores = np.load(archive.open("test_set_predictions/comparison.npy"))
+    assert (scores.dtype, scores.tolist()) == (np.float32, [number % 7 for number in range(4719)])
+
+
+def test_pack_lists_every_fault_and_writes_nothing(tmp_path, submission):
+    put(submission / "comparison.npy", npy(np.full(4718, np.nan)))
+    put(submission / "retrieval_0.json", {"id": 1})
+    put(submission / "localization.json", {"id": 1})
+    out = put(tmp_path / "upload.zip", b"the last submission")
+    before = snapshot(tmp_path)
+    done = cli("pack", "sherlock", submission, "--out", out)
+    faults = ("6 faults", "keep one", "named upload.zip", "all 23 splits", "4,719", "NaN", "folder as --truth")
+    assert (done.code, [fault for fault in faults if fault not in done]) == (1, [])
+    assert snapshot(tmp_path) == before
+    assert "5 faults" in cli("validate", "sherlock", submission)
+
+
+def test_a_packed_validation_set_scores_as_its_folder_does(shared, tmp_path):
+    data, out = shared / "data/sherlock", tmp_path / "packed.zip"
+    folder = shutil.copytree(data / "validation_set_predictions", tmp_path / "scores", copy_function=shutil.copyfile)
+    folder.chmod(0o755)
+    ids = get(data / "val_retrieval/val_retrieval_1_instance_ids.json")
+    by_id = list(zip(ids, np.load(folder / "retrieval_1.npy").tolist(), strict=True))
+    (folder / "retrieval_1.npy").unlink()
+    put(folder / "retrieval_1.json", dict(by_id[:0:-1]) | {"other": 1})
+    done = cli("pack", "sherlock", folder, "--out", out, "--truth", data)
+    assert ("other; and missing ids: " + ids[0] in done, out.exists()) == (True, False)
+    put(folder / "retrieval_1.json", dict(by_id[::-1]))
+    assert cli("pack", "sherlock", folder, "--out", out, "--truth", data).code == 0
+    expected = summary_of("sherlock", data / "validation_set_predictions", "--truth", data)
+    assert summary_of("sherlock", out, "--truth", data) == expected

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from vlm_rescore import pinning, single
+from vlm_rescore import packing, pinning, single
 from vlm_rescore.benchmarks import BENCHMARKS
 from vlm_rescore.benchmarks.base import Benchmark
 from vlm_rescore.benchmarks.evaluation import Evaluation
@@ -23,7 +23,7 @@ from vlm_rescore.records import BatchResult
 from vlm_rescore.runs.pins import Pin
 from vlm_rescore.runs.settings import explain
 from vlm_rescore.storage.credentials import split_url
-from vlm_rescore.storage.location import Location, locate
+from vlm_rescore.storage.location import Location, existing_folder, locate
 from vlm_rescore.storage.store import DEFAULT_NAME
 from vlm_rescore.storage.writes import make_folder, write
 
@@ -166,9 +166,14 @@ def show(
 
 def validate(benchmark: str, submission: Path, truth: Path | None = None) -> list[str]:
     """All that the leaderboard would reject."""
-    if _at(submission).is_folder():
-        raise UsageError(f"{_at(submission)} is a folder. Validate the zip that you will upload.")
-    return _benchmark(benchmark).faults(_at(submission), _at(truth) if truth else None)
+    return _benchmark(benchmark).faults(_at(submission), single.truth_of(benchmark, _at(truth) if truth else None))
+
+
+def pack(benchmark: str, folder: Path, out: Path, truth: Path | None = None) -> packing.Packed:
+    """Write the zip that the leaderboard takes, unless it would have a fault."""
+    place = single.truth_of(benchmark, _at(truth) if truth else None)
+    predictions = existing_folder(os.fspath(folder), "place of the predictions")
+    return packing.pack(_benchmark(benchmark), predictions, output_file(out, ".zip"), place)
 
 
 def demo(folder: Path, *, no_prefect: bool = False) -> BatchResult:

@@ -27,18 +27,21 @@ def score_one(
 ) -> Evaluation:
     """`truth` is a dataset root, or the benchmark's own file or folder. `chosen` goes before any pin."""
     benchmark.check_choices(chosen)
-    if truth and not truth.info():
-        raise NotFound("not found", truth, "there is no such file or folder", "Check --truth.")
-    tree = Tree()
+    place, tree = truth_of(benchmark.name, truth), Tree()
     result = benchmark.given(path, tree)
     result = replace(result, runs=with_training_run(result.run) if result.run else (), chosen=chosen)
-    place = inside if truth and (inside := truth / f"datasets/{benchmark.name}").is_folder() else truth
     try:
         return evaluate(benchmark, _completed(benchmark, result, place, tree))
     except FrameUnknown as unknown:
         audit = unknown.audit
         advice = f"The audit: {audit.reason}." + f" To score it so, add: {flags(audit.best)}" * bool(audit.best)
         raise Refusal(unknown.cause, unknown.file, unknown.detail, f"{unknown.remedy}\n{advice}") from None
+
+
+def truth_of(benchmark: str, given: Location | None) -> Location | None:
+    if given and not given.info():
+        raise NotFound("not found", given, "there is no such file or folder", "Check --truth.")
+    return inside if given and (inside := given / f"datasets/{benchmark}").is_folder() else given
 
 
 def _completed(benchmark: Benchmark[Any], result: Result, place: Location | None, tree: Tree) -> Result:

@@ -7,6 +7,7 @@ delta method, with no resampling. Where rows also have `old_<column>`, the same 
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -67,6 +68,15 @@ def influences(rows: pl.DataFrame, metrics: Sequence[Metric]) -> list[Floats]:
     """For each metric, each cluster's share of its error, with the clusters in the order of their names."""
     totals = _Totals(rows)
     return [_evaluate(totals, metric, "").influence for metric in metrics]
+
+
+def example_set(rows: pl.DataFrame, metric: Metric) -> str:
+    """A hash of the ids of the rows that a metric covers."""
+    covered = (
+        pl.col(column).is_not_null() & (pl.col(by) == group if group else True) for column, group, by in metric.terms
+    )
+    ids = rows.select(pl.col("id").filter(pl.any_horizontal(covered)).sort().str.join("\n")).item()
+    return hashlib.sha256(ids.encode()).hexdigest()[:12]
 
 
 def summary(estimates: Sequence[Estimate], view: View = "official", *, old: bool = False) -> dict[str, float | None]:

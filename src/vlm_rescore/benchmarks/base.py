@@ -9,7 +9,8 @@ from typing import ClassVar, Generic, TypeVar
 
 import polars as pl
 
-from vlm_rescore.analysis.metrics import Metric
+from vlm_rescore.analysis.metrics import Metric, example_set
+from vlm_rescore.benchmarks.submissions import Packing
 from vlm_rescore.errors import Refusal, Skipped, UsageError, some
 from vlm_rescore.grounding.truth import Examples
 from vlm_rescore.records import Audit, ConfigField, Example
@@ -50,6 +51,12 @@ class Scored:
     examples: Examples | None = None
     """With these, rows pair with another result's by their content, and not by their ids."""
     flips: Sequence[Example] = ()
+
+    def example_set(self, metric: Metric) -> str | None:
+        """Only figures with the same one are ranked against each other."""
+        if self.examples is None:
+            return example_set(self.rows, metric)
+        return None if metric.view == "aspect" else self.examples.sets[metric.terms[0].group]
 
 
 class FrameUnknown(Refusal):
@@ -152,8 +159,12 @@ class Benchmark(ABC, Generic[T]):
         raise UsageError(f"`show` draws box answers, and {self.name} has none.")
 
     def faults(self, submission: Location, truth: Location | None) -> list[str]:
-        """All that a leaderboard would reject in a submission."""
+        """All that a leaderboard would reject in a submission. Of a folder, all that would stop `pack`."""
         raise UsageError(f"{self.name} has no submission format to validate. Try `score`.")
+
+    def packing(self, folder: Location, truth: Location | None, zip_name: str | None) -> Packing:
+        """A folder of predictions as the leaderboard takes it."""
+        raise UsageError(f"{self.name} has no leaderboard that takes a zip. Try `validate` or `score`.")
 
 
 def truth_place(result: Result, place: Location | None) -> Location:

@@ -49,7 +49,7 @@ def parser() -> ArgumentParser:
     )
     top.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for add in (_batches, _analyses, _single_results, _upkeep):
+    for add in (_batches, _analyses, _single_results, _submissions, _upkeep):
         add(commands)
     return top
 
@@ -164,13 +164,24 @@ def _single_results(commands: _SubParsersAction[ArgumentParser]) -> None:
     show.add_argument("--example-id", metavar="ID", help="default: the example that gained most")
     show.add_argument("--out", required=True, metavar="FILE.png")
 
-    truth = "the instance ids, ARCTIC's protocol file or data folder, Toloka's questions, or a dataset root"
+
+def _submissions(commands: _SubParsersAction[ArgumentParser]) -> None:
+    truth = "the instance ids, ARCTIC's protocol file, Toloka's questions, or a dataset root"
     validate = _command(
         commands, "validate", "List every fault in a leaderboard submission.", "arctic pose_p1_test.zip"
     )
-    validate.add_argument("benchmark", metavar="BENCHMARK", help="sherlock or arctic")
-    validate.add_argument("submission", metavar="SUBMISSION", help="the zip")
+    validate.add_argument("benchmark", metavar="BENCHMARK", help="sherlock, arctic or toloka")
+    validate.add_argument(
+        "submission", metavar="SUBMISSION", help="a zip, a folder that is to be packed, or answer.csv"
+    )
     validate.add_argument("--truth", metavar="PATH", help=truth)
+
+    purpose, example = "Make the zip that a leaderboard takes.", "sherlock scores/ --out test_set_predictions.zip"
+    pack = _command(commands, "pack", purpose, example)
+    pack.add_argument("benchmark", metavar="BENCHMARK", help="sherlock or arctic")
+    pack.add_argument("folder", metavar="FOLDER", help="the predictions")
+    pack.add_argument("--out", required=True, metavar="FILE.zip")
+    pack.add_argument("--truth", metavar="PATH", help="the instance ids, ARCTIC's protocol file, or a dataset root")
 
 
 def _upkeep(commands: _SubParsersAction[ArgumentParser]) -> None:

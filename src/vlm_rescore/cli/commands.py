@@ -153,11 +153,21 @@ def score(arguments: Namespace) -> int:
 
 def validate(arguments: Namespace) -> int:
     faults, name = api.validate(arguments.benchmark, arguments.submission, arguments.truth), arguments.submission
-    _say(
-        f"{name} has {count(len(faults), 'fault')}:" if faults else f"{name} is valid.",
-        *(f"- {each}" for each in faults),
-    )
-    return 1 if faults else 0
+    if faults:
+        return _list_faults(name, faults)
+    return _say(f"{name} is valid." + " With --truth, it is also checked against the split." * (not arguments.truth))
+
+
+def pack(arguments: Namespace) -> int:
+    packed = api.pack(arguments.benchmark, arguments.folder, arguments.out, arguments.truth)
+    if packed.faults:
+        return _list_faults(arguments.folder, packed.faults, "Nothing was written.")
+    return _say(*packed.notes, f"Wrote {arguments.out}, with {count(packed.files, 'file')}. It is valid.")
+
+
+def _list_faults(name: str, faults: list[str], *then: str) -> int:
+    _say(f"{name} has {count(len(faults), 'fault')}:", *(f"- {each}" for each in faults), *then)
+    return 1
 
 
 def _tell(batch: BatchResult, *, verbose: bool = False, all_scores: bool = False) -> int:

@@ -8,16 +8,16 @@ from typing import ClassVar
 import polars as pl
 
 from vlm_rescore.analysis.metrics import Mean, Metric
-from vlm_rescore.benchmarks.arctic import assets, figures, validation
-from vlm_rescore.benchmarks.arctic.sequences import NEEDED, SEQUENCE, VIEWS, Sequence, read_sequence
+from vlm_rescore.benchmarks.arctic import assets, figures, packing, sequences, validation
 from vlm_rescore.benchmarks.base import REAL, Benchmark, Scored, rows_of, truth_place
+from vlm_rescore.benchmarks.submissions import Packing
 from vlm_rescore.errors import Refusal, Skipped, some
 from vlm_rescore.results import Result
 from vlm_rescore.storage.formats import read_json
 from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.tree import Folder, Tree
 
-_Loaded = tuple[str, assets.Assets, Iterator[Sequence]]
+_Loaded = tuple[str, assets.Assets, Iterator[sequences.Sequence], list[str]]
 
 
 class Arctic(Benchmark[_Loaded]):
@@ -29,16 +29,11 @@ class Arctic(Benchmark[_Loaded]):
     def find(self, folder: Folder, tree: Tree) -> list[Result]:
         if folder.at.name != "eval":
             return []
-        sequences = [tree[folder.at / name] for name in filter(SEQUENCE.fullmatch, folder.folders)]
-        if not any("preds" in sequence.folders for sequence in sequences):
+        every = sequences.files_in(folder, tree)
+        if not any("preds" in tree[folder.at / name].folders for name in every):
             return []
-        files = [
-            file
-            for sequence in sequences
-            for part in ("meta_info", "preds", "targets")
-            for file in tree[sequence.at / part].ending(".pt")
-            if file.stem in NEEDED
-        ]
+        predicted = [each for each in every.values() if sequences.tasks_in(each)]
+        files = [file for each in predicted or every.values() for file in each.values()]
         published = tuple(
             file for file in tree[folder.at.parent / "results"].ending(".json") if "agg_metrics" in file.name
         )
@@ -55,39 +50,28 @@ class Arctic(Benchmark[_Loaded]):
         return assets.find(truth_place(result, place), tree)
 
     def load(self, result: Result) -> _Loaded:
-        """The dataset's name, the licensed assets, and each sequence in turn."""
-        folders: dict[str, dict[str, File]] = {}
+        """The dataset's name, the licensed assets, each of the split's sequences in turn, and any warning."""
+        every: dict[str, dict[str, File]] = {}
         for file in result.predictions:
-            folders.setdefault(file.parent.parent.name, {})[file.stem] = file
-        if not any(file.name.startswith("targets.") for file in result.predictions):
-            remedy = "Only the leaderboard can score the test split. Check the submission with `validate arctic`."
+            every.setdefault(file.parent.parent.name, {})[file.stem] = file
+        if not any(map(sequences.tasks_in, every.values())):
+            detail, remedy = "it has no pred.mano.* or pred.dist.* files", "Extract predictions, and not only features."
+            raise Skipped("no predictions", result.folder, detail, remedy)
+        if not any(map(sequences.has_targets, every.values())):
+            remedy = "Only the leaderboard can score the test split. Make the submission with `pack arctic`."
             raise Skipped("no truth", result.folder, "its sequences have no targets/", remedy)
         licensed = assets.Assets(result.truth)
-        protocol = "p2" if all(name.endswith("_0") for name in folders) else "p1"
-        splits = {
-            split: {f"{name.replace('/', '_')}_{view}" for name in names for view in VIEWS[protocol]}
-            for split, names in licensed.splits(protocol).items()
-        }
-        split = max(splits, key=lambda each: len(splits[each] & folders.keys()))
-        for cause, odd in (("unknown", folders.keys() - splits[split]), ("missing", splits[split] - folders.keys())):
-            if odd:
-                detail = f"against the {split} split of protocol_{protocol}.json: {some(sorted(odd))}"
-                raise Refusal(
-                    f"{cause} sequences", result.folder, detail, "Extract the whole of one split and protocol."
-                )
-        stems = {file.stem for file in result.predictions}
-        tasks = [
-            task
-            for task, mark in (("pose", "pred.mano."), ("field", "pred.dist."))
-            if any(s.startswith(mark) for s in stems)
-        ]
-        sequences = (read_sequence(result.folder / name, files, tasks or ["pose"]) for name, files in folders.items())
-        return f"arctic-{split}_{protocol}", licensed, sequences
+        split, names = _split_of(result, every, licensed)
+        tasks = sequences.tasks_in({key for name in names for key in every[name]})
+        others = sorted(every.keys() - names)
+        warnings = [f"only {split} was scored, and not {some(others)}"] * bool(others)
+        read = (sequences.read_sequence(result.folder / name, every[name], tasks) for name in every if name in names)
+        return f"arctic-{split}", licensed, read, warnings
 
     def score(self, loaded: _Loaded) -> Scored:
-        dataset, licensed, sequences = loaded
+        dataset, licensed, read, warnings = loaded
         tables = [pl.DataFrame(schema=dict(self.columns))]
-        for sequence in sequences:
+        for sequence in read:
             frames, windows = figures.measure(sequence, licensed.hands, licensed.shape(sequence.object_name))
             # The views of one take share their motion, so the take is the cluster.
             name, take = sequence.at.name, sequence.at.name.rpartition("_")[0]
@@ -96,7 +80,7 @@ class Arctic(Benchmark[_Loaded]):
             if windows:
                 ids = [f"{name}/{window}" for window in windows]
                 tables.append(rows_of(ids, "contacts", cluster=take, **{"mdev/h": list(windows.values())}))
-        return Scored(pl.concat(tables, how="diagonal").fill_nan(None), dataset)
+        return Scored(pl.concat(tables, how="diagonal").fill_nan(None), dataset, warnings)
 
     def metrics(self, rows: pl.DataFrame) -> list[Metric]:
         subsets = "+".join(rows["subset"].unique())
@@ -108,4 +92,37 @@ class Arctic(Benchmark[_Loaded]):
         return next((read_json(file, dict[str, object]) for file in result.published if file.name == name), {})
 
     def faults(self, submission: Location, truth: Location | None) -> list[str]:
+        if submission.is_folder():
+            return self.packing(submission, truth, None).faults
         return validation.faults(submission.file(), truth)
+
+    def packing(self, folder: Location, truth: Location | None, zip_name: str | None) -> Packing:
+        return packing.packing(folder, truth, zip_name)
+
+
+def _split_of(result: Result, every: Mapping[str, Mapping[str, File]], licensed: assets.Assets) -> tuple[str, set[str]]:
+    """The split and protocol to score, as `val_p2`, and its sequences. The folder may hold others too."""
+    protocols = sorted({"p2" if name.endswith("_0") else "p1" for name in every})
+    splits = {
+        f"{split}_{protocol}": {
+            f"{take.replace('/', '_')}_{view}" for take in takes for view in sequences.VIEWS[protocol]
+        }
+        for protocol in protocols
+        for split, takes in licensed.splits(protocol).items()
+    }
+    with_targets = {name for name, files in every.items() if sequences.has_targets(files)}
+    published = [file.stem.removeprefix("agg_metrics_") for file in result.published]
+
+    def likelihood(split: str) -> tuple[bool, bool, bool, float]:
+        share = len(splits[split] & with_targets) / max(1, len(splits[split]))
+        return share > 0, split in published, split.startswith("val"), share
+
+    split = max(splits, key=likelihood)
+    for cause, odd in (
+        ("unknown", every.keys() - set().union(*splits.values())),
+        ("missing", splits[split] - every.keys()),
+    ):
+        if odd:
+            detail = f"against the {split.replace('_', ' split of protocol_')}.json: {some(sorted(odd))}"
+            raise Refusal(f"{cause} sequences", result.folder, detail, "Extract the whole of one split and protocol.")
+    return split, splits[split]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from vlm_rescore.errors import Refusal, Skipped
 from vlm_rescore.grounding.boxes import Floats
 from vlm_rescore.storage.location import File, Location
+from vlm_rescore.storage.tree import Folder, Tree
 
 SEQUENCE = re.compile(r"(s\d+)_(.+)_(\d+)")
 VIEWS = {"p1": range(1, 9), "p2": range(1)}
@@ -44,6 +45,40 @@ class Sequence:
     object_name: str
     length: int
     arrays: Mapping[str, Floats]
+
+
+def files_in(folder: Folder, tree: Tree) -> dict[str, dict[str, File]]:
+    """Each sequence of an `eval` folder, with those of its files that we read, by key."""
+    return {
+        name: {
+            file.stem: file
+            for part in ("meta_info", "preds", "targets")
+            for file in tree[folder.at / f"{name}/{part}"].ending(".pt")
+            if file.stem in NEEDED
+        }
+        for name in filter(SEQUENCE.fullmatch, folder.folders)
+    }
+
+
+def tasks_in(keys: Collection[str]) -> list[str]:
+    """None for a training sequence that has only image features."""
+    return [task for task, predicted in PREDICTED.items() if not predicted.keys().isdisjoint(keys)]
+
+
+def has_targets(keys: Collection[str]) -> bool:
+    return not TARGETS.keys().isdisjoint(keys)
+
+
+def take_of(sequence: str) -> str:
+    """`s01/box_use_01`, as the protocol files name all views of `s01_box_use_01_0`."""
+    return sequence.rpartition("_")[0].replace("_", "/", 1)
+
+
+def encode_pt(value: Floats | list[str]) -> bytes:
+    import torch
+
+    torch.save(value if isinstance(value, list) else torch.tensor(value, dtype=torch.float32), stream := io.BytesIO())
+    return stream.getvalue()
 
 
 def decode_pt(data: bytes, source: object) -> Floats | list[str]:

@@ -7,34 +7,50 @@ from collections.abc import Iterator
 
 from vlm_rescore.benchmarks.arctic.assets import SPLITS, read_splits
 from vlm_rescore.benchmarks.arctic.sequences import IMAGES, PREDICTED, SEQUENCE, VIEWS, array_faults, decode_pt
+from vlm_rescore.benchmarks.submissions import Members
 from vlm_rescore.errors import Refusal, Skipped, some
 from vlm_rescore.grounding.boxes import Floats
-from vlm_rescore.storage.formats import Archive, open_zip
+from vlm_rescore.storage.formats import open_zip
 from vlm_rescore.storage.location import File, Location
 
-_TASK = re.compile(r"(pose|field)_(p1|p2)_test")
+TASK = re.compile(r"(pose|field)_(p1|p2)_test")
+MISNAMED = "a sequence's folder must be named <subject>_<sequence>_<view>"
 _TREE = "<pose|field>_<p1|p2>_test/eval/<sequence>/<preds|meta_info>/<key>.pt"
 
 
 def faults(file: File, truth: Location | None) -> list[str]:
     with open_zip(file) as archive:
-        roots: dict[str, dict[str, str]] = {}
-        strays = []
-        for name in archive.members:
-            if match := re.fullmatch(r"((.*?)/?([^/]+))/(?:preds|meta_info|targets)/[^/]+", name):
-                roots.setdefault(match[2], {})[match[3]] = match[1]
-            else:
-                strays.append(name)
-        found = [f"outside {_TREE}: {some(strays)}"] if strays else []
-        if len(roots) != 1:
-            found.append(f"the zip must hold exactly one tree {_TREE}, and holds {len(roots)}")
-        for root, sequences in roots.items():
-            found += _in_tree(archive, root, sequences, truth)
-        return found
+        return faults_in(archive, truth)
 
 
-def _in_tree(archive: Archive, root: str, sequences: dict[str, str], truth: Location | None) -> Iterator[str]:
-    if named := _TASK.search(root):
+def faults_in(archive: Members, truth: Location | None) -> list[str]:
+    roots: dict[str, dict[str, str]] = {}
+    strays = []
+    for name in archive.members:
+        if match := re.fullmatch(r"((.*?)/?([^/]+))/(?:preds|meta_info|targets)/[^/]+", name):
+            roots.setdefault(match[2], {})[match[3]] = match[1]
+        else:
+            strays.append(name)
+    found = [f"outside {_TREE}: {some(strays)}"] if strays else []
+    if len(roots) != 1:
+        found.append(f"the zip must hold exactly one tree {_TREE}, and holds {len(roots)}")
+    for root, sequences in roots.items():
+        found += _in_tree(archive, root, sequences, truth)
+    return found
+
+
+def test_takes(truth: Location, protocol: str) -> tuple[File, set[str]]:
+    """From ARCTIC's data folder, or the protocol file itself."""
+    file = (truth / f"{SPLITS}/protocol_{protocol}.json" if truth.is_folder() else truth).file()
+    return file, set(read_splits(file).get("test", ()))
+
+
+def frame_number(image: str) -> int:
+    return int(match[1]) if (match := re.search(r"(\d{1,9})\.jpg$", image)) else -1
+
+
+def _in_tree(archive: Members, root: str, sequences: dict[str, str], truth: Location | None) -> Iterator[str]:
+    if named := TASK.search(root):
         task, protocol = named.groups()
     else:  # go on with what the content suggests, to find the other faults too
         task = "field" if any("pred.dist." in name for name in archive.members) else "pose"
@@ -44,7 +60,7 @@ def _in_tree(archive: Archive, root: str, sequences: dict[str, str], truth: Loca
     takes: dict[str, set[int]] = {}
     for name, path in sorted(sequences.items()):
         if not (parts := SEQUENCE.fullmatch(name)):
-            yield f"{name}: a sequence's folder must be named <subject>_<sequence>_<view>"
+            yield f"{name}: {MISNAMED}"
         else:
             takes.setdefault(f"{parts[1]}/{parts[2]}", set()).add(int(parts[3]))
         yield from (f"{name}/{fault}" for fault in _in_sequence(archive, path, task, parts))
@@ -52,15 +68,15 @@ def _in_tree(archive: Archive, root: str, sequences: dict[str, str], truth: Loca
         if views != set(VIEWS[protocol]):
             yield f"{take}: it has views {sorted(views)}, and {protocol} takes exactly {list(VIEWS[protocol])}"
     if truth:
-        file = (truth / f"{SPLITS}/protocol_{protocol}.json" if truth.is_folder() else truth).file()
-        if not (listed := set(read_splits(file).get("test", ()))):
+        file, listed = test_takes(truth, protocol)
+        if not listed:
             yield f"{file} lists no test split to check the sequences against"
         else:
             yield from (f"{take}: this sequence of {file.name} is missing" for take in sorted(listed - takes.keys()))
             yield from (f"{take}: not in the test split of {file.name}" for take in sorted(takes.keys() - listed))
 
 
-def _in_sequence(archive: Archive, path: str, task: str, parts: re.Match[str] | None) -> Iterator[str]:
+def _in_sequence(archive: Members, path: str, task: str, parts: re.Match[str] | None) -> Iterator[str]:
     names = f"meta_info/{IMAGES}.pt"
     shapes = {f"preds/{key}.pt": shape for key, shape in PREDICTED[task].items()}
     values: dict[str, Floats | list[str]] = {}
@@ -88,6 +104,8 @@ def _in_sequence(archive: Archive, path: str, task: str, parts: re.Match[str] | 
 def _in_image_names(images: list[str], parts: re.Match[str] | None) -> Iterator[str]:
     if len(set(images)) < len(images):
         yield f"{len(images) - len(set(images)):,} image names are repeated"
+    if images != sorted(images, key=frame_number):
+        yield "the frames are not in order"
     if parts:
         ending = "/".join(parts.groups())
         if odd := [image for image in images if not re.search(rf"(?:^|/){re.escape(ending)}/\d+\.jpg$", image)]:

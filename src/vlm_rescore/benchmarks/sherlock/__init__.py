@@ -12,6 +12,7 @@ from vlm_rescore.analysis.metrics import Mean, Metric
 from vlm_rescore.benchmarks.base import REAL, Benchmark, Scored, truth_place
 from vlm_rescore.benchmarks.sherlock import keys, predictions, tasks, validation
 from vlm_rescore.benchmarks.sherlock.predictions import PART
+from vlm_rescore.benchmarks.submissions import Packing
 from vlm_rescore.errors import Refusal, Skipped, some
 from vlm_rescore.grounding.boxes import Floats
 from vlm_rescore.results import Result
@@ -20,7 +21,6 @@ from vlm_rescore.storage.formats import open_zip
 from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.tree import Folder, Tree
 
-_KEY_FILE = re.compile(r"([a-z]+)_(comparison|localization|retrieval_\d+)_(?:answer_key|instance_ids)\.json")
 _ID_TO_SCORE = re.compile(rb'\W*\{\s*"[0-9a-f]{16,}"\s*:')
 _COLUMNS = {
     "retrieval": ("im2txt", "txt2im", "p_at_1"),
@@ -33,6 +33,7 @@ _Loaded = tuple[str, list[str], Iterator[tuple[str, Arrays, Floats]]]
 
 class Sherlock(Benchmark[_Loaded]):
     name = "sherlock"
+    protocol = 2
     looks_for = "comparison.npy, or *predictions*.zip"
     columns: ClassVar[Mapping[str, pl.DataType]] = {name: REAL for names in _COLUMNS.values() for name in names}
 
@@ -59,13 +60,8 @@ class Sherlock(Benchmark[_Loaded]):
 
     def truth(self, result: Result, place: Location | None, tree: Tree) -> tuple[File, ...]:
         place = truth_place(result, place)
-        files = [file for name in tree[place].folders for file in tree[place / name].files.values()]
-        splits: dict[str, list[File]] = {}
-        for file in files:
-            if match := _KEY_FILE.fullmatch(file.name):
-                splits.setdefault(match[1], []).append(file)
-        named = re.findall(r"(val|test)(?:idation)?_set_", result.predictions[0].path)[-1:]
-        wanted = named or list(splits)
+        splits, named = keys.files_by_split(place, tree), keys.split_named(result.predictions[0].path)
+        wanted = [named] if named else list(splits)
         if len(wanted) > 1:
             remedy = "Name the folder or zip validation_set_predictions or test_set_predictions."
             raise Refusal("ambiguous truth", result.folder, f"{place} has the splits {some(wanted)}", remedy)
@@ -99,7 +95,8 @@ class Sherlock(Benchmark[_Loaded]):
         rows = pl.concat([pl.DataFrame(schema=dict(self.columns)), *labelled], how="diagonal")
         have, could = (sum(name.startswith("retrieval") for name in names) for names in (tables, offered))
         partial = [f"retrieval/* is the mean of only {have} of {could} splits, so not the leaderboard's figure"]
-        return Scored(rows, f"sherlock-{split}", partial if 0 < have < could else [])
+        warnings = partial * (0 < have < could) + tasks.tie_warnings(rows)
+        return Scored(rows.drop(tasks.TIE_BOUNDS, strict=False), f"sherlock-{split}", warnings)
 
     def metrics(self, rows: pl.DataFrame) -> list[Metric]:
         names = sorted(rows["subset"].unique(), key=lambda name: (len(name), name))
@@ -118,4 +115,9 @@ class Sherlock(Benchmark[_Loaded]):
         ]
 
     def faults(self, submission: Location, truth: Location | None) -> list[str]:
-        return validation.faults(submission.file())
+        if submission.is_folder():
+            return self.packing(submission, truth, None).faults
+        return validation.faults(submission.file(), truth)
+
+    def packing(self, folder: Location, truth: Location | None, zip_name: str | None) -> Packing:
+        return validation.packing(folder, truth, zip_name)

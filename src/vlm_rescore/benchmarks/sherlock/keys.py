@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -11,9 +12,11 @@ import polars as pl
 from vlm_rescore.errors import Refusal
 from vlm_rescore.storage.cache import Arrays, Cache
 from vlm_rescore.storage.formats import read_json
-from vlm_rescore.storage.location import File
+from vlm_rescore.storage.location import File, Location
+from vlm_rescore.storage.tree import Tree
 
 MAX_CANDIDATES = 10
+_KEY_FILE = re.compile(r"([a-z]+)_(comparison|localization|retrieval_\d+)_(?:answer_key|instance_ids)\.json")
 
 
 class _Pair(msgspec.Struct, array_like=True, gc=False):
@@ -49,6 +52,20 @@ class _Test(msgspec.Struct):
 class _Comparison(msgspec.Struct):
     test_id_map: dict[str, _Test]
     annotations: list[_Item]
+
+
+def files_by_split(place: Location, tree: Tree) -> dict[str, list[File]]:
+    """The answer keys and instance ids in `place` and the folders in it, or the one that it is."""
+    folders = [tree[place], *(tree[place / name] for name in tree[place].folders)] if place.is_folder() else []
+    splits: dict[str, list[File]] = {}
+    for file in [file for folder in folders for file in folder.files.values()] or filter(None, [place.as_file()]):
+        if match := _KEY_FILE.fullmatch(file.name):
+            splits.setdefault(match[1], []).append(file)
+    return splits
+
+
+def split_named(path: str) -> str | None:
+    return next(reversed(re.findall(r"(val|test)(?:idation)?_set_", path)), None)
 
 
 def load_key(task: str, key: File, ids: File, cache: Cache) -> Arrays:

@@ -14,6 +14,7 @@ from vlm_rescore.storage.formats import decode_json, decode_npy, open_zip, read_
 from vlm_rescore.storage.location import File
 
 PART = re.compile(r"(comparison|localization|retrieval_\d+)\.(?:npy|json)")
+_REMEDY = "Give one finite score for each id of the instance_ids file, in its order."
 
 
 def parts(files: Sequence[File]) -> Iterator[tuple[str, str, bytes]]:
@@ -38,21 +39,29 @@ def _by_task(names: list[str], holder: object) -> dict[str, str]:
     return dict(found)
 
 
+def in_order(data: bytes, source: object, ids_file: File) -> Floats:
+    """A JSON object's scores, in the order of `ids_file`."""
+    given, ids = decode_json(data, dict[str, float | None], source), read_json(ids_file, list[str])
+    odd = {"unknown ids": given.keys() - set(ids), "missing ids": set(ids) - given.keys()}
+    if causes := [cause for cause in odd if odd[cause]]:
+        more = "".join(f"; and {cause}: {some(sorted(odd[cause]))}" for cause in causes[1:])
+        detail = f"against {ids_file.name}: {some(sorted(odd[causes[0]]))}{more}"
+        raise Refusal(causes[0], source, detail, _REMEDY)
+    return np.array([given[each] for each in ids], dtype=float)
+
+
 def scores(source: str, data: bytes, length: int, ids_file: File) -> Floats:
     """One finite score for each id of `ids_file`, in its order."""
-    remedy = "Give one finite score for each id of the instance_ids file, in its order."
     if source.endswith(".json"):
-        given, ids = decode_json(data, dict[str, float | None], source), read_json(ids_file, list[str])
-        for cause, odd in (("unknown ids", given.keys() - set(ids)), ("missing ids", set(ids) - given.keys())):
-            if odd:
-                raise Refusal(cause, source, f"against {ids_file.name}: {some(sorted(odd))}", remedy)
-        values = np.array([given[each] for each in ids], dtype=float)
+        values = in_order(data, source, ids_file)
     else:
         values = decode_npy(data, source).astype(float)
         if values.size != length or max(values.shape, default=1) != length:
             raise Refusal(
-                "wrong length", source, f"its shape is {values.shape}; {ids_file.name} has {length:,} ids", remedy
+                "wrong length", source, f"its shape is {values.shape}; {ids_file.name} has {length:,} ids", _REMEDY
             )
     if (bad := np.flatnonzero(~np.isfinite(values))).size:
-        raise Refusal("NaN scores", source, f"{bad.size:,} are NaN or infinite, the first at position {bad[0]}", remedy)
+        raise Refusal(
+            "NaN scores", source, f"{bad.size:,} are NaN or infinite, the first at position {bad[0]}", _REMEDY
+        )
     return values.ravel()

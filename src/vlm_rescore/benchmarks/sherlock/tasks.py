@@ -7,8 +7,11 @@ import polars as pl
 
 from vlm_rescore.benchmarks.base import rows_of
 from vlm_rescore.benchmarks.sherlock.keys import MAX_CANDIDATES
+from vlm_rescore.errors import count
 from vlm_rescore.grounding.boxes import Floats
 from vlm_rescore.storage.cache import Arrays
+
+TIE_BOUNDS = ("least_gt_bbox", "most_gt_bbox")
 
 
 def retrieval(key: Arrays, scores: Floats) -> pl.DataFrame:
@@ -25,11 +28,14 @@ def localization(key: Arrays, scores: Floats) -> pl.DataFrame:
     from scipy.optimize import linear_sum_assignment
 
     images, given, start = len(key["images"]), scores[key["gt_position"]], 0
-    gt_bbox = np.full(images, np.nan)
+    gt_bbox = np.full((3, images), np.nan)
     for image, shape in zip(key["gt_image"].tolist(), key["gt_shape"].tolist(), strict=True):
         cells = slice(start, start := start + shape[0] * shape[1])
-        assigned = linear_sum_assignment(given[cells].reshape(shape), maximize=True)
-        gt_bbox[image] = key["gt_correct"][cells].reshape(shape)[assigned].sum() / shape[0]
+        grid, correct = given[cells].reshape(shape), key["gt_correct"][cells].reshape(shape)
+        # A nudge too small to outweigh a real difference finds the worst and the best of the tied assignments.
+        nudge = correct * (1e-12 * np.abs(grid).max() or 1.0)
+        for row, nudged in enumerate((grid, grid - nudge, grid + nudge)):
+            gt_bbox[row, image] = correct[linear_sum_assignment(nudged, maximize=True)].sum() / shape[0]
 
     proposed, sizes, hits = scores[key["auto_position"]], key["auto_boxes"], key["auto_hit"]
     starts = np.cumsum(sizes) - sizes
@@ -41,7 +47,19 @@ def localization(key: Arrays, scores: Floats) -> pl.DataFrame:
             np.bincount(key["auto_image"], hit, images) / inferences
             for hit in (hits[first_top], np.logical_or.reduceat(hits, starts))
         )
-    return rows_of(key["images"].tolist(), gt_bbox=gt_bbox, auto_bbox=auto_bbox, oracle_bbox=oracle_bbox).fill_nan(None)
+    assigned = dict(zip(("gt_bbox", *TIE_BOUNDS), gt_bbox, strict=True))
+    return rows_of(key["images"].tolist(), **assigned, auto_bbox=auto_bbox, oracle_bbox=oracle_bbox).fill_nan(None)
+
+
+def tie_warnings(rows: pl.DataFrame) -> list[str]:
+    least, most = map(pl.col, TIE_BOUNDS)
+    if TIE_BOUNDS[0] not in rows or not (tied := rows.filter(least != most).height):
+        return []
+    low, high = rows.select(least.mean() * 100, most.mean() * 100).row(0)
+    return [
+        f"tied scores decide the assignment of {count(tied, 'image')}, and the leaderboard's solver breaks ties "
+        f"otherwise: its localization/gt_bbox may be anywhere from {low:.2f} to {high:.2f}"
+    ]
 
 
 def comparison(key: Arrays, scores: Floats) -> pl.DataFrame:

@@ -12,6 +12,7 @@ import polars as pl
 
 from vlm_rescore.analysis.metrics import Mean, Metric
 from vlm_rescore.benchmarks.base import REAL, Benchmark, Scored, choose_truth, rows_of, truth_files, truth_place
+from vlm_rescore.benchmarks.toloka import validation
 from vlm_rescore.errors import Refusal, count, some
 from vlm_rescore.grounding.boxes import EDGES, iou
 from vlm_rescore.grounding.truth.table import check_true_boxes
@@ -36,6 +37,12 @@ class Toloka(Benchmark[tuple[File, pl.DataFrame]]):
     def recognizes(self, result: Result) -> bool:
         head = result.predictions[0].head(4096).lower().replace(b"\0", b"")
         return b"image" in head and b"left" in head
+
+    def strays(self, folder: Folder) -> list[str]:
+        files = folder.pick(*filter(_ANSWERS.fullmatch, folder.files))
+        return [
+            f"{file} may be a Toloka result, and was skipped: it has no header with image and left" for file in files
+        ]
 
     def truth(self, result: Result, place: Location | None, tree: Tree) -> tuple[File, ...]:
         return truth_files(truth_place(result, place), tree, ".csv", _TRUTH)
@@ -67,6 +74,10 @@ class Toloka(Benchmark[tuple[File, pl.DataFrame]]):
     def metrics(self, rows: pl.DataFrame) -> list[Metric]:
         return [Metric("iou", [Mean("iou")], fraction=True)]
 
+    def faults(self, submission: Location, truth: Location | None) -> list[str]:
+        file = (submission / "answer.csv" if submission.is_folder() else submission).file()
+        return validation.faults(file, truth_files(truth, Tree(), ".csv", "Toloka's questions") if truth else ())
+
 
 @lru_cache(maxsize=8)
 def _truth(file: File) -> pl.DataFrame:
@@ -76,11 +87,10 @@ def _truth(file: File) -> pl.DataFrame:
 
 
 def _read_boxes(file: File) -> pl.DataFrame:
-    """One row an image, which goes by its file name whether it is given as that, as a path or as a URL."""
-    name = pl.col("image").str.strip_chars().str.extract(r"([^/\\?]*)(?:\?.*)?$").fill_null("")
+    """One row an image."""
     table = (
         read_table(file, EDGES, ["image"])
-        .with_columns(name)
+        .with_columns(validation.IMAGE_NAME)
         .unique(["image", *EDGES], keep="first", maintain_order=True)
     )
     if (odd := table.filter(~pl.col("image").str.contains(".", literal=True))).height:  # such as a line of totals

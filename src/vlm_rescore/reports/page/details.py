@@ -106,7 +106,7 @@ def _examples(flips: Sequence[Flip], pictures: Collection[str]) -> Iterator[dict
                 "image": flip.image,
                 "size": (flip.width, flip.height),
                 "frame": [round(each) for each in flip.canvas_xywh],
-                "boxes": {name: _in_pixels(box, flip.canvas_xywh) for name, box in boxes.items() if box},
+                "outlines": {name: _in_pixels(box, flip.canvas_xywh) for name, box in boxes.items() if box},
             }
 
 

@@ -13,7 +13,7 @@ function exampleCard(example) {
   const image = hasPicture
     ? svg("image", { href: pictures().get(example.image), width, height, preserveAspectRatio: "none" })
     : rect([0, 0, width, height], "blank");
-  const boxes = Object.entries(example.boxes).map(([name, box]) => rect(box, name));
+  const boxes = Object.entries(example.outlines).map(([name, box]) => rect(box, name));
   return html("figure", {},
     svg("svg", { viewBox, role: "img", "aria-label": example.expression },
       rect(example.frame, "padding"), image, rect(example.frame, "frame"), boxes),

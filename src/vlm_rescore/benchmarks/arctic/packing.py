@@ -1,0 +1,90 @@
+"""An `eval` folder as ARCTIC's leaderboard takes it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from functools import lru_cache, partial
+
+import numpy as np
+
+from vlm_rescore.benchmarks.arctic import sequences, validation
+from vlm_rescore.benchmarks.arctic.sequences import IMAGES, PREDICTED, SEQUENCE, VIEWS, decode_pt, encode_pt
+from vlm_rescore.benchmarks.submissions import Packing
+from vlm_rescore.errors import Refusal, UsageError, count, some
+from vlm_rescore.grounding.boxes import Indices
+from vlm_rescore.storage.location import File, Location
+from vlm_rescore.storage.tree import Tree
+
+_Sequences = Mapping[str, Mapping[str, File]]
+
+
+def packing(folder: Location, truth: Location | None, zip_name: str | None) -> Packing:
+    """The extraction script writes every task, split and view into one folder, so the submission is picked out."""
+    tree = Tree()
+    folder = folder / "eval" if "eval" in tree[folder].folders else folder
+    every = sequences.files_in(tree[folder], tree)
+    task, protocol = _task_and_protocol(every, f"{zip_name} {folder.parent.name}", folder)
+    chosen = {
+        name: files
+        for name, files in every.items()
+        if task in sequences.tasks_in(files) and int(name.rpartition("_")[2]) in VIEWS[protocol]
+    }
+    if truth and (listed := validation.test_takes(truth, protocol)[1]):
+        chosen = {name: files for name, files in chosen.items() if sequences.take_of(name) in listed}
+    else:  # the test split is the one without targets
+        chosen = {name: files for name, files in chosen.items() if not sequences.has_targets(files)} or chosen
+    made = Packing(
+        {
+            f"{task}_{protocol}_test/eval/{name}/{files[key].parent.name}/{key}.pt": partial(_converted, files, key)
+            for name, files in chosen.items()
+            for key in (IMAGES, *PREDICTED[task])
+            if key in files
+        }
+    )
+    odd = [
+        name for name in tree[folder].folders if not SEQUENCE.fullmatch(name) and "preds" in tree[folder / name].folders
+    ]
+    made.faults += [f"{name}: {validation.MISNAMED}" for name in odd]
+    made.faults += (
+        validation.faults_in(made, truth) if chosen else [f"it has no {task} predictions of {protocol}'s test split"]
+    )
+    if others := sorted(every.keys() - chosen.keys()):
+        made.notes.append(f"Left out {count(len(others), 'sequence')} of another split, view or task: {some(others)}")
+    if not truth:
+        doubt = " They have targets, which the test split's do not." * any(map(sequences.has_targets, chosen.values()))
+        made.notes.append(f"Without --truth, the sequences were not checked against the test split.{doubt}")
+    return made
+
+
+def _task_and_protocol(every: _Sequences, names: str, folder: Location) -> tuple[str, str]:
+    if named := validation.TASK.search(names):
+        return named[1], named[2]
+    found = {
+        (task, "p2" if name.endswith("_0") else "p1")
+        for name, files in every.items()
+        for task in sequences.tasks_in(files)
+    }
+    if not found:
+        raise UsageError(f"{folder} holds no <subject>_<sequence>_<view>/preds/ with pred.mano.* or pred.dist.* files.")
+    if len(found) > 1:
+        zips = " or ".join(sorted(f"{task}_{protocol}_test.zip" for task, protocol in found))
+        raise UsageError(f"{folder} holds several submissions. Choose one by the name of `pack`'s --out: {zips}.")
+    return found.pop()
+
+
+def _converted(files: Mapping[str, File], key: str) -> bytes:
+    """In the order of the frames, without the last batch's padding, as 32-bit floats. The validator names any fault."""
+    value = decode_pt(files[key].read(), files[key])
+    order = _frame_order(files[IMAGES]) if IMAGES in files else None
+    if order is None or (not isinstance(value, list) and not value.ndim) or len(value) < len(order):
+        return encode_pt(value)
+    return encode_pt([value[frame] for frame in order] if isinstance(value, list) else value[order])
+
+
+@lru_cache(maxsize=1)
+def _frame_order(file: File) -> Indices | None:
+    with contextlib.suppress(Refusal):
+        if isinstance(images := decode_pt(file.read(), file), list) and images:
+            return np.argsort(list(map(validation.frame_number, images)), kind="stable")
+    return None

@@ -1,0 +1,66 @@
+"""What would cost points, or a whole submission, in a Toloka `answer.csv`."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from vlm_rescore.errors import Refusal, count, some
+from vlm_rescore.grounding.boxes import EDGES
+from vlm_rescore.storage.location import File
+from vlm_rescore.storage.user_tables import LINE, plain, read_fields, read_table
+
+IMAGE_NAME = pl.col("image").str.strip_chars().str.extract(r"([^/\\?]*)(?:\?.*)?$").fill_null("")
+"""An image goes by its file name, whether it is given as that, as a path or as a URL."""
+_COLUMNS = ("image", *EDGES)
+
+
+def faults(file: File, question_files: Sequence[File]) -> list[str]:
+    """Stricter than scoring, which also reads the file as a spreadsheet saved it."""
+    try:
+        table = read_fields(file, _COLUMNS).table
+    except Refusal as refusal:
+        return [f"{refusal.detail}. {refusal.remedy}"]
+    header = next(csv.reader(io.StringIO(file.head(4096).decode("utf-8-sig", "replace"), newline="")), [])
+    found = []
+    if any(header.count(name) != 1 for name in _COLUMNS):
+        found.append(f"the first line must name each of {','.join(_COLUMNS)} once, in lower case and with commas")
+    columns = {plain(name): name for name in table.columns}
+    if not columns.keys() >= {*_COLUMNS}:
+        return found
+    rows = table.select(LINE, *(pl.col(columns[name]).alias(name) for name in _COLUMNS)).with_columns(
+        IMAGE_NAME, pl.col(EDGES).str.strip_chars().cast(pl.Float64, strict=False)
+    )
+    return [*found, *_in_rows(rows), *_against_questions(rows, question_files)]
+
+
+def _in_rows(rows: pl.DataFrame) -> Iterator[str]:
+    left, top, right, bottom = map(pl.col, EDGES)
+    is_box = pl.all_horizontal(pl.col(EDGES).is_finite().fill_null(False))
+    tests = {
+        "no image's file name or URL": ~pl.col("image").str.contains(".", literal=True),
+        "an image that an earlier line has": ~pl.col("image").is_first_distinct(),
+        "an edge that is not a plain number, such as 12.5": ~is_box,
+        "an empty or reversed box": is_box & ((left >= right) | (top >= bottom)),
+    }
+    for fault, test in tests.items():
+        if lines := rows.filter(test)[LINE].to_list():
+            yield f"{count(len(lines), 'line')} with {fault}: {some(lines, 10)}"
+    if rows.is_empty():
+        yield "it has a header and nothing else"
+    elif rows.select((pl.max_horizontal(EDGES) <= 1).all(ignore_nulls=False)).item():
+        yield "every box lies within 0..1, and boxes must be in pixels"
+
+
+def _against_questions(rows: pl.DataFrame, files: Sequence[File]) -> Iterator[str]:
+    answered = {*rows["image"]} - {""}
+    splits = {file: {*read_table(file, [], ["image"]).select(IMAGE_NAME)["image"]} for file in files}
+    if splits:
+        file = max(splits, key=lambda each: len(splits[each] & answered))
+        if missing := sorted(splits[file] - answered):
+            yield f"no answer for {count(len(missing), 'image')} of {file.name}: {some(missing)}"
+        if unknown := sorted(answered - splits[file]):
+            yield f"{file.name} lacks {count(len(unknown), 'image')}: {some(unknown)}"
