@@ -12,7 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from vlm_rescore.grounding import syntax
-from vlm_rescore.grounding.boxes import Boxes, Mask, Sizes
+from vlm_rescore.grounding.boxes import Boxes, Indices, Mask, Sizes
 from vlm_rescore.grounding.conventions import Convention
 from vlm_rescore.grounding.syntax import Syntax
 
@@ -41,12 +41,11 @@ class Written(NamedTuple):
 class Answers:
     """One result's answers. Each syntax is parsed at most once, however many conventions share it."""
 
-    def __init__(self, texts: pl.Series) -> None:
+    def __init__(self, texts: pl.Series, plain: Boxes | None = None) -> None:
         self.texts = texts.fill_null("")
         # Most results are all "[0.1, 0.2, 0.3, 0.4]". Those rows are done here, for every syntax.
-        is_plain = self.texts.str.contains(syntax.PLAIN)
-        self._plain, self._rest = syntax.plain_numbers(self.texts, is_plain), np.flatnonzero(~is_plain.to_numpy())
-        self._plain[:, self._rest] = np.nan
+        self._plain = syntax.plain_numbers(self.texts) if plain is None else plain
+        self._rest = np.flatnonzero(np.isnan(self._plain[0]))
         rest = self.texts.gather(self._rest)
         self._rest_texts = rest.set(rest.str.len_bytes() > MAX_ANSWER_BYTES, "")
         self._written: dict[tuple[Syntax, bool], Written] = {}
@@ -54,6 +53,9 @@ class Answers:
 
     def __len__(self) -> int:
         return len(self.texts)
+
+    def sample(self, rows: Indices) -> Answers:
+        return self if len(rows) == len(self) else Answers(self.texts.gather(rows), self._plain[:, rows])
 
     def written(self, convention: Convention) -> Written:
         own, key = convention.syntax, (convention.syntax, convention.merges)
@@ -127,6 +129,11 @@ class ReadAnswers:
     def valid(self) -> Mask:
         valid: Mask = ~np.isnan(self.boxes[0])
         return valid
+
+    @property
+    def in_range(self) -> Mask:
+        """The valid answers, and those whose box is only empty or reversed."""
+        return _in_range(self.untrimmed, self.convention)
 
     @cached_property
     def reasons(self) -> pl.Series:

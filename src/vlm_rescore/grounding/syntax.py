@@ -64,7 +64,7 @@ _GAP = r"(?:[\s\\()]|#[^\r\n]*)*"
 _ITEM = rf"{_GAP}[-+]?{_GAP}[0-9A-Za-z_.]+(?:[-+][0-9_]+)?{_GAP}"
 _MAYBE_LITERAL = rf"^{_GAP}\[{_ITEM},{_ITEM},{_ITEM},{_ITEM},?{_GAP}\]{_GAP}$"
 _DECIMAL = r"(?:0|[1-9][0-9]{0,8})(?:\.[0-9]{1,30})?"
-PLAIN = rf"^\[{_DECIMAL}, {_DECIMAL}, {_DECIMAL}, {_DECIMAL}\]$"
+_PLAIN = rf"^\[{_DECIMAL}, {_DECIMAL}, {_DECIMAL}, {_DECIMAL}\]$"
 NUMBER_LIST = r"[\[(]\s*-?[0-9.]+(?:\s*,\s*-?[0-9.]+)*\s*,?\s*[\])]|(?:<(?:loc_?|patch_index_)?[0-9]+>\s*)+"
 POINT = rf"""(?i)<points?\b|{_KEY.format("x")}{_N}\W+y["']?\s*[:=]\s*{_N}"""
 
@@ -95,9 +95,9 @@ def extract(texts: pl.Series, pattern: str) -> Boxes:
     return groups.to_numpy(writable=True).T
 
 
-def plain_numbers(texts: pl.Series, is_plain: pl.Series) -> Boxes:
-    """Without their brackets, plain answers are lines of CSV, which parses twice as fast as a pattern captures."""
-    lines = texts.set(~is_plain, "0,0,0,0").str.join("\n").item().encode().translate(None, b"[] ")
+def plain_numbers(texts: pl.Series) -> Boxes:
+    """NaN for an answer that is not plain. The others are lines of CSV, which parses twice as fast as a pattern."""
+    lines = texts.set(~texts.str.contains(_PLAIN), ",,,").str.join("\n").item().encode().translate(None, b"[] ")
     return pl.read_csv(lines, has_header=False, schema=dict.fromkeys("ltrb", pl.Float64)).to_numpy(writable=True).T
 
 

@@ -37,7 +37,7 @@ class _Finding(NamedTuple):
 
 def audit(answers: Answers, truth: GroundTruth, in_use: Reading) -> Audit:
     rows, sampled = truth.sample
-    sample = Sample(answers if len(rows) == len(answers) else Answers(answers.texts.gather(rows)), sampled)
+    sample = Sample(answers.sample(rows), sampled)
     case = _Case(answers, truth, rivals.usual(sample, in_use), in_use)
     if (finding := case.judge()).verdict != "confirmed":
         case = _Case(answers, truth, case.trials + rivals.unusual(sample, in_use), in_use)
@@ -189,8 +189,7 @@ def _best(trials: list[Trial]) -> Trial:
 
 def _unread(read: ReadAnswers) -> Mask:
     """The answers that hold a box in some syntax, though the reading found none in range."""
-    holds_box = read.answers.written(rivals.ANY_SYNTAX).syntaxes >= 0
-    unread: Mask = holds_box & ~read.valid & (read.reasons != "empty or reversed").fill_null(False).to_numpy()
+    unread: Mask = (read.answers.written(rivals.ANY_SYNTAX).syntaxes >= 0) & ~read.in_range
     return unread
 
 

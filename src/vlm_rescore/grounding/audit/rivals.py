@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from vlm_rescore.grounding.answers import Answers
 from vlm_rescore.grounding.audit.trials import Sample, Trial
 from vlm_rescore.grounding.boxes import Boxes, Floats, centres, corners, iou
 from vlm_rescore.grounding.conventions import CONVENTIONS, GRID, MAX_PIXELS, MIN_PIXELS, ORDERS, as_xyxy
@@ -94,8 +93,7 @@ def _suitable(sample: Sample, in_use: Reading) -> list[Reading]:
         names += [f"{scale},{order}" for scale in ("pixels", 1000) for order in ORDERS[1:]]
     readings = [Reading(None, name) for name in names if name != _QWEN]
     readings += [_qwen(in_use, *limits) for limits in _USUAL_LIMITS if _QWEN in names]
-
-    few = Answers(sample.answers.texts.gather_every(1 + len(sample.answers) // 256))
+    few = sample.answers.sample(np.arange(0, len(sample.answers), 1 + len(sample.answers) // 256))
 
     def is_in_own_syntax(reading: Reading) -> bool:
         return bool(few.written(reading.convention).were_in(reading.convention.syntax).mean() >= 0.1)

@@ -113,8 +113,8 @@ def _full_entries(file: File, images_digest: str | None) -> dict[str, Entry]:
     entries = read_json(file, dict[str, Entry])
     if file.name == V2:
         return entries
-    unsized = {entry.img_path: image_at(file, entry.img_path) for entry in entries.values() if not entry.size}
-    return require_sizes(entries, read_sizes(unsized), file)
+    unsized = dict.fromkeys(entry.img_path for entry in entries.values() if not entry.size)
+    return require_sizes(entries, read_sizes({path: image_at(file, path) for path in unsized}), file)
 
 
 @lru_cache(maxsize=8)

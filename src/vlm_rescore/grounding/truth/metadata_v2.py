@@ -26,10 +26,8 @@ def bring_up_to_date(place: Location, suffix: str) -> Metadata:
         raise missing(place / V1)
     original, there = either.read(), v2.read() if v2 else b""
     entries = decode_json(original, dict[str, Entry], either)
-    unsized = {
-        entry.img_path: image_at(either, entry.img_path) for entry in entries.values() if not entry.size or not v1
-    }
-    images = read_sizes(unsized)
+    unsized = dict.fromkeys(entry.img_path for entry in entries.values() if not entry.size or not v1)
+    images = read_sizes({path: image_at(either, path) for path in unsized})
     looked_at = {place / V1: v1, target: v2, **images.files}
     if v2 is None:
         return Metadata(images.digest, looked_at, NewFile(target, _build(original, entries, images, either), False))
