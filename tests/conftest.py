@@ -31,6 +31,7 @@ os.environ.update(
 )
 
 REPOSITORY = Path(__file__).resolve().parents[1]
+FIXTURES = REPOSITORY / "tests/fixtures"
 
 
 def pytest_collection_modifyitems(items):
@@ -82,18 +83,10 @@ def listens(port):
 
 @pytest.fixture(scope="session")
 def shared():
+    """Real answers, logs and annotations. They are other people's, and so are not in the repository."""
     folder = REPOSITORY.parent / "shared"
-    need(folder.is_dir(), "the reference material in ../shared")
+    need(folder.is_dir(), "other people's files, in ../shared")
     return folder
-
-
-@pytest.fixture(scope="session")
-def tool(shared):
-    def run(name, *arguments):
-        command = [sys.executable, "-B", shared / "tools" / name, *map(str, arguments)]
-        return subprocess.run(command, check=True, capture_output=True, text=True).stdout
-
-    return run
 
 
 @pytest.fixture

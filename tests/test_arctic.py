@@ -6,7 +6,7 @@ import zipfile
 import numpy as np
 import pytest
 from arctic_scene import perfect, still_scene, write_data, write_sequence
-from conftest import need_module
+from conftest import FIXTURES, need_module
 from lab import cli, cli_process, get, summary_of
 
 from vlm_rescore.benchmarks.arctic.figures import contact_windows
@@ -37,10 +37,10 @@ def score(data, arrays):
 
 
 @pytest.mark.parametrize("task", ["pose", "field"])
-def test_the_official_figures(shared, task):
+def test_the_official_figures(task):
     need_module("torch")
-    logs = shared / "data/arctic/logs" / task
-    found = summary_of("arctic", logs / "eval", "--truth", shared / "data/arctic/data")
+    logs = FIXTURES / "arctic/logs" / task
+    found = summary_of("arctic", logs / "eval", "--truth", FIXTURES / "arctic/data")
     assert found == pytest.approx(get(logs / "results/agg_metrics_val_p2.json"), rel=1e-4)
 
 

@@ -4,27 +4,33 @@ import types
 
 import numpy as np
 import pytest
-from conftest import need, need_module
+from conftest import FIXTURES, need, need_module
 from lab import cli, get, put, summary_of
 
 from vlm_rescore.benchmarks.lavis import caption
 from vlm_rescore.benchmarks.lavis.vqa_text import normalize
 
 
+def assert_official(data, expected, benchmark, predictions, truth):
+    found = summary_of(f"lavis-{benchmark}", data / predictions, *(("--truth", data / truth) if truth else ()))
+    assert found == pytest.approx(get(data / "expected.json")[expected], rel=1e-13)
+
+
+@pytest.mark.parametrize(("task", "truth"), [("retrieval", "retrieval/annotations.json"), ("classification", None)])
+def test_the_official_figures(task, truth):
+    assert_official(FIXTURES / "lavis", task, task, task, truth)
+
+
 @pytest.mark.parametrize(
     ("expected", "benchmark", "predictions", "truth"),
     [
-        ("retrieval", "retrieval", "retrieval", "retrieval/annotations.json"),
         ("okvqa", "vqa", "okvqa", "okvqa"),
         ("okvqa_retyped", "vqa", "okvqa/retyped_vqa_result.json", "okvqa/annotations.json"),
         ("aokvqa", "aokvqa", "aokvqa/result/val_vqa_result.json", None),
-        ("classification", "classification", "classification", None),
     ],
 )
-def test_the_official_figures(shared, expected, benchmark, predictions, truth):
-    data = shared / "data/lavis"
-    found = summary_of(f"lavis-{benchmark}", data / predictions, *(("--truth", data / truth) if truth else ()))
-    assert found == pytest.approx(get(data / "expected.json")[expected], rel=1e-13)
+def test_the_official_figures_on_real_annotations(shared, expected, benchmark, predictions, truth):
+    assert_official(shared / "data/lavis", expected, benchmark, predictions, truth)
 
 
 @pytest.mark.parametrize(

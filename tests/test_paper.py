@@ -10,6 +10,7 @@ import pytest
 from conftest import need
 from lab import Lab, cli, put
 from scipy import stats
+from simulated_tree import write_tree
 from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.weightstats import CompareMeans
 
@@ -113,9 +114,8 @@ def test_blocked_runs_are_named_and_suspect_ones_marked(lab):
     assert "still the best" not in (lab.root / "report.html").read_text()
 
 
-def test_a_crop_is_ranked_and_tested_in_image_space(tmp_path, tool):
-    tool("make_tree.py", tmp_path, "--runs", 21, "--shrink", 10)
-    vlm_rescore.run(tmp_path / "vlm_runs", tmp_path / "vlm_eval_data", no_prefect=True, workers=1)
+def test_a_crop_is_ranked_and_tested_in_image_space(tmp_path):
+    vlm_rescore.run(*write_tree(tmp_path, runs=12, shrink=20), no_prefect=True, workers=1)
     store = vlm_rescore.open_store(runs_root=tmp_path / "vlm_runs")
     rows = store.compare(metric="accuracy__RefCOCO")
     assert rows["rank_new"].to_list() == rows["new_in_image_space"].rank("min", descending=True).to_list()

@@ -7,6 +7,7 @@ import zipfile
 
 import numpy as np
 import pytest
+from conftest import FIXTURES
 from lab import cli, get, put, snapshot, summary_of
 
 from vlm_rescore.benchmarks.sherlock.validation import LENGTHS
@@ -37,8 +38,8 @@ def truth(tmp_path):
     return tmp_path / "truth"
 
 
-def test_the_official_figures_from_a_folder_a_zip_and_json(shared, tmp_path):
-    data = shared / "data/sherlock"
+def test_the_official_figures_from_a_folder_a_zip_and_json(tmp_path):
+    data = FIXTURES / "sherlock"
     folder = data / "validation_set_predictions"
     found = summary_of("sherlock", folder, "--truth", data)
     printed = {key: re.findall(r"-?\d+\.\d+", " ".join(lines)) for key, lines in get(data / "expected.json").items()}
@@ -194,10 +195,9 @@ def test_pack_lists_every_fault_and_writes_nothing(tmp_path, submission):
     assert "5 faults" in cli("validate", "sherlock", submission)
 
 
-def test_a_packed_validation_set_scores_as_its_folder_does(shared, tmp_path):
-    data, out = shared / "data/sherlock", tmp_path / "packed.zip"
-    folder = shutil.copytree(data / "validation_set_predictions", tmp_path / "scores", copy_function=shutil.copyfile)
-    folder.chmod(0o755)
+def test_a_packed_validation_set_scores_as_its_folder_does(tmp_path):
+    data, out = FIXTURES / "sherlock", tmp_path / "packed.zip"
+    folder = shutil.copytree(data / "validation_set_predictions", tmp_path / "scores")
     ids = get(data / "val_retrieval/val_retrieval_1_instance_ids.json")
     by_id = list(zip(ids, np.load(folder / "retrieval_1.npy").tolist(), strict=True))
     (folder / "retrieval_1.npy").unlink()
