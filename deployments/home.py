@@ -1,4 +1,4 @@
-"""What `serve` keeps in PREFECT_HOME: who is serving, the server's log, and the last reports."""
+"""What we keep in PREFECT_HOME: who is serving, the server's log, the last reports, and an empty database."""
 
 from __future__ import annotations
 

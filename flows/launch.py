@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from typing import Literal
 
@@ -28,8 +27,7 @@ def launch(
             os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")  # we say it better, and once
             if not url:
                 log.info("Starting an embedded Prefect server (--no-prefect does without).")
-            with contextlib.ExitStack() as stack:
-                stack.enter_context(server.configured_server(url) if url else server.throwaway_server())
+            with server.configured_server(url) if url else server.throwaway_server():
                 return _as_flow_run(flow, parameters)
     result: BatchResult = getattr(direct, flow)(parameters)
     return result
