@@ -1,5 +1,6 @@
 """Sherlock, LAVIS and ARCTIC at their real sizes."""
 
+import importlib.util
 import json
 import sys
 from collections.abc import Iterator
@@ -119,6 +120,9 @@ def _write_arctic(folder: Path) -> None:
 
 
 def arctic() -> Iterator[str]:
+    if not importlib.util.find_spec("torch"):  # which is not installed unasked: on Linux it brings several GB of CUDA
+        yield "not measured. It needs torch: .venv/bin/uv pip install --torch-backend cpu torch"
+        return
     folder = generated("arctic", _write_arctic)
     for task in ("motion", "fields"):
         cost = _scoring_alone("arctic", folder / task, folder / "data", folder, "torch", "scipy.spatial.transform")
