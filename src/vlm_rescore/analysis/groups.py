@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
@@ -19,10 +18,10 @@ from vlm_rescore.analysis.selection import Figure, Selection, Space, select_figu
 from vlm_rescore.errors import UsageError, count, some
 from vlm_rescore.grounding.truth import splits
 from vlm_rescore.records import Outcome
+from vlm_rescore.runs.configs import checkpoint_step
 from vlm_rescore.storage.store import Store
 
 OWN_FIELDS = ("frame", "source", "answers", "step")
-_CHECKPOINT = re.compile(r"/(?:checkpoint|global_step)[-_]?\d+$")
 _ENOUGH_RUNS = 3
 
 
@@ -124,22 +123,11 @@ def against_group(store: Store, name: str, baseline: str, selection: Selection) 
     pairs = [(cell, bases[cell.column]) for cell in made.cells if cell.column in bases and cell.group != named[0]]
     tests = [statistics.welch(made.values[c.column, c.group], made.values[c.column, base.group]) for c, base in pairs]
     corrected = statistics.holm(np.array([test.p for test in tests], dtype=float)).tolist()
-    same = (
-        "group",
-        "metric",
-        "runs",
-        "mean",
-        "sd",
-        "column",
-        "dataset",
-        "split",
-        "space",
-        "fraction",
-        "lower_is_better",
-    )
+    same = ("group", "metric", "runs", "mean", "sd")
+    of_the_column = ("column", "dataset", "split", "space", "fraction", "lower_is_better")
     differences = [
         Difference(
-            **{key: getattr(cell, key) for key in same},
+            **{key: getattr(cell, key) for key in (*same, *of_the_column)},
             delta=(delta := cell.mean - base.mean),
             ci_low=None if test.margin is None else delta - test.margin,
             ci_high=None if test.margin is None else delta + test.margin,
@@ -240,7 +228,8 @@ def last_checkpoints(outcomes: Sequence[Outcome]) -> tuple[list[Outcome], list[O
     """The checkpoints of one run are not independent runs. A result with no step is taken for the final model's."""
 
     def series(outcome: Outcome) -> tuple[str, str, str]:
-        return outcome.root, _CHECKPOINT.sub("", outcome.run), outcome.dataset
+        above, _, name = outcome.run.rpartition("/")
+        return outcome.root, above if above and checkpoint_step(name) is not None else outcome.run, outcome.dataset
 
     def step(outcome: Outcome) -> float:
         return np.inf if outcome.step is None else outcome.step
