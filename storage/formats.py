@@ -55,11 +55,8 @@ def read_json_lines(file: File, row: type[T]) -> list[T]:
     data = file.read()
     try:
         return msgspec.json.Decoder(row, strict=False).decode_lines(data)
-    except (
-        msgspec.DecodeError,
-        UnicodeDecodeError,
-        RecursionError,
-    ):  # slowly, in the wider dialect, or to name the line
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        # Line by line, which takes the wider dialect, and names the line that is wrong.
         lines = enumerate(data.splitlines(), 1)
         return [decode_json(line, row, f"{file}, line {number}") for number, line in lines if line.strip()]
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
+from msgspec.structs import astuple
 from prefect import State, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 from prefect.states import Completed, Failed
@@ -100,13 +101,7 @@ def rescore(
     for each in outcomes:
         if each.problem:
             say = get_run_logger().error if each.is_trouble else get_run_logger().warning
-            cause, file, detail, remedy = (
-                each.problem.cause,
-                each.problem.file,
-                each.problem.detail,
-                each.problem.remedy,
-            )
-            say("%s is %s: %s: %s: %s\nRemedy: %s", each.title, each.state, cause, file, detail, remedy)
+            say("%s is %s: %s: %s: %s\nRemedy: %s", each.title, each.state, *astuple(each.problem))
     if any(each.is_trouble for each in outcomes):
         stopped = ResultsStopped(outcomes)
         return Failed(message=f"{stopped.file} stopped: {stopped.detail}", data=stopped)

@@ -5,10 +5,8 @@ from __future__ import annotations
 import re
 
 _SIZES = {
-    r"clip-vit-[bl]|siglip-vit-so400m|dinov2-vit-l|(in1k|in1kft|in21k)-vit-(t|s|b|b2|l)|mambavision-b(-s3)?": (
-        224,
-        224,
-    ),
+    r"clip-vit-[bl]|siglip-vit-so400m|dinov2-vit-l": (224, 224),
+    r"(in1k|in1kft|in21k)-vit-(t|s|b|b2|l)|mambavision-b(-s3)?": (224, 224),
     r"vmamba-(tiny|small|base)-(vanilla|s\dl\d+)": (224, 224),
     r"vmamba-.*-det-maskrcnn-.*": (800, 1333),
     r"vmamba-.*-seg-ade20k": (512, 512),

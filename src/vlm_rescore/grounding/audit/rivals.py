@@ -21,26 +21,8 @@ _USUAL_LIMITS = (
 )
 """Those of qwen-vl-utils, transformers, the harnesses and Qwen's own examples."""
 _USUAL_SCALES = (
-    224,
-    256,
-    336,
-    384,
-    448,
-    500,
-    512,
-    640,
-    672,
-    768,
-    800,
-    896,
-    1008,
-    1024,
-    1120,
-    1280,
-    1344,
-    1536,
-    2000,
-    2048,
+    *(224, 256, 336, 384, 448, 500, 512, 640, 672, 768, 800, 896),
+    *(1008, 1024, 1120, 1280, 1344, 1536, 2000, 2048),
 )
 _CANVASES = ((512, 512), (640, 640), (896, 896), (1024, 1024), (1333, 800))
 
@@ -127,9 +109,8 @@ def _fitted_scales(sample: Sample, frames: list[Frame]) -> Iterator[Trial]:
         for frame in frames:
             if (scale := _common_ratio(numbers, sample.truth.projected(frame))) and 2 < scale < 10**6:
                 nearest = min(_USUAL_SCALES, key=lambda each: abs(each - scale))
-                name = str(nearest if abs(nearest / scale - 1) < 0.006 else round(scale)) + f",{order}" * (
-                    order != "xyxy"
-                )
+                rounded = nearest if abs(nearest / scale - 1) < 0.006 else round(scale)
+                name = f"{rounded},{order}".removesuffix(",xyxy")
                 yield Trial(sample, frame, Reading(frame, name), is_fitted=True)
 
 

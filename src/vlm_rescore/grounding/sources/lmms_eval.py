@@ -175,28 +175,21 @@ def _arguments(typed: object) -> dict[str, object]:
 def _as_table(saved: list[_Row], subset: str) -> pl.DataFrame:
     def cells(row: _Row) -> tuple[str | None, ...]:
         detail = row.refcoco_IoU or row.refcoco_grounding_IoU or row.doc or _Detail()
-        said = detail.answer or row.input.rpartition("describes: ")[2].rpartition("the description ")[2].removesuffix(
-            _ASK
-        )
+        said = detail.answer or _expression_in(row.input)
         image = (
             row.doc.file_name if row.doc else next((each for each in row.input_media if isinstance(each, str)), None)
         )
         filtered, pred = _text(row.filtered_resps), "" if row.refcoco_IoU else str(detail.pred)
         target = row.target if isinstance(row.target, str) else str(list(row.target))
         expression = said if isinstance(said, str) else "; ".join(said)
-        return (
-            str(row.doc_id),
-            subset,
-            image,
-            expression,
-            _text(row.resps) or filtered,
-            filtered,
-            target,
-            pred,
-        )
+        return (str(row.doc_id), subset, image, expression, _text(row.resps) or filtered, filtered, target, pred)
 
     columns = {**logs.SCHEMA, "filtered": pl.String, "target": pl.String, "pred": pl.String}
     return pl.DataFrame(list(zip(*map(cells, saved), strict=True)), columns, orient="col")
+
+
+def _expression_in(prompt: str) -> str:
+    return prompt.rpartition("describes: ")[2].rpartition("the description ")[2].removesuffix(_ASK)
 
 
 def _text(reply: _Reply | list[str]) -> str:
