@@ -139,7 +139,7 @@ def test_what_moved_a_figure(lab):
     for rank in folder.glob("results+*"):
         rank.write_text(rank.read_text().replace('"model_output": "', '"model_output": "It is at '))
     cli("pin", lab.runs / "prose", "--answers", "llava", "--frame", "resize-naive")
-    assert "+75.00 from reading answers that the old parser could not" in lab.run()
+    assert "+75.00 from reading the answers in the model's convention" in lab.run()
     assert [(row["by_reading"], row["by_frame"]) for row in lab.compare(*METRIC)] == [(0.75, 0)]
 
 
@@ -209,3 +209,12 @@ def test_every_help_has_an_example():
     assert len(commands) > 12
     for command in (*commands, "store history", "store move", "store forget", "store prune"):
         assert f"vlm-rescore {command}" in cli(*command.split(), "--help").out.partition("\n\n")[2], command
+
+
+@pytest.mark.parametrize("name", ["checkpoint-{}", "step-{}", "iter_{}"])
+def test_a_runs_checkpoints_are_not_taken_for_its_seeds(lab, name):
+    for step, right in ((500, 60), (1000, 90)):
+        lab.add(f"run/{name.format(step)}", right=right)
+    lab.run()
+    cells = cli("table", "--store", lab.store, "--group-by", "frame", "--format", "json").json
+    assert {(cell["runs"], cell["mean"]) for cell in cells} == {(1, 0.75)}

@@ -119,7 +119,10 @@ def paired_lines(
     if (paired := rows.paired(outcome, other)) is None:
         warnings.append(f"{outcome.title} is not compared with {called}: the rows of one were pruned, or are damaged")
         return []
-    metrics = BENCHMARKS[outcome.benchmark].metrics(paired.rows) if paired.rows.height else []
+    if paired.rows.is_empty():
+        warnings.append(f"{outcome.title} is not compared with {called}: they share no example")
+        return []
+    metrics = BENCHMARKS[outcome.benchmark].metrics(paired.rows)
     usable = {(each.view, each.key): each for each in metrics if paired.is_whole or each.by_row}
     wanted = [(each, each.score if own_figures else each.in_space(space)) for each in figures]
     wanted = [(figure, score) for figure, score in wanted if (score.view, score.metric) in usable]

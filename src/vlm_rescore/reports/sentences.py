@@ -10,7 +10,7 @@ from vlm_rescore.records import Score
 from vlm_rescore.reports.text import figure
 
 _CAUSES = {
-    "by_reading": "from reading answers that the old parser could not",
+    "by_reading": "from reading the answers in the model's convention",
     "by_frame": "from the frame",
     "by_clamping": "from clamping true boxes to the crop",
 }
