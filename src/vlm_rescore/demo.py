@@ -11,13 +11,19 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from vlm_rescore.errors import UsageError
-from vlm_rescore.grounding.boxes import iou
+from vlm_rescore.grounding.boxes import EDGES, iou
+from vlm_rescore.grounding.conventions import smart_resize
 from vlm_rescore.grounding.frames import Frame, FrameName
+from vlm_rescore.grounding.truth import splits
 from vlm_rescore.storage.location import Location
 from vlm_rescore.storage.tree import list_folder
 from vlm_rescore.storage.writes import make_folder, write
 
 _NOTICE = "SIMULATED.txt"
+_WHAT_THIS_IS = (
+    b"`vlm-rescore demo` simulated these runs, pictures and answers. They can be deleted.\n"
+    b"Only the true boxes in simulated-qwen's log are real: they are by RefCOCO's annotators.\n"
+)
 _PICTURES = 200
 _SIZES = ((640, 480), (640, 400), (640, 360), (480, 640), (400, 640), (500, 500))
 _COLOURS = ("gold", "orchid", "tan", "pink", "white", "khaki")
@@ -42,11 +48,12 @@ def write_demo(folder: Location) -> tuple[Location, Location]:
     there = list_folder(folder)
     if (there.files or there.folders) and _NOTICE not in there.files:
         raise UsageError(f"{folder} already holds other files. Name a new or empty folder for the demo.")
-    _put(folder / _NOTICE, b"Everything here is simulated, by `vlm-rescore demo`. It can be deleted.\n")
+    _put(folder / _NOTICE, _WHAT_THIS_IS)
     rng = random.Random(0)
     entries, sizes = _write_dataset(folder / "data", rng)
     for name, run in _RUNS.items():
         _write_run(folder / f"runs/{name}", run, entries, sizes, rng)
+    _write_lmms_eval_log(folder / "runs/simulated-qwen", rng)
     return folder / "runs", folder / "data"
 
 
@@ -80,8 +87,7 @@ def _write_run(
 ) -> None:
     truth, sides = np.array([entry["bbox"] for entry in entries]).T, np.array(sizes, dtype=float).T
     seen = Frame(run.answers_in).project(truth * np.tile(sides, (2, 1)), sides).T.tolist()
-    boxes = [rng.choice(seen) if rng.random() < run.misses else box for box in seen]
-    boxes = [[round(min(1.0, max(0.0, rng.gauss(edge, 0.012))), 2) for edge in box] for box in boxes]
+    boxes = [[round(edge, 2) for edge in box] for box in _with_mistakes(seen, run.misses, rng)]
     rows = {
         entry["example_id"]: {
             "example_id": entry["example_id"],
@@ -100,3 +106,28 @@ def _write_run(
         result / "metrics.json",
         {"dataset": "refcoco-full", "n_examples": len(rows), "summary": published, "examples": rows},
     )
+
+
+def _write_lmms_eval_log(at: Location, rng: random.Random) -> None:
+    """Simulated answers on a real split, in resized pixels as Qwen2.5-VL's are. lmms-eval takes them for fractions."""
+    task, limits = "refcoco_bbox_rec_testB", {"min_pixels": 200_704, "max_pixels": 1_605_632}
+    objects = splits.objects().filter(split="refcoco_testB")
+    objects = objects.gather(np.repeat(np.arange(objects.height), objects["expressions"]))
+    sizes = objects.select("width", "height").to_numpy().T
+    truth = objects.select(EDGES).to_numpy().T / np.tile(sizes, (2, 1))
+    meant = np.array(_with_mistakes(truth.T.tolist(), 0.2, rng)).T
+    boxes = np.rint(meant * np.tile(smart_resize(sizes, **limits), (2, 1))).astype(int)
+    rows = [
+        {"doc_id": number, "target": str(target), "filtered_resps": json.dumps([{"bbox_2d": box}])}
+        for number, (target, box) in enumerate(zip(truth.T.tolist(), boxes.T.tolist(), strict=True))
+    ]
+    _put(at / f"20260101_000000_samples_{task}.jsonl", "\n".join(map(json.dumps, rows)).encode())
+    published = {"refcoco_ACC@0.5,none": float(np.mean(iou(boxes * 1.0, truth) >= 0.5))}
+    config = {"model": "qwen2_5_vl", "model_args": {"pretrained": at.name, **limits}}
+    _put(at / "20260101_000000_results.json", {"results": {task: published}, "config": config})
+
+
+def _with_mistakes(boxes: list[list[float]], misses: float, rng: random.Random) -> list[list[float]]:
+    """Some are another example's box, and every edge is a little off."""
+    chosen = [rng.choice(boxes) if rng.random() < misses else box for box in boxes]
+    return [[min(1.0, max(0.0, rng.gauss(edge, 0.012))) for edge in box] for box in chosen]
