@@ -9,12 +9,19 @@ import polars as pl
 import pytest
 from conftest import REPOSITORY
 from lab import cli, get, put
+from test_harnesses import unpack
 
 from vlm_rescore.benchmarks import BENCHMARKS
+
+PAGES = [*sorted(REPOSITORY.glob("*.md")), *sorted(REPOSITORY.glob("docs/*.md"))]
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (REPOSITORY / page).read_text(), re.DOTALL)
+
+
+def commands_in(block):
+    return [shlex.split(line, comments=True)[1:] for line in block.splitlines() if line.startswith("vlm-rescore")]
 
 
 def execute(page):
@@ -34,16 +41,39 @@ def demo(tmp_path, monkeypatch):
 
 
 def test_the_commands(demo):
-    assert blocks("README.md", "text")[0] in demo.out
-    pages = ["README.md", *sorted(path.relative_to(REPOSITORY) for path in (REPOSITORY / "docs").glob("*.md"))]
-    lines = [line for page in pages for block in blocks(page, "sh") for line in block.splitlines()]
-    commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("vlm-rescore")]
+    pages = [page for page in PAGES if page.stem != "walkthrough"]
+    commands = [command for page in pages for block in blocks(page, "sh") for command in commands_in(block)]
     assert len(commands) > 20
     for command in commands:
         if command[0] != "serve":  # which test_prefect.py runs, as it does batches on a server
             quick = ["--no-prefect"] if command[0] == "run" else []
             done = cli(*command, *quick)
             assert done.code == 0, (command, done.err)
+
+
+def test_the_walkthrough_prints_what_it_shows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    steps = re.findall(r"```(sh|text)\n(.*?)```", (REPOSITORY / "docs/walkthrough.md").read_text(), re.DOTALL)
+    assert len(steps) > 10
+    for language, block in steps:
+        if language == "sh":
+            done = [cli(*command) for command in commands_in(block)]
+            assert {each.code for each in done} == {0}, block
+        else:
+            assert any(block in each.out for each in done), block
+
+
+def test_the_readme_shows_a_real_result(shared, tmp_path):
+    logs = unpack(shared, tmp_path) / "lmms-eval/current"
+    assert blocks("README.md", "text")[0] in cli("run", "--runs-root", logs, "--no-prefect").out
+
+
+def test_the_demo_has_a_log_that_its_harness_got_wrong(demo):
+    assert "Open the report: " in demo and "Then try:" in demo
+    (row,) = cli("compare", "--runs-root", "RUNS", "--run", "simulated-qwen", "--format", "json").json
+    assert (row["source"], row["n"], row["published"], row["verdict"]) == ("lmms-eval", 5095, 0, "confirmed")
+    assert row["new"] == pytest.approx(0.8, abs=0.02)  # a fifth of its answers are another example's box
+    assert "they share no example" in cli("compare", "--runs-root", "RUNS", "--baseline", "simulated-crop")
 
 
 def test_the_store_recipes_and_columns(demo, tmp_path):
@@ -94,6 +124,10 @@ def test_the_mano_conversion_on_a_stand_in(tmp_path, monkeypatch):
 
 
 def test_links_lead_somewhere():
-    for page in (REPOSITORY / "README.md", *(REPOSITORY / "docs").glob("*.md")):
-        targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
-        assert [target for target in targets if not (page.parent / target).exists()] == []
+    for page in PAGES:
+        for name, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), (page, name)
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else [""]
+            anchors = [re.sub(r"[^\w-]", "", each.lower().replace(" ", "-")) for each in headings]
+            assert anchor in anchors, (page, anchor)
