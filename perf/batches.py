@@ -11,11 +11,10 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from fsspec.implementations.local import LocalFileSystem
-
 from perf.measure import PRODUCT, TESTS, WORK, Tree, generated, measure
 from vlm_rescore.deployments.server import throwaway_server
 from vlm_rescore.storage import concurrency
+from vlm_rescore.storage.local_disk import LocalDisk
 from vlm_rescore.storage.location import locate
 from vlm_rescore.tasks.batch import Batch
 from vlm_rescore.tasks.discover import discover
@@ -141,9 +140,9 @@ def discovery() -> Iterator[str]:
         return slow
 
     seconds = {}
-    calls = {name: slowed(getattr(LocalFileSystem, name)) for name in ("ls", "info", "cat_file")}
+    calls = {name: slowed(getattr(LocalDisk, name)) for name in ("ls", "info", "cat_file")}
     for threads in (concurrency.IO_THREADS, 1):
-        with mock.patch.multiple(LocalFileSystem, **calls), mock.patch.object(concurrency, "IO_THREADS", threads):
+        with mock.patch.multiple(LocalDisk, **calls), mock.patch.object(concurrency, "IO_THREADS", threads):
             began = time.perf_counter()
             assert len(discover(Batch(roots=[root])).results) == 2000
             seconds[threads] = time.perf_counter() - began

@@ -91,13 +91,14 @@ class _Map:
 
     def _work(self, alone: bool) -> None:
         began = time.perf_counter()
+        patience = 0.002 + 1e-5 * len(self._items)  # or one hiccup of a fast disk would slow all the rest
         try:
             for index in self._waiting:
                 if self._ended.is_set():
                     return
                 self._running_since[index] = time.monotonic()
                 self._settle(index, self._action(self._items[index]))
-                if alone and time.perf_counter() - began > 2 * time.thread_time() + 0.002:
+                if alone and time.perf_counter() - began > 2 * time.thread_time() + patience:
                     alone = False
                     for _ in range(min(IO_THREADS, len(self._items) - index) - 1):
                         self._start()

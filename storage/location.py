@@ -8,15 +8,17 @@ import os
 import posixpath
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from datetime import datetime
+from sys import intern
 from typing import Any, TypeVar
 
 from fsspec import AbstractFileSystem, url_to_fs
 from fsspec.implementations.local import LocalFileSystem
+from msgspec import Struct
 
 from vlm_rescore.errors import Failure, NotFound, Refusal, UsageError
 from vlm_rescore.storage.credentials import scrub, split_url
+from vlm_rescore.storage.local_disk import LocalDisk
 
 T = TypeVar("T")
 
@@ -34,19 +36,30 @@ _REMEDIES = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Location:
+class Location(Struct, frozen=True, eq=False, gc=False):
     """A file or folder that may exist. `str()` of it never holds credentials."""
 
-    fs: AbstractFileSystem = field(compare=False, repr=False)
+    fs: AbstractFileSystem
     prefix: str
     path: str
 
     def __str__(self) -> str:
         return self.prefix + self.path
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self.path)
+
+    def _key(self) -> tuple[object, ...]:
+        return self.prefix, self.path
+
     def __truediv__(self, name: str) -> Location:
-        return self.with_path(f"{self.path.rstrip('/')}/{name}")
+        return Location(self.fs, self.prefix, f"{self.path.rstrip('/')}/{name}")
 
     @property
     def name(self) -> str:
@@ -135,7 +148,8 @@ class Location:
         stamp = info.get("ETag") or info.get("etag") or f"{info.get('mtime')}/{info.get('created')}"
         written = info.get("mtime") or info.get("LastModified") or info.get("created") or 0
         seconds = written.timestamp() if isinstance(written, datetime) else written if isinstance(written, float) else 0
-        return File(self.fs, self.prefix, self.path, info["size"], str(stamp), seconds)
+        # Interned, because the store's records hold the same strings.
+        return File(self.fs, self.prefix, intern(self.path), info["size"], intern(str(stamp)), seconds)
 
     def read(self) -> bytes:
         """Whatever is here now. What a score depends on is read as a `File`."""
@@ -148,13 +162,15 @@ _digests: dict[tuple[File, str], str] = {}
 _END_BYTES = 2**15
 
 
-@dataclass(frozen=True, slots=True)
-class File(Location):
+class File(Location, frozen=True):
     """A file as a listing saw it. Two are equal while it has not changed, so one can key a cache."""
 
     size: int
     stamp: str
-    modified: float = field(compare=False)
+    modified: float
+
+    def _key(self) -> tuple[object, ...]:
+        return self.prefix, self.path, self.size, self.stamp
 
     def read(self, limit: int = MAX_FILE_BYTES) -> bytes:
         if self.size > limit:
@@ -194,7 +210,7 @@ def locate(url: str) -> Location:
     """The place that a path or fsspec URL names."""
     shown, options = split_url(url)
     if "://" not in shown:
-        return Location(LocalFileSystem(), "", os.path.abspath(os.path.expanduser(shown)))
+        return Location(LocalDisk(), "", os.path.abspath(os.path.expanduser(shown)))
     try:
         # A remembered listing would hide what changed since an earlier batch in this process.
         fs, path = url_to_fs(shown, use_listings_cache=False, **options)

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from operator import itemgetter
+from sys import intern
 from typing import Any
+
+from msgspec import Struct
 
 from vlm_rescore.errors import NotFound, Refusal
 from vlm_rescore.storage.concurrency import attempt_each
@@ -14,19 +18,18 @@ from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.writes import TEMPORARY
 
 
-@dataclass(frozen=True, slots=True)
-class Folder:
+class Folder(Struct, gc=False):
     """One listing, sorted by name."""
 
     at: Location
-    files: dict[str, File] = field(default_factory=dict)
-    folders: dict[str, bool] = field(default_factory=dict)
+    files: dict[str, File] = {}
+    folders: dict[str, bool] = {}
     """Each subfolder, and whether it is a symlink."""
-    broken_links: list[str] = field(default_factory=list)
-    linked_files: list[str] = field(default_factory=list)
+    broken_links: tuple[str, ...] = ()
+    linked_files: tuple[str, ...] = ()
 
     def pick(self, *names: str) -> tuple[File, ...]:
-        return tuple(self.files[name] for name in names if name in self.files)
+        return tuple([self.files[name] for name in names if name in self.files])
 
     def inputs(self, *names: str) -> tuple[File, ...]:
         """`pick`, for files whose absence would change a score. One that is only out of reach is not absent."""
@@ -47,29 +50,29 @@ def list_folder(at: Location) -> Folder:
         entries = at.attempt("list", lambda: at.fs.ls(at.path, detail=True))
     except NotFound:
         return folder
-    for info in sorted(entries, key=lambda info: info["name"]):
+    for info in sorted(entries, key=itemgetter("name")):
         path, link = info["name"].rstrip("/"), bool(info.get("islink")) or info["type"] == "link"
         if path == at.path:  # `at` is a file, or this is an object store's marker for the folder itself
             continue
-        entry = at / path.rpartition("/")[2]
+        name = intern(path.rpartition("/")[2])  # most names recur in every run
         if link:
             try:
-                info = entry.attempt("follow", partial(entry.fs.info, entry.path))
+                info = (target := at / name).attempt("follow", partial(at.fs.info, target.path))
             except Refusal:
-                folder.broken_links.append(entry.name)
+                folder.broken_links += (name,)
                 continue
         if info["type"] == "directory":
-            folder.folders[entry.name] = link
+            folder.folders[name] = link
         elif info["type"] == "file":
-            folder.files[entry.name] = entry.described(info)
-            folder.linked_files.extend([entry.name] * link)
+            folder.files[name] = (at / name).described(info)
+            folder.linked_files += (name,) * link
     return folder
 
 
 @dataclass
 class Walk:
     folders: list[tuple[Location, Folder]] = field(default_factory=list)
-    """Each folder, after the start that it was reached from."""
+    """Each folder that holds files or is wanted by name, after the start that it was reached from."""
     unreachable: list[Location] = field(default_factory=list)
     """Folders that cannot be listed, and links to what is absent or empty, as an unmounted volume is."""
     skipped: list[Location] = field(default_factory=list)
@@ -82,23 +85,27 @@ class Tree:
     def __init__(self, timeout: float | None = None) -> None:
         self.timeout = timeout
         self._listings: dict[str, Folder] = {}
+        self._without_files: set[str] = set()
+        """All that we keep of most folders in a tree."""
         self._lookups: dict[str, Folder] = {}
         self._digests: dict[str, str] = {}
         self.memo: dict[str, Any] = {}
         """For what others work out from these listings."""
 
     def __getitem__(self, at: Location) -> Folder:
-        return self._listings.get(str(at)) or self._listings.setdefault(str(at), list_folder(at))
+        return self._listings.get(key := intern(str(at))) or self._listings.setdefault(key, list_folder(at))
 
     def lookup(self, at: Location, *names: str) -> tuple[File, ...]:
         """`Folder.inputs`, with no listing of a folder that is not listed already: it may be huge, or closed to us."""
         if listing := self._listings.get(str(at)):
             return listing.inputs(*names)
+        if str(at) in self._without_files:
+            return ()
         key = "/".join((str(at), *names))
         if key not in self._lookups:
             files = {name: file for name in names if (file := (at / name).as_file())}
             links = [name for name in names if name not in files and at.is_local and at.fs.islink((at / name).path)]
-            self._lookups[key] = Folder(at, files, broken_links=links)
+            self._lookups[key] = Folder(at, files, broken_links=tuple(links))
         return self._lookups[key].inputs(*names)
 
     def digest(self, at: Location) -> str:
@@ -122,25 +129,30 @@ class Tree:
             if name.endswith(TEMPORARY)
         ]
 
-    def walk(self, starts: Iterable[Location], only_in: Callable[[Location], Sequence[str] | None]) -> Walk:
+    def walk(
+        self,
+        starts: Iterable[Location],
+        only_in: Callable[[Location], Sequence[str] | None],
+        named: Container[str | None] = (),
+    ) -> Walk:
         """Every folder under `starts`, once. Symlinks wait until last, so a folder goes by its real name if it can.
 
         A folder for which `only_in` gives names is not listed: only its subfolders of those names are looked for.
         """
         walk = Walk()
-        seen: dict[str, Location] = {}
+        seen: dict[str, str] = {}
         skipped: set[str] = set()
         links: list[tuple[Location, Location]] = []
         linked: set[Location] = set()
 
         def is_new(at: Location, real: Location) -> bool:
-            first = seen.setdefault(str(real), at)
-            if first != at:
+            name, is_seen = str(at), str(real) in seen
+            if (first := seen.setdefault(str(real), name)) != name:
                 walk.notices.append(f"{at} is the same folder as {first}, and is counted once")
-            return first is at
+            return not is_seen
 
         def look(at: Location) -> Folder:
-            if at in tops or (names := only_in(at)) is None:
+            if (names := only_in(at)) is None or at in tops:
                 return self[at]
             walk.skipped.append(at)
             # Taken for links, since they may be.
@@ -167,16 +179,21 @@ class Tree:
                     continue
                 if folder is not self._listings.get(str(at)):
                     skipped.add(real.path)
-                else:
+                elif folder.files or folder.broken_links or at.name in named:
                     walk.folders.append((start, folder))
-                    walk.unreachable += [at] if at in linked and not (folder.files or folder.folders) else []
-                walk.unreachable += [at / name for name in folder.broken_links]
-                walk.notices += [f"{at / name} is a symlink that leads nowhere" for name in folder.broken_links]
+                else:
+                    self._without_files.add(str(self._listings.pop(str(at)).at))
+                if not (folder.files or folder.folders) and at in linked and real.path not in skipped:
+                    walk.unreachable.append(at)
+                for name in folder.broken_links:
+                    walk.unreachable.append(at / name)
+                    walk.notices.append(f"{at / name} is a symlink that leads nowhere")
                 for name, is_link in folder.folders.items():
+                    child = at / name
                     if is_link:
-                        links.append((start, at / name))
-                    elif is_new(child := at / name, real / name):
-                        level.append((start, child, real / name))
+                        links.append((start, child))
+                    elif is_new(child, real_child := child if real.path == at.path else real / name):
+                        level.append((start, child, real_child))
         return walk
 
 

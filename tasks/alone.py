@@ -26,7 +26,7 @@ def backfill_only(batch: Batch, survey: Survey, datasets: Sequence[str]) -> Batc
         there = ", ".join(sorted({each.result.dataset or each.benchmark_name for each in survey.results}))
         raise UsageError(f"--datasets: no result is of {', '.join(datasets)}. The tree has {there}.")
     if not batch.dry_run:
-        clear_leftovers(survey.tree)
+        clear_leftovers(survey.tree.leftovers())
     filled = backfill(batch, results, survey.tree)
     answered = [(draft(batch, each), answer) for each in results if (answer := filled.answers.get(each.identity))]
     return BatchResult(
@@ -54,7 +54,7 @@ def metadata_only(batch: Batch, wanted: Sequence[str], suffix: str) -> BatchResu
     tree = Tree()
     present = [name for name, place in able.items() if place and tree[place].files]
     if not batch.dry_run:
-        clear_leftovers(tree)
+        clear_leftovers(tree.leftovers())
     datasets = [
         metadata.Dataset(name, at, batch, suffix) for name in sorted(wanted or present or able) if (at := able[name])
     ]

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from vlm_rescore.analysis.selection import named_by
 from vlm_rescore.benchmarks import BENCHMARKS
@@ -73,7 +73,9 @@ class Survey:
 
     @property
     def summary(self) -> str:
-        passed = f"{count(len(self.skipped), 'folder')} of weights or logs, such as {some(self.skipped[:1])}"
+        passed = (
+            f"{count(len(self.skipped), 'folder')} of weights or logs, such as {some(self.skipped[:1], longest=999)}"
+        )
         skipped = f" Not searched: {passed}; name one with --runs-root to search it." if self.skipped else ""
         return f"Found {count(len(self.results), 'result')}.{skipped}"
 
@@ -82,9 +84,8 @@ def discover(batch: Batch, *, avoid: Sequence[Location] = (), known: Iterable[Ou
     """`known` outcomes spare a look inside files that are unchanged."""
     search = _Search(batch, avoid, known)
     starts = dict([search.folder_named(batch.only)]) if batch.only else {root: root for root in search.roots}
-    walk = search.tree.walk(starts, search.only_in)
-    folders = [(starts[start], folder) for start, folder in walk.folders if folder.files or folder.folders]
-    places = [_Place(root, folder) for root, folder in folders]
+    walk = search.tree.walk(starts, search.only_in, {benchmark.folder_name for benchmark in BENCHMARKS.values()})
+    places = [_Place(starts[start], folder) for start, folder in walk.folders]
     placed: list[DiscoveredResult] = []
     for place, results in zip(places, attempt_each(search.results_in, places, batch.timeout), strict=True):
         if isinstance(results, Refusal):
@@ -124,8 +125,7 @@ def _nothing_in(folder: Location) -> Problem:
     return Problem("no results", str(folder), f"looked in every folder below it for {marks}", "Check --runs-root.")
 
 
-@dataclass(frozen=True)
-class _Place:
+class _Place(NamedTuple):
     root: Location
     folder: Folder
 
@@ -149,9 +149,9 @@ class _Search:
 
     def only_in(self, folder: Location) -> Sequence[str] | None:
         """Weights are never listed. But a checkpoint may hold its evaluations, and an evaluation be named after one."""
-        if _CLUTTER.fullmatch(folder.name) or folder in self.avoid:
+        if _CLUTTER.fullmatch(name := folder.name) or folder in self.avoid:
             return ()
-        if not _WEIGHTS.fullmatch(folder.name):
+        if not _WEIGHTS.fullmatch(name):
             return None
         above = next(filter(None, map(folder.parent.below, self.roots)), "").split("/")
         is_evaluation = re.search("-(full|slim)", folder.parent.name) or {*above} & {*_EVALUATIONS[:2]}
@@ -188,7 +188,7 @@ class _Search:
         held = [claim for rivals in claims.values() if (claim := self._recognized(rivals))]
         taken = {file.name for _, result in held for file in result.predictions}
         if left := {name: file for name, file in folder.files.items() if name not in taken}:
-            rest = replace(folder, files=left) if taken else folder
+            rest = Folder(folder.at, left, folder.folders)
             self.notices += dict.fromkeys(each for benchmark in BENCHMARKS.values() for each in benchmark.strays(rest))
         names = Counter(result.name for _, result in held)
         return [

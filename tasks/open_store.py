@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from vlm_rescore.benchmarks import BENCHMARKS
 from vlm_rescore.records import Identity, Outcome
 from vlm_rescore.storage.cache import Cache
-from vlm_rescore.storage.location import Location
+from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.store import Store, upkeep
 from vlm_rescore.storage.tree import Tree
 from vlm_rescore.tasks.batch import Batch, log
@@ -19,8 +19,9 @@ class Stored:
     """The store as the batch found it."""
 
     store: Store
-    tree: Tree
-    """The listings of its tables."""
+    leftovers: list[File]
+    checked: bytes
+    """The marks of its files, which were all found to be sound."""
     exists: bool
     previous: Mapping[Identity, Outcome]
     whole: frozenset[str]
@@ -40,17 +41,19 @@ def open_store(batch: Batch, at: Location) -> Stored:
         if upgraded := upgrade(store):
             log.info("Brought the store's files up to today's columns.")
         tree = Tree() if upgraded or damaged else tree
+    lost, tables = {file.stem for file in damaged}, upkeep.tables(store, tree)
+    ids = {table: {file.stem for file in files} for table, files in tables.items()}
+    with_rows = {each for table, held in ids.items() if table.startswith("examples/") for each in held}
+    whole = frozenset((ids["scores"] & with_rows | ids["truths"]) - lost)
+    leftovers, checked = tree.leftovers(), upkeep.marks(file for files in tables.values() for file in files)
+    del tree, tables  # a large store's listings, whose room its outcomes need
+
     for root in filter(None, (*batch.roots, batch.dataset_root)):
         store.roots.claim(root)
     previous = store.recorded()
     if not batch.dry_run:
         notices += [upkeep.set_aside(store, file) for file in store.damaged.values()]
-
-    lost = {file.stem for file in damaged}
-    ids = {table: {file.stem for file in files} for table, files in upkeep.tables(store, tree).items()}
-    with_rows = {each for table, held in ids.items() if table.startswith("examples/") for each in held}
-    whole = frozenset((ids["scores"] & with_rows | ids["truths"]) - lost)
-    return Stored(store, tree, exists, previous, whole, notices, Cache(at, writable=not batch.dry_run))
+    return Stored(store, leftovers, checked, exists, previous, whole, notices, Cache(at, writable=not batch.dry_run))
 
 
 def upgrade(store: Store) -> bool:

@@ -147,12 +147,12 @@ class _Planner:
         """A job, or the outcome of a result that is current."""
         batch, before, output = self._batch, self._before(found), found.output(self._batch.suffix)
         result = self._completed(found)
-        inputs, outcome = result.inputs(), self._draft(found)
-        listing = _listing(found, result, inputs)
-        if before and before.refused_inputs == listing and not batch.force:
+        if before and before.refused_inputs and before.refused_inputs == _listing(found, result) and not batch.force:
             return self._job(found, before.replace(batch=batch.id, time=batch.time), result)
+        outcome = self._draft(found)
         if before and before.score_id:
-            inputs += [("output", file) for file in self._tree[output.parent].pick(output.name) if not batch.store_only]
+            inputs = result.inputs()
+            inputs += [("output", file) for file in self._tree[result.folder].pick(output.name) if not batch.store_only]
             if not (reason := self._why_stale(found, before, result, inputs)):
                 same = {key: getattr(outcome, key) for key in ("batch", "time", "run", "source", "step")}
                 return before.replace(state="current", reason="unchanged", inputs=_restamped(before, inputs), **same)
@@ -160,7 +160,7 @@ class _Planner:
         elif before and before.problem:
             outcome = outcome.replace(reason=f"was {before.state} ({before.problem.cause})")
         # The first plan's reason is the user's change, and not what this batch wrote because of it.
-        return self._job(found, self._planned.get(found.identity, outcome), result, listing)
+        return self._job(found, self._planned.get(found.identity, outcome), result, _listing(found, result))
 
     def refuse(self, found: DiscoveredResult, refusal: Refusal) -> Job:
         job = self._job(found, self._draft(found).refused(refusal), found.result)
@@ -236,8 +236,8 @@ class _Planner:
         return ", ".join(reasons + [reason for reason, holds in others.items() if holds])
 
 
-def _listing(found: DiscoveredResult, result: Result, inputs: list[tuple[Role, File]]) -> str:
-    files = [(str(file), file.size, file.stamp) for _, file in inputs]
+def _listing(found: DiscoveredResult, result: Result) -> str:
+    files = [(str(file), file.size, file.stamp) for _, file in result.inputs()]
     what = (__version__, found.benchmark.protocol, found.run_name, result.images_digest, files)
     return hashlib.sha256(ascii(what).encode()).hexdigest()[:16]
 
@@ -254,4 +254,7 @@ def _restamped(before: Outcome, inputs: list[tuple[Role, File]]) -> tuple[Input,
     files = iter(inputs)
     compared = {role for role, _ in inputs}
     pairs = ((old, next(files)[1] if old.role in compared else None) for old in before.inputs)
-    return tuple(Input(old.role, str(new), new.size, new.stamp, old.sha256) if new else old for old, new in pairs)
+    return tuple(
+        old.replace(file=str(new), stamp=new.stamp) if new and (str(new), new.stamp) != (old.file, old.stamp) else old
+        for old, new in pairs
+    )

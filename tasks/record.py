@@ -9,8 +9,8 @@ from typing import Self
 
 from vlm_rescore.errors import Refusal
 from vlm_rescore.records import BatchRecord, BatchResult, Outcome, Problem
+from vlm_rescore.storage.location import File
 from vlm_rescore.storage.store import upkeep
-from vlm_rescore.storage.tree import Tree
 from vlm_rescore.storage.writes import remove
 from vlm_rescore.tasks.batch import Workers, log
 from vlm_rescore.tasks.jobs import Job
@@ -38,8 +38,7 @@ class Progress:
             for root in filter(None, (plan.batch.dataset_root, *plan.batch.roots)):
                 inside = [each.identity[1].partition("/")[0] for each in plan.survey.results if each.root == root]
                 store.add_root(store.roots.seen(root, inside if root in plan.batch.roots else ["datasets"]))
-            for tree in (plan.stored.tree, *[plan.survey.tree] * (not plan.batch.store_only)):
-                clear_leftovers(tree)
+            clear_leftovers(plan.stored.leftovers + ([] if plan.batch.store_only else plan.survey.tree.leftovers()))
             threading.Thread(target=self._tick, daemon=True).start()
         return self
 
@@ -95,7 +94,7 @@ def record(plan: Plan, rescored: Iterable[Outcome], progress: Progress) -> Batch
             scored = {each for o in news if o.state == "scored" for each in (o.score_id, o.truth_id) if each}
             with contextlib.suppress(Refusal):  # readers do without the cache
                 store.refresh_cache(scored)
-                upkeep.note_checked(store, plan.stored.tree, {plan.batch.id, *scored})
+                upkeep.note_checked(store, plan.stored.checked, scored)
     except Refusal as refusal:
         problems.append(Problem.of(refusal))
     return BatchResult(
@@ -135,7 +134,7 @@ def _as_utf8(places: Iterable[object]) -> tuple[str, ...]:
     return tuple(str(place).encode(errors="replace").decode() for place in places)
 
 
-def clear_leftovers(tree: Tree) -> None:
-    for file in tree.leftovers():
+def clear_leftovers(files: Iterable[File]) -> None:
+    for file in files:
         with contextlib.suppress(Refusal):  # a colleague's, in a folder that is not ours to change
             remove(file)

@@ -13,7 +13,7 @@ from vlm_rescore.benchmarks import BENCHMARKS
 from vlm_rescore.benchmarks.base import FrameUnknown
 from vlm_rescore.benchmarks.evaluation import Evaluation, evaluate
 from vlm_rescore.errors import Failure, NotFound, Refusal, Skipped
-from vlm_rescore.records import Audit, Flip, Input, Outcome, Score
+from vlm_rescore.records import Audit, Flip, Input, LabelledScore, Outcome
 from vlm_rescore.runs.fields import config_fields
 from vlm_rescore.runs.pins import flags
 from vlm_rescore.storage.concurrency import attempt
@@ -106,7 +106,7 @@ def _keep(store: Store, job: Job, outcome: Outcome, evaluation: Evaluation) -> N
     scored = evaluation.scored
     labels = {key: getattr(outcome, key) for key in ("score_id", "result", "name", "run", "benchmark", "dataset")}
     scores = [
-        Score(
+        LabelledScore(
             **msgspec.structs.asdict(each),
             **labels,
             root=job.root_name,

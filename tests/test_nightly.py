@@ -5,10 +5,12 @@ import shutil
 import threading
 
 import pytest
-from fsspec.implementations.local import LocalFileSystem
 from lab import MISS, accuracy, cli, editing, put, snapshot
 
 from vlm_rescore.benchmarks import BENCHMARKS
+from vlm_rescore.storage.local_disk import LocalDisk
+from vlm_rescore.storage.location import locate
+from vlm_rescore.storage.tree import list_folder
 
 
 @pytest.fixture
@@ -17,11 +19,11 @@ def calls(monkeypatch):
     seen = {"ls": [], "_open": []}
     for name, paths in seen.items():
 
-        def spy(self, path, *more, original=getattr(LocalFileSystem, name), paths=paths, **options):  # noqa: B008
+        def spy(self, path, *more, original=getattr(LocalDisk, name), paths=paths, **options):  # noqa: B008
             paths.append(path)
             return original(self, path, *more, **options)
 
-        monkeypatch.setattr(LocalFileSystem, name, spy)
+        monkeypatch.setattr(LocalDisk, name, spy)
     return seen
 
 
@@ -149,7 +151,7 @@ def test_links_are_followed_once_and_checkpoints_never(lab, calls):
 def test_slow_listings_run_at_the_same_time(lab, monkeypatch):
     for number in range(12):
         (lab.runs / f"folder{number}").mkdir()
-    original, waiting, most = LocalFileSystem.ls, set(), []
+    original, waiting, most = LocalDisk.ls, set(), []
 
     def slow(self, path, **options):
         waiting.add(path)
@@ -158,6 +160,19 @@ def test_slow_listings_run_at_the_same_time(lab, monkeypatch):
         waiting.discard(path)
         return original(self, path, **options)
 
-    monkeypatch.setattr(LocalFileSystem, "ls", slow)
+    monkeypatch.setattr(LocalDisk, "ls", slow)
     lab.run()
     assert max(most) > 1
+
+
+def test_our_listing_of_a_local_folder_is_fsspecs(tmp_path):
+    put(tmp_path / "folder/file", b"")
+    put(tmp_path / "file", b"content")
+    os.mkfifo(tmp_path / "pipe")
+    for name, target in (("to a file", "file"), ("to a folder", "folder"), ("broken", "nowhere")):
+        (tmp_path / name).symlink_to(target)
+    ours, theirs = (list_folder(locate(f"{scheme}{tmp_path}")) for scheme in ("", "file://"))
+    assert type(ours.at.fs) is not type(theirs.at.fs)
+    assert ours == theirs
+    assert (list(ours.files), ours.broken_links) == (["file", "to a file"], ("broken",))
+    assert ours.files["file"] == (ours.at / "file").file()

@@ -20,6 +20,7 @@ from vlm_rescore.benchmarks import BENCHMARKS
 from vlm_rescore.cli import main
 from vlm_rescore.grounding.sources import vlm_evaluation
 from vlm_rescore.storage.credentials import split_url
+from vlm_rescore.storage.local_disk import LocalDisk
 
 RESULT = "refcoco-full/refcoco/refcoco-full/model"
 
@@ -58,7 +59,7 @@ def test_links_as_sftp_lists_them(lab, monkeypatch):
     def as_sftp(self, path, **options):
         return [{**e, "islink": None, "type": "link"} if e["islink"] else e for e in listed(self, path, **options)]
 
-    monkeypatch.setattr(LocalFileSystem, "ls", as_sftp)
+    monkeypatch.setattr(LocalDisk, "ls", as_sftp)
     assert "1 scored" in lab.run()
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from datetime import datetime
+from sys import intern
 from typing import Any, Literal, Self
 
 from msgspec import Struct, structs
@@ -24,9 +25,14 @@ Verdict = Literal["confirmed", "inconclusive", "suspect"]
 View = Literal["official", "image", "aspect"]
 
 
-class Record(Struct, frozen=True):
+class Record(Struct, frozen=True, gc=False):
     def replace(self, **changes: object) -> Self:
         return structs.replace(self, **changes)
+
+    def _share(self, *fields: str) -> None:
+        """For text that many results, or the store and the tree, have in common: it then takes room once."""
+        for field in fields:
+            structs.force_setattr(self, field, intern(getattr(self, field)))
 
 
 class Problem(Record, frozen=True):
@@ -52,11 +58,17 @@ class Input(Record, frozen=True):
     """The file's times or ETag, which change whenever it does."""
     sha256: str
 
+    def __post_init__(self) -> None:
+        self._share("file", "stamp")
+
 
 class ConfigField(Record, frozen=True):
     key: str
     """A dotted path, such as `model.image_resize_strategy`."""
     value: str
+
+    def __post_init__(self) -> None:
+        self._share("key", "value")
 
 
 class Evidence(Record, frozen=True):
@@ -70,6 +82,9 @@ class Evidence(Record, frozen=True):
     z: float | None
     """The paired statistic of this reading's fit against the one in use (or, with none in use, the best)."""
     same_as: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        self._share("frame", "answers")
 
 
 class Audit(Record, frozen=True):
@@ -195,18 +210,23 @@ class Estimate(Record, frozen=True, kw_only=True):
 class Score(Estimate, frozen=True, kw_only=True):
     published: float | None
     score_id: str
-    root: str
-    result: str
-    name: str
-    run: str
-    benchmark: str
-    dataset: str
     example_set: str | None = None
     """Equal for figures on the same examples, whichever harness saved them."""
     by_reading: float | None = None
     by_frame: float | None = None
     by_clamping: float | None = None
     """How much of `new - old` comes from reading answers otherwise, from the frame, and from clamping true boxes."""
+
+
+class LabelledScore(Score, frozen=True, kw_only=True):
+    """A score as it is stored. The labels are for users' queries; we take them from the result's outcome."""
+
+    root: str
+    result: str
+    name: str
+    run: str
+    benchmark: str
+    dataset: str
 
 
 class Example(Record, frozen=True, kw_only=True):
@@ -248,7 +268,7 @@ class BatchRecord(Record, frozen=True, kw_only=True):
     problems: tuple[Problem, ...] = ()
 
 
-class BatchResult(Record, frozen=True, kw_only=True):
+class BatchResult(Record, frozen=True, kw_only=True, gc=True):
     """What a batch did. Iterating over it gives each result's outcome."""
 
     id: str

@@ -97,7 +97,7 @@ class StoreView:
             return comparison.between_batches(store, batches[0], batches[1], chosen)
         if baseline:
             return comparison.against_baseline(store, baseline, chosen)
-        return comparison.old_and_new(store, store.latest().values(), chosen)
+        return comparison.old_and_new(store, store.latest(brief=True).values(), chosen)
 
     def differences(
         self, by: str, baseline: str | None, chosen: Selection

@@ -7,6 +7,7 @@ determines them, and a batch's outcomes are written by that batch alone, after t
 from __future__ import annotations
 
 import contextlib
+import io
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
@@ -16,7 +17,7 @@ import msgspec
 import polars as pl
 
 from vlm_rescore.errors import NotFound, Refusal, UsageError
-from vlm_rescore.records import BatchRecord, Flip, Identity, Outcome, Record, Score, View
+from vlm_rescore.records import BatchRecord, Flip, Identity, LabelledScore, Outcome, Record, Score, View
 from vlm_rescore.storage.cache import Cache
 from vlm_rescore.storage.concurrency import concurrently
 from vlm_rescore.storage.location import File, Location
@@ -30,7 +31,7 @@ R = TypeVar("R", bound=Record)
 FORMAT = 2
 DEFAULT_NAME = ".vlm-rescore"
 ROW_LABELS = ("id", "subset", "cluster", "status")
-RECORDS: dict[str, type[Record]] = {"batches": BatchRecord, "outcomes": Outcome, "scores": Score, "flips": Flip}
+RECORDS: dict[str, type[Record]] = {"batches": BatchRecord, "outcomes": Outcome, "scores": LabelledScore, "flips": Flip}
 Columns = Mapping[str, pl.DataType]
 UNDECODABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, msgspec.DecodeError, OSError, ValueError)
 _IDENTITY = ["root", "result", "name"]
@@ -75,7 +76,9 @@ class Store:
     def put(self, path: str, data: bytes) -> None:
         write_below(self.at, path, data)
 
-    def add_score(self, scores: Sequence[Score], rows: pl.DataFrame, columns: Columns, flips: Sequence[Flip]) -> None:
+    def add_score(
+        self, scores: Sequence[LabelledScore], rows: pl.DataFrame, columns: Columns, flips: Sequence[Flip]
+    ) -> None:
         """Keep one result's figures, and its rows in the `columns` that its benchmark declares."""
         score_id = scores[0].score_id
         if rows.select(ROW_LABELS).null_count().sum_horizontal().item():
@@ -117,7 +120,7 @@ class Store:
             except msgspec.DecodeError:
                 self.damaged[str(file)] = file
         # Format 1 kept no roots. A store of the default name then lay in one.
-        unknown = self._latest.filter(~pl.col("root").is_in(list(known)))
+        unknown = self._fold(self._outcomes, ["batch", *_IDENTITY]).filter(~pl.col("root").is_in(list(known)))
         for (name,), rows in unknown.group_by("root", maintain_order=True):
             store = f"{name}/{DEFAULT_NAME}" if self.at.name == DEFAULT_NAME else ""
             known[name] = Root(name, name, store, tuple(rows["result"].head(20)))
@@ -135,40 +138,52 @@ class Store:
             batches.append(BatchRecord(batch=batch, time=time, finished=True, results=results))
         return sorted(batches, key=lambda each: each.batch)
 
-    def recorded(self, until: str | None = None) -> dict[Identity, Outcome]:
-        """Each result's last stored outcome, now or as of a batch."""
-        files = [file for batch, file in self.files("outcomes").items() if batch <= until] if until else None
-        outcomes = to_records(self._latest if files is None else self._fold(files), Outcome)
-        return {outcome.identity: outcome for outcome in map(self.roots.to_present().outcome, outcomes)}
+    def recorded(self, until: str | None = None, *, brief: bool = False) -> dict[Identity, Outcome]:
+        """Each result's last stored outcome, now or as of a batch.
 
-    def latest(self, until: str | None = None) -> dict[Identity, Outcome]:
+        `brief` ones lack their inputs and their audit's readings, which are most of their size.
+        """
+        files = [file for file in self._outcomes if not until or file.stem <= until]
+        table = self._fold(files, [name for name in Outcome.__struct_fields__ if not (brief and name == "inputs")])
+        if brief:
+            table = table.with_columns(pl.col("audit").struct.with_fields(pl.field("readings").list.head(0)))
+        return {each.identity: each for each in map(self.roots.to_present().outcome, to_records(table, Outcome))}
+
+    def latest(self, until: str | None = None, *, brief: bool = False) -> dict[Identity, Outcome]:
         """`recorded`, with the states that are not stored: a later batch found no change, or the root is gone."""
         later: dict[str, list[BatchRecord]] = defaultdict(list)
-        for batch in self.batches():
+        for batch in reversed(self.batches()):
             for folder in batch.searched if batch.finished and batch.batch <= (until or batch.batch) else ():
                 later[folder].append(batch)
+
+        def was_seen_since(outcome: Outcome) -> bool:
+            place = outcome.folder
+            for folder, batches in later.items():
+                for batch in batches if is_within(place, (folder,)) else ():
+                    if batch.batch > outcome.batch and not is_within(place, batch.unreachable):
+                        return True
+            return False
 
         def now(outcome: Outcome) -> Outcome:
             if outcome.root in self.roots.gone and outcome.state != "vanished" and not until:
                 return outcome.replace(state="unreachable", reason="its runs root is gone")
-            if outcome.state == "scored" and any(
-                batch.batch > outcome.batch and not is_within(outcome.folder, batch.unreachable)
-                for folder, batches in later.items()
-                if is_within(outcome.folder, [folder])
-                for batch in reversed(batches)
-            ):
+            if outcome.state == "scored" and was_seen_since(outcome):
                 return outcome.replace(state="current", reason="unchanged")
             return outcome
 
-        return {identity: now(outcome) for identity, outcome in self.recorded(until).items()}
+        return {identity: now(outcome) for identity, outcome in self.recorded(until, brief=brief).items()}
 
     def history(self) -> list[Outcome]:
         """Every stored outcome, oldest first."""
         return list(map(self.roots.to_present().outcome, self.records(Outcome, self.files("outcomes").values())))
 
     def scores(self, ids: Collection[str], *views: View, only_headlines_of: View | None = None) -> list[Score]:
+        """In the order of `ids`."""
+        if not ids:
+            return []
         is_wanted = pl.col("view").is_in(views) & (pl.col("headline") | pl.col("view").ne_missing(only_headlines_of))
-        return to_records(self._scores(ids).filter(is_wanted), Score)
+        in_order = pl.col("score_id").cast(pl.Enum(list(ids)))
+        return to_records(self._scores(ids).filter(is_wanted).sort(in_order, maintain_order=True), Score)
 
     def rows(self, benchmark: str, score_id: str, columns: Columns) -> pl.DataFrame | None:
         """None if they were pruned, or are damaged."""
@@ -190,10 +205,13 @@ class Store:
     def refresh_cache(self, rescored: Collection[str] = ()) -> None:
         """Fold the history into two files, so that reading stays quick after years of nightly batches."""
         files = list(self.files("outcomes").values())
-        if rescored or self._cached("latest", Outcome)[1] != set(map(_version, files)):
-            latest = self._fold(files)
+        folded = (
+            self._cached(name, record, ["score_id"])[1] for name, record in (("latest", Outcome), ("scores", Score))
+        )
+        if rescored or any(each != set(map(_version, files)) for each in folded):
+            latest = self._fold(files, Outcome.__struct_fields__)
             self._cache("latest", latest, files)
-            self._cache("scores", self._scores(latest["score_id"].drop_nulls().to_list(), rescored), [])
+            self._cache("scores", self._scores(latest["score_id"].drop_nulls().to_list(), rescored), files)
 
     def records(self, record: type[R], files: Iterable[Location]) -> list[R]:
         return to_records(self.table(record, files), record)
@@ -220,34 +238,36 @@ class Store:
             return None
 
     @cached_property
-    def _latest(self) -> pl.DataFrame:
-        return self._fold(list(self.files("outcomes").values()))
+    def _outcomes(self) -> list[File]:
+        return list(self.files("outcomes").values())
 
-    def _fold(self, files: Sequence[File]) -> pl.DataFrame:
-        table, folded = self._cached("latest", Outcome)
+    def _fold(self, files: Sequence[File], columns: Sequence[str]) -> pl.DataFrame:
+        """Each result's last outcome in `files`."""
+        table, folded = self._cached("latest", Outcome, columns)
         if not folded <= set(map(_version, files)):
-            table, folded = empty_table(Outcome), set()
+            table, folded = table.clear(), set()
         unread = [file for file in files if _version(file) not in folded]
         for start in range(0, len(unread), 32):
-            table = pl.concat([table, self.table(Outcome, unread[start : start + 32])])
+            table = pl.concat([table, self.table(Outcome, unread[start : start + 32]).select(columns)])
             table = table.sort("batch").unique(_IDENTITY, keep="last").sort(_IDENTITY)
         return table
 
     def _scores(self, ids: Collection[str], rescored: Collection[str] = ()) -> pl.DataFrame:
-        table = self._cached("scores", Score)[0].filter(pl.col("score_id").is_in(list({*ids} - {*rescored})))
-        unread = sorted({*ids} - {*table["score_id"].unique()})
-        return pl.concat([table, self.table(Score, (self.at / f"scores/{each}.parquet" for each in unread))])
+        columns = Score.__struct_fields__
+        table = self._cached("scores", Score, columns)[0].filter(pl.col("score_id").is_in(list({*ids} - {*rescored})))
+        unread = [self.at / f"scores/{each}.parquet" for each in sorted({*ids} - {*table["score_id"].unique()})]
+        return pl.concat([table, self.table(LabelledScore, unread).select(columns)])
 
     def _cache(self, name: str, table: pl.DataFrame, files: Sequence[File]) -> None:
         """A line that lists the files folded in, then Arrow IPC: no glob for Parquet finds these rows twice."""
         folded = msgspec.json.encode([_version(file) for file in files])
         self.cache.put(f"{name}.bin", folded + b"\n" + table.write_ipc(None, compression="zstd").getvalue())
 
-    def _cached(self, name: str, record: type[Record]) -> tuple[pl.DataFrame, set[str]]:
+    def _cached(self, name: str, record: type[Record], columns: Sequence[str]) -> tuple[pl.DataFrame, set[str]]:
         folded, _, data = (self.cache.get(f"{name}.bin") or b"").partition(b"\n")
-        if data and (table := pl.read_ipc(data)).schema == empty_table(record).schema:
-            return table, msgspec.json.decode(folded, type=set[str])
-        return empty_table(record), set()
+        if data and pl.read_ipc_schema(io.BytesIO(data)) == empty_table(record).schema:
+            return pl.read_ipc(data, columns=list(columns)), msgspec.json.decode(folded, type=set[str])
+        return empty_table(record).select(columns), set()
 
 
 def row_schema(columns: Columns) -> Columns:
@@ -255,7 +275,7 @@ def row_schema(columns: Columns) -> Columns:
 
 
 def is_within(path: str, folders: Iterable[str]) -> bool:
-    return any(path == folder or path.startswith(f"{folder}/") for folder in folders)
+    return f"{path}/".startswith(tuple([f"{folder}/" for folder in folders]))
 
 
 def _version(file: File) -> str:

@@ -62,7 +62,7 @@ def forget(store: Store, results: Collection[Identity], *, dry_run: bool) -> Rem
     """Drop all that the store has of these results."""
     history, present = store.history(), store.roots.to_present().text
     theirs = _ids(each for each in history if each.identity in results)
-    removal = _removal(store, theirs - _ids(each for each in history if each.identity not in results))
+    removal = _removal(store, theirs - _ids(each for each in history if each.identity not in results), _ids(history))
     if not dry_run:
         _rewrite_outcomes(
             store, lambda outcomes: [o for o in outcomes if (present(o.root), o.result, o.name) not in results]
@@ -77,7 +77,8 @@ def prune(store: Store, *, dry_run: bool) -> Removal:
     caches: dict[str, list[File]] = defaultdict(list)
     for file in sorted(list_folder(store.at / "cache").ending(".npz"), key=lambda file: -file.modified):
         caches[file.stem.rpartition(".")[0]].append(file)
-    removal = _removal(store, stored - _ids(store.recorded().values()))
+    latest = _ids(store.recorded().values())
+    removal = _removal(store, stored - latest, latest)
     removal.files.extend(file for versions in caches.values() for file in versions[1:])
     if not dry_run:
         _carry_out(store, removal)
@@ -92,13 +93,13 @@ def _score_tables(store: Store) -> list[tuple[File, ...]]:
     return [files for name, files in upkeep.tables(store, Tree()).items() if name not in ("batches", "outcomes")]
 
 
-def _removal(store: Store, ids: set[str]) -> Removal:
+def _removal(store: Store, ids: set[str], known: set[str]) -> Removal:
     """The files of these scores and truths, less those that a batch wrote or may still point to."""
     files = [file for files in _score_tables(store) for file in files if file.stem in ids]
     running = running_batches(store)
     since = min((batch.time.timestamp() for batch in running), default=math.inf) - _CLOCK_SKEW_SECONDS
-    # A batch that ended meanwhile has recorded scores that `ids` may take for nobody's.
-    newly = _ids(Store(store.at).recorded().values()) - _ids(store.recorded().values())
+    # A batch that ended meanwhile has recorded scores that were not `known`, which `ids` may take for nobody's.
+    newly = _ids(Store(store.at).recorded().values()) - known
     # A truth is written once and then shared, so its age does not tell whether a running batch relies on it.
     free = [file for file in files if file.modified < since and not (running and file.parent.name == "truths")]
     return Removal([file for file in free if file.stem not in newly], len(files) - len(free))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 
 import msgspec
@@ -45,11 +45,14 @@ def damaged_files(store: Store, tree: Tree) -> list[File]:
     return [file for file, sound in zip(unchecked, concurrently(_is_sound, unchecked), strict=True) if not sound]
 
 
-def note_checked(store: Store, before: Tree, written: set[str]) -> None:
-    """Remember as sound the files that `damaged_files` passed in `before`, and those with the ids in `written`."""
-    passed = {file for files in tables(store, before).values() for file in files}
-    now = [file for files in tables(store, Tree()).values() for file in files if file in passed or file.stem in written]
-    store.cache.put("checked.bin", b"".join(map(_mark, now)))
+def note_checked(store: Store, checked: bytes, written: set[str]) -> None:
+    """Remember as sound the files whose marks are in `checked`, and those with the ids in `written`."""
+    listed = tables(store, Tree()).values() if written else ()
+    store.cache.put("checked.bin", checked + marks(file for files in listed for file in files if file.stem in written))
+
+
+def marks(files: Iterable[File]) -> bytes:
+    return b"".join(map(_mark, files))
 
 
 def _mark(file: File) -> bytes:

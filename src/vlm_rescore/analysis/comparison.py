@@ -32,7 +32,7 @@ def old_and_new(store: Store, outcomes: Collection[Outcome], selection: Selectio
 
 
 def against_baseline(store: Store, baseline: str, selection: Selection) -> Comparison:
-    outcomes = store.latest().values()
+    outcomes = store.latest(brief=True).values()
     bases = one_run("--baseline", baseline, [each for each in outcomes if each.is_scored])
     chosen, baseline = select_results(outcomes, selection), bases[0].run
     space, note = space_for([*chosen, *bases], selection.space)

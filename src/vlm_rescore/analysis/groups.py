@@ -168,7 +168,7 @@ def field_reader(name: str, outcomes: Collection[Outcome]) -> Callable[[Outcome]
 
 
 def _grouped(store: Store, fields: Sequence[str], selection: Selection) -> tuple[Table, dict[int, Figure]]:
-    chosen = select_results(store.latest().values(), selection)
+    chosen = select_results(store.latest(brief=True).values(), selection)
     left_out = [f"{each.run} ({each.dataset or each.benchmark}: {each.state})" for each in chosen if not each.is_scored]
     scored = [each for each in chosen if each.is_scored]
     readers = [field_reader(name, scored) for name in fields]

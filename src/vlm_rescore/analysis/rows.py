@@ -60,8 +60,7 @@ class Row(Struct, kw_only=True, gc=False):
     step: int | None
 
 
-@dataclass(slots=True)
-class Line:
+class Line(Struct, gc=False):
     """A row, with what it was made from."""
 
     row: Row
@@ -146,13 +145,16 @@ class Section:
 
     def absent_leaders(self) -> list[Line]:
         """Unranked results whose last figures, old or new, were ahead of all that are ranked."""
-        ranked, sign = [line for line in self.lines if line.row.rank_new], -1 if self.score.lower_is_better else 1
+        absent = [line for line in self.lines if not line.row.rank_new and not line.outcome.is_scored]
+        if not absent or not (ranked := [line for line in self.lines if line.row.rank_new]):
+            return []
+        sign = -1 if self.score.lower_is_better else 1
         best_old = max((sign * line.ranked_old for line in ranked if line.ranked_old is not None), default=np.inf)
         return [
             line
-            for line in self.lines
-            if ranked and not line.outcome.is_scored and line.ranked_new is not None
-            if line.merit > ranked[0].merit or sign * (line.ranked_old or 0) > best_old
+            for line in absent
+            if line.ranked_new is not None
+            and (line.merit > ranked[0].merit or sign * (line.ranked_old or 0) > best_old)
         ]
 
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import difflib
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import Literal, NamedTuple, TypeVar
 
 from vlm_rescore.errors import UsageError, count, some
@@ -78,16 +78,13 @@ def one_run(what: str, pattern: str, outcomes: Collection[Outcome]) -> list[Outc
 
 def select_figures(store: Store, outcomes: Collection[Outcome], selection: Selection) -> list[Figure]:
     """A metric is looked for in the space that was asked for, and then in the other."""
-    by_id = {outcome.score_id: outcome for outcome in outcomes if outcome.score_id}
+    by_id = {each.score_id: each for each in sorted(outcomes, key=lambda each: each.identity) if each.score_id}
     everything = bool(selection.metrics) or selection.space == "image"
     scores = store.scores(by_id, "official", "image", only_headlines_of=None if everything else "image")
-    scores.sort(key=lambda each: by_id[each.score_id].identity)  # they are stored in the order of their hashes
-    in_image = {(each.score_id, name): each for each in scores if each.view == "image" for name in _aliases(each)}
-    figures: dict[str, list[Figure]] = defaultdict(list)
-    for each in scores:
-        twin = each if each.view == "image" else in_image.get((each.score_id, each.metric))
-        figures[each.view].append(Figure(by_id[each.score_id], each, twin))
-    first, second = figures["official"], figures["image"]
+    of_image = [each for each in scores if each.view == "image"]
+    twins = {(each.score_id, name): each for each in of_image for name in _aliases(each.metric, each.headline)}
+    first = [Figure(by_id[e.score_id], e, twins.get((e.score_id, e.metric))) for e in scores if e.view == "official"]
+    second = [Figure(by_id[each.score_id], each, each) for each in of_image] if everything else []
     if selection.space == "image":
         first, second = second, []
     chosen: dict[int, Figure] = {}
@@ -135,13 +132,13 @@ def _names_of_run(outcome: Outcome) -> tuple[str, ...]:
 def _names_of_metric(figure: Figure) -> tuple[str, ...]:
     """As `accuracy@0.5__RefCOCO`, `accuracy__RefCOCO`, `accuracy@0.5`, `RefCOCO` or `refcoco_val`."""
     score = figure.score
-    names = _aliases(score)
+    names = _aliases(score.metric, score.view == "image" and score.headline)
     parts = (part for name in names for part in name.split("__"))
     return *names, *parts, *([score.split, f"{names[-1].partition('__')[0]}__{score.split}"] if score.split else [])
 
 
-def _aliases(score: Score) -> tuple[str, ...]:
+@cache
+def _aliases(metric: str, is_image_headline: bool) -> tuple[str, ...]:
     """An image-space figure at its benchmark's own threshold also goes by the official figure's name."""
-    measure, at, rest = score.metric.partition("@")
-    is_twin = score.view == "image" and score.headline and at
-    return (score.metric, measure + "".join(rest.partition("__")[1:])) if is_twin else (score.metric,)
+    measure, at, rest = metric.partition("@")
+    return (metric, measure + "".join(rest.partition("__")[1:])) if is_image_headline and at else (metric,)

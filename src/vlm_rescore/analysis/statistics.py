@@ -27,7 +27,8 @@ def margins(errors: Floats, clusters: Floats) -> Floats:
     """Half the width of 95% intervals, on Student's t with one degree of freedom fewer than there are clusters."""
     from scipy.special import stdtrit  # here, because workers need none of SciPy's import time
 
-    return np.asarray(stdtrit(np.maximum(clusters - 1, 1), 0.975) * errors)
+    freedoms, which = np.unique(np.maximum(clusters - 1, 1), return_inverse=True)
+    return np.asarray(stdtrit(freedoms, 0.975)[which] * errors)
 
 
 def p_values(deltas: Floats, errors: Floats, clusters: Floats) -> Floats:

@@ -71,6 +71,8 @@ class Benchmark(ABC, Generic[T]):
     name: str
     looks_for: str
     """What marks a result folder, for the message when none is found."""
+    folder_name: str | None = None
+    """The name of a result's folder, if that holds only subfolders. `find` sees no other folder without files."""
     columns: ClassVar[Mapping[str, pl.DataType]]
     """The per-example values that the store keeps."""
     protocol = 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import gc
 import io
@@ -23,6 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or it starts a thread for each core of a login node
     gc.set_threshold(200_000)  # imports and decoding make a great many objects, and few cycles
+    atexit.register(gc.freeze)  # or Python searches them all for cycles once more as it ends
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that workers and servers are stopped on the way out
 
     try:

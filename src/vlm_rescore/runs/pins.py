@@ -6,6 +6,7 @@ import contextlib
 import shlex
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
+from sys import intern
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict, PositiveInt, model_validator
@@ -84,11 +85,11 @@ def pin_files(folder: Location, tree: Tree) -> tuple[File, ...]:
 
 def _pins_from(folder: Location, tree: Tree) -> tuple[tuple[File, ...], ...]:
     """In and above a folder, nearest first."""
-    if (key := f"pins {folder}") not in tree.memo:
-        own, is_top = pin_files(folder, tree), folder.parent.path in ("", folder.path)
-        tree.memo[key] = (own,) * bool(own) + (() if is_top else _pins_from(folder.parent, tree))
-    found: tuple[tuple[File, ...], ...] = tree.memo[key]
-    return found
+    known: dict[str, tuple[tuple[File, ...], ...]] = tree.memo.setdefault("pins", {})
+    if (key := intern(str(folder))) not in known:
+        own, parent = pin_files(folder, tree), folder.parent
+        known[key] = (own,) * bool(own) + (() if parent.path in ("", folder.path) else _pins_from(parent, tree))
+    return known[key]
 
 
 def pins_above(result: Result, tree: Tree) -> tuple[tuple[File, ...], ...]:

@@ -22,12 +22,13 @@ _Loaded = tuple[str, assets.Assets, Iterator[sequences.Sequence], list[str]]
 
 class Arctic(Benchmark[_Loaded]):
     name = "arctic"
+    folder_name = "eval"
     looks_for = "eval/<subject>_<sequence>_<view>/preds/"
     columns: ClassVar[Mapping[str, pl.DataType]] = dict.fromkeys(figures.KEYS, REAL)
     tolerance = 1e-4  # the official scorer works in 32-bit floats
 
     def find(self, folder: Folder, tree: Tree) -> list[Result]:
-        if folder.at.name != "eval":
+        if folder.at.name != self.folder_name:
             return []
         every = sequences.files_in(folder, tree)
         if not any("preds" in tree[folder.at / name].folders for name in every):

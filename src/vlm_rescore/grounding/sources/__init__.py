@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from vlm_rescore.errors import Refusal
 from vlm_rescore.grounding.answers import Answers
@@ -76,7 +76,7 @@ class Source(ABC):
         if path.is_folder():
             return self.find(tree[path], tree)
         at = path.file().real()
-        folder = replace(tree[at.parent], folders={})  # a copy that `run` would pass over is still meant
+        folder = Folder(at.parent, tree[at.parent].files)  # a copy that `run` would pass over is still meant
         return [each for each in self.find(folder, tree) if at.name in [file.name for file in each.predictions]]
 
     def truth(self, result: Result, place: Location | None, tree: Tree) -> tuple[File, ...]:
