@@ -25,8 +25,14 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 ONE_THREAD = dict.fromkeys(("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-# Each result takes buffers of some megabytes. Left alone, glibc returns them to the kernel and faults them in again.
-_KEEP_BUFFERS = {"MALLOC_MMAP_THRESHOLD_": str(32 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(128 * 2**20)}
+# Each result takes buffers of some megabytes. Left alone, each allocator (glibc's, Arrow's and Polars') keeps a stock
+# of its own, returns it to the kernel, and faults it in again.
+_KEEP_BUFFERS = {
+    "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 * 2**20),
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+    "_RJEM_MALLOC_CONF": "narenas:1",
+}
 RERUN = "Run again. If it recurs, memory is probably short: use fewer --workers."
 
 

@@ -34,18 +34,19 @@ def estimate(trial: Trial) -> Drift | None:
     boxes = np.where((sides(trial.untrimmed) > 0) & (sides(trial.untrimmed) < 1e6), corners(trial.untrimmed), np.nan)
     boxes = boxes.reshape(4, -1)
     scale, offset = _start(boxes, truth)
-    said, true = centres(boxes), centres(truth)
+    said, true, extent = centres(boxes), centres(truth), sides(truth)
+    # A box at the frame's edge is cut off on one side, which moves its centre.
+    is_inner, hits = (truth[:2] > 0.02) & (truth[2:] < 0.98), np.empty(0, np.intp)
     for _ in range(_ROUNDS):
-        hits = np.flatnonzero(iou(_undone(boxes, scale, offset), truth) >= 0.4)
+        before, hits = hits, np.flatnonzero(iou(_undone(boxes, scale, offset), truth) >= 0.4)
         if len(hits) < _FEWEST_HITS:
             return None
-        # A box at the frame's edge is cut off on one side, which moves its centre.
-        inner = (truth[:2, hits] > 0.02) & (truth[2:, hits] < 0.98)
+        if np.array_equal(hits, before):
+            break
+        inner = is_inner[:, hits]
         inner |= inner.sum(axis=1, keepdims=True) < max(_FEWEST_HITS, len(hits) / 5)
-        lines = [
-            _line(true[axis, hits[kept]], said[axis, hits[kept]], sides(truth)[axis, hits[kept]])
-            for axis, kept in enumerate(inner)
-        ]
+        kept = enumerate(hits[each] for each in inner)
+        lines = [_line(true[axis][rows], said[axis][rows], extent[axis][rows]) for axis, rows in kept]
         scale, offset, chi_square = np.array(lines).T[:, :, None]
         if not (scale > 0.01).all():
             return None
@@ -73,8 +74,9 @@ def _start(boxes: Boxes, truth: Boxes) -> tuple[Floats, Floats]:
 def _line(true: Floats, said: Floats, extent: Floats) -> tuple[float, float, float]:
     """Weighted least squares, as a larger box is placed less exactly. The last number tests for no drift."""
     weights, design = 1 / (extent + 0.05) ** 2, np.array([true, np.ones_like(true)])
-    inverse = np.linalg.pinv((design * weights) @ design.T)
-    drift = inverse @ (design * weights) @ (said - true)
-    scores = design * weights * (said - true - drift @ design)
-    covariance = inverse @ scores @ scores.T @ inverse + 1e-12 * np.eye(2)
+    weighted = design * weights
+    inverse = np.linalg.pinv(weighted @ design.T)
+    drift = inverse @ (weighted @ (said - true))
+    scores = weighted * (said - true - drift @ design)
+    covariance = inverse @ (scores @ scores.T) @ inverse + 1e-12 * np.eye(2)
     return 1 + drift[0], drift[1], float(drift @ np.linalg.solve(covariance, drift))
