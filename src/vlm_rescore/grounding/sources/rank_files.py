@@ -15,9 +15,10 @@ import polars as pl
 
 from vlm_rescore.errors import STILL_WRITTEN, Refusal, count, some
 from vlm_rescore.grounding.boxes import Indices
+from vlm_rescore.grounding.sources.precedents import Precedent
 from vlm_rescore.grounding.truth.metadata import V1, V2, Index, load_index
 from vlm_rescore.results import Result
-from vlm_rescore.storage.formats import decode_json, read_json
+from vlm_rescore.storage.formats import decode_json
 from vlm_rescore.storage.location import File, Location
 
 FOREIGN_IDS = "ids are not the metadata's"
@@ -55,22 +56,38 @@ class Merged:
     warnings: Sequence[str]
 
 
+_precedents: dict[object, Precedent] = {}
+"""For each dataset and number of GPUs, the last result that this process parsed."""
+_MOST_PRECEDENTS = 8
+
+
 def merge(result: Result) -> Merged:
-    rows, warnings = _read_ranks(result)
+    if not result.predictions:
+        detail = "it has no results+rank-<n>.json"
+        raise Refusal("no rank files", result.folder, detail, "Restore them, or evaluate again.")
+    contents = [file.read() for file in result.predictions]
+    kind = result.truth, result.images_digest, len(contents)
+    if (precedent := _precedents.get(kind)) and (answers := precedent.answers_in(contents)) is not None:
+        return Merged(precedent.index, answers, precedent.index.ids, [], [])
+
+    ranks = list(map(_parse_rank, result.predictions, contents))
+    rows, warnings = _without_repeats(pl.concat(ranks), result)
     index = _index_for(result, rows["id"])
     places = index.places(rows["id"])
     if places.has_nulls():
         order, interchangeable = _match_by_content(result.folder, rows, index)
-        ids = rows["id"].gather(order)
         warnings.append(f"its ids are not those of {index.file.name}, so rows were matched by expression and box")
-    else:
-        order, interchangeable, ids = _match_by_id(result, rows, places, index), [], index.ids
-    return Merged(index, rows["answer"].gather(order), ids, interchangeable, warnings)
+        return Merged(index, rows["answer"].gather(order), rows["id"].gather(order), interchangeable, warnings)
+    order = _match_by_id(result, rows, places, index)
+    if len(_precedents) >= _MOST_PRECEDENTS and kind not in _precedents:
+        _precedents.clear()
+    _precedents[kind] = Precedent(contents, ranks, index)
+    return Merged(index, rows["answer"].gather(order), index.ids, [], warnings)
 
 
-def _read_rank(file: File) -> pl.DataFrame:
+def _parse_rank(file: File, content: bytes) -> pl.DataFrame:
     """Into columns at once, while the decoded objects are still in the processor's cache."""
-    shard = read_json(file, dict[str, _Row])
+    shard = decode_json(content, dict[str, _Row], file)
     rows = list(shard.values())
     boxes = b"\0".join([row.ground_truth_bbox for row in rows]).translate(None, b" \t\r\n").decode(errors="replace")
     columns = {
@@ -82,11 +99,7 @@ def _read_rank(file: File) -> pl.DataFrame:
     return pl.DataFrame(columns, dict.fromkeys(columns, pl.String))
 
 
-def _read_ranks(result: Result) -> tuple[pl.DataFrame, list[str]]:
-    if not result.predictions:
-        detail = "it has no results+rank-<n>.json"
-        raise Refusal("no rank files", result.folder, detail, "Restore them, or evaluate again.")
-    rows = pl.concat(map(_read_rank, result.predictions))
+def _without_repeats(rows: pl.DataFrame, result: Result) -> tuple[pl.DataFrame, list[str]]:
     hashes = rows["id"].hash().to_numpy()
     ordered = np.sort(hashes)
     repeated = pl.Series(np.flatnonzero(np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]])))
