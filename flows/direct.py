@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from importlib import import_module
+from threading import Thread
+
 from vlm_rescore.flows.parameters import BackfillParameters, MetadataParameters, RunParameters
 from vlm_rescore.flows.workers.pool import Pool
 from vlm_rescore.records import BatchResult
@@ -28,6 +31,8 @@ def rescore(parameters: RunParameters) -> BatchResult:
         checked = metadata.build_all(batch, survey, stored.cache, pool)
         final = make_jobs(first, checked, transforms.result())
         pool.start(len(final.to_score))
+        if pool.size > 1:  # the summary needs SciPy, which can be imported while this process only waits
+            Thread(target=import_module, args=["scipy.special"]).start()
         result = record(final, rescore_all(final.jobs, len(final.jobs), pool, progress), progress)
     return write_report(result, store) if parameters.report else result
 

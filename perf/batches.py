@@ -23,6 +23,7 @@ HUNDRED = ("--runs", 5, "--copies", 10)
 _UNTIL_PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(() => done(performance.now()))))"
 TWO_HUNDRED_RUNS = ("--runs", 40, "--copies", 5, "--photographs")
 TWO_THOUSAND_SMALL = ("--runs", 10, "--copies", 100, "--shrink", 100)
+TWENTY_THOUSAND_SMALL = ("--runs", 10, "--copies", 1000, "--shrink", 100)
 
 
 def batch() -> Iterator[str]:
@@ -58,16 +59,25 @@ def startup() -> Iterator[str]:
 
 
 def prefect() -> Iterator[str]:
-    tree = Tree.simulated(*HUNDRED)
-    with mock.patch.dict(os.environ, PREFECT_HOME=str(WORK / "prefect")), throwaway_server():
-        measure(*tree.run, "--dry-run", "--try-one", min(tree.runs.glob("*clip*")).name, times=1)
-        without = measure(*tree.run, "--no-prefect", before=tree.reset)
-        served = measure(*tree.run, before=tree.reset)
-    yield f"100 results on a running server: {served}; without: {without}; allowed: {1.25 * without.seconds + 6:.1f} s"
+    tree, home = Tree.simulated(*HUNDRED), WORK / "prefect"
+    with mock.patch.dict(os.environ, PREFECT_HOME=str(home)):
+        shutil.rmtree(home, ignore_errors=True)
+        small = Tree.simulated("--runs", 2, "--shrink", 100)
+        first, later = (measure(*small.run, before=small.reset, times=times) for times in (1, 3))
+        added = later.seconds - measure(*small.run, "--no-prefect", before=small.reset).seconds
+        imported = measure(sys.executable, "-c", "import prefect.server.api.server").seconds
+        yield f"4 small results with no flags: {later}; on first use {first}"
+        yield f"the embedded server adds {added:.1f} s: {added / imported:.1f} times its import, of {imported:.1f} s"
+        with throwaway_server():
+            measure(*tree.run, "--dry-run", "--try-one", min(tree.runs.glob("*clip*")).name, times=1)
+            without = measure(*tree.run, "--no-prefect", before=tree.reset)
+            served = measure(*tree.run, before=tree.reset)
+        yield f"100 results on a running server: {served}; without: {without}"
 
 
 def store() -> Iterator[str]:
-    for name, flags in (("2,000 small", TWO_THOUSAND_SMALL), ("100 full", HUNDRED)):
+    sizes = {"100 full": HUNDRED, "2,000 small": TWO_THOUSAND_SMALL, "20,000 small": TWENTY_THOUSAND_SMALL}
+    for name, flags in sizes.items():
         tree = Tree.simulated(*flags)
         yield f"{name} results, first run: {measure(*tree.run, '--no-prefect', before=tree.reset, times=1)}"
         before = _bytes_in(tree.store)

@@ -18,7 +18,7 @@ PRODUCT = (sys.executable, "-m", "vlm_rescore")
 # A child starts with its parent's peak memory as its own, so a small process stands in between.
 _PEAK = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
-    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    "used = resource.getrusage(resource.RUSAGE_CHILDREN); print(used.ru_maxrss / 1024, used.ru_utime + used.ru_stime)"
 )
 
 
@@ -26,9 +26,10 @@ class Cost(NamedTuple):
     seconds: float
     megabytes: float
     """The peak resident size of the largest process."""
+    cpu_seconds: float
 
     def __str__(self) -> str:
-        return f"{self.seconds:.2f} s, {self.megabytes:.0f} MB"
+        return f"{self.seconds:.2f} s ({self.cpu_seconds:.1f} s of CPU), {self.megabytes:.0f} MB"
 
 
 def measure(*command: object, before: Callable[[], object] = lambda: None, times: int = 3) -> Cost:
@@ -41,8 +42,9 @@ def measure(*command: object, before: Callable[[], object] = lambda: None, times
         done = subprocess.run([sys.executable, "-S", "-c", _PEAK, *map(str, command)], capture_output=True, text=True)
         if done.returncode:
             raise RuntimeError(done.stderr)
-        costs.append(Cost(time.perf_counter() - began, int(done.stdout) / 1024))
-    return Cost(statistics.median(cost.seconds for cost in costs), max(cost.megabytes for cost in costs))
+        costs.append(Cost(time.perf_counter() - began, *map(float, done.stdout.split())))
+    seconds, megabytes, cpu_seconds = zip(*costs, strict=True)
+    return Cost(statistics.median(seconds), max(megabytes), statistics.median(cpu_seconds))
 
 
 def generated(name: str, make: Callable[[Path], object]) -> Path:

@@ -16,10 +16,12 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from vlm_rescore.errors import Failure, Refusal, timed_out
+from vlm_rescore.storage.concurrency import in_thread
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -33,6 +35,7 @@ _KEEP_BUFFERS = {
     "ARROW_DEFAULT_MEMORY_POOL": "system",
     "_RJEM_MALLOC_CONF": "narenas:1",
 }
+_DEATHS = (EOFError, OSError, pickle.UnpicklingError)
 RERUN = "Run again. If it recurs, memory is probably short: use fewer --workers."
 
 
@@ -97,7 +100,13 @@ class Processes:
         self._all = [_spares.pop() if _spares else _Process() for _ in range(size)]
         self._idle: queue.SimpleQueue[int] = queue.SimpleQueue()
         for slot in range(size):
-            self._idle.put(slot)
+            in_thread(partial(self._enlist, slot))
+
+    def _enlist(self, slot: int) -> None:
+        """Once it answers. Until then it is importing, and an item would wait for it while another worker is free."""
+        with contextlib.suppress(*_DEATHS):
+            self._all[slot].call(bool, None, self._timeout)
+        self._idle.put(slot)
 
     def submit(self, action: Callable[[T], R], item: T) -> Future[R | Refusal]:
         return self._threads.submit(self._call, action, item)
@@ -108,7 +117,7 @@ class Processes:
             for _ in range(2):  # the first death or stall may have had nothing to do with this item
                 try:
                     return self._all[slot].call(action, item, self._timeout)
-                except (EOFError, OSError, pickle.UnpicklingError) as error:
+                except _DEATHS as error:
                     stalled, status = isinstance(error, TimeoutError), self._all[slot].stop()
                     if self._closed:
                         break
