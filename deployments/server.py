@@ -31,7 +31,7 @@ _SERVER = {
     # The defaults record about one task a second, and drop the backlog on exit.
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "200",
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_READ_BATCH_SIZE": "200",
-    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "0.5",
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",  # Prefect rounds it down, and spins on 0
 }
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _STARTUP_SECONDS = 300

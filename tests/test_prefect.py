@@ -41,6 +41,12 @@ def server(tmp_path_factory):
     assert not listens(served.port)
 
 
+def test_an_idle_server_leaves_its_core_alone(server):
+    family = psutil.Process(server.process.pid).children(recursive=True)
+    (process,) = (each for each in family if "vlm_rescore.deployments.server_process" in each.cmdline())
+    eventually(lambda: process.cpu_percent(2) < 20, seconds=60)
+
+
 def test_serve_runs_the_nightly_batch_and_the_ui_says_what_happened(server, browser):
     run = server.trigger("nightly")
     assert run["state"]["type"] == "FAILED"
