@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import gc
 import os
+import shutil
 import sqlite3
 import sys
 import tempfile
@@ -50,9 +51,11 @@ def main(port: int, lasting: bool) -> None:
 
         def stop_with_parent() -> None:
             os.read(sys.stdin.fileno(), 1)
-            server.should_exit = True
-            time.sleep(15)
-            os._exit(1)
+            if lasting:  # the other has nothing to save, and the batch waits for it
+                server.should_exit = True
+                time.sleep(15)
+            shutil.rmtree(scratch, ignore_errors=True)
+            os._exit(0)
 
         threading.Thread(target=stop_with_parent, daemon=True).start()
         print(f"{time.ctime()}: starting on port {port}", flush=True)
