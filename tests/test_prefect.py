@@ -103,6 +103,14 @@ def test_serve_runs_the_nightly_batch_and_the_ui_says_what_happened(server, brow
     page.get_by_role("cell", name=HOSTILE, exact=True).wait_for()
     assert dialogs == []
 
+    page, errors = browser.new_page(http_credentials=dict(zip(("username", "password"), server.login, strict=True))), []
+    page.on("pageerror", lambda error: errors.append(error.message))
+    page.goto(report)  # in the sandbox that the server puts it in
+    page.get_by_role("button", name="Go to the runs").click()
+    page.get_by_role("link", name="padded", exact=True).last.click()
+    page.get_by_text("no other reading fits better").filter(visible=True).first.wait_for()
+    assert errors == []
+
 
 def test_try_one_shows_its_scores_and_what_changed(server):
     server.lab.run()
