@@ -8,6 +8,7 @@ TABLE = pl.DataFrame(
     {"width": 640, "height": 480, "left": 192.5, "top": 48, "right": 384, "bottom": 336, "subset": ["a", "a", "b"]}
     | {"model_output": ["(300,100),(600,700)", "the mug,\n(300,100),(450,400)", None]}
 )
+LISTED = TABLE.drop("left", "top", "right", "bottom")
 TRUTH = b"image,width,height,left,top,right,bottom,question\nhttps://x/1.jpg,9,9,0,0,4,4,a?\nhttps://x/2.jpg,9,9,2,2,6,6,b?\n"
 HEADER = "image,left,top,right,bottom\n"
 
@@ -29,6 +30,9 @@ def test_boxes_in_each_format(tmp_path, kind):
     ("table", "message"),
     [
         (TABLE.drop("height"), "Add --column width=FIELD --column height=FIELD"),
+        (TABLE.with_columns(width=pl.Series([None, 640, 640])), "1 row, from line 2 Fill in the width and height"),
+        (LISTED.with_columns(gt_bbox=pl.Series(["", *["[1, 2, 30, 40]"] * 2])), "gt_bbox is '' Write its four numbers"),
+        (LISTED.with_columns(gt_bbox=pl.lit("mug")), "Add --column box=FIELD"),
         (TABLE.with_columns(width=0), "line 2: the image is 0.0 by 480"),
         (TABLE.with_columns(width=pl.lit("1.280")), "bad image size"),
         (TABLE.with_columns(width=300), "bad image size"),

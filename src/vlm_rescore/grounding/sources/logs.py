@@ -30,7 +30,7 @@ def without_repeats(rows: pl.DataFrame, result: Result) -> tuple[pl.DataFrame, l
         detail = f"it has different rows for {count(len(conflicts), 'id')} ({some(conflicts.to_list())})"
         raise Refusal("conflicting ids", result.predictions[0], detail, "Keep the rows of one evaluation.")
     repeats = rows.height - distinct.height
-    return distinct, [f"{count(repeats, 'row')} repeat earlier ones exactly, and count once"] * bool(repeats)
+    return distinct, [f"left out {count(repeats, 'exact repeat')} of earlier rows"] * bool(repeats)
 
 
 def place(rows: pl.DataFrame, boxes: Boxes, result: Result, *, in_pixels: bool, row_is_object: bool = False) -> Placed:
@@ -67,7 +67,7 @@ def _from_annotations(rows: pl.DataFrame, boxes: Boxes, result: Result, *, in_pi
     sizes = other_data.sizes_of(rows["image"], result)
     if unsized := sizes["width"].null_count():
         detail = (
-            f"its boxes are in no standard split that it names, and {count(unsized, 'row')} have no known image size"
+            f"its boxes are in no standard split that it names, and no image size is known for {count(unsized, 'row')}"
         )
         raise Skipped("no truth", result.predictions[0], detail, other_data.PROVIDE.format("refcoco"))
     pixels = boxes if in_pixels else boxes * np.tile(sizes.to_numpy().T, (2, 1))

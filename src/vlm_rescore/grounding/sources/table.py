@@ -154,9 +154,11 @@ def _true_numbers(
         check_true_boxes(rows, file)
         return rows.select(EDGES).to_numpy().T, ("xyxy",)
     numbers = syntax.first_box("[" + rows[column].fill_null("").str.strip_chars(" []()") + "]", "other brackets")
-    if not np.isfinite(numbers).all():
-        row = int((~np.isfinite(numbers)).any(axis=0).argmax())
+    if (is_no_box := ~np.isfinite(numbers).all(axis=0)).any():
+        row = int(is_no_box.argmax())
         why = f"on line {rows[LINE][row]}, {named.get(column, 'its annotation')} is {(rows[column][row] or '')[:40]!r}"
-        raise columns.cannot_place(file, fields.names, "box", why)
+        if is_no_box.all():
+            raise columns.cannot_place(file, fields.names, "box", why)
+        raise Refusal("bad true box", file, why, "Write its four numbers, or remove the line.")
     orders: tuple[Order, ...] = ("xyxy", "xywh")
     return numbers, tuple(each for each in orders if each in column + named.get(column, "")) or orders

@@ -41,9 +41,10 @@ def resolve(
         given = other_data.sizes_of(rows["image"], result)
         sizes = pl.DataFrame([sizes[side].fill_null(given[side]) for side in sizes.columns])
     if (unsized := rows.filter(sizes["width"].is_null() | sizes["height"].is_null())).height:
-        detail = f"{count(unsized.height, 'row')} are not RefCOCO's and have no size, from line {unsized[LINE][0]}"
-        remedy = f"Add --column width=FIELD --column height=FIELD. Or: {other_data.PROVIDE.format('boxes')}"
-        raise Refusal("no image size", file, detail, remedy)
+        detail = f"the image's size is unknown for {count(unsized.height, 'row')}, from line {unsized[LINE][0]}"
+        has_columns = all(rows[side].is_not_null().any() for side in sizes.columns)
+        advice = "Fill in the width and height" if has_columns else "Add --column width=FIELD --column height=FIELD"
+        raise Refusal("no image size", file, detail, f"{advice}. Or: {other_data.PROVIDE.format('boxes')}")
     sides, warnings = np.tile(sizes.to_numpy().T, (2, 1)), list[str]()
     pixels = numbers if in_pixels else numbers * sides
     if not is_refcoco:
