@@ -23,6 +23,7 @@ def classification(right):
     return [{"instance_id": number, "prediction": int(number >= right), "target": 0} for number in range(10)]
 
 
+@pytest.mark.slow
 def test_one_run_fills_one_store(lab, shared):
     need_captions()
     need_module("torch")

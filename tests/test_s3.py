@@ -24,6 +24,7 @@ def s3(background):
     return fs
 
 
+@pytest.mark.slow
 def test_runs_datasets_and_store_on_s3(lab, s3):
     folders = [lab.add(name) for name in ("a+b [é] #1", "plain", "third")]
     lab.add("lost", None)
