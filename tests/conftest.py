@@ -36,9 +36,19 @@ FIXTURES = REPOSITORY / "tests/fixtures"
 
 def pytest_collection_modifyitems(items):
     """The slowest files first, so that neither of two processes is left working alone at the end."""
-    slow = "prefect survival safety cluster docs audit parity real_runs silence store faults run lavis s3 mixed_tree"
-    place = {f"test_{name}": number for number, name in enumerate(slow.split())}
-    items.sort(key=lambda item: place.get(item.path.stem, len(place)))
+    slow = [
+        "test_prefect",
+        "test_survival",
+        "test_safety",
+        "test_cluster",
+        "test_silence",
+        "test_run",
+        "test_lavis",
+        "test_parity",
+        "test_docs",
+        "test_s3",
+    ]
+    items.sort(key=lambda item: slow.index(item.path.stem) if item.path.stem in slow else len(slow))
 
 
 def need(present, what):
