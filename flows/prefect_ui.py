@@ -33,7 +33,8 @@ from vlm_rescore.core.short_names import ShortNames
 from vlm_rescore.flows import liveness, recovery
 from vlm_rescore.flows.parameters import RunParameters, in_form_words, in_one_line
 from vlm_rescore.reports import artifacts
-from vlm_rescore.reports.summary import summarize, terminal
+from vlm_rescore.reports.summary import terminal
+from vlm_rescore.reports.summary.build import summarize
 from vlm_rescore.reports.summary.model import Summary
 from vlm_rescore.storage.location import Location, locate
 from vlm_rescore.tasks.announce import mark_announced

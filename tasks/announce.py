@@ -6,7 +6,7 @@ import contextlib
 
 from vlm_rescore.core.errors import Refusal
 from vlm_rescore.core.records import BatchResult
-from vlm_rescore.storage.store import Store
+from vlm_rescore.storage.store.store import Store
 
 
 def mark_announced(result: BatchResult) -> None:

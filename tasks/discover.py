@@ -16,7 +16,7 @@ from typing import NamedTuple
 from msgspec.structs import astuple
 
 from vlm_rescore.analysis.selection import named_by
-from vlm_rescore.benchmarks import BENCHMARKS, benchmark_of_dump
+from vlm_rescore.benchmarks.registry import BENCHMARKS, benchmark_of_dump
 from vlm_rescore.core import notes
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Refusal, UsageError
@@ -32,7 +32,7 @@ from vlm_rescore.runs.transforms import TRANSFORM_FILE
 from vlm_rescore.storage.concurrency import catch_refusal, catch_refusals
 from vlm_rescore.storage.location import File, Location, locate
 from vlm_rescore.storage.memory import Memory
-from vlm_rescore.storage.store import DEFAULT_NAME, is_within
+from vlm_rescore.storage.store.store import DEFAULT_NAME, is_within
 from vlm_rescore.storage.tree import Folder, Tree
 from vlm_rescore.storage.walking import walk
 from vlm_rescore.tasks import metrics_names

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from vlm_rescore.benchmarks import BENCHMARKS
 from vlm_rescore.benchmarks.base import Benchmark
+from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.core.notes import Notice
 from vlm_rescore.core.records import Identity, Problem
 from vlm_rescore.core.steps import checkpoint_of

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from vlm_rescore.benchmarks import BENCHMARKS
+from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.core import notes
 from vlm_rescore.core.errors import Refusal
 from vlm_rescore.core.notes import Action

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from vlm_rescore.benchmarks import BENCHMARKS
+from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.benchmarks.scored import Scored
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Refusal

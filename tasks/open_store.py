@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
 
-from vlm_rescore.benchmarks import BENCHMARKS
+from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.core.notes import Notice
 from vlm_rescore.core.records import Identity, ResultOutcome
 from vlm_rescore.storage.cache import Cache
 from vlm_rescore.storage.location import File, Location
-from vlm_rescore.storage.store import Store, editing, upkeep
+from vlm_rescore.storage.store import editing, upkeep
+from vlm_rescore.storage.store.store import Store
 from vlm_rescore.storage.tree import Tree, list_folder
 from vlm_rescore.tasks.batch import Batch, log
 

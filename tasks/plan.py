@@ -15,7 +15,7 @@ from vlm_rescore.core.records import Identity, ResultOutcome, Role
 from vlm_rescore.runs.fields import described, readable_configs
 from vlm_rescore.runs.results import ResultFiles
 from vlm_rescore.storage.concurrency import catch_refusals
-from vlm_rescore.storage.store import is_within
+from vlm_rescore.storage.store.store import is_within
 from vlm_rescore.tasks import freshness, metadata, metrics_file, metrics_names
 from vlm_rescore.tasks.backfill import Backfilled, backfill
 from vlm_rescore.tasks.batch import Batch, Workers

@@ -8,7 +8,7 @@ from vlm_rescore.core.records import BatchResult, Problem
 from vlm_rescore.reports import wording
 from vlm_rescore.storage.concurrency import catch_refusal
 from vlm_rescore.storage.location import Location
-from vlm_rescore.storage.store import Store
+from vlm_rescore.storage.store.store import Store
 from vlm_rescore.storage.tree import list_folder
 from vlm_rescore.storage.writes import make_folder, remove, write_below
 
@@ -19,7 +19,7 @@ def write_report(result: BatchResult, store: Location, archive: Location | None 
     """`report.html` in the store is the newest. In `archive`, `reports/` keeps one for each of the last batches."""
 
     def write(at: Location) -> str:
-        from vlm_rescore.reports.page import render_report  # Jinja and Pillow are needed by no other step
+        from vlm_rescore.reports.page.render import render_report
 
         page = render_report(Store(at), batch=result if result.store else None).encode()
         write_below(at, "report.html", page)

@@ -14,8 +14,8 @@ import msgspec
 import polars as pl
 from msgspec.structs import asdict
 
-from vlm_rescore.benchmarks import BENCHMARKS
 from vlm_rescore.benchmarks.evaluation import Evaluation, evaluate
+from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.benchmarks.scored import FrameUnknown, Scored
 from vlm_rescore.core.errors import Failure, NotFound, Refusal, Skipped
 from vlm_rescore.core.notes import ResultWarning
@@ -29,8 +29,8 @@ from vlm_rescore.runs.pins import Pin
 from vlm_rescore.runs.results import ResultFiles
 from vlm_rescore.storage.concurrency import catch_refusal, concurrently
 from vlm_rescore.storage.location import Location
-from vlm_rescore.storage.store import ROW_LABELS, Store
 from vlm_rescore.storage.store.packs import ScoreTables
+from vlm_rescore.storage.store.store import ROW_LABELS, Store
 from vlm_rescore.storage.writes import check_writable
 from vlm_rescore.tasks import metrics_file
 from vlm_rescore.tasks.jobs import Chunk, Job

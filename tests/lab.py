@@ -21,7 +21,8 @@ from unittest import mock
 from PIL import Image
 
 import vlm_rescore.cli
-from vlm_rescore.cli import commands, main
+from vlm_rescore.cli import commands
+from vlm_rescore.cli.main import main
 from vlm_rescore.core import notes
 from vlm_rescore.core.errors import Refusal
 from vlm_rescore.core.records import BatchResult

@@ -18,8 +18,9 @@ from vlm_rescore.core.records import BatchRecord, Identity, ResultOutcome
 from vlm_rescore.core.words import abbreviate
 from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.parquet import encode_records
-from vlm_rescore.storage.store import Store, renames, upkeep
+from vlm_rescore.storage.store import renames, upkeep
 from vlm_rescore.storage.store.roots import Translation
+from vlm_rescore.storage.store.store import Store
 from vlm_rescore.storage.tree import Tree, list_folder
 from vlm_rescore.storage.writes import remove
 

@@ -17,7 +17,7 @@ from vlm_rescore.core.notes import Notice
 from vlm_rescore.storage import migration, parquet
 from vlm_rescore.storage.concurrency import concurrently
 from vlm_rescore.storage.location import File, Location
-from vlm_rescore.storage.store import FORMAT, RECORDS, UNDECODABLE, Columns, Marker, Store, row_schema
+from vlm_rescore.storage.store.store import FORMAT, RECORDS, UNDECODABLE, Columns, Marker, Store, row_schema
 from vlm_rescore.storage.tree import Tree
 from vlm_rescore.storage.writes import make_folder, remove
 

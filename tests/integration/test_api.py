@@ -9,8 +9,8 @@ import pytest
 import vlm_rescore
 from lab import get
 from vlm_rescore.api.scoring import completed
-from vlm_rescore.benchmarks import BENCHMARKS
 from vlm_rescore.benchmarks.evaluation import evaluate
+from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.benchmarks.scored import FrameUnknown
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Refusal, ResultsStopped, UsageError

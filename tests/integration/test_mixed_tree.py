@@ -7,7 +7,7 @@ import pytest
 
 from conftest import need_captions, need_module
 from lab import classification, cli, get, put
-from vlm_rescore.benchmarks import BENCHMARKS
+from vlm_rescore.benchmarks.registry import BENCHMARKS
 
 
 def copy(source, target):

@@ -14,7 +14,7 @@ from simulated_dumps import box_rows, put_lines
 from simulated_logs import OBJECTS, lmms_eval_log, scaled
 from vlm_rescore.core import notes
 from vlm_rescore.reports import artifacts
-from vlm_rescore.reports.summary import summarize
+from vlm_rescore.reports.summary.build import summarize
 
 
 def test_a_mended_result_is_redone_for_its_predictions(lab):

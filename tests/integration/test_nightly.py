@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from lab import MISS, accuracy, cli, editing, put, snapshot
-from vlm_rescore.benchmarks import BENCHMARKS
+from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.core import notes
 from vlm_rescore.storage.local_disk import LocalDisk
 from vlm_rescore.storage.location import locate

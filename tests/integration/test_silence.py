@@ -18,9 +18,9 @@ from PIL import Image
 
 from conftest import eventually
 from lab import accuracy, as_an_ordinary_user, cli, cli_process, editing, get, metrics, put, snapshot
-from vlm_rescore.benchmarks import BENCHMARKS
-from vlm_rescore.benchmarks.localization import Localization
-from vlm_rescore.cli import main
+from vlm_rescore.benchmarks.localization.benchmark import Localization
+from vlm_rescore.benchmarks.registry import BENCHMARKS
+from vlm_rescore.cli.main import main
 from vlm_rescore.core import notes
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.harnesses import vlm_evaluation

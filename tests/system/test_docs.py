@@ -12,7 +12,7 @@ import pytest
 from conftest import REPOSITORY
 from lab import cli, get, put, unpacked
 from manual import blocks
-from vlm_rescore.benchmarks import BENCHMARKS
+from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.core import notes
 
 PAGES = [*sorted(REPOSITORY.glob("*.md")), *sorted(REPOSITORY.glob("docs/*.md"))]

@@ -12,7 +12,7 @@ from lab import cli, put, snapshot, unpacked
 from simulated_dumps import box_rows, click_rows, put_lines
 from simulated_lists import set_rows, span_rows
 from simulated_tree import write_tree
-from vlm_rescore.benchmarks import BENCHMARKS
+from vlm_rescore.benchmarks.registry import BENCHMARKS
 
 RUNS, DATA = "ROOT/vlm_runs", "ROOT/vlm_eval_data"
 ZIP = f"{RUNS}/zipped/validation_set_predictions.zip"

@@ -6,7 +6,7 @@ import sys
 import vlm_rescore
 from conftest import REPOSITORY
 from lab import put
-from vlm_rescore.benchmarks import BENCHMARKS
+from vlm_rescore.benchmarks.registry import BENCHMARKS
 
 PACKAGE = REPOSITORY / "src/vlm_rescore"
 TREES = {

@@ -27,14 +27,14 @@ from vlm_rescore.analysis.selection import (
     select_figures,
     select_results,
 )
-from vlm_rescore.benchmarks import BENCHMARKS
+from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.core import notes
 from vlm_rescore.core.errors import UsageError
 from vlm_rescore.core.notes import Caveat
 from vlm_rescore.core.records import Identity, ResultOutcome
 from vlm_rescore.core.words import abbreviate
 from vlm_rescore.stats.metrics import estimate
-from vlm_rescore.storage.store import Store
+from vlm_rescore.storage.store.store import Store
 
 
 def old_and_new(store: Store, outcomes: Collection[ResultOutcome], selection: Selection) -> Comparison:

@@ -26,7 +26,7 @@ from vlm_rescore.core.notes import Caveat
 from vlm_rescore.core.records import Identity, ResultOutcome
 from vlm_rescore.core.words import natural_order
 from vlm_rescore.stats.statistics import SIGNIFICANT
-from vlm_rescore.storage.store import Store
+from vlm_rescore.storage.store.store import Store
 
 Conclusion = Literal["reversed", "gone", "new", "same"]
 

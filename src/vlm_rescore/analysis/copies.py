@@ -11,13 +11,13 @@ import polars as pl
 
 from vlm_rescore.analysis.pairing import StoredRows
 from vlm_rescore.analysis.selection import repeated_evaluations
-from vlm_rescore.benchmarks import BENCHMARKS
+from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.core import notes
 from vlm_rescore.core.notes import Caveat
 from vlm_rescore.core.records import Identity, ResultOutcome
 from vlm_rescore.core.words import natural_order
 from vlm_rescore.stats.metrics import OLD
-from vlm_rescore.storage.store import Store
+from vlm_rescore.storage.store.store import Store
 
 
 @dataclass(frozen=True)

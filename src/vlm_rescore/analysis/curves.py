@@ -44,7 +44,7 @@ from vlm_rescore.core.steps import checkpoint_of
 from vlm_rescore.core.words import natural_order
 from vlm_rescore.stats import statistics
 from vlm_rescore.stats.statistics import TIE_DECIMALS
-from vlm_rescore.storage.store import Store
+from vlm_rescore.storage.store.store import Store
 
 
 class Point(Struct, kw_only=True):

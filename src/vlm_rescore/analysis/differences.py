@@ -21,7 +21,7 @@ from vlm_rescore.core.records import MetricScore, ResultOutcome
 from vlm_rescore.stats import statistics
 from vlm_rescore.stats.metrics import influences, label_codes
 from vlm_rescore.storage.concurrency import concurrently
-from vlm_rescore.storage.store import Store
+from vlm_rescore.storage.store.store import Store
 
 
 class Vector(NamedTuple):

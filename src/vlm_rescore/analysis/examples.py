@@ -12,7 +12,7 @@ from vlm_rescore.analysis import bands, misses
 from vlm_rescore.analysis.comparison import store_caveats
 from vlm_rescore.analysis.pairing import StoredRows, pool_of
 from vlm_rescore.analysis.selection import Selection, Space, one_model, select_results
-from vlm_rescore.benchmarks import BENCHMARKS
+from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Refusal, UsageError
 from vlm_rescore.core.records import ResultOutcome
@@ -22,7 +22,7 @@ from vlm_rescore.grounding.grading import TargetKind
 from vlm_rescore.grounding.kinds import KINDS
 from vlm_rescore.grounding.list_kinds import ListKind
 from vlm_rescore.stats.metrics import OLD
-from vlm_rescore.storage.store import Store
+from vlm_rescore.storage.store.store import Store
 
 Only = Literal["gained", "lost", "wrong", "invalid"]
 ReadAgain = Callable[[ResultOutcome], pl.DataFrame | None]

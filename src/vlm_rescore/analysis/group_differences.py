@@ -20,7 +20,7 @@ from vlm_rescore.core.notes import Caveat
 from vlm_rescore.core.words import abbreviate
 from vlm_rescore.stats import statistics
 from vlm_rescore.stats.statistics import SIGNIFICANT
-from vlm_rescore.storage.store import Store
+from vlm_rescore.storage.store.store import Store
 
 _ENOUGH_RUNS = 3
 

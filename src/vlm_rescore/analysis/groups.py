@@ -35,7 +35,7 @@ from vlm_rescore.core.records import ResultOutcome
 from vlm_rescore.core.signatures import Signature
 from vlm_rescore.stats import statistics
 from vlm_rescore.stats.statistics import SIGNIFICANT, TIE_DECIMALS
-from vlm_rescore.storage.store import Store
+from vlm_rescore.storage.store.store import Store
 
 
 class RowName(NamedTuple):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from vlm_rescore.analysis.selection import Selection, select_results
 from vlm_rescore.core.records import BatchRecord, BatchResult, Identity, MetricScore, Record, ResultOutcome
 from vlm_rescore.core.signatures import Signature
-from vlm_rescore.storage.store import Store, is_within
+from vlm_rescore.storage.store.store import Store, is_within
 
 
 class BatchRow(Record, frozen=True, kw_only=True):

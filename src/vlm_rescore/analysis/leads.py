@@ -9,7 +9,7 @@ from vlm_rescore.analysis.rows import Lead, Section
 from vlm_rescore.analysis.shared_examples import SharedExamples
 from vlm_rescore.core.records import Estimate
 from vlm_rescore.stats import statistics
-from vlm_rescore.storage.store import Store
+from vlm_rescore.storage.store.store import Store
 
 
 def lead_of(delta: float, change: Estimate | None, rivals: int) -> Lead:

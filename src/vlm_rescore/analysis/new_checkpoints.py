@@ -17,7 +17,7 @@ from vlm_rescore.analysis.selection import Figure
 from vlm_rescore.analysis.shared_examples import SharedExamples
 from vlm_rescore.core.records import Identity
 from vlm_rescore.stats import statistics
-from vlm_rescore.storage.store import Store
+from vlm_rescore.storage.store.store import Store
 
 
 @dataclass

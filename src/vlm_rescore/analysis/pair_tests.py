@@ -17,14 +17,14 @@ import polars as pl
 
 from vlm_rescore.analysis.pairing import StoredRows, metrics_by_key, pair_by_content, pool_of
 from vlm_rescore.analysis.selection import Figure
-from vlm_rescore.benchmarks import BENCHMARKS
+from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.core import notes
 from vlm_rescore.core.arrays import Floats, Indices
 from vlm_rescore.core.notes import Caveat
 from vlm_rescore.core.records import Identity, ResultOutcome
 from vlm_rescore.stats import statistics
 from vlm_rescore.stats.metrics import OLD, Metric, Side, sides
-from vlm_rescore.storage.store import Store
+from vlm_rescore.storage.store.store import Store
 
 
 class Differences(NamedTuple):

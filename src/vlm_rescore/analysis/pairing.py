@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import polars as pl
 
-from vlm_rescore.benchmarks import BENCHMARKS
+from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.core.records import ResultOutcome
 from vlm_rescore.stats.metrics import OLD, Metric
-from vlm_rescore.storage.store import ROW_LABELS, Store
+from vlm_rescore.storage.store.store import ROW_LABELS, Store
 
 
 class Paired(NamedTuple):

@@ -12,13 +12,13 @@ from typing import Literal, NamedTuple, TypeVar
 from vlm_rescore.analysis.cells import printed_name
 from vlm_rescore.analysis.fields import step_or_final, training_run_of
 from vlm_rescore.analysis.labels import Label, with_labels
-from vlm_rescore.benchmarks import BENCHMARKS
+from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.core.errors import UsageError
 from vlm_rescore.core.metric_keys import MetricKey, parse_metric_key
 from vlm_rescore.core.records import MetricScore, ResultOutcome
 from vlm_rescore.core.short_names import ShortNames
 from vlm_rescore.core.words import abbreviate, count
-from vlm_rescore.storage.store import Store
+from vlm_rescore.storage.store.store import Store
 
 T = TypeVar("T")
 

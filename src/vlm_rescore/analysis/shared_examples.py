@@ -10,7 +10,7 @@ from vlm_rescore.analysis.pairing import StoredRows, metrics_by_key
 from vlm_rescore.analysis.selection import Figure, Space
 from vlm_rescore.core.records import Estimate, Identity
 from vlm_rescore.stats.metrics import OLD, estimate
-from vlm_rescore.storage.store import ROW_LABELS
+from vlm_rescore.storage.store.store import ROW_LABELS
 
 
 class SharedExamples:

@@ -13,7 +13,7 @@ from vlm_rescore.core.errors import UsageError
 from vlm_rescore.core.records import ResultOutcome
 from vlm_rescore.core.words import abbreviate
 from vlm_rescore.datasets import splits
-from vlm_rescore.storage.store import Store
+from vlm_rescore.storage.store.store import Store
 
 
 def figures_of_column(

@@ -40,7 +40,7 @@ from vlm_rescore.core.errors import UsageError
 from vlm_rescore.core.records import ResultOutcome
 from vlm_rescore.core.words import abbreviate
 from vlm_rescore.datasets.splits import paper_name
-from vlm_rescore.storage.store import Store
+from vlm_rescore.storage.store.store import Store
 
 
 def table_of(store: Store, spec: TableSpec, selection: Selection, checkpoints: Checkpoints) -> Table:

@@ -26,7 +26,7 @@ from vlm_rescore.reports import conclusions as conclusion_tables
 from vlm_rescore.storage.formats import MAX_SETTINGS_BYTES
 from vlm_rescore.storage.location import Location
 from vlm_rescore.storage.parquet import to_frame
-from vlm_rescore.storage.store import Store
+from vlm_rescore.storage.store.store import Store
 
 
 class Table(pl.DataFrame):

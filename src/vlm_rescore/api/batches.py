@@ -11,7 +11,7 @@ from vlm_rescore.deployments.launch import launch
 from vlm_rescore.flows.parameters import BackfillParameters, MetadataParameters, RunParameters
 from vlm_rescore.storage.credentials import split_url
 from vlm_rescore.storage.location import Location, locate
-from vlm_rescore.storage.store import DEFAULT_NAME
+from vlm_rescore.storage.store.store import DEFAULT_NAME
 from vlm_rescore.tasks.announce import mark_announced
 
 

@@ -6,9 +6,9 @@ import posixpath
 from collections.abc import Mapping
 from typing import Any
 
-from vlm_rescore.benchmarks import BENCHMARKS
 from vlm_rescore.benchmarks.base import Benchmark
 from vlm_rescore.benchmarks.identifying import result_in
+from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import NotFound, Refusal
 from vlm_rescore.core.words import abbreviate, count

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from vlm_rescore.analysis.labels import Label
-from vlm_rescore.benchmarks import BENCHMARKS
 from vlm_rescore.benchmarks.base import Benchmark
+from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.core.errors import UsageError
 from vlm_rescore.runs.pins import Pin
 from vlm_rescore.runs.results import Where

@@ -13,7 +13,7 @@ from vlm_rescore.datasets.image_search import ImageSearch
 from vlm_rescore.flows.parameters import from_environment
 from vlm_rescore.reports import picture
 from vlm_rescore.storage.location import Location, locate
-from vlm_rescore.storage.store import Store
+from vlm_rescore.storage.store.store import Store
 from vlm_rescore.storage.writes import make_folder, write
 from vlm_rescore.tasks.discovered import DiscoveredResult
 

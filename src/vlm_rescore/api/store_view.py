@@ -25,7 +25,7 @@ from vlm_rescore.flows.parameters import from_environment
 from vlm_rescore.reports import wording
 from vlm_rescore.storage.location import Location, locate
 from vlm_rescore.storage.parquet import to_frame
-from vlm_rescore.storage.store import DEFAULT_NAME, Store
+from vlm_rescore.storage.store.store import DEFAULT_NAME, Store
 
 P = ParamSpec("P")
 

@@ -7,7 +7,8 @@ from vlm_rescore.core.errors import UsageError
 from vlm_rescore.core.records import ResultOutcome
 from vlm_rescore.core.words import abbreviate, count
 from vlm_rescore.storage.location import existing_folder, locate
-from vlm_rescore.storage.store import Store, editing
+from vlm_rescore.storage.store import editing
+from vlm_rescore.storage.store.store import Store
 
 
 def move(store: Store, old: str, new: str, *, dry_run: bool = False) -> list[str]:

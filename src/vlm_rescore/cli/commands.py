@@ -22,8 +22,8 @@ from vlm_rescore.reports import (
     text,
 )
 from vlm_rescore.reports.escaping import terminal
-from vlm_rescore.reports.summary import summarize
 from vlm_rescore.reports.summary import terminal as summary_text
+from vlm_rescore.reports.summary.build import summarize
 from vlm_rescore.storage.writes import make_folder, write
 
 _DECODING = ("frame", "answers", "min_pixels", "max_pixels", "longest_side", "screen", "scale_factor", "column")
@@ -161,7 +161,7 @@ def store(arguments: Namespace) -> int:
 
 
 def report(arguments: Namespace) -> int:
-    from vlm_rescore.reports.page import render_report  # no other command needs Jinja
+    from vlm_rescore.reports.page.render import render_report
 
     out = output_file(arguments.out, ".html", ".htm")
     page = render_report(_store(arguments).read(), as_labels(arguments.label), baseline=arguments.baseline)

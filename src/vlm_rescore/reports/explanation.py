@@ -13,7 +13,7 @@ from vlm_rescore.core.words import abbreviate, count
 from vlm_rescore.reports import readings, sentences
 from vlm_rescore.reports.escaping import terminal
 from vlm_rescore.reports.text import figure, grid, headed, metric_heading, paragraphs, tally, with_detail
-from vlm_rescore.storage.store import Store
+from vlm_rescore.storage.store.store import Store
 
 
 def explain(store: Store, run: str, selection: Selection) -> str:

@@ -30,7 +30,7 @@ from vlm_rescore.reports.text import (
     wrapped,
 )
 from vlm_rescore.storage.location import Location
-from vlm_rescore.storage.store import Store
+from vlm_rescore.storage.store.store import Store
 
 _MOST_ROWS, _MOST_DETAILS = 40, 3
 

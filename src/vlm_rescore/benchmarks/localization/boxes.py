@@ -7,7 +7,8 @@ from functools import partial
 
 import polars as pl
 
-from vlm_rescore.benchmarks.localization import Localization, by_aspect, stored_rows
+from vlm_rescore.benchmarks.localization import stored_rows
+from vlm_rescore.benchmarks.localization.benchmark import Localization, by_aspect
 from vlm_rescore.benchmarks.localization.grading import Grading
 from vlm_rescore.benchmarks.scored import FLAG, TEXT, WHOLE
 from vlm_rescore.core.arrays import Floats, Mask

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from vlm_rescore.benchmarks.localization import Localization
+from vlm_rescore.benchmarks.localization.benchmark import Localization
 from vlm_rescore.benchmarks.localization.grading import Grading
 from vlm_rescore.benchmarks.scored import FLAG, REAL, TEXT
 from vlm_rescore.core.metric_keys import accuracy_key

@@ -21,7 +21,7 @@ from vlm_rescore.core.records import Flip, Identity, MetricScore, ResultOutcome
 from vlm_rescore.core.short_names import ShortNames
 from vlm_rescore.datasets.splits import paper_name
 from vlm_rescore.reports.summary.context import last_checkpoints, names_of_namesakes
-from vlm_rescore.storage.store import Store
+from vlm_rescore.storage.store.store import Store
 
 BOXES = "Localization"
 """The one table of all benchmarks of box answers. Every other dataset has its own."""

@@ -13,7 +13,7 @@ from vlm_rescore.core.records import Flip
 from vlm_rescore.storage import image_names
 from vlm_rescore.storage.concurrency import catch_refusals
 from vlm_rescore.storage.location import Location
-from vlm_rescore.storage.store import Store
+from vlm_rescore.storage.store.store import Store
 
 _SIDE, _QUALITY = 320, 60
 _MOST_IMAGES, _MOST_BYTES = 160, 4_000_000

@@ -17,7 +17,7 @@ from vlm_rescore.reports.attention import Trouble
 from vlm_rescore.reports.summary.context import Context
 from vlm_rescore.reports.summary.model import Item, Section
 from vlm_rescore.reports.text import joined, tally
-from vlm_rescore.storage.store import is_within
+from vlm_rescore.storage.store.store import is_within
 
 _RECENT_BATCHES = 10
 _IF_YOU_AGREE = "If you agree, do this and run again:"

@@ -18,7 +18,7 @@ from vlm_rescore.core.records import BatchResult, MetricScore, ResultOutcome
 from vlm_rescore.core.short_names import ShortNames
 from vlm_rescore.core.words import count
 from vlm_rescore.reports.text import joined
-from vlm_rescore.storage.store import Store
+from vlm_rescore.storage.store.store import Store
 
 _MOST_NAMED = 2
 

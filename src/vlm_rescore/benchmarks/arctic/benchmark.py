@@ -1,0 +1,144 @@
+"""ARCTIC: two hands and an articulated object, as motion reconstruction and as interaction fields."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import ClassVar, NamedTuple
+
+import polars as pl
+
+from vlm_rescore.benchmarks.arctic import assets, figures, packing, sequences, validation
+from vlm_rescore.benchmarks.base import Benchmark
+from vlm_rescore.benchmarks.scored import REAL, Scored, rows_of
+from vlm_rescore.benchmarks.submissions import Packing
+from vlm_rescore.benchmarks.truth_files import truth_place
+from vlm_rescore.core import notes
+from vlm_rescore.core.causes import Cause
+from vlm_rescore.core.errors import Refusal, Skipped
+from vlm_rescore.core.notes import ResultWarning
+from vlm_rescore.core.words import abbreviate
+from vlm_rescore.runs.results import ResultFiles
+from vlm_rescore.stats.metrics import Mean, Metric
+from vlm_rescore.storage.formats import read_json
+from vlm_rescore.storage.location import File, Location
+from vlm_rescore.storage.tree import Folder, Tree
+
+
+class _Loaded(NamedTuple):
+    dataset: str
+    licensed: assets.Assets
+    read: Iterator[sequences.Sequence]
+    """Each sequence is read when its turn comes."""
+    warnings: list[ResultWarning]
+
+
+class Arctic(Benchmark[_Loaded]):
+    name = "arctic"
+    folder_name = "eval"
+    looks_for = "eval/<subject>_<sequence>_<view>/preds/"
+    columns: ClassVar[Mapping[str, pl.DataType]] = dict.fromkeys(figures.KEYS, REAL)
+    tolerance = 1e-4  # the official scorer works in 32-bit floats
+
+    def find(self, folder: Folder, tree: Tree) -> list[ResultFiles]:
+        if folder.at.name != self.folder_name:
+            return []
+        by_sequence = sequences.files_in(folder, tree)
+        if not any("preds" in tree[folder.at / name].folders for name in by_sequence):
+            return []
+        predicted = [files for files in by_sequence.values() if sequences.tasks_in(files)]
+        files = [file for by_key in predicted or by_sequence.values() for file in by_key.values()]
+        published = tuple(
+            file for file in tree[folder.at.parent / "results"].ending(".json") if "agg_metrics" in file.name
+        )
+        return [ResultFiles(folder.at, tuple(files), published=published, run=folder.at.parent)] if files else []
+
+    def given(self, path: Location, tree: Tree) -> ResultFiles:
+        if not path.is_folder():
+            raise Refusal(
+                Cause.NOT_ONE_RESULT, path.file(), "it is a file", "Name the eval folder. For a zip, use `validate`."
+            )
+        return super().given(path / "eval" if "eval" in tree[path].folders else path, tree)
+
+    def truth(self, result: ResultFiles, place: Location | None, tree: Tree) -> tuple[File, ...]:
+        return assets.find(truth_place(result, place), tree)
+
+    def load(self, result: ResultFiles) -> _Loaded:
+        by_sequence: dict[str, dict[str, File]] = {}
+        for file in result.predictions:
+            by_sequence.setdefault(file.parent.parent.name, {})[file.stem] = file
+        if not any(map(sequences.tasks_in, by_sequence.values())):
+            detail, remedy = "it has no pred.mano.* or pred.dist.* files", "Extract predictions, and not only features."
+            raise Skipped(Cause.NO_PREDICTIONS, result.folder, detail, remedy)
+        if not any(map(sequences.has_targets, by_sequence.values())):
+            remedy = "Only the leaderboard can score the test split. Make the submission with `pack arctic`."
+            raise Skipped(Cause.NO_TRUTH, result.folder, "its sequences have no targets/", remedy)
+        licensed = assets.Assets(result.truth)
+        split, names = _split_of(result, by_sequence, licensed)
+        tasks = sequences.tasks_in({key for name in names for key in by_sequence[name]})
+        others = sorted(by_sequence.keys() - names)
+
+        read = (
+            sequences.read_sequence(result.folder / name, by_sequence[name], tasks)
+            for name in by_sequence
+            if name in names
+        )
+        return _Loaded(f"arctic-{split}", licensed, read, [notes.OtherSequences(split, others)] if others else [])
+
+    def score(self, loaded: _Loaded) -> Scored:
+        dataset, licensed, read, warnings = loaded
+        tables = [pl.DataFrame(schema=dict(self.columns))]
+        for sequence in read:
+            frames, windows = figures.measure(sequence, licensed.hands, licensed.shape(sequence.object_name))
+            # The views of one take share their motion, so the take is the cluster.
+            name, take = sequence.at.name, sequence.at.name.rpartition("_")[0]
+            ids = [f"{name}/{frame}" for frame in range(sequence.length)]
+            tables.append(rows_of(ids, "+".join(sequence.tasks), cluster=take, **frames))
+            if windows:
+                ids = [f"{name}/{window}" for window in windows]
+                tables.append(rows_of(ids, "contacts", cluster=take, **{"mdev/h": list(windows.values())}))
+        return Scored(pl.concat(tables, how="diagonal").fill_nan(None), dataset, warnings)
+
+    def metrics(self, rows: pl.DataFrame) -> list[Metric]:
+        subsets = "+".join(rows["subset"].unique())
+        keys = [key for task, keys in figures.BY_TASK.items() if task in subsets for key in keys]
+        return [Metric(key, [Mean(key)], lower_is_better=not key.startswith("success")) for key in keys]
+
+    def published(self, result: ResultFiles, scored: Scored) -> Mapping[str, object]:
+        name = f"agg_metrics_{scored.dataset.removeprefix('arctic-')}.json"
+        return next((read_json(file, dict[str, object]) for file in result.published if file.name == name), {})
+
+    def faults(self, submission: Location, truth: Location | None) -> list[str]:
+        if submission.is_folder():
+            return self.packing(submission, truth, None).faults
+        return validation.faults(submission.file(), truth)
+
+    def packing(self, folder: Location, truth: Location | None, zip_name: str | None) -> Packing:
+        return packing.packing(folder, truth, zip_name)
+
+
+def _split_of(
+    result: ResultFiles, by_sequence: Mapping[str, Mapping[str, File]], licensed: assets.Assets
+) -> tuple[str, set[str]]:
+    """The split and protocol to score, as `val_p2`, and its sequences. The folder may hold others too."""
+    protocols = sorted({"p2" if name.endswith("_0") else "p1" for name in by_sequence})
+    splits: dict[str, set[str]] = {}
+    for protocol in protocols:
+        for split, takes in licensed.splits(protocol).items():
+            views = sequences.VIEWS[protocol]
+            splits[f"{split}_{protocol}"] = {f"{take.replace('/', '_')}_{view}" for take in takes for view in views}
+    with_targets = {name for name, files in by_sequence.items() if sequences.has_targets(files)}
+    published = [file.stem.removeprefix("agg_metrics_") for file in result.published]
+
+    def likelihood(split: str) -> tuple[bool, bool, bool, float]:
+        share = len(splits[split] & with_targets) / max(1, len(splits[split]))
+        return share > 0, split in published, split.startswith("val"), share
+
+    split = max(splits, key=likelihood)
+    for cause, odd in (
+        (Cause.UNKNOWN_SEQUENCES, by_sequence.keys() - set().union(*splits.values())),
+        (Cause.MISSING_SEQUENCES, splits[split] - by_sequence.keys()),
+    ):
+        if odd:
+            detail = f"against the {split.replace('_', ' split of protocol_')}.json: {abbreviate(sorted(odd))}"
+            raise Refusal(cause, result.folder, detail, "Extract the whole of one split and protocol.")
+    return split, splits[split]

@@ -1,0 +1,276 @@
+"""Expressions that are answered with a place in an image or a video. A subclass has each kind's metrics and columns."""
+
+from __future__ import annotations
+
+import hashlib
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from vlm_rescore.benchmarks.base import Benchmark
+from vlm_rescore.benchmarks.localization import drawn, harness_rows, stored_rows
+from vlm_rescore.benchmarks.localization.ambiguous import with_each_score
+from vlm_rescore.benchmarks.localization.checkpoints import decoding_of_a_run
+from vlm_rescore.benchmarks.localization.grading import Grading, without_undecidable_rows
+from vlm_rescore.benchmarks.localization.resolver import ResolvedDecoding, Unresolved, resolve_decoding
+from vlm_rescore.benchmarks.scored import Disagreeing, FrameUnknown, Grounded, Scored
+from vlm_rescore.core import notes
+from vlm_rescore.core.arrays import Mask
+from vlm_rescore.core.causes import Cause
+from vlm_rescore.core.commands import as_flags
+from vlm_rescore.core.errors import Refusal, Skipped, UsageError
+from vlm_rescore.core.metric_keys import accuracy_key
+from vlm_rescore.core.notes import Notice
+from vlm_rescore.core.records import DrawnExample
+from vlm_rescore.core.words import abbreviate
+from vlm_rescore.datasets.examples import ASPECTS
+from vlm_rescore.grounding.audit.findings import AuditFindings
+from vlm_rescore.grounding.decoding import Decoding
+from vlm_rescore.grounding.grading import TargetKind
+from vlm_rescore.harnesses.ambiguity import Ambiguous
+from vlm_rescore.harnesses.base import Harness
+from vlm_rescore.harnesses.dumps.harness import Dumps
+from vlm_rescore.harnesses.saved_answers import SavedAnswers
+from vlm_rescore.runs.declarations import Declarations, RunFrame, read_declarations
+from vlm_rescore.runs.results import Backfill, Metadata, ResultFiles, RunFiles
+from vlm_rescore.runs.run_frames import run_frame
+from vlm_rescore.stats.metrics import Mean, Metric
+from vlm_rescore.storage.concurrency import catch_refusal
+from vlm_rescore.storage.location import File, Location
+from vlm_rescore.storage.tree import Folder, Tree
+
+_MOST_LABEL_VALUES = 100
+"""A field with more values names or measures its rows, and does not group them."""
+
+
+class AnswersToGrade(NamedTuple):
+    result: ResultFiles
+    saved: SavedAnswers
+    resolved: ResolvedDecoding | Unresolved
+
+
+class Localization(Benchmark[AnswersToGrade]):
+    """It finds and loads results through its harnesses, and grades all of them in one way."""
+
+    kind: TargetKind
+    protocol = 3
+    tolerance = 1e-6  # a spreadsheet keeps fewer digits
+
+    def __init__(
+        self, name: str, harnesses: Sequence[Harness], kind: TargetKind, overall: str | None = None, pool: str = ""
+    ) -> None:
+        """`overall` is what keys call all subsets together, where there is such a figure. It may be empty."""
+        self.name = name
+        self.has_metadata = any(harness.has_metadata for harness in harnesses)
+        self.looks_for = ", or ".join(harness.looks_for for harness in harnesses)
+        self._harnesses = harnesses
+        self.kind = kind
+        self._overall = overall
+        self._pool = pool or name
+
+    def find(self, folder: Folder, tree: Tree) -> list[ResultFiles]:
+        return [result for harness in self._harnesses for result in harness.find(folder, tree)]
+
+    def recognizes(self, result: ResultFiles) -> bool:
+        return self._harness(result).recognizes(result)
+
+    def knows_by_name(self, file: File, tree: Tree) -> bool:
+        logs = (harness for harness in self._harnesses if not isinstance(harness, Dumps))
+        is_named = any(
+            result.has_file(file.real()) and harness.recognizes(result)
+            for harness in logs
+            for result in harness.given(file, tree)
+        )
+        return is_named or super().knows_by_name(file, tree)
+
+    def strays(self, folder: Folder) -> list[Notice]:
+        return [stray for harness in self._harnesses for stray in harness.strays(folder)]
+
+    def given(self, path: Location, tree: Tree) -> ResultFiles:
+        detail = f"it is no {self.looks_for}"
+        for harness in self._harnesses:
+            found = harness.given(path, tree)
+            if len(found) == 1:
+                return found[0]
+            if found:
+                detail = f"it holds several: {abbreviate([result.name for result in found])}"
+                break
+        raise Refusal(Cause.NOT_ONE_RESULT, path, detail, "Name the predictions. For a table, leave the benchmark out.")
+
+    def truth(self, result: ResultFiles, place: Location | None, tree: Tree) -> tuple[File, ...]:
+        return self._harness(result).truth(result, place, tree)
+
+    def image_folders(self, result: ResultFiles, place: Location | None, tree: Tree) -> tuple[Location, ...]:
+        return self._harness(result).image_folders(place, tree)
+
+    def metadata(self, place: Location, suffix: str) -> Metadata | None:
+        return next((harness.metadata(place, suffix) for harness in self._harnesses if harness.has_metadata), None)
+
+    def run_files(self, result: ResultFiles, tree: Tree) -> RunFiles:
+        return self._harness(result).run_files(result, tree, super().run_files(result, tree).configs)
+
+    def backfill(self, result: ResultFiles) -> Backfill | None:
+        return self._harness(result).backfill(result)
+
+    def check_choices(self, chosen: Mapping[str, object]) -> None:
+        """All of them apply."""
+
+    def pool(self, dataset: str) -> str:
+        return self._pool
+
+    def protocol_of(self, result: ResultFiles) -> int:
+        return self.protocol + self._harness(result).protocol
+
+    def published(self, result: ResultFiles, scored: Scored) -> Mapping[str, object]:
+        return scored.published or self._harness(result).published(result)
+
+    def load(self, result: ResultFiles) -> AnswersToGrade:
+        try:
+            saved, declared = self._read(result)
+        except Ambiguous as ambiguous:
+            raise with_each_score(ambiguous, self._accuracy) from None
+        if saved.are_the_truth and not declared.decoding:
+            detail = "nearly every answer has the very numbers of its true target, as training data has"
+            raise Skipped(
+                Cause.ANSWERS_ARE_TRUTH, result.predictions[0], detail, "Leave its folder alone with --exclude."
+            )
+        return AnswersToGrade(result, saved, resolve_decoding(self.kind, saved, declared, result.run_decoding))
+
+    def shared_decoding(self, checkpoints: Sequence[ResultFiles]) -> Decoding | None:
+        loaded = (catch_refusal(self._read, result) for result in checkpoints)
+        return decoding_of_a_run(self.kind, (one for one in loaded if not isinstance(one, Refusal)))
+
+    def score(self, loaded: AnswersToGrade) -> Scored:
+        grading = without_undecidable_rows(self._graded(loaded))
+        saved, decision = grading.saved, grading.resolved
+        rows = stored_rows.rows_of_examples(grading, self.own_columns(grading))
+        findings = decision.findings.with_reservations(list(grading.reservations()))
+        warnings = [*decision.warnings, *saved.warnings]
+        if findings.near_twin and decision.decided_by in ("name", "inferred"):
+            warnings.append(notes.NearTwin(as_flags(findings.near_twin.decoding.choices), findings.near_twin.accuracy))
+        disagreements = defaultdict(list)
+        for row, why in grading.differences.causes.items():
+            disagreements[why].append(Disagreeing(row, is_gain=bool(grading.official.hit[row])))
+        subsets = {
+            name: (rows["subset"] == subset).to_numpy() if subset else np.ones(rows.height, bool)
+            for name, subset in self._subsets(rows).items()
+        }
+        return Scored(
+            rows,
+            saved.dataset,
+            [*warnings, *grading.warnings()],
+            grounded=Grounded(
+                decision,
+                findings,
+                grading.predictions,
+                saved.examples,
+                flips=drawn.flips(grading),
+                texts=saved.texts,
+                schema=saved.schema,
+                specimen=drawn.specimen(grading),
+                disagreements=disagreements,
+                cause_details=grading.differences.details,
+                several_boxes=self.kind.count_with_several(saved.answers, decision.decoding.convention),
+                corrects_its_file=_corrects_its_file(grading, findings),
+            ),
+            published=saved.published,
+            examples_json=harness_rows.as_json(grading) if saved.examples.official_boxes is not None else None,
+            recomputed=grading.recomputed(),
+            summary_clamped=_accuracies(grading.clamped.hit, subsets) if grading.clamped else None,
+            causes={accuracy_key(name): grading.causes(chosen) for name, chosen in subsets.items()},
+            answers_id=_answers_id(saved, decision.decoding) if saved.may_be_a_copy else None,
+            config=saved.config,
+            tags=saved.tags,
+            partial=saved.partial,
+            doubt=saved.doubt,
+        )
+
+    @abstractmethod
+    def own_columns(self, grading: Grading) -> dict[str, object]:
+        """Return the stored columns that are particular to this kind of target."""
+
+    def example(self, loaded: AnswersToGrade, example_id: str | None) -> DrawnExample:
+        if isinstance(loaded.resolved, Unresolved):
+            raise loaded.resolved.refusal
+        grading = self._graded(loaded)
+        result, saved = loaded.result, grading.saved
+        row = drawn.most_telling_row(grading) if example_id is None else saved.row_of(example_id)
+        if row is None:
+            raise UsageError(f"{result.folder} has no example {example_id}. Its ids are like {saved.id_of(0)}.")
+        return drawn.example(grading, row)
+
+    def as_saved(self, result: ResultFiles) -> pl.DataFrame:
+        saved = self._read(replace(result, with_labels=True))[0]
+        ids = saved.examples.table["id"]
+        labels = pl.DataFrame([column for column in saved.labels if column.n_unique() <= _MOST_LABEL_VALUES])
+        own_ids = pl.Series(saved.own_ids, dtype=pl.String) if saved.own_ids else ids
+        source_ids = own_ids if saved.source_ids is None else saved.source_ids
+        table = pl.DataFrame({"id": ids, "answer": saved.texts, "source_id": source_ids})
+        return table.with_columns(labels=labels.to_struct()) if labels.width else table
+
+    def _read(self, result: ResultFiles) -> tuple[SavedAnswers, Declarations]:
+        harness = self._harness(result)
+        saved = harness.load(result)
+        return saved, read_declarations(result, run_frame(result) if harness.follows_its_run else RunFrame())
+
+    def _graded(self, loaded: AnswersToGrade) -> Grading:
+        if isinstance(loaded.resolved, Unresolved):
+            raise FrameUnknown(loaded.resolved.refusal, loaded.resolved.findings)
+        return Grading(self.kind, loaded.saved, loaded.resolved)
+
+    def _accuracy(self, result: ResultFiles) -> tuple[float, int]:
+        """Return a result's accuracy and number of examples, or refuse it, also if the audit rejects its decoding."""
+        grading = self._graded(self.load(result))
+        if grading.resolved.findings.verdict == "suspect":
+            raise Refusal(Cause.UNKNOWN_DECODING, result.predictions[0], "the audit rejects its decoding", "")
+        return float(grading.official.hit.mean()), len(grading.official.hit)
+
+    def _harness(self, result: ResultFiles) -> Harness:
+        return next(harness for harness in self._harnesses if harness.name == result.source)
+
+    def _subsets(self, rows: pl.DataFrame) -> dict[str, str | None]:
+        """What each key calls its rows, and their subset. None is all rows."""
+        subsets: dict[str, str | None] = {name: name for name in sorted(rows["subset"].unique()) if name}
+        if self._overall is None:
+            return subsets
+        if self._overall:
+            return {**subsets, self._overall: None}
+        return {"": None, **subsets}
+
+
+def by_aspect(rows: pl.DataFrame) -> list[Metric]:
+    present = set(rows["aspect"].unique())
+    return [
+        Metric(band, [Mean("hit", band, by="aspect")], view="aspect", fraction=True)
+        for band in ASPECTS
+        if band in present
+    ]
+
+
+def _corrects_its_file(grading: Grading, findings: AuditFindings) -> bool:
+    """Return whether the file's own scores were reproduced and are wrong, and not merely different from ours."""
+    causes = set(grading.differences.causes.values()) - {"unexplained", "rounding"}
+    is_declared = (
+        grading.resolved.decided_by in ("flag", "pin", "transform", "config") and findings.verdict != "suspect"
+    )
+    # Only a standard set prescribes a metric. On their own data, a lab may count hits as it likes.
+    has_its_own_metric = "other_metric" in causes and grading.saved.examples.table["split"].has_nulls()
+    reported = grading.saved.reported
+    if not (causes and reported) or has_its_own_metric or reported.hit.sum() == grading.official.hit.sum():
+        return False
+    return is_declared or findings.verdict == "confirmed"
+
+
+def _accuracies(hits: Mask, subsets: Mapping[str, Mask]) -> dict[str, float]:
+    return {accuracy_key(name): float(hits[rows].mean()) for name, rows in subsets.items()}
+
+
+def _answers_id(saved: SavedAnswers, decoding: Decoding) -> str:
+    what = saved.examples.id, decoding.choices, saved.texts.to_list()
+    return hashlib.sha256(msgspec.json.encode(what)).hexdigest()[:24]

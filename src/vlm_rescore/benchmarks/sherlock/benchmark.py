@@ -1,0 +1,141 @@
+"""Sherlock: abductive reasoning about images, as retrieval, localization and comparison."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import ClassVar
+
+import polars as pl
+
+from vlm_rescore.benchmarks.base import Benchmark
+from vlm_rescore.benchmarks.scored import REAL, Scored
+from vlm_rescore.benchmarks.sherlock import keys, predictions, tasks, validation
+from vlm_rescore.benchmarks.sherlock.predictions import PART
+from vlm_rescore.benchmarks.submissions import Packing
+from vlm_rescore.benchmarks.truth_files import truth_place
+from vlm_rescore.core import notes
+from vlm_rescore.core.arrays import Floats
+from vlm_rescore.core.causes import Cause
+from vlm_rescore.core.errors import Refusal, Skipped
+from vlm_rescore.core.notes import ResultWarning
+from vlm_rescore.core.words import abbreviate
+from vlm_rescore.runs.results import ResultFiles
+from vlm_rescore.stats.metrics import Mean, Metric
+from vlm_rescore.storage.archives import open_zip
+from vlm_rescore.storage.cache import Arrays
+from vlm_rescore.storage.location import File, Location
+from vlm_rescore.storage.tree import Folder, Tree
+
+_ID_TO_SCORE = re.compile(rb'\W*\{\s*"[0-9a-f]{16,}"\s*:')
+_COLUMNS = {
+    "retrieval": ("im2txt", "txt2im", "p_at_1"),
+    "localization": ("gt_bbox", "auto_bbox", "oracle_bbox"),
+    "comparison": ("model", "human", "oracle"),
+}
+_PROVIDE = "Put the leaderboard's <split>_<task>/ folders, with their answer keys and instance ids, there."
+_Loaded = tuple[str, list[str], Iterator[tuple[str, Arrays, Floats]]]
+
+
+class Sherlock(Benchmark[_Loaded]):
+    name = "sherlock"
+    protocol = 3
+    looks_for = "comparison.npy, or *predictions*.zip"
+    columns: ClassVar[Mapping[str, pl.DataType]] = {name: REAL for names in _COLUMNS.values() for name in names}
+
+    def find(self, folder: Folder, tree: Tree) -> list[ResultFiles]:
+        zips = [file for file in folder.ending(".zip") if "predictions" in file.name]
+        found = [ResultFiles(folder.at, (file,), file.stem, run=folder.at) for file in zips]
+        if folder.pick("comparison.npy", "comparison.json", "retrieval_0.npy"):
+            run = folder.at.parent if folder.at.name.endswith("_set_predictions") else folder.at
+            found.append(ResultFiles(folder.at, folder.matching(PART), run=run))
+        return found
+
+    def recognizes(self, result: ResultFiles) -> bool:
+        first = result.predictions[0]
+        if not first.name.endswith(".zip"):
+            return any(file.name.endswith(".npy") or _ID_TO_SCORE.match(file.head(256)) for file in result.predictions)
+        if first.name.endswith("_set_predictions.zip"):
+            return True
+        with open_zip(first) as archive:
+            return any(PART.fullmatch(name.rpartition("/")[2]) for name in archive.members)
+
+    def given(self, path: Location, tree: Tree) -> ResultFiles:
+        parts = tree[path].matching(PART)
+        return ResultFiles(path, parts) if parts else super().given(path, tree)
+
+    def truth(self, result: ResultFiles, place: Location | None, tree: Tree) -> tuple[File, ...]:
+        place = truth_place(result, place)
+        splits, named = keys.files_by_split(place, tree), keys.split_named(result.predictions[0].path)
+        wanted = [named] if named else list(splits)
+        if len(wanted) > 1:
+            remedy = "Name the folder or zip validation_set_predictions or test_set_predictions."
+            raise Refusal(Cause.AMBIGUOUS_TRUTH, result.folder, f"{place} has the splits {abbreviate(wanted)}", remedy)
+        if not wanted or wanted[0] not in splits:
+            raise Skipped(
+                Cause.NO_TRUTH, place, f"it has no {''.join(wanted) or '<split>'}_*_answer_key.json", _PROVIDE
+            )
+        return tuple(splits[wanted[0]])
+
+    def load(self, result: ResultFiles) -> _Loaded:
+        """The split, the tasks that it has keys for, and each predicted task in turn: they are large."""
+        split = result.truth[0].name.partition("_")[0]
+        truth = {file.stem.removeprefix(f"{split}_"): file for file in result.truth}
+
+        def parts() -> Iterator[tuple[str, Arrays, Floats]]:
+            for name, source, data in predictions.parts(result.predictions):
+                key_file, ids_file = truth.get(f"{name}_answer_key"), truth.get(f"{name}_instance_ids")
+                if not key_file or not ids_file:
+                    detail = f"{split}_{name}_answer_key.json or {split}_{name}_instance_ids.json is missing"
+                    raise Skipped(Cause.NO_TRUTH, result.truth[0].parent.parent, detail, _PROVIDE)
+                key = keys.load_key(name, key_file, ids_file, result.cache)
+                yield name, key, predictions.scores(source, data, int(key["length"]), ids_file)
+
+        return split, [name.removesuffix("_answer_key") for name in truth if name.endswith("_answer_key")], parts()
+
+    def score(self, loaded: _Loaded) -> Scored:
+        split, offered, parts = loaded
+        scorers = {"retrieval": tasks.retrieval, "localization": tasks.localization, "comparison": tasks.comparison}
+        tables = {name: scorers[name.partition("_")[0]](key, scores) for name, key, scores in parts}
+        labelled = [
+            rows.with_columns(id=f"{name}/" + pl.col("id"), subset=pl.lit(name)) for name, rows in tables.items()
+        ]
+        rows = pl.concat([pl.DataFrame(schema=dict(self.columns)), *labelled], how="diagonal")
+        warnings: list[ResultWarning] = []
+        scored_splits, offered_splits = len(_retrieval_splits(tables)), len(_retrieval_splits(offered))
+        if is_partial := 0 < scored_splits < offered_splits:
+            warnings.append(notes.SomeRetrievalSplits(scored_splits, offered_splits))
+        warnings += tasks.tie_warnings(rows)
+        return Scored(rows.drop(tasks.TIE_BOUNDS, strict=False), f"sherlock-{split}", warnings, partial=is_partial)
+
+    def metrics(self, rows: pl.DataFrame) -> list[Metric]:
+        names = sorted(rows["subset"].unique(), key=lambda name: (len(name), name))
+        splits = _retrieval_splits(names)
+        groups = {"retrieval": splits} if splits else {}
+        groups |= {name: [name] for name in names}
+        metrics = []
+        for group, subsets in groups.items():
+            for column in _COLUMNS[group.partition("_")[0]]:
+                is_rank = column in ("im2txt", "txt2im")
+                metrics.append(
+                    Metric(
+                        f"{group}/{column}",
+                        [Mean(column, subset) for subset in subsets],
+                        scale=1 if is_rank else 100,
+                        lower_is_better=is_rank,
+                        headline=group not in splits and column not in ("human", "oracle", "oracle_bbox"),
+                    )
+                )
+        return metrics
+
+    def faults(self, submission: Location, truth: Location | None) -> list[str]:
+        if submission.is_folder():
+            return self.packing(submission, truth, None).faults
+        return validation.faults(submission.file(), truth)
+
+    def packing(self, folder: Location, truth: Location | None, zip_name: str | None) -> Packing:
+        return validation.packing(folder, truth, zip_name)
+
+
+def _retrieval_splits(names: Iterable[str]) -> list[str]:
+    return [name for name in names if name.startswith("retrieval")]

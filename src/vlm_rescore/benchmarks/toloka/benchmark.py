@@ -1,0 +1,122 @@
+"""Toloka VQA: one box in pixels for each image, scored by mean IoU."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import ClassVar
+
+import numpy as np
+import polars as pl
+
+from vlm_rescore.benchmarks.base import Benchmark
+from vlm_rescore.benchmarks.scored import REAL, Scored, rows_of
+from vlm_rescore.benchmarks.toloka import validation
+from vlm_rescore.benchmarks.truth_files import choose_truth, truth_files, truth_place
+from vlm_rescore.core import notes
+from vlm_rescore.core.causes import Cause
+from vlm_rescore.core.errors import Refusal
+from vlm_rescore.core.notes import Notice, ResultWarning
+from vlm_rescore.core.words import abbreviate, count
+from vlm_rescore.grounding.boxes import EDGES, iou
+from vlm_rescore.runs.results import ResultFiles
+from vlm_rescore.stats.metrics import Mean, Metric
+from vlm_rescore.storage.location import File, Location
+from vlm_rescore.storage.tree import Folder, Tree
+from vlm_rescore.storage.user_tables.text_columns import LINE, read_table
+
+_ANSWERS = re.compile(r"(?s)answer(?:[._-].+)?\.csv")
+_TRUTH = "Toloka's ground truth (such as test_private.csv)"
+
+
+class Toloka(Benchmark[tuple[File, pl.DataFrame]]):
+    name = "toloka"
+    looks_for = "answer.csv"
+    columns: ClassVar[Mapping[str, pl.DataType]] = {"iou": REAL}
+
+    def find(self, folder: Folder, tree: Tree) -> list[ResultFiles]:
+        return [
+            ResultFiles(folder.at, (file,), name=file.stem[len("answer_") :], run=folder.at)
+            for file in folder.matching(_ANSWERS)
+        ]
+
+    def recognizes(self, result: ResultFiles) -> bool:
+        head = result.predictions[0].head(4096).lower().replace(b"\0", b"")
+        return b"image" in head and b"left" in head
+
+    def strays(self, folder: Folder) -> list[Notice]:
+        return [notes.TolokaWithoutHeader(str(file)) for file in folder.matching(_ANSWERS)]
+
+    def truth(self, result: ResultFiles, place: Location | None, tree: Tree) -> tuple[File, ...]:
+        return truth_files(truth_place(result, place), tree, ".csv", _TRUTH)
+
+    def load(self, result: ResultFiles) -> tuple[File, pl.DataFrame]:
+        """The truth file, and its rows beside the answers to them."""
+        file = result.predictions[0]
+        answers = _read_boxes(file)
+        if answers.is_empty():
+            raise Refusal(Cause.NO_ROWS, file, "it has a header and nothing else", "Produce the answers again.")
+        images = set(answers["image"])
+        truth_file = choose_truth(result, lambda file: len(images & set(_truth(file)["image"])) / len(images), _TRUTH)
+        truth = _truth(truth_file)
+        unknown = answers.join(truth, on="image", how="anti")
+        if unknown.height:
+            detail = f"{truth_file} lacks {count(unknown.height, 'image')}: {abbreviate(unknown['image'].to_list())}"
+            raise Refusal(Cause.UNKNOWN_IDS, file, detail, "Score it against the truth of its own split.")
+        return truth_file, truth.join(answers, on="image", how="left", suffix="_answer", maintain_order="left")
+
+    def score(self, loaded: tuple[File, pl.DataFrame]) -> Scored:
+        truth_file, table = loaded
+        boxes = table.select(f"{edge}_answer" for edge in EDGES).to_numpy().T
+        is_missing = table[f"{LINE}_answer"].is_null().to_numpy()
+        is_valid = (boxes[:2] < boxes[2:]).all(axis=0)
+        status = np.select([is_missing, ~is_valid], ["missing", "invalid"], "scored")
+        overlap = np.where(is_valid, iou(boxes, table.select(EDGES).to_numpy().T), 0.0)
+        warnings: list[ResultWarning] = []
+        if missing := int(is_missing.sum()):
+            warnings.append(notes.ImagesUnanswered(missing, table.height))
+        if invalid := int((~is_valid & ~is_missing).sum()):
+            warnings.append(notes.ImagesWithoutBox(invalid, table.height))
+        return Scored(rows_of(table["image"], status=status, iou=overlap), f"toloka-{truth_file.stem}", warnings)
+
+    def metrics(self, rows: pl.DataFrame) -> list[Metric]:
+        return [Metric("iou", [Mean("iou")], fraction=True)]
+
+    def faults(self, submission: Location, truth: Location | None) -> list[str]:
+        file = (submission / "answer.csv" if submission.is_folder() else submission).file()
+        return validation.faults(file, truth_files(truth, Tree(), ".csv", "Toloka's questions") if truth else ())
+
+
+@lru_cache(maxsize=8)
+def _truth(file: File) -> pl.DataFrame:
+    table = _read_boxes(file)
+    remedy = "Give left, top, right and bottom in pixels of the original image, on every line."
+    if table.is_empty():
+        raise Refusal(Cause.NO_ROWS, file, "it has a header and nothing else", remedy)
+    is_upright = (pl.col("left") <= pl.col("right")) & (pl.col("top") <= pl.col("bottom"))
+    bad = table.filter(~is_upright.fill_null(False))
+    if bad.height:
+        detail = f"line {bad[LINE][0]}: the box is {list(bad.select(EDGES).row(0))}"
+        raise Refusal(Cause.BAD_TRUE_BOX, file, detail, remedy)
+    if table.select(pl.max_horizontal(EDGES).max()).item() <= 1:
+        raise Refusal(Cause.BAD_TRUE_BOX, file, "no edge is beyond 1, so these look like fractions", remedy)
+    return table
+
+
+def _read_boxes(file: File) -> pl.DataFrame:
+    """One row an image."""
+    table = (
+        read_table(file, EDGES, ["image"])
+        .with_columns(validation.IMAGE_NAME)
+        .unique(["image", *EDGES], keep="first", maintain_order=True)
+    )
+    odd = table.filter(~pl.col("image").str.contains(".", literal=True))
+    if odd.height:  # such as a line of totals
+        detail = f"line {odd[LINE][0]}: {odd['image'][0]!r} is not an image's file name or URL"
+        raise Refusal(Cause.UNKNOWN_IDS, file, detail, "Name each image with its extension, and remove other lines.")
+    repeated = table.filter(pl.col("image").is_duplicated()).sort("image", LINE)
+    if repeated.height:
+        detail = f"lines {repeated[LINE][0]} and {repeated[LINE][1]} give different boxes for {repeated['image'][0]}"
+        raise Refusal(Cause.CONFLICTING_IDS, file, detail, "Keep one row for each image.")
+    return table

@@ -1,0 +1,89 @@
+"""The HTML report: one file, with no request to anywhere.
+
+What a reader must not miss is plain HTML. The scripts in `templates/` draw the rest from data in the page: `overview`
+at once, and the larger parts only when a run, or a pair of runs, is opened.
+"""
+
+from __future__ import annotations
+
+import base64
+import zlib
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from importlib import resources
+
+import jinja2
+import msgspec
+from markupsafe import Markup
+
+from vlm_rescore.analysis import history
+from vlm_rescore.analysis.labels import Label
+from vlm_rescore.core.records import BatchResult
+from vlm_rescore.core.version import __version__
+from vlm_rescore.reports import wording
+from vlm_rescore.reports.page import details, links, overview, pairs, thumbnails
+from vlm_rescore.reports.page.contents import Contents
+from vlm_rescore.reports.summary import new_results
+from vlm_rescore.reports.summary.build import summarize
+from vlm_rescore.reports.summary.context import Context
+from vlm_rescore.reports.summary.model import Section, Summary
+from vlm_rescore.storage.concurrency import in_thread
+from vlm_rescore.storage.store.store import Store
+
+_SCRIPTS = ("basics", "charts", "curves", "overview", "run", "statistics", "pair", "main")
+
+
+def render_report(
+    store: Store, labels: Sequence[Label] = (), *, baseline: str | None = None, batch: BatchResult | None = None
+) -> str:
+    """Return the report of a store. It opens with the summary of `batch`, which by default is the store's last."""
+    contents = Contents(store, labels)
+    flips = contents.flips.values()
+    pictures = in_thread(lambda: thumbnails.thumbnails(flips, store))  # Pillow lets go of the GIL
+    data = {"overview": _as_json(overview.overview(contents, baseline)), "pairs": _packed(pairs.pairs(contents))}
+    data |= {"details": _packed(details.details(contents, pictures.result())), "pictures": _as_json(pictures.result())}
+    batch = history.last_batch(store) if batch is None else batch
+    summary = summarize(batch, complete=True)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    return environment.get_template("report.html").render(
+        version=__version__,
+        spaces=contents.spaces,
+        as_of=max((batch.time for batch in contents.batches), default=None),
+        summary=summary,
+        sections=_sections(contents, summary, batch),
+        unmatched=map(wording.sentence, contents.unmatched),
+        pieces=partial(links.pieces, contents, summary.names),
+        data=data,
+        style=_asset("report.css"),
+        script=Markup("\n").join(_asset(f"{name}.js") for name in _SCRIPTS),
+    )
+
+
+def _sections(contents: Contents, summary: Summary, batch: BatchResult) -> list[Section]:
+    """Return the summary's sections. After idle nights, the last news is still listed, with its date."""
+    if batch.changed or not contents.changes:
+        return list(summary.sections)
+    last = next(record for record in contents.batches if record.batch == contents.changes[-1].after.batch)
+    news = new_results.section(Context(history.read_batch(contents.store, last)))
+    earlier = f" The batch of {last.time:%Y-%m-%d %H:%M} UTC had {news.answer}" if news.items else ""
+    return [replace(news, answer=own.answer + earlier) if own.key == news.key else own for own in summary.sections]
+
+
+def _asset(name: str) -> Markup:
+    return Markup((resources.files(__package__) / "templates" / name).read_text(encoding="utf-8"))
+
+
+def _as_json(value: object) -> Markup:
+    """With no `<` in it, nothing that a name holds can end the element that it is in."""
+    return Markup(msgspec.json.encode(value).decode().replace("<", "\\u003c"))
+
+
+def _packed(value: object) -> Markup:
+    return _as_json(base64.b64encode(zlib.compress(msgspec.json.encode(value), 3)).decode())
