@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from typing import Literal
 
+from vlm_rescore.core.batches import BatchResult
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Failure, Refusal, ResultsStopped
-from vlm_rescore.core.records import BatchResult
 from vlm_rescore.flows import pipeline
 from vlm_rescore.flows.parameters import BackfillParameters, MetadataParameters, RunParameters
 from vlm_rescore.tasks.batch import log

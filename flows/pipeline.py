@@ -8,7 +8,8 @@ from typing import ParamSpec, TypeVar
 
 from pydantic import BaseModel
 
-from vlm_rescore.core.records import BatchResult, ResultOutcome
+from vlm_rescore.core.batches import BatchResult
+from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.flows.parameters import BackfillParameters, MetadataParameters, RunParameters
 from vlm_rescore.flows.workers.pool import Pool
 from vlm_rescore.storage.concurrency import in_thread

@@ -21,7 +21,7 @@ from prefect.states import Cancelled, Completed, Failed
 from pydantic import BaseModel
 
 from vlm_rescore.core.errors import Refusal, ResultsStopped
-from vlm_rescore.core.records import ResultOutcome
+from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.short_names import ShortNames
 from vlm_rescore.flows import prefect_ui
 from vlm_rescore.flows.parameters import in_form_words, in_one_line

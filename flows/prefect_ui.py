@@ -27,8 +27,9 @@ from prefect.events import emit_event
 from prefect.states import Completed, Crashed, Failed
 from pydantic import BaseModel
 
+from vlm_rescore.core.batches import BatchResult
 from vlm_rescore.core.errors import Refusal, ResultsStopped
-from vlm_rescore.core.records import BatchResult, ResultOutcome
+from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.short_names import ShortNames
 from vlm_rescore.flows import liveness, recovery
 from vlm_rescore.flows.parameters import RunParameters, in_form_words, in_one_line

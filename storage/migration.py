@@ -18,7 +18,10 @@ from itertools import starmap
 
 import polars as pl
 
-from vlm_rescore.core.records import BatchRecord, ConfigField, Flip, Record, ResultOutcome
+from vlm_rescore.core.batches import BatchRecord
+from vlm_rescore.core.drawn_examples import Flip
+from vlm_rescore.core.outcomes import ConfigField, ResultOutcome
+from vlm_rescore.core.records import Record
 from vlm_rescore.core.steps import checkpoint_of
 from vlm_rescore.storage import image_names
 from vlm_rescore.storage.config_filter import allowed_fields

@@ -6,9 +6,9 @@ from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from vlm_rescore.core import notes
 from vlm_rescore.core.errors import Refusal
-from vlm_rescore.core.notes import Notice
+from vlm_rescore.core.warnings.base import Notice
+from vlm_rescore.core.warnings.discovery import BrokenLink, NotSearched, SameFolder, SymlinkLoop
 from vlm_rescore.storage.concurrency import catch_refusals
 from vlm_rescore.storage.location import Location
 from vlm_rescore.storage.tree import Folder, Tree
@@ -59,7 +59,7 @@ class _Walker:
             for visit, folder in zip(level, catch_refusals(self._look, level, self._tree.timeout), strict=True):
                 if isinstance(folder, Refusal):
                     self._found.unreachable.append(visit.at)
-                    self._found.notices.append(notes.NotSearched(str(visit.at), folder.detail))
+                    self._found.notices.append(NotSearched(str(visit.at), folder.detail))
                 else:
                     self._keep(visit, folder)
                     deeper += self._subfolders(visit, folder)
@@ -72,7 +72,7 @@ class _Walker:
             self._names[real] = name
             return True
         if self._names[real] != name:
-            self._found.notices.append(notes.SameFolder(name, self._names[real]))
+            self._found.notices.append(SameFolder(name, self._names[real]))
         return False
 
     def _look(self, visit: _Visit) -> Folder:
@@ -93,7 +93,7 @@ class _Walker:
             self._found.unreachable.append(visit.at)
         for name in folder.broken_links:
             self._found.unreachable.append(visit.at / name)
-            self._found.notices.append(notes.BrokenLink(str(visit.at / name)))
+            self._found.notices.append(BrokenLink(str(visit.at / name)))
 
     def _subfolders(self, visit: _Visit, folder: Folder) -> list[_Visit]:
         visits = []
@@ -110,7 +110,7 @@ class _Walker:
         for start, link in self._links:
             real = link.real()
             if link.parent.real().below(real) or start.real().below(real):
-                self._found.notices.append(notes.SymlinkLoop(str(link)))
+                self._found.notices.append(SymlinkLoop(str(link)))
             elif not any(folder.path in self._skipped_paths for folder in real.ancestors()):
                 visits.append(_Visit(start, link, real, is_link=True))
         self._links.clear()

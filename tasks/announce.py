@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 
+from vlm_rescore.core.batches import BatchResult
 from vlm_rescore.core.errors import Refusal
-from vlm_rescore.core.records import BatchResult
 from vlm_rescore.storage.store.store import Store
 
 

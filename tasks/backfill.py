@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from vlm_rescore.core import notes
+from vlm_rescore.core.actions import Action, TransformsWritten, TransformWritten
 from vlm_rescore.core.errors import Refusal
-from vlm_rescore.core.notes import Action
-from vlm_rescore.core.records import Identity
+from vlm_rescore.core.outcomes import Identity
 from vlm_rescore.runs.results import Backfill
 from vlm_rescore.storage.concurrency import catch_refusals
 from vlm_rescore.storage.tree import Tree
@@ -21,7 +20,7 @@ from vlm_rescore.tasks.discovered import DiscoveredResult
 class Backfilled:
     answers: dict[Identity, Backfill | Refusal]
     """For each result that has a use for a transform."""
-    written: list[notes.TransformWritten]
+    written: list[TransformWritten]
     dry_run: bool
 
     @property
@@ -30,11 +29,11 @@ class Backfilled:
 
     @property
     def summary(self) -> Action:
-        return notes.TransformsWritten(len(self.written), self.dry_run)
+        return TransformsWritten(len(self.written), self.dry_run)
 
 
 def backfill(batch: Batch, results: Sequence[DiscoveredResult], tree: Tree) -> Backfilled:
-    written: list[notes.TransformWritten] = []
+    written: list[TransformWritten] = []
 
     def backfill_one(found: DiscoveredResult) -> Backfill | None:
         benchmark, result = found.benchmark, found.result
@@ -43,7 +42,7 @@ def backfill(batch: Batch, results: Sequence[DiscoveredResult], tree: Tree) -> B
             new = wanted.new_file
             check_writable(new.target)
             if batch.dry_run or write(new.target, new.content, replace=new.replaces):
-                written.append(notes.TransformWritten(str(new.target), wanted.policy))
+                written.append(TransformWritten(str(new.target), wanted.policy))
             tree.refresh(new.target)
         return wanted
 

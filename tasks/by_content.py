@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from vlm_rescore.core.errors import Refusal
-from vlm_rescore.core.records import ResultOutcome
+from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.harnesses.dumps.finding import Candidates, as_result, find_dumps
 from vlm_rescore.harnesses.dumps.grouping import DumpGroup
 from vlm_rescore.harnesses.dumps.recognition import question_about

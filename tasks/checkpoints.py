@@ -10,7 +10,7 @@ from functools import partial
 
 from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.core.errors import Refusal
-from vlm_rescore.core.records import Identity
+from vlm_rescore.core.outcomes import Identity
 from vlm_rescore.runs.results import ResultFiles
 from vlm_rescore.storage.concurrency import catch_refusal
 from vlm_rescore.storage.tree import Tree

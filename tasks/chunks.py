@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from vlm_rescore.core.errors import Refusal
-from vlm_rescore.core.records import ResultOutcome
+from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.tasks.batch import Workers
 from vlm_rescore.tasks.jobs import Chunk, Job
 from vlm_rescore.tasks.metrics_folders import MetricsFolders

@@ -17,13 +17,13 @@ from msgspec.structs import astuple
 
 from vlm_rescore.analysis.selection import named_by
 from vlm_rescore.benchmarks.registry import BENCHMARKS, benchmark_of_dump
-from vlm_rescore.core import notes
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Refusal, UsageError
-from vlm_rescore.core.notes import Notice
-from vlm_rescore.core.records import Problem, ResultOutcome
+from vlm_rescore.core.outcomes import Problem, ResultOutcome
 from vlm_rescore.core.short_names import ShortNames
 from vlm_rescore.core.steps import checkpoint_of
+from vlm_rescore.core.warnings.base import Notice
+from vlm_rescore.core.warnings.discovery import LogsLeftOut, SameFolder, UnreadableFile, UnreadableFolder
 from vlm_rescore.core.words import abbreviate
 from vlm_rescore.harnesses.dumps import finding as dumps
 from vlm_rescore.runs.configs import CONFIG_FILES
@@ -69,7 +69,7 @@ def discover(batch: Batch, stored: StoreSnapshot | None = None, workers: Workers
     for place, answer in search.results_by_place(places, workers):
         if isinstance(answer, Refusal):
             unreachable.append(place.folder.at)
-            search.notices.append(notes.UnreadableFolder(str(place), answer.file, answer.detail))
+            search.notices.append(UnreadableFolder(str(place), answer.file, answer.detail))
         else:
             results += answer
             if not place.folder.broken_links:
@@ -160,7 +160,7 @@ class _Search:
         by_content = dumps.find_dumps(other_tables, self.tree.memory)
         for file, refusal in by_content.unreadable:
             self.unreadable.append(file)
-            self.notices.append(notes.UnreadableFile(str(file), refusal.detail))
+            self.notices.append(UnreadableFile(str(file), refusal.detail))
         held = [*by_name, *self._dumps(files, by_content)]
         self._note_strays(place.folder, held)
         results = []
@@ -217,7 +217,7 @@ class _Search:
             answer = catch_refusal(self._recognizes, claim)
             if isinstance(answer, Refusal):
                 if not before:
-                    self.notices.append(notes.UnreadableFile(str(file), answer.detail))
+                    self.notices.append(UnreadableFile(str(file), answer.detail))
                 break
             if answer:
                 return claim
@@ -279,10 +279,10 @@ def _without_linked_twins(results: list[DiscoveredResult], tree: Tree) -> list[D
 
 def _gathered(notices: Sequence[Notice]) -> list[Notice]:
     """In order, and with all logs of a kind in one, since a lab may have thousands."""
-    logs: dict[str, notes.LogsLeftOut] = {}
+    logs: dict[str, LogsLeftOut] = {}
     others: list[Notice] = []
     for notice in sorted(notices, key=lambda notice: str(astuple(notice))):
-        if not isinstance(notice, notes.LogsLeftOut):
+        if not isinstance(notice, LogsLeftOut):
             others.append(notice)
         elif notice.holding in logs:
             logs[notice.holding].files += notice.files
@@ -293,7 +293,7 @@ def _gathered(notices: Sequence[Notice]) -> list[Notice]:
 
 def _matters(notice: Notice, results: Sequence[DiscoveredResult]) -> bool:
     """Most runs have a link such as `last -> checkpoint-9`, with nothing but weights behind it."""
-    if isinstance(notice, notes.SameFolder) and checkpoint_of(notice.counted_as).step is not None:
+    if isinstance(notice, SameFolder) and checkpoint_of(notice.counted_as).step is not None:
         return any(is_within(str(found), [notice.counted_as]) for found in results)
     return True
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from vlm_rescore.benchmarks.base import Benchmark
 from vlm_rescore.benchmarks.registry import BENCHMARKS
-from vlm_rescore.core.notes import Notice
-from vlm_rescore.core.records import Identity, Problem
+from vlm_rescore.core.outcomes import Identity, Problem
 from vlm_rescore.core.steps import checkpoint_of
+from vlm_rescore.core.warnings.base import Notice
 from vlm_rescore.grounding.decoding import Decoding
 from vlm_rescore.harnesses.dumps import finding as dumps
 from vlm_rescore.runs.results import ResultFiles

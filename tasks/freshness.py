@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Sequence
 
-from vlm_rescore.core.records import Input, ResultOutcome, Role
+from vlm_rescore.core.outcomes import Input, ResultOutcome, Role
 from vlm_rescore.core.version import __version__
 from vlm_rescore.runs.results import ResultFiles
 from vlm_rescore.storage.location import File

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from vlm_rescore.core.errors import Refusal
-from vlm_rescore.core.records import ResultOutcome
+from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.runs.results import ResultFiles
 from vlm_rescore.storage.location import File, Location
 

@@ -11,9 +11,8 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from vlm_rescore.benchmarks.registry import BENCHMARKS
-from vlm_rescore.core import notes
+from vlm_rescore.core.actions import Action, MetadataWritten
 from vlm_rescore.core.errors import Refusal
-from vlm_rescore.core.notes import Action
 from vlm_rescore.datasets.metadata import V2
 from vlm_rescore.runs.results import Metadata, ResultFiles
 from vlm_rescore.storage.cache import Cache
@@ -115,7 +114,7 @@ def _write(batch: Batch, metadata: Metadata) -> CheckedMetadata:
     if batch.store_only:
         return _without(new.target, metadata.images_digest)
     check_writable(new.target)
-    done = notes.MetadataWritten(str(new.target), follows_its_inputs=new.replaces, dry_run=batch.dry_run)
+    done = MetadataWritten(str(new.target), follows_its_inputs=new.replaces, dry_run=batch.dry_run)
     if batch.dry_run:
         return replace(_without(new.target, metadata.images_digest), done=done)
     is_ours = write(new.target, new.content, replace=new.replaces)

@@ -14,7 +14,7 @@ from vlm_rescore.benchmarks.scored import Scored
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Refusal
 from vlm_rescore.core.metric_keys import parse_metric_key
-from vlm_rescore.core.records import Input, ResultOutcome
+from vlm_rescore.core.outcomes import Input, ResultOutcome
 from vlm_rescore.core.signatures import Signature
 from vlm_rescore.core.version import __version__
 from vlm_rescore.grounding.pixel_limits import PixelLimits

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from vlm_rescore.core.errors import Refusal
-from vlm_rescore.core.records import Identity, Input, ResultOutcome
+from vlm_rescore.core.outcomes import Identity, Input, ResultOutcome
 from vlm_rescore.storage.concurrency import catch_refusal, catch_refusals
 from vlm_rescore.storage.location import Location
 from vlm_rescore.tasks import metrics_file, metrics_names

@@ -8,8 +8,8 @@ from itertools import chain
 from typing import NamedTuple
 
 from vlm_rescore.benchmarks.registry import BENCHMARKS
-from vlm_rescore.core.notes import Notice
-from vlm_rescore.core.records import Identity, ResultOutcome
+from vlm_rescore.core.outcomes import Identity, ResultOutcome
+from vlm_rescore.core.warnings.base import Notice
 from vlm_rescore.storage.cache import Cache
 from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.store import editing, upkeep

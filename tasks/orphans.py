@@ -10,10 +10,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Literal
 
-from vlm_rescore.core import notes
+from vlm_rescore.core.actions import Action, MetricsFilesReplaced, OrphanMarked
 from vlm_rescore.core.errors import Failure
-from vlm_rescore.core.notes import Action
-from vlm_rescore.core.records import ResultOutcome
+from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.storage.concurrency import catch_refusals
 from vlm_rescore.storage.location import File
 from vlm_rescore.storage.writes import remove
@@ -61,9 +60,9 @@ def clear_orphans(plan: Plan, outcomes: Sequence[ResultOutcome]) -> list[Action]
             settled.add(version(file.as_file() or file))
     if unseen and plan.is_recorded:
         cache.put(_SETTLED, b" ".join(sorted(settled)))
-    done: list[Action] = [notes.OrphanMarked(str(file)) for file, answer in answers.items() if answer == "marked"]
+    done: list[Action] = [OrphanMarked(str(file)) for file, answer in answers.items() if answer == "marked"]
     if removed := [str(file) for file, answer in answers.items() if answer == "removed"]:
-        done.append(notes.MetricsFilesReplaced(removed))
+        done.append(MetricsFilesReplaced(removed))
     return done
 
 

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from vlm_rescore.core import notes
+from vlm_rescore.core.actions import Action
 from vlm_rescore.core.errors import Failure, Refusal
-from vlm_rescore.core.notes import Action, Notice
-from vlm_rescore.core.records import Identity, ResultOutcome, Role
+from vlm_rescore.core.outcomes import Identity, ResultOutcome, Role
+from vlm_rescore.core.warnings.base import Notice
+from vlm_rescore.core.warnings.discovery import OutOfReach
 from vlm_rescore.runs.fields import described, readable_configs
 from vlm_rescore.runs.results import ResultFiles
 from vlm_rescore.storage.concurrency import catch_refusals
@@ -72,7 +73,7 @@ class Plan:
     def notices(self) -> list[Notice]:
         notices = [*self.stored.notices, *self.discovery.notices]
         if unseen := _not_found(self.stored, self.discovery).out_of_reach:
-            notices.append(notes.OutOfReach([outcome.title for outcome in unseen]))
+            notices.append(OutOfReach([outcome.title for outcome in unseen]))
         return notices
 
 

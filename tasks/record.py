@@ -9,9 +9,10 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import Self
 
-from vlm_rescore.core import notes
+from vlm_rescore.core.batches import BatchRecord, BatchResult
 from vlm_rescore.core.errors import Refusal
-from vlm_rescore.core.records import BatchRecord, BatchResult, Identity, Problem, ResultOutcome
+from vlm_rescore.core.outcomes import Identity, Problem, ResultOutcome
+from vlm_rescore.core.warnings.discovery import NotSearched, UnreadableFile, UnreadableFolder
 from vlm_rescore.reports import wording
 from vlm_rescore.storage.location import File
 from vlm_rescore.storage.store import upkeep
@@ -24,7 +25,7 @@ from vlm_rescore.tasks.orphans import clear_orphans
 from vlm_rescore.tasks.plan import Plan
 
 CHECKPOINT_SECONDS = 10.0
-_UNREAD = notes.NotSearched, notes.UnreadableFolder, notes.UnreadableFile
+_UNREAD = NotSearched, UnreadableFolder, UnreadableFile
 
 
 class Progress:

@@ -17,10 +17,12 @@ from msgspec.structs import asdict
 from vlm_rescore.benchmarks.evaluation import Evaluation, evaluate
 from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.benchmarks.scored import FrameUnknown, Scored
+from vlm_rescore.core.drawn_examples import Flip
 from vlm_rescore.core.errors import Failure, NotFound, Refusal, Skipped
-from vlm_rescore.core.notes import ResultWarning
-from vlm_rescore.core.records import Flip, Input, ResultOutcome, StoredScore
+from vlm_rescore.core.outcomes import Input, ResultOutcome
+from vlm_rescore.core.scores import StoredScore
 from vlm_rescore.core.signatures import Signature
+from vlm_rescore.core.warnings.base import ResultWarning
 from vlm_rescore.harnesses.dumps import finding as dumps
 from vlm_rescore.reports import audits, wording
 from vlm_rescore.reports.score import Score

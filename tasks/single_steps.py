@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from vlm_rescore.benchmarks.registry import BENCHMARKS
-from vlm_rescore.core import notes
+from vlm_rescore.core.actions import MetadataIsBuilt
+from vlm_rescore.core.batches import BatchResult
 from vlm_rescore.core.errors import Refusal, UsageError
-from vlm_rescore.core.records import BatchResult, Problem, ResultOutcome
+from vlm_rescore.core.outcomes import Problem, ResultOutcome
 from vlm_rescore.reports import wording
 from vlm_rescore.runs.results import Backfill
 from vlm_rescore.storage.concurrency import catch_refusals
@@ -69,5 +70,5 @@ def metadata_only(batch: Batch, wanted: Sequence[str], suffix: str) -> BatchResu
         if isinstance(answer, Refusal):
             problems.append(Problem.of(answer))
         else:
-            done.append(wording.sentence(answer.done or notes.MetadataIsBuilt(dataset.benchmark)))
+            done.append(wording.sentence(answer.done or MetadataIsBuilt(dataset.benchmark)))
     return BatchResult(id=batch.id, dry_run=batch.dry_run, done=tuple(done), problems=tuple(problems))

@@ -23,9 +23,9 @@ from PIL import Image
 import vlm_rescore.cli
 from vlm_rescore.cli import commands
 from vlm_rescore.cli.main import main
-from vlm_rescore.core import notes
+from vlm_rescore.core.batches import BatchResult
 from vlm_rescore.core.errors import Refusal
-from vlm_rescore.core.records import BatchResult
+from vlm_rescore.core.warnings.decoding import ScalesAreMixed
 from vlm_rescore.reports import wording
 
 SIZES = [(640, 360), (400, 640), (640, 480), (360, 640)]
@@ -288,4 +288,4 @@ def assert_read_as(table, flags, accuracy, verdict, suggested):
     assert accuracy in (None, round(100 * got["summary"]["accuracy"], 1))
     assert got["audit"]["verdict"] == verdict
     assert suggested is None or suggested in [value for key, value in got["audit"].items() if key.startswith("best")]
-    assert (notes.ScalesAreMixed(40, 80) in done.notes) == (suggested == "internvl")
+    assert (ScalesAreMixed(40, 80) in done.notes) == (suggested == "internvl")

@@ -12,9 +12,10 @@ from itertools import chain
 
 import msgspec
 
+from vlm_rescore.core.batches import BatchRecord
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import NotFound, Refusal, UsageError
-from vlm_rescore.core.records import BatchRecord, Identity, ResultOutcome
+from vlm_rescore.core.outcomes import Identity, ResultOutcome
 from vlm_rescore.core.words import abbreviate
 from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.parquet import encode_records

@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from vlm_rescore.core.records import Flip, StoredScore
+from vlm_rescore.core.drawn_examples import Flip
+from vlm_rescore.core.scores import StoredScore
 from vlm_rescore.storage import parquet
 from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.memory import Memory

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from vlm_rescore.core.records import Identity, ResultOutcome
+from vlm_rescore.core.outcomes import Identity, ResultOutcome
 
 
 def latest_names(history: Sequence[ResultOutcome]) -> list[str]:

@@ -14,8 +14,10 @@ import re
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
+from vlm_rescore.core.batches import BatchRecord
 from vlm_rescore.core.errors import Refusal
-from vlm_rescore.core.records import BatchRecord, Record, ResultOutcome
+from vlm_rescore.core.outcomes import ResultOutcome
+from vlm_rescore.core.records import Record
 from vlm_rescore.storage.location import Location
 
 

@@ -16,9 +16,13 @@ import msgspec
 import polars as pl
 import pyarrow as pa
 
+from vlm_rescore.core.batches import BatchRecord
 from vlm_rescore.core.causes import Cause
+from vlm_rescore.core.drawn_examples import Flip
 from vlm_rescore.core.errors import NotFound, Refusal, UsageError
-from vlm_rescore.core.records import BatchRecord, Flip, Identity, MetricScore, Record, ResultOutcome, StoredScore, View
+from vlm_rescore.core.outcomes import Identity, ResultOutcome
+from vlm_rescore.core.records import Record
+from vlm_rescore.core.scores import MetricScore, StoredScore, View
 from vlm_rescore.storage import migration, parquet
 from vlm_rescore.storage.cache import Cache
 from vlm_rescore.storage.concurrency import concurrently

@@ -10,10 +10,10 @@ from functools import partial
 
 import msgspec
 
-from vlm_rescore.core import notes
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Failure, NotFound, Refusal
-from vlm_rescore.core.notes import Notice
+from vlm_rescore.core.warnings.base import Notice
+from vlm_rescore.core.warnings.discovery import SetAside
 from vlm_rescore.storage import migration, parquet
 from vlm_rescore.storage.concurrency import concurrently
 from vlm_rescore.storage.location import File, Location
@@ -110,7 +110,7 @@ def set_aside(store: Store, file: Location) -> Notice:
         remove(file)
     except NotFound:  # another batch was first
         pass
-    return notes.SetAside(str(file), str(store.at / kept))
+    return SetAside(str(file), str(store.at / kept))
 
 
 def upgrade(store: Store, benchmarks: Mapping[str, Columns]) -> bool:

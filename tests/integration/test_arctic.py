@@ -11,8 +11,8 @@ from conftest import FIXTURES, need_module
 from lab import cli, cli_process, get, summary_of
 from vlm_rescore.benchmarks.arctic.figures import contact_windows
 from vlm_rescore.benchmarks.arctic.geometry import distances_both_ways
-from vlm_rescore.core import notes
 from vlm_rescore.core.causes import Cause
+from vlm_rescore.core.warnings.benchmarks import OtherSequences
 
 FRAMES = 20
 TAKE = "s01_box_use_01"
@@ -176,7 +176,7 @@ def test_only_the_splits_sequences_are_scored(data, targets):
     write_sequence(data.parent / "eval/s02_box_use_01_0", perfect(targets))
     done = cli("score", "arctic", data.parent / "eval", "--truth", data, "--format", "json")
     assert done.json["summary"]["aae"] == pytest.approx(4)
-    assert done.notes == [notes.OtherSequences("val_p2", ["s02_box_use_01_0"])]
+    assert done.notes == [OtherSequences("val_p2", ["s02_box_use_01_0"])]
 
 
 def test_pack_picks_the_submission_out_of_the_folder(data, targets, tmp_path):

@@ -17,8 +17,8 @@ import vlm_rescore
 from conftest import need
 from lab import cli, put
 from simulated_dumps import box_rows, click_rows, put_lines
-from vlm_rescore.core import notes
 from vlm_rescore.core.short_names import ShortNames
+from vlm_rescore.core.warnings.comparison import LabelUnmatched
 from vlm_rescore.datasets import splits
 from vlm_rescore.reports import artifacts
 
@@ -132,7 +132,7 @@ def test_a_label_is_a_field(tmp_path):
     means = store.table(group_by="temperature", label=label, metric="accuracy").select("group", "mean").rows()
     assert dict(means) == pytest.approx({"0.2": 0.85, "1.0": 0.5})
     done = cli("compare", "--runs-root", tmp_path, "--label", label, "--by", "temperature", "--baseline", "1.0")
-    assert ("+35.00" in done, done.noted(notes.LabelUnmatched)[0].runs) == (True, ["qwen3-vl-x"])
+    assert ("+35.00" in done, done.noted(LabelUnmatched)[0].runs) == (True, ["qwen3-vl-x"])
     curve = store.curve(label={"step": r"-s\d-ep(\d)", "temperature": r"-t([\d.]+)"}, run="*t0.2*")
     assert curve.select("run", "step", "temperature").rows() == [("qwen3-vl-t0.2", step, "0.2") for step in (1, 2)]
     for wrong in ("temperature", "t=(", "t=nowhere", "frame=x", "step=qwen"):

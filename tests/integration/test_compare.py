@@ -5,7 +5,7 @@ import re
 import pytest
 
 from lab import cli, put
-from vlm_rescore.core import notes
+from vlm_rescore.core.warnings.comparison import NoCounterpart, PartlyShared, UnlikeExampleSets
 
 HOSTILE = ["<script>alert(1)<script>", "=cmd()", "a|b", "[bold]x", "a_b_c", "50%", "x\x1b[2Jy"]
 
@@ -57,16 +57,16 @@ def test_against_a_baseline(rescored):
     assert (rows[0]["baseline"], rows[0]["old"], rows[0]["baseline_old"]) == ("stretched", old["padded"], 40 / 60)
     assert rows[0]["p_value"] < 0.05
     assert rows[1]["p_value"] == 1
-    assert notes.NoCounterpart("padded", "ocid-ref-full") in compare(rescored, "--baseline", "padded").notes
+    assert NoCounterpart("padded", "ocid-ref-full") in compare(rescored, "--baseline", "padded").notes
 
 
 def test_different_example_sets_are_compared_on_what_they_share(rescored):
     rescored.add("slim", keep=40, right=20)
     put(rescored.metadata(name="metadata-slim-40.json"), dict(list(rescored.dataset().items())[:40]))
     rescored.run()
-    assert compare(rescored).noted(notes.UnlikeExampleSets)[0].runs == {20: "slim", 60: "padded"}
+    assert compare(rescored).noted(UnlikeExampleSets)[0].runs == {20: "slim", 60: "padded"}
     done = compare(rescored, "--baseline", "padded", "--run", "slim", "--format", "json")
-    assert [(note.ours, note.theirs) for note in done.noted(notes.PartlyShared)] == [(40, 120)]
+    assert [(note.ours, note.theirs) for note in done.noted(PartlyShared)] == [(40, 120)]
     assert {(row["baseline_new"], row["new"], row["n"]) for row in done.json} == {(1.0, 0.5, 20)}
 
 

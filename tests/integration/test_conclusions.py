@@ -18,7 +18,7 @@ from simulated_dumps import box_rows, put_lines
 from simulated_tree import write_tree
 from vlm_rescore.analysis.conclusions import conclusions
 from vlm_rescore.analysis.selection import Selection
-from vlm_rescore.core import notes
+from vlm_rescore.core.warnings.comparison import PartlyShared
 
 
 def hits_of(run, entries):
@@ -165,7 +165,7 @@ def test_runs_on_different_examples_are_paired_on_those_that_they_share(tmp_path
     delta, p = paired_test((shared * 37 % 150 < 90).astype(float) - (shared * 37 % 150 < 45), shared)
     assert (row["n"], row["delta"], row["p_value"]) == pytest.approx((60, delta, p))
     assert (row["old_delta"], row["conclusion"]) == (row["delta"], "same")
-    assert done.noted(notes.PartlyShared)[0].shared == 60
+    assert done.noted(PartlyShared)[0].shared == 60
 
 
 def test_a_benchmark_with_one_protocol_has_pairs_too(lab):

@@ -9,7 +9,7 @@ from simulated_dumps import box_rows, put_lines
 from simulated_logs import OBJECTS, lmms_eval_log, scaled
 from vlm_rescore.analysis.curves import curves
 from vlm_rescore.analysis.selection import Selection
-from vlm_rescore.core import notes
+from vlm_rescore.core.warnings.comparison import GapsInCurve
 from vlm_rescore.reports.figures.curves import draw
 
 
@@ -44,7 +44,7 @@ def test_a_split_that_one_checkpoint_lacks_has_a_gap_and_a_rarely_evaluated_one_
             add(tmp_path, f"ours-step{step}", 0.4 + step / 10, split=split)
     scored(tmp_path)
     done = cli("curve", "--runs-root", tmp_path)
-    assert done.noted(notes.GapsInCurve) == [notes.GapsInCurve("ours", "refcocog_val", [3])]
+    assert done.noted(GapsInCurve) == [GapsInCurve("ours", "refcocog_val", [3])]
 
 
 @pytest.mark.parametrize("debug", ["ours-step3", "ours-step9", "debug-step1", "base"])

@@ -12,7 +12,7 @@ import pytest
 import vlm_rescore
 from lab import cli, get, put
 from simulated_dumps import box_rows, click_rows, own_rows, put_lines
-from vlm_rescore.core import notes
+from vlm_rescore.core.warnings.examples import LastAnswerCounts, OneShard, PartOfSplit, TruthJoined
 from vlm_rescore.datasets import splits
 
 ROWS, WEAK = own_rows(), own_rows(right=0.4)
@@ -120,7 +120,7 @@ def test_rows_that_are_a_whole_split_lack_no_shard(tmp_path):
 
 def test_one_shard_can_be_scored_by_name_and_is_called_so(tmp_path):
     done = cli("score", put_lines(tmp_path / "preds_2of4.jsonl", ROWS))
-    assert (done.code, bool(done.noted(notes.OneShard))) == (0, True)
+    assert (done.code, bool(done.noted(OneShard))) == (0, True)
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -142,7 +142,7 @@ def test_sharding_reordering_and_repeating_never_change_the_score(tmp_path, seed
 
 def test_a_few_repeats_with_other_answers_count_by_the_last(tmp_path):
     done = cli("score", put_lines(tmp_path / "a.jsonl", [*ROWS, ROWS[1] | {"response": "No."}]), "--format", "json")
-    assert (done.json["summary"]["accuracy"], done.noted(notes.LastAnswerCounts)[0].examples) == (0.795, 1)
+    assert (done.json["summary"]["accuracy"], done.noted(LastAnswerCounts)[0].examples) == (0.795, 1)
 
 
 def test_two_evaluations_with_no_telling_field_are_refused_with_both_scores(tmp_path):
@@ -181,7 +181,7 @@ def test_a_standard_split_counts_as_often_as_it_asks(shared, tmp_path, dropped):
 def test_samples_do_not_make_a_part_of_a_split_whole(tmp_path):
     rows = [row | {"rollout": n} for n in range(4) for row in click_rows(step=4)]
     done = cli("score", put_lines(tmp_path / "a.jsonl", rows))
-    assert done.noted(notes.PartOfSplit)[0] == notes.PartOfSplit("screenspot_v2", 318, 1272)
+    assert done.noted(PartOfSplit)[0] == PartOfSplit("screenspot_v2", 318, 1272)
 
 
 def test_each_language_of_a_file_is_a_result(tmp_path):
@@ -230,7 +230,7 @@ def test_ground_truth_beside_the_answers(tmp_path, ours, theirs):
         tmp_path / "answers.jsonl", [{ours: f"q{n}", "output": row["response"]} for n, row in enumerate(ROWS)][::-1]
     )
     assert scores(tmp_path) == {"answers.jsonl": (200, 0.8)}
-    assert cli("score", answers).noted(notes.TruthJoined)[0].file_name == "questions.jsonl"
+    assert cli("score", answers).noted(TruthJoined)[0].file_name == "questions.jsonl"
     put_lines(tmp_path / "rival.jsonl", [{theirs: f"q{n}", "bbox": [n, 2, 300, 400]} for n in range(200)])
     assert run(tmp_path).causes == ["ambiguous truth"]
 

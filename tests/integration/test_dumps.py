@@ -9,7 +9,8 @@ import pytest
 import vlm_rescore
 from lab import cli, get, put, snapshot
 from simulated_dumps import box_rows, put_lines
-from vlm_rescore.core import notes
+from vlm_rescore.core.warnings.decoding import AnswersContradictName
+from vlm_rescore.core.warnings.examples import SizesUnknown
 from vlm_rescore.storage.location import Location
 
 ROWS = box_rows()
@@ -184,7 +185,7 @@ def test_a_name_holds_unless_the_answers_contradict_it_and_a_flag_always_does(tm
     misnamed = put_lines(tmp_path / "qwen2.5-vl-sft/preds.jsonl", ROWS)
     done = cli("score", misnamed, "--format", "json")
     assert (done.json["summary"]["accuracy"], done.json["decided_by"]) == (0.8, "inferred")
-    assert done.noted(notes.AnswersContradictName)
+    assert done.noted(AnswersContradictName)
     declared = vlm_rescore.score(misnamed, answers="pixels")
     assert (declared.answers, declared.audit.verdict) == ("pixels", "suspect")
     assert cli("score", put_lines(tmp_path / "few.jsonl", ROWS[:8])).causes == ["unknown decoding"]
@@ -262,7 +263,7 @@ def test_sizes_that_cancel_out_are_not_demanded(tmp_path):
     ]
     file = put_lines(tmp_path / "preds.jsonl", in_pixels)
     done = cli("score", file, "--format", "json")
-    assert (done.json["summary"]["accuracy"], bool(done.noted(notes.SizesUnknown))) == (0.8, True)
+    assert (done.json["summary"]["accuracy"], bool(done.noted(SizesUnknown))) == (0.8, True)
     assert cli("score", file, "--answers", "qwen2.5-vl").causes == ["no image size"]
     fractions = [{"gt_xyxy": [0.1, 0.1, 0.5, 0.5 + n / 99], "response": f"[100, 100, 500, {n * 30}]"} for n in (1, 20)]
     assert vlm_rescore.score(put_lines(tmp_path / "few.jsonl", fractions), answers=1000).summary["accuracy"] == 0.5

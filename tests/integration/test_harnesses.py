@@ -10,7 +10,7 @@ import pytest
 
 import vlm_rescore
 from lab import cli, get, put, unpack_logs
-from vlm_rescore.core import notes
+from vlm_rescore.core.warnings.discovery import PickleNotLoaded
 
 QWEN = "lmms-eval/current/Qwen__Qwen2.5-VL-7B-Instruct"
 LLAVA_LOG = "lmms-eval/current/llava-hf__llava-1.5-7b-hf/20261225_224739_samples_refcoco_bbox_rec_testA.jsonl"
@@ -114,7 +114,7 @@ def test_a_sheet_has_the_limits_of_any_zip_and_no_pickle_is_loaded(tmp_path):
     put(tmp_path / "other/other_RefCOCO.pkl", b"cos\nabort\n(tR.")
     done = run(tmp_path)
     assert (done.code, done.causes) == (1, ["zip expands too far"])
-    assert done.noted(notes.PickleNotLoaded)
+    assert done.noted(PickleNotLoaded)
 
 
 def test_the_real_dumps(shared):

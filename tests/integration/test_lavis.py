@@ -9,7 +9,8 @@ from conftest import FIXTURES, need_captions
 from lab import cli, get, put, summary_of
 from vlm_rescore.benchmarks.lavis import caption
 from vlm_rescore.benchmarks.lavis.vqa_text import normalize
-from vlm_rescore.core import notes
+from vlm_rescore.core.warnings.benchmarks import CorpusTooSmall
+from vlm_rescore.core.warnings.discovery import TolokaWithoutHeader, UnknownLavisFile
 
 
 def assert_official(data, expected, benchmark, predictions, truth):
@@ -154,7 +155,7 @@ def test_cider_on_one_image_is_zero_with_a_warning(tmp_path):
     put(tmp_path / "result/test_epochbest.json", [{"image_id": 1, "caption": "a dog runs"}])
     truth = put(tmp_path / "gt.json", {"annotations": [{"image_id": 1, "id": 1, "caption": "a dog runs"}]})
     done = cli("score", "lavis-caption", tmp_path / "result/test_epochbest.json", "--truth", truth, "--format", "json")
-    assert (done.json["summary"]["CIDEr"], done.notes) == (0, [notes.CorpusTooSmall(1)])
+    assert (done.json["summary"]["CIDEr"], done.notes) == (0, [CorpusTooSmall(1)])
 
 
 def test_a_line_break_in_a_caption_shifts_no_other():
@@ -222,10 +223,10 @@ def test_what_cannot_be_scored_is_named_and_fails_no_batch(lab):
     assert (done.code, done.states) == (0, {"scored": 1, "skipped": 2})
     assert done.causes == ["no truth", "unknown LAVIS task"]
     assert "hidden/result/test_vqa_result.json: some rows have no gt_ans" in done
-    assert [(Path(note.file).name, list(note.keys)) for note in done.noted(notes.UnknownLavisFile)] == [
+    assert [(Path(note.file).name, list(note.keys)) for note in done.noted(UnknownLavisFile)] == [
         ("val_epoch0.json", []),
         ("test_caption_result.json", ["question_id", "caption"]),
     ]
-    assert done.noted(notes.TolokaWithoutHeader)
+    assert done.noted(TolokaWithoutHeader)
     assert "settings.json" not in done
     assert "rank0" not in done

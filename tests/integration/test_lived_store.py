@@ -8,7 +8,7 @@ import pytest
 
 from lab import cli, get, put
 from simulated_logs import OBJECTS, lmms_eval_log, scaled, vlmevalkit_file
-from vlm_rescore.core import notes
+from vlm_rescore.core.warnings.comparison import FileIsMissing
 
 SAID = (
     "run",
@@ -182,7 +182,7 @@ def test_a_half_copied_store_gives_no_superseded_score_as_current(lab, table):
     newest.unlink(), shutil.rmtree(lab.store / "cache")
     done = cli("compare", "--store", lab.store, "--format", "json")
     assert {row["run"] for row in done.json if row["rank_new"] or row["state"] == "current"} == {"same"}
-    assert notes.FileIsMissing(str(newest) if table == "outcomes" else f"a file of {newest.parent}") in done.notes
+    assert FileIsMissing(str(newest) if table == "outcomes" else f"a file of {newest.parent}") in done.notes
     lab.run()
     done = cli("compare", "--store", lab.store, "--format", "json")
     assert ({(row["run"], row["new"]) for row in done.json}, done.notes) == ({("changed", 0.5), ("same", 0.75)}, [])

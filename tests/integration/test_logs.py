@@ -7,7 +7,9 @@ import pytest
 import vlm_rescore
 from lab import cli, editing, in_frame, put, summary_of
 from simulated_logs import OBJECTS, lmms_eval_log, qwen_pixels, scaled, vlmevalkit_file, y_first
-from vlm_rescore.core import notes
+from vlm_rescore.core.warnings.comparison import SameAnswers
+from vlm_rescore.core.warnings.decoding import AnswersContradictName, CallsFailed
+from vlm_rescore.core.warnings.examples import PartialRun, RowsOutsideSplit
 from vlm_rescore.datasets import splits
 
 
@@ -72,7 +74,7 @@ def test_rows_outside_the_split_are_counted_aloud_and_left_out(tmp_path):
     answers = [*map(scaled, inside[:30]), *["none"] * 10, *outside]
     scored = vlm_rescore.score("refcoco", lmms_eval_log(tmp_path, answers, "qwen3_vl", "", inside + outside, 10 / 50))
     assert (scored.summary, scored.published_matches) == ({"accuracy__refcoco_val": 30 / 40}, "old")
-    assert notes.RowsOutsideSplit("refcoco_val", 10, 50) in cli("score", "refcoco", tmp_path).notes
+    assert RowsOutsideSplit("refcoco_val", 10, 50) in cli("score", "refcoco", tmp_path).notes
 
 
 def test_other_data_takes_its_sizes_from_annotations(tmp_path):
@@ -111,7 +113,7 @@ def test_answers_that_obey_the_prompt_win_over_the_models_name(tmp_path, rows):
     boxes = [box for box, _ in OBJECTS[:rows]]
     log = lmms_eval_log(tmp_path, [[round(edge, 3) for edge in box] for box in boxes], "qwen2_5_vl", boxes=boxes)
     done = cli("score", "refcoco", log, "--format", "json")
-    assert (done.json["summary"], len(done.noted(notes.AnswersContradictName))) == ({"accuracy__refcoco_val": 1}, 1)
+    assert (done.json["summary"], len(done.noted(AnswersContradictName))) == ({"accuracy__refcoco_val": 1}, 1)
     assert summary_of("refcoco", log, "--answers", "qwen2.5-vl") == {"accuracy__refcoco_val": 0}
 
 
@@ -148,7 +150,7 @@ def test_failed_calls_are_counted_apart(tmp_path, failure):
     done = cli("score", "refcoco", lmms_eval_log(tmp_path, answers, "qwen3_vl"), "--format", "json")
     failed = answers.count(failure)
     assert (done.json["invalid_reasons"], done.json["audit"]["verdict"]) == ({"failed call": failed}, "inconclusive")
-    assert notes.CallsFailed(failed, len(OBJECTS), 1) in done.notes
+    assert CallsFailed(failed, len(OBJECTS), 1) in done.notes
 
 
 def test_a_served_model_does_not_get_vlmevalkits_own_limits(tmp_path):
@@ -163,7 +165,7 @@ def test_a_run_with_an_offset_is_partial_and_not_incomplete(tmp_path):
     log = lmms_eval_log(tmp_path, map(scaled, boxes), "qwen3_vl", boxes=boxes, original=50, config={"offset": 20})
     with editing(next(tmp_path.glob("*_results.json"))) as results:
         results["n-samples"]["refcoco_bbox_rec_val"]["effective"] = 50
-    assert notes.PartialRun(30, 50) in cli("score", "refcoco", log).notes
+    assert PartialRun(30, 50) in cli("score", "refcoco", log).notes
     log.write_text("\n".join(log.read_text().splitlines()[:29]))
     assert cli("score", "refcoco", log).causes == ["incomplete log"]
 
@@ -193,4 +195,4 @@ def test_a_reused_evaluation_is_ranked_once(lab):
     copy = shutil.copytree(first.parent, first.parent.with_name("T20260102-000000"))
     lab.run()
     assert [(row["run"], row["rank_new"]) for row in lab.compare()] == [("Qwen3-VL-8B", 1), ("Qwen3-VL-2B", 2)]
-    assert copy.name in cli("compare", "--store", lab.store).noted(notes.SameAnswers)[0].result
+    assert copy.name in cli("compare", "--store", lab.store).noted(SameAnswers)[0].result

@@ -9,7 +9,7 @@ import vlm_rescore
 from conftest import REPOSITORY
 from lab import cli, get, killed_at_a_write, packed_in, put, snapshot
 from released_tree import SECRETS, write_tree
-from vlm_rescore.core import notes
+from vlm_rescore.core.warnings.comparison import ScoresAreOutdated
 
 WRITTEN = REPOSITORY / "tests/data/written-by-7a1940a"
 FIGURES = ("published", "old", "new", "n", "gained", "lost", "ci_low", "by_frame", "by_clamping", "decided_by")
@@ -56,7 +56,7 @@ def test_it_opens_whole_and_unchanged(released):
 def test_a_crop_is_outdated_until_it_is_rescored(released):
     assert crop_scores(released) == {(0.75, "stale", None)}
     for command in (["compare"], ["table"], ["examples", "crop"]):
-        (note,) = cli(*command, "--store", released.store).noted(notes.ScoresAreOutdated)
+        (note,) = cli(*command, "--store", released.store).noted(ScoresAreOutdated)
         assert [title.partition("/")[0] for title in note.results] == ["crop"]
     assert "crop" not in vlm_rescore.open_store(released.store).table()["group"]
     assert cli("compare", "--store", released.store, "--baseline", "crop").code == 2

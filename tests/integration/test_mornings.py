@@ -12,7 +12,7 @@ from conftest import REPOSITORY
 from lab import cli, packed_in, put, unpack_logs
 from simulated_dumps import box_rows, put_lines
 from simulated_logs import OBJECTS, lmms_eval_log, scaled
-from vlm_rescore.core import notes
+from vlm_rescore.core.warnings.discovery import LogsLeftOut
 from vlm_rescore.reports import artifacts
 from vlm_rescore.reports.summary.build import summarize
 
@@ -41,7 +41,7 @@ def test_logs_that_are_left_out_are_named(lab):
     lab.add("run")
     for task in ("refcoco_bbox_val", "refcocog_seg_test", "mme"):
         put(lab.runs / f"model/20260101_000000_samples_{task}.jsonl", b"")
-    left_out = {note.holding: len(note.files) for note in lab.run().noted(notes.LogsLeftOut)}
+    left_out = {note.holding: len(note.files) for note in lab.run().noted(LogsLeftOut)}
     assert left_out == {"captions": 2, "tasks that we do not score": 1}
 
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from lab import cli, editing, get, put
-from vlm_rescore.core import notes
+from vlm_rescore.core.warnings.comparison import RootIsGone
 from vlm_rescore.storage.location import locate
 from vlm_rescore.storage.store import roots
 
@@ -63,7 +63,7 @@ def test_a_store_kept_elsewhere_is_told_of_the_move(lab, run_first):
     if run_first:
         lab.run("--store", lab.store)
     assert ranks(lab) == [(str(new), "run", 1)] * run_first + [(str(old), "run", 0)]
-    assert notes.RootIsGone(str(old)) in cli("compare", "--store", lab.store).notes
+    assert RootIsGone(str(old)) in cli("compare", "--store", lab.store).notes
     assert "Would take" in cli("store", "move", old, new, "--store", lab.store, "--dry-run")
     assert cli("store", "move", lab.root / "never", new, "--store", lab.store).code == 2
     assert cli("store", "move", old, new, "--store", lab.store).code == 0

@@ -8,7 +8,7 @@ import pytest
 
 from lab import MISS, accuracy, cli, editing, put, snapshot
 from vlm_rescore.benchmarks.registry import BENCHMARKS
-from vlm_rescore.core import notes
+from vlm_rescore.core.warnings.discovery import BrokenLink, SameFolder, SymlinkLoop
 from vlm_rescore.storage.local_disk import LocalDisk
 from vlm_rescore.storage.location import locate
 from vlm_rescore.storage.tree import list_folder
@@ -141,9 +141,9 @@ def test_links_are_followed_once_and_clutter_never(lab, calls):
     done = lab.run()
     assert done.code == 0
     assert {row["run"] for row in lab.compare()} == {"real", "linked", "hf"}
-    assert notes.SameFolder(f"{lab.runs}/alias", f"{lab.runs}/real") in done.notes
-    assert notes.SymlinkLoop(f"{lab.runs}/real/loop") in done.notes
-    assert notes.BrokenLink(f"{lab.runs}/self") in done.notes
+    assert SameFolder(f"{lab.runs}/alias", f"{lab.runs}/real") in done.notes
+    assert SymlinkLoop(f"{lab.runs}/real/loop") in done.notes
+    assert BrokenLink(f"{lab.runs}/self") in done.notes
     listed = " ".join(path.removeprefix(str(lab.root)) for path in calls["ls"])
     assert [part for part in ("wandb", ".git", "/last") if part in listed] == []
 

@@ -16,7 +16,7 @@ import vlm_rescore
 from conftest import need
 from lab import Lab, cli, put
 from simulated_tree import write_tree
-from vlm_rescore.core import notes
+from vlm_rescore.core.warnings.comparison import OnlySeedsDiffer, TooFewRuns
 from vlm_rescore.stats import statistics
 
 # Each config's frame, and how many of 120 answers each of its seeds gets right.
@@ -72,7 +72,7 @@ def test_the_letterbox_question_agrees_with_statsmodels(ablation):
     assert (row["ci_low"], row["ci_high"]) == pytest.approx(expected.tconfint_diff(usevar="unequal"))
     assert row["p_uncorrected"] == pytest.approx(expected.ttest_ind(usevar="unequal")[1])
     assert "letterbox is significantly better on 1" in cli("compare", "--store", ablation.store, *flags)
-    assert cli("compare", "--store", ablation.store, *flags, "--run", "*+x0").noted(notes.TooFewRuns)
+    assert cli("compare", "--store", ablation.store, *flags, "--run", "*+x0").noted(TooFewRuns)
 
 
 @pytest.mark.parametrize(("sizes", "spreads"), [((3, 3), (1, 1)), ((3, 9), (2, 1)), ((9, 9), (1, 3))])
@@ -148,7 +148,7 @@ def test_a_star_between_seeds_of_one_config_is_explained(lab):
     for name, right in (("x0", 60), ("x1", 110)):
         lab.add(name, right=right)
     lab.run()
-    assert cli("compare", "--store", lab.store, "--baseline", "x0").notes == [notes.OnlySeedsDiffer(["x1"])]
+    assert cli("compare", "--store", lab.store, "--baseline", "x0").notes == [OnlySeedsDiffer(["x1"])]
 
 
 def test_a_group_of_one_run_is_untested_and_not_tied(ablation):

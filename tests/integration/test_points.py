@@ -9,7 +9,9 @@ import pytest
 import vlm_rescore
 from lab import cli, get, unpacked
 from simulated_dumps import box_rows, click_rows, put_lines
-from vlm_rescore.core import notes
+from vlm_rescore.core.warnings.comparison import UnlikeExampleSets
+from vlm_rescore.core.warnings.decoding import BenchmarkIsClicks
+from vlm_rescore.core.warnings.examples import RowsUnidentified
 
 CLICKS = click_rows()
 RIGHT = 1 - len(CLICKS[::5]) / len(CLICKS)
@@ -38,7 +40,7 @@ def test_each_harness_log_gives_its_hits_and_its_published_figure(shared, tmp_pa
         if name == "_about":
             continue
         done = cli("score", root / name, "--format", "json")
-        left_out = sum(note.unidentified for note in done.noted(notes.RowsUnidentified)[:1])
+        left_out = sum(note.unidentified for note in done.noted(RowsUnidentified)[:1])
         expected = right.get("two_pair_answers", {}).get("hits_if_first_pair_is_the_point", right["hits"])
         assert (done.json["n_examples"], left_out <= 1) == (right["rows"] - left_out, True), name
         assert round(done.json["summary"]["accuracy"] * done.json["n_examples"]) == expected - left_out, name
@@ -85,7 +87,7 @@ def test_boxes_and_points_are_not_taken_for_each_other(tmp_path):
     halves = [row | {"response": str([*row["bbox"][:2], row["bbox"][0] + 2, row["bbox"][1] + 2])} for row in CLICKS]
     boxes = put_lines(tmp_path / "boxes.jsonl", halves)
     by_iou = cli("score", "boxes", boxes, "--answers", "pixels", "--format", "json")
-    assert (by_iou.json["summary"]["accuracy"], bool(by_iou.noted(notes.BenchmarkIsClicks))) == (0, True)
+    assert (by_iou.json["summary"]["accuracy"], bool(by_iou.noted(BenchmarkIsClicks))) == (0, True)
     assert vlm_rescore.score(boxes, answers="pixels").summary["accuracy"] == 1
 
 
@@ -100,7 +102,7 @@ def test_points_go_through_every_command_and_are_ranked_only_on_the_same_example
     put_lines(root / "molmo/refcoco_val.jsonl", [row | {"response": '<point x="50" y="50">'} for row in box_rows()])
     assert cli("run", "--runs-root", root, "--no-prefect").states == {"scored": 5}
     store, view = ("--runs-root", root), vlm_rescore.open_store(root)
-    assert not cli("compare", *store, "--run", "good", "--run", "worse").noted(notes.UnlikeExampleSets)
+    assert not cli("compare", *store, "--run", "good", "--run", "worse").noted(UnlikeExampleSets)
     ranks = dict(view.compare(metric="accuracy").select("run", "rank_new").rows())
     assert ranks == {"good": 1, "worse": 2, "part": None, "boxes": 1, "molmo": 1}
     (row,) = view.compare(metric="accuracy", baseline="good", run="worse").to_dicts()

@@ -9,7 +9,7 @@ import pytest
 import vlm_rescore
 from lab import cli
 from simulated_dumps import put_lines
-from vlm_rescore.core import notes
+from vlm_rescore.core.warnings.decoding import AnswersContradictName, SavedPredictionsScored
 from vlm_rescore.datasets import screenspot, splits
 
 EDGES = ("left", "top", "right", "bottom")
@@ -143,7 +143,7 @@ def test_a_models_name_says_nothing_about_predictions_that_a_script_converted(tm
     rows, _ = scripted(0, None, clicks=True, saves_predictions=True)
     file = put_lines(tmp_path / "qwen3-vl.jsonl", [{**row, "response": None} for row in rows])
     done = cli("score", file, "--format", "json")
-    assert (done.code, done.noted(notes.AnswersContradictName)) == (0, [])
+    assert (done.code, done.noted(AnswersContradictName)) == (0, [])
 
 
 def test_a_lab_may_choose_the_metric_for_its_own_data():
@@ -172,7 +172,7 @@ def test_the_final_prediction_of_a_method_is_scored_as_saved(tmp_path, refined_s
     done = cli("score", file, "--format", "json")
     assert (done.json["decided_by"], done.json["audit"]["verdict"]) == ("saved", "inconclusive")
     assert done.json["summary"]["accuracy"] == pytest.approx(sum(row["correct"] for row in rows) / len(rows))
-    assert done.noted(notes.SavedPredictionsScored)
+    assert done.noted(SavedPredictionsScored)
     assert not vlm_rescore.score(file, answers=1000).grounded.corrects_its_file
 
 

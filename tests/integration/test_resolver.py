@@ -8,7 +8,7 @@ import pytest
 import vlm_rescore
 from lab import cli, put
 from simulated_dumps import own_rows, put_lines
-from vlm_rescore.core import notes
+from vlm_rescore.core.warnings.decoding import AnswersContradictName, KeptItsRunsDecoding
 
 ROWS = own_rows()
 
@@ -34,7 +34,7 @@ def test_each_source_goes_before_the_next(tmp_path):
 def test_a_name_that_the_answers_contradict_gives_way(tmp_path):
     done = cli("score", put_lines(tmp_path / "qwen2.5-vl/a.jsonl", ROWS), "--format", "json")
     assert (done.json["decided_by"], done.json["summary"]["accuracy"]) == ("inferred", 0.8)
-    assert done.noted(notes.AnswersContradictName)
+    assert done.noted(AnswersContradictName)
 
 
 def test_a_checkpoint_that_has_drifted_keeps_its_runs_decoding_and_shows_its_collapse(tmp_path):
@@ -43,7 +43,7 @@ def test_a_checkpoint_that_has_drifted_keeps_its_runs_decoding_and_shows_its_col
         put_lines(tmp_path / f"run/checkpoint-{step}/answers.jsonl", rows)
     *_, last = sorted(vlm_rescore.run(tmp_path, no_prefect=True, workers=1), key=lambda outcome: outcome.run)
     assert (last.state, last.audit.verdict) == ("scored", "suspect")
-    assert notes.KeptItsRunsDecoding().code in last.warning_codes
+    assert KeptItsRunsDecoding().code in last.warning_codes
     curve = vlm_rescore.open_store(tmp_path / ".vlm-rescore").curve().filter(metric="accuracy")["value"].to_list()
     assert curve == [0.7, 0.8, vlm_rescore.score(drifted, answers=1000).summary["accuracy"]]
     assert curve[2] < 0.3

@@ -8,8 +8,9 @@ import pytest
 from PIL import Image
 
 from lab import MISS, accuracy, cli, cli_process, editing, get, metrics, put, snapshot, summary_of
-from vlm_rescore.core import notes
 from vlm_rescore.core.causes import Cause
+from vlm_rescore.core.warnings.examples import MatchedByContent, RanksDisagree
+from vlm_rescore.core.warnings.published import PublishedDiffers
 
 
 @pytest.mark.parametrize("policy", ["letterbox", "resize-naive", "resize-crop"])
@@ -112,7 +113,7 @@ def test_published_is_what_the_harness_wrote(lab, files, published, matches):
         put(folder / name, content, indent=2)
     done = lab.run()
     assert (lab.compare()[0]["published"], metrics(folder)["published_matches"]) == (published, matches)
-    assert bool(done.noted(notes.PublishedDiffers)) == (matches == "neither")
+    assert bool(done.noted(PublishedDiffers)) == (matches == "neither")
 
 
 def test_a_few_conflicts_between_ranks_keep_the_last_answer(lab):
@@ -120,14 +121,14 @@ def test_a_few_conflicts_between_ranks_keep_the_last_answer(lab):
     (key, row), (other, same), *_ = get(folder / "results+rank-0.json").items()
     with editing(folder / "results+rank-1.json") as rows:
         rows |= {key: row | {"model_output": MISS}, other: same}
-    assert notes.RanksDisagree([key]) in lab.run().notes
+    assert RanksDisagree([key]) in lab.run().notes
     assert metrics(folder)["counts"]["correct"] == 119
 
 
 def test_rebuilt_ids_are_matched_by_content(lab):
     folder = lab.add("run")
     put(lab.metadata(), {str(number): entry for number, entry in enumerate(reversed(lab.dataset().values()))})
-    assert lab.run().noted(notes.MatchedByContent)
+    assert lab.run().noted(MatchedByContent)
     assert accuracy(folder) == 0.75
     assert metrics(folder)["examples"].keys() == lab.dataset().keys()
 

@@ -11,7 +11,7 @@ import pytest
 from conftest import FIXTURES
 from lab import cli, get, put, snapshot, summary_of
 from vlm_rescore.benchmarks.sherlock.validation import LENGTHS
-from vlm_rescore.core import notes
+from vlm_rescore.core.warnings.benchmarks import TiedAssignments
 
 
 def npy(array):
@@ -186,7 +186,7 @@ def test_ties_that_decide_the_assignment_are_warned_of(tmp_path, truth, scores, 
     write_key(truth, "localization", key)
     done = cli("score", "sherlock", put(tmp_path / "localization.npy", npy(np.array(scores))), "--truth", truth)
     assert done.code == 0
-    assert done.noted(notes.TiedAssignments) == ([notes.TiedAssignments(1, *bounds)] if bounds else [])
+    assert done.noted(TiedAssignments) == ([TiedAssignments(1, *bounds)] if bounds else [])
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from lab import cli
 from simulated_dumps import box_rows, put_lines
 from vlm_rescore.analysis.selection import results_named
 from vlm_rescore.core.errors import UsageError
-from vlm_rescore.core.records import ResultOutcome
+from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.short_names import ShortNames
 from vlm_rescore.core.steps import checkpoint_of
 

@@ -21,8 +21,9 @@ from lab import accuracy, as_an_ordinary_user, cli, cli_process, editing, get, m
 from vlm_rescore.benchmarks.localization.benchmark import Localization
 from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.cli.main import main
-from vlm_rescore.core import notes
 from vlm_rescore.core.causes import Cause
+from vlm_rescore.core.warnings.discovery import OutOfReach, StrayRankFiles, UnreadableFile
+from vlm_rescore.core.warnings.published import DoubtUnsettled
 from vlm_rescore.harnesses import vlm_evaluation
 from vlm_rescore.storage.credentials import split_url
 from vlm_rescore.storage.local_disk import LocalDisk
@@ -51,7 +52,7 @@ def test_evaluated_checkpoints_are_found_and_named_with_their_step(lab):
         ("run", None, 0.75),
         ("two\nlines", None, 0.75),
     }
-    assert [note.folder for note in done.noted(notes.StrayRankFiles)] == [f"{lab.runs}/stray/refcoco-results"]
+    assert [note.folder for note in done.noted(StrayRankFiles)] == [f"{lab.runs}/stray/refcoco-results"]
     assert f"Not searched: 1 folder of logs or caches, such as {lab.runs}/hidden/wandb" in done
     assert "1 result" in lab.run("--try-one", "run/checkpoint-500")
 
@@ -142,7 +143,7 @@ def test_out_of_reach_is_not_gone(lab):
     (lab.root / "volume").rename(lab.root / "unmounted")
     done = lab.run()
     assert done.causes == ["out of reach"]
-    assert [title.partition("/")[0] for title in done.noted(notes.OutOfReach)[0].results] == ["linked"]
+    assert [title.partition("/")[0] for title in done.noted(OutOfReach)[0].results] == ["linked"]
     assert {(row["run"], row["state"], row["new"]) for row in lab.compare()} == {
         ("pinned", "blocked", 0.75),
         ("linked", "scored", 0.75),
@@ -158,7 +159,7 @@ def test_out_of_reach_is_not_gone(lab):
 def test_rank_files_of_two_evaluations(lab):
     folder = lab.add("run")
     os.utime(folder / "results+rank-1.json", (1e9, 1e9))
-    assert lab.run().noted(notes.DoubtUnsettled)
+    assert lab.run().noted(DoubtUnsettled)
     put(folder / "metrics.json", {"summary": metrics(folder)["old_summary"]})
     assert lab.run().states == {"scored": 1}
     put(folder / "metrics.json", {"summary": {"accuracy__RefCOCO": 0.123}})
@@ -212,7 +213,7 @@ def test_other_peoples_broken_files_stop_nothing_else(lab):
     put(lab.runs / "good/old_predictions.zip", bytes(data))
     done = lab.run()
     assert (done.states, done.causes) == ({"scored": 1, "blocked": 1}, ["malformed YAML"])
-    assert [note.file for note in done.noted(notes.UnreadableFile)] == [f"{lab.runs}/good/old_predictions.zip"]
+    assert [note.file for note in done.noted(UnreadableFile)] == [f"{lab.runs}/good/old_predictions.zip"]
 
 
 @pytest.mark.parametrize("step", ["find", "truth", "run_files", "backfill", "metadata", "load", "published"])

@@ -10,7 +10,8 @@ import pytest
 import vlm_rescore
 from conftest import REPOSITORY
 from lab import cli, editing, get, killed_at_a_write, packed_in, put, snapshot
-from vlm_rescore.core import notes
+from vlm_rescore.core.warnings.comparison import RowsAreGone
+from vlm_rescore.core.warnings.discovery import SetAside
 from vlm_rescore.tasks import steps
 
 
@@ -173,7 +174,7 @@ def test_any_one_damaged_file_is_set_aside_and_restored(lab, damage):
         assert cli("compare", "--store", lab.store).code == 0, name
         done = lab.run()
         assert done.code == 0, name
-        assert (str(file) in [note.damaged_file for note in done.noted(notes.SetAside)]) == (name in tables), name
+        assert (str(file) in [note.damaged_file for note in done.noted(SetAside)]) == (name in tables), name
         assert figures(lab) == expected, name
         assert recipes(lab.store)[0], name
 
@@ -247,7 +248,7 @@ def test_history_forget_and_prune(lab):
     assert snapshot(lab.root) == before
     assert "Removed 3 files" in store("prune")
     assert lab.compare() == rows
-    assert cli("compare", "--store", lab.store, "--batches", batches[0]["batch"], "latest").noted(notes.RowsAreGone)
+    assert cli("compare", "--store", lab.store, "--batches", batches[0]["batch"], "latest").noted(RowsAreGone)
     assert store("forget", "debug-*").code == 0
     assert {row["run"] for row in lab.compare()} == {"kept"}
     assert len(list((lab.store / "scores").iterdir())) == 1

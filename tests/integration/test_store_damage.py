@@ -9,7 +9,8 @@ import pytest
 
 import vlm_rescore
 from lab import cli, snapshot
-from vlm_rescore.core import notes
+from vlm_rescore.core.warnings.comparison import FileIsDamaged
+from vlm_rescore.core.warnings.discovery import SetAside
 from vlm_rescore.storage import writes
 
 COMMANDS = {
@@ -42,7 +43,7 @@ def test_no_command_shows_other_numbers_without_naming_the_file(scored, table):
         for place in rng.sample(range(len(whole)), 12):
             file.write_bytes(flipped(whole, place))
             done = cli(*command, "--store", scored.store)
-            found += (is_named := notes.FileIsDamaged(str(file)) in done.notes)
+            found += (is_named := FileIsDamaged(str(file)) in done.notes)
             assert is_named or done.out == expected, (command, place)
     assert found
 
@@ -50,8 +51,8 @@ def test_no_command_shows_other_numbers_without_naming_the_file(scored, table):
 def test_a_damaged_column_name_is_not_taken_for_an_absent_column(scored):
     file = min((scored.store / "scores").iterdir())
     file.write_bytes(flipped(file.read_bytes(), file.read_bytes().index(b"example_set")))
-    assert notes.FileIsDamaged(str(file)) in cli("compare", "--store", scored.store).notes
-    assert [note.damaged_file for note in scored.run().noted(notes.SetAside)] == [str(file)]
+    assert FileIsDamaged(str(file)) in cli("compare", "--store", scored.store).notes
+    assert [note.damaged_file for note in scored.run().noted(SetAside)] == [str(file)]
 
 
 def test_python_callers_are_warned(scored):

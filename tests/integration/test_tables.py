@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from lab import cli, cli_process, put, snapshot, summary_of
-from vlm_rescore.core import notes
+from vlm_rescore.core.warnings.benchmarks import ImagesUnanswered
 
 TABLE = pl.DataFrame(
     {"width": 640, "height": 480, "left": 192.5, "top": 48, "right": 384, "bottom": 336, "subset": ["a", "a", "b"]}
@@ -73,7 +73,7 @@ def test_toloka_as_scripts_and_spreadsheets_save_it(tmp_path, answers):
 def test_a_missing_toloka_row_scores_zero_aloud(tmp_path):
     done = toloka(tmp_path, HEADER + "1.jpg,0,0,4,4\n")
     assert done.json["summary"] == {"iou": 0.5}
-    assert done.notes == [notes.ImagesUnanswered(1, 2)]
+    assert done.notes == [ImagesUnanswered(1, 2)]
 
 
 @pytest.mark.parametrize(

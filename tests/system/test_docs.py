@@ -13,7 +13,7 @@ from conftest import REPOSITORY
 from lab import cli, get, put, unpacked
 from manual import blocks
 from vlm_rescore.benchmarks.registry import BENCHMARKS
-from vlm_rescore.core import notes
+from vlm_rescore.core.warnings.comparison import NothingShared
 
 PAGES = [*sorted(REPOSITORY.glob("*.md")), *sorted(REPOSITORY.glob("docs/*.md"))]
 
@@ -117,7 +117,7 @@ def test_the_demo_has_a_log_that_its_harness_got_wrong(demo):
     (row,) = cli("compare", "--runs-root", "RUNS", "--run", "simulated-qwen", "--format", "json").json
     assert (row["source"], row["n"], row["published"], row["verdict"]) == ("lmms-eval", 5095, 0, "confirmed")
     assert row["new"] == pytest.approx(0.8, abs=0.02)  # a fifth of its answers are another example's box
-    assert cli("compare", "--runs-root", "RUNS", "--baseline", "simulated-crop").noted(notes.NothingShared)
+    assert cli("compare", "--runs-root", "RUNS", "--baseline", "simulated-crop").noted(NothingShared)
 
 
 def test_the_store_recipes_and_columns(demo):

@@ -16,7 +16,7 @@ import pytest
 from conftest import eventually, free_port, need
 from lab import accuracy, cli_process, put
 from served import Served
-from vlm_rescore.core.records import BatchResult
+from vlm_rescore.core.batches import BatchResult
 from vlm_rescore.storage.location import locate
 from vlm_rescore.tasks.report import write_report
 

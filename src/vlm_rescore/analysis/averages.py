@@ -17,7 +17,8 @@ from vlm_rescore.analysis.pairing import StoredRows, metrics_by_key
 from vlm_rescore.analysis.selection import Figure, Space
 from vlm_rescore.core.errors import UsageError
 from vlm_rescore.core.metric_keys import parse_metric_key
-from vlm_rescore.core.records import MetricScore, ResultOutcome
+from vlm_rescore.core.outcomes import ResultOutcome
+from vlm_rescore.core.scores import MetricScore
 from vlm_rescore.stats import statistics
 from vlm_rescore.stats.metrics import influence_of_the_change
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from vlm_rescore.benchmarks.localization.points import ELEMENTS
-from vlm_rescore.core.records import MetricScore
+from vlm_rescore.core.scores import MetricScore
 
 
 def cell_heading(score: MetricScore) -> tuple[str, str]:

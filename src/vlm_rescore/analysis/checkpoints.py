@@ -10,7 +10,7 @@ from typing import Literal
 from vlm_rescore.analysis.fields import step_or_final, training_run_of
 from vlm_rescore.analysis.pairing import pool_of
 from vlm_rescore.analysis.selection import Figure, Selection, Space, results_named
-from vlm_rescore.core.records import Identity, ResultOutcome
+from vlm_rescore.core.outcomes import Identity, ResultOutcome
 from vlm_rescore.stats.statistics import TIE_DECIMALS
 
 Checkpoints = Literal["last", "best", "all"]

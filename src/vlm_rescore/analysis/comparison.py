@@ -28,10 +28,25 @@ from vlm_rescore.analysis.selection import (
     select_results,
 )
 from vlm_rescore.benchmarks.registry import BENCHMARKS
-from vlm_rescore.core import notes
 from vlm_rescore.core.errors import UsageError
-from vlm_rescore.core.notes import Caveat
-from vlm_rescore.core.records import Identity, ResultOutcome
+from vlm_rescore.core.outcomes import Identity, ResultOutcome
+from vlm_rescore.core.warnings.base import Caveat
+from vlm_rescore.core.warnings.comparison import (
+    FileIsDamaged,
+    FileIsMissing,
+    NoCounterpart,
+    NothingShared,
+    OnlySeedsDiffer,
+    PartlyShared,
+    ResultsArePartial,
+    RootIsGone,
+    RowsAreGone,
+    SameAnswers,
+    ScoresAreOutdated,
+    StandingChanged,
+    UnlikeExampleSets,
+    WithoutScore,
+)
 from vlm_rescore.core.words import abbreviate
 from vlm_rescore.stats.metrics import estimate
 from vlm_rescore.storage.store.store import Store
@@ -43,7 +58,7 @@ def old_and_new(store: Store, outcomes: Collection[ResultOutcome], selection: Se
     caveats = unlike_sets(lines)
     unscored = [outcome for outcome in chosen if not outcome.score_id and outcome.state != "vanished"]
     if unscored:
-        caveats.append(notes.WithoutScore({outcome.title: outcome.reason for outcome in unscored}))
+        caveats.append(WithoutScore({outcome.title: outcome.reason for outcome in unscored}))
     copies = find_copies(store, chosen)
     caveats += (
         partial_results(chosen) + copies.caveats(chosen) + store_caveats(chosen) + unmatched(chosen, selection.labels)
@@ -65,7 +80,7 @@ def against_baseline(store: Store, baseline: str, selection: Selection) -> Compa
     for outcome, figures in figures_by_result(select_figures(store, chosen, selection)).items():
         counterparts = counterparts_of(figures, base_figures)
         if not counterparts:
-            pairer.caveats.append(notes.NoCounterpart(baseline, outcome.dataset))
+            pairer.caveats.append(NoCounterpart(baseline, outcome.dataset))
         for base, its_figures in counterparts.items():
             for line in pairer.lines(its_figures, base, baseline):
                 line.is_test = line.is_test and copies.answers(base) != copies.answers(outcome)
@@ -76,7 +91,7 @@ def against_baseline(store: Store, baseline: str, selection: Selection) -> Compa
     sections, caveats = tabulate(lines, copies, ranked=False), pairer.caveats + copies.caveats(chosen)
     _check_that_it_compares(sections, bases)
     if seeds := sorted({line.row.run for line in lines if line.has_baselines_config and line.is_significant}):
-        caveats.append(notes.OnlySeedsDiffer(seeds))
+        caveats.append(OnlySeedsDiffer(seeds))
     for line in lines:  # the baseline has stood on the old side of each test
         line.row.baseline_new, line.row.old = line.row.old, _old_score([line.figure], line)
     caveats += partial_results(chosen) + store_caveats(chosen) + unmatched(chosen, selection.labels)
@@ -147,10 +162,10 @@ class Pairer:
         outcome = figures[0].outcome
         paired = self._rows.paired(outcome, other)
         if paired is None:
-            self.caveats.append(notes.RowsAreGone(outcome.title, other_name))
+            self.caveats.append(RowsAreGone(outcome.title, other_name))
             return []
         if paired.rows.is_empty():
-            self.caveats.append(notes.NothingShared(outcome.title, other_name))
+            self.caveats.append(NothingShared(outcome.title, other_name))
             return []
         metrics = BENCHMARKS[outcome.benchmark].metrics(paired.rows)
         usable = {(metric.view, metric.key): metric for metric in metrics if paired.is_whole or metric.by_row}
@@ -166,19 +181,19 @@ class Pairer:
         is_whole = paired.is_whole or (outcome.source != other.source and len(whole_splits) == len(figures))
         if not is_whole:
             shared_rows = paired.rows.height
-            self.caveats.append(notes.PartlyShared(outcome.title, other_name, paired.ours, paired.theirs, shared_rows))
+            self.caveats.append(PartlyShared(outcome.title, other_name, paired.ours, paired.theirs, shared_rows))
         return lines
 
 
 def damage_in(store: Store) -> list[Caveat]:
     """Return the files that reading the store has had to pass over so far."""
     missing = sorted(store.missing - store.damaged.keys())
-    return [*map(notes.FileIsDamaged, store.damaged), *map(notes.FileIsMissing, missing)]
+    return [*map(FileIsDamaged, store.damaged), *map(FileIsMissing, missing)]
 
 
 def partial_results(outcomes: Iterable[ResultOutcome]) -> list[Caveat]:
     titles = dict.fromkeys(outcome.title for outcome in outcomes if outcome.partial and outcome.is_scored)
-    return [notes.ResultsArePartial(list(titles))] if titles else []
+    return [ResultsArePartial(list(titles))] if titles else []
 
 
 def store_caveats(outcomes: Collection[ResultOutcome]) -> list[Caveat]:
@@ -188,9 +203,9 @@ def store_caveats(outcomes: Collection[ResultOutcome]) -> list[Caveat]:
         if outcome.outdated and outcome.state == "stale":
             outdated[outcome.outdated].append(outcome.title)
     return [
-        *(notes.ScoresAreOutdated(results, why) for why, results in outdated.items()),
-        *map(notes.RootIsGone, gone),
-        *(notes.SameAnswers(copy.title, first.title) for copy, first in repeated_evaluations(outcomes).items()),
+        *(ScoresAreOutdated(results, why) for why, results in outdated.items()),
+        *map(RootIsGone, gone),
+        *(SameAnswers(copy.title, first.title) for copy, first in repeated_evaluations(outcomes).items()),
     ]
 
 
@@ -219,7 +234,7 @@ def unlike_sets(lines: Sequence[Line]) -> list[Caveat]:
     caveats: dict[str, Caveat] = {}
     for (pool, metric), runs in runs_by_size.items():
         if len(runs) > 1:
-            caveats.setdefault(pool, notes.UnlikeExampleSets(pool, metric, runs))
+            caveats.setdefault(pool, UnlikeExampleSets(pool, metric, runs))
     return list(caveats.values())
 
 
@@ -258,7 +273,7 @@ def _changes_of_standing(
         was = before[identity].standing if identity in before else "absent"
         now = after[identity].standing if identity in after else "absent"
         if was != now:
-            changes.append(notes.StandingChanged(outcome.title, was, now))
+            changes.append(StandingChanged(outcome.title, was, now))
     return changes
 
 

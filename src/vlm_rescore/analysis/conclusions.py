@@ -20,10 +20,10 @@ from vlm_rescore.analysis.pairing import pool_of
 from vlm_rescore.analysis.ranking import add_labels
 from vlm_rescore.analysis.rows import Line
 from vlm_rescore.analysis.selection import Figure, Selection, one_model_among, select_figures, select_results
-from vlm_rescore.core import notes
 from vlm_rescore.core.errors import UsageError
-from vlm_rescore.core.notes import Caveat
-from vlm_rescore.core.records import Identity, ResultOutcome
+from vlm_rescore.core.outcomes import Identity, ResultOutcome
+from vlm_rescore.core.warnings.base import Caveat
+from vlm_rescore.core.warnings.comparison import WithoutScore
 from vlm_rescore.core.words import natural_order
 from vlm_rescore.stats.statistics import SIGNIFICANT
 from vlm_rescore.storage.store.store import Store
@@ -116,7 +116,7 @@ def conclusions(
 
     caveats = tester.caveats + partial_results(results) + copies.caveats(with_copies)
     if unscored := [outcome for outcome in chosen if outcome.is_present and not outcome.is_scored]:
-        caveats.append(notes.WithoutScore({outcome.title: outcome.reason for outcome in unscored}))
+        caveats.append(WithoutScore({outcome.title: outcome.reason for outcome in unscored}))
     caveats += store_caveats(chosen) + unmatched(chosen, selection.labels)
     return Conclusions(pairs, caveats, {outcome.run for outcome in outcomes})
 

@@ -12,9 +12,9 @@ import polars as pl
 from vlm_rescore.analysis.pairing import StoredRows
 from vlm_rescore.analysis.selection import repeated_evaluations
 from vlm_rescore.benchmarks.registry import BENCHMARKS
-from vlm_rescore.core import notes
-from vlm_rescore.core.notes import Caveat
-from vlm_rescore.core.records import Identity, ResultOutcome
+from vlm_rescore.core.outcomes import Identity, ResultOutcome
+from vlm_rescore.core.warnings.base import Caveat
+from vlm_rescore.core.warnings.comparison import CopiesCountOnce, SameAnswers
 from vlm_rescore.core.words import natural_order
 from vlm_rescore.stats.metrics import OLD
 from vlm_rescore.storage.store.store import Store
@@ -52,8 +52,8 @@ class Copies:
             if original and original.run != outcome.run:
                 runs[original.run].append(outcome.run)
             elif original and outcome not in told and original not in told:
-                within_a_run.append(notes.SameAnswers(outcome.title, original.title))
-        across_runs = (notes.CopiesCountOnce(run, list(dict.fromkeys(others))) for run, others in runs.items())
+                within_a_run.append(SameAnswers(outcome.title, original.title))
+        across_runs = (CopiesCountOnce(run, list(dict.fromkeys(others))) for run, others in runs.items())
         return [*across_runs, *within_a_run]
 
 

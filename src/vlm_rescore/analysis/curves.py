@@ -36,11 +36,12 @@ from vlm_rescore.analysis.selection import (
     select_results,
 )
 from vlm_rescore.analysis.shared_examples import SharedExamples
-from vlm_rescore.core import notes
 from vlm_rescore.core.errors import UsageError
-from vlm_rescore.core.notes import Caveat
-from vlm_rescore.core.records import MetricScore, ResultOutcome
+from vlm_rescore.core.outcomes import ResultOutcome
+from vlm_rescore.core.scores import MetricScore
 from vlm_rescore.core.steps import checkpoint_of
+from vlm_rescore.core.warnings.base import Caveat
+from vlm_rescore.core.warnings.comparison import GapsInCurve, NoBaselineLine, NoCurve, SeveralAtAStep, TooFewExamples
 from vlm_rescore.core.words import natural_order
 from vlm_rescore.stats import statistics
 from vlm_rescore.stats.statistics import TIE_DECIMALS
@@ -228,14 +229,14 @@ class PanelMaker:
             elif alone := self._panel(split, {run: own}, missing):
                 panels.append(alone)
             else:
-                self.caveats.append(notes.NoCurve(run, split))
+                self.caveats.append(NoCurve(run, split))
         return panels
 
     def _note_small(self, split: str, figures: Sequence[Figure], kept: Sequence[Figure]) -> None:
         shown = {figure.outcome for figure in kept}
         for outcome, score, _ in figures:
             if outcome not in shown:
-                self.caveats.append(notes.TooFewExamples(outcome.title, split, score.n, _usual_size(kept)))
+                self.caveats.append(TooFewExamples(outcome.title, split, score.n, _usual_size(kept)))
 
     def _series(self, figures: Sequence[Figure]) -> dict[str, list[Figure]]:
         """Each training run's figures, by step. Files that every checkpoint has several of are a series each."""
@@ -252,7 +253,7 @@ class PanelMaker:
                 details += [name] if has_several else []
                 title, step = f"{run} ({', '.join(details)})" if details else run, figure.outcome.step or 0
                 if step in series[title]:
-                    self.caveats.append(notes.SeveralAtAStep(title, step, figure.outcome.title))
+                    self.caveats.append(SeveralAtAStep(title, step, figure.outcome.title))
                 series[title][step] = figure
         return {run: [series[run][step] for step in sorted(series[run])] for run in sorted(series, key=natural_order)}
 
@@ -262,17 +263,17 @@ class PanelMaker:
         shared = SharedExamples.of(self.rows, [*figures, base], self.space) if base else None
         if shared and base and 2 * self._examples_of(base) < _usual_size(figures):
             examples = self._examples_of(base)
-            self.caveats.append(notes.TooFewExamples(base.outcome.title, split, examples, _usual_size(figures)))
+            self.caveats.append(TooFewExamples(base.outcome.title, split, examples, _usual_size(figures)))
             shared = None
         if shared is None:
             base, shared = None, SharedExamples.of(self.rows, figures, self.space)
             if shared is None:
                 return None
             if self.baseline:
-                self.caveats.append(notes.NoBaselineLine(self.baseline, split))
+                self.caveats.append(NoBaselineLine(self.baseline, split))
         level = _point(base.outcome.run, None, split, base, shared) if base else None
         drawn = [self._curve(run, split, own, shared, missing.of(own)) for run, own in series.items()]
-        self.caveats += [notes.GapsInCurve(curve.run, split, curve.gaps) for curve in drawn if curve.gaps]
+        self.caveats += [GapsInCurve(curve.run, split, curve.gaps) for curve in drawn if curve.gaps]
         most_examples = max(figure.score.n for figure in (*figures, *filter(None, [base])))
         return Panel(split, figures[0].score, drawn, level, most_examples)
 

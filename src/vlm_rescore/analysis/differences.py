@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 
 from vlm_rescore.analysis.pairing import StoredRows, metrics_by_key
 from vlm_rescore.core.arrays import Indices
-from vlm_rescore.core.records import MetricScore, ResultOutcome
+from vlm_rescore.core.outcomes import ResultOutcome
+from vlm_rescore.core.scores import MetricScore
 from vlm_rescore.stats import statistics
 from vlm_rescore.stats.metrics import influences, label_codes
 from vlm_rescore.storage.concurrency import concurrently

@@ -15,7 +15,7 @@ from vlm_rescore.analysis.selection import Selection, Space, one_model, select_r
 from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Refusal, UsageError
-from vlm_rescore.core.records import ResultOutcome
+from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.words import abbreviate
 from vlm_rescore.grounding.boxes import EDGES
 from vlm_rescore.grounding.grading import TargetKind

@@ -14,7 +14,7 @@ import numpy as np
 
 from vlm_rescore.analysis.selection import Figure
 from vlm_rescore.core.arrays import Floats
-from vlm_rescore.core.records import MetricScore
+from vlm_rescore.core.scores import MetricScore
 from vlm_rescore.stats import statistics
 
 

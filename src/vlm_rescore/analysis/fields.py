@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Collection
 
 from vlm_rescore.core.errors import UsageError
-from vlm_rescore.core.records import ResultOutcome
+from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.words import abbreviate
 
 OWN_FIELDS = ("frame", "source", "answers", "step")

@@ -14,9 +14,9 @@ from vlm_rescore.analysis.families import Family, correct
 from vlm_rescore.analysis.fields import is_called, last_name
 from vlm_rescore.analysis.groups import Cell, Table, grouped
 from vlm_rescore.analysis.selection import Selection, Space
-from vlm_rescore.core import notes
 from vlm_rescore.core.errors import UsageError
-from vlm_rescore.core.notes import Caveat
+from vlm_rescore.core.warnings.base import Caveat
+from vlm_rescore.core.warnings.comparison import Confounded, NoSpread, TooFewRuns
 from vlm_rescore.core.words import abbreviate
 from vlm_rescore.stats import statistics
 from vlm_rescore.stats.statistics import SIGNIFICANT
@@ -41,9 +41,9 @@ def against_group(
     ]
 
     small_groups = {cell.group: cell.runs for cell in chain.from_iterable(pairs) if cell.runs < _ENOUGH_RUNS}
-    table.caveats += [notes.TooFewRuns(group, runs) for group, runs in small_groups.items()]
+    table.caveats += [TooFewRuns(group, runs) for group, runs in small_groups.items()]
     if any(row.p_value is None and min(row.runs, row.baseline_runs) > 1 for row in differences):
-        table.caveats.append(notes.NoSpread())
+        table.caveats.append(NoSpread())
     table.caveats += _confounders(table, name, baseline)
     return differences, table
 
@@ -112,7 +112,7 @@ def _confounders(table: Table, name: str, baseline: str) -> Iterator[Caveat]:
             if len(ours) == len(theirs) == 1 and ours != theirs and not is_the_same_thing:
                 fields.append(last_name(key))
         if fields:
-            yield notes.Confounded(group, baseline, fields)
+            yield Confounded(group, baseline, fields)
 
 
 class Difference(Struct, kw_only=True):

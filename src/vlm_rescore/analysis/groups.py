@@ -28,11 +28,11 @@ from vlm_rescore.analysis.ranking import add_statistics, tabulate
 from vlm_rescore.analysis.rows import Line, Section
 from vlm_rescore.analysis.selection import Figure, Selection, Space, select_figures, select_results
 from vlm_rescore.analysis.specs import TableSpec
-from vlm_rescore.core import notes
 from vlm_rescore.core.errors import UsageError
-from vlm_rescore.core.notes import Caveat
-from vlm_rescore.core.records import ResultOutcome
+from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.signatures import Signature
+from vlm_rescore.core.warnings.base import Caveat
+from vlm_rescore.core.warnings.comparison import SeveralResultsARun
 from vlm_rescore.stats import statistics
 from vlm_rescore.stats.statistics import SIGNIFICANT, TIE_DECIMALS
 from vlm_rescore.storage.store.store import Store
@@ -124,7 +124,7 @@ class Table:
             self.lines[column, row] = lines = [line for line in named if line.outcome.identity not in left_out]
             self.cells.append(_cell(column, row, lines))
             if self.cells[-1].runs < len(lines):
-                self.caveats.append(notes.SeveralResultsARun(row.group, column))
+                self.caveats.append(SeveralResultsARun(row.group, column))
         self.caveats += partial_results(line.outcome for lines in self.lines.values() for line in lines)
 
     def families(self) -> dict[str, Family]:

@@ -10,7 +10,7 @@ from vlm_rescore.analysis.cells import cell_heading
 from vlm_rescore.analysis.columns import column_names, column_order
 from vlm_rescore.analysis.rows import Section
 from vlm_rescore.benchmarks.localization.points import ELEMENTS
-from vlm_rescore.core.records import ResultOutcome
+from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.datasets import splits
 from vlm_rescore.datasets.splits import paper_name
 from vlm_rescore.grounding.kinds import KINDS

@@ -9,7 +9,10 @@ from itertools import chain
 from typing import NamedTuple
 
 from vlm_rescore.analysis.selection import Selection, select_results
-from vlm_rescore.core.records import BatchRecord, BatchResult, Identity, MetricScore, Record, ResultOutcome
+from vlm_rescore.core.batches import BatchRecord, BatchResult
+from vlm_rescore.core.outcomes import Identity, ResultOutcome
+from vlm_rescore.core.records import Record
+from vlm_rescore.core.scores import MetricScore
 from vlm_rescore.core.signatures import Signature
 from vlm_rescore.storage.store.store import Store, is_within
 

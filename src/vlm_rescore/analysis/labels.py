@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from vlm_rescore.analysis.fields import OWN_FIELDS
-from vlm_rescore.core import notes
 from vlm_rescore.core.errors import UsageError
-from vlm_rescore.core.notes import Caveat
-from vlm_rescore.core.records import ConfigField, ResultOutcome
+from vlm_rescore.core.outcomes import ConfigField, ResultOutcome
+from vlm_rescore.core.warnings.base import Caveat
+from vlm_rescore.core.warnings.comparison import LabelUnmatched
 from vlm_rescore.core.words import abbreviate, natural_order
 
 
@@ -66,5 +66,5 @@ def unmatched(outcomes: Collection[ResultOutcome], labels: Sequence[Label]) -> l
     for label in labels:
         runs = {outcome.run for outcome in outcomes if outcome.is_scored and label.value_of(outcome) is None}
         if runs:
-            caveats.append(notes.LabelUnmatched(label.name, sorted(runs, key=natural_order)))
+            caveats.append(LabelUnmatched(label.name, sorted(runs, key=natural_order)))
     return caveats

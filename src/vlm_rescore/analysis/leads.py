@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from vlm_rescore.analysis.pairing import StoredRows
 from vlm_rescore.analysis.rows import Lead, Section
 from vlm_rescore.analysis.shared_examples import SharedExamples
-from vlm_rescore.core.records import Estimate
+from vlm_rescore.core.scores import Estimate
 from vlm_rescore.stats import statistics
 from vlm_rescore.storage.store.store import Store
 

@@ -15,7 +15,7 @@ from vlm_rescore.analysis.leads import lead_of
 from vlm_rescore.analysis.pairing import StoredRows, pool_of
 from vlm_rescore.analysis.selection import Figure
 from vlm_rescore.analysis.shared_examples import SharedExamples
-from vlm_rescore.core.records import Identity
+from vlm_rescore.core.outcomes import Identity
 from vlm_rescore.stats import statistics
 from vlm_rescore.storage.store.store import Store
 

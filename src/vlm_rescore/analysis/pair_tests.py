@@ -18,10 +18,10 @@ import polars as pl
 from vlm_rescore.analysis.pairing import StoredRows, metrics_by_key, pair_by_content, pool_of
 from vlm_rescore.analysis.selection import Figure
 from vlm_rescore.benchmarks.registry import BENCHMARKS
-from vlm_rescore.core import notes
 from vlm_rescore.core.arrays import Floats, Indices
-from vlm_rescore.core.notes import Caveat
-from vlm_rescore.core.records import Identity, ResultOutcome
+from vlm_rescore.core.outcomes import Identity, ResultOutcome
+from vlm_rescore.core.warnings.base import Caveat
+from vlm_rescore.core.warnings.comparison import NothingShared, PartlyShared, RowsAreGone
 from vlm_rescore.stats import statistics
 from vlm_rescore.stats.metrics import OLD, Metric, Side, sides
 from vlm_rescore.storage.store.store import Store
@@ -102,7 +102,7 @@ class PairTester:
                 if key not in blocks:
                     blocks[key] = _Block(rows, truth, _columns_of_metrics(outcome, rows))
             if rows is None:
-                self.caveats.append(notes.RowsAreGone(outcome.title, "other runs"))
+                self.caveats.append(RowsAreGone(outcome.title, "other runs"))
                 continue
             block = blocks[key]
             block.outcomes.append(outcome)
@@ -114,7 +114,7 @@ class PairTester:
         our_rows, their_rows = _shared_rows(ours, theirs)
         if not len(our_rows):
             if ours.splits & theirs.splits:
-                self.caveats.append(notes.NothingShared(ours.outcomes[0].title, theirs.outcomes[0].title))
+                self.caveats.append(NothingShared(ours.outcomes[0].title, theirs.outcomes[0].title))
             return
         labels, first = ours.labels[our_rows], ours.outcomes[0]
         is_whole = labels.height == ours.labels.height == theirs.labels.height
@@ -131,7 +131,7 @@ class PairTester:
         if not is_whole and not all(_are_whole_splits(block, labels) for block in (ours, theirs)):
             one, other = ours.outcomes[places[0][0]], theirs.outcomes[places[0][1]]
             sizes = ours.labels.height, theirs.labels.height, labels.height
-            self.caveats.append(notes.PartlyShared(one.title, other.title, *sizes))
+            self.caveats.append(PartlyShared(one.title, other.title, *sizes))
         values = [own[our_rows] for own in ours.values]
         offset = 0 if ours is theirs else len(values)
         values += [] if ours is theirs else [own[their_rows] for own in theirs.values]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import polars as pl
 
 from vlm_rescore.benchmarks.registry import BENCHMARKS
-from vlm_rescore.core.records import ResultOutcome
+from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.stats.metrics import OLD, Metric
 from vlm_rescore.storage.store.store import ROW_LABELS, Store
 

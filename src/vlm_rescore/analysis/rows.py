@@ -11,9 +11,10 @@ from msgspec import Struct
 from vlm_rescore.analysis.fields import training_run_of
 from vlm_rescore.analysis.selection import Figure, Space
 from vlm_rescore.core.metric_keys import MetricKey, parse_metric_key
-from vlm_rescore.core.notes import Caveat
-from vlm_rescore.core.records import Estimate, MetricScore, ResultOutcome, State
+from vlm_rescore.core.outcomes import ResultOutcome, State
+from vlm_rescore.core.scores import Estimate, MetricScore
 from vlm_rescore.core.verdicts import Verdict
+from vlm_rescore.core.warnings.base import Caveat
 from vlm_rescore.stats.statistics import SIGNIFICANT
 
 

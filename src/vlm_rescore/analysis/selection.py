@@ -15,7 +15,8 @@ from vlm_rescore.analysis.labels import Label, with_labels
 from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.core.errors import UsageError
 from vlm_rescore.core.metric_keys import MetricKey, parse_metric_key
-from vlm_rescore.core.records import MetricScore, ResultOutcome
+from vlm_rescore.core.outcomes import ResultOutcome
+from vlm_rescore.core.scores import MetricScore
 from vlm_rescore.core.short_names import ShortNames
 from vlm_rescore.core.words import abbreviate, count
 from vlm_rescore.storage.store.store import Store

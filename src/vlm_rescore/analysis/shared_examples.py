@@ -8,7 +8,8 @@ import polars as pl
 
 from vlm_rescore.analysis.pairing import StoredRows, metrics_by_key
 from vlm_rescore.analysis.selection import Figure, Space
-from vlm_rescore.core.records import Estimate, Identity
+from vlm_rescore.core.outcomes import Identity
+from vlm_rescore.core.scores import Estimate
 from vlm_rescore.stats.metrics import OLD, estimate
 from vlm_rescore.storage.store.store import ROW_LABELS
 

@@ -10,7 +10,7 @@ from vlm_rescore.analysis.cells import printed_name
 from vlm_rescore.analysis.selection import Figure, Selection, Space, select_figures
 from vlm_rescore.analysis.specs import ColumnSpec
 from vlm_rescore.core.errors import UsageError
-from vlm_rescore.core.records import ResultOutcome
+from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.words import abbreviate
 from vlm_rescore.datasets import splits
 from vlm_rescore.storage.store.store import Store

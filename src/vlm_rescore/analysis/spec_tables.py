@@ -37,7 +37,7 @@ from vlm_rescore.analysis.selection import (
 from vlm_rescore.analysis.spec_columns import figures_of_column
 from vlm_rescore.analysis.specs import ColumnSpec, RowSpec, TableSpec
 from vlm_rescore.core.errors import UsageError
-from vlm_rescore.core.records import ResultOutcome
+from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.words import abbreviate
 from vlm_rescore.datasets.splits import paper_name
 from vlm_rescore.storage.store.store import Store

@@ -20,7 +20,7 @@ from vlm_rescore.analysis.specs import as_spec
 from vlm_rescore.api import figures
 from vlm_rescore.api.options import Path, as_location
 from vlm_rescore.core.errors import NotFound, UsageError
-from vlm_rescore.core.notes import Caveat
+from vlm_rescore.core.warnings.base import Caveat
 from vlm_rescore.reports import comparison_tables, curve_tables, group_tables, wording
 from vlm_rescore.reports import conclusions as conclusion_tables
 from vlm_rescore.storage.formats import MAX_SETTINGS_BYTES

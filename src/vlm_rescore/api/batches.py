@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from vlm_rescore.api.options import Path, Paths, Patterns, as_location, as_model, as_patterns, as_urls, as_usage_errors
 from vlm_rescore.api.store_view import open_store
+from vlm_rescore.core.batches import BatchResult
 from vlm_rescore.core.errors import UsageError
-from vlm_rescore.core.records import BatchResult
 from vlm_rescore.deployments.launch import launch
 from vlm_rescore.flows.parameters import BackfillParameters, MetadataParameters, RunParameters
 from vlm_rescore.storage.credentials import split_url

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from vlm_rescore.api.options import ColumnFields, Paths, as_choices, as_urls, as_usage_errors
 from vlm_rescore.core.commands import as_flags
 from vlm_rescore.core.errors import Refusal, UsageError
-from vlm_rescore.core.records import ResultOutcome
+from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.words import abbreviate, count
 from vlm_rescore.runs.pins import PIN_FILE, Pin, names_the_file, nearest_pin, read_pin
 from vlm_rescore.runs.results import ResultFiles

@@ -7,8 +7,8 @@ from vlm_rescore.analysis.selection import Selection, matching, one_model, selec
 from vlm_rescore.api.options import Path, Paths, as_location, as_urls, output_file
 from vlm_rescore.api.sources import dataset_roots, image_of, results_at, with_its_truth
 from vlm_rescore.api.store_view import open_store
+from vlm_rescore.core.drawn_examples import DrawnExample
 from vlm_rescore.core.errors import Refusal, UsageError
-from vlm_rescore.core.records import DrawnExample
 from vlm_rescore.datasets.image_search import ImageSearch
 from vlm_rescore.flows.parameters import from_environment
 from vlm_rescore.reports import picture

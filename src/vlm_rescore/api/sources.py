@@ -12,7 +12,7 @@ from PIL import Image
 from vlm_rescore.api.options import Path
 from vlm_rescore.api.scoring import completed
 from vlm_rescore.core.errors import Refusal, UsageError
-from vlm_rescore.core.records import ResultOutcome
+from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.datasets.image_search import ImageSearch
 from vlm_rescore.flows.parameters import from_environment
 from vlm_rescore.runs.results import ResultFiles

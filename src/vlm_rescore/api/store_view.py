@@ -19,7 +19,7 @@ from vlm_rescore.api import answers, figures, sources
 from vlm_rescore.api.answers import Table
 from vlm_rescore.api.options import Labels, Path, Paths, Patterns, as_labels, as_location, as_patterns, as_urls
 from vlm_rescore.core.errors import UsageError
-from vlm_rescore.core.records import ResultOutcome
+from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.verdicts import Verdict
 from vlm_rescore.flows.parameters import from_environment
 from vlm_rescore.reports import wording

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from vlm_rescore.analysis.selection import Selection, one_run, select_results
 from vlm_rescore.core.errors import UsageError
-from vlm_rescore.core.records import ResultOutcome
+from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.words import abbreviate, count
 from vlm_rescore.storage.location import existing_folder, locate
 from vlm_rescore.storage.store import editing

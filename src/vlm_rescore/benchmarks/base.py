@@ -12,9 +12,9 @@ import polars as pl
 from vlm_rescore.benchmarks.scored import Scored
 from vlm_rescore.benchmarks.submissions import Packing
 from vlm_rescore.core.causes import Cause
+from vlm_rescore.core.drawn_examples import DrawnExample
 from vlm_rescore.core.errors import Refusal, UsageError
-from vlm_rescore.core.notes import Notice
-from vlm_rescore.core.records import DrawnExample
+from vlm_rescore.core.warnings.base import Notice
 from vlm_rescore.core.words import abbreviate
 from vlm_rescore.grounding.decoding import Decoding
 from vlm_rescore.grounding.grading import TargetKind

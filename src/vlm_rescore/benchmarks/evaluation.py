@@ -12,11 +12,11 @@ import msgspec
 
 from vlm_rescore.benchmarks.base import Benchmark
 from vlm_rescore.benchmarks.scored import Scored
-from vlm_rescore.core import notes
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Failure, NotFound, Refusal
-from vlm_rescore.core.notes import ResultWarning
-from vlm_rescore.core.records import Estimate
+from vlm_rescore.core.scores import Estimate
+from vlm_rescore.core.warnings.base import ResultWarning
+from vlm_rescore.core.warnings.published import DoubtUnsettled, PublishedDiffers, PublishedUnreadable
 from vlm_rescore.runs.results import ResultFiles
 from vlm_rescore.stats.metrics import Metric, estimate, summary
 
@@ -49,7 +49,7 @@ def evaluate(benchmark: Benchmark[Any], result: ResultFiles) -> Evaluation:
         if isinstance(refusal, Failure | NotFound) and refusal.cause != Cause.PERMISSION_DENIED:
             raise
         published = {}
-        warnings.append(notes.PublishedUnreadable(posixpath.basename(refusal.file), refusal.detail))
+        warnings.append(PublishedUnreadable(posixpath.basename(refusal.file), refusal.detail))
 
     old = {**summary(estimates, old=True), **scored.recomputed}
     unlike_old = _first_difference(published, old, benchmark.tolerance)
@@ -57,7 +57,7 @@ def evaluate(benchmark: Benchmark[Any], result: ResultFiles) -> Evaluation:
     if published.keys().isdisjoint(old):
         matches = None
         if scored.doubt:
-            warnings.append(notes.DoubtUnsettled(scored.doubt.detail))
+            warnings.append(DoubtUnsettled(scored.doubt.detail))
     elif unlike_old is None:
         matches = "old"
     elif _first_difference(published, summary(estimates), benchmark.tolerance) is None:
@@ -75,10 +75,10 @@ def evaluate(benchmark: Benchmark[Any], result: ResultFiles) -> Evaluation:
 
 def _first_difference(
     published: Mapping[str, float], ours: Mapping[str, float | None], tolerance: float
-) -> notes.PublishedDiffers | None:
+) -> PublishedDiffers | None:
     for key, value in ours.items():
         if key in published and (value is None or not math.isclose(published[key], value, rel_tol=tolerance)):
-            return notes.PublishedDiffers(key, published[key], value)
+            return PublishedDiffers(key, published[key], value)
     return None
 
 

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
 
+from vlm_rescore.core.audit_records import DisagreementCause
+from vlm_rescore.core.drawn_examples import DrawnExample
 from vlm_rescore.core.errors import Refusal
-from vlm_rescore.core.notes import ResultWarning
-from vlm_rescore.core.records import DisagreementCause, DrawnExample
+from vlm_rescore.core.warnings.base import ResultWarning
 from vlm_rescore.datasets.examples import Examples
 from vlm_rescore.grounding.audit.findings import AuditFindings
 from vlm_rescore.grounding.predictions import Predictions

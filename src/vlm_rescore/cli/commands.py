@@ -11,9 +11,9 @@ from vlm_rescore.analysis.selection import Selection
 from vlm_rescore.api import answers, batches, packing, pinning, scoring, upkeep
 from vlm_rescore.api.options import as_labels, as_location, output_file
 from vlm_rescore.api.store_view import StoreView, open_store, selection
+from vlm_rescore.core.batches import BatchResult
 from vlm_rescore.core.commands import flag_words, store_command
 from vlm_rescore.core.errors import UsageError
-from vlm_rescore.core.records import BatchResult
 from vlm_rescore.core.words import count
 from vlm_rescore.reports import (
     example_lists,

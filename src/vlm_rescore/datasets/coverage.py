@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import polars as pl
 
-from vlm_rescore.core.notes import PartOfSplit
+from vlm_rescore.core.warnings.examples import PartOfSplit
 from vlm_rescore.datasets import splits
 
 

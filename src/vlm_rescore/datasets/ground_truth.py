@@ -10,11 +10,20 @@ from typing import Literal, NamedTuple
 import numpy as np
 import polars as pl
 
-from vlm_rescore.core import notes
 from vlm_rescore.core.arrays import Floats, Indices, Mask
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Refusal, Skipped
-from vlm_rescore.core.notes import ResultWarning
+from vlm_rescore.core.warnings.base import ResultWarning
+from vlm_rescore.core.warnings.decoding import PointsOnBoxSet
+from vlm_rescore.core.warnings.examples import (
+    NoRefusalRows,
+    PartOfSplit,
+    RowsDifferFromSet,
+    ScreenSpotVersionUnknown,
+    SizesUnknown,
+    SplitUnknown,
+    TruthUnitsInferred,
+)
 from vlm_rescore.core.words import count
 from vlm_rescore.datasets import image_lookup, screenspot, splits
 from vlm_rescore.datasets.box_formats import OVERHANG, BoxFormat, fitting_formats
@@ -94,13 +103,13 @@ class GroundTruth:
             )
         return self._examples[rows.tobytes()]
 
-    def missing_parts(self, rows: Indices, samples: pl.Series) -> list[notes.PartOfSplit]:
+    def missing_parts(self, rows: Indices, samples: pl.Series) -> list[PartOfSplit]:
         """Return a warning for each standard split that the rows cover only in part. Samples count once."""
         if samples.n_unique() > 1:
             own = samples.gather(rows).fill_null("")
             rows = rows[(own == own.mode().min()).to_numpy()]
         if self.screens and self.screens.split is None and len(rows) < self.screens.size:
-            return [notes.PartOfSplit("screenspot or screenspot_v2", len(rows), self.screens.size)]
+            return [PartOfSplit("screenspot or screenspot_v2", len(rows), self.screens.size)]
         return missing_parts(self.table["split"].gather(rows))
 
     def missing_sizes(self, rows: Indices, described: ExampleRows) -> MissingSizes | None:
@@ -177,9 +186,9 @@ def of_screens(rows: ExampleRows, screens: ScreenspotMatch, result: ResultFiles)
     sizes = _image_sizes([known, screenshots, own], own["image"], result)
     repeats = (known["choices"].fill_null(1) - 1).to_numpy().astype(np.intp)
     truth = _with_targets(rows, labels, known, sizes, screens.format, rows.keys, repeats)
-    warnings: list[ResultWarning] = [] if screens.split else [notes.ScreenSpotVersionUnknown()]
+    warnings: list[ResultWarning] = [] if screens.split else [ScreenSpotVersionUnknown()]
     if others := int(np.count_nonzero(truth.is_known & known["number"].is_null().to_numpy())):
-        warnings.append(notes.RowsDifferFromSet(screens.split or "screenspot or screenspot_v2", others))
+        warnings.append(RowsDifferFromSet(screens.split or "screenspot or screenspot_v2", others))
     return replace(truth, warnings=[*truth.warnings, *warnings], screens=screens)
 
 
@@ -199,9 +208,9 @@ def _of_own_targets(rows: ExampleRows, result: ResultFiles) -> GroundTruth:
     if rows.are_clicks:
         labels, warnings = _click_labels(labels, rows, shapes)
     elif refcoco and known["split"].null_count() == own.height:
-        warnings.append(notes.SplitUnknown())
+        warnings.append(SplitUnknown())
     if form.units in ("percent", "thousandths") and not (refcoco or rows.declared.units):
-        warnings.append(notes.TruthUnitsInferred(form.units))
+        warnings.append(TruthUnitsInferred(form.units))
 
     # Rows can be told apart by an id, or by an image and an expression. A standard set says how often it repeats one.
     is_named = own["expression"].is_not_null() & (own["image"].is_not_null() | known["image_id"].is_not_null())
@@ -257,9 +266,9 @@ def _of_lists(rows: ExampleRows, kind: ListKind, shapes: TrueShapes, result: Res
     if kind.has_frames:
         each = table.select(_SIDES)[members.rows].with_columns(**dict(zip(EDGES, members.boxes, strict=True)))
         _check(each, replace(rows, origins=rows.origins.of_rows(members.rows)))
-    warnings: list[ResultWarning] = [] if has_size.any() else [notes.SizesUnknown(kind.words.source)]
+    warnings: list[ResultWarning] = [] if has_size.any() else [SizesUnknown(kind.words.source)]
     if form.units in ("percent", "thousandths") and not rows.declared.units:
-        warnings.append(notes.TruthUnitsInferred(form.units))
+        warnings.append(TruthUnitsInferred(form.units))
     # Without ids, two rows can be the same query for the same span, as they are in Charades-STA.
     repeats = np.where(own["own_id"].is_null().to_numpy(), -1, 0)
     return GroundTruth(table, form, -rows.keys, repeats, has_size, warnings)
@@ -283,12 +292,12 @@ def _click_labels(
 ) -> tuple[pl.DataFrame, list[ResultWarning]]:
     """Return the labels with the subsets that click benchmarks report. A click on RefCOCO is not of its splits."""
     own = rows.table
-    warnings: list[ResultWarning] = [notes.PointsOnBoxSet()] if labels["image_id"].is_not_null().any() else []
+    warnings: list[ResultWarning] = [PointsOnBoxSet()] if labels["image_id"].is_not_null().any() else []
     labels = labels.with_columns(split=pl.lit(splits.OSWORLD_G if rows.is_osworld else None, pl.String))
     if rows.is_osworld:
         kinds = pl.Series(["bbox"] * own.height).scatter(list(shapes.polygons), "polygon")
         labels = labels.with_columns(subset=kinds.scatter(list(shapes.absent), "refusal"))
-        return labels, warnings if shapes.absent else [*warnings, notes.NoRefusalRows()]
+        return labels, warnings if shapes.absent else [*warnings, NoRefusalRows()]
     if not own["group"].has_nulls() and own["group"].n_unique() > 1 and (own["subset"] == "").all():
         labels = labels.with_columns(subset=own["group"])
     return (labels if own["element"].has_nulls() else labels.with_columns(own["element"])), warnings
@@ -339,7 +348,7 @@ def _with_targets(
     # Rows for one object are on one image, which is all that the intervals can know without its name.
     unnamed = pl.concat_str(pl.lit("unnamed, with a target at"), pl.col(EDGES).round(1), separator=" ")
     table = table.with_columns(pl.col("image").fill_null(unnamed))
-    warnings = [*shapes.warnings, *([] if has_size.any() else [notes.SizesUnknown()])]
+    warnings = [*shapes.warnings, *([] if has_size.any() else [SizesUnknown()])]
     return GroundTruth(table, form, objects, repeats, has_size, warnings, polygons, shapes.absent)
 
 

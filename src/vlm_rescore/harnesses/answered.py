@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
-from vlm_rescore.core import notes
 from vlm_rescore.core.arrays import Indices
+from vlm_rescore.core.warnings.examples import RowsUnidentified
 from vlm_rescore.datasets.example_rows import ExampleRows
 from vlm_rescore.datasets.ground_truth import GroundTruth
 from vlm_rescore.harnesses import repeats
@@ -29,7 +29,7 @@ def answered_examples(
     first = repeats.first_rows(keys, texts, objects, truth.allowed_repeats)
     kept, warnings = repeats.distinct_rows(first, texts, rows.origins, result)
     if unknown := int(np.count_nonzero(~truth.is_known[kept])):
-        warnings.append(notes.RowsUnidentified(unknown, len(kept)))
+        warnings.append(RowsUnidentified(unknown, len(kept)))
         kept = kept[truth.is_known[kept]]
     examples, texts, gaps = truth.examples(kept), texts.gather(kept), truth.missing_parts(kept, samples)
     saved = SavedAnswers(

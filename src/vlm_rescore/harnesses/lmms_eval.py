@@ -11,11 +11,12 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from vlm_rescore.core import notes
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Refusal
 from vlm_rescore.core.metric_keys import accuracy_key
-from vlm_rescore.core.notes import Notice
+from vlm_rescore.core.warnings.base import Notice
+from vlm_rescore.core.warnings.discovery import LogsLeftOut
+from vlm_rescore.core.warnings.examples import PartialRun
 from vlm_rescore.datasets import image_lookup, splits
 from vlm_rescore.grounding import syntax
 from vlm_rescore.grounding.boxes import Boxes, as_fractions, as_xyxy, is_box
@@ -101,9 +102,7 @@ class LmmsEval(Harness):
 
     def strays(self, folder: Folder) -> list[Notice]:
         return [
-            notes.LogsLeftOut(
-                "captions" if _CAPTION_LOG.fullmatch(file.name) else "tasks that we do not score", [str(file)]
-            )
+            LogsLeftOut("captions" if _CAPTION_LOG.fullmatch(file.name) else "tasks that we do not score", [str(file)])
             for file in folder.matching(_ANY_LOG)
         ]
 
@@ -123,7 +122,7 @@ class LmmsEval(Harness):
         check_complete(rows, None if result.turn else evaluated_rows(summary, task), file)
         is_partial = rows.height < sizes.get("original", 0)
         if is_partial:
-            warnings.append(notes.PartialRun(rows.height, sizes["original"]))
+            warnings.append(PartialRun(rows.height, sizes["original"]))
 
         by_object = "grounding" in task
         truth = as_xyxy(_true_boxes(rows, file), "xywh" if by_object else "xyxy")

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from vlm_rescore.core import notes
 from vlm_rescore.core.arrays import Mask
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Skipped
-from vlm_rescore.core.notes import ResultWarning
+from vlm_rescore.core.warnings.base import ResultWarning
+from vlm_rescore.core.warnings.examples import NonstandardBoxes, PartOfSplit, RowsOutsideSplit
 from vlm_rescore.core.words import count
 from vlm_rescore.datasets import image_lookup, splits
 from vlm_rescore.datasets.coverage import missing_parts
@@ -32,7 +32,7 @@ class LoggedExamples(NamedTuple):
 
     @property
     def is_partial(self) -> bool:
-        return any(isinstance(warning, notes.PartOfSplit) for warning in self.warnings)
+        return any(isinstance(warning, PartOfSplit) for warning in self.warnings)
 
 
 def captured_numbers(texts: pl.Series, pattern: str) -> Boxes:
@@ -78,7 +78,7 @@ def _against_the_splits(table: pl.DataFrame, *, by_object: bool) -> list[ResultW
     warnings: list[ResultWarning] = []
     for split, inside, rows in table.group_by("subset", maintain_order=True).agg(pl.sum("is_example"), pl.len()).rows():
         if inside < rows:
-            warnings.append(notes.RowsOutsideSplit(split, rows - inside, rows))
+            warnings.append(RowsOutsideSplit(split, rows - inside, rows))
     gaps = missing_parts(table.filter("is_example")["subset"], by_object=by_object)
     # Two whole-image boxes are the same, so one row of a whole log may have no known image.
     return [*warnings, *(gap for gap in gaps if gap.examples < gap.size - 1)]
@@ -95,4 +95,4 @@ def _from_annotations(rows: pl.DataFrame, boxes: Boxes, result: ResultFiles, *, 
     unknown = pl.lit(None, pl.String)
     table = rows.hstack(sizes).hstack(pl.DataFrame(dict(zip(EDGES, pixels, strict=True))))
     table = table.with_columns(pl.format("{}_nonstandard", "subset"), split=unknown, image_id=unknown)
-    return LoggedExamples(Examples(table), np.ones(rows.height, bool), [notes.NonstandardBoxes()])
+    return LoggedExamples(Examples(table), np.ones(rows.height, bool), [NonstandardBoxes()])

@@ -12,10 +12,10 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from vlm_rescore.core import notes
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import STILL_WRITTEN, Refusal
-from vlm_rescore.core.notes import ResultWarning
+from vlm_rescore.core.warnings.base import ResultWarning
+from vlm_rescore.core.warnings.examples import MatchedByContent, RanksDisagree
 from vlm_rescore.core.words import abbreviate, count
 from vlm_rescore.datasets.metadata import V1, V2, Box, MetadataIndex, load_index
 from vlm_rescore.grounding.boxes import EDGES, Boxes, as_boxes
@@ -56,7 +56,7 @@ def merge(result: ResultFiles) -> MergedRanks:
         _check_examples(result, by_id, index)
         return MergedRanks(index, by_id["answer"].fill_null(""), warnings)
     order, lookalikes = _matched_by_content(result.folder, rows, index)
-    warnings.append(notes.MatchedByContent(index.file.name))
+    warnings.append(MatchedByContent(index.file.name))
     return MergedRanks(index, rows["answer"][order].fill_null(""), warnings, rows["id"][order].to_list(), lookalikes)
 
 
@@ -74,7 +74,7 @@ def _read_rows(result: ResultFiles) -> tuple[pl.DataFrame, list[ResultWarning]]:
         remedy = "Rank files of an earlier evaluation with more GPUs are probably left here. Move them away."
         raise Refusal(Cause.CONFLICTING_IDS, result.folder, detail, remedy)
     distinct = rows.filter(pl.col("id").is_last_distinct())
-    return distinct, [notes.RanksDisagree(conflicts)] if conflicts else []
+    return distinct, [RanksDisagree(conflicts)] if conflicts else []
 
 
 def _read_rank(file: File) -> pl.DataFrame:

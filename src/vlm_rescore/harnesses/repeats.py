@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from vlm_rescore.core import notes
 from vlm_rescore.core.arrays import Indices
 from vlm_rescore.core.causes import Cause
-from vlm_rescore.core.notes import ResultWarning
+from vlm_rescore.core.warnings.base import ResultWarning
+from vlm_rescore.core.warnings.examples import LastAnswerCounts, RepeatedRows
 from vlm_rescore.core.words import abbreviate, count
 from vlm_rescore.datasets.example_rows import Origins
 from vlm_rescore.harnesses.ambiguity import Ambiguous
@@ -88,9 +88,9 @@ def distinct_rows(first: Indices, answers: pl.Series, origins: Origins, result: 
     last = examples.select(pl.when(pl.col("answers") > 1).then("row").otherwise("first")).to_series().to_numpy()
     warnings: list[ResultWarning] = []
     if repeats := len(first) - int(examples["answers"].sum()):
-        warnings.append(notes.RepeatedRows(repeats))
+        warnings.append(RepeatedRows(repeats))
     if conflicts.height:
-        warnings.append(notes.LastAnswerCounts(conflicts.height))
+        warnings.append(LastAnswerCounts(conflicts.height))
     return DistinctRows(last.astype(np.intp), warnings)
 
 

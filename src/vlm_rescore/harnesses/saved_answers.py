@@ -12,7 +12,7 @@ import polars as pl
 
 from vlm_rescore.core.arrays import Floats, Indices, Mask
 from vlm_rescore.core.errors import Refusal
-from vlm_rescore.core.notes import ResultWarning
+from vlm_rescore.core.warnings.base import ResultWarning
 from vlm_rescore.datasets.box_formats import BoxFormat
 from vlm_rescore.datasets.examples import Examples
 from vlm_rescore.datasets.ground_truth import MissingSizes, OtherTargets

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import msgspec
 
-from vlm_rescore.core import notes
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Refusal
-from vlm_rescore.core.notes import Notice
+from vlm_rescore.core.warnings.base import Notice
+from vlm_rescore.core.warnings.discovery import StrayRankFiles
 from vlm_rescore.datasets import metadata, metadata_v2
 from vlm_rescore.grounding.box_answers import trim
 from vlm_rescore.grounding.conventions import STRICT
@@ -66,7 +66,7 @@ class VlmEvaluation(Harness):
     def strays(self, folder: Folder) -> list[Notice]:
         nearest_folders = "/".join(folder.at.path.lower().split("/")[-3:])
         if self.family in nearest_folders and folder.matching(_RANK_FILE):
-            return [notes.StrayRankFiles(str(folder.at), self.looks_for)]
+            return [StrayRankFiles(str(folder.at), self.looks_for)]
         return []
 
     def given(self, path: Location, tree: Tree) -> list[ResultFiles]:

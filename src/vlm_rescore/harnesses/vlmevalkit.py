@@ -11,11 +11,11 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from vlm_rescore.core import notes
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import STILL_WRITTEN, Refusal
 from vlm_rescore.core.metric_keys import accuracy_key
-from vlm_rescore.core.notes import Notice
+from vlm_rescore.core.warnings.base import Notice
+from vlm_rescore.core.warnings.discovery import PickleNotLoaded
 from vlm_rescore.datasets import splits
 from vlm_rescore.grounding import syntax
 from vlm_rescore.grounding.boxes import Boxes, is_box
@@ -84,7 +84,7 @@ class VlmEvalKit(Harness):
         return not head or all(column in head for column in (b"index", b"question", b"prediction"))
 
     def strays(self, folder: Folder) -> list[Notice]:
-        return [notes.PickleNotLoaded(str(file)) for file in folder.ending("_RefCOCO.pkl")]
+        return [PickleNotLoaded(str(file)) for file in folder.ending("_RefCOCO.pkl")]
 
     def run_files(self, result: ResultFiles, tree: Tree, configs: tuple[File, ...]) -> RunFiles:
         return replace(super().run_files(result, tree, configs), log=tree[result.folder].input("status.json"))

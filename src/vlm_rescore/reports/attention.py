@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from vlm_rescore.core.audit_records import Audit
 from vlm_rescore.core.commands import as_flags, store_command
-from vlm_rescore.core.records import Audit, Problem, ResultOutcome
+from vlm_rescore.core.outcomes import Problem, ResultOutcome
 
 Audited = tuple[ResultOutcome, Audit]
 

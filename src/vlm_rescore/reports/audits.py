@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from vlm_rescore.core import notes
-from vlm_rescore.core.records import Audit, Evidence
+from vlm_rescore.core.audit_records import Audit, Evidence
+from vlm_rescore.core.warnings.decoding import ScalesAreMixed
 from vlm_rescore.core.words import count
 from vlm_rescore.grounding.audit import findings
 from vlm_rescore.grounding.audit.findings import (
@@ -41,7 +41,7 @@ def in_words(found: AuditFindings) -> Audit:
     if found.few_read:
         reasons.append(_few_read(found.few_read, found.read_share, found.words))
     if found.mixed_scales:
-        reasons.append(wording.sentence(notes.ScalesAreMixed(*found.mixed_scales)))
+        reasons.append(wording.sentence(ScalesAreMixed(*found.mixed_scales)))
     reasons.append(_reason(found.finding, found.words))
     best = found.suggested
     return Audit(

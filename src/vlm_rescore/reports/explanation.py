@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from vlm_rescore.analysis import history
 from vlm_rescore.analysis.pairing import StoredRows
 from vlm_rescore.analysis.selection import Figure, Selection, one_model, select_figures, select_results
-from vlm_rescore.core.records import ResultOutcome
+from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.words import abbreviate, count
 from vlm_rescore.reports import readings, sentences
 from vlm_rescore.reports.escaping import terminal

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from vlm_rescore.analysis.fields import step_or_final, training_run_of
 from vlm_rescore.analysis.groups import Cell, RowName, Table
-from vlm_rescore.core.records import ResultOutcome
+from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.short_names import ShortNames
 from vlm_rescore.core.words import natural_order
 from vlm_rescore.reports.text import figure, metric_heading, to_decimals

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from vlm_rescore.core.records import DrawnExample
+from vlm_rescore.core.drawn_examples import DrawnExample
 from vlm_rescore.grounding.grading import TargetKind
 from vlm_rescore.grounding.kinds import KINDS
 

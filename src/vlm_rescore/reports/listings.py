@@ -9,8 +9,11 @@ from functools import partial
 from vlm_rescore.analysis.comparison import old_and_new
 from vlm_rescore.analysis.history import BatchRow, Move
 from vlm_rescore.analysis.selection import Selection
+from vlm_rescore.core.audit_records import Audit
+from vlm_rescore.core.batches import BatchResult
 from vlm_rescore.core.commands import as_flags, store_command
-from vlm_rescore.core.records import Audit, BatchResult, Estimate, ResultOutcome, View
+from vlm_rescore.core.outcomes import ResultOutcome
+from vlm_rescore.core.scores import Estimate, View
 from vlm_rescore.core.words import abbreviate, count
 from vlm_rescore.reports import attention, comparison_tables, readings
 from vlm_rescore.reports.escaping import terminal

@@ -9,7 +9,7 @@ from functools import partial
 
 from PIL import Image, ImageDraw, ImageFont
 
-from vlm_rescore.core.records import DrawnExample
+from vlm_rescore.core.drawn_examples import DrawnExample
 from vlm_rescore.grounding.kinds import KINDS
 from vlm_rescore.reports.escaping import terminal
 from vlm_rescore.reports.list_drawings import Drawing, drawing_of

@@ -6,7 +6,9 @@ import re
 from typing import get_args
 
 from vlm_rescore.benchmarks.scored import Grounded
-from vlm_rescore.core.records import Disagreement, DrawnExample, Reading, ResultOutcome
+from vlm_rescore.core.audit_records import Disagreement, Reading
+from vlm_rescore.core.drawn_examples import DrawnExample
+from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.grounding.answers import final_part
 from vlm_rescore.grounding.kinds import KINDS
 from vlm_rescore.reports.audits import limits_in_words

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from vlm_rescore.analysis.history import Move
 from vlm_rescore.analysis.rows import Comparison, Lead, Line, Section
-from vlm_rescore.core.records import MetricScore
+from vlm_rescore.core.scores import MetricScore
 from vlm_rescore.core.words import abbreviate, count
 from vlm_rescore.reports.text import figure, joined, with_detail
 from vlm_rescore.stats.statistics import SIGNIFICANT

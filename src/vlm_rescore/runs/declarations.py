@@ -8,7 +8,7 @@ from typing import Literal
 
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Refusal
-from vlm_rescore.core.notes import ResultWarning
+from vlm_rescore.core.warnings.base import ResultWarning
 from vlm_rescore.grounding.conventions import Convention
 from vlm_rescore.grounding.decoding import Decoding
 from vlm_rescore.grounding.frames import Frame

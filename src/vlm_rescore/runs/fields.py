@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from vlm_rescore.core.errors import Refusal
-from vlm_rescore.core.records import ConfigField
+from vlm_rescore.core.outcomes import ConfigField
 from vlm_rescore.runs.configs import read_values
 from vlm_rescore.storage.config_filter import allowed_fields, secret_keys
 from vlm_rescore.storage.location import File

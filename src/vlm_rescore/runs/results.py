@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 from vlm_rescore.core.errors import Refusal
-from vlm_rescore.core.notes import ResultWarning
-from vlm_rescore.core.records import Role
+from vlm_rescore.core.outcomes import Role
+from vlm_rescore.core.warnings.base import ResultWarning
 from vlm_rescore.grounding.decoding import Decoding
 from vlm_rescore.runs.dump_schema import DumpSchema
 from vlm_rescore.storage.cache import Cache

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeVar
 
-from vlm_rescore.core import notes
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Failure, Refusal
-from vlm_rescore.core.notes import ResultWarning
+from vlm_rescore.core.warnings.base import ResultWarning
+from vlm_rescore.core.warnings.decoding import TransformContradictsConfig
 from vlm_rescore.grounding.frame_names import FRAMES
 from vlm_rescore.grounding.frames import Frame
 from vlm_rescore.runs.configs import POLICY, TAGS, agreed_config
@@ -94,7 +94,7 @@ def _against_the_config(result: ResultFiles, transform: Transform) -> list[Resul
     configured = _if_readable(lambda: _from_the_config(result))
     if configured is None or configured.policy == transform.policy:
         return []
-    return [notes.TransformContradictsConfig(transform.policy, configured.policy)]
+    return [TransformContradictsConfig(transform.policy, configured.policy)]
 
 
 def _if_readable(read: Callable[[], T]) -> T | None:

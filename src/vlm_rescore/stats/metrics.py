@@ -17,7 +17,7 @@ import numpy as np
 import polars as pl
 
 from vlm_rescore.core.arrays import Floats, Indices
-from vlm_rescore.core.records import Estimate, View
+from vlm_rescore.core.scores import Estimate, View
 from vlm_rescore.stats.statistics import standard_error
 
 OLD = "old_"

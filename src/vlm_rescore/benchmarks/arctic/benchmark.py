@@ -12,10 +12,10 @@ from vlm_rescore.benchmarks.base import Benchmark
 from vlm_rescore.benchmarks.scored import REAL, Scored, rows_of
 from vlm_rescore.benchmarks.submissions import Packing
 from vlm_rescore.benchmarks.truth_files import truth_place
-from vlm_rescore.core import notes
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Refusal, Skipped
-from vlm_rescore.core.notes import ResultWarning
+from vlm_rescore.core.warnings.base import ResultWarning
+from vlm_rescore.core.warnings.benchmarks import OtherSequences
 from vlm_rescore.core.words import abbreviate
 from vlm_rescore.runs.results import ResultFiles
 from vlm_rescore.stats.metrics import Mean, Metric
@@ -82,7 +82,7 @@ class Arctic(Benchmark[_Loaded]):
             for name in by_sequence
             if name in names
         )
-        return _Loaded(f"arctic-{split}", licensed, read, [notes.OtherSequences(split, others)] if others else [])
+        return _Loaded(f"arctic-{split}", licensed, read, [OtherSequences(split, others)] if others else [])
 
     def score(self, loaded: _Loaded) -> Scored:
         dataset, licensed, read, warnings = loaded

@@ -18,11 +18,11 @@ import polars as pl
 from vlm_rescore.benchmarks.lavis.folders import JsonResults, check_known, merged
 from vlm_rescore.benchmarks.scored import REAL, Scored, rows_of
 from vlm_rescore.benchmarks.truth_files import choose_truth, truth_files, truth_place
-from vlm_rescore.core import notes
 from vlm_rescore.core.arrays import Floats
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Failure, Skipped
-from vlm_rescore.core.notes import ResultWarning
+from vlm_rescore.core.warnings.base import ResultWarning
+from vlm_rescore.core.warnings.benchmarks import CorpusTooSmall, SomeImagesCaptioned
 from vlm_rescore.runs.results import ResultFiles
 from vlm_rescore.stats.metrics import Mean, Metric
 from vlm_rescore.storage.formats import read_json
@@ -70,9 +70,9 @@ class Caption(JsonResults[_Loaded]):
         references = _references(file)
         check_known(result, rows, references, file)
         if len(rows) < len(references):
-            warnings.append(notes.SomeImagesCaptioned(len(rows), len(references)))
+            warnings.append(SomeImagesCaptioned(len(rows), len(references)))
         if len(rows) < _SMALLEST_CORPUS:
-            warnings.append(notes.CorpusTooSmall(len(rows)))
+            warnings.append(CorpusTooSmall(len(rows)))
         said = {image: [row.caption] for image, row in rows.items()}
         return _Loaded(said, {image: references[image] for image in rows}, file, warnings)
 
@@ -96,7 +96,7 @@ class Caption(JsonResults[_Loaded]):
             SPICE=pl.Series(_spice(references, said), dtype=REAL),
         )
         rows = rows.hstack(pl.DataFrame(bleu, dict.fromkeys(_BLEU, REAL), orient="row"))
-        is_partial = any(isinstance(warning, notes.SomeImagesCaptioned) for warning in loaded.warnings)
+        is_partial = any(isinstance(warning, SomeImagesCaptioned) for warning in loaded.warnings)
         return Scored(rows, f"{self.name}-{loaded.truth_file.stem}", loaded.warnings, partial=is_partial)
 
     def metrics(self, rows: pl.DataFrame) -> list[Metric]:

@@ -10,10 +10,11 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from vlm_rescore.benchmarks.base import Benchmark
 from vlm_rescore.benchmarks.scored import Scored
-from vlm_rescore.core import notes
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import STILL_WRITTEN, Refusal, Skipped
-from vlm_rescore.core.notes import Notice, ResultWarning
+from vlm_rescore.core.warnings.base import Notice, ResultWarning
+from vlm_rescore.core.warnings.discovery import UnknownLavisFile
+from vlm_rescore.core.warnings.examples import ShardsDisagree
 from vlm_rescore.core.words import abbreviate, count
 from vlm_rescore.runs.results import ResultFiles
 from vlm_rescore.storage.formats import decode_json, read_json
@@ -51,7 +52,7 @@ class JsonResults(Benchmark[T]):
             is_known = any(set(task.keys).issubset(keys) for task in JsonResults.__subclasses__())
             is_not_lavis = bracket == "{" and not _LAVIS_NAME.search(name)
             if not (is_known or is_not_lavis):
-                strays.append(notes.UnknownLavisFile(str(file), keys))
+                strays.append(UnknownLavisFile(str(file), keys))
         return strays
 
     def given(self, path: Location, tree: Tree) -> ResultFiles:
@@ -147,7 +148,7 @@ def merged(
         raise Refusal(Cause.CONFLICTING_IDS, first, detail, "Keep one answer for each id.")
     if not rows:
         raise Refusal(Cause.NO_ROWS, first, "it is an empty list", "Evaluate again.")
-    return rows, [notes.ShardsDisagree(conflicts)] if conflicts else []
+    return rows, [ShardsDisagree(conflicts)] if conflicts else []
 
 
 def check_known(result: ResultFiles, rows: Mapping[str, object], truth: Mapping[str, object], truth_file: File) -> None:

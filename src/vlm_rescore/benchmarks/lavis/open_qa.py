@@ -15,10 +15,10 @@ import polars as pl
 from vlm_rescore.benchmarks.lavis.folders import JsonResults, merged, named_by_truth, no_truth
 from vlm_rescore.benchmarks.lavis.vqa_text import normalize_words
 from vlm_rescore.benchmarks.scored import REAL, Scored, rows_of
-from vlm_rescore.core import notes
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Skipped
-from vlm_rescore.core.notes import ResultWarning
+from vlm_rescore.core.warnings.base import ResultWarning
+from vlm_rescore.core.warnings.benchmarks import NotTenAnswers
 from vlm_rescore.runs.results import ResultFiles
 from vlm_rescore.stats.metrics import Mean, Metric
 
@@ -76,7 +76,7 @@ class OpenQa(JsonResults[_Loaded]):
         if task == self.name:
             odd = [truth for truth in truths if len(truth) != _ANNOTATORS]
             if odd:
-                warnings.append(notes.NotTenAnswers(len(odd)))
+                warnings.append(NotTenAnswers(len(odd)))
         return rows, task, warnings
 
     def score(self, loaded: _Loaded) -> Scored:

@@ -15,7 +15,7 @@ from vlm_rescore.benchmarks.scored import REAL, Scored, rows_of
 from vlm_rescore.benchmarks.truth_files import choose_truth, truth_files, truth_place
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Refusal
-from vlm_rescore.core.notes import ResultWarning
+from vlm_rescore.core.warnings.base import ResultWarning
 from vlm_rescore.core.words import abbreviate
 from vlm_rescore.runs.results import ResultFiles
 from vlm_rescore.stats.metrics import Mean, Metric

@@ -20,14 +20,14 @@ from vlm_rescore.benchmarks.localization.checkpoints import decoding_of_a_run
 from vlm_rescore.benchmarks.localization.grading import Grading, without_undecidable_rows
 from vlm_rescore.benchmarks.localization.resolver import ResolvedDecoding, Unresolved, resolve_decoding
 from vlm_rescore.benchmarks.scored import Disagreeing, FrameUnknown, Grounded, Scored
-from vlm_rescore.core import notes
 from vlm_rescore.core.arrays import Mask
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.commands import as_flags
+from vlm_rescore.core.drawn_examples import DrawnExample
 from vlm_rescore.core.errors import Refusal, Skipped, UsageError
 from vlm_rescore.core.metric_keys import accuracy_key
-from vlm_rescore.core.notes import Notice
-from vlm_rescore.core.records import DrawnExample
+from vlm_rescore.core.warnings.base import Notice
+from vlm_rescore.core.warnings.decoding import NearTwin
 from vlm_rescore.core.words import abbreviate
 from vlm_rescore.datasets.examples import ASPECTS
 from vlm_rescore.grounding.audit.findings import AuditFindings
@@ -153,7 +153,7 @@ class Localization(Benchmark[AnswersToGrade]):
         findings = decision.findings.with_reservations(list(grading.reservations()))
         warnings = [*decision.warnings, *saved.warnings]
         if findings.near_twin and decision.decided_by in ("name", "inferred"):
-            warnings.append(notes.NearTwin(as_flags(findings.near_twin.decoding.choices), findings.near_twin.accuracy))
+            warnings.append(NearTwin(as_flags(findings.near_twin.decoding.choices), findings.near_twin.accuracy))
         disagreements = defaultdict(list)
         for row, why in grading.differences.causes.items():
             disagreements[why].append(Disagreeing(row, is_gain=bool(grading.official.hit[row])))

@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from vlm_rescore.core.arrays import Indices, Mask
-from vlm_rescore.core.records import DisagreementCause
+from vlm_rescore.core.audit_records import DisagreementCause
 from vlm_rescore.grounding.answers import Answers
 from vlm_rescore.harnesses.saved_answers import SavedAnswers
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from vlm_rescore.benchmarks.localization.grading import Grading
 from vlm_rescore.core.arrays import Floats, Indices
-from vlm_rescore.core.records import DrawnExample, DrawnLists
+from vlm_rescore.core.drawn_examples import DrawnExample, DrawnLists
 from vlm_rescore.grounding.boxes import Sizes, is_box
 from vlm_rescore.grounding.decoding import Decoding
 

@@ -14,10 +14,11 @@ from vlm_rescore.benchmarks.localization.differences import Differences
 from vlm_rescore.benchmarks.localization.reproduction import explain_differences
 from vlm_rescore.benchmarks.localization.resolver import ResolvedDecoding
 from vlm_rescore.benchmarks.localization.script_predictions import script_use
-from vlm_rescore.core import notes
 from vlm_rescore.core.arrays import Floats, Mask
 from vlm_rescore.core.metric_keys import accuracy_key
-from vlm_rescore.core.notes import ResultWarning
+from vlm_rescore.core.warnings.base import ResultWarning
+from vlm_rescore.core.warnings.decoding import AnswersTooLong, CallsFailed, RepliesCutOff, ScalesAreMixed
+from vlm_rescore.core.warnings.examples import RowsAmbiguous, RowsUnidentified
 from vlm_rescore.datasets.examples import Examples
 from vlm_rescore.grounding.answers import MAX_ANSWER_BYTES, Answers
 from vlm_rescore.grounding.audit.findings import (
@@ -101,14 +102,14 @@ class Grading:
     def warnings(self) -> Iterator[ResultWarning]:
         if failed := self.predictions.rows_with(AnswerProblem.FAILED_CALL):
             rest = np.delete(self.official.hit, failed)
-            yield notes.CallsFailed(len(failed), len(self.official.hit), float(rest.mean()) if len(rest) else None)
+            yield CallsFailed(len(failed), len(self.official.hit), float(rest.mean()) if len(rest) else None)
         if cut_off := self.predictions.rows_with(AnswerProblem.CUT_OFF):
-            yield notes.RepliesCutOff(len(cut_off), len(self.official.hit))
+            yield RepliesCutOff(len(cut_off), len(self.official.hit))
         too_long = len(self.predictions.rows_with(AnswerProblem.TOO_LONG))
         if too_long:
-            yield notes.AnswersTooLong(too_long, MAX_ANSWER_BYTES)
+            yield AnswersTooLong(too_long, MAX_ANSWER_BYTES)
         if self.predictions.mixed_scales:
-            yield notes.ScalesAreMixed(*self.predictions.mixed_scales)
+            yield ScalesAreMixed(*self.predictions.mixed_scales)
 
     def reservations(self) -> Iterator[Reservation]:
         if failed := self.predictions.rows_with(AnswerProblem.FAILED_CALL):
@@ -157,9 +158,9 @@ def without_undecidable_rows(grading: Grading) -> Grading:
     undecidable = np.unique(rows[grading.kind.grade(answers, decoding, targets).correct != grading.official.hit[rows]])
     warnings = list(saved.warnings)
     if harmless := len(np.unique(rows)) - len(undecidable):
-        warnings.append(notes.RowsAmbiguous(harmless))
+        warnings.append(RowsAmbiguous(harmless))
     if len(undecidable):
-        warnings.append(notes.RowsUnidentified(len(undecidable), len(saved.texts)))
+        warnings.append(RowsUnidentified(len(undecidable), len(saved.texts)))
         saved = saved.of_rows(np.setdiff1d(np.arange(len(saved.texts)), undecidable))
     resolved = replace(grading.resolved, script=script_use(grading.kind, saved))
     return Grading(grading.kind, replace(saved, warnings=warnings, other_targets=None), resolved)

@@ -14,7 +14,7 @@ from vlm_rescore.benchmarks.localization.differences import (
     unreadable_formats,
 )
 from vlm_rescore.core.arrays import Mask
-from vlm_rescore.core.records import DisagreementCause
+from vlm_rescore.core.audit_records import DisagreementCause
 from vlm_rescore.grounding.decoding import Decoding
 from vlm_rescore.grounding.grading import Grades
 from vlm_rescore.grounding.list_kinds import ListKind

@@ -16,7 +16,7 @@ from vlm_rescore.benchmarks.localization.differences import (
 from vlm_rescore.benchmarks.localization.list_reproduction import explain_list_differences
 from vlm_rescore.benchmarks.localization.script_predictions import ScriptUse
 from vlm_rescore.core.arrays import Mask
-from vlm_rescore.core.records import DisagreementCause
+from vlm_rescore.core.audit_records import DisagreementCause
 from vlm_rescore.grounding import syntax
 from vlm_rescore.grounding.box_kind import BoxKind
 from vlm_rescore.grounding.boxes import Boxes, as_boxes, as_pixels, as_xyxy, centres, is_box

@@ -11,11 +11,17 @@ import numpy as np
 from vlm_rescore.benchmarks.localization.list_reproduction import predictions_follow_the_text
 from vlm_rescore.benchmarks.localization.reproduction import explain_differences
 from vlm_rescore.benchmarks.localization.script_predictions import ScriptUse, script_use
-from vlm_rescore.core import notes
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.commands import as_flags
 from vlm_rescore.core.errors import Refusal
-from vlm_rescore.core.notes import ResultWarning
+from vlm_rescore.core.warnings.base import ResultWarning
+from vlm_rescore.core.warnings.decoding import (
+    AnswersContradictName,
+    KeptItsRunsDecoding,
+    ResizingUnknown,
+    SavedPredictionsScored,
+    WholeImageAssumed,
+)
 from vlm_rescore.grounding.answers import Answers
 from vlm_rescore.grounding.audit.contest import audit
 from vlm_rescore.grounding.audit.findings import (
@@ -121,7 +127,7 @@ class _Sources:
             decoding = decoding.in_frame(Frame(decoding.convention.default_frame))
         elif decoding.frame is None and not hints.protocol:
             decoding = decoding.in_frame(self._kind.whole_frame)
-            warnings += [notes.WholeImageAssumed()] if self._kind.has_frames else []
+            warnings += [WholeImageAssumed()] if self._kind.has_frames else []
         if decoding.frame is None or not self._saved.can_place(decoding):
             return None
         resolved = self._tried(decoding, self._declared.run.source or "default")
@@ -155,7 +161,7 @@ class _Sources:
                 None if self._is_contradicted(resolved) or not self._saved.can_place(resolved.decoding) else resolved
             )
         if resolved and model and self._saved.has_text and resolved.decoding.choices != model.choices:
-            warning = notes.AnswersContradictName(as_flags(model.choices), as_flags(resolved.decoding.choices))
+            warning = AnswersContradictName(as_flags(model.choices), as_flags(resolved.decoding.choices))
             return replace(resolved, warnings=[warning])
         return resolved
 
@@ -165,7 +171,7 @@ class _Sources:
         resolved = next((one for one in self._likely() if kept and one.decoding == self._framed(kept)), None)
         if resolved is None or not resolved.findings.is_possible or resolved.findings.is_mostly_unread:
             return None
-        return replace(resolved, warnings=[notes.KeptItsRunsDecoding()]) if self._of_its_run else resolved
+        return replace(resolved, warnings=[KeptItsRunsDecoding()]) if self._of_its_run else resolved
 
     def saved_predictions(self) -> ResolvedDecoding | None:
         predictions = self._saved.script_predictions
@@ -247,7 +253,7 @@ class _Sources:
         for decoding in filter(self._saved.can_place, predictions.decodings):
             resolved = self._tried(decoding, "saved", predictions.answers)
             if self._is_sound(resolved):
-                return replace(resolved, warnings=[notes.SavedPredictionsScored(predictions.field)])
+                return replace(resolved, warnings=[SavedPredictionsScored(predictions.field)])
         return None
 
     def _framed(self, decoding: Decoding) -> Decoding:
@@ -321,7 +327,7 @@ class _Sources:
             return self._tried(other, resolved.decided_by)
         if gains.mean() < -margin or theirs.correct.sum() == ours.correct.sum():
             return resolved
-        warning = notes.ResizingUnknown(assumed.limits.resized_twice, float(theirs.correct.mean()))
+        warning = ResizingUnknown(assumed.limits.resized_twice, float(theirs.correct.mean()))
         return replace(resolved, warnings=[*resolved.warnings, warning])
 
 

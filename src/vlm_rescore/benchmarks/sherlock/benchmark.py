@@ -14,11 +14,11 @@ from vlm_rescore.benchmarks.sherlock import keys, predictions, tasks, validation
 from vlm_rescore.benchmarks.sherlock.predictions import PART
 from vlm_rescore.benchmarks.submissions import Packing
 from vlm_rescore.benchmarks.truth_files import truth_place
-from vlm_rescore.core import notes
 from vlm_rescore.core.arrays import Floats
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Refusal, Skipped
-from vlm_rescore.core.notes import ResultWarning
+from vlm_rescore.core.warnings.base import ResultWarning
+from vlm_rescore.core.warnings.benchmarks import SomeRetrievalSplits
 from vlm_rescore.core.words import abbreviate
 from vlm_rescore.runs.results import ResultFiles
 from vlm_rescore.stats.metrics import Mean, Metric
@@ -104,7 +104,7 @@ class Sherlock(Benchmark[_Loaded]):
         warnings: list[ResultWarning] = []
         scored_splits, offered_splits = len(_retrieval_splits(tables)), len(_retrieval_splits(offered))
         if is_partial := 0 < scored_splits < offered_splits:
-            warnings.append(notes.SomeRetrievalSplits(scored_splits, offered_splits))
+            warnings.append(SomeRetrievalSplits(scored_splits, offered_splits))
         warnings += tasks.tie_warnings(rows)
         return Scored(rows.drop(tasks.TIE_BOUNDS, strict=False), f"sherlock-{split}", warnings, partial=is_partial)
 

@@ -7,9 +7,9 @@ import polars as pl
 
 from vlm_rescore.benchmarks.scored import rows_of
 from vlm_rescore.benchmarks.sherlock.keys import MAX_CANDIDATES
-from vlm_rescore.core import notes
 from vlm_rescore.core.arrays import Floats
-from vlm_rescore.core.notes import ResultWarning
+from vlm_rescore.core.warnings.base import ResultWarning
+from vlm_rescore.core.warnings.benchmarks import TiedAssignments
 from vlm_rescore.storage.cache import Arrays
 
 TIE_BOUNDS = ("least_gt_bbox", "most_gt_bbox")
@@ -62,7 +62,7 @@ def tie_warnings(rows: pl.DataFrame) -> list[ResultWarning]:
     least, most = map(pl.col, TIE_BOUNDS)
     tied = rows.filter(least != most).height
     lowest, highest = rows.select(least.mean() * 100, most.mean() * 100).row(0)
-    return [notes.TiedAssignments(tied, lowest, highest)] if tied else []
+    return [TiedAssignments(tied, lowest, highest)] if tied else []
 
 
 def comparison(key: Arrays, scores: Floats) -> pl.DataFrame:

@@ -14,10 +14,11 @@ from vlm_rescore.benchmarks.base import Benchmark
 from vlm_rescore.benchmarks.scored import REAL, Scored, rows_of
 from vlm_rescore.benchmarks.toloka import validation
 from vlm_rescore.benchmarks.truth_files import choose_truth, truth_files, truth_place
-from vlm_rescore.core import notes
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Refusal
-from vlm_rescore.core.notes import Notice, ResultWarning
+from vlm_rescore.core.warnings.base import Notice, ResultWarning
+from vlm_rescore.core.warnings.benchmarks import ImagesUnanswered, ImagesWithoutBox
+from vlm_rescore.core.warnings.discovery import TolokaWithoutHeader
 from vlm_rescore.core.words import abbreviate, count
 from vlm_rescore.grounding.boxes import EDGES, iou
 from vlm_rescore.runs.results import ResultFiles
@@ -46,7 +47,7 @@ class Toloka(Benchmark[tuple[File, pl.DataFrame]]):
         return b"image" in head and b"left" in head
 
     def strays(self, folder: Folder) -> list[Notice]:
-        return [notes.TolokaWithoutHeader(str(file)) for file in folder.matching(_ANSWERS)]
+        return [TolokaWithoutHeader(str(file)) for file in folder.matching(_ANSWERS)]
 
     def truth(self, result: ResultFiles, place: Location | None, tree: Tree) -> tuple[File, ...]:
         return truth_files(truth_place(result, place), tree, ".csv", _TRUTH)
@@ -75,9 +76,9 @@ class Toloka(Benchmark[tuple[File, pl.DataFrame]]):
         overlap = np.where(is_valid, iou(boxes, table.select(EDGES).to_numpy().T), 0.0)
         warnings: list[ResultWarning] = []
         if missing := int(is_missing.sum()):
-            warnings.append(notes.ImagesUnanswered(missing, table.height))
+            warnings.append(ImagesUnanswered(missing, table.height))
         if invalid := int((~is_valid & ~is_missing).sum()):
-            warnings.append(notes.ImagesWithoutBox(invalid, table.height))
+            warnings.append(ImagesWithoutBox(invalid, table.height))
         return Scored(rows_of(table["image"], status=status, iou=overlap), f"toloka-{truth_file.stem}", warnings)
 
     def metrics(self, rows: pl.DataFrame) -> list[Metric]:

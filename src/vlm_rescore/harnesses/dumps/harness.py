@@ -9,11 +9,12 @@ import numpy as np
 import polars as pl
 from msgspec import structs
 
-from vlm_rescore.core import notes
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.commands import as_flags, score_command
 from vlm_rescore.core.errors import Refusal, Skipped
-from vlm_rescore.core.notes import ResultWarning
+from vlm_rescore.core.warnings.base import ResultWarning
+from vlm_rescore.core.warnings.decoding import BenchmarkIsClicks
+from vlm_rescore.core.warnings.examples import ExamplesUnanswered, OneShard
 from vlm_rescore.core.words import abbreviate, count
 from vlm_rescore.datasets import image_lookup
 from vlm_rescore.datasets.ground_truth import attach_ground_truth
@@ -91,7 +92,7 @@ class Dumps(Harness):
         if not saved.examples.split or saved.partial:  # rows that are a whole split lack nothing, whatever their names
             warnings += _check_shards(result)
         if not described.are_clicks and (truth.screens or schema.is_osworld):
-            warnings.append(notes.BenchmarkIsClicks("points", str(result.predictions[0])))
+            warnings.append(BenchmarkIsClicks("points", str(result.predictions[0])))
         if (field := schema.get("prediction")) and "prediction" in rows.values:
             values, listed = rows.values["prediction"], None
             if kind := described.list_kind:
@@ -118,8 +119,7 @@ class Dumps(Harness):
             are_the_truth=bool(
                 described.shapes and self._are_the_truth(saved.answers, described.shapes.numbers[:, kept])
             ),
-            partial=saved.partial
-            or any(isinstance(one, notes.ExamplesUnanswered | notes.OneShard) for one in warnings),
+            partial=saved.partial or any(isinstance(one, ExamplesUnanswered | OneShard) for one in warnings),
             warnings=[*warnings, *saved.warnings],
         )
 
@@ -237,7 +237,7 @@ def _check_shards(result: ResultFiles) -> list[ResultWarning]:
     """Refuse a series that lacks a shard, unless a user named a single shard of it."""
     if result.is_one_file:
         shard = shard_names.named_shard(result.predictions[0].name)
-        return [notes.OneShard()] if shard and shard.total != 1 else []
+        return [OneShard()] if shard and shard.total != 1 else []
     if missing := result.missing_shards:
         detail = f"it lacks {count(len(missing), 'shard')}: {abbreviate(missing)}"
         remedy = (

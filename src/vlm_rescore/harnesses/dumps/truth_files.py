@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import polars as pl
 from msgspec import structs
 
-from vlm_rescore.core import notes
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Refusal, Skipped
-from vlm_rescore.core.notes import ResultWarning
+from vlm_rescore.core.warnings.base import ResultWarning
+from vlm_rescore.core.warnings.examples import ExamplesUnanswered, TruthJoined
 from vlm_rescore.core.words import abbreviate
 from vlm_rescore.datasets import image_lookup
 from vlm_rescore.grounding.kinds import KINDS
@@ -115,8 +115,8 @@ def _joined(rows: DumpRows, schema: DumpSchema, file: File, chosen: Mapping[str,
             schema, roles=tuple((own | taken).items()), is_osworld=schema.is_osworld or its_schema.is_osworld
         ),
         [
-            notes.TruthJoined(file.name, key),
-            *([notes.ExamplesUnanswered(unanswered, len(truth))] if unanswered else []),
+            TruthJoined(file.name, key),
+            *([ExamplesUnanswered(unanswered, len(truth))] if unanswered else []),
         ],
     )
 

@@ -17,7 +17,9 @@ from vlm_rescore.analysis.labels import Label, unmatched, with_labels
 from vlm_rescore.analysis.ranking import tabulate
 from vlm_rescore.analysis.rows import Line, Section
 from vlm_rescore.analysis.selection import Figure, Selection, Space, has_two_spaces, select_figures
-from vlm_rescore.core.records import Flip, Identity, MetricScore, ResultOutcome
+from vlm_rescore.core.drawn_examples import Flip
+from vlm_rescore.core.outcomes import Identity, ResultOutcome
+from vlm_rescore.core.scores import MetricScore
 from vlm_rescore.core.short_names import ShortNames
 from vlm_rescore.datasets.splits import paper_name
 from vlm_rescore.reports.summary.context import last_checkpoints, names_of_namesakes

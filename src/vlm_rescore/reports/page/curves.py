@@ -14,7 +14,8 @@ from vlm_rescore.analysis.fields import training_run_of
 from vlm_rescore.analysis.pairing import StoredRows
 from vlm_rescore.analysis.selection import Figure, one_model, scored_among
 from vlm_rescore.analysis.shared_examples import SharedExamples
-from vlm_rescore.core.records import MetricScore, ResultOutcome
+from vlm_rescore.core.outcomes import ResultOutcome
+from vlm_rescore.core.scores import MetricScore
 from vlm_rescore.datasets.splits import paper_name
 from vlm_rescore.reports import curve_tables
 from vlm_rescore.reports.page.contents import Contents

@@ -10,7 +10,9 @@ from vlm_rescore.analysis import history
 from vlm_rescore.analysis.history import Move
 from vlm_rescore.analysis.rows import Line
 from vlm_rescore.analysis.selection import has_two_spaces
-from vlm_rescore.core.records import Audit, Flip, Identity
+from vlm_rescore.core.audit_records import Audit
+from vlm_rescore.core.drawn_examples import Flip
+from vlm_rescore.core.outcomes import Identity
 from vlm_rescore.reports import explanation
 from vlm_rescore.reports.list_drawings import drawing_of
 from vlm_rescore.reports.page.contents import Contents

@@ -9,7 +9,8 @@ from typing import Any
 
 from vlm_rescore.analysis.fields import OWN_FIELDS, field_reader, last_name, training_run_of
 from vlm_rescore.analysis.rows import Line
-from vlm_rescore.core.records import MetricScore, ResultOutcome
+from vlm_rescore.core.outcomes import ResultOutcome
+from vlm_rescore.core.scores import MetricScore
 from vlm_rescore.datasets.examples import ASPECTS
 from vlm_rescore.reports import sentences
 from vlm_rescore.reports.page.contents import Column, Contents

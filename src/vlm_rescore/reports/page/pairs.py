@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from vlm_rescore.analysis import differences
-from vlm_rescore.core.records import Identity, MetricScore
+from vlm_rescore.core.outcomes import Identity
+from vlm_rescore.core.scores import MetricScore
 from vlm_rescore.reports.page.contents import Contents
 
 

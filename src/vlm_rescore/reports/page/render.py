@@ -19,7 +19,7 @@ from markupsafe import Markup
 
 from vlm_rescore.analysis import history
 from vlm_rescore.analysis.labels import Label
-from vlm_rescore.core.records import BatchResult
+from vlm_rescore.core.batches import BatchResult
 from vlm_rescore.core.version import __version__
 from vlm_rescore.reports import wording
 from vlm_rescore.reports.page import details, links, overview, pairs, thumbnails

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 
 from PIL import Image
 
-from vlm_rescore.core.records import Flip
+from vlm_rescore.core.drawn_examples import Flip
 from vlm_rescore.storage import image_names
 from vlm_rescore.storage.concurrency import catch_refusals
 from vlm_rescore.storage.location import Location

@@ -6,10 +6,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from vlm_rescore.analysis.comparison import damage_in, store_caveats
-from vlm_rescore.core import notes
+from vlm_rescore.core.batches import BatchRecord
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.commands import as_flags, score_command, store_command
-from vlm_rescore.core.records import BatchRecord, ResultOutcome
+from vlm_rescore.core.outcomes import ResultOutcome
+from vlm_rescore.core.warnings.comparison import SameAnswers
+from vlm_rescore.core.warnings.decoding import KeptItsRunsDecoding
 from vlm_rescore.core.words import abbreviate, count
 from vlm_rescore.grounding.conventions import CONVENTIONS
 from vlm_rescore.reports import attention, wording
@@ -92,7 +94,7 @@ def suspect_items(context: Context, outcomes: Sequence[ResultOutcome]) -> Iterat
             text, details = f"Suspect: {context.result(results[0])}: {group[0][1].reason}.", []
         else:
             finding = f"fit {suggested} better" if suggested else "fit no known decoding"
-            if not suggested and all(notes.KeptItsRunsDecoding.__name__ in one.warning_codes for one in results):
+            if not suggested and all(KeptItsRunsDecoding.__name__ in one.warning_codes for one in results):
                 finding = "drifted from their targets during training"
             text = f"Suspect: the answers in {context.results(results)} {finding}."
             details = [
@@ -132,7 +134,7 @@ def _of_the_store(context: Context) -> Iterator[Item]:
         return
     yield from _earlier_batches([batch for batch in context.store.batches() if batch.batch <= context.batch.id])
     for caveat in store_caveats(context.everything) + damage_in(context.store):
-        if not isinstance(caveat, notes.SameAnswers):
+        if not isinstance(caveat, SameAnswers):
             yield Item(f"{wording.sentence(caveat).removesuffix('.')}.", is_grave=True)
 
 

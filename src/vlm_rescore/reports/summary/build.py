@@ -9,8 +9,9 @@ from __future__ import annotations
 from collections import Counter
 from typing import get_args
 
+from vlm_rescore.core.batches import BatchResult
 from vlm_rescore.core.commands import store_command
-from vlm_rescore.core.records import BatchResult, State
+from vlm_rescore.core.outcomes import State
 from vlm_rescore.core.words import count
 from vlm_rescore.reports import attention
 from vlm_rescore.reports.summary import actions, changed_conclusions, new_results, remarks, wrong_scores

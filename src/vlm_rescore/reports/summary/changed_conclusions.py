@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from vlm_rescore.analysis.conclusions import conclusions
 from vlm_rescore.analysis.selection import Selection
 from vlm_rescore.core.commands import store_command
-from vlm_rescore.core.records import ResultOutcome
+from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.words import abbreviate
 from vlm_rescore.reports import conclusions as in_words
 from vlm_rescore.reports import sentences

@@ -14,7 +14,9 @@ from vlm_rescore.analysis.leads import add_leads
 from vlm_rescore.analysis.ranking import tabulate
 from vlm_rescore.analysis.rows import Line, Section
 from vlm_rescore.analysis.selection import Figure, Selection, select_figures
-from vlm_rescore.core.records import BatchResult, MetricScore, ResultOutcome
+from vlm_rescore.core.batches import BatchResult
+from vlm_rescore.core.outcomes import ResultOutcome
+from vlm_rescore.core.scores import MetricScore
 from vlm_rescore.core.short_names import ShortNames
 from vlm_rescore.core.words import count
 from vlm_rescore.reports.text import joined

@@ -13,7 +13,7 @@ from vlm_rescore.analysis.new_checkpoints import Difference, NewCheckpoint, new_
 from vlm_rescore.analysis.rows import Line
 from vlm_rescore.analysis.rows import Section as Ranked
 from vlm_rescore.analysis.selection import Figure
-from vlm_rescore.core.records import Identity, ResultOutcome
+from vlm_rescore.core.outcomes import Identity, ResultOutcome
 from vlm_rescore.core.words import count
 from vlm_rescore.reports import sentences
 from vlm_rescore.reports.summary.context import Context, place_of

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
-from vlm_rescore.core.records import Reading, ResultOutcome
+from vlm_rescore.core.audit_records import Reading
+from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.words import count
 from vlm_rescore.reports import attention, readings
 from vlm_rescore.reports.summary.context import Context

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from vlm_rescore.core.records import BatchResult
+from vlm_rescore.core.batches import BatchResult
 from vlm_rescore.core.words import count
 from vlm_rescore.reports import readings
 from vlm_rescore.reports.escaping import terminal

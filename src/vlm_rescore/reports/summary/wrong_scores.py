@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from vlm_rescore.core.records import MetricScore, ResultOutcome
+from vlm_rescore.core.outcomes import ResultOutcome
+from vlm_rescore.core.scores import MetricScore
 from vlm_rescore.core.words import count
 from vlm_rescore.reports import readings
 from vlm_rescore.reports.summary.context import Context, by_training_run, place_of

@@ -1,0 +1,1 @@
+"""Warnings, by subject."""

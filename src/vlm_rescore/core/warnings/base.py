@@ -1,0 +1,24 @@
+"""The base classes of warnings, which tell a user of a doubt that does not stop a score."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+
+class Note(Struct):
+    @property
+    def code(self) -> str:
+        """What notes are grouped by. The store keeps it beside the words."""
+        return type(self).__name__
+
+
+class ResultWarning(Note):
+    """About a result that was scored."""
+
+
+class Notice(Note):
+    """About the tree or the store, as a batch found them."""
+
+
+class Caveat(Note):
+    """About a comparison or a table."""
