@@ -14,7 +14,7 @@ RNG = np.random.default_rng(0)
 # The time of the scoring alone, with a cache if one is named, once the modules that it needs have been imported.
 _IMPORTS_ASIDE = """
 import dataclasses, importlib, sys, time
-from vlm_rescore.benchmarks import BENCHMARKS
+from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.storage.cache import Cache
 from vlm_rescore.storage.location import locate
 from vlm_rescore.storage.tree import Tree

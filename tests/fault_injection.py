@@ -25,7 +25,7 @@ from PIL import Image
 import reference
 import vlm_rescore.cli.commands  # noqa: F401
 from lab import MISS, Lab, cli, editing, get, put
-from vlm_rescore.cli.main import main
+from vlm_rescore.cli import main
 
 OPERATIONS = {"open", "os.scandir", "os.rename", "os.link", "os.remove", "os.mkdir", "os.chmod"}
 ERRORS = [OSError(code, os.strerror(code)) for code in (errno.EACCES, errno.ENOSPC, errno.ENOENT, errno.EINVAL)]

@@ -20,9 +20,7 @@ from unittest import mock
 
 from PIL import Image
 
-import vlm_rescore.cli
-from vlm_rescore.cli import commands
-from vlm_rescore.cli.main import main
+from vlm_rescore.cli import commands, entry_point, main
 from vlm_rescore.core.batches import BatchResult
 from vlm_rescore.core.errors import Refusal
 from vlm_rescore.core.warnings.decoding import ScalesAreMixed
@@ -86,7 +84,7 @@ def cli(*arguments):
 
 @contextlib.contextmanager
 def recording(done):
-    dispatch = vlm_rescore.cli._dispatch
+    dispatch = entry_point._dispatch
 
     def keeping_the_refusal(arguments):
         try:
@@ -96,7 +94,7 @@ def recording(done):
             raise
 
     with (
-        mock.patch.object(vlm_rescore.cli, "_dispatch", keeping_the_refusal),
+        mock.patch.object(entry_point, "_dispatch", keeping_the_refusal),
         mock.patch.object(commands, "_conclude", wraps=commands._conclude) as concluded,
         mock.patch.object(wording, "sentence", wraps=wording.sentence) as worded,
     ):

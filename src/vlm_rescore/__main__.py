@@ -1,4 +1,4 @@
-from vlm_rescore.cli.main import main
+from vlm_rescore.cli import main
 
 if __name__ == "__main__":
     raise SystemExit(main())

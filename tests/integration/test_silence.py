@@ -20,7 +20,7 @@ from conftest import eventually
 from lab import accuracy, as_an_ordinary_user, cli, cli_process, editing, get, metrics, put, snapshot
 from vlm_rescore.benchmarks.localization.benchmark import Localization
 from vlm_rescore.benchmarks.registry import BENCHMARKS
-from vlm_rescore.cli.main import main
+from vlm_rescore.cli import main
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.warnings.discovery import OutOfReach, StrayRankFiles, UnreadableFile
 from vlm_rescore.core.warnings.published import DoubtUnsettled

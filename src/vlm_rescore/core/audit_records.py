@@ -11,7 +11,7 @@ from vlm_rescore.core.records import Record
 from vlm_rescore.core.verdicts import Verdict
 
 DisagreementCause = Literal["unread_answer", "other_answer", "other_frame", "other_metric", "rounding", "unexplained"]
-_LIMITS = ("min_pixels", "max_pixels", "longest_side", "screen", "scale_factor")
+LIMIT_FIELDS = ("min_pixels", "max_pixels", "longest_side", "screen", "scale_factor")
 
 
 class Evidence(Record, frozen=True):
@@ -50,7 +50,7 @@ class Audit(Record, frozen=True):
     @property
     def best(self) -> dict[str, str | int]:
         """The suggested decoding, as the choices of a pin."""
-        return {name: value for name in ("frame", "answers", *_LIMITS) if (value := getattr(self, f"best_{name}"))}
+        return {name: value for name in ("frame", "answers", *LIMIT_FIELDS) if (value := getattr(self, f"best_{name}"))}
 
 
 class Reading(Record, frozen=True):
@@ -69,7 +69,7 @@ class Reading(Record, frozen=True):
 
     @property
     def limits(self) -> dict[str, object]:
-        return {name: value for name in _LIMITS if (value := getattr(self, name))}
+        return {name: value for name in LIMIT_FIELDS if (value := getattr(self, name))}
 
 
 class Disagreement(Record, frozen=True):

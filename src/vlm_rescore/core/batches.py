@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
+from msgspec import field
+
 from vlm_rescore.core.outcomes import Identity, Problem, ResultOutcome
 from vlm_rescore.core.records import Record
 
@@ -44,7 +46,7 @@ class BatchResult(Record, frozen=True, kw_only=True, gc=True):
     """Those of the `notices` that tell of a place which could not be read, and so may hold a result."""
     problems: tuple[Problem, ...] = ()
     """Faults that belong to no single result."""
-    changed: dict[Identity, ResultOutcome | None] = {}
+    changed: dict[Identity, ResultOutcome | None] = field(default_factory=dict)
     """For each result whose score or state changed, what was last announced of it."""
     store: Any = None
     """Its location, whose `str()` is the path or URL."""
