@@ -135,5 +135,5 @@ def _settle(served: list[RunnerDeployment], say: Callable[[str], None], *, all_a
         for deployment in served:
             with contextlib.suppress(ObjectNotFound):
                 ids.append(client.read_deployment_by_name(deployment.full_name).id)
-        for name in recovery.settle_dead_runs(client, ids, all_are_dead=all_are_dead):
+        for name in recovery.end_dead_runs(client, ids, all_are_dead=all_are_dead):
             say(f"Marked as Crashed: {name}")

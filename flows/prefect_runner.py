@@ -133,7 +133,7 @@ def _rescored(score: ScoreJobs, jobs: Sequence[Job], names: ShortNames, in_words
     outcomes, logger = score(jobs), get_run_logger()
     for outcome in outcomes:
         if problem := outcome.problem:
-            level = logging.ERROR if outcome.is_trouble else logging.WARNING
+            level = logging.ERROR if outcome.is_blocked_or_failed else logging.WARNING
             logger.log(
                 level,
                 "%s is %s: %s\nRemedy: %s",
@@ -142,7 +142,7 @@ def _rescored(score: ScoreJobs, jobs: Sequence[Job], names: ShortNames, in_words
                 problem,
                 in_words(problem.remedy),
             )
-    stopped = [outcome for outcome in outcomes if outcome.is_trouble]
+    stopped = [outcome for outcome in outcomes if outcome.is_blocked_or_failed]
     if not stopped:
         return Completed(data=outcomes)
     first = stopped[0]

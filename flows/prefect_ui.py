@@ -169,8 +169,8 @@ def conclude(result: BatchResult, parameters: BaseModel) -> State[Any]:
     logger, for_the_form = get_run_logger(), partial(in_form_words, parameters=parameters)
     for line in result.done[-20:]:
         logger.info("%s", line)
-    for notice in result.notices[:100]:
-        logger.warning("%s", notice)
+    for warning in result.warnings[:100]:
+        logger.warning("%s", warning)
     for problem in result.problems:
         logger.error("%s\nRemedy: %s", problem, for_the_form(problem.remedy))
     summary = summarize(result)

@@ -53,12 +53,12 @@ def watch_this_run() -> None:
         siblings = client.read_deployments(
             flow_filter=filters.FlowFilter(id=filters.FlowFilterId(any_=[deployment.flow_id]))
         )
-        settle_dead_runs(client, [sibling.id for sibling in siblings], all_are_dead=False)
+        end_dead_runs(client, [sibling.id for sibling in siblings], all_are_dead=False)
         if deployment.global_concurrency_limit and not os.environ.get(liveness.SERVED_FROM):
             _install_watchdog(client, deployment.id)
 
 
-def settle_dead_runs(client: SyncPrefectClient, deployments: Sequence[UUID], *, all_are_dead: bool) -> list[str]:
+def end_dead_runs(client: SyncPrefectClient, deployments: Sequence[UUID], *, all_are_dead: bool) -> list[str]:
     """Mark them Crashed and free their slots, and give their names. Of a run on another host nothing is known."""
     crashed = []
     for deployment_id in deployments:

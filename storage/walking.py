@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from vlm_rescore.core.errors import Refusal
-from vlm_rescore.core.warnings.base import Notice
+from vlm_rescore.core.warnings.base import BatchWarning
 from vlm_rescore.core.warnings.discovery import BrokenLink, NotSearched, SameFolder, SymlinkLoop
 from vlm_rescore.storage.concurrency import catch_refusals
 from vlm_rescore.storage.location import Location
@@ -21,7 +21,7 @@ class Walk:
     unreachable: list[Location] = field(default_factory=list)
     """Folders that cannot be listed, and links to what is absent or empty, as an unmounted volume is."""
     skipped: list[Location] = field(default_factory=list)
-    notices: list[Notice] = field(default_factory=list)
+    warnings: list[BatchWarning] = field(default_factory=list)
 
 
 def walk(
@@ -59,7 +59,7 @@ class _Walker:
             for visit, folder in zip(level, catch_refusals(self._look, level, self._tree.timeout), strict=True):
                 if isinstance(folder, Refusal):
                     self._found.unreachable.append(visit.at)
-                    self._found.notices.append(NotSearched(str(visit.at), folder.detail))
+                    self._found.warnings.append(NotSearched(str(visit.at), folder.detail))
                 else:
                     self._keep(visit, folder)
                     deeper += self._subfolders(visit, folder)
@@ -72,7 +72,7 @@ class _Walker:
             self._names[real] = name
             return True
         if self._names[real] != name:
-            self._found.notices.append(SameFolder(name, self._names[real]))
+            self._found.warnings.append(SameFolder(name, self._names[real]))
         return False
 
     def _look(self, visit: _Visit) -> Folder:
@@ -93,7 +93,7 @@ class _Walker:
             self._found.unreachable.append(visit.at)
         for name in folder.broken_links:
             self._found.unreachable.append(visit.at / name)
-            self._found.notices.append(BrokenLink(str(visit.at / name)))
+            self._found.warnings.append(BrokenLink(str(visit.at / name)))
 
     def _subfolders(self, visit: _Visit, folder: Folder) -> list[_Visit]:
         visits = []
@@ -110,7 +110,7 @@ class _Walker:
         for start, link in self._links:
             real = link.real()
             if link.parent.real().below(real) or start.real().below(real):
-                self._found.notices.append(SymlinkLoop(str(link)))
+                self._found.warnings.append(SymlinkLoop(str(link)))
             elif not any(folder.path in self._skipped_paths for folder in real.ancestors()):
                 visits.append(_Visit(start, link, real, is_link=True))
         self._links.clear()

@@ -22,7 +22,7 @@ from vlm_rescore.core.errors import Refusal, UsageError
 from vlm_rescore.core.outcomes import Problem, ResultOutcome
 from vlm_rescore.core.short_names import ShortNames
 from vlm_rescore.core.steps import checkpoint_of
-from vlm_rescore.core.warnings.base import Notice
+from vlm_rescore.core.warnings.base import BatchWarning
 from vlm_rescore.core.warnings.discovery import LogsLeftOut, SameFolder, UnreadableFile, UnreadableFolder
 from vlm_rescore.core.words import abbreviate
 from vlm_rescore.harnesses.dumps import finding as dumps
@@ -64,12 +64,12 @@ def discover(batch: Batch, stored: StoreSnapshot | None = None, workers: Workers
 
     results: list[DiscoveredResult] = []
     metrics_files: list[File] = []
-    unreachable, notices = walked.unreachable, walked.notices
+    unreachable, warnings = walked.unreachable, walked.warnings
     places = [_Place(roots_by_start[start], folder) for start, folder in walked.folders]
     for place, answer in search.results_by_place(places, workers):
         if isinstance(answer, Refusal):
             unreachable.append(place.folder.at)
-            search.notices.append(UnreadableFolder(str(place), answer.file, answer.detail))
+            search.warnings.append(UnreadableFolder(str(place), answer.file, answer.detail))
         else:
             results += answer
             if not place.folder.broken_links:
@@ -87,7 +87,7 @@ def discover(batch: Batch, stored: StoreSnapshot | None = None, workers: Workers
         unreachable=unreachable + search.unreadable + empty,
         excluded=[*filter(search.run_folders.is_excluded, walked.skipped), *search.excluded_files],
         skipped=sorted((at for at in walked.skipped if search.is_worth_naming(at)), key=str),
-        notices=[notice for notice in notices if _matters(notice, results)] + _gathered(search.notices),
+        warnings=[warning for warning in warnings if _matters(warning, results)] + _gathered(search.warnings),
         problems=[*map(_misnamed, misnamed), *map(_nothing_in, empty)],
         metrics_files=metrics_files,
     )
@@ -124,7 +124,7 @@ class _Search:
         self.tree = Tree(batch.timeout, _memory(batch, stored))
         self.unreadable: list[Location] = []
         self.excluded_files: list[Location] = []
-        self.notices: list[Notice] = []
+        self.warnings: list[BatchWarning] = []
         self.avoid: set[Location] = set()
         if batch.dataset_root:
             self.avoid |= {(batch.dataset_root / name).real() for name in ("datasets", "download")}
@@ -160,7 +160,7 @@ class _Search:
         by_content = dumps.find_dumps(other_tables, self.tree.memory)
         for file, refusal in by_content.unreadable:
             self.unreadable.append(file)
-            self.notices.append(UnreadableFile(str(file), refusal.detail))
+            self.warnings.append(UnreadableFile(str(file), refusal.detail))
         held = [*by_name, *self._dumps(files, by_content)]
         self._note_strays(place.folder, held)
         results = []
@@ -217,7 +217,7 @@ class _Search:
             answer = catch_refusal(self._recognizes, claim)
             if isinstance(answer, Refusal):
                 if not before:
-                    self.notices.append(UnreadableFile(str(file), answer.detail))
+                    self.warnings.append(UnreadableFile(str(file), answer.detail))
                 break
             if answer:
                 return claim
@@ -228,10 +228,10 @@ class _Search:
         others = Folder(folder.at, {name: file for name, file in folder.files.items() if name not in taken})
         if not others.files:
             return
-        strays: list[Notice] = []
+        strays: list[BatchWarning] = []
         for benchmark in BENCHMARKS.values():
             strays += [stray for stray in benchmark.strays(others) if stray not in strays]
-        self.notices += strays
+        self.warnings += strays
 
 
 def _named(held: list[_Claim]) -> list[_Claim]:
@@ -277,24 +277,24 @@ def _without_linked_twins(results: list[DiscoveredResult], tree: Tree) -> list[D
     return files
 
 
-def _gathered(notices: Sequence[Notice]) -> list[Notice]:
+def _gathered(warnings: Sequence[BatchWarning]) -> list[BatchWarning]:
     """In order, and with all logs of a kind in one, since a lab may have thousands."""
     logs: dict[str, LogsLeftOut] = {}
-    others: list[Notice] = []
-    for notice in sorted(notices, key=lambda notice: str(astuple(notice))):
-        if not isinstance(notice, LogsLeftOut):
-            others.append(notice)
-        elif notice.holding in logs:
-            logs[notice.holding].files += notice.files
+    others: list[BatchWarning] = []
+    for warning in sorted(warnings, key=lambda warning: str(astuple(warning))):
+        if not isinstance(warning, LogsLeftOut):
+            others.append(warning)
+        elif warning.holding in logs:
+            logs[warning.holding].files += warning.files
         else:
-            logs[notice.holding] = notice
+            logs[warning.holding] = warning
     return [*others, *logs.values()]
 
 
-def _matters(notice: Notice, results: Sequence[DiscoveredResult]) -> bool:
+def _matters(warning: BatchWarning, results: Sequence[DiscoveredResult]) -> bool:
     """Most runs have a link such as `last -> checkpoint-9`, with nothing but weights behind it."""
-    if isinstance(notice, SameFolder) and checkpoint_of(notice.counted_as).step is not None:
-        return any(is_within(str(found), [notice.counted_as]) for found in results)
+    if isinstance(warning, SameFolder) and checkpoint_of(warning.counted_as).step is not None:
+        return any(is_within(str(found), [warning.counted_as]) for found in results)
     return True
 
 

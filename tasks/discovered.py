@@ -11,7 +11,7 @@ from vlm_rescore.benchmarks.base import Benchmark
 from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.core.outcomes import Identity, Problem
 from vlm_rescore.core.steps import checkpoint_of
-from vlm_rescore.core.warnings.base import Notice
+from vlm_rescore.core.warnings.base import BatchWarning
 from vlm_rescore.grounding.decoding import Decoding
 from vlm_rescore.harnesses.dumps import finding as dumps
 from vlm_rescore.runs.results import ResultFiles
@@ -71,7 +71,7 @@ class Discovery:
     excluded: list[Location]
     """Likewise, but at the user's wish."""
     skipped: list[Location]
-    notices: list[Notice]
+    warnings: list[BatchWarning]
     problems: list[Problem]
     metrics_files: list[File]
     """All that have a name which this batch might write, in the folders whose results are all known."""

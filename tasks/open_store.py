@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.core.outcomes import Identity, ResultOutcome
-from vlm_rescore.core.warnings.base import Notice
+from vlm_rescore.core.warnings.base import BatchWarning
 from vlm_rescore.storage.cache import Cache
 from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.store import editing, upkeep
@@ -32,7 +32,7 @@ class StoreSnapshot:
     """Where `previous` is of a batch that was stopped before its summary was published, the outcome before that."""
     whole: frozenset[str]
     """The scores that have both figures and rows, and the truths that are there."""
-    notices: list[Notice]
+    warnings: list[BatchWarning]
     cache: Cache
 
 
@@ -43,13 +43,13 @@ def open_store(batch: Batch, at: Location) -> StoreSnapshot:
     for root in filter(None, (*batch.roots, batch.dataset_root)):
         store.roots.claim(root)
     previous = store.recorded()
-    notices = files.notices
+    warnings = files.warnings
     if not batch.dry_run:
-        notices += [upkeep.set_aside(store, file) for file in store.damaged.values()]
+        warnings += [upkeep.set_aside(store, file) for file in store.damaged.values()]
     cache = Cache(at, writable=not batch.dry_run)
     unannounced = store.unannounced(previous) if exists else {}
     return StoreSnapshot(
-        store, files.leftovers, files.checked, exists, previous, unannounced, files.whole, notices, cache
+        store, files.leftovers, files.checked, exists, previous, unannounced, files.whole, warnings, cache
     )
 
 
@@ -57,7 +57,7 @@ class _Files(NamedTuple):
     leftovers: list[File]
     checked: bytes
     whole: frozenset[str]
-    notices: list[Notice]
+    warnings: list[BatchWarning]
 
 
 def _no_files(at: Location) -> _Files:
@@ -67,11 +67,11 @@ def _no_files(at: Location) -> _Files:
 
 def _checked_files(store: Store, *, dry_run: bool) -> _Files:
     """Set the damaged ones aside, and upgrade the others."""
-    tree, notices = Tree(), []
+    tree, warnings = Tree(), []
     upkeep.check_writable(store, tree)
     damaged = upkeep.damaged_files(store, tree)
     if not dry_run:
-        notices = [upkeep.set_aside(store, file) for file in damaged]
+        warnings = [upkeep.set_aside(store, file) for file in damaged]
         was_upgraded = upgrade(store)
         if was_upgraded:
             log.info("Migrated the store's files to the current format.")
@@ -84,7 +84,7 @@ def _checked_files(store: Store, *, dry_run: bool) -> _Files:
         ids[table] = set(chain.from_iterable(store.holdings(set(files).difference(damaged)).values()))
     with_rows = set().union(*(held for table, held in ids.items() if table.startswith("examples/")))
     whole = (ids["scores"] & with_rows) | ids["truths"]
-    return _Files(tree.leftovers(), upkeep.marks(chain(*tables.values())), frozenset(whole), notices)
+    return _Files(tree.leftovers(), upkeep.marks(chain(*tables.values())), frozenset(whole), warnings)
 
 
 def upgrade(store: Store) -> bool:

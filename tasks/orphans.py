@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Literal
 
-from vlm_rescore.core.actions import Action, MetricsFilesReplaced, OrphanMarked
+from vlm_rescore.core.actions import Action, MetricsFilesReplaced, OrphanFlaggedAsStale
 from vlm_rescore.core.errors import Failure
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.storage.concurrency import catch_refusals
@@ -60,7 +60,7 @@ def clear_orphans(plan: Plan, outcomes: Sequence[ResultOutcome]) -> list[Action]
             settled.add(version(file.as_file() or file))
     if unseen and plan.is_recorded:
         cache.put(_SETTLED, b" ".join(sorted(settled)))
-    done: list[Action] = [OrphanMarked(str(file)) for file, answer in answers.items() if answer == "marked"]
+    done: list[Action] = [OrphanFlaggedAsStale(str(file)) for file, answer in answers.items() if answer == "marked"]
     if removed := [str(file) for file, answer in answers.items() if answer == "removed"]:
         done.append(MetricsFilesReplaced(removed))
     return done

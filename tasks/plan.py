@@ -11,7 +11,7 @@ from typing import NamedTuple
 from vlm_rescore.core.actions import Action
 from vlm_rescore.core.errors import Failure, Refusal
 from vlm_rescore.core.outcomes import Identity, ResultOutcome, Role
-from vlm_rescore.core.warnings.base import Notice
+from vlm_rescore.core.warnings.base import BatchWarning
 from vlm_rescore.core.warnings.discovery import OutOfReach
 from vlm_rescore.runs.fields import described, readable_configs
 from vlm_rescore.runs.results import ResultFiles
@@ -70,11 +70,11 @@ class Plan:
         return not self.batch.dry_run and bool(self.stored.exists or self.discovery.results)
 
     @property
-    def notices(self) -> list[Notice]:
-        notices = [*self.stored.notices, *self.discovery.notices]
+    def warnings(self) -> list[BatchWarning]:
+        warnings = [*self.stored.warnings, *self.discovery.warnings]
         if unseen := _not_found(self.stored, self.discovery).out_of_reach:
-            notices.append(OutOfReach([outcome.title for outcome in unseen]))
-        return notices
+            warnings.append(OutOfReach([outcome.title for outcome in unseen]))
+        return warnings
 
 
 def plan(batch: Batch, stored: StoreSnapshot, discovery: Discovery) -> Plan:

@@ -119,14 +119,14 @@ def record(
             if one.differs_from(told_then.get(one.identity))
         }
     changed = [outcome for outcome in outcomes if outcome.differs_from(last_told.get(outcome.identity))]
-    notices = [(notice, wording.sentence(notice)) for notice in plan.notices]
+    warnings = [(warning, wording.sentence(warning)) for warning in plan.warnings]
     return BatchResult(
         id=plan.batch.id,
         dry_run=plan.batch.dry_run,
         outcomes=tuple(outcomes),
         done=tuple(map(wording.sentence, [*plan.done, *clear_orphans(plan, outcomes)])),
-        notices=tuple(said for _, said in notices),
-        unread=tuple(said for notice, said in notices if isinstance(notice, _UNREAD)),
+        warnings=tuple(said for _, said in warnings),
+        unread=tuple(said for warning, said in warnings if isinstance(warning, _UNREAD)),
         problems=tuple(problems),
         changed={outcome.identity: last_told.get(outcome.identity) for outcome in changed},
         store=store.at,

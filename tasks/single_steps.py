@@ -38,7 +38,7 @@ def backfill_only(batch: Batch, discovery: Discovery, datasets: Sequence[str]) -
         dry_run=batch.dry_run,
         outcomes=tuple(_framed(draft(batch, found), filled.answers[found.identity]) for found in answered),
         done=tuple(map(wording.sentence, [*filled.written, filled.summary])),
-        notices=tuple(map(wording.sentence, discovery.notices)),
+        warnings=tuple(map(wording.sentence, discovery.warnings)),
         problems=tuple(discovery.problems),
     )
 

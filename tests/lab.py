@@ -43,7 +43,7 @@ class Done:
     # The records behind what it printed, where it ran in this process.
     batch: BatchResult | None = None
     refusal: Refusal | None = None
-    notes: list = field(default_factory=list)
+    warnings: list = field(default_factory=list)
 
     @property
     def json(self):
@@ -63,7 +63,7 @@ class Done:
         return [problem.cause for problem in problems if problem]
 
     def noted(self, kind):
-        return [note for note in self.notes if isinstance(note, kind)]
+        return [note for note in self.warnings if isinstance(note, kind)]
 
     def __contains__(self, text):
         """Whether it said `text`, wherever the lines were wrapped."""
@@ -100,7 +100,7 @@ def recording(done):
     ):
         yield
     done.batch = concluded.call_args.args[0] if concluded.called else None
-    done.notes = [call.args[0] for call in worded.call_args_list]
+    done.warnings = [call.args[0] for call in worded.call_args_list]
 
 
 def cli_process(*arguments, prefix=(), **options):
@@ -286,4 +286,4 @@ def assert_read_as(table, flags, accuracy, verdict, suggested):
     assert accuracy in (None, round(100 * got["summary"]["accuracy"], 1))
     assert got["audit"]["verdict"] == verdict
     assert suggested is None or suggested in [value for key, value in got["audit"].items() if key.startswith("best")]
-    assert (ScalesAreMixed(40, 80) in done.notes) == (suggested == "internvl")
+    assert (ScalesAreMixed(40, 80) in done.warnings) == (suggested == "internvl")

@@ -17,7 +17,7 @@ from vlm_rescore.core.errors import Skipped
 from vlm_rescore.datasets import screenspot
 from vlm_rescore.datasets.examples import Examples
 from vlm_rescore.grounding.answers import Answers
-from vlm_rescore.grounding.audit.contest import audit
+from vlm_rescore.grounding.audit.compare_decodings import audit
 from vlm_rescore.grounding.box_kind import BoxKind
 from vlm_rescore.grounding.decoding import Decoding
 from vlm_rescore.grounding.point_kind import PointKind

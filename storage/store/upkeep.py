@@ -12,7 +12,7 @@ import msgspec
 
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Failure, NotFound, Refusal
-from vlm_rescore.core.warnings.base import Notice
+from vlm_rescore.core.warnings.base import BatchWarning
 from vlm_rescore.core.warnings.discovery import SetAside
 from vlm_rescore.storage import migration, parquet
 from vlm_rescore.storage.concurrency import concurrently
@@ -102,7 +102,7 @@ def _is_sound(file: File) -> bool:
     return True
 
 
-def set_aside(store: Store, file: Location) -> Notice:
+def set_aside(store: Store, file: Location) -> BatchWarning:
     """Move a damaged file to where no recipe's glob finds it, and say so."""
     kept = f"damaged/{(file.below(store.at) or '').replace('/', '-')}.damaged"
     try:

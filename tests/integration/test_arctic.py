@@ -176,7 +176,7 @@ def test_only_the_splits_sequences_are_scored(data, targets):
     write_sequence(data.parent / "eval/s02_box_use_01_0", perfect(targets))
     done = cli("score", "arctic", data.parent / "eval", "--truth", data, "--format", "json")
     assert done.json["summary"]["aae"] == pytest.approx(4)
-    assert done.notes == [OtherSequences("val_p2", ["s02_box_use_01_0"])]
+    assert done.warnings == [OtherSequences("val_p2", ["s02_box_use_01_0"])]
 
 
 def test_pack_picks_the_submission_out_of_the_folder(data, targets, tmp_path):

@@ -57,7 +57,7 @@ def test_against_a_baseline(rescored):
     assert (rows[0]["baseline"], rows[0]["old"], rows[0]["baseline_old"]) == ("stretched", old["padded"], 40 / 60)
     assert rows[0]["p_value"] < 0.05
     assert rows[1]["p_value"] == 1
-    assert NoCounterpart("padded", "ocid-ref-full") in compare(rescored, "--baseline", "padded").notes
+    assert NoCounterpart("padded", "ocid-ref-full") in compare(rescored, "--baseline", "padded").warnings
 
 
 def test_different_example_sets_are_compared_on_what_they_share(rescored):

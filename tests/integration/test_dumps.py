@@ -98,7 +98,7 @@ def test_only_dumps_are_found_and_an_idle_night_opens_nothing(tmp_path, monkeypa
     )
     assert snapshot(tmp_path) == before
     done = run(tmp_path)
-    assert (done.code, done.states, done.causes, done.batch.notices) == (
+    assert (done.code, done.states, done.causes, done.batch.warnings) == (
         0,
         {"scored": 1, "skipped": 1},
         ["wrong columns"],

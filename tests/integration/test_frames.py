@@ -76,7 +76,7 @@ def test_our_transform_follows_the_config_until_someone_edits_it(lab):
     with editing(folder / "image_transform.json") as transform:
         transform["policy"] = "resize-crop"
     edited = (folder / "image_transform.json").read_bytes()
-    assert TransformContradictsConfig("resize-crop", "letterbox") in lab.run().notes
+    assert TransformContradictsConfig("resize-crop", "letterbox") in lab.run().warnings
     assert frame_of(folder) == ("resize-crop", "transform")
     assert (folder / "image_transform.json").read_bytes() == edited
 
@@ -87,7 +87,7 @@ def test_a_guess_of_the_original_backfill_draws_a_warning(lab):
     put(folder / "image_transform.json", {"policy": "letterbox", "target_resolution": [336, 336]})
     done = lab.run()
     assert done.code == 0
-    assert TransformContradictsConfig("letterbox", None) in done.notes
+    assert TransformContradictsConfig("letterbox", None) in done.warnings
 
 
 def test_configs_that_disagree_block_nothing_that_does_not_need_them(lab):

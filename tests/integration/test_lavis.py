@@ -155,7 +155,7 @@ def test_cider_on_one_image_is_zero_with_a_warning(tmp_path):
     put(tmp_path / "result/test_epochbest.json", [{"image_id": 1, "caption": "a dog runs"}])
     truth = put(tmp_path / "gt.json", {"annotations": [{"image_id": 1, "id": 1, "caption": "a dog runs"}]})
     done = cli("score", "lavis-caption", tmp_path / "result/test_epochbest.json", "--truth", truth, "--format", "json")
-    assert (done.json["summary"]["CIDEr"], done.notes) == (0, [CorpusTooSmall(1)])
+    assert (done.json["summary"]["CIDEr"], done.warnings) == (0, [CorpusTooSmall(1)])
 
 
 def test_a_line_break_in_a_caption_shifts_no_other():

@@ -182,10 +182,10 @@ def test_a_half_copied_store_gives_no_superseded_score_as_current(lab, table):
     newest.unlink(), shutil.rmtree(lab.store / "cache")
     done = cli("compare", "--store", lab.store, "--format", "json")
     assert {row["run"] for row in done.json if row["rank_new"] or row["state"] == "current"} == {"same"}
-    assert FileIsMissing(str(newest) if table == "outcomes" else f"a file of {newest.parent}") in done.notes
+    assert FileIsMissing(str(newest) if table == "outcomes" else f"a file of {newest.parent}") in done.warnings
     lab.run()
     done = cli("compare", "--store", lab.store, "--format", "json")
-    assert ({(row["run"], row["new"]) for row in done.json}, done.notes) == ({("changed", 0.5), ("same", 0.75)}, [])
+    assert ({(row["run"], row["new"]) for row in done.json}, done.warnings) == ({("changed", 0.5), ("same", 0.75)}, [])
 
 
 def test_a_forgotten_run_is_not_taken_for_a_lost_file(lab):
@@ -194,4 +194,4 @@ def test_a_forgotten_run_is_not_taken_for_a_lost_file(lab):
     lab.add("debug")
     lab.run()
     cli("store", "forget", "debug", "--store", lab.store)
-    assert cli("compare", "--store", lab.store).notes == []
+    assert cli("compare", "--store", lab.store).warnings == []

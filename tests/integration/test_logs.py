@@ -74,7 +74,7 @@ def test_rows_outside_the_split_are_counted_aloud_and_left_out(tmp_path):
     answers = [*map(scaled, inside[:30]), *["none"] * 10, *outside]
     scored = vlm_rescore.score("refcoco", lmms_eval_log(tmp_path, answers, "qwen3_vl", "", inside + outside, 10 / 50))
     assert (scored.summary, scored.published_matches) == ({"accuracy__refcoco_val": 30 / 40}, "old")
-    assert RowsOutsideSplit("refcoco_val", 10, 50) in cli("score", "refcoco", tmp_path).notes
+    assert RowsOutsideSplit("refcoco_val", 10, 50) in cli("score", "refcoco", tmp_path).warnings
 
 
 def test_other_data_takes_its_sizes_from_annotations(tmp_path):
@@ -150,7 +150,7 @@ def test_failed_calls_are_counted_apart(tmp_path, failure):
     done = cli("score", "refcoco", lmms_eval_log(tmp_path, answers, "qwen3_vl"), "--format", "json")
     failed = answers.count(failure)
     assert (done.json["invalid_reasons"], done.json["audit"]["verdict"]) == ({"failed call": failed}, "inconclusive")
-    assert CallsFailed(failed, len(OBJECTS), 1) in done.notes
+    assert CallsFailed(failed, len(OBJECTS), 1) in done.warnings
 
 
 def test_a_served_model_does_not_get_vlmevalkits_own_limits(tmp_path):
@@ -165,7 +165,7 @@ def test_a_run_with_an_offset_is_partial_and_not_incomplete(tmp_path):
     log = lmms_eval_log(tmp_path, map(scaled, boxes), "qwen3_vl", boxes=boxes, original=50, config={"offset": 20})
     with editing(next(tmp_path.glob("*_results.json"))) as results:
         results["n-samples"]["refcoco_bbox_rec_val"]["effective"] = 50
-    assert PartialRun(30, 50) in cli("score", "refcoco", log).notes
+    assert PartialRun(30, 50) in cli("score", "refcoco", log).warnings
     log.write_text("\n".join(log.read_text().splitlines()[:29]))
     assert cli("score", "refcoco", log).causes == ["incomplete log"]
 

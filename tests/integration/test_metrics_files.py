@@ -76,7 +76,7 @@ def test_files_follow_their_results_as_neighbours_come_and_go(lab):
     one, two = (f"metrics_v2.{dataset}.00000{number}.json" for number in (1, 2))
     assert (names(folder), get(folder / one)) == ({one: "current", two: "current"}, written)
     assert set(get(folder / two)["summary"].values()) == {0.5}
-    assert lab.run().notes == []
+    assert lab.run().warnings == []
 
     whole = second.read_bytes()
     second.write_bytes(whole[:-50])

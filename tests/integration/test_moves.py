@@ -63,7 +63,7 @@ def test_a_store_kept_elsewhere_is_told_of_the_move(lab, run_first):
     if run_first:
         lab.run("--store", lab.store)
     assert ranks(lab) == [(str(new), "run", 1)] * run_first + [(str(old), "run", 0)]
-    assert RootIsGone(str(old)) in cli("compare", "--store", lab.store).notes
+    assert RootIsGone(str(old)) in cli("compare", "--store", lab.store).warnings
     assert "Would take" in cli("store", "move", old, new, "--store", lab.store, "--dry-run")
     assert cli("store", "move", lab.root / "never", new, "--store", lab.store).code == 2
     assert cli("store", "move", old, new, "--store", lab.store).code == 0
@@ -93,4 +93,4 @@ def test_rebuilt_metadata_pairs_with_its_own_past(lab):
     assert lab.run().code == 0
     done = cli("compare", "--store", lab.store, "--batches", "previous", "latest", "--format", "json")
     assert [(row["n"], row["gained"], row["lost"]) for row in done.json] == [(60, 0, 1), (60, 0, 0)]
-    assert done.notes == []
+    assert done.warnings == []

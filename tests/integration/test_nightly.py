@@ -141,9 +141,9 @@ def test_links_are_followed_once_and_clutter_never(lab, calls):
     done = lab.run()
     assert done.code == 0
     assert {row["run"] for row in lab.compare()} == {"real", "linked", "hf"}
-    assert SameFolder(f"{lab.runs}/alias", f"{lab.runs}/real") in done.notes
-    assert SymlinkLoop(f"{lab.runs}/real/loop") in done.notes
-    assert BrokenLink(f"{lab.runs}/self") in done.notes
+    assert SameFolder(f"{lab.runs}/alias", f"{lab.runs}/real") in done.warnings
+    assert SymlinkLoop(f"{lab.runs}/real/loop") in done.warnings
+    assert BrokenLink(f"{lab.runs}/self") in done.warnings
     listed = " ".join(path.removeprefix(str(lab.root)) for path in calls["ls"])
     assert [part for part in ("wandb", ".git", "/last") if part in listed] == []
 

@@ -137,7 +137,7 @@ def test_a_baseline_is_not_tested_against_itself_and_seeds_are_mentioned(ablatio
     flags = "--baseline", "dino+x0", "--run", "dino+x1", *METRIC
     (row,) = (row for row in ablation.compare(*flags) if row["run"] == "dino+x1")
     assert row["p_value"] == row["p_uncorrected"]
-    assert cli("compare", "--store", ablation.store, *flags).notes == []
+    assert cli("compare", "--store", ablation.store, *flags).warnings == []
     far_apart = cli(
         "compare", "--store", ablation.store, "--baseline", "dino+x2", "--run", "dino+x1", "--space", "image"
     )
@@ -148,7 +148,7 @@ def test_a_star_between_seeds_of_one_config_is_explained(lab):
     for name, right in (("x0", 60), ("x1", 110)):
         lab.add(name, right=right)
     lab.run()
-    assert cli("compare", "--store", lab.store, "--baseline", "x0").notes == [OnlySeedsDiffer(["x1"])]
+    assert cli("compare", "--store", lab.store, "--baseline", "x0").warnings == [OnlySeedsDiffer(["x1"])]
 
 
 def test_a_group_of_one_run_is_untested_and_not_tied(ablation):

@@ -8,7 +8,7 @@ import pytest
 import vlm_rescore
 from lab import cli, put
 from simulated_dumps import own_rows, put_lines
-from vlm_rescore.core.warnings.decoding import AnswersContradictName, KeptItsRunsDecoding
+from vlm_rescore.core.warnings.decoding import AnswersContradictName, DecodingOfTrainingRun
 
 ROWS = own_rows()
 
@@ -43,7 +43,7 @@ def test_a_checkpoint_that_has_drifted_keeps_its_runs_decoding_and_shows_its_col
         put_lines(tmp_path / f"run/checkpoint-{step}/answers.jsonl", rows)
     *_, last = sorted(vlm_rescore.run(tmp_path, no_prefect=True, workers=1), key=lambda outcome: outcome.run)
     assert (last.state, last.audit.verdict) == ("scored", "suspect")
-    assert KeptItsRunsDecoding().code in last.warning_codes
+    assert DecodingOfTrainingRun().code in last.warning_codes
     curve = vlm_rescore.open_store(tmp_path / ".vlm-rescore").curve().filter(metric="accuracy")["value"].to_list()
     assert curve == [0.7, 0.8, vlm_rescore.score(drifted, answers=1000).summary["accuracy"]]
     assert curve[2] < 0.3

@@ -121,7 +121,7 @@ def test_a_few_conflicts_between_ranks_keep_the_last_answer(lab):
     (key, row), (other, same), *_ = get(folder / "results+rank-0.json").items()
     with editing(folder / "results+rank-1.json") as rows:
         rows |= {key: row | {"model_output": MISS}, other: same}
-    assert RanksDisagree([key]) in lab.run().notes
+    assert RanksDisagree([key]) in lab.run().warnings
     assert metrics(folder)["counts"]["correct"] == 119
 
 

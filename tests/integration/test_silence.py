@@ -22,8 +22,8 @@ from vlm_rescore.benchmarks.localization.benchmark import Localization
 from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.cli import main
 from vlm_rescore.core.causes import Cause
-from vlm_rescore.core.warnings.discovery import OutOfReach, StrayRankFiles, UnreadableFile
-from vlm_rescore.core.warnings.published import DoubtUnsettled
+from vlm_rescore.core.warnings.discovery import MisplacedRankFiles, OutOfReach, UnreadableFile
+from vlm_rescore.core.warnings.published import FilesMayNotMatch
 from vlm_rescore.harnesses import vlm_evaluation
 from vlm_rescore.storage.credentials import split_url
 from vlm_rescore.storage.local_disk import LocalDisk
@@ -52,7 +52,7 @@ def test_evaluated_checkpoints_are_found_and_named_with_their_step(lab):
         ("run", None, 0.75),
         ("two\nlines", None, 0.75),
     }
-    assert [note.folder for note in done.noted(StrayRankFiles)] == [f"{lab.runs}/stray/refcoco-results"]
+    assert [note.folder for note in done.noted(MisplacedRankFiles)] == [f"{lab.runs}/stray/refcoco-results"]
     assert f"Not searched: 1 folder of logs or caches, such as {lab.runs}/hidden/wandb" in done
     assert "1 result" in lab.run("--try-one", "run/checkpoint-500")
 
@@ -159,7 +159,7 @@ def test_out_of_reach_is_not_gone(lab):
 def test_rank_files_of_two_evaluations(lab):
     folder = lab.add("run")
     os.utime(folder / "results+rank-1.json", (1e9, 1e9))
-    assert lab.run().noted(DoubtUnsettled)
+    assert lab.run().noted(FilesMayNotMatch)
     put(folder / "metrics.json", {"summary": metrics(folder)["old_summary"]})
     assert lab.run().states == {"scored": 1}
     put(folder / "metrics.json", {"summary": {"accuracy__RefCOCO": 0.123}})

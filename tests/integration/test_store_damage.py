@@ -43,7 +43,7 @@ def test_no_command_shows_other_numbers_without_naming_the_file(scored, table):
         for place in rng.sample(range(len(whole)), 12):
             file.write_bytes(flipped(whole, place))
             done = cli(*command, "--store", scored.store)
-            found += (is_named := FileIsDamaged(str(file)) in done.notes)
+            found += (is_named := FileIsDamaged(str(file)) in done.warnings)
             assert is_named or done.out == expected, (command, place)
     assert found
 
@@ -51,7 +51,7 @@ def test_no_command_shows_other_numbers_without_naming_the_file(scored, table):
 def test_a_damaged_column_name_is_not_taken_for_an_absent_column(scored):
     file = min((scored.store / "scores").iterdir())
     file.write_bytes(flipped(file.read_bytes(), file.read_bytes().index(b"example_set")))
-    assert FileIsDamaged(str(file)) in cli("compare", "--store", scored.store).notes
+    assert FileIsDamaged(str(file)) in cli("compare", "--store", scored.store).warnings
     assert [note.damaged_file for note in scored.run().noted(SetAside)] == [str(file)]
 
 

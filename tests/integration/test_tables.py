@@ -73,7 +73,7 @@ def test_toloka_as_scripts_and_spreadsheets_save_it(tmp_path, answers):
 def test_a_missing_toloka_row_scores_zero_aloud(tmp_path):
     done = toloka(tmp_path, HEADER + "1.jpg,0,0,4,4\n")
     assert done.json["summary"] == {"iou": 0.5}
-    assert done.notes == [ImagesUnanswered(1, 2)]
+    assert done.warnings == [ImagesUnanswered(1, 2)]
 
 
 @pytest.mark.parametrize(

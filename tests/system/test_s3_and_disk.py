@@ -87,7 +87,7 @@ def results_of(root):
         assert done.code == 0, (command, done.out, done.err)
         if done.batch:
             outcomes = [(each.title, each.state, each.cause, each.signature, each.warnings) for each in done.batch]
-            results.append(json.dumps([outcomes, done.batch.notices]).replace(root, "ROOT"))
+            results.append(json.dumps([outcomes, done.batch.warnings]).replace(root, "ROOT"))
         else:
             results.append("" if command.startswith("store") else done.out.replace(root, "ROOT"))
     return results

@@ -9,7 +9,7 @@ from simulation import accuracy as accuracy_of
 from simulation import simulate
 from vlm_rescore.grounding.answers import Answers
 from vlm_rescore.grounding.audit import findings
-from vlm_rescore.grounding.audit.contest import audit as audit_of
+from vlm_rescore.grounding.audit.compare_decodings import audit as audit_of
 from vlm_rescore.grounding.audit.findings import Undecided
 from vlm_rescore.grounding.box_kind import BoxKind
 from vlm_rescore.grounding.conventions import ANY_SYNTAX, STRICT

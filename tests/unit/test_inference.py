@@ -6,7 +6,7 @@ import pytest
 import simulated_inference as simulated
 from simulation import simulate
 from vlm_rescore.grounding.answers import Answers
-from vlm_rescore.grounding.audit.contest import audit
+from vlm_rescore.grounding.audit.compare_decodings import audit
 from vlm_rescore.grounding.box_kind import BoxKind
 from vlm_rescore.grounding.conventions import ANY_SYNTAX
 from vlm_rescore.grounding.decoding import Decoding

@@ -9,8 +9,8 @@ from simulated_inference import EDGES, seen_size
 from simulation import SHAPES, simulate
 from vlm_rescore.datasets import screenspot
 from vlm_rescore.grounding.answers import Answers
-from vlm_rescore.grounding.audit import findings, rivals
-from vlm_rescore.grounding.audit.contest import audit
+from vlm_rescore.grounding.audit import alternatives, findings
+from vlm_rescore.grounding.audit.compare_decodings import audit
 from vlm_rescore.grounding.box_kind import BoxKind
 from vlm_rescore.grounding.decoding import Decoding
 from vlm_rescore.grounding.point_kind import PointKind
@@ -117,7 +117,7 @@ def test_a_models_own_error_in_scale_does_not_replace_a_familiar_value():
 
 def test_a_score_that_depends_on_an_uncertain_value_is_not_confirmed():
     found = audit_clicks(UNKNOWN, PRO, {"longest_side": 1417}, rows=120, noise=0.35)
-    assert (type(found.finding), found.is_clear) == (findings.CloseRival, False)
+    assert (type(found.finding), found.is_clear) == (findings.CloseAlternative, False)
     assert found.suggested.limits.longest_side == pytest.approx(1417, rel=0.003)
 
 
@@ -129,7 +129,7 @@ def test_a_known_limit_near_the_real_one_is_not_taken_for_it():
 
 def test_a_limit_that_a_few_rows_hint_at_is_not_ruled_out():
     found = audit_clicks(UNKNOWN, PRO, (3136, 8_847_360), rows=120, skill=0.3, seed=3)
-    assert found.finding == findings.CloseRival(qwen(), qwen(None, 8_847_360))
+    assert found.finding == findings.CloseAlternative(qwen(), qwen(None, 8_847_360))
 
 
 def test_a_second_limit_is_kept_although_few_images_reach_it():
@@ -187,7 +187,7 @@ def test_a_limit_that_adds_a_single_patch_is_found():
 
 
 def test_nothing_is_fitted_where_the_decoding_in_use_explains_the_answers(monkeypatch):
-    monkeypatch.delattr(rivals, "fit_resizes")
+    monkeypatch.delattr(alternatives, "fit_resizes")
     assert audit_clicks(qwen(), PRO, (3136, 12_845_056), rows=1581).verdict == "confirmed"
     assert audit_clicks(UNKNOWN, V2, 1000, rows=1272).suggested == Decoding.named("resize-naive", "1000")
     assert audit_boxes(qwen(), (3136, 12_845_056)).verdict == "confirmed"

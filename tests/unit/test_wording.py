@@ -6,12 +6,12 @@ from vlm_rescore.core.actions import (
     MetadataIsBuilt,
     MetadataWritten,
     MetricsFilesReplaced,
-    OrphanMarked,
+    OrphanFlaggedAsStale,
     ReportWritten,
     TransformsWritten,
     TransformWritten,
 )
-from vlm_rescore.core.warnings.base import Note
+from vlm_rescore.core.warnings.base import Message
 from vlm_rescore.core.warnings.benchmarks import (
     CorpusTooSmall,
     ImagesUnanswered,
@@ -54,8 +54,8 @@ from vlm_rescore.core.warnings.decoding import (
     AnswersTooLong,
     BenchmarkIsClicks,
     CallsFailed,
-    KeptItsRunsDecoding,
-    NearTwin,
+    DecodingOfTrainingRun,
+    IndistinguishableDecoding,
     PointsOnBoxSet,
     RepliesCutOff,
     ResizingUnknown,
@@ -67,12 +67,12 @@ from vlm_rescore.core.warnings.decoding import (
 from vlm_rescore.core.warnings.discovery import (
     BrokenLink,
     LogsLeftOut,
+    MisplacedRankFiles,
     NotSearched,
     OutOfReach,
     PickleNotLoaded,
     SameFolder,
     SetAside,
-    StrayRankFiles,
     SymlinkLoop,
     TolokaWithoutHeader,
     UnknownLavisFile,
@@ -88,7 +88,7 @@ from vlm_rescore.core.warnings.examples import (
     OneShard,
     PartialRun,
     PartOfSplit,
-    PolygonsMended,
+    PolygonsRepaired,
     RanksDisagree,
     RepeatedRows,
     RowsAmbiguous,
@@ -102,7 +102,7 @@ from vlm_rescore.core.warnings.examples import (
     TruthJoined,
     TruthUnitsInferred,
 )
-from vlm_rescore.core.warnings.published import DoubtUnsettled, PublishedDiffers, PublishedUnreadable
+from vlm_rescore.core.warnings.published import FilesMayNotMatch, PublishedDiffers, PublishedUnreadable
 from vlm_rescore.grounding.audit import findings
 from vlm_rescore.grounding.audit.findings import AuditFindings, Undecided
 from vlm_rescore.grounding.box_kind import BoxKind
@@ -119,12 +119,12 @@ NOTES = [
         "a higher token limit may have let them answer",
     ),
     (
-        NearTwin("--answers a", 0.5),
+        IndistinguishableDecoding("--answers a", 0.5),
         "the answers cannot tell its decoding from --answers a, which would give 50.00",
     ),
     (SavedPredictionsScored("pred"), "the predictions that its script saved in pred were scored as they stand"),
     (
-        KeptItsRunsDecoding(),
+        DecodingOfTrainingRun(),
         "its answers have drifted from their targets; it keeps the decoding of its training run",
     ),
     (LastAnswerCounts(2), "it repeats 2 examples with different answers, of which the last counts"),
@@ -143,7 +143,7 @@ NOTES = [
         "its true boxes were read as percent of their images, since they do not fit as pixels",
     ),
     (SizesUnknown(), "no image's size is known, so only decodings that need none were considered"),
-    (PolygonsMended(2), "a conversion from xywh had moved a corner of its 2 polygons, which was undone"),
+    (PolygonsRepaired(2), "a conversion from xywh had moved a corner of its 2 polygons, which was undone"),
     (NoRefusalRows(), "it lacks OSWorld-G's 54 rows with no target, which changes the score"),
     (
         ScreenSpotVersionUnknown(),
@@ -170,7 +170,7 @@ NOTES = [
         CallsFailed(2, 10, 0.75),
         "2 of 10 calls to the model failed, and count as misses; without them the accuracy is 75.00",
     ),
-    (OrphanMarked("a.json"), "Marked as stale, since no result writes it any more: a.json"),
+    (OrphanFlaggedAsStale("a.json"), "Marked as stale, since no result writes it any more: a.json"),
     (FileIsMissing("a"), "a is missing, so what it held is not ranked. Copy the whole store, or `run` again"),
     (CopiesCountOnce("a", ["b"]), "a has the same answers as 1 other run (b), so they count once"),
     (
@@ -240,7 +240,7 @@ NOTES = [
         "the published figures match neither old nor new: accuracy is 0.5, and recomputed 0.25",
     ),
     (
-        DoubtUnsettled("a is older than b"),
+        FilesMayNotMatch("a is older than b"),
         "a is older than b, and no published figure shows that they belong together",
     ),
     (ImagesUnanswered(1, 2), "1 of 2 images have no row, and score 0"),
@@ -267,7 +267,7 @@ NOTES = [
         "run may hold a result, and was left out: run/a: it is closed",
     ),
     (UnreadableFile("a.zip", "it is cut"), "a.zip may be a result, and was left out: it is cut"),
-    (StrayRankFiles("stray", "LAYOUT"), "stray has rank files, and was left out: they must be in LAYOUT"),
+    (MisplacedRankFiles("stray", "LAYOUT"), "stray has rank files, and was left out: they must be in LAYOUT"),
     (PickleNotLoaded("a.pkl"), "a.pkl is a pickle, which is never loaded. Save it as .tsv or .json"),
     (
         UnknownLavisFile("a.json", ["id"]),
@@ -335,7 +335,7 @@ FINDINGS = [
         "reading fits better",
     ),
     (
-        findings.RivalFitsBetter(CROPPED, 0.9, 0.5, 0.25),
+        findings.AlternativeFitsBetter(CROPPED, 0.9, 0.5, 0.25),
         "resize-crop with llava answers reaches 50.0% at IoU 0.9 in image space, against 25.0% as scored",
     ),
     (
@@ -349,7 +349,7 @@ FINDINGS = [
         "y is 1.00 times the truth's, +0.00)",
     ),
     (
-        findings.CloseRival(PADDED, CROPPED),
+        findings.CloseAlternative(PADDED, CROPPED),
         "letterbox with strict answers and resize-crop with llava answers fit about equally well",
     ),
     (findings.UnreadBoxes(0.25), "25% of the answers hold coordinates that were not read"),
@@ -366,7 +366,7 @@ FINDINGS = [
 
 
 def test_every_note_is_here():
-    kinds = {kind for family in Note.__subclasses__() for kind in family.__subclasses__()}
+    kinds = {kind for family in Message.__subclasses__() for kind in family.__subclasses__()}
     assert kinds == {type(note) for note, _ in NOTES}
 
 
@@ -386,7 +386,7 @@ def in_words(finding, read_share=1.0, few_read=None):
         few_read=few_read,
         mixed_scales=None,
         is_possible=True,
-        near_twin=None,
+        indistinguishable=None,
         words=BoxKind.words,
     )
     return audits.in_words(found).reason

@@ -14,7 +14,7 @@ from vlm_rescore.analysis.families import is_part_of
 from vlm_rescore.analysis.groups import Cell, RowName, Table, figures_by_run
 from vlm_rescore.analysis.headings import Heading
 from vlm_rescore.analysis.pairing import StoredRows, metrics_by_key
-from vlm_rescore.analysis.selection import Figure, Space
+from vlm_rescore.analysis.selection import ResultScore, Space
 from vlm_rescore.core.errors import UsageError
 from vlm_rescore.core.metric_keys import parse_metric_key
 from vlm_rescore.core.outcomes import ResultOutcome
@@ -26,7 +26,7 @@ AVERAGE = "average"
 _MARKS = ("suspect", "inferred", "on_other_examples", "partial")
 
 
-def add_averages(made: Table, columns: Mapping[str, Figure]) -> None:
+def add_averages(made: Table, columns: Mapping[str, ResultScore]) -> None:
     """Add the mean of the columns, each of which comes with one of its scores. A row that lacks one gets none."""
     if len({(cell.fraction, cell.lower_is_better) for cell in made.cells}) > 1:
         raise UsageError("average: the columns are in different units, or better in different directions.")
@@ -50,7 +50,7 @@ def _averaged(made: Table, row: RowName) -> list[Cell]:
     return [cell for cell in made.cells if cell.row == row and cell.column not in (AVERAGE, *made.not_averaged)]
 
 
-def _counted_twice(columns: Mapping[str, Figure]) -> list[str]:
+def _counted_twice(columns: Mapping[str, ResultScore]) -> list[str]:
     """Return each total whose parts are all there, and the parts of each total that has only some of them."""
 
     def parts_of(whole: str) -> list[str]:
@@ -106,7 +106,7 @@ def _averages_of_runs(made: Table, cells: Sequence[Cell]) -> list[float]:
 
 
 def _paired_p(
-    stored: StoredRows, pairs: Sequence[tuple[Figure, ResultOutcome]], space: Space, delta: float
+    stored: StoredRows, pairs: Sequence[tuple[ResultScore, ResultOutcome]], space: Space, delta: float
 ) -> float | None:
     """Splits share images, so an image's part in the error is summed over the columns before it is squared."""
     by_image: dict[str, float] = defaultdict(float)

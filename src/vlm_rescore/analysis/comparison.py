@@ -17,20 +17,20 @@ from vlm_rescore.analysis.pairing import StoredRows, pool_of
 from vlm_rescore.analysis.ranking import tabulate
 from vlm_rescore.analysis.rows import Comparison, Line, Section
 from vlm_rescore.analysis.selection import (
-    Figure,
+    ResultScore,
     Selection,
     Space,
     one_model_among,
     repeated_evaluations,
     results_named,
     scored_among,
-    select_figures,
     select_results,
+    select_scores,
 )
 from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.core.errors import UsageError
 from vlm_rescore.core.outcomes import Identity, ResultOutcome
-from vlm_rescore.core.warnings.base import Caveat
+from vlm_rescore.core.warnings.base import ComparisonWarning
 from vlm_rescore.core.warnings.comparison import (
     FileIsDamaged,
     FileIsMissing,
@@ -54,16 +54,16 @@ from vlm_rescore.storage.store.store import Store
 
 def old_and_new(store: Store, outcomes: Collection[ResultOutcome], selection: Selection) -> Comparison:
     chosen = select_results(outcomes, selection)
-    lines = [Line.of(figure, selection.space) for figure in select_figures(store, chosen, selection)]
-    caveats = unlike_sets(lines)
+    lines = [Line.of(figure, selection.space) for figure in select_scores(store, chosen, selection)]
+    warnings = unlike_sets(lines)
     unscored = [outcome for outcome in chosen if not outcome.score_id and outcome.state != "vanished"]
     if unscored:
-        caveats.append(WithoutScore({outcome.title: outcome.reason for outcome in unscored}))
+        warnings.append(WithoutScore({outcome.title: outcome.reason for outcome in unscored}))
     copies = find_copies(store, chosen)
-    caveats += (
-        partial_results(chosen) + copies.caveats(chosen) + store_caveats(chosen) + unmatched(chosen, selection.labels)
+    warnings += (
+        partial_results(chosen) + copies.warnings(chosen) + store_warnings(chosen) + unmatched(chosen, selection.labels)
     )
-    compared = Comparison(tabulate(lines, copies), caveats, bool(selection.metrics))
+    compared = Comparison(tabulate(lines, copies), warnings, bool(selection.metrics))
     add_leads(store, compared.shown())
     return compared
 
@@ -74,13 +74,13 @@ def against_baseline(store: Store, baseline: str, selection: Selection) -> Compa
     is_one_of_its_runs = len(bases) < sum(outcome.run == bases[0].run and outcome.is_scored for outcome in outcomes)
     baseline = baseline if is_one_of_its_runs else bases[0].run
     chosen = select_results(outcomes, selection)
-    base_figures = figures_by_result(select_figures(store, bases, Selection()))
+    base_figures = figures_by_result(select_scores(store, bases, Selection()))
     pairer = Pairer(store, selection.space)
     copies, lines = find_copies(store, [*chosen, *bases]), []
-    for outcome, figures in figures_by_result(select_figures(store, chosen, selection)).items():
+    for outcome, figures in figures_by_result(select_scores(store, chosen, selection)).items():
         counterparts = counterparts_of(figures, base_figures)
         if not counterparts:
-            pairer.caveats.append(NoCounterpart(baseline, outcome.dataset))
+            pairer.warnings.append(NoCounterpart(baseline, outcome.dataset))
         for base, its_figures in counterparts.items():
             for line in pairer.lines(its_figures, base, baseline):
                 line.is_test = line.is_test and copies.answers(base) != copies.answers(outcome)
@@ -88,14 +88,14 @@ def against_baseline(store: Store, baseline: str, selection: Selection) -> Compa
                 line.has_baselines_config = base.run != outcome.run and _is_another_seed(outcome, base)
                 line.row.baseline, line.row.baseline_old = baseline, _old_score(base_figures[base], line)
                 lines.append(line)
-    sections, caveats = tabulate(lines, copies, ranked=False), pairer.caveats + copies.caveats(chosen)
+    sections, warnings = tabulate(lines, copies, ranked=False), pairer.warnings + copies.warnings(chosen)
     _check_that_it_compares(sections, bases)
     if seeds := sorted({line.row.run for line in lines if line.has_baselines_config and line.is_significant}):
-        caveats.append(OnlySeedsDiffer(seeds))
+        warnings.append(OnlySeedsDiffer(seeds))
     for line in lines:  # the baseline has stood on the old side of each test
         line.row.baseline_new, line.row.old = line.row.old, _old_score([line.figure], line)
-    caveats += partial_results(chosen) + store_caveats(chosen) + unmatched(chosen, selection.labels)
-    return Comparison(sections, caveats, bool(selection.metrics), baseline=baseline)
+    warnings += partial_results(chosen) + store_warnings(chosen) + unmatched(chosen, selection.labels)
+    return Comparison(sections, warnings, bool(selection.metrics), baseline=baseline)
 
 
 def baselines_named(store: Store, pattern: str, outcomes: Collection[ResultOutcome]) -> list[ResultOutcome]:
@@ -108,7 +108,7 @@ def baselines_named(store: Store, pattern: str, outcomes: Collection[ResultOutco
     return [outcome for outcome in named if outcome.run in runs]
 
 
-def _old_score(figures: Iterable[Figure], line: Line) -> float | None:
+def _old_score(figures: Iterable[ResultScore], line: Line) -> float | None:
     """Return a result's stored old score on exactly the line's metric and examples, if it has one."""
     for _, score, _ in figures:
         is_its_split = score.split and score.split == line.score.split and not (score.cell or line.score.cell)
@@ -125,12 +125,12 @@ def between_batches(store: Store, first: str, second: str, selection: Selection)
     chosen = select_results(after.values(), selection)
     in_view = Selection(space=selection.space, metrics=["*"] if selection.metrics else [])
     scored_before = [outcome for outcome in before.values() if outcome.is_scored]
-    earlier_figures = select_figures(store, scored_before, in_view) if scored_before else []
+    earlier_figures = select_scores(store, scored_before, in_view) if scored_before else []
     earlier = {(figure.outcome.identity, figure.score.metric): figure for figure in earlier_figures}
 
     pairer = Pairer(store, selection.space, own_figures=True)
     lines = []
-    for outcome, figures in figures_by_result(select_figures(store, chosen, selection)).items():
+    for outcome, figures in figures_by_result(select_scores(store, chosen, selection)).items():
         for line in _since(before.get(outcome.identity), figures, pairer):
             if then := earlier.get((outcome.identity, line.row.metric)):
                 line.ranked_old = then.in_space(selection.space).new
@@ -140,8 +140,8 @@ def between_batches(store: Store, first: str, second: str, selection: Selection)
     for section in sections:
         section.lines = [line for line in section.lines if line.row.changed]
     sections = [section for section in sections if section.lines]
-    caveats = _changes_of_standing(before, after) + pairer.caveats
-    return Comparison(sections, caveats, bool(selection.metrics), batches=(first, second))
+    warnings = _changes_of_standing(before, after) + pairer.warnings
+    return Comparison(sections, warnings, bool(selection.metrics), batches=(first, second))
 
 
 @dataclass
@@ -152,20 +152,20 @@ class Pairer:
     space: Space
     own_figures: bool = False
     """For a run at two times, whose figures stay as they were asked for, and are not put in `space`."""
-    caveats: list[Caveat] = field(default_factory=list)
+    warnings: list[ComparisonWarning] = field(default_factory=list)
 
     @cached_property
     def _rows(self) -> StoredRows:
         return StoredRows(self.store)
 
-    def lines(self, figures: Sequence[Figure], other: ResultOutcome, other_name: str) -> list[Line]:
+    def lines(self, figures: Sequence[ResultScore], other: ResultOutcome, other_name: str) -> list[Line]:
         outcome = figures[0].outcome
         paired = self._rows.paired(outcome, other)
         if paired is None:
-            self.caveats.append(RowsAreGone(outcome.title, other_name))
+            self.warnings.append(RowsAreGone(outcome.title, other_name))
             return []
         if paired.rows.is_empty():
-            self.caveats.append(NothingShared(outcome.title, other_name))
+            self.warnings.append(NothingShared(outcome.title, other_name))
             return []
         metrics = BENCHMARKS[outcome.benchmark].metrics(paired.rows)
         usable = {(metric.view, metric.key): metric for metric in metrics if paired.is_whole or metric.by_row}
@@ -181,22 +181,22 @@ class Pairer:
         is_whole = paired.is_whole or (outcome.source != other.source and len(whole_splits) == len(figures))
         if not is_whole:
             shared_rows = paired.rows.height
-            self.caveats.append(PartlyShared(outcome.title, other_name, paired.ours, paired.theirs, shared_rows))
+            self.warnings.append(PartlyShared(outcome.title, other_name, paired.ours, paired.theirs, shared_rows))
         return lines
 
 
-def damage_in(store: Store) -> list[Caveat]:
+def damage_in(store: Store) -> list[ComparisonWarning]:
     """Return the files that reading the store has had to pass over so far."""
     missing = sorted(store.missing - store.damaged.keys())
     return [*map(FileIsDamaged, store.damaged), *map(FileIsMissing, missing)]
 
 
-def partial_results(outcomes: Iterable[ResultOutcome]) -> list[Caveat]:
+def partial_results(outcomes: Iterable[ResultOutcome]) -> list[ComparisonWarning]:
     titles = dict.fromkeys(outcome.title for outcome in outcomes if outcome.partial and outcome.is_scored)
     return [ResultsArePartial(list(titles))] if titles else []
 
 
-def store_caveats(outcomes: Collection[ResultOutcome]) -> list[Caveat]:
+def store_warnings(outcomes: Collection[ResultOutcome]) -> list[ComparisonWarning]:
     gone = sorted({outcome.root for outcome in outcomes if outcome.state == "unreachable"})
     outdated: dict[str, list[str]] = defaultdict(list)
     for outcome in outcomes:
@@ -224,28 +224,28 @@ def _several(bases: Sequence[ResultOutcome]) -> UsageError:
     return UsageError(f"--baseline has several {bases[0].dataset} results. Name one: {titles}.")
 
 
-def unlike_sets(lines: Sequence[Line]) -> list[Caveat]:
+def unlike_sets(lines: Sequence[Line]) -> list[ComparisonWarning]:
     """For each pool, the first figure that runs have on different numbers of examples."""
     runs_by_size: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)
     for line in lines:
         if line.outcome.is_scored and not line.score.cell:
             row = line.row
             runs_by_size[pool_of(line.outcome), row.split or row.metric].setdefault(row.n, row.run)
-    caveats: dict[str, Caveat] = {}
+    warnings: dict[str, ComparisonWarning] = {}
     for (pool, metric), runs in runs_by_size.items():
         if len(runs) > 1:
-            caveats.setdefault(pool, UnlikeExampleSets(pool, metric, runs))
-    return list(caveats.values())
+            warnings.setdefault(pool, UnlikeExampleSets(pool, metric, runs))
+    return list(warnings.values())
 
 
-def figures_by_result(figures: Iterable[Figure]) -> dict[ResultOutcome, list[Figure]]:
-    results: dict[ResultOutcome, list[Figure]] = defaultdict(list)
+def figures_by_result(figures: Iterable[ResultScore]) -> dict[ResultOutcome, list[ResultScore]]:
+    results: dict[ResultOutcome, list[ResultScore]] = defaultdict(list)
     for figure in figures:
         results[figure.outcome].append(figure)
     return results
 
 
-def _since(before: ResultOutcome | None, figures: Sequence[Figure], pairer: Pairer) -> list[Line]:
+def _since(before: ResultOutcome | None, figures: Sequence[ResultScore], pairer: Pairer) -> list[Line]:
     """One result's lines against its own earlier score, each saying what changed."""
     now = figures[0].outcome
     changed: str | None
@@ -261,14 +261,14 @@ def _since(before: ResultOutcome | None, figures: Sequence[Figure], pairer: Pair
     return lines
 
 
-def _unpaired_line(figure: Figure, space: Space, old: float | None) -> Line:
+def _unpaired_line(figure: ResultScore, space: Space, old: float | None) -> Line:
     return Line.of(figure, space, figure.score.replace(old=old, delta_se=None, gained=None, lost=None))
 
 
 def _changes_of_standing(
     before: Mapping[Identity, ResultOutcome], after: Mapping[Identity, ResultOutcome]
-) -> list[Caveat]:
-    changes: list[Caveat] = []
+) -> list[ComparisonWarning]:
+    changes: list[ComparisonWarning] = []
     for identity, outcome in sorted({**before, **after}.items()):
         was = before[identity].standing if identity in before else "absent"
         now = after[identity].standing if identity in after else "absent"
@@ -289,10 +289,10 @@ class _Likeness(NamedTuple):
 
 
 def counterparts_of(
-    figures: Sequence[Figure], bases: Mapping[ResultOutcome, Sequence[Figure]]
-) -> dict[ResultOutcome, list[Figure]]:
+    figures: Sequence[ResultScore], bases: Mapping[ResultOutcome, Sequence[ResultScore]]
+) -> dict[ResultOutcome, list[ResultScore]]:
     """For each figure, the baseline's result of that split which is most like its own."""
-    chosen: dict[ResultOutcome, list[Figure]] = defaultdict(list)
+    chosen: dict[ResultOutcome, list[ResultScore]] = defaultdict(list)
     for figure in figures:
         likeness = {base: _likeness(figure, theirs) for base, theirs in bases.items() if may_cover(theirs, figure)}
         best = [base for base in likeness if likeness[base] == max(likeness.values())]
@@ -303,13 +303,13 @@ def counterparts_of(
     return chosen
 
 
-def may_cover(theirs: Sequence[Figure], figure: Figure) -> bool:
+def may_cover(theirs: Sequence[ResultScore], figure: ResultScore) -> bool:
     if pool_of(theirs[0].outcome) != pool_of(figure.outcome):
         return False
     return not figure.score.split or any(other.score.split in (figure.score.split, None) for other in theirs)
 
 
-def _likeness(figure: Figure, theirs: Sequence[Figure]) -> _Likeness:
+def _likeness(figure: ResultScore, theirs: Sequence[ResultScore]) -> _Likeness:
     ours, base, score = figure.outcome, theirs[0].outcome, figure.score
     their_sets = {other.score.example_set for other in theirs}
     return _Likeness(

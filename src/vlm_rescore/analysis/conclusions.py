@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import Struct
 
 from vlm_rescore.analysis.checkpoints import Checkpoints, of_checkpoints
-from vlm_rescore.analysis.comparison import baselines_named, figures_by_result, partial_results, store_caveats
+from vlm_rescore.analysis.comparison import baselines_named, figures_by_result, partial_results, store_warnings
 from vlm_rescore.analysis.copies import Copies, find_copies
 from vlm_rescore.analysis.families import Family, correct, families_of
 from vlm_rescore.analysis.labels import unmatched
@@ -19,10 +19,10 @@ from vlm_rescore.analysis.pair_tests import Differences, PairTester, PairTests
 from vlm_rescore.analysis.pairing import pool_of
 from vlm_rescore.analysis.ranking import add_labels
 from vlm_rescore.analysis.rows import Line
-from vlm_rescore.analysis.selection import Figure, Selection, one_model_among, select_figures, select_results
+from vlm_rescore.analysis.selection import ResultScore, Selection, one_model_among, select_results, select_scores
 from vlm_rescore.core.errors import UsageError
 from vlm_rescore.core.outcomes import Identity, ResultOutcome
-from vlm_rescore.core.warnings.base import Caveat
+from vlm_rescore.core.warnings.base import ComparisonWarning
 from vlm_rescore.core.warnings.comparison import WithoutScore
 from vlm_rescore.core.words import natural_order
 from vlm_rescore.stats.statistics import SIGNIFICANT
@@ -67,7 +67,7 @@ class Pair(Struct, kw_only=True, gc=False):
 class Conclusions(NamedTuple):
     pairs: list[Pair]
     """Those that were reversed, then those that are gone, new and the same. The largest changes come first."""
-    caveats: list[Caveat]
+    warnings: list[ComparisonWarning]
     runs: Collection[str] = ()
     """All runs, selected or not, among which a short name must be unique."""
 
@@ -96,7 +96,7 @@ def conclusions(
     if bases:
         shown = set(map(_what_is_scored, figures))
         figures = [figure for figure in figures if figure.outcome.identity not in against]
-        figures += [figure for figure in select_figures(store, bases, Selection()) if _what_is_scored(figure) in shown]
+        figures += [figure for figure in select_scores(store, bases, Selection()) if _what_is_scored(figure) in shown]
     figures = _on_the_most_examples(figures)
     with_copies = figures_by_result(figures)
     copies = find_copies(store, with_copies)
@@ -114,15 +114,15 @@ def conclusions(
     order = {conclusion: place for place, conclusion in enumerate(get_args(Conclusion))}
     pairs.sort(key=lambda pair: (order[pair.conclusion], -round(abs((pair.delta or 0) - (pair.old_delta or 0)), 9)))
 
-    caveats = tester.caveats + partial_results(results) + copies.caveats(with_copies)
+    warnings = tester.warnings + partial_results(results) + copies.warnings(with_copies)
     if unscored := [outcome for outcome in chosen if outcome.is_present and not outcome.is_scored]:
-        caveats.append(WithoutScore({outcome.title: outcome.reason for outcome in unscored}))
-    caveats += store_caveats(chosen) + unmatched(chosen, selection.labels)
-    return Conclusions(pairs, caveats, {outcome.run for outcome in outcomes})
+        warnings.append(WithoutScore({outcome.title: outcome.reason for outcome in unscored}))
+    warnings += store_warnings(chosen) + unmatched(chosen, selection.labels)
+    return Conclusions(pairs, warnings, {outcome.run for outcome in outcomes})
 
 
-def _main_figures(store: Store, outcomes: Collection[ResultOutcome], selection: Selection) -> list[Figure]:
-    figures = select_figures(store, outcomes, selection)
+def _main_figures(store: Store, outcomes: Collection[ResultOutcome], selection: Selection) -> list[ResultScore]:
+    figures = select_scores(store, outcomes, selection)
     if selection.space == "image" or any(figure.score.view == "image" for figure in figures):
         raise UsageError(
             "--pairs needs each example's old score, which is kept only for the official metrics. "
@@ -131,16 +131,16 @@ def _main_figures(store: Store, outcomes: Collection[ResultOutcome], selection: 
     return [figure for figure in figures if selection.metrics or figure.score.headline]
 
 
-def _what_is_scored(figure: Figure) -> Hashable:
+def _what_is_scored(figure: ResultScore) -> Hashable:
     """Return a key that is equal for one metric on one split, which harnesses name differently."""
     outcome, score, _ = figure
     return pool_of(outcome), score.split, score.key.quantity if score.split and not score.cell else score.metric
 
 
-def _on_the_most_examples(figures: Sequence[Figure]) -> list[Figure]:
+def _on_the_most_examples(figures: Sequence[ResultScore]) -> list[ResultScore]:
     """A trial on a few examples does not count beside its run's whole evaluation."""
 
-    def place(figure: Figure) -> Hashable:
+    def place(figure: ResultScore) -> Hashable:
         return figure.outcome.root, figure.outcome.run, figure.outcome.step, _what_is_scored(figure)
 
     most = {place(figure): figure.score.n for figure in sorted(figures, key=lambda figure: figure.score.n)}
@@ -152,8 +152,8 @@ def _on_the_most_examples(figures: Sequence[Figure]) -> list[Figure]:
 
 
 def _counted_once(
-    results: Mapping[ResultOutcome, list[Figure]], copies: Copies, against: Collection[Identity]
-) -> dict[ResultOutcome, list[Figure]]:
+    results: Mapping[ResultOutcome, list[ResultScore]], copies: Copies, against: Collection[Identity]
+) -> dict[ResultOutcome, list[ResultScore]]:
     """Keep one of each set of copies. Copies whose old scores differ both stay, since that difference is gone."""
     originals = copies.originals(results)
     counted: dict[Hashable, ResultOutcome] = {}
@@ -164,7 +164,7 @@ def _counted_once(
     return {outcome: figures for outcome, figures in results.items() if outcome in kept}
 
 
-def _names(figures: Sequence[Figure]) -> dict[Identity, str]:
+def _names(figures: Sequence[ResultScore]) -> dict[Identity, str]:
     """Name each result by its run and, where the run has several on the same split, by what tells them apart."""
     alike: dict[Hashable, list[Line]] = defaultdict(list)
     for figure in figures:

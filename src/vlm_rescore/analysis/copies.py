@@ -13,7 +13,7 @@ from vlm_rescore.analysis.pairing import StoredRows
 from vlm_rescore.analysis.selection import repeated_evaluations
 from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.core.outcomes import Identity, ResultOutcome
-from vlm_rescore.core.warnings.base import Caveat
+from vlm_rescore.core.warnings.base import ComparisonWarning
 from vlm_rescore.core.warnings.comparison import CopiesCountOnce, SameAnswers
 from vlm_rescore.core.words import natural_order
 from vlm_rescore.stats.metrics import OLD
@@ -43,7 +43,7 @@ class Copies:
                 repeats[outcome.identity] = first
         return repeats
 
-    def caveats(self, outcomes: Collection[ResultOutcome]) -> list[Caveat]:
+    def warnings(self, outcomes: Collection[ResultOutcome]) -> list[ComparisonWarning]:
         """Return one warning for each set of copies among `outcomes`."""
         originals, runs, within_a_run = self.originals(outcomes), defaultdict(list), []
         told = repeated_evaluations(outcomes)

@@ -19,7 +19,7 @@ from vlm_rescore.analysis.comparison import (
     figures_by_result,
     may_cover,
     partial_results,
-    store_caveats,
+    store_warnings,
 )
 from vlm_rescore.analysis.copies import Copies, find_copies
 from vlm_rescore.analysis.fields import training_run_of
@@ -28,19 +28,19 @@ from vlm_rescore.analysis.leads import lead_of
 from vlm_rescore.analysis.pairing import StoredRows, pool_of
 from vlm_rescore.analysis.rows import Lead
 from vlm_rescore.analysis.selection import (
-    Figure,
+    ResultScore,
     Selection,
     Space,
     one_model_among,
-    select_figures,
     select_results,
+    select_scores,
 )
 from vlm_rescore.analysis.shared_examples import SharedExamples
 from vlm_rescore.core.errors import UsageError
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.scores import MetricScore
 from vlm_rescore.core.steps import checkpoint_of
-from vlm_rescore.core.warnings.base import Caveat
+from vlm_rescore.core.warnings.base import ComparisonWarning
 from vlm_rescore.core.warnings.comparison import GapsInCurve, NoBaselineLine, NoCurve, SeveralAtAStep, TooFewExamples
 from vlm_rescore.core.words import natural_order
 from vlm_rescore.stats import statistics
@@ -107,7 +107,7 @@ class Panel:
 
 class Curves(NamedTuple):
     panels: list[Panel]
-    caveats: list[Caveat]
+    warnings: list[ComparisonWarning]
 
     def points(self) -> list[Point]:
         points = []
@@ -129,16 +129,16 @@ def curves(store: Store, selection: Selection, baseline: str | None) -> Curves:
     bases = baselines_named(store, baseline, outcomes) if baseline else []
     checkpoints = [outcome for outcome in chosen if outcome.step is not None]
     figures = [
-        figure for figure in select_figures(store, checkpoints, selection) if selection.metrics or figure.score.headline
+        figure for figure in select_scores(store, checkpoints, selection) if selection.metrics or figure.score.headline
     ]
-    base_figures = figures_by_result(select_figures(store, bases, Selection()))
+    base_figures = figures_by_result(select_scores(store, bases, Selection()))
     copies = find_copies(store, checkpoints)
     maker = PanelMaker(StoredRows(store), selection.space, selection.labels, baseline, base_figures, copies)
     # A result that could not be read has no known benchmark, so only its run can select it.
     of_the_runs = select_results(outcomes, replace(selection, benchmarks=()))
     panels = maker.panels(figures, [outcome for outcome in of_the_runs if outcome.is_present and not outcome.is_scored])
-    caveats = maker.caveats + partial_results(checkpoints) + copies.caveats(checkpoints) + store_caveats(selected)
-    return Curves(panels, caveats + unmatched(chosen, selection.labels))
+    warnings = maker.warnings + partial_results(checkpoints) + copies.warnings(checkpoints) + store_warnings(selected)
+    return Curves(panels, warnings + unmatched(chosen, selection.labels))
 
 
 class _PanelKey(NamedTuple):
@@ -147,7 +147,7 @@ class _PanelKey(NamedTuple):
     metric: str
 
 
-def _panel_of(figure: Figure) -> _PanelKey:
+def _panel_of(figure: ResultScore) -> _PanelKey:
     """A standard split is the same whichever harness saved it. Any other dump is known by its file's name."""
     outcome, score = figure.outcome, figure.score
     if score.split:
@@ -167,7 +167,7 @@ class _MissingSteps(NamedTuple):
     elsewhere: _StepsByRun
     """Those that were scored on any split of the benchmark."""
 
-    def of(self, figures: Sequence[Figure]) -> list[int]:
+    def of(self, figures: Sequence[ResultScore]) -> list[int]:
         """Return the gaps in one curve. A split that is evaluated only now and then has none for that reason."""
         run = figures[0].outcome.root, training_run_of(figures[0].outcome)
         drawn = {figure.outcome.step or 0 for figure in figures}
@@ -183,7 +183,7 @@ def _steps(outcomes: Iterable[ResultOutcome]) -> _StepsByRun:
     return steps
 
 
-def _usual_size(figures: Sequence[Figure]) -> int:
+def _usual_size(figures: Sequence[ResultScore]) -> int:
     return median_high(figure.score.n for figure in figures)
 
 
@@ -193,14 +193,14 @@ class PanelMaker:
     space: Space
     labels: Sequence[Label] = ()
     baseline: str | None = None
-    bases: Mapping[ResultOutcome, Sequence[Figure]] = field(default_factory=dict)
+    bases: Mapping[ResultOutcome, Sequence[ResultScore]] = field(default_factory=dict)
     """The results that `baseline` names. A lab's experiments may each have such a run, on splits of their own."""
     copies: Copies = field(default_factory=Copies)
-    caveats: list[Caveat] = field(default_factory=list)
+    warnings: list[ComparisonWarning] = field(default_factory=list)
 
-    def panels(self, figures: Iterable[Figure], unscored: Collection[ResultOutcome] = ()) -> list[Panel]:
+    def panels(self, figures: Iterable[ResultScore], unscored: Collection[ResultOutcome] = ()) -> list[Panel]:
         """Make the panels from the scores of checkpoints. `unscored` results leave gaps in their runs' curves."""
-        by_panel: dict[_PanelKey, list[Figure]] = defaultdict(list)
+        by_panel: dict[_PanelKey, list[ResultScore]] = defaultdict(list)
         for figure in figures:
             if figure.score.new is not None:
                 by_panel[_panel_of(figure)].append(figure)
@@ -215,7 +215,9 @@ class PanelMaker:
             panels += self._of_a_split(key.split, self._series(large), missing)
         return panels
 
-    def _of_a_split(self, split: str, series: Mapping[str, Sequence[Figure]], missing: _MissingSteps) -> list[Panel]:
+    def _of_a_split(
+        self, split: str, series: Mapping[str, Sequence[ResultScore]], missing: _MissingSteps
+    ) -> list[Panel]:
         """Make one panel for all runs, and one for each that has too few examples, or none, in common with them."""
         figures = list(chain.from_iterable(series.values()))
         usual = {run: own for run, own in series.items() if 2 * _usual_size(own) >= _usual_size(figures)}
@@ -229,22 +231,22 @@ class PanelMaker:
             elif alone := self._panel(split, {run: own}, missing):
                 panels.append(alone)
             else:
-                self.caveats.append(NoCurve(run, split))
+                self.warnings.append(NoCurve(run, split))
         return panels
 
-    def _note_small(self, split: str, figures: Sequence[Figure], kept: Sequence[Figure]) -> None:
+    def _note_small(self, split: str, figures: Sequence[ResultScore], kept: Sequence[ResultScore]) -> None:
         shown = {figure.outcome for figure in kept}
         for outcome, score, _ in figures:
             if outcome not in shown:
-                self.caveats.append(TooFewExamples(outcome.title, split, score.n, _usual_size(kept)))
+                self.warnings.append(TooFewExamples(outcome.title, split, score.n, _usual_size(kept)))
 
-    def _series(self, figures: Sequence[Figure]) -> dict[str, list[Figure]]:
+    def _series(self, figures: Sequence[ResultScore]) -> dict[str, list[ResultScore]]:
         """Each training run's figures, by step. Files that every checkpoint has several of are a series each."""
-        by_run: dict[tuple[str, str], list[Figure]] = defaultdict(list)
+        by_run: dict[tuple[str, str], list[ResultScore]] = defaultdict(list)
         for figure in figures:
             by_run[training_run_of(figure.outcome), figure.outcome.root].append(figure)
         roots_of_a_run = Counter(run for run, _ in by_run)
-        series: dict[str, dict[int, Figure]] = defaultdict(dict)
+        series: dict[str, dict[int, ResultScore]] = defaultdict(dict)
         for (run, root), own in by_run.items():
             names = [checkpoint_of(figure.outcome.name).training_run for figure in own]
             has_several = len({figure.outcome.step for figure in own}) < len(own) and len(set(names)) < len(names)
@@ -253,34 +255,34 @@ class PanelMaker:
                 details += [name] if has_several else []
                 title, step = f"{run} ({', '.join(details)})" if details else run, figure.outcome.step or 0
                 if step in series[title]:
-                    self.caveats.append(SeveralAtAStep(title, step, figure.outcome.title))
+                    self.warnings.append(SeveralAtAStep(title, step, figure.outcome.title))
                 series[title][step] = figure
         return {run: [series[run][step] for step in sorted(series[run])] for run in sorted(series, key=natural_order)}
 
-    def _panel(self, split: str, series: Mapping[str, Sequence[Figure]], missing: _MissingSteps) -> Panel | None:
+    def _panel(self, split: str, series: Mapping[str, Sequence[ResultScore]], missing: _MissingSteps) -> Panel | None:
         figures = list(chain.from_iterable(series.values()))
         base = self._baseline_of(figures[0])
         shared = SharedExamples.of(self.rows, [*figures, base], self.space) if base else None
         if shared and base and 2 * self._examples_of(base) < _usual_size(figures):
             examples = self._examples_of(base)
-            self.caveats.append(TooFewExamples(base.outcome.title, split, examples, _usual_size(figures)))
+            self.warnings.append(TooFewExamples(base.outcome.title, split, examples, _usual_size(figures)))
             shared = None
         if shared is None:
             base, shared = None, SharedExamples.of(self.rows, figures, self.space)
             if shared is None:
                 return None
             if self.baseline:
-                self.caveats.append(NoBaselineLine(self.baseline, split))
+                self.warnings.append(NoBaselineLine(self.baseline, split))
         level = _point(base.outcome.run, None, split, base, shared) if base else None
         drawn = [self._curve(run, split, own, shared, missing.of(own)) for run, own in series.items()]
-        self.caveats += [GapsInCurve(curve.run, split, curve.gaps) for curve in drawn if curve.gaps]
+        self.warnings += [GapsInCurve(curve.run, split, curve.gaps) for curve in drawn if curve.gaps]
         most_examples = max(figure.score.n for figure in (*figures, *filter(None, [base])))
         return Panel(split, figures[0].score, drawn, level, most_examples)
 
-    def _examples_of(self, base: Figure) -> int:
+    def _examples_of(self, base: ResultScore) -> int:
         return max(figure.score.n for figure in self.bases[base.outcome] if may_cover([figure], base))
 
-    def _baseline_of(self, figure: Figure) -> Figure | None:
+    def _baseline_of(self, figure: ResultScore) -> ResultScore | None:
         """That result of the baseline, with this figure's metric."""
         possible = [base for base, figures in self.bases.items() if may_cover(figures, figure)]
         if not (self.baseline and possible):
@@ -290,7 +292,7 @@ class PanelMaker:
         return figure._replace(outcome=base, score=figure.score.replace(example_set=None))
 
     def _curve(
-        self, run: str, split: str, figures: Sequence[Figure], shared: SharedExamples, gaps: Sequence[int]
+        self, run: str, split: str, figures: Sequence[ResultScore], shared: SharedExamples, gaps: Sequence[int]
     ) -> Curve:
         points = [_point(run, figure.outcome.step, split, figure, shared) for figure in figures]
         sign, last = -1 if figures[0].score.lower_is_better else 1, len(points) - 1
@@ -310,7 +312,7 @@ class PanelMaker:
         return curve
 
 
-def _point(run: str, step: int | None, split: str, figure: Figure, shared: SharedExamples) -> Point:
+def _point(run: str, step: int | None, split: str, figure: ResultScore, shared: SharedExamples) -> Point:
     estimate = shared.estimate(figure)
     value, low, high = estimate.new or 0.0, None, None
     if estimate.se:  # a sample with no spread cannot say how wide its interval is

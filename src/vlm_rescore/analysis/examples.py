@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import polars as pl
 
 from vlm_rescore.analysis import bands, misses
-from vlm_rescore.analysis.comparison import store_caveats
+from vlm_rescore.analysis.comparison import store_warnings
 from vlm_rescore.analysis.pairing import StoredRows, pool_of
 from vlm_rescore.analysis.selection import Selection, Space, one_model, select_results
 from vlm_rescore.benchmarks.registry import BENCHMARKS
@@ -57,7 +57,7 @@ class RunExamples:
         if not ours:
             raise UsageError(f"{run} has no scored boxes, points or spans, which are what `examples` lists.")
         self._others = one_model("--against", against, latest) if against else []
-        self.caveats = store_caveats([*ours, *self._others])
+        self.warnings = store_warnings([*ours, *self._others])
         self._space = selection.space
         self._rows, self._read_again = StoredRows(store), cache(read_again)
         self._results = list(filter(None, map(self._listed, ours)))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vlm_rescore.analysis.selection import Figure
+from vlm_rescore.analysis.selection import ResultScore
 from vlm_rescore.core.arrays import Floats
 from vlm_rescore.core.scores import MetricScore
 from vlm_rescore.stats import statistics
@@ -44,7 +44,7 @@ def correct(p_values: Floats, families: Sequence[Family]) -> Corrected:
     return Corrected(corrected, tests.tolist())
 
 
-def families_of(figures: Sequence[Figure]) -> list[Family]:
+def families_of(figures: Sequence[ResultScore]) -> list[Family]:
     """Return the family of each of the scores that are shown together."""
     alike: dict[Hashable, dict[str, MetricScore]] = defaultdict(dict)
     for outcome, score, _ in figures:

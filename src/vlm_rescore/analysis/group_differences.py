@@ -15,7 +15,7 @@ from vlm_rescore.analysis.fields import is_called, last_name
 from vlm_rescore.analysis.groups import Cell, Table, grouped
 from vlm_rescore.analysis.selection import Selection, Space
 from vlm_rescore.core.errors import UsageError
-from vlm_rescore.core.warnings.base import Caveat
+from vlm_rescore.core.warnings.base import ComparisonWarning
 from vlm_rescore.core.warnings.comparison import Confounded, NoSpread, TooFewRuns
 from vlm_rescore.core.words import abbreviate
 from vlm_rescore.stats import statistics
@@ -41,10 +41,10 @@ def against_group(
     ]
 
     small_groups = {cell.group: cell.runs for cell in chain.from_iterable(pairs) if cell.runs < _ENOUGH_RUNS}
-    table.caveats += [TooFewRuns(group, runs) for group, runs in small_groups.items()]
+    table.warnings += [TooFewRuns(group, runs) for group, runs in small_groups.items()]
     if any(row.p_value is None and min(row.runs, row.baseline_runs) > 1 for row in differences):
-        table.caveats.append(NoSpread())
-    table.caveats += _confounders(table, name, baseline)
+        table.warnings.append(NoSpread())
+    table.warnings += _confounders(table, name, baseline)
     return differences, table
 
 
@@ -98,7 +98,7 @@ def _difference(
     )
 
 
-def _confounders(table: Table, name: str, baseline: str) -> Iterator[Caveat]:
+def _confounders(table: Table, name: str, baseline: str) -> Iterator[ComparisonWarning]:
     """Other fields that tell a group from the baseline just as well."""
     configs: dict[str, list[dict[str, str]]] = defaultdict(list)
     for (_, (_, group)), lines in table.lines.items():

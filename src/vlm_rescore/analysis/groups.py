@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from vlm_rescore.analysis.checkpoints import Checkpoints, of_checkpoints, without_small_results
 from vlm_rescore.analysis.columns import column_names, column_order
-from vlm_rescore.analysis.comparison import Pairer, partial_results, store_caveats
+from vlm_rescore.analysis.comparison import Pairer, partial_results, store_warnings
 from vlm_rescore.analysis.copies import Copies, find_copies
 from vlm_rescore.analysis.families import Family, correct, families_of
 from vlm_rescore.analysis.fields import field_reader
@@ -26,12 +26,12 @@ from vlm_rescore.analysis.members import LeftOut, not_runs_of_their_own
 from vlm_rescore.analysis.pairing import pool_of
 from vlm_rescore.analysis.ranking import add_statistics, tabulate
 from vlm_rescore.analysis.rows import Line, Section
-from vlm_rescore.analysis.selection import Figure, Selection, Space, select_figures, select_results
+from vlm_rescore.analysis.selection import ResultScore, Selection, Space, select_results, select_scores
 from vlm_rescore.analysis.specs import TableSpec
 from vlm_rescore.core.errors import UsageError
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.signatures import Signature
-from vlm_rescore.core.warnings.base import Caveat
+from vlm_rescore.core.warnings.base import ComparisonWarning
 from vlm_rescore.core.warnings.comparison import SeveralResultsARun
 from vlm_rescore.stats import statistics
 from vlm_rescore.stats.statistics import SIGNIFICANT, TIE_DECIMALS
@@ -95,7 +95,7 @@ class Table:
     space: Space
     signatures: list[Signature]
     left_out: list[LeftOut]
-    caveats: list[Caveat]
+    warnings: list[ComparisonWarning]
     copies: Copies
     checkpoints: Checkpoints
     cells: list[Cell] = field(default_factory=list)
@@ -124,8 +124,8 @@ class Table:
             self.lines[column, row] = lines = [line for line in named if line.outcome.identity not in left_out]
             self.cells.append(_cell(column, row, lines))
             if self.cells[-1].runs < len(lines):
-                self.caveats.append(SeveralResultsARun(row.group, column))
-        self.caveats += partial_results(line.outcome for lines in self.lines.values() for line in lines)
+                self.warnings.append(SeveralResultsARun(row.group, column))
+        self.warnings += partial_results(line.outcome for lines in self.lines.values() for line in lines)
 
     def families(self) -> dict[str, Family]:
         """Return each column's family of tests."""
@@ -141,7 +141,7 @@ class Table:
 
 def table(store: Store, fields: Sequence[str], selection: Selection, checkpoints: Checkpoints) -> Table:
     made = grouped(store, fields, selection, checkpoints)
-    pairer = Pairer(store, made.space, caveats=made.caveats)
+    pairer = Pairer(store, made.space, warnings=made.warnings)
     mark_the_best(made, partial(p_against_the_best, made, pairer))
     return made
 
@@ -176,9 +176,9 @@ def grouped(store: Store, fields: Sequence[str], selection: Selection, checkpoin
     outcomes = store.latest(brief=True).values()
     chosen = select_results(outcomes, selection)
     groups, left_out = _groups(chosen, fields)
-    figures = select_figures(store, groups, selection)
+    figures = select_scores(store, groups, selection)
     if fields:
-        by_group: dict[str, list[Figure]] = defaultdict(list)
+        by_group: dict[str, list[ResultScore]] = defaultdict(list)
         for figure in figures:
             by_group[groups[figure.outcome]].append(figure)
         in_one_space = Selection(space=selection.space)
@@ -198,9 +198,9 @@ def grouped(store: Store, fields: Sequence[str], selection: Selection, checkpoin
     lines = [Line.of(figure, selection.space) for figure in kept]
     sections = [section for section in tabulate(lines, ranked=False) if selection.metrics or _is_listed(section)]
     sections, parts = _without_parts(sections)
-    caveats = store_caveats(chosen) + unmatched(chosen, selection.labels)
+    warnings = store_warnings(chosen) + unmatched(chosen, selection.labels)
     signatures = signatures_of({figure.outcome for figure in kept}, selection.space)
-    made = Table(fields, selection.space, sorted(signatures, key=str), left_out + parts, caveats, copies, checkpoints)
+    made = Table(fields, selection.space, sorted(signatures, key=str), left_out + parts, warnings, copies, checkpoints)
     made.runs, columns = {outcome.run for outcome in outcomes}, column_names(sections)
     for place, heading in headings_of(sections, are_chosen=bool(selection.metrics)).items():
         made.headings[columns[place]] = heading
@@ -214,7 +214,7 @@ def grouped(store: Store, fields: Sequence[str], selection: Selection, checkpoin
     return made
 
 
-def other_checkpoints(figures: Sequence[Figure], kept: Sequence[Figure]) -> list[LeftOut]:
+def other_checkpoints(figures: Sequence[ResultScore], kept: Sequence[ResultScore]) -> list[LeftOut]:
     """Return why each result of `figures` that was not `kept` was left out."""
     shown, large = ({figure.outcome for figure in some} for some in (kept, without_small_results(figures)))
     return [

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from vlm_rescore.analysis.fields import OWN_FIELDS
 from vlm_rescore.core.errors import UsageError
 from vlm_rescore.core.outcomes import ConfigField, ResultOutcome
-from vlm_rescore.core.warnings.base import Caveat
+from vlm_rescore.core.warnings.base import ComparisonWarning
 from vlm_rescore.core.warnings.comparison import LabelUnmatched
 from vlm_rescore.core.words import abbreviate, natural_order
 
@@ -61,10 +61,10 @@ def with_labels(outcomes: Iterable[ResultOutcome], labels: Sequence[Label]) -> l
     return labelled
 
 
-def unmatched(outcomes: Collection[ResultOutcome], labels: Sequence[Label]) -> list[Caveat]:
-    caveats: list[Caveat] = []
+def unmatched(outcomes: Collection[ResultOutcome], labels: Sequence[Label]) -> list[ComparisonWarning]:
+    warnings: list[ComparisonWarning] = []
     for label in labels:
         runs = {outcome.run for outcome in outcomes if outcome.is_scored and label.value_of(outcome) is None}
         if runs:
-            caveats.append(LabelUnmatched(label.name, sorted(runs, key=natural_order)))
-    return caveats
+            warnings.append(LabelUnmatched(label.name, sorted(runs, key=natural_order)))
+    return warnings

@@ -13,7 +13,7 @@ from vlm_rescore.analysis.checkpoints import without_small_results
 from vlm_rescore.analysis.fields import step_or_final, training_run_of
 from vlm_rescore.analysis.leads import lead_of
 from vlm_rescore.analysis.pairing import StoredRows, pool_of
-from vlm_rescore.analysis.selection import Figure
+from vlm_rescore.analysis.selection import ResultScore
 from vlm_rescore.analysis.shared_examples import SharedExamples
 from vlm_rescore.core.outcomes import Identity
 from vlm_rescore.stats import statistics
@@ -24,7 +24,7 @@ from vlm_rescore.storage.store.store import Store
 class Difference:
     """A new checkpoint's score minus an earlier one's, on the examples that they share."""
 
-    other: Figure
+    other: ResultScore
     delta: float
     examples: int
     p_value: float | None
@@ -41,7 +41,7 @@ class Difference:
 
 @dataclass
 class NewCheckpoint:
-    figure: Figure
+    figure: ResultScore
     previous: Difference
     highest: Difference
     """The very same object as `previous` where that is also the highest."""
@@ -51,9 +51,9 @@ class NewCheckpoint:
         return [self.previous] if self.highest is self.previous else [self.previous, self.highest]
 
 
-def new_checkpoints(store: Store, figures: Iterable[Figure], added: Container[Identity]) -> list[NewCheckpoint]:
+def new_checkpoints(store: Store, figures: Iterable[ResultScore], added: Container[Identity]) -> list[NewCheckpoint]:
     """Compare each added checkpoint with earlier ones. Of a training run that is new as a whole, only the last."""
-    by_series: dict[Hashable, list[Figure]] = defaultdict(list)
+    by_series: dict[Hashable, list[ResultScore]] = defaultdict(list)
     for figure in figures:
         outcome, score, _ = figure
         what = (score.split, score.key.quantity) if score.split else (outcome.dataset, score.metric)
@@ -67,7 +67,9 @@ def new_checkpoints(store: Store, figures: Iterable[Figure], added: Container[Id
     return found
 
 
-def _of_a_series(rows: StoredRows, series: Sequence[Figure], added: Container[Identity]) -> Iterator[NewCheckpoint]:
+def _of_a_series(
+    rows: StoredRows, series: Sequence[ResultScore], added: Container[Identity]
+) -> Iterator[NewCheckpoint]:
     in_order = sorted(series, key=lambda figure: step_or_final(figure.outcome))
     new = [figure for figure in in_order if figure.outcome.identity in added]
     sound = without_small_results(in_order) if new else []
@@ -83,7 +85,7 @@ def _of_a_series(rows: StoredRows, series: Sequence[Figure], added: Container[Id
             yield NewCheckpoint(figure, previous, highest or previous)
 
 
-def _difference(rows: StoredRows, figure: Figure, other: Figure, rivals: int) -> Difference | None:
+def _difference(rows: StoredRows, figure: ResultScore, other: ResultScore, rivals: int) -> Difference | None:
     shared = SharedExamples.of(rows, [figure, other], "official")
     if shared is None:
         return None

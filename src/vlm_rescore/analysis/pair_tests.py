@@ -16,11 +16,11 @@ import numpy as np
 import polars as pl
 
 from vlm_rescore.analysis.pairing import StoredRows, metrics_by_key, pair_by_content, pool_of
-from vlm_rescore.analysis.selection import Figure
+from vlm_rescore.analysis.selection import ResultScore
 from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.core.arrays import Floats, Indices
 from vlm_rescore.core.outcomes import Identity, ResultOutcome
-from vlm_rescore.core.warnings.base import Caveat
+from vlm_rescore.core.warnings.base import ComparisonWarning
 from vlm_rescore.core.warnings.comparison import NothingShared, PartlyShared, RowsAreGone
 from vlm_rescore.stats import statistics
 from vlm_rescore.stats.metrics import OLD, Metric, Side, sides
@@ -39,7 +39,7 @@ class Differences(NamedTuple):
 class PairTests(NamedTuple):
     """The tests of one metric, on one set of examples."""
 
-    figure: Figure
+    figure: ResultScore
     """Of one of the results, for the metric's name and units."""
     pairs: list[tuple[ResultOutcome, ResultOutcome]]
     examples: int
@@ -55,7 +55,7 @@ class _Block:
     """All rows of the first result."""
     truth: pl.DataFrame | None
     columns: list[str]
-    figures: dict[str, Figure] = field(default_factory=dict)
+    figures: dict[str, ResultScore] = field(default_factory=dict)
     outcomes: list[ResultOutcome] = field(default_factory=list)
     values: list[pl.DataFrame] = field(default_factory=list)
 
@@ -67,13 +67,13 @@ class _Block:
 class PairTester:
     def __init__(self, store: Store) -> None:
         self._store, self._stored = store, StoredRows(store)
-        self.caveats: list[Caveat] = []
+        self.warnings: list[ComparisonWarning] = []
 
     def tests(
-        self, results: Mapping[ResultOutcome, Sequence[Figure]], against: Collection[Identity] = ()
+        self, results: Mapping[ResultOutcome, Sequence[ResultScore]], against: Collection[Identity] = ()
     ) -> Iterator[PairTests]:
         """Test every two results that share examples or, with `against`, those pairs that have one of them."""
-        pools: dict[str, dict[ResultOutcome, Sequence[Figure]]] = defaultdict(dict)
+        pools: dict[str, dict[ResultOutcome, Sequence[ResultScore]]] = defaultdict(dict)
         for outcome, figures in results.items():
             pools[pool_of(outcome)][outcome] = figures
         for own in pools.values():
@@ -88,7 +88,7 @@ class PairTester:
                 if places and (ours.splits & theirs.splits or None in ours.splits | theirs.splits):
                     yield from self._between(ours, theirs, places)
 
-    def _blocks(self, results: Mapping[ResultOutcome, Sequence[Figure]]) -> list[_Block]:
+    def _blocks(self, results: Mapping[ResultOutcome, Sequence[ResultScore]]) -> list[_Block]:
         blocks: dict[Hashable, _Block] = {}
         for outcome, figures in results.items():
             key: Hashable = outcome.benchmark, outcome.truth_id
@@ -102,7 +102,7 @@ class PairTester:
                 if key not in blocks:
                     blocks[key] = _Block(rows, truth, _columns_of_metrics(outcome, rows))
             if rows is None:
-                self.caveats.append(RowsAreGone(outcome.title, "other runs"))
+                self.warnings.append(RowsAreGone(outcome.title, "other runs"))
                 continue
             block = blocks[key]
             block.outcomes.append(outcome)
@@ -114,7 +114,7 @@ class PairTester:
         our_rows, their_rows = _shared_rows(ours, theirs)
         if not len(our_rows):
             if ours.splits & theirs.splits:
-                self.caveats.append(NothingShared(ours.outcomes[0].title, theirs.outcomes[0].title))
+                self.warnings.append(NothingShared(ours.outcomes[0].title, theirs.outcomes[0].title))
             return
         labels, first = ours.labels[our_rows], ours.outcomes[0]
         is_whole = labels.height == ours.labels.height == theirs.labels.height
@@ -131,7 +131,7 @@ class PairTester:
         if not is_whole and not all(_are_whole_splits(block, labels) for block in (ours, theirs)):
             one, other = ours.outcomes[places[0][0]], theirs.outcomes[places[0][1]]
             sizes = ours.labels.height, theirs.labels.height, labels.height
-            self.caveats.append(PartlyShared(one.title, other.title, *sizes))
+            self.warnings.append(PartlyShared(one.title, other.title, *sizes))
         values = [own[our_rows] for own in ours.values]
         offset = 0 if ours is theirs else len(values)
         values += [] if ours is theirs else [own[their_rows] for own in theirs.values]

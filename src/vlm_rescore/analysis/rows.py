@@ -9,12 +9,12 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from vlm_rescore.analysis.fields import training_run_of
-from vlm_rescore.analysis.selection import Figure, Space
+from vlm_rescore.analysis.selection import ResultScore, Space
 from vlm_rescore.core.metric_keys import MetricKey, parse_metric_key
 from vlm_rescore.core.outcomes import ResultOutcome, State
 from vlm_rescore.core.scores import Estimate, MetricScore
 from vlm_rescore.core.verdicts import Verdict
-from vlm_rescore.core.warnings.base import Caveat
+from vlm_rescore.core.warnings.base import ComparisonWarning
 from vlm_rescore.stats.statistics import SIGNIFICANT
 
 
@@ -75,7 +75,7 @@ class Line(Struct, gc=False):
     """A row, with what it was made from."""
 
     row: Row
-    figure: Figure
+    figure: ResultScore
     estimate: Estimate
     """The two sides of the row's test: the stored score, or a comparison with another result."""
     ranked_old: float | None
@@ -87,7 +87,7 @@ class Line(Struct, gc=False):
     has_baselines_config: bool = False
 
     @classmethod
-    def of(cls, figure: Figure, space: Space, estimate: Estimate | None = None) -> Line:
+    def of(cls, figure: ResultScore, space: Space, estimate: Estimate | None = None) -> Line:
         outcome, score, in_image = figure
         shown = estimate or score
         row = Row(
@@ -216,7 +216,7 @@ class Comparison:
     """Old with new, unless it has a `baseline` or `batches`."""
 
     sections: list[Section]
-    caveats: list[Caveat]
+    warnings: list[ComparisonWarning]
     show_all: bool
     """Whether tables for people also list the metrics that are not headlines."""
     baseline: str | None = None

@@ -37,7 +37,7 @@ class Selection:
     labels: Sequence[Label] = ()
 
 
-class Figure(NamedTuple):
+class ResultScore(NamedTuple):
     """One metric of one result."""
 
     outcome: ResultOutcome
@@ -94,7 +94,7 @@ def scored_among(what: str, pattern: str, outcomes: Collection[ResultOutcome]) -
     return [outcome for outcome in outcomes if outcome.is_scored]
 
 
-def select_figures(store: Store, outcomes: Collection[ResultOutcome], selection: Selection) -> list[Figure]:
+def select_scores(store: Store, outcomes: Collection[ResultOutcome], selection: Selection) -> list[ResultScore]:
     """A metric is looked for in the space that was asked for, and then among those of image space."""
     repeated = repeated_evaluations(outcomes)
     in_order = sorted(
@@ -112,9 +112,9 @@ def select_figures(store: Store, outcomes: Collection[ResultOutcome], selection:
     for score in scores:
         if score.view == "image":
             twins |= {(score.score_id, name): score for name in _aliases(score.key, score.headline)}
-            in_image.append(Figure(by_id[score.score_id], score, score))
+            in_image.append(ResultScore(by_id[score.score_id], score, score))
     official = [
-        Figure(by_id[score.score_id], score, twins.get((score.score_id, score.metric)))
+        ResultScore(by_id[score.score_id], score, twins.get((score.score_id, score.metric)))
         for score in scores
         if score.view == "official"
     ]
@@ -226,7 +226,7 @@ def _names_of_run(outcome: ResultOutcome) -> tuple[str, ...]:
     return outcome.run, outcome.result, outcome.folder, outcome.title, *filter(None, [outcome.name])
 
 
-def names_of_metric(figure: Figure) -> tuple[str, ...]:
+def names_of_metric(figure: ResultScore) -> tuple[str, ...]:
     score = figure.score
     if score.cell:  # `accuracy` and the split's name mean the whole
         return score.metric, score.key.subset, printed_name(score)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from vlm_rescore.analysis.pairing import StoredRows, metrics_by_key
-from vlm_rescore.analysis.selection import Figure, Space
+from vlm_rescore.analysis.selection import ResultScore, Space
 from vlm_rescore.core.outcomes import Identity
 from vlm_rescore.core.scores import Estimate
 from vlm_rescore.stats.metrics import OLD, estimate
@@ -17,14 +17,14 @@ from vlm_rescore.storage.store.store import ROW_LABELS
 class SharedExamples:
     """Every result is paired with the first, whose rows and metric then stand for all."""
 
-    def __init__(self, stored: StoredRows, first: Figure, space: Space) -> None:
+    def __init__(self, stored: StoredRows, first: ResultScore, space: Space) -> None:
         self._stored, self._first, self._space = stored, first, space
         self._ids: pl.Series | None = None
         """Of the first result's examples, those that are shared. None where that is known to be all."""
         self._estimates: dict[Identity, Estimate] = {}
 
     @classmethod
-    def of(cls, stored: StoredRows, figures: Sequence[Figure], space: Space) -> SharedExamples | None:
+    def of(cls, stored: StoredRows, figures: Sequence[ResultScore], space: Space) -> SharedExamples | None:
         """None if they share no example, or the rows of one are gone."""
         first = figures[0]
         shared = cls(stored, first, space)
@@ -46,17 +46,17 @@ class SharedExamples:
             shared._estimates[figure.outcome.identity] = estimated
         return shared
 
-    def estimate(self, figure: Figure) -> Estimate:
+    def estimate(self, figure: ResultScore) -> Estimate:
         return self._estimates[figure.outcome.identity]
 
-    def difference(self, figure: Figure, other: Figure) -> Estimate | None:
+    def difference(self, figure: ResultScore, other: ResultScore) -> Estimate | None:
         """With `other` as the old side."""
         ours, theirs = self._rows(figure), self._rows(other)
         if ours is None or theirs is None:
             return None
         return self._estimate_of(ours.hstack(theirs.drop(ROW_LABELS).select(pl.all().name.prefix(OLD))))
 
-    def _rows(self, figure: Figure) -> pl.DataFrame | None:
+    def _rows(self, figure: ResultScore) -> pl.DataFrame | None:
         """Its values on the shared examples, under the first result's ids and labels."""
         paired = self._stored.paired(self._first.outcome, figure.outcome)
         if paired is None:
@@ -75,5 +75,5 @@ class SharedExamples:
         return estimate(rows, [metric])[0]
 
 
-def _has_the_same_examples(figure: Figure, other: Figure) -> bool:
+def _has_the_same_examples(figure: ResultScore, other: ResultScore) -> bool:
     return figure.score.example_set is not None and figure.score.example_set == other.score.example_set

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from vlm_rescore.analysis.cells import printed_name
-from vlm_rescore.analysis.selection import Figure, Selection, Space, select_figures
+from vlm_rescore.analysis.selection import ResultScore, Selection, Space, select_scores
 from vlm_rescore.analysis.specs import ColumnSpec
 from vlm_rescore.core.errors import UsageError
 from vlm_rescore.core.outcomes import ResultOutcome
@@ -22,11 +22,11 @@ def figures_of_column(
     rows: Sequence[Collection[ResultOutcome]],
     column: ColumnSpec,
     space: Space,
-) -> list[Figure]:
+) -> list[ResultScore]:
     """Return the column's score for each result that has one. A heading is of the benchmark that most `rows` have."""
     metrics = [column.metric] if column.metric else []
     try:
-        figures = select_figures(store, scored, Selection(metrics=metrics, space=space))
+        figures = select_scores(store, scored, Selection(metrics=metrics, space=space))
     except UsageError as error:
         raise UsageError(f"The column {column.split}: {error}") from None
     figures = [figure for figure in figures if figure.score.new is not None]
@@ -54,7 +54,7 @@ def figures_of_column(
     return found
 
 
-def _headings(figure: Figure) -> set[str]:
+def _headings(figure: ResultScore) -> set[str]:
     """Return what `table` calls a cell or the total beside it, alone and after the name of its benchmark."""
     outcome, score, _ = figure
     if not (score.cell or (score.headline and not score.key.subset)):
@@ -67,7 +67,7 @@ def _words(name: str) -> str:
     return " ".join(re.split(r"[-_\s]+", name.casefold())).strip()
 
 
-def _what_is_measured(figure: Figure) -> str:
+def _what_is_measured(figure: ResultScore) -> str:
     """Harnesses name one split's score differently."""
     score = figure.score
     return score.key.quantity if score.split and not score.cell else score.metric

@@ -9,7 +9,7 @@ from itertools import chain
 from vlm_rescore.analysis.averages import AVERAGE, add_averages, p_of_averages
 from vlm_rescore.analysis.cells import printed_name
 from vlm_rescore.analysis.checkpoints import Checkpoints, of_one_step
-from vlm_rescore.analysis.comparison import Pairer, store_caveats
+from vlm_rescore.analysis.comparison import Pairer, store_warnings
 from vlm_rescore.analysis.copies import find_copies
 from vlm_rescore.analysis.groups import (
     Cell,
@@ -26,7 +26,7 @@ from vlm_rescore.analysis.members import LeftOut
 from vlm_rescore.analysis.pairing import StoredRows
 from vlm_rescore.analysis.rows import Line
 from vlm_rescore.analysis.selection import (
-    Figure,
+    ResultScore,
     Selection,
     Space,
     named_by,
@@ -61,9 +61,9 @@ def table_of(store: Store, spec: TableSpec, selection: Selection, checkpoints: C
         rows[name] = {figure.outcome for figure in kept}
         left_out += other_checkpoints(own, kept) if row.step is None else []
     used = [outcome for outcome in scored if any(outcome in results for results in rows.values())]
-    caveats = store_caveats(used) + unmatched(chosen, selection.labels)
+    warnings = store_warnings(used) + unmatched(chosen, selection.labels)
     signatures, copies = signatures_of(used, selection.space), find_copies(store, outcomes)
-    made = Table((), selection.space, signatures, left_out, caveats, copies, checkpoints, spec=spec)
+    made = Table((), selection.space, signatures, left_out, warnings, copies, checkpoints, spec=spec)
     for column_name, column in columns.items():
         made.headings[column_name] = Heading("", column.group, column.name or _heading(column, figures[column_name][0]))
         for name, results in rows.items():
@@ -76,7 +76,7 @@ def table_of(store: Store, spec: TableSpec, selection: Selection, checkpoints: C
     made.cells += _typed_in(spec, largest)
     if spec.average:
         add_averages(made, largest)
-    pairer, stored = Pairer(store, selection.space, caveats=made.caveats), StoredRows(store)
+    pairer, stored = Pairer(store, selection.space, warnings=made.warnings), StoredRows(store)
 
     def p_value(cell: Cell, best: Cell) -> float | None:
         if cell.column == AVERAGE:
@@ -89,7 +89,7 @@ def table_of(store: Store, spec: TableSpec, selection: Selection, checkpoints: C
     return made
 
 
-def _heading(column: ColumnSpec, figure: Figure) -> str:
+def _heading(column: ColumnSpec, figure: ResultScore) -> str:
     """A cell that `metric` chose is not the whole split, and must not be headed as if it were."""
     return printed_name(figure.score) if column.metric and figure.score.cell else paper_name(column.split)
 
@@ -105,7 +105,9 @@ def _named_by(row: RowSpec, chosen: Sequence[ResultOutcome]) -> set[ResultOutcom
     return set(results_named(what, [pattern], scored_among(what, pattern, chosen)))
 
 
-def _at_its_step(row: RowSpec, figures: Sequence[Figure], checkpoints: Checkpoints, space: Space) -> list[Figure]:
+def _at_its_step(
+    row: RowSpec, figures: Sequence[ResultScore], checkpoints: Checkpoints, space: Space
+) -> list[ResultScore]:
     """Keep one checkpoint of each training run for all columns: that of the row's `step`, or the last or best."""
     if not figures:
         raise UsageError(f"The row {row.name}: {row.run} has no result in any of the columns.")
@@ -146,7 +148,7 @@ def _mark_other_examples(made: Table) -> None:
             )
 
 
-def _typed_in(spec: TableSpec, columns: Mapping[str, Figure]) -> Iterator[Cell]:
+def _typed_in(spec: TableSpec, columns: Mapping[str, ResultScore]) -> Iterator[Cell]:
     """Each column comes with one of our figures in it, for its metric and its units."""
     for row in spec.rows:
         for (column, (outcome, score, _)), value in zip(columns.items(), row.published or (), strict=False):

@@ -20,7 +20,7 @@ from vlm_rescore.analysis.specs import as_spec
 from vlm_rescore.api import figures
 from vlm_rescore.api.options import Path, as_location
 from vlm_rescore.core.errors import NotFound, UsageError
-from vlm_rescore.core.warnings.base import Caveat
+from vlm_rescore.core.warnings.base import ComparisonWarning
 from vlm_rescore.reports import comparison_tables, curve_tables, group_tables, wording
 from vlm_rescore.reports import conclusions as conclusion_tables
 from vlm_rescore.storage.formats import MAX_SETTINGS_BYTES
@@ -46,15 +46,15 @@ class Answer:
     frame: Callable[[], pl.DataFrame]
     text: Callable[[str], str]
     """Renders it in one of the command's formats."""
-    caveats: Sequence[Caveat]
+    warnings: Sequence[ComparisonWarning]
     in_legend: Sequence[str] = ()
     """Warnings that the formats for people give in their legend."""
 
-    def warnings(self, *, with_legend: bool = True) -> list[str]:
-        return [*(self.in_legend if with_legend else ()), *map(wording.sentence, self.caveats)]
+    def warning_texts(self, *, with_legend: bool = True) -> list[str]:
+        return [*(self.in_legend if with_legend else ()), *map(wording.sentence, self.warnings)]
 
     def table(self) -> Table:
-        return Table.of(self.frame(), self.warnings())
+        return Table.of(self.frame(), self.warning_texts())
 
 
 def compare(
@@ -79,7 +79,7 @@ def compare(
             )
         found = conclusions(store, store.latest(brief=True).values(), chosen, baseline, _checked(checkpoints))
         render = partial(conclusion_tables.render, found, top=top)
-        return Answer(partial(to_frame, found.pairs[: top or None], Pair), render, found.caveats)
+        return Answer(partial(to_frame, found.pairs[: top or None], Pair), render, found.warnings)
     if by:
         if batches:
             raise UsageError("--by compares groups of runs as they are now, and takes no --batches.")
@@ -88,7 +88,7 @@ def compare(
         rows, made = group_differences.against_group(store, by, str(baseline), chosen, _checked(checkpoints))
         rows = group_differences.of_the_best_groups(rows, top or 0)
         frame = partial(to_frame, rows, group_differences.Difference)
-        return Answer(frame, partial(group_tables.differences, rows, made), made.caveats, group_tables.omissions(made))
+        return Answer(frame, partial(group_tables.differences, rows, made), made.warnings, group_tables.omissions(made))
     if batches:
         if baseline or isinstance(batches, str) or len(batches) != 2:
             raise UsageError("--batches takes two batches, and no --baseline.")
@@ -98,7 +98,7 @@ def compare(
     else:
         compared = comparison.old_and_new(store, store.latest(brief=True).values(), chosen)
     render = partial(comparison_tables.render, compared, top=top)
-    return Answer(partial(to_frame, compared.rows(top or 0), Row), render, compared.caveats)
+    return Answer(partial(to_frame, compared.rows(top or 0), Row), render, compared.warnings)
 
 
 def table(
@@ -125,7 +125,7 @@ def table(
         except UsageError as error:
             raise UsageError(f"{source}: {error}") from None
     render = partial(group_tables.paper_table, made, command=command)
-    return Answer(partial(to_frame, made.cells, groups.Cell), render, made.caveats, group_tables.omissions(made))
+    return Answer(partial(to_frame, made.cells, groups.Cell), render, made.warnings, group_tables.omissions(made))
 
 
 def curve(store: Store, chosen: Selection, *, baseline: str | None, out: Path | None, bands: bool) -> Answer:
@@ -138,7 +138,7 @@ def curve(store: Store, chosen: Selection, *, baseline: str | None, out: Path | 
         labels = [name for name in (rows[0] if rows else ()) if name not in points]
         return points.with_columns(pl.Series(name, [row[name] for row in rows], pl.String) for name in labels)
 
-    return Answer(frame, partial(curve_tables.render, found), found.caveats, curve_tables.remarks(found))
+    return Answer(frame, partial(curve_tables.render, found), found.warnings, curve_tables.remarks(found))
 
 
 def _checked(checkpoints: Checkpoints | None) -> Checkpoints:

@@ -20,7 +20,7 @@ class Packed(NamedTuple):
     files: int
     faults: list[str]
     """With any, nothing was written."""
-    notes: list[str]
+    warnings: list[str]
 
 
 def validate(benchmark: str, submission: Path, truth: Path | None = None) -> list[str]:
@@ -35,7 +35,7 @@ def pack(benchmark: str, folder: Path, out: Path, truth: Path | None = None) -> 
     leaderboard, target = benchmark_named(benchmark), output_file(out, ".zip")
     packing = leaderboard.packing(predictions, place, target.name)
     faults = packing.faults or _write_if_valid(leaderboard, packing, target, place)
-    return Packed(len(packing.members), faults, packing.notes)
+    return Packed(len(packing.members), faults, packing.warnings)
 
 
 def _write_if_valid(benchmark: Benchmark[Any], packing: Packing, out: Location, truth: Location | None) -> list[str]:

@@ -172,7 +172,7 @@ class StoreView:
 
     def damage(self) -> list[str]:
         """Return a sentence for each damaged or missing file that was met since the last call."""
-        found = [caveat for store in self._last_read for caveat in comparison.damage_in(store)]
+        found = [warning for store in self._last_read for warning in comparison.damage_in(store)]
         self._last_read.clear()
         return list(dict.fromkeys(map(wording.sentence, found)))
 
@@ -185,7 +185,7 @@ class StoreView:
         return to_frame(found.in_bands(by), Band) if by else found.listing(only, ids)
 
     def warnings_of(self, found: RunExamples, table: pl.DataFrame, drawn: figures.Drawn | None) -> list[str]:
-        said = list(map(wording.sentence, found.caveats))
+        said = list(map(wording.sentence, found.warnings))
         if drawn and drawn.without_image:
             said.append(f"the images of {drawn.without_image} were not found: name their folder with --dataset-root")
         if not drawn and "is_whole" in table and not table["is_whole"].all():

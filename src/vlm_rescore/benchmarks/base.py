@@ -14,7 +14,7 @@ from vlm_rescore.benchmarks.submissions import Packing
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.drawn_examples import DrawnExample
 from vlm_rescore.core.errors import Refusal, UsageError
-from vlm_rescore.core.warnings.base import Notice
+from vlm_rescore.core.warnings.base import BatchWarning
 from vlm_rescore.core.words import abbreviate
 from vlm_rescore.grounding.decoding import Decoding
 from vlm_rescore.grounding.grading import TargetKind
@@ -57,7 +57,7 @@ class Benchmark(ABC, Generic[T]):
         folder = Folder(file.real().parent, tree[file.real().parent].files)
         return any(result.has_file(file.real()) and self.recognizes(result) for result in self.find(folder, tree))
 
-    def strays(self, folder: Folder) -> list[Notice]:
+    def strays(self, folder: Folder) -> list[BatchWarning]:
         """What to tell the user of a folder in which no result was found, though it seems to hold one."""
         return []
 

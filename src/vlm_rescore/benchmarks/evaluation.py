@@ -16,7 +16,7 @@ from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Failure, NotFound, Refusal
 from vlm_rescore.core.scores import Estimate
 from vlm_rescore.core.warnings.base import ResultWarning
-from vlm_rescore.core.warnings.published import DoubtUnsettled, PublishedDiffers, PublishedUnreadable
+from vlm_rescore.core.warnings.published import FilesMayNotMatch, PublishedDiffers, PublishedUnreadable
 from vlm_rescore.runs.results import ResultFiles
 from vlm_rescore.stats.metrics import Metric, estimate, summary
 
@@ -57,7 +57,7 @@ def evaluate(benchmark: Benchmark[Any], result: ResultFiles) -> Evaluation:
     if published.keys().isdisjoint(old):
         matches = None
         if scored.doubt:
-            warnings.append(DoubtUnsettled(scored.doubt.detail))
+            warnings.append(FilesMayNotMatch(scored.doubt.detail))
     elif unlike_old is None:
         matches = "old"
     elif _first_difference(published, summary(estimates), benchmark.tolerance) is None:

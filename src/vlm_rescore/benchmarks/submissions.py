@@ -22,7 +22,7 @@ class Packing:
 
     members: Mapping[str, Callable[[], bytes]]
     faults: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     """What was left out, or could not be checked."""
 
     def read(self, name: str) -> bytes:

@@ -208,7 +208,7 @@ def pack(arguments: Namespace) -> int:
     packed = packing.pack(arguments.benchmark, arguments.folder, arguments.out, arguments.truth)
     if packed.faults:
         return _list_faults(arguments.folder, packed.faults, "Nothing was written.")
-    return _say(*packed.notes, f"Wrote {arguments.out}, with {count(packed.files, 'file')}. It is valid.")
+    return _say(*packed.warnings, f"Wrote {arguments.out}, with {count(packed.files, 'file')}. It is valid.")
 
 
 def _list_faults(name: str, faults: list[str], *then: str) -> int:
@@ -257,4 +257,4 @@ def _warn(warnings: Iterable[str]) -> int:
 
 def _print(answer: answers.Answer, form: str) -> int:
     print(answer.text(form))
-    return _warn(answer.warnings(with_legend=form in _FOR_MACHINES))
+    return _warn(answer.warning_texts(with_legend=form in _FOR_MACHINES))

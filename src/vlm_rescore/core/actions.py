@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from vlm_rescore.core.warnings.base import Note
+from vlm_rescore.core.warnings.base import Message
 
 
-class Action(Note):
+class Action(Message):
     """What a batch wrote or, in a dry run, would write."""
 
 
@@ -39,5 +39,5 @@ class MetricsFilesReplaced(Action):
     files: Sequence[str]
 
 
-class OrphanMarked(Action):
+class OrphanFlaggedAsStale(Action):
     file: str

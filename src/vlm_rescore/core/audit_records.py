@@ -14,7 +14,7 @@ DisagreementCause = Literal["unread_answer", "other_answer", "other_frame", "oth
 LIMIT_FIELDS = ("min_pixels", "max_pixels", "longest_side", "screen", "scale_factor")
 
 
-class Evidence(Record, frozen=True):
+class CandidateFit(Record, frozen=True):
     """How well one decoding of the answers fits the truth, in image space."""
 
     frame: str
@@ -36,7 +36,7 @@ class Audit(Record, frozen=True):
     reason: str
     best_frame: str | None
     best_answers: str | None
-    readings: tuple[Evidence, ...]
+    readings: tuple[CandidateFit, ...]
     best_min_pixels: int | None = None
     best_max_pixels: int | None = None
     is_clear: bool = True
@@ -53,7 +53,7 @@ class Audit(Record, frozen=True):
         return {name: value for name in ("frame", "answers", *LIMIT_FIELDS) if (value := getattr(self, f"best_{name}"))}
 
 
-class Reading(Record, frozen=True):
+class DecodingSummary(Record, frozen=True):
     """How a result's answers were read, in a few words."""
 
     fields: str

@@ -41,7 +41,7 @@ class BatchResult(Record, frozen=True, kw_only=True, gc=True):
     outcomes: tuple[ResultOutcome, ...] = ()
     done: tuple[str, ...] = ()
     """What the steps other than rescoring did, or would do."""
-    notices: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
     unread: tuple[str, ...] = ()
     """Those of the `notices` that tell of a place which could not be read, and so may hold a result."""
     problems: tuple[Problem, ...] = ()
@@ -66,4 +66,4 @@ class BatchResult(Record, frozen=True, kw_only=True, gc=True):
     @property
     def ok(self) -> bool:
         """Whether the command line would exit 0."""
-        return not self.problems and not any(outcome.is_trouble for outcome in self.outcomes)
+        return not self.problems and not any(outcome.is_blocked_or_failed for outcome in self.outcomes)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Literal, Self
 
-from vlm_rescore.core.audit_records import Audit, Disagreement, Reading
+from vlm_rescore.core.audit_records import Audit, DecodingSummary, Disagreement
 from vlm_rescore.core.commands import pin_command
 from vlm_rescore.core.errors import Refusal
 from vlm_rescore.core.records import Record
@@ -119,7 +119,7 @@ class ResultOutcome(Record, frozen=True, kw_only=True):
     """Where a harness copies its results: equal for the copies."""
     decided_by: str | None = None
     """Where its decoding came from."""
-    reading: Reading | None = None
+    reading: DecodingSummary | None = None
     disagreements: tuple[Disagreement, ...] = ()
     run_decoding: str | None = None
     """What its training run's checkpoints suggested together, as JSON."""
@@ -167,7 +167,7 @@ class ResultOutcome(Record, frozen=True, kw_only=True):
         return self.state in ("scored", "current")
 
     @property
-    def is_trouble(self) -> bool:
+    def is_blocked_or_failed(self) -> bool:
         return self.state in ("blocked", "failed")
 
     @property

@@ -14,7 +14,7 @@ from vlm_rescore.core.arrays import Floats
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Refusal, Skipped
 from vlm_rescore.core.warnings.base import ResultWarning
-from vlm_rescore.core.warnings.examples import PolygonsMended
+from vlm_rescore.core.warnings.examples import PolygonsRepaired
 from vlm_rescore.grounding import syntax
 from vlm_rescore.grounding.boxes import Boxes
 from vlm_rescore.grounding.shapes import Shapes
@@ -100,7 +100,7 @@ def read_shapes(values: Sequence[Any], name: str, refuse: Refuse, *, are_clicks:
         raise refuse(Cause.BAD_TRUE_BOX, absent[0], f"{name} says that there is no target", _SCORE_SETS, Refusal)
     numbers[:, absent] = np.nan
     mended = _as_before_conversion(polygons)
-    warnings = [PolygonsMended(len(mended))] if mended else []
+    warnings = [PolygonsRepaired(len(mended))] if mended else []
     return TrueShapes(numbers, mended or polygons, sorted(absent), warnings)
 
 

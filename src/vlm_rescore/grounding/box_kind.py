@@ -9,7 +9,7 @@ import numpy as np
 from vlm_rescore.core.arrays import Floats, Mask
 from vlm_rescore.grounding import box_answers
 from vlm_rescore.grounding.answers import Answers, ParsedNumbers
-from vlm_rescore.grounding.audit import rivals
+from vlm_rescore.grounding.audit import alternatives
 from vlm_rescore.grounding.audit.box_drift import drift_of_boxes
 from vlm_rescore.grounding.audit.candidates import Candidate, DriftEstimate, Sample
 from vlm_rescore.grounding.boxes import Boxes, Sizes, centres, iou, sides
@@ -38,10 +38,10 @@ class OfBoxes(TargetKind):
         return fit_of(pixels, truth)
 
     def usual_candidates(self, sample: Sample, in_use: Decoding) -> list[Candidate]:
-        return rivals.usual_for_boxes(sample, in_use)
+        return alternatives.usual_for_boxes(sample, in_use)
 
     def unusual_candidates(self, sample: Sample, in_use: Decoding) -> list[Candidate]:
-        return rivals.unusual(sample, in_use)
+        return alternatives.unusual(sample, in_use)
 
     def drift(self, candidate: Candidate) -> DriftEstimate | None:
         return drift_of_boxes(candidate)

@@ -9,7 +9,7 @@ import numpy as np
 
 from vlm_rescore.core.arrays import Floats, Mask
 from vlm_rescore.grounding.answers import Answers, ParsedNumbers, why_no_answer
-from vlm_rescore.grounding.audit import rivals
+from vlm_rescore.grounding.audit import alternatives
 from vlm_rescore.grounding.audit.candidates import Candidate, DriftEstimate, Sample
 from vlm_rescore.grounding.audit.point_drift import drift_of_points
 from vlm_rescore.grounding.boxes import Boxes, Sizes, as_xyxy, centres, closeness
@@ -108,10 +108,10 @@ class PointKind(TargetKind):
         return centres(numbers)
 
     def usual_candidates(self, sample: Sample, in_use: Decoding) -> list[Candidate]:
-        return rivals.usual_for_points(sample, in_use)
+        return alternatives.usual_for_points(sample, in_use)
 
     def unusual_candidates(self, sample: Sample, in_use: Decoding) -> list[Candidate]:
-        return rivals.unusual(sample, in_use, rivals.scale_of_points)
+        return alternatives.unusual(sample, in_use, alternatives.scale_of_points)
 
     def drift(self, candidate: Candidate) -> DriftEstimate | None:
         return drift_of_points(candidate)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
-from vlm_rescore.core.warnings.base import Notice
+from vlm_rescore.core.warnings.base import BatchWarning
 from vlm_rescore.harnesses.saved_answers import SavedAnswers
 from vlm_rescore.runs.pins import pins_above
 from vlm_rescore.runs.results import Backfill, Metadata, ResultFiles, RunFiles
@@ -33,7 +33,7 @@ class Harness(ABC):
     def recognizes(self, result: ResultFiles) -> bool:
         return True
 
-    def strays(self, folder: Folder) -> list[Notice]:
+    def strays(self, folder: Folder) -> list[BatchWarning]:
         return []
 
     def given(self, path: Location, tree: Tree) -> list[ResultFiles]:

@@ -14,7 +14,7 @@ import polars as pl
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Refusal
 from vlm_rescore.core.metric_keys import accuracy_key
-from vlm_rescore.core.warnings.base import Notice
+from vlm_rescore.core.warnings.base import BatchWarning
 from vlm_rescore.core.warnings.discovery import LogsLeftOut
 from vlm_rescore.core.warnings.examples import PartialRun
 from vlm_rescore.datasets import image_lookup, splits
@@ -100,7 +100,7 @@ class LmmsEval(Harness):
                 )
         return results
 
-    def strays(self, folder: Folder) -> list[Notice]:
+    def strays(self, folder: Folder) -> list[BatchWarning]:
         return [
             LogsLeftOut("captions" if _CAPTION_LOG.fullmatch(file.name) else "tasks that we do not score", [str(file)])
             for file in folder.matching(_ANY_LOG)

@@ -19,7 +19,7 @@ from vlm_rescore.core.warnings.examples import MatchedByContent, RanksDisagree
 from vlm_rescore.core.words import abbreviate, count
 from vlm_rescore.datasets.metadata import V1, V2, Box, MetadataIndex, load_index
 from vlm_rescore.grounding.boxes import EDGES, Boxes, as_boxes
-from vlm_rescore.harnesses.saved_answers import Lookalikes
+from vlm_rescore.harnesses.saved_answers import AmbiguousRows
 from vlm_rescore.runs.results import ResultFiles
 from vlm_rescore.storage.formats import decode_json, read_json
 from vlm_rescore.storage.location import File, Location
@@ -42,7 +42,7 @@ class MergedRanks:
     answers: pl.Series
     warnings: Sequence[ResultWarning]
     own_ids: Sequence[str] | None = None
-    lookalikes: Sequence[Lookalikes] = ()
+    ambiguous_rows: Sequence[AmbiguousRows] = ()
 
 
 def merge(result: ResultFiles) -> MergedRanks:
@@ -55,9 +55,11 @@ def merge(result: ResultFiles) -> MergedRanks:
     if by_id.height == rows.height:
         _check_examples(result, by_id, index)
         return MergedRanks(index, by_id["answer"].fill_null(""), warnings)
-    order, lookalikes = _matched_by_content(result.folder, rows, index)
+    order, ambiguous_rows = _matched_by_content(result.folder, rows, index)
     warnings.append(MatchedByContent(index.file.name))
-    return MergedRanks(index, rows["answer"][order].fill_null(""), warnings, rows["id"][order].to_list(), lookalikes)
+    return MergedRanks(
+        index, rows["answer"][order].fill_null(""), warnings, rows["id"][order].to_list(), ambiguous_rows
+    )
 
 
 def _read_rows(result: ResultFiles) -> tuple[pl.DataFrame, list[ResultWarning]]:
@@ -138,7 +140,7 @@ def _words(expression: str) -> list[str]:
 
 def _matched_by_content(
     folder: Location, rows: pl.DataFrame, index: MetadataIndex
-) -> tuple[list[int], list[Lookalikes]]:
+) -> tuple[list[int], list[AmbiguousRows]]:
     """For each example of the metadata, a row with its expression and two-decimal box."""
 
     def refusal(why: str) -> Refusal:
@@ -155,7 +157,7 @@ def _matched_by_content(
 
     targets, subsets = index.examples.official_targets, index.examples.table["subset"].to_list()
     sizes_and_boxes = np.concatenate([targets.sizes, targets.boxes]).T.tolist()
-    order, lookalikes = [0] * len(index.ids), []
+    order, ambiguous_rows = [0] * len(index.ids), []
     for content, group in places.items():
         expression = content[0]
         if any(sizes_and_boxes[place] != sizes_and_boxes[group[0]] for place in group):
@@ -165,10 +167,10 @@ def _matched_by_content(
                 f"matching by content cannot tell which subset earned the right answer to {expression!r}, "
                 f"which several subsets of {index.file} share"
             )
-            lookalikes.append(Lookalikes(group, Refusal(Cause.FOREIGN_IDS, folder, detail, _IDS_CHANGE)))
+            ambiguous_rows.append(AmbiguousRows(group, Refusal(Cause.FOREIGN_IDS, folder, detail, _IDS_CHANGE)))
         for place, row in zip(group, saved[content], strict=True):
             order[place] = row
-    return order, lookalikes
+    return order, ambiguous_rows
 
 
 def _by_content(expressions: pl.Series, boxes: Boxes) -> dict[tuple[str, tuple[float, ...]], list[int]]:

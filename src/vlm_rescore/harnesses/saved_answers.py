@@ -129,7 +129,7 @@ class ReportedScores(NamedTuple):
         )
 
 
-class Lookalikes(NamedTuple):
+class AmbiguousRows(NamedTuple):
     """Rows whose answers may belong to any of them. That is harmless if they are all graded alike."""
 
     rows: Sequence[int]
@@ -168,7 +168,7 @@ class SavedAnswers:
     """Any further columns by which the source may tell its examples apart, such as a category."""
     source_ids: pl.Series | None = None
     """Where we number the rows ourselves: what the file calls each, or null."""
-    lookalikes: Sequence[Lookalikes] = ()
+    ambiguous_rows: Sequence[AmbiguousRows] = ()
     config: Mapping[str, object] = field(default_factory=dict)
     may_be_a_copy: bool = False
     """Whether the harness copies an earlier evaluation's answers into a new one."""

@@ -10,8 +10,8 @@ import msgspec
 
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Refusal
-from vlm_rescore.core.warnings.base import Notice
-from vlm_rescore.core.warnings.discovery import StrayRankFiles
+from vlm_rescore.core.warnings.base import BatchWarning
+from vlm_rescore.core.warnings.discovery import MisplacedRankFiles
 from vlm_rescore.datasets import metadata, metadata_v2
 from vlm_rescore.grounding.box_answers import trim
 from vlm_rescore.grounding.conventions import STRICT
@@ -63,10 +63,10 @@ class VlmEvaluation(Harness):
             )
         ]
 
-    def strays(self, folder: Folder) -> list[Notice]:
+    def strays(self, folder: Folder) -> list[BatchWarning]:
         nearest_folders = "/".join(folder.at.path.lower().split("/")[-3:])
         if self.family in nearest_folders and folder.matching(_RANK_FILE):
-            return [StrayRankFiles(str(folder.at), self.looks_for)]
+            return [MisplacedRankFiles(str(folder.at), self.looks_for)]
         return []
 
     def given(self, path: Location, tree: Tree) -> list[ResultFiles]:
@@ -125,7 +125,7 @@ class VlmEvaluation(Harness):
             hints=DecodingHints(protocol=STRICT),
             harness_boxes=HarnessBoxes(as_the_harness_reads, index.boxes),
             own_ids=merged.own_ids,
-            lookalikes=merged.lookalikes,
+            ambiguous_rows=merged.ambiguous_rows,
             tags=experiment_tags(result),
             warnings=merged.warnings,
             doubt=_written_far_apart(result),

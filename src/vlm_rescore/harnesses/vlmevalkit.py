@@ -14,7 +14,7 @@ import polars as pl
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import STILL_WRITTEN, Refusal
 from vlm_rescore.core.metric_keys import accuracy_key
-from vlm_rescore.core.warnings.base import Notice
+from vlm_rescore.core.warnings.base import BatchWarning
 from vlm_rescore.core.warnings.discovery import PickleNotLoaded
 from vlm_rescore.datasets import splits
 from vlm_rescore.grounding import syntax
@@ -83,7 +83,7 @@ class VlmEvalKit(Harness):
         head = file.head(2**13).lower()
         return not head or all(column in head for column in (b"index", b"question", b"prediction"))
 
-    def strays(self, folder: Folder) -> list[Notice]:
+    def strays(self, folder: Folder) -> list[BatchWarning]:
         return [PickleNotLoaded(str(file)) for file in folder.ending("_RefCOCO.pkl")]
 
     def run_files(self, result: ResultFiles, tree: Tree, configs: tuple[File, ...]) -> RunFiles:

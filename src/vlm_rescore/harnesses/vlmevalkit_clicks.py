@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from vlm_rescore.core.metric_keys import accuracy_key
-from vlm_rescore.core.warnings.base import Notice
+from vlm_rescore.core.warnings.base import BatchWarning
 from vlm_rescore.datasets.example_rows import ExampleRows, Origins, labels_table
 from vlm_rescore.datasets.ground_truth import attach_ground_truth
 from vlm_rescore.datasets.true_shapes import read_shapes
@@ -56,7 +56,7 @@ class VlmEvalKitClicks(VlmEvalKit):
         found = [_result(tree[file.parent], [file])] if _PREDICTIONS.fullmatch(file.name) else []
         return list(filter(self.recognizes, found))
 
-    def strays(self, folder: Folder) -> list[Notice]:
+    def strays(self, folder: Folder) -> list[BatchWarning]:
         return []
 
     def load(self, result: ResultFiles) -> SavedAnswers:

@@ -14,7 +14,7 @@ Audited = tuple[ResultOutcome, Audit]
 
 
 @dataclass
-class Trouble:
+class StoppedResults:
     """Results that were stopped by one cause, and share its remedy."""
 
     state: str
@@ -27,13 +27,13 @@ class Trouble:
         return [outcome for outcomes in self.faults.values() for outcome in outcomes]
 
 
-def troubles(outcomes: Iterable[ResultOutcome], problems: Iterable[Problem] = ()) -> list[Trouble]:
+def troubles(outcomes: Iterable[ResultOutcome], problems: Iterable[Problem] = ()) -> list[StoppedResults]:
     """The gravest last."""
-    kinds: dict[tuple[str, str, str], Trouble] = {}
+    kinds: dict[tuple[str, str, str], StoppedResults] = {}
 
     def results_with(state: str, problem: Problem) -> list[ResultOutcome]:
         kind = state, problem.cause, problem.remedy
-        return kinds.setdefault(kind, Trouble(*kind)).faults.setdefault(problem, [])
+        return kinds.setdefault(kind, StoppedResults(*kind)).faults.setdefault(problem, [])
 
     for outcome in outcomes:
         if outcome.problem and outcome.is_present:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from vlm_rescore.core.audit_records import Audit, Evidence
+from vlm_rescore.core.audit_records import Audit, CandidateFit
 from vlm_rescore.core.warnings.decoding import ScalesAreMixed
 from vlm_rescore.core.words import count
 from vlm_rescore.grounding.audit import findings
@@ -65,7 +65,7 @@ def _reason(finding: Finding, words: Words) -> str:
         case findings.Fits(decoding, accuracy):
             reached = f"{described(decoding)} reaches {accuracy:.1%}{space}"
             return f"{reached}, with no systematic error, and no other reading fits better"
-        case findings.RivalFitsBetter(rival, threshold, theirs, ours):
+        case findings.AlternativeFitsBetter(rival, threshold, theirs, ours):
             where = f" at IoU {threshold}" if threshold else ""
             return f"{described(rival)} reaches {theirs:.1%}{where}{space}, against {ours:.1%} as scored"
         case findings.UnexplainedDrift(drift, nearest):
@@ -75,7 +75,7 @@ def _reason(finding: Finding, words: Words) -> str:
             return f"{opening}{off}, and no known {known} explains it"
         case findings.PossibleDrift(drift):
             return f"the answers may be systematically off ({_drift(drift)})"
-        case findings.CloseRival(decoding, rival):
+        case findings.CloseAlternative(decoding, rival):
             return f"{described(decoding)} and {described(rival)} fit about equally well"
         case findings.UnreadBoxes(share):
             return f"{share:.0%} of the answers hold coordinates that were not read"
@@ -89,7 +89,7 @@ def _reservation(reservation: Reservation, words: Words) -> str:
     match reservation:
         case findings.FailedCalls(calls):
             return f"{count(calls, 'call')} to the model failed"
-        case findings.StrayAnswers(share, decoding):
+        case findings.MixedFormatAnswers(share, decoding):
             other = f"another order or scale ({decoding.convention.name})"
             return f"about {share:.0%} of the answers fit {other}, and count as misses"
         case findings.AnswersAreTruth():
@@ -130,10 +130,10 @@ def limits_in_words(limits: Mapping[str, object]) -> str:
     )
 
 
-def _evidence(fit: DecodingFit) -> Evidence:
+def _evidence(fit: DecodingFit) -> CandidateFit:
     twins = dict.fromkeys(f"{twin.frame}/{twin.convention.name}" for twin in fit.same_as)
     twins.pop(f"{fit.decoding.frame}/{fit.decoding.convention.name}", None)  # itself, with limits that change nothing
-    return Evidence(
+    return CandidateFit(
         frame=str(fit.decoding.frame),
         answers=fit.decoding.convention.name + _limits(fit.decoding.limits),
         accuracy=fit.accuracy,

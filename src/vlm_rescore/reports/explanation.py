@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from vlm_rescore.analysis import history
 from vlm_rescore.analysis.pairing import StoredRows
-from vlm_rescore.analysis.selection import Figure, Selection, one_model, select_figures, select_results
+from vlm_rescore.analysis.selection import ResultScore, Selection, one_model, select_results, select_scores
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.words import abbreviate, count
 from vlm_rescore.reports import readings, sentences
@@ -19,7 +19,7 @@ from vlm_rescore.storage.store.store import Store
 def explain(store: Store, run: str, selection: Selection) -> str:
     everyone = store.latest().values()
     outcomes = select_results(one_model("RUN", run, everyone), selection)
-    figures, changes, rows = select_figures(store, outcomes, Selection()), history.changes(store), StoredRows(store)
+    figures, changes, rows = select_scores(store, outcomes, Selection()), history.changes(store), StoredRows(store)
     parts = []
     for outcome in outcomes:
         own = [figure for figure in figures if figure.outcome == outcome and figure.score.headline]
@@ -38,13 +38,15 @@ def explain(store: Store, run: str, selection: Selection) -> str:
     return paragraphs(*parts)
 
 
-def facts(outcome: ResultOutcome, figures: Sequence[Figure], runs_on_its_truth: Sequence[str]) -> list[tuple[str, str]]:
+def facts(
+    outcome: ResultOutcome, figures: Sequence[ResultScore], runs_on_its_truth: Sequence[str]
+) -> list[tuple[str, str]]:
     """Where a result's figures come from, each fact under its heading."""
     peers = [run for run in runs_on_its_truth if run != outcome.run]
     return [*_standing(outcome), *_files(outcome, peers), *_reading(outcome, figures)]
 
 
-def _table(figures: Sequence[Figure]) -> str:
+def _table(figures: Sequence[ResultScore]) -> str:
     rows = []
     for _, score, in_image in figures:
         values = (score.published, score.old, score.new, in_image.new if in_image else None)
@@ -83,7 +85,7 @@ def _files(outcome: ResultOutcome, peers: Sequence[str]) -> Iterator[tuple[str, 
         yield "Signature", outcome.signature
 
 
-def _reading(outcome: ResultOutcome, figures: Sequence[Figure]) -> Iterator[tuple[str, str]]:
+def _reading(outcome: ResultOutcome, figures: Sequence[ResultScore]) -> Iterator[tuple[str, str]]:
     if outcome.frame:
         decoding = with_detail(readings.decoding_of(outcome), outcome.pin)
         yield from readings.lines(decoding, outcome.reading) if outcome.reading else [("Decoding", decoding)]

@@ -103,7 +103,7 @@ def single_score(score: Score) -> str:
     tables = [_figures("metric", "official", score)]
     if score.image_space:
         tables.append(_figures("in image space", "image", score))
-    rivals = rival_readings(audit, with_iou=bool(score.image_space))
+    rivals = alternative_decodings(audit, with_iou=bool(score.image_space))
     if audit.verdict == "suspect":
         return paragraphs(audit_verdict(audit), *tables, how, examples, rivals)
     return paragraphs(*tables, how, examples, rivals, audit_verdict(audit))
@@ -121,7 +121,7 @@ def _how_it_was_read(score: Score) -> str:
     return headed(said)
 
 
-def rival_readings(audit: Audit, *, with_iou: bool, most: int = 5) -> str:
+def alternative_decodings(audit: Audit, *, with_iou: bool, most: int = 5) -> str:
     table = [["reading", "accuracy", "mean IoU"]]
     for evidence in audit.readings[:most]:
         table.append(

@@ -6,7 +6,7 @@ import re
 from typing import get_args
 
 from vlm_rescore.benchmarks.scored import Grounded
-from vlm_rescore.core.audit_records import Disagreement, Reading
+from vlm_rescore.core.audit_records import DecodingSummary, Disagreement
 from vlm_rescore.core.drawn_examples import DrawnExample
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.grounding.answers import final_part
@@ -38,9 +38,9 @@ _LONGEST_ANSWER = 70
 _EXAMPLES_OF_A_CAUSE = 2
 
 
-def reading_of(grounded: Grounded) -> Reading:
+def reading_of(grounded: Grounded) -> DecodingSummary:
     specimen = grounded.specimen
-    return Reading(
+    return DecodingSummary(
         fields=schema_in_words(grounded.schema) if grounded.schema else "",
         answer=excerpt(specimen.answer),
         read_as=_place(specimen),
@@ -72,7 +72,9 @@ def disagreements_of(grounded: Grounded) -> tuple[Disagreement, ...]:
     return tuple(found)
 
 
-def decoding_in_words(frame: str | None, answers: str | None, reading: Reading | None, origin: str | None) -> str:
+def decoding_in_words(
+    frame: str | None, answers: str | None, reading: DecodingSummary | None, origin: str | None
+) -> str:
     stated = limits_in_words(reading.limits) if reading else ""
     decoding = with_detail(frame_with_answers(frame, answers or "strict"), stated)
     return f"{decoding}, {_ORIGINS.get(origin or '', 'as last scored')}"
@@ -82,7 +84,7 @@ def decoding_of(outcome: ResultOutcome) -> str:
     return decoding_in_words(outcome.frame, outcome.answers, outcome.reading, outcome.decided_by)
 
 
-def lines(decoding: str, reading: Reading) -> list[tuple[str, str]]:
+def lines(decoding: str, reading: DecodingSummary) -> list[tuple[str, str]]:
     """Each under its heading."""
     said = [("Fields", reading.fields), ("Decoding", decoding), ("Example", f"{reading.answer} is {reading.read_as}")]
     return [(heading, fact) for heading, fact in said if fact]

@@ -7,13 +7,13 @@ from vlm_rescore.core.actions import (
     MetadataIsBuilt,
     MetadataWritten,
     MetricsFilesReplaced,
-    OrphanMarked,
+    OrphanFlaggedAsStale,
     ReportWritten,
     TransformsWritten,
     TransformWritten,
 )
 from vlm_rescore.core.commands import score_command
-from vlm_rescore.core.warnings.base import Caveat, Note, Notice, ResultWarning
+from vlm_rescore.core.warnings.base import BatchWarning, ComparisonWarning, Message, ResultWarning
 from vlm_rescore.core.warnings.benchmarks import (
     CorpusTooSmall,
     ImagesUnanswered,
@@ -56,8 +56,8 @@ from vlm_rescore.core.warnings.decoding import (
     AnswersTooLong,
     BenchmarkIsClicks,
     CallsFailed,
-    KeptItsRunsDecoding,
-    NearTwin,
+    DecodingOfTrainingRun,
+    IndistinguishableDecoding,
     PointsOnBoxSet,
     RepliesCutOff,
     ResizingUnknown,
@@ -69,12 +69,12 @@ from vlm_rescore.core.warnings.decoding import (
 from vlm_rescore.core.warnings.discovery import (
     BrokenLink,
     LogsLeftOut,
+    MisplacedRankFiles,
     NotSearched,
     OutOfReach,
     PickleNotLoaded,
     SameFolder,
     SetAside,
-    StrayRankFiles,
     SymlinkLoop,
     TolokaWithoutHeader,
     UnknownLavisFile,
@@ -90,7 +90,7 @@ from vlm_rescore.core.warnings.examples import (
     OneShard,
     PartialRun,
     PartOfSplit,
-    PolygonsMended,
+    PolygonsRepaired,
     RanksDisagree,
     RepeatedRows,
     RowsAmbiguous,
@@ -104,19 +104,19 @@ from vlm_rescore.core.warnings.examples import (
     TruthJoined,
     TruthUnitsInferred,
 )
-from vlm_rescore.core.warnings.published import DoubtUnsettled, PublishedDiffers, PublishedUnreadable
+from vlm_rescore.core.warnings.published import FilesMayNotMatch, PublishedDiffers, PublishedUnreadable
 from vlm_rescore.core.words import abbreviate, count
 from vlm_rescore.runs.configs import POLICY
 from vlm_rescore.runs.transforms import TRANSFORM_FILE
 
 
-def sentence(note: Note) -> str:
+def sentence(note: Message) -> str:
     match note:
         case ResultWarning():
             return _warning(note)
-        case Notice():
+        case BatchWarning():
             return _notice(note)
-        case Caveat():
+        case ComparisonWarning():
             return _caveat(note)
         case Action():
             return _action(note)
@@ -149,11 +149,11 @@ def _warning(note: ResultWarning) -> str:
         case RepliesCutOff(cut_off, answers):
             ended = f"{cut_off:,} of {answers:,} replies end inside their reasoning, and count as misses"
             return f"{ended}; a higher token limit may have let them answer"
-        case NearTwin(flags, accuracy):
+        case IndistinguishableDecoding(flags, accuracy):
             return f"the answers cannot tell its decoding from {flags}, which would give {100 * accuracy:.2f}"
         case SavedPredictionsScored(field):
             return f"the predictions that its script saved in {field} were scored as they stand"
-        case KeptItsRunsDecoding():
+        case DecodingOfTrainingRun():
             return "its answers have drifted from their targets; it keeps the decoding of its training run"
         case BenchmarkIsClicks(benchmark, file):
             return f"this is IoU, and the benchmark's own figure is clicks: {score_command(benchmark, file)}"
@@ -166,7 +166,7 @@ def _warning(note: ResultWarning) -> str:
         case SizesUnknown(source):
             size = "size" if source == "image" else "duration"
             return f"no {source}'s {size} is known, so only decodings that need none were considered"
-        case PolygonsMended(polygons):
+        case PolygonsRepaired(polygons):
             return f"a conversion from xywh had moved a corner of its {count(polygons, 'polygon')}, which was undone"
         case NoRefusalRows():
             return "it lacks OSWorld-G's 54 rows with no target, which changes the score"
@@ -214,7 +214,7 @@ def _warning(note: ResultWarning) -> str:
         case PublishedDiffers(metric, published, recomputed):
             figures = f"{metric} is {published:.6g}, and recomputed {recomputed or 0:.6g}"
             return f"the published figures match neither old nor new: {figures}"
-        case DoubtUnsettled(detail):
+        case FilesMayNotMatch(detail):
             return f"{detail}, and no published figure shows that they belong together"
         case ImagesUnanswered(unanswered, images):
             return f"{unanswered:,} of {images:,} images have no row, and score 0"
@@ -238,7 +238,7 @@ def _warning(note: ResultWarning) -> str:
     raise _unworded(note)
 
 
-def _notice(note: Notice) -> str:
+def _notice(note: BatchWarning) -> str:
     match note:
         case SameFolder(folder, counted_as):
             return f"{folder} is the same folder as {counted_as}, and is counted once"
@@ -252,7 +252,7 @@ def _notice(note: Notice) -> str:
             return f"{folder} may hold a result, and was left out: {file}: {detail}"
         case UnreadableFile(file, detail):
             return f"{file} may be a result, and was left out: {detail}"
-        case StrayRankFiles(folder, layout):
+        case MisplacedRankFiles(folder, layout):
             return f"{folder} has rank files, and was left out: they must be in {layout}"
         case LogsLeftOut(holding, files):
             return f"left out {count(len(files), 'log')} of {holding}: {abbreviate(files, 2, longest=400)}"
@@ -270,7 +270,7 @@ def _notice(note: Notice) -> str:
     raise _unworded(note)
 
 
-def _caveat(note: Caveat) -> str:
+def _caveat(note: ComparisonWarning) -> str:
     match note:
         case WithoutScore(reasons):
             results = [f"{title} ({reason})" for title, reason in reasons.items()]
@@ -352,7 +352,7 @@ def _action(note: Action) -> str:
         case MetricsFilesReplaced(files):
             removed = f"Removed {count(len(files), 'metrics file')} of ours that files with other names replace"
             return f"{removed}: {abbreviate(files, 1, longest=400)}"
-        case OrphanMarked(file):
+        case OrphanFlaggedAsStale(file):
             return f"Marked as stale, since no result writes it any more: {file}"
         case ReportWritten(file):
             return f"Wrote {file}"
@@ -363,5 +363,5 @@ def _wrote(dry_run: bool) -> str:
     return "Would write" if dry_run else "Wrote"
 
 
-def _unworded(note: Note) -> TypeError:
+def _unworded(note: Message) -> TypeError:
     return TypeError(f"{note.code} has no wording")

@@ -51,13 +51,13 @@ def packing(folder: Location, truth: Location | None, zip_name: str | None) -> P
         validation.faults_in(made, truth) if chosen else [f"it has no {task} predictions of {protocol}'s test split"]
     )
     if others := sorted(by_sequence.keys() - chosen.keys()):
-        made.notes.append(
+        made.warnings.append(
             f"Left out {count(len(others), 'sequence')} of another split, view or task: {abbreviate(others)}"
         )
     if not truth:
         have_targets = any(map(sequences.has_targets, chosen.values()))
         doubt = " They have targets, which the test split's do not." if have_targets else ""
-        made.notes.append(f"Without --truth, the sequences were not checked against the test split.{doubt}")
+        made.warnings.append(f"Without --truth, the sequences were not checked against the test split.{doubt}")
     return made
 
 

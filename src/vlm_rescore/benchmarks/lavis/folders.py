@@ -12,7 +12,7 @@ from vlm_rescore.benchmarks.base import Benchmark
 from vlm_rescore.benchmarks.scored import Scored
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import STILL_WRITTEN, Refusal, Skipped
-from vlm_rescore.core.warnings.base import Notice, ResultWarning
+from vlm_rescore.core.warnings.base import BatchWarning, ResultWarning
 from vlm_rescore.core.warnings.discovery import UnknownLavisFile
 from vlm_rescore.core.warnings.examples import ShardsDisagree
 from vlm_rescore.core.words import abbreviate, count
@@ -42,10 +42,10 @@ class JsonResults(Benchmark[T]):
     def recognizes(self, result: ResultFiles) -> bool:
         return set(self.keys).issubset(_opening(result.predictions[0]).keys)
 
-    def strays(self, folder: Folder) -> list[Notice]:
+    def strays(self, folder: Folder) -> list[BatchWarning]:
         if folder.at.name != "result":
             return []
-        strays: list[Notice] = []
+        strays: list[BatchWarning] = []
         for name, ranks in _files_by_name(folder).items():
             file = ranks[min(ranks)]
             bracket, keys = _opening(file)

@@ -26,8 +26,8 @@ from vlm_rescore.core.commands import as_flags
 from vlm_rescore.core.drawn_examples import DrawnExample
 from vlm_rescore.core.errors import Refusal, Skipped, UsageError
 from vlm_rescore.core.metric_keys import accuracy_key
-from vlm_rescore.core.warnings.base import Notice
-from vlm_rescore.core.warnings.decoding import NearTwin
+from vlm_rescore.core.warnings.base import BatchWarning
+from vlm_rescore.core.warnings.decoding import IndistinguishableDecoding
 from vlm_rescore.core.words import abbreviate
 from vlm_rescore.datasets.examples import ASPECTS
 from vlm_rescore.grounding.audit.findings import AuditFindings
@@ -89,7 +89,7 @@ class Localization(Benchmark[AnswersToGrade]):
         )
         return is_named or super().knows_by_name(file, tree)
 
-    def strays(self, folder: Folder) -> list[Notice]:
+    def strays(self, folder: Folder) -> list[BatchWarning]:
         return [stray for harness in self._harnesses for stray in harness.strays(folder)]
 
     def given(self, path: Location, tree: Tree) -> ResultFiles:
@@ -152,8 +152,12 @@ class Localization(Benchmark[AnswersToGrade]):
         rows = stored_rows.rows_of_examples(grading, self.own_columns(grading))
         findings = decision.findings.with_reservations(list(grading.reservations()))
         warnings = [*decision.warnings, *saved.warnings]
-        if findings.near_twin and decision.decided_by in ("name", "inferred"):
-            warnings.append(NearTwin(as_flags(findings.near_twin.decoding.choices), findings.near_twin.accuracy))
+        if findings.indistinguishable and decision.decided_by in ("name", "inferred"):
+            warnings.append(
+                IndistinguishableDecoding(
+                    as_flags(findings.indistinguishable.decoding.choices), findings.indistinguishable.accuracy
+                )
+            )
         disagreements = defaultdict(list)
         for row, why in grading.differences.causes.items():
             disagreements[why].append(Disagreeing(row, is_gain=bool(grading.official.hit[row])))

@@ -38,7 +38,7 @@ from vlm_rescore.harnesses.saved_answers import SavedAnswers
 _NEGLIGIBLE_SHARE = 0.002
 
 
-class Marks(NamedTuple):
+class RowScores(NamedTuple):
     overlap: Floats
     hit: Mask
 
@@ -53,9 +53,9 @@ class Grading:
         grades = kind.grade(saved.answers, decoding, saved.examples.targets)
         self.predictions, self.predicted_pixels = grades.predictions, grades.in_image
         self.matching = grades.matching
-        self.in_image = Marks(grades.overlap, grades.correct)
+        self.in_image = RowScores(grades.overlap, grades.correct)
         self.official = self.in_image
-        self.clamped: Marks | None = None
+        self.clamped: RowScores | None = None
         """For a crop: as the original scripts grade it, against the part of the true box that is inside the crop."""
         if saved.examples.official_boxes is not None:
             self.official = self.mark(self.predictions.in_frame, self.true_boxes)
@@ -65,7 +65,7 @@ class Grading:
         self.old = self.mark(*saved.harness_boxes) if saved.harness_boxes else self.official
         self.differences = Differences()
         if marks := saved.reported:
-            self.old = Marks(marks.hit.astype(float) if marks.overlap is None else marks.overlap, marks.hit)
+            self.old = RowScores(marks.hit.astype(float) if marks.overlap is None else marks.overlap, marks.hit)
             script = None if resolved.is_of_predictions else resolved.script
             self.differences = explain_differences(kind, saved, grades, script)
         self._check_lookalikes()
@@ -74,9 +74,9 @@ class Grading:
     def true_boxes(self) -> Boxes:
         return true_boxes_in_frame(self.saved.examples, self.frame)
 
-    def mark(self, predicted: Boxes, truth: Boxes) -> Marks:
+    def mark(self, predicted: Boxes, truth: Boxes) -> RowScores:
         overlap = self.kind.overlap(predicted, truth)
-        return Marks(overlap, overlap >= self.kind.threshold)
+        return RowScores(overlap, overlap >= self.kind.threshold)
 
     def recomputed(self) -> dict[str, float]:
         """The harness's own accuracy over all rows of its log, which is what it published."""
@@ -133,7 +133,7 @@ class Grading:
         return self.mark(self.predictions.in_frame, self.saved.harness_boxes.truth).hit
 
     def _check_lookalikes(self) -> None:
-        for rows, refusal in self.saved.lookalikes:
+        for rows, refusal in self.saved.ambiguous_rows:
             if len({(self.official.hit[row], self.old.hit[row]) for row in rows}) > 1:
                 raise refusal
 

@@ -17,19 +17,19 @@ from vlm_rescore.core.errors import Refusal
 from vlm_rescore.core.warnings.base import ResultWarning
 from vlm_rescore.core.warnings.decoding import (
     AnswersContradictName,
-    KeptItsRunsDecoding,
+    DecodingOfTrainingRun,
     ResizingUnknown,
     SavedPredictionsScored,
     WholeImageAssumed,
 )
 from vlm_rescore.grounding.answers import Answers
-from vlm_rescore.grounding.audit.contest import audit
+from vlm_rescore.grounding.audit.compare_decodings import audit
 from vlm_rescore.grounding.audit.findings import (
+    AlternativeFitsBetter,
     AuditFindings,
-    CloseRival,
+    CloseAlternative,
     Fits,
     LostWithoutCause,
-    RivalFitsBetter,
     TooFewImages,
     Undecided,
     UnexplainedDrift,
@@ -171,7 +171,7 @@ class _Sources:
         resolved = next((one for one in self._likely() if kept and one.decoding == self._framed(kept)), None)
         if resolved is None or not resolved.findings.is_possible or resolved.findings.is_mostly_unread:
             return None
-        return replace(resolved, warnings=[KeptItsRunsDecoding()]) if self._of_its_run else resolved
+        return replace(resolved, warnings=[DecodingOfTrainingRun()]) if self._of_its_run else resolved
 
     def saved_predictions(self) -> ResolvedDecoding | None:
         predictions = self._saved.script_predictions
@@ -236,7 +236,7 @@ class _Sources:
         """Audit with no decoding in use, which finds the one that fits best."""
         first = self._declared.decoding.convention if self._declared.decoding else self._hints.protocol
         findings = self._audit(answers, Decoding(None, first or self._kind.any_syntax))
-        best, twin = findings.finding, findings.near_twin
+        best, twin = findings.finding, findings.indistinguishable
         # A decoding that fits about as well must not move the score by more than a warning can excuse.
         if (
             isinstance(best, Fits)
@@ -244,7 +244,7 @@ class _Sources:
             and abs(twin.accuracy - best.accuracy) > _MOST_LEFT_TO_CHANCE
             and (twin.z or 0) > -1
         ):
-            return replace(findings, finding=CloseRival(best.decoding, twin.decoding), is_clear=False)
+            return replace(findings, finding=CloseAlternative(best.decoding, twin.decoding), is_clear=False)
         return findings
 
     def _as_saved(self) -> ResolvedDecoding | None:
@@ -279,10 +279,10 @@ class _Sources:
         )
         if wants_larger_numbers and _are_fractions(self._kind, self._saved.answers):
             return True
-        if isinstance(finding, RivalFitsBetter) and resolved.decided_by != "log":
+        if isinstance(finding, AlternativeFitsBetter) and resolved.decided_by != "log":
             if convention.has_pixel_limits and finding.rival.convention.has_pixel_limits and findings.is_clear:
                 return True  # a name gives a family, and each run chooses its own limits
-            gain = finding.rival_accuracy - finding.accuracy_in_use
+            gain = finding.alternative_accuracy - finding.accuracy_in_use
             return gain >= _GAIN_THAT_CONTRADICTS and gain * len(self._targets) > _FEW_ROWS
         return findings.verdict == "suspect"
 

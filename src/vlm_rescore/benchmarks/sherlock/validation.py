@@ -61,7 +61,7 @@ def packing(folder: Location, truth: Location | None, zip_name: str | None) -> P
         made.faults += _in_name(zip_name, split)
     made.faults += _in_members(made, split)
     if others := sorted(there.files.keys() - {zip_name, *(file.name for file in files)}):
-        made.notes.append(f"Left out: {abbreviate(others, 8)}")
+        made.warnings.append(f"Left out: {abbreviate(others, 8)}")
     return made
 
 

@@ -16,7 +16,7 @@ from vlm_rescore.benchmarks.toloka import validation
 from vlm_rescore.benchmarks.truth_files import choose_truth, truth_files, truth_place
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Refusal
-from vlm_rescore.core.warnings.base import Notice, ResultWarning
+from vlm_rescore.core.warnings.base import BatchWarning, ResultWarning
 from vlm_rescore.core.warnings.benchmarks import ImagesUnanswered, ImagesWithoutBox
 from vlm_rescore.core.warnings.discovery import TolokaWithoutHeader
 from vlm_rescore.core.words import abbreviate, count
@@ -46,7 +46,7 @@ class Toloka(Benchmark[tuple[File, pl.DataFrame]]):
         head = result.predictions[0].head(4096).lower().replace(b"\0", b"")
         return b"image" in head and b"left" in head
 
-    def strays(self, folder: Folder) -> list[Notice]:
+    def strays(self, folder: Folder) -> list[BatchWarning]:
         return [TolokaWithoutHeader(str(file)) for file in folder.matching(_ANSWERS)]
 
     def truth(self, result: ResultFiles, place: Location | None, tree: Tree) -> tuple[File, ...]:

@@ -5,20 +5,20 @@ from __future__ import annotations
 from msgspec import Struct
 
 
-class Note(Struct):
+class Message(Struct):
     @property
     def code(self) -> str:
         """What notes are grouped by. The store keeps it beside the words."""
         return type(self).__name__
 
 
-class ResultWarning(Note):
+class ResultWarning(Message):
     """About a result that was scored."""
 
 
-class Notice(Note):
+class BatchWarning(Message):
     """About the tree or the store, as a batch found them."""
 
 
-class Caveat(Note):
+class ComparisonWarning(Message):
     """About a comparison or a table."""

@@ -4,68 +4,68 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from vlm_rescore.core.warnings.base import Caveat
+from vlm_rescore.core.warnings.base import ComparisonWarning
 
 
-class WithoutScore(Caveat):
+class WithoutScore(ComparisonWarning):
     reasons: Mapping[str, str]
     """By each result's title."""
 
 
-class UnlikeExampleSets(Caveat):
+class UnlikeExampleSets(ComparisonWarning):
     pool: str
     metric: str
     runs: Mapping[int, str]
     """A run for each number of examples."""
 
 
-class RootIsGone(Caveat):
+class RootIsGone(ComparisonWarning):
     root: str
 
 
-class ScoresAreOutdated(Caveat):
+class ScoresAreOutdated(ComparisonWarning):
     results: Sequence[str]
     why: str
 
 
-class FileIsDamaged(Caveat):
+class FileIsDamaged(ComparisonWarning):
     file: str
 
 
-class FileIsMissing(Caveat):
+class FileIsMissing(ComparisonWarning):
     file: str
 
 
-class SameAnswers(Caveat):
+class SameAnswers(ComparisonWarning):
     result: str
     counted_as: str
 
 
-class CopiesCountOnce(Caveat):
+class CopiesCountOnce(ComparisonWarning):
     run: str
     copies: Sequence[str]
 
 
-class ResultsArePartial(Caveat):
+class ResultsArePartial(ComparisonWarning):
     results: Sequence[str]
 
 
-class NoCounterpart(Caveat):
+class NoCounterpart(ComparisonWarning):
     baseline: str
     dataset: str
 
 
-class RowsAreGone(Caveat):
+class RowsAreGone(ComparisonWarning):
     result: str
     other: str
 
 
-class NothingShared(Caveat):
+class NothingShared(ComparisonWarning):
     result: str
     other: str
 
 
-class PartlyShared(Caveat):
+class PartlyShared(ComparisonWarning):
     result: str
     other: str
     ours: int
@@ -73,65 +73,65 @@ class PartlyShared(Caveat):
     shared: int
 
 
-class OnlySeedsDiffer(Caveat):
+class OnlySeedsDiffer(ComparisonWarning):
     runs: Sequence[str]
 
 
-class StandingChanged(Caveat):
+class StandingChanged(ComparisonWarning):
     result: str
     was: str
     now: str
 
 
-class TooFewRuns(Caveat):
+class TooFewRuns(ComparisonWarning):
     group: str
     runs: int
 
 
-class NoSpread(Caveat):
+class NoSpread(ComparisonWarning):
     pass
 
 
-class SeveralResultsARun(Caveat):
+class SeveralResultsARun(ComparisonWarning):
     group: str
     column: str
 
 
-class Confounded(Caveat):
+class Confounded(ComparisonWarning):
     group: str
     baseline: str
     fields: Sequence[str]
 
 
-class LabelUnmatched(Caveat):
+class LabelUnmatched(ComparisonWarning):
     label: str
     runs: Sequence[str]
 
 
-class SeveralAtAStep(Caveat):
+class SeveralAtAStep(ComparisonWarning):
     run: str
     step: int
     used: str
 
 
-class TooFewExamples(Caveat):
+class TooFewExamples(ComparisonWarning):
     result: str
     split: str
     examples: int
     usual: int
 
 
-class GapsInCurve(Caveat):
+class GapsInCurve(ComparisonWarning):
     run: str
     split: str
     steps: Sequence[int]
 
 
-class NoBaselineLine(Caveat):
+class NoBaselineLine(ComparisonWarning):
     baseline: str
     split: str
 
 
-class NoCurve(Caveat):
+class NoCurve(ComparisonWarning):
     run: str
     split: str

@@ -48,7 +48,7 @@ class RepliesCutOff(ResultWarning):
     answers: int
 
 
-class NearTwin(ResultWarning):
+class IndistinguishableDecoding(ResultWarning):
     """A decoding that cannot be told from the one in use, as a pin's flags."""
 
     flags: str
@@ -59,7 +59,7 @@ class SavedPredictionsScored(ResultWarning):
     field: str
 
 
-class KeptItsRunsDecoding(ResultWarning):
+class DecodingOfTrainingRun(ResultWarning):
     pass
 
 

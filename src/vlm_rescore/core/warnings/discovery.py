@@ -5,65 +5,65 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-from vlm_rescore.core.warnings.base import Notice
+from vlm_rescore.core.warnings.base import BatchWarning
 
 
-class SameFolder(Notice):
+class SameFolder(BatchWarning):
     folder: str
     counted_as: str
 
 
-class SymlinkLoop(Notice):
+class SymlinkLoop(BatchWarning):
     link: str
 
 
-class BrokenLink(Notice):
+class BrokenLink(BatchWarning):
     link: str
 
 
-class NotSearched(Notice):
+class NotSearched(BatchWarning):
     folder: str
     detail: str
 
 
-class UnreadableFolder(Notice):
+class UnreadableFolder(BatchWarning):
     folder: str
     file: str
     detail: str
 
 
-class UnreadableFile(Notice):
+class UnreadableFile(BatchWarning):
     file: str
     detail: str
 
 
-class StrayRankFiles(Notice):
+class MisplacedRankFiles(BatchWarning):
     folder: str
     layout: str
 
 
-class LogsLeftOut(Notice):
+class LogsLeftOut(BatchWarning):
     holding: Literal["captions", "tasks that we do not score"]
     files: list[str]
 
 
-class PickleNotLoaded(Notice):
+class PickleNotLoaded(BatchWarning):
     file: str
 
 
-class UnknownLavisFile(Notice):
+class UnknownLavisFile(BatchWarning):
     file: str
     keys: Sequence[str]
 
 
-class TolokaWithoutHeader(Notice):
+class TolokaWithoutHeader(BatchWarning):
     file: str
 
 
-class OutOfReach(Notice):
+class OutOfReach(BatchWarning):
     results: Sequence[str]
 
 
-class SetAside(Notice):
+class SetAside(BatchWarning):
     damaged_file: str
     kept_at: str

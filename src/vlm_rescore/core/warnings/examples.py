@@ -69,7 +69,7 @@ class SizesUnknown(ResultWarning):
     source: str = "image"
 
 
-class PolygonsMended(ResultWarning):
+class PolygonsRepaired(ResultWarning):
     polygons: int
 
 

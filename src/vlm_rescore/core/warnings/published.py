@@ -16,7 +16,7 @@ class PublishedDiffers(ResultWarning):
     recomputed: float | None
 
 
-class DoubtUnsettled(ResultWarning):
+class FilesMayNotMatch(ResultWarning):
     """Files that may not belong together, with no published figure to tell."""
 
     detail: str

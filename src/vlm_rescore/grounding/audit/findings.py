@@ -29,11 +29,11 @@ class Fits:
 
 
 @dataclass(frozen=True)
-class RivalFitsBetter:
+class AlternativeFitsBetter:
     rival: Decoding
     threshold: float | None
     """The IoU at which the difference shows, if it does not at the usual one."""
-    rival_accuracy: float
+    alternative_accuracy: float
     accuracy_in_use: float
 
 
@@ -50,7 +50,7 @@ class PossibleDrift:
 
 
 @dataclass(frozen=True)
-class CloseRival:
+class CloseAlternative:
     decoding: Decoding
     rival: Decoding
 
@@ -71,7 +71,7 @@ class FailedCalls:
 
 
 @dataclass(frozen=True)
-class StrayAnswers:
+class MixedFormatAnswers:
     share: float
     """Of the answers that find their targets in either way."""
     decoding: Decoding
@@ -110,11 +110,18 @@ class Undecided(StrEnum):
 
 
 Finding = (
-    Fits | RivalFitsBetter | UnexplainedDrift | PossibleDrift | CloseRival | UnreadBoxes | TooFewImages | Undecided
+    Fits
+    | AlternativeFitsBetter
+    | UnexplainedDrift
+    | PossibleDrift
+    | CloseAlternative
+    | UnreadBoxes
+    | TooFewImages
+    | Undecided
 )
 
 
-Reservation = FailedCalls | StrayAnswers | AnswersAreTruth | ScoredAsSaved | SizesUnknown | LostWithoutCause
+Reservation = FailedCalls | MixedFormatAnswers | AnswersAreTruth | ScoredAsSaved | SizesUnknown | LostWithoutCause
 """What keeps a result from `confirmed`, however well its decoding fits."""
 
 
@@ -152,7 +159,7 @@ class AuditFindings:
     mixed_scales: MixedScales | None
     is_possible: bool
     """Whether the answers stay inside their frame, as the judged decoding reads them."""
-    near_twin: DecodingFit | None
+    indistinguishable: DecodingFit | None
     """One that cannot be told from the judged decoding, and gives another accuracy."""
     words: Words
     reservations: tuple[Reservation, ...] = ()

@@ -6,7 +6,7 @@ import numpy as np
 
 from vlm_rescore.grounding.answers import ParsedNumbers
 from vlm_rescore.grounding.audit.candidates import Candidate
-from vlm_rescore.grounding.audit.findings import StrayAnswers
+from vlm_rescore.grounding.audit.findings import MixedFormatAnswers
 from vlm_rescore.grounding.decoding import Decoding
 
 _LEAST_SHARE = 0.03
@@ -14,7 +14,7 @@ _FEWEST_ROWS = 8
 _TIMES_CHANCE = 4
 
 
-def answers_in_another_format(judged: Candidate) -> StrayAnswers | None:
+def answers_in_another_format(judged: Candidate) -> MixedFormatAnswers | None:
     """The other order or scale under which the most misses land squarely on their targets, if that is no chance."""
     sample = judged.sample
     missed = np.flatnonzero((judged.fit < 0.3) & sample.parsed().found)
@@ -41,4 +41,4 @@ def answers_in_another_format(judged: Candidate) -> StrayAnswers | None:
     theirs, ours = Candidate(sample, other).fit, judged.fit
     strays, usual = np.count_nonzero(theirs > np.maximum(ours, 0.5)), np.count_nonzero(ours > np.maximum(theirs, 0.5))
     share = float(strays / (strays + usual))
-    return StrayAnswers(share, other) if share >= _LEAST_SHARE else None
+    return MixedFormatAnswers(share, other) if share >= _LEAST_SHARE else None

@@ -16,7 +16,7 @@ from vlm_rescore.analysis.fields import training_run_of
 from vlm_rescore.analysis.labels import Label, unmatched, with_labels
 from vlm_rescore.analysis.ranking import tabulate
 from vlm_rescore.analysis.rows import Line, Section
-from vlm_rescore.analysis.selection import Figure, Selection, Space, has_two_spaces, select_figures
+from vlm_rescore.analysis.selection import ResultScore, Selection, Space, has_two_spaces, select_scores
 from vlm_rescore.core.drawn_examples import Flip
 from vlm_rescore.core.outcomes import Identity, ResultOutcome
 from vlm_rescore.core.scores import MetricScore
@@ -62,8 +62,8 @@ class Contents:
         return BOXES if outcome.benchmark in self._of_boxes else paper_name(outcome.dataset or outcome.benchmark)
 
     @cached_property
-    def figures(self) -> dict[MetricScore, Figure]:
-        return {figure.score: figure for figure in select_figures(self.store, self.outcomes, Selection())}
+    def figures(self) -> dict[MetricScore, ResultScore]:
+        return {figure.score: figure for figure in select_scores(self.store, self.outcomes, Selection())}
 
     @cached_property
     def spaces(self) -> tuple[Space, ...]:
@@ -85,7 +85,7 @@ class Contents:
         return sections
 
     @cached_property
-    def _listed(self) -> list[Figure]:
+    def _listed(self) -> list[ResultScore]:
         return last_checkpoints(list(self.figures.values()), self.outcomes)
 
     @cached_property
@@ -98,7 +98,7 @@ class Contents:
         return find_copies(self.store, self.outcomes)
 
     @cached_property
-    def families(self) -> dict[Figure, Family]:
+    def families(self) -> dict[ResultScore, Family]:
         figures = list(self.figures.values())
         return dict(zip(figures, families_of(figures), strict=True))
 

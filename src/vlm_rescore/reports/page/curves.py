@@ -12,7 +12,7 @@ from typing import Any
 from vlm_rescore.analysis.curves import Curve, Panel, PanelMaker
 from vlm_rescore.analysis.fields import training_run_of
 from vlm_rescore.analysis.pairing import StoredRows
-from vlm_rescore.analysis.selection import Figure, one_model, scored_among
+from vlm_rescore.analysis.selection import ResultScore, one_model, scored_among
 from vlm_rescore.analysis.shared_examples import SharedExamples
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.scores import MetricScore
@@ -27,7 +27,7 @@ _MOST_BASELINES = 2
 def curves(contents: Contents, baseline: str | None) -> list[dict[str, Any]]:
     """Return each training run's curves. Each run is by itself, so one on a few examples takes none from others."""
     headlines = [figure for figure in contents.figures.values() if figure.outcome.is_scored and figure.score.headline]
-    by_run: dict[str, list[Figure]] = defaultdict(list)
+    by_run: dict[str, list[ResultScore]] = defaultdict(list)
     for figure in headlines:
         if figure.outcome.step is not None:
             by_run[training_run_of(figure.outcome)].append(figure)
@@ -56,7 +56,9 @@ def _split_of(score: MetricScore) -> Hashable:
     return (score.split, score.key.quantity) if score.split else (score.example_set, score.metric)
 
 
-def _candidates(contents: Contents, figures: Sequence[Figure], baseline: str | None) -> dict[Hashable, list[Figure]]:
+def _candidates(
+    contents: Contents, figures: Sequence[ResultScore], baseline: str | None
+) -> dict[Hashable, list[ResultScore]]:
     """Return the scores of the run that was named, or else of those whose names call them a baseline."""
     if baseline:
         named = set(one_model("--baseline", baseline, scored_among("--baseline", baseline, contents.outcomes)))
@@ -66,14 +68,14 @@ def _candidates(contents: Contents, figures: Sequence[Figure], baseline: str | N
             for one in contents.outcomes
             if one.step is None and _NAMES_A_BASELINE.search(one.run.rpartition("/")[2])
         }
-    candidates: dict[Hashable, list[Figure]] = defaultdict(list)
+    candidates: dict[Hashable, list[ResultScore]] = defaultdict(list)
     for figure in figures:
         if figure.outcome in named:
             candidates[_split_of(figure.score)].append(figure)
     return candidates
 
 
-def _beside(checkpoint: ResultOutcome, candidates: Sequence[Figure]) -> list[Figure]:
+def _beside(checkpoint: ResultOutcome, candidates: Sequence[ResultScore]) -> list[ResultScore]:
     """Return the candidates in the nearest folder above the checkpoint that has any."""
     above = [
         one for one in candidates if checkpoint.run.startswith(_folder(one)) and one.outcome.root == checkpoint.root
@@ -82,12 +84,12 @@ def _beside(checkpoint: ResultOutcome, candidates: Sequence[Figure]) -> list[Fig
     return [figure for figure in above if _folder(figure) == nearest]
 
 
-def _folder(figure: Figure) -> str:
+def _folder(figure: ResultScore) -> str:
     return posixpath.join(posixpath.dirname(figure.outcome.run), "")
 
 
 def _levels(
-    contents: Contents, rows: StoredRows, panel: Panel, checkpoint: Figure, bases: Sequence[Figure]
+    contents: Contents, rows: StoredRows, panel: Panel, checkpoint: ResultScore, bases: Sequence[ResultScore]
 ) -> Iterator[dict[str, Any]]:
     """Yield the score on the curve's examples of each baseline that has them all. Copies have one between them."""
     distinct = {contents.copies.answers(figure.outcome): figure for figure in reversed(bases)}

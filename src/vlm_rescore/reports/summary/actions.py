@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from vlm_rescore.analysis.comparison import damage_in, store_caveats
+from vlm_rescore.analysis.comparison import damage_in, store_warnings
 from vlm_rescore.core.batches import BatchRecord
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.commands import as_flags, score_command, store_command
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.warnings.comparison import SameAnswers
-from vlm_rescore.core.warnings.decoding import KeptItsRunsDecoding
+from vlm_rescore.core.warnings.decoding import DecodingOfTrainingRun
 from vlm_rescore.core.words import abbreviate, count
 from vlm_rescore.grounding.conventions import CONVENTIONS
 from vlm_rescore.reports import attention, wording
-from vlm_rescore.reports.attention import Trouble
+from vlm_rescore.reports.attention import StoppedResults
 from vlm_rescore.reports.summary.context import Context
 from vlm_rescore.reports.summary.model import Item, Section
 from vlm_rescore.reports.text import joined, tally
@@ -47,7 +47,7 @@ def section(context: Context) -> Section:
     )
 
 
-def trouble_item(context: Context, trouble: Trouble) -> Item:
+def trouble_item(context: Context, trouble: StoppedResults) -> Item:
     """Return one item for the results that one cause stopped."""
     outcomes, details = trouble.outcomes, []
     for problem, own in trouble.faults.items():
@@ -94,7 +94,7 @@ def suspect_items(context: Context, outcomes: Sequence[ResultOutcome]) -> Iterat
             text, details = f"Suspect: {context.result(results[0])}: {group[0][1].reason}.", []
         else:
             finding = f"fit {suggested} better" if suggested else "fit no known decoding"
-            if not suggested and all(KeptItsRunsDecoding.__name__ in one.warning_codes for one in results):
+            if not suggested and all(DecodingOfTrainingRun.__name__ in one.warning_codes for one in results):
                 finding = "drifted from their targets during training"
             text = f"Suspect: the answers in {context.results(results)} {finding}."
             details = [
@@ -122,20 +122,20 @@ def _one_command(context: Context, outcomes: Sequence[ResultOutcome]) -> str:
     return next((outcome.suggestion or "" for outcome, _ in suggested), "")
 
 
-def _unread(notices: Sequence[str]) -> Iterator[Item]:
-    if notices:
-        text = f"Left out: {count(len(notices), 'place')} that could not be read, and may hold results."
+def _unread(warnings: Sequence[str]) -> Iterator[Item]:
+    if warnings:
+        text = f"Left out: {count(len(warnings), 'place')} that could not be read, and may hold results."
         remedy = "Make them readable, or leave them alone with --exclude."
-        yield Item(text, remedy=remedy, details=[Item(f"{notice}.") for notice in notices], is_grave=True)
+        yield Item(text, remedy=remedy, details=[Item(f"{warning}.") for warning in warnings], is_grave=True)
 
 
 def _of_the_store(context: Context) -> Iterator[Item]:
     if not context.store or context.batch.dry_run:
         return
     yield from _earlier_batches([batch for batch in context.store.batches() if batch.batch <= context.batch.id])
-    for caveat in store_caveats(context.everything) + damage_in(context.store):
-        if not isinstance(caveat, SameAnswers):
-            yield Item(f"{wording.sentence(caveat).removesuffix('.')}.", is_grave=True)
+    for warning in store_warnings(context.everything) + damage_in(context.store):
+        if not isinstance(warning, SameAnswers):
+            yield Item(f"{wording.sentence(warning).removesuffix('.')}.", is_grave=True)
 
 
 def _earlier_batches(batches: Sequence[BatchRecord]) -> Iterator[Item]:

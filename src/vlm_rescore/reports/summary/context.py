@@ -13,7 +13,7 @@ from vlm_rescore.analysis.fields import training_run_of
 from vlm_rescore.analysis.leads import add_leads
 from vlm_rescore.analysis.ranking import tabulate
 from vlm_rescore.analysis.rows import Line, Section
-from vlm_rescore.analysis.selection import Figure, Selection, select_figures
+from vlm_rescore.analysis.selection import ResultScore, Selection, select_scores
 from vlm_rescore.core.batches import BatchResult
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.scores import MetricScore
@@ -44,9 +44,9 @@ class Context:
         return self.store
 
     @cached_property
-    def figures(self) -> list[Figure]:
+    def figures(self) -> list[ResultScore]:
         """The main scores of every result that has or had one."""
-        figures = select_figures(self.opened, self.everything, Selection())
+        figures = select_scores(self.opened, self.everything, Selection())
         return [figure for figure in figures if figure.score.headline and figure.score.new is not None]
 
     @cached_property
@@ -100,7 +100,7 @@ def by_training_run(outcomes: Iterable[ResultOutcome]) -> list[list[ResultOutcom
     return sorted(runs.values(), key=len, reverse=True)
 
 
-def last_checkpoints(figures: Sequence[Figure], outcomes: Sequence[ResultOutcome]) -> list[Figure]:
+def last_checkpoints(figures: Sequence[ResultScore], outcomes: Sequence[ResultOutcome]) -> list[ResultScore]:
     """Keep each training run's last scored checkpoint, and the last scores of runs that have no current one."""
     current = [figure for figure in figures if figure.outcome.is_scored]
     lapsed = [figure for figure in figures if not figure.outcome.is_scored and figure.outcome.step is None]

@@ -12,7 +12,7 @@ from vlm_rescore.analysis.history import Move
 from vlm_rescore.analysis.new_checkpoints import Difference, NewCheckpoint, new_checkpoints
 from vlm_rescore.analysis.rows import Line
 from vlm_rescore.analysis.rows import Section as Ranked
-from vlm_rescore.analysis.selection import Figure
+from vlm_rescore.analysis.selection import ResultScore
 from vlm_rescore.core.outcomes import Identity, ResultOutcome
 from vlm_rescore.core.words import count
 from vlm_rescore.reports import sentences
@@ -78,7 +78,7 @@ def _checkpoint(context: Context, checkpoint: NewCheckpoint) -> Item:
     return Item(joined(f"{scores}: {', and '.join(against)}.", _copy_of(context, outcome)), [outcome])
 
 
-def _against(own: Figure, difference: Difference, role: str) -> str:
+def _against(own: ResultScore, difference: Difference, role: str) -> str:
     size = figure(abs(difference.delta), own.score.fraction, size=own.score.new)
     distance = f"{size} {'above' if difference.delta > 0 else 'below'}" if float(size) else "level with"
     p_value = sentences.p_value(difference.p_value)

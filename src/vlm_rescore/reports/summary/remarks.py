@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
-from vlm_rescore.core.audit_records import Reading
+from vlm_rescore.core.audit_records import DecodingSummary
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.words import count
 from vlm_rescore.reports import attention, readings
@@ -22,7 +22,7 @@ def section(context: Context) -> Section:
     unread = set(batch.unread)
     items = [
         *_listed(context, "Vanished", vanished, lambda _: "it is no longer in the tree", is_minor=False),
-        *(Item(notice) for notice in batch.notices if notice not in unread),
+        *(Item(warning) for warning in batch.warnings if warning not in unread),
         *_inferred(context),
         *_warnings(context),
         *_readings(context),
@@ -72,7 +72,7 @@ def _warnings(context: Context) -> Iterator[Item]:
 
 def _readings(context: Context) -> Iterator[Item]:
     """Yield how dumps, and whatever was inferred, were read. Results that were read alike are told together."""
-    alike: dict[tuple[str, str], list[tuple[ResultOutcome, Reading]]] = defaultdict(list)
+    alike: dict[tuple[str, str], list[tuple[ResultOutcome, DecodingSummary]]] = defaultdict(list)
     for outcome in context.scored:
         if outcome.reading and (outcome.reading.fields or outcome.is_inferred):
             alike[outcome.reading.fields, readings.decoding_of(outcome)].append((outcome, outcome.reading))

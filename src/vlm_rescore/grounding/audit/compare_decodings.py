@@ -14,14 +14,14 @@ from vlm_rescore.core.verdicts import Verdict
 from vlm_rescore.grounding.answers import Answers, final_part
 from vlm_rescore.grounding.audit.candidates import Candidate, DriftEstimate, Gain, Sample
 from vlm_rescore.grounding.audit.findings import (
+    AlternativeFitsBetter,
     AuditFindings,
-    CloseRival,
+    CloseAlternative,
     DecodingFit,
     FewAnswersRead,
     Finding,
     Fits,
     PossibleDrift,
-    RivalFitsBetter,
     TooFewImages,
     Undecided,
     UnexplainedDrift,
@@ -82,7 +82,7 @@ def audit(kind: TargetKind, answers: Answers, in_use: Decoding, targets: Targets
         few_read=comparison.few_read(),
         mixed_scales=comparison.predictions.mixed_scales,
         is_possible=comparison.judged.is_possible,
-        near_twin=comparison.near_twin(),
+        indistinguishable=comparison.indistinguishable(),
         words=kind.words,
     )
     strays = answers_in_another_format(comparison.judged) if judgement.verdict != "suspect" else None
@@ -147,7 +147,7 @@ class _Comparison:
         fits = [self._fit(candidate, its_twins) for candidate, its_twins in twins.items()]
         return tuple(sorted(fits, key=lambda listed: listed.fit, reverse=True))
 
-    def near_twin(self) -> DecodingFit | None:
+    def indistinguishable(self) -> DecodingFit | None:
         """Of those that cannot be told from the judged one, that whose accuracy differs most."""
         judged = self.judged
         twins = [
@@ -197,9 +197,9 @@ class _Comparison:
         if self._unread_share > _MOST_UNREAD or self.predictions.mixed_scales:
             return UnreadBoxes(self._unread_share) if self._unread_share else Undecided.MIXED_SCALES
         if close := self._close_rivals(self.judged):
-            return CloseRival(self.judged.decoding, close[0].decoding)
+            return CloseAlternative(self.judged.decoding, close[0].decoding)
         if other := self._other_value_that_matters(self.judged):
-            return CloseRival(self.judged.decoding, other)
+            return CloseAlternative(self.judged.decoding, other)
         if estimate is None:
             return Undecided.TOO_FEW_HITS
         if estimate.chi_square > _CHI_SQUARE_1_PERCENT and estimate.gain.size > _DRIFT_THAT_MATTERS / 3:
@@ -238,11 +238,11 @@ class _Comparison:
             for rival in self._close_rivals(self.best)
         )
 
-    def _lead_of_the_best(self) -> RivalFitsBetter:
+    def _lead_of_the_best(self) -> AlternativeFitsBetter:
         best, judged = self.best, self.judged
         is_small = self._accuracy(best) - self._accuracy(judged) < 0.02
         stricter = next(iter(self._sample.kind.audit_thresholds[1:]), None) if is_small else None
-        return RivalFitsBetter(
+        return AlternativeFitsBetter(
             best.decoding, stricter, self._accuracy(best, stricter), self._accuracy(judged, stricter)
         )
 
