@@ -37,12 +37,12 @@ FIXTURES = REPOSITORY / "tests/fixtures"
 def pytest_collection_modifyitems(items):
     """The slowest files first, so that no process is left working alone at the end."""
     slowest = [
-        "test_survival",
+        "test_serve_restarts",
         "test_prefect",
-        "test_safety",
+        "test_interrupted_batches",
         "test_lavis",
         "test_cluster",
-        "test_silence",
+        "test_unreadable_files",
         "test_store",
     ]
     items.sort(key=lambda item: slowest.index(item.path.stem) if item.path.stem in slowest else len(slowest))
