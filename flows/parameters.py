@@ -29,17 +29,21 @@ _SUFFIX = "^[A-Za-z0-9][A-Za-z0-9_-]*$"
 Suffix = Annotated[str, Field(json_schema_extra={"pattern": _SUFFIX})]
 RunsRoots = Annotated[
     list[Url],
-    Field(title="Runs roots", description="Paths or URLs to search. If empty, VLM_RESCORE_RUNS_ROOT where it runs."),
+    Field(
+        title="Runs roots",
+        description="The folders that hold runs, as paths or URLs. If empty, VLM_RESCORE_RUNS_ROOT is used.",
+    ),
 ]
 DatasetRoot = Annotated[
     Url,
     Field(
         title="Dataset root",
-        description="The folder that holds datasets/, where results need it. If empty, VLM_RESCORE_DATASET_ROOT.",
+        description="The folder that holds datasets/, which most dumps and harness logs do not need. "
+        "If empty, VLM_RESCORE_DATASET_ROOT is used.",
     ),
 ]
-Exclude = Annotated[list[str], Field(description="Folders to leave alone: a name, a path or a glob of either.")]
-DryRun = Annotated[bool, Field(title="Dry run", description="Say what would be done, and write nothing.")]
+Exclude = Annotated[list[str], Field(description="Skip the folders that match these names, paths or globs.")]
+DryRun = Annotated[bool, Field(title="Dry run", description="Report what would be done, and write nothing.")]
 
 
 def from_environment(name: str) -> Any:
@@ -69,27 +73,41 @@ class RunParameters(_Parameters):
 
     runs_root: RunsRoots = []
     dataset_root: DatasetRoot = ""
-    store: Url = Field(default="", description="The Parquet store. If empty, .vlm-rescore under the first runs root.")
+    store: Url = Field(
+        default="",
+        description="The folder of Parquet files that holds the scores. "
+        "If empty, VLM_RESCORE_STORE is used, or else .vlm-rescore under the first runs root.",
+    )
     dry_run: DryRun = False
     try_one: Url | None = Field(
-        default=None, title="Try one", description="Only this run: its name or its folder. If not set, the whole tree."
+        default=None,
+        title="Try one",
+        description="Rescore only this run, given by its name or its folder. If not set, all runs are rescored.",
     )
     metrics_suffix: Suffix = Field(
-        default="v2", title="Metrics suffix", description="Scores go to metrics_<suffix>.json."
+        default="v2",
+        title="Metrics suffix",
+        description="Write the scores beside each result as metrics_<suffix>.json.",
     )
-    force: bool = Field(default=False, description="Also rescore results that are current.")
+    force: bool = Field(default=False, description="Also rescore results that have not changed.")
     workers: PositiveInt | None = Field(
-        default=None, description="Processes, or SLURM jobs. If empty, one for each core."
+        default=None,
+        description="The number of worker processes or SLURM jobs. If empty, there is one process for each core.",
     )
     dask: str | None = Field(
-        default=None, description="A Dask scheduler's address, or `slurm` to start workers with sbatch."
+        default=None,
+        description="Score on a Dask cluster. Give its scheduler's address, or `slurm` to start workers with sbatch.",
     )
     report: bool = Field(default=False, description="Write report.html in the store at the end.")
     store_only: bool = Field(
-        default=False, title="Store only", description="Write nothing in the runs or the dataset root."
+        default=False,
+        title="Store only",
+        description="Write only to the store, and not in the runs' folders or the dataset root.",
     )
     timeout: PositiveFloat = Field(
-        default=DEFAULT_TIMEOUT, le=1e6, description="The seconds that one folder or result may take."
+        default=DEFAULT_TIMEOUT,
+        le=1e6,
+        description="Give up on a folder or a result that takes more than this many seconds.",
     )
     exclude: Exclude = []
 
@@ -115,7 +133,7 @@ class TryOneParameters(RunParameters):
     # The UI's form leaves out a field that was erased, so with a default this one would mean the whole tree.
     try_one: Url = Field(
         title="Run",
-        description="Its folder, relative to the runs root.",
+        description="The run to rescore, given by its name or by its folder relative to the runs root.",
         min_length=1,
         json_schema_extra={"position": -1},
     )
@@ -127,7 +145,9 @@ class BackfillParameters(_Parameters):
     runs_root: RunsRoots = []
     dataset_root: DatasetRoot = ""
     exclude: Exclude = []
-    datasets: list[str] = Field(default=[], description="Only these, such as refcoco-full. If empty, all.")
+    datasets: list[str] = Field(
+        default=[], description="Use only the results on these datasets, such as refcoco-full. If empty, all are used."
+    )
     dry_run: DryRun = False
 
     def batch(self) -> Batch:
@@ -144,8 +164,11 @@ class MetadataParameters(_Parameters):
 
     dataset_root: DatasetRoot = ""
     exclude: Exclude = []
-    datasets: list[str] = Field(default=[], description="refcoco, ocid-ref or both. If empty, those that are there.")
-    suffix: Suffix = Field(default="v2", description="The file is metadata-full-<suffix>.json.")
+    datasets: list[str] = Field(
+        default=[],
+        description="The datasets to build: refcoco, ocid-ref or both. If empty, those that the dataset root has.",
+    )
+    suffix: Suffix = Field(default="v2", description="Write the metadata as metadata-full-<suffix>.json.")
     dry_run: DryRun = False
 
     def batch(self) -> Batch:

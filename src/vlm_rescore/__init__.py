@@ -24,6 +24,7 @@ _LAZY = {"Grader": "grounding.grader", "run": "api.batches", "score": "api.scori
 
 
 def __getattr__(name: str) -> object:
+    """Import a public name when it is first used."""
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
@@ -38,15 +39,20 @@ def write_image_transform(
     model_id: str | None = None,
     model_family: str | None = None,
 ) -> None:
-    """Record, in a new result folder, how the harness fitted images to the model. Safe to call from every rank.
+    """Write `image_transform.json`, which records how a harness fitted the images to the model's input.
+
+    A harness calls this when it creates a result's folder. It is safe to call from every rank.
 
     Args:
-        folder: The result folder, as a path or an fsspec URL. It is created if need be.
-        policy: `letterbox`, `resize-naive` or `resize-crop`.
+        folder: The result's folder, as a path or an fsspec URL. It is created if it does not exist.
+        policy: How the images were fitted: `letterbox`, `resize-naive` or `resize-crop`.
         target_resolution: The model's input size as (height, width), if known.
+        vision_backbone: The name of the model's vision backbone, which is saved in the file.
+        model_id: The model's id, which is saved in the file.
+        model_family: The model's family, which is saved in the file.
 
     Raises:
-        Refusal: The policy is unknown, or the folder already states another transform.
+        Refusal: The policy is unknown, or the folder already has a different transform.
     """
     from vlm_rescore.runs.transforms import declare  # here, so that importing the package stays instant
 

@@ -33,27 +33,36 @@ def run(
     exclude: Patterns = (),
     publish: Callable[[BatchResult], object] | None = None,
 ) -> BatchResult:
-    """Find every result under `runs_root`, and rescore those that changed.
+    """Find every result under `runs_root`, and rescore those that are new or changed.
 
     Args:
-        runs_root: One folder of runs, or several.
-        dataset_root: The folder that holds `datasets/`, where results need it.
-        store: The Parquet store. By default, `.vlm-rescore` under the first runs root.
+        runs_root: A folder that holds runs, or a list of them, as paths or fsspec URLs. By default,
+            `VLM_RESCORE_RUNS_ROOT`.
+        dataset_root: The folder that holds `datasets/`, which most dumps and harness logs do not need. By default,
+            `VLM_RESCORE_DATASET_ROOT`.
+        store: The folder of Parquet files that holds the scores and their history. By default, `VLM_RESCORE_STORE`, or
+            else `.vlm-rescore` under the first runs root.
         dry_run: Find out what would be done, and write nothing.
-        try_one: Only this run: its folder, or a unique part of its name.
-        force: Also rescore results that are current.
-        store_only: Write nothing in the runs or the dataset root.
-        metrics_suffix: Scores go to `metrics_<suffix>.json`. By default, `v2`.
-        workers: Processes, or SLURM jobs. By default, one for each core.
-        dask: A Dask scheduler's address, or `slurm`.
-        timeout: The seconds that one folder or result may take. By default, an hour.
+        try_one: Rescore only this run. Give its folder, or a unique part of its name.
+        force: Also rescore results that have not changed.
+        store_only: Write only to the store, and not in the runs' folders or the dataset root.
+        metrics_suffix: Write the scores beside each result as `metrics_<suffix>.json`. By default, `v2`.
+        workers: The number of worker processes, by default one for each core. With `dask="slurm"`, the number of SLURM
+            jobs.
+        dask: Score on a Dask cluster. Give its scheduler's address, or `slurm` to start workers with sbatch.
+        timeout: Give up on a folder or a result that takes more than this many seconds. By default, 3600.
         report: Write `report.html` in the store at the end.
-        no_prefect: Do the same work with no Prefect server, which takes some seconds to start.
-        exclude: Folders to leave alone: each a name, a path, or a glob of either.
-        publish: Called with the batch, to tell people of it. Unless it returns, the next batch repeats the news.
+        no_prefect: Do the same work without a Prefect server, which takes several seconds to start.
+        exclude: Skip the folders that match these names, paths or globs.
+        publish: A function that is called with the finished batch, for example to post its summary. If it raises, the
+            next batch reports this batch's new results again.
 
     Returns:
-        The batch, which iterates over each result's outcome. A result that was stopped does not raise: see `.ok`.
+        The batch. Iterating over it gives each result's outcome, and `.ok` says whether the command would exit 0. A
+            result that is blocked or failed does not raise: its outcome has a `.problem`.
+
+    Raises:
+        Refusal: The batch could not run at all, for example because a root does not exist.
     """
     parameters = as_model(
         RunParameters,

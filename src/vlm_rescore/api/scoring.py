@@ -66,25 +66,36 @@ def score(
 ) -> Score:
     """Score one set of predictions, and write nothing.
 
-    Call it as `score(predictions)` or as `score(benchmark, predictions)`. Either may also be given by its name.
+    Call it as `score(predictions)` or as `score(benchmark, predictions)`. Both can also be given as keywords. The
+    arguments from `frame` to `column` take precedence over any pin.
 
     Args:
-        benchmark: `boxes`, `points`, `sets`, `spans`, `refcoco`, and so on. Left out, the content tells it.
-        predictions: Its file or folder, or its rows: a list of dicts, or a Polars, pandas or Arrow table.
-        truth: The benchmark's truth file or folder, or a dataset root.
-        frame: The frame that the model answered in. This and the options below go before any pin.
-        answers: How the model writes a box: a family such as `qwen2.5-vl`, or a scale such as `1120`.
-        min_pixels: Qwen2.5-VL's limit in that run.
-        max_pixels: Likewise, or with `answers="pixels"` the area to which screenshots were shrunk.
-        longest_side: The length to which the longer side of each screenshot was shrunk.
-        screen: The fixed size, such as `1366x768`, to which each screenshot was resized.
-        scale_factor: How many of the image's pixels make one of the model's, such as 2 for a display's logical points.
-        column: For a table, the field that holds each column, such as `{"model_output": "response.text"}`.
-        where: For a file with several evaluations, the one to score, such as `{"step": "100"}`.
+        benchmark: What to score the predictions as: `boxes`, `points`, `sets`, `spans`, or a benchmark such as
+            `refcoco`. By default, it is worked out from the content.
+        predictions: The path of a file or of a folder of shards, or the rows themselves as a list of dicts or a Polars,
+            pandas or Arrow table.
+        truth: The file or folder with the ground truth, or a dataset root. By default, `VLM_RESCORE_DATASET_ROOT`.
+        frame: How the image was fitted to the model's input: `resize-naive`, `letterbox`, `resize-crop` or
+            `pad-bottom-right`.
+        answers: How the model writes coordinates: a model family such as `qwen2.5-vl`, or a scale such as `1000`.
+        min_pixels: The `min_pixels` of Qwen2.5-VL's image resize in this run.
+        max_pixels: The `max_pixels` of that resize. With `answers="pixels"`, the area that larger screenshots were
+            shrunk to.
+        longest_side: The length in pixels that the longer side of larger screenshots was shrunk to.
+        screen: The fixed size that every screenshot was resized to, such as `1366x768`.
+        scale_factor: The number of image pixels in one unit of the model's coordinates, such as 2 for a Retina display.
+        column: The field of a dump that holds each column, such as `{"model_output": "response.text"}`.
+        where: The evaluation to score in a file that holds several, such as `{"step": "100"}`.
 
     Returns:
-        An object with `.summary`, `.summary_clamped`, `.old_summary`, `.image_space`, `.published`, `.audit`,
-        `.warnings`, `.rows` and `.flat()`.
+        An object whose `.summary` has the corrected scores, `.old_summary` the scores by the harness's or the script's
+            own rule, and `.published` those that the file reports. `.image_space` has the scores on the original image,
+            and `.summary_clamped` those with the ground truth cut off at a crop. It also has the `.audit` of the
+            decoding, `.warnings`, `.rows` with a row for each example, and `.flat()`, which returns a flat dict for a
+            logger.
+
+    Raises:
+        Refusal: The predictions cannot be read, or it is not known how to decode them.
     """
     benchmark, predictions = _bound(positional, benchmark, predictions)
     resizing = {"longest_side": longest_side, "screen": screen, "scale_factor": scale_factor}

@@ -1,4 +1,4 @@
-"""`open_store`, and what it gives."""
+"""The Python API for reading a store: `open_store`, and the object that it returns."""
 
 from __future__ import annotations
 
@@ -46,7 +46,11 @@ def _warns_of_damage(method: Callable[Concatenate[StoreView, P], Table]) -> Call
 
 
 class StoreView:
-    """A store, read anew at each call. Tables are Polars data frames with the command's JSON keys and `.warnings`."""
+    """An open store. Every call reads it again, and so sees the latest batch.
+
+    Each method returns a Polars data frame. Its columns are the keys of the matching command's JSON output, and its
+    `.warnings` lists the warnings that the command prints. A damaged file in the store also causes a `UserWarning`.
+    """
 
     def __init__(self, at: Location) -> None:
         self.at = at
@@ -72,12 +76,26 @@ class StoreView:
         space: Space | None = None,
         top: int = 0,
     ) -> Table:
-        """Old against new; or each run against a `baseline` run; or two `batches`.
+        """Compare each result's old and new scores, or compare runs, groups of runs, or batches.
 
-        With `by`, a config field, each group of runs against the group whose value is `baseline`.
-        With `pairs`, every two runs by their old and by their new scores, and whether the conclusion changed.
-        For both, `checkpoints` is `last` (the default), `best` or `all`.
-        `top` keeps that many rows of each metric, or that many groups or pairs. 0 keeps all.
+        Args:
+            baseline: Compare each run with this one. With `by`, the value of that field in the baseline group.
+            by: Group the runs by this field, and compare each group with the `baseline` group. A field is a config key,
+                a `label`, `frame`, `source`, `answers` or `step`.
+            batches: Compare the scores after two batches. Each is `latest`, `previous` or the start of a batch's id.
+            pairs: Test every pair of runs on the old and on the new scores, and say whether the conclusion changed.
+            checkpoints: Which checkpoints represent a training run: `last` (the default), `best` or `all`. It needs
+                `pairs` or `by`.
+            label: Fields to take from the runs' names: a mapping from each field's name to a regular expression, or
+                `NAME=REGEX` strings.
+            run: Use only the runs that match these names, globs or parts of names.
+            benchmark: Use only the benchmarks or datasets that match these patterns.
+            metric: Use only the metrics that match these patterns, such as `RefCOCO+` or `accuracy@0.9`.
+            space: `official` (the default) follows the benchmark's protocol, and `image` scores on the original image.
+            top: Keep at most this many rows for each metric, or this many groups or pairs. 0 keeps all.
+
+        Returns:
+            A row for each metric of each result, group or pair, with differences, 95% intervals and p-values.
         """
         chosen = selection(run, benchmark, metric, space, label)
         return answers.compare(
@@ -104,10 +122,22 @@ class StoreView:
         metric: Patterns = (),
         space: Space | None = None,
     ) -> Table:
-        """A row for each run or group and each metric, with the mean and sd over the group's runs.
+        """Return the scores of a table for a paper.
 
-        `spec` chooses the rows and the columns: a YAML file, or what it would hold.
-        `checkpoints` is `last` (the default), `best` or `all`.
+        Args:
+            spec: The table's rows and columns, as the path of a YAML file or as a mapping with the same content.
+            group_by: Give the mean and standard deviation of the runs that agree on these fields. A field is a config
+                key, a `label`, `frame`, `source`, `answers` or `step`.
+            checkpoints: Which checkpoints represent a training run: `last` (the default), `best` or `all`.
+            label: Fields to take from the runs' names: a mapping from each field's name to a regular expression, or
+                `NAME=REGEX` strings.
+            run: Use only the runs that match these names, globs or parts of names.
+            benchmark: Use only the benchmarks or datasets that match these patterns.
+            metric: Use only the metrics that match these patterns, such as `RefCOCO+` or `accuracy@0.9`.
+            space: `official` (the default) follows the benchmark's protocol, and `image` scores on the original image.
+
+        Returns:
+            A row for each cell of the table, which is one metric of one run or group.
         """
         chosen, fields = selection(run, benchmark, metric, space, label), as_patterns(group_by)
         return answers.table(self.read(), chosen, spec=spec, group_by=fields, checkpoints=checkpoints).table()
@@ -125,9 +155,21 @@ class StoreView:
         out: Path | None = None,
         bands: bool = True,
     ) -> Table:
-        """A row for each checkpoint and split, and with a null step for the `baseline`.
+        """Return the score at each checkpoint of the training runs, and optionally draw the curves.
 
-        `out` also draws them, in a .pdf, .png or .svg, with their 95% intervals as `bands`.
+        Args:
+            baseline: Add this run's score, which is drawn as a horizontal line.
+            label: Fields to take from the runs' names: a mapping from each field's name to a regular expression, or
+                `NAME=REGEX` strings.
+            run: Use only the runs that match these names, globs or parts of names.
+            benchmark: Use only the benchmarks or datasets that match these patterns.
+            metric: Use only the metrics that match these patterns, such as `RefCOCO+` or `accuracy@0.9`.
+            space: `official` (the default) follows the benchmark's protocol, and `image` scores on the original image.
+            out: Also draw the curves in this .pdf, .png or .svg file.
+            bands: Whether the drawing shows 95% confidence intervals.
+
+        Returns:
+            A row for each checkpoint and split. The baseline's rows have a null step.
         """
         chosen = selection(run, benchmark, metric, space, label)
         return answers.curve(self.read(), chosen, baseline=baseline, out=out, bands=bands).table()
@@ -147,9 +189,25 @@ class StoreView:
         dataset_root: Path | None = None,
         out: Path | None = None,
     ) -> Table:
-        """A run's answers one by one or, with `by`, its accuracy in bands of them. A `top` of 0 keeps all.
+        """List a run's examples or break its accuracy down, and optionally draw the examples.
 
-        `out` also draws the examples, or with no `top` and no `example_id` the first eight, in a .pdf, .png or .svg.
+        Args:
+            run: The run, as its name, a glob or a unique part of its name.
+            against: Compare with this other run, and list the examples that only one of the two got right.
+            only: List only the examples that became right (`gained`) or wrong (`lost`) relative to the old scores or
+                the other run, those that are `wrong` now, or those whose answer could not be parsed (`invalid`).
+            by: Break the accuracy down by `error`, `size`, `length`, `aspect`, `spatial` or a label of the examples.
+            example_id: List only these examples, in this order.
+            benchmark: Use only the benchmarks or datasets that match these patterns.
+            space: `official` (the default) follows the benchmark's protocol, and `image` scores on the original image.
+            top: Keep at most this many rows. 0 keeps all.
+            dataset_root: The folder that holds `datasets/` and the images. By default, `VLM_RESCORE_DATASET_ROOT`, or
+                else the one that the batches used.
+            out: Also draw the examples in this .pdf, .png or .svg file. Without `top` or `example_id`, the first eight
+                on different images are drawn.
+
+        Returns:
+            A row for each example or, with `by`, for each band of examples.
         """
         found = self.run_examples(run, against, selection(benchmark=benchmark, space=space), dataset_root)
         table = self.listed(found, only, by, as_patterns(example_id))
@@ -158,7 +216,14 @@ class StoreView:
 
     @_warns_of_damage
     def history(self, run: Patterns = ()) -> Table:
-        """The batches and what each changed or, for a `run`, each change to its figures."""
+        """Return the store's history.
+
+        Args:
+            run: List the changes to the scores of the runs that match these names, globs or parts of names.
+
+        Returns:
+            A row for each batch, with what it changed. With `run`, a row for each change to a score.
+        """
         if run:
             moves = history.moves_of_runs(self.read(), as_patterns(run))
             return Table.of(to_frame([move.as_row() for move in moves], history.ChangeRow), ())
@@ -210,7 +275,20 @@ class StoreView:
 
 
 def open_store(path: Path | None = None, *, runs_root: Paths = ()) -> StoreView:
-    """The store at `path`, or else the default one of `runs_root`. The environment fills in for both."""
+    """Open a store, to read its scores as tables.
+
+    With neither argument, `VLM_RESCORE_STORE` or `VLM_RESCORE_RUNS_ROOT` says where the store is.
+
+    Args:
+        path: The store's folder, or a runs root that holds `.vlm-rescore`, as a path or an fsspec URL.
+        runs_root: If there is no `path`, open `.vlm-rescore` under this runs root, or under the first of several.
+
+    Returns:
+        An object with the methods `compare`, `table`, `curve`, `examples` and `history`.
+
+    Raises:
+        Refusal: There is no store at that place, or a newer release wrote it.
+    """
     roots = as_urls(runs_root)
     if not path and not roots:
         path, roots = from_environment("store"), from_environment("runs_root")
