@@ -5,6 +5,7 @@
 | 1 | 10402f0 | No records of batches or roots, no truths, and no config |
 | 2 | 0e4338f | A file for each score; no warning codes, pin paths, training runs or `decided_by` |
 | 3 | 7a1940a | `frame_source`, `is_point`; crops scored against clamped boxes; secrets kept; no file checksums |
+| | | Some warning codes |
 
 Readers convert in memory. The next batch writes the converted files back, with `store.upkeep.upgrade`.
 """
@@ -38,6 +39,13 @@ _CAUSES = {
     "another frame": "other_frame",
     "another metric": "other_metric",
     "rounding at the threshold": "rounding",
+}
+_WARNING_CODES = {
+    "DoubtUnsettled": "FilesMayNotMatch",
+    "NearTwin": "IndistinguishableDecoding",
+    "PolygonsMended": "PolygonsRepaired",
+    "ScriptPointsScored": "SavedPredictionsScored",
+    "TruthInThousandths": "TruthUnitsInferred",
 }
 _CLAMPED = "an earlier release clamped the true boxes to the crop, which inflates the score"
 
@@ -76,7 +84,7 @@ def _outcome(old: ResultOutcome, frame_source: str | None) -> ResultOutcome:
         training_run=old.training_run or checkpoint_of(old.run).training_run,
         pin_path=old.pin_path or (shlex.split(old.suggestion)[2] if old.suggestion else None),
         # Without codes, warnings are of one kind where their words are the same.
-        warning_codes=old.warning_codes or old.warnings,
+        warning_codes=tuple(_WARNING_CODES.get(code, code) for code in old.warning_codes) or old.warnings,
         disagreements=tuple(one.replace(cause=_CAUSES.get(one.cause, one.cause)) for one in old.disagreements),
     )
 

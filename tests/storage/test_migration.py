@@ -10,6 +10,11 @@ from conftest import REPOSITORY
 from lab import cli, get, killed_at_a_write, packed_in, put, snapshot
 from released_tree import SECRETS, write_tree
 from vlm_rescore.core.warnings.comparison import ScoresAreOutdated
+from vlm_rescore.core.warnings.decoding import IndistinguishableDecoding, SavedPredictionsScored
+from vlm_rescore.core.warnings.examples import PolygonsRepaired, TruthUnitsInferred
+from vlm_rescore.core.warnings.published import FilesMayNotMatch
+from vlm_rescore.storage.location import locate
+from vlm_rescore.storage.store.store import Store
 
 WRITTEN = REPOSITORY / "tests/data/written-by-7a1940a"
 FIGURES = ("published", "old", "new", "n", "gained", "lost", "ci_low", "by_frame", "by_clamping", "decided_by")
@@ -51,6 +56,17 @@ def test_it_opens_whole_and_unchanged(released):
     }
     assert "padded labels" in cli("explain", "pinned", "--store", released.store)
     assert snapshot(released.root) == before
+
+
+def test_renamed_warning_codes_are_read_and_rewritten_under_their_new_names(released):
+    old = ["NearTwin", "DoubtUnsettled", "PolygonsMended", "ScriptPointsScored", "TruthInThousandths", "PartOfSplit"]
+    new = [IndistinguishableDecoding, FilesMayNotMatch, PolygonsRepaired, SavedPredictionsScored, TruthUnitsInferred]
+    expected = (*(warning.__name__ for warning in new), "PartOfSplit")
+    file = min((released.store / "outcomes").iterdir())
+    pl.read_parquet(file).with_columns(warning_codes=old, warnings=old).write_parquet(file)
+    assert Store(locate(str(released.store))).history()[0].warning_codes == expected
+    released.run("--try-one", "pinned")
+    assert tuple(pl.read_parquet(file)["warning_codes"][0]) == expected
 
 
 def test_a_crop_is_outdated_until_it_is_rescored(released):
