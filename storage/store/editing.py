@@ -6,8 +6,9 @@ import hashlib
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from itertools import chain
 
 import msgspec
@@ -17,7 +18,7 @@ from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import NotFound, Refusal, UsageError
 from vlm_rescore.core.outcomes import Identity, ResultOutcome
 from vlm_rescore.core.words import abbreviate
-from vlm_rescore.storage.location import File, Location
+from vlm_rescore.storage.location import File, Location, locate
 from vlm_rescore.storage.parquet import encode_records
 from vlm_rescore.storage.store import renames, upkeep
 from vlm_rescore.storage.store.roots import Translation
@@ -77,8 +78,11 @@ class _Forgetting(msgspec.Struct):
     ids: set[str]
 
 
-def forget(store: Store, results: Collection[Identity], patterns: Sequence[str], *, dry_run: bool) -> Removal:
+def forget(
+    store: Store, results: Mapping[Identity, ResultOutcome], patterns: Sequence[str], *, dry_run: bool
+) -> Removal:
     """Drop all that the store has of these results, which the user named by `patterns`."""
+    _require_whole_names(results.values(), patterns)
     history, present = store.history_as_stored(), store.roots.to_present()
     _require_undamaged(store)
     theirs = [
@@ -93,6 +97,30 @@ def forget(store: Store, results: Collection[Identity], patterns: Sequence[str],
     path = f"forgetting/{hashlib.sha256(data).hexdigest()[:16]}.json"
     store.put(path, data)
     return _finish(store, job, store.at / path)
+
+
+def _require_whole_names(results: Iterable[ResultOutcome], patterns: Sequence[str]) -> None:
+    """Raise a usage error if a result was selected only by a part of its name.
+
+    What a part matches depends on what else is in the store: once `debug` is forgotten, it would match `debug-2`.
+    """
+    runs = {result.run for result in results if not any(_names_in_full(pattern, result) for pattern in patterns)}
+    if runs:
+        raise UsageError(
+            f"Nothing was forgotten, because `store forget` needs a run's whole name, or a glob that matches it. "
+            f"To forget {abbreviate(sorted(runs), 8)}, give the whole name."
+        )
+
+
+def _names_in_full(pattern: str, result: ResultOutcome) -> bool:
+    """Return whether `pattern` is the result's run, folder, root or table label, or a glob of its run's name."""
+    trimmed = pattern.strip().rstrip("/")
+    return (
+        not {pattern, trimmed}.isdisjoint([result.run, result.result, result.folder, result.title])
+        or fnmatchcase(result.run, trimmed)
+        or (trimmed.startswith(f"{result.run} (") and trimmed.endswith(")"))
+        or str(locate(pattern)) == result.root
+    )
 
 
 def finish_forgetting(store: Store, *, dry_run: bool = False) -> list[str]:

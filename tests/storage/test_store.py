@@ -255,6 +255,18 @@ def test_history_forget_and_prune(lab):
     assert lab.run().states == {"scored": 1, "current": 1}
 
 
+@pytest.mark.parametrize(("pattern", "other"), [("debug", "debug-2"), ("debug", "my-debug"), ("*/model", "other")])
+def test_repeating_a_forget_removes_no_other_run(lab, pattern, other):
+    lab.add(pattern.replace("*", "debug")), lab.add(other)
+    lab.run()
+    assert cli("store", "forget", pattern, "--store", lab.store).code == 0
+    before = snapshot(lab.store)
+    again = cli("store", "forget", pattern, "--store", lab.store)
+    assert (again.code, f"To forget {other}, give the whole name" in again) == (2, True)
+    assert snapshot(lab.store) == before
+    assert {row["run"] for row in lab.compare()} == {other}
+
+
 def test_prune_and_forget_beside_a_running_batch(lab, monkeypatch):
     lab.add("run"), lab.add("other")
     lab.run()
