@@ -23,8 +23,8 @@ from PIL import Image
 from vlm_rescore.cli import commands, entry_point, main
 from vlm_rescore.core.batches import BatchResult
 from vlm_rescore.core.errors import Refusal
+from vlm_rescore.core.warnings.catalog import warning_classes
 from vlm_rescore.core.warnings.decoding import ScalesAreMixed
-from vlm_rescore.reports import wording
 
 SIZES = [(640, 360), (400, 640), (640, 480), (360, 640)]
 SUBSETS = {
@@ -96,11 +96,28 @@ def recording(done):
     with (
         mock.patch.object(entry_point, "_dispatch", keeping_the_refusal),
         mock.patch.object(commands, "_conclude", wraps=commands._conclude) as concluded,
-        mock.patch.object(wording, "sentence", wraps=wording.sentence) as worded,
+        recording_warnings(done.warnings),
     ):
         yield
     done.batch = concluded.call_args.args[0] if concluded.called else None
-    done.warnings = [call.args[0] for call in worded.call_args_list]
+
+
+@contextlib.contextmanager
+def recording_warnings(warnings):
+    """Append to `warnings` each warning that is turned into its message."""
+
+    def recorded(message_of):
+        def record_and_return_message(warning):
+            warnings.append(warning)
+            return message_of(warning)
+
+        return record_and_return_message
+
+    with contextlib.ExitStack() as patches:
+        for classes in warning_classes().values():
+            for cls in classes:
+                patches.enter_context(mock.patch.object(cls, "__str__", recorded(cls.__str__)))
+        yield
 
 
 def cli_process(*arguments, prefix=(), **options):

@@ -38,7 +38,7 @@ def test_copies_share_one_rank_and_one_test(sweep):
     rows = sweep.compare(metric="accuracy")
     assert rows["rank_new"].to_list() == [1, 2, 3, 3, 3, 4, 5]
     assert rows["copy_of"].to_list() == [None, None, None, "t0/base", "t0/base", None, None]
-    assert "t0/base has the same answers as 2 other runs (t1/base, t2/base), so they count once" in rows.warnings
+    assert "t0/base has the same answers as 2 other runs (t1/base, t2/base), so they count as one run" in rows.warnings
     assert set(sweep.compare(metric="accuracy", baseline="t3/base")["comparisons"]) == {4}
     assert set(sweep.compare(metric="accuracy", baseline="t1/base")["comparisons"]) == {4}
     assert sweep.compare(pairs=True).height == 10

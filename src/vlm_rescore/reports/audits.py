@@ -21,7 +21,6 @@ from vlm_rescore.grounding.decoding import Decoding
 from vlm_rescore.grounding.grading import Words
 from vlm_rescore.grounding.pixel_limits import PixelLimits
 from vlm_rescore.grounding.problems import AnswerProblem
-from vlm_rescore.reports import wording
 from vlm_rescore.reports.text import frame_with_answers
 
 _MOST_TWINS = 6
@@ -41,7 +40,7 @@ def in_words(found: AuditFindings) -> Audit:
     if found.few_read:
         reasons.append(_few_read(found.few_read, found.read_share, found.words))
     if found.mixed_scales:
-        reasons.append(wording.sentence(ScalesAreMixed(*found.mixed_scales)))
+        reasons.append(str(ScalesAreMixed(*found.mixed_scales)))
     reasons.append(_reason(found.finding, found.words))
     best = found.suggested
     return Audit(

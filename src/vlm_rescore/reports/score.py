@@ -9,7 +9,7 @@ import msgspec
 import polars as pl
 
 from vlm_rescore.benchmarks.evaluation import Evaluation
-from vlm_rescore.reports import audits, readings, wording
+from vlm_rescore.reports import audits, readings
 from vlm_rescore.stats.metrics import summary
 
 
@@ -31,7 +31,7 @@ class Score:
         self.published = evaluation.published
         self.published_matches = evaluation.published_matches
         self.audit = audits.in_words(scored.grounded.findings) if scored.grounded else None
-        self.warnings = [wording.sentence(warning) for warning in evaluation.warnings]
+        self.warnings = [str(warning) for warning in evaluation.warnings]
         self.warning_codes = [warning.code for warning in evaluation.warnings]
         self.rows = scored.rows
         """One for each example."""

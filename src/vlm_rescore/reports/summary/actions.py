@@ -10,11 +10,10 @@ from vlm_rescore.core.batches import BatchRecord
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.commands import as_flags, score_command, store_command
 from vlm_rescore.core.outcomes import ResultOutcome
-from vlm_rescore.core.warnings.comparison import SameAnswers
 from vlm_rescore.core.warnings.decoding import DecodingOfTrainingRun
 from vlm_rescore.core.words import abbreviate, count
 from vlm_rescore.grounding.conventions import CONVENTIONS
-from vlm_rescore.reports import attention, wording
+from vlm_rescore.reports import attention
 from vlm_rescore.reports.attention import StoppedResults
 from vlm_rescore.reports.summary.context import Context
 from vlm_rescore.reports.summary.model import Item, Section
@@ -134,8 +133,8 @@ def _of_the_store(context: Context) -> Iterator[Item]:
         return
     yield from _earlier_batches([batch for batch in context.store.batches() if batch.batch <= context.batch.id])
     for warning in store_warnings(context.everything) + damage_in(context.store):
-        if not isinstance(warning, SameAnswers):
-            yield Item(f"{wording.sentence(warning).removesuffix('.')}.", is_grave=True)
+        if warning.needs_action:
+            yield Item(f"{str(warning).removesuffix('.')}.", is_grave=True)
 
 
 def _earlier_batches(batches: Sequence[BatchRecord]) -> Iterator[Item]:
