@@ -24,7 +24,6 @@ _EMPHASIS = {
 }
 _STYLES = {"table": ("[ ]", "( )"), "markdown": ("Bold", "Italics"), "latex": ("Bold", "Underlined")}
 _INFERRED = "§: a result's decoding was inferred from its answers."
-_NEEDS = r"% Needs \usepackage{booktabs}."
 _WELCH = "Welch's t-test over runs"
 _LEFT_OUT = {
     "not scored": "{what}: {state}",
@@ -43,7 +42,7 @@ def paper_table(table: Table, form: str, command: str) -> str:
     if not layouts:
         return paragraphs("Nothing to put in a table.", *map(wrapped, omissions(table)))
     if form == "latex":
-        return paragraphs(_NEEDS, *(_as_latex(table, layout, command) for layout in layouts))
+        return paragraphs(latex_tables.PREAMBLE_COMMENT, *(_as_latex(table, layout, command) for layout in layouts))
     legend = _legend([cell for layout in layouts for cell in layout.cells], table, form)
     return _as_text(layouts, text.joined(*legend, *omissions(table)), list(map(str, table.signatures)), form)
 
@@ -123,7 +122,7 @@ def differences(rows: Sequence[Difference], table: Table, form: str) -> str:
         list(map(str, table.signatures)),
     )
     if form == "latex":
-        return f"{_NEEDS}\n{latex_tables.floating(layout, said, signatures)}"
+        return f"{latex_tables.PREAMBLE_COMMENT}\n{latex_tables.floating(layout, said, signatures)}"
     return _as_text([layout], said, signatures, form)
 
 

@@ -1,123 +1,78 @@
-"""A layout as LaTeX that fits a two-column paper, with no package but booktabs.
-
-Widths are estimated, in points of Computer Modern at \\footnotesize, which is wider than Times.
-"""
+"""Writes a table's layout as a LaTeX float. It needs booktabs, and with graphicx it shrinks to fit the line."""
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
-from itertools import groupby
-from typing import cast
+from itertools import groupby, pairwise
 
 from vlm_rescore.reports import escaping
 from vlm_rescore.reports.layouts import Entry, Layout
 
-_COLUMN, _PAGE = 219, 455
-"""Those of ACL's style, which has the narrowest."""
-_LEAST_FOR_NAMES = 60
-_GAP, _WIDEST_GAP = 4, 10
-"""Between columns."""
+PREAMBLE_COMMENT = (
+    r"% Needs \usepackage{booktabs}. With \usepackage{graphicx}, a table that is too wide shrinks to fit."
+)
 _EMPHASIS = {"best": r"\textbf{{{}}}", "near best": r"\underline{{{}}}", None: "{}"}
+_SHRINK_IF_TOO_WIDE = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
+_NO_SHRINKING_WITHOUT_GRAPHICX = r"\providecommand{\resizebox}[3]{#3}"
+_NARROW_COLUMNS, _NARROW_NAME_LENGTH = 4, 24
+"""A table within both limits takes one column of a two-column paper. Any other spans the page."""
+_MAX_COLUMNS, _MAX_COLUMNS_WITH_SPREAD = 15, 9
+"""A table with more columns is set in several parts, because shrinking it would make it unreadable."""
 
 
 def floating(layout: Layout, caption: str, signatures: Sequence[str]) -> str:
-    """It spans both columns if it must. Figures that would not fit even then are set in several parts."""
-    parts = [layout.of_columns(places) for places in _parts(layout)]
-    widest = max(sum(_widths(part)) for part in parts)
-    is_narrow = widest + min(_width_of_names(layout), 2 * _LEAST_FOR_NAMES) <= _COLUMN
-    environment, room = ("table", _COLUMN) if is_narrow else ("table*", _PAGE)
-    signed = [_breakable(signature) for signature in signatures]
+    """Return a `table` or `table*` environment with the layout, its caption and the signatures of its scores."""
+    names = [layout.corner, *(row.name for row in layout.rows), *(row.section for row in layout.rows)]
+    is_narrow = len(layout.columns) <= _NARROW_COLUMNS and max(map(len, names)) <= _NARROW_NAME_LENGTH
+    environment = "table" if is_narrow else "table*"
     return "\n".join(
         [
             rf"\begin{{{environment}}}",
-            r"\centering\footnotesize",
-            "\n\\par\\medskip\n".join(_tabular(part, room) for part in parts),
+            r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
+            _NO_SHRINKING_WITHOUT_GRAPHICX,
+            "\n\\par\\medskip\n".join(f"{_SHRINK_IF_TOO_WIDE}{{%\n{_tabular(part)}}}" for part in _split(layout)),
             rf"\caption{{{_breakable(caption)}}}",
-            "{\\scriptsize " + " \\\\ ".join(signed) + "\\par}",
+            "{\\scriptsize " + " \\\\ ".join(map(_breakable, signatures)) + "\\par}",
             rf"\end{{{environment}}}",
         ]
     )
 
 
-def _parts(layout: Layout) -> list[list[int]]:
-    """The places of the columns in each: as few parts as fit a page, and those about equally wide."""
-    room = _PAGE - min(_width_of_names(layout), _LEAST_FOR_NAMES)
-    fewest = len(_filled(layout, room))
-    narrower_first = (_filled(layout, room * tenths / 10) for tenths in range(5, 11))
-    return next(parts for parts in narrower_first if len(parts) <= fewest)
-
-
-def _filled(layout: Layout, room: float) -> list[list[int]]:
-    """A group of columns stays together if it can."""
-    widths, parts = _widths(layout), cast(list[list[int]], [[]])
-    for group, places in _groups(layout):
-        stays_together = group and sum(widths[place] for place in places) <= room
-        for together in [places] if stays_together else [[place] for place in places]:
-            if parts[-1] and sum(widths[place] for place in (*parts[-1], *together)) > room:
-                parts.append([])
-            parts[-1] += together
-    return parts
+def _split(layout: Layout) -> list[Layout]:
+    """Split a layout that has too many columns into parts of about equal size."""
+    has_spread = any(entry.spread for row in layout.rows for entry in row.entries)
+    columns = range(len(layout.columns))
+    parts = math.ceil(len(columns) / (_MAX_COLUMNS_WITH_SPREAD if has_spread else _MAX_COLUMNS))
+    size = math.ceil(len(columns) / parts)
+    # Rounding up to the end of a group keeps its columns under one heading.
+    starts, group_starts = [0], [indices[0] for _, indices in _groups(layout)]
+    while starts[-1] + size < len(columns):
+        start = starts[-1] + size
+        starts.append(start + 1 if start not in group_starts and start + 1 in group_starts else start)
+    return [layout.of_columns(columns[start:end]) for start, end in pairwise([*starts, len(columns)])]
 
 
 def _groups(layout: Layout) -> list[tuple[str, list[int]]]:
-    neighbours = groupby(range(len(layout.columns)), key=lambda place: layout.columns[place][0])
-    return [(group, list(places)) for group, places in neighbours]
+    """Return each group's heading with the indices of the adjacent columns under it."""
+    neighbours = groupby(range(len(layout.columns)), key=lambda index: layout.columns[index][0])
+    return [(group, list(indices)) for group, indices in neighbours]
 
 
-def _width(text: str) -> float:
-    def of_letter(letter: str) -> float:
-        if letter in " .,-ilftj()":
-            return 2.9
-        return 6.7 if letter.isupper() or letter in "mw+_" else 4.3
-
-    return sum(map(of_letter, text))
-
-
-def _width_of_names(layout: Layout) -> float:
-    names = [layout.corner, *(row.name + row.marks + (" [00]" if row.cite else "") for row in layout.rows)]
-    return max(map(_width, names)) + 8 * any(row.section for row in layout.rows) + _GAP
-
-
-def _widths(layout: Layout) -> list[float]:
-    def of_entry(entry: Entry) -> float:
-        spread = 0.8 * _width(entry.spread) + 6 if entry.spread else 0
-        return _width(entry.text) * (1.15 if entry.emphasis == "best" else 1) + spread + 4 * len(entry.marks)
-
-    widths = [
-        max(_width(name), *(of_entry(row.entries[place]) for row in layout.rows)) + _GAP
-        for place, (_, name) in enumerate(layout.columns)
-    ]
-    for group, places in _groups(layout):
-        widths[places[-1]] += max(0, _width(group) + _GAP - sum(widths[place] for place in places))
-    return widths
-
-
-def _tabular(layout: Layout, room: float) -> str:
-    columns, for_names = len(layout.columns), room - sum(_widths(layout))
-    names_wrap = _width_of_names(layout) > for_names
-    table_width = room if names_wrap else room - for_names + _width_of_names(layout)
-    gap = min(_WIDEST_GAP, _GAP + (room - table_width) / (columns + 1))
-    table_width += (gap - _GAP) * (columns + 1)
-    lines = [rf"\setlength{{\tabcolsep}}{{{gap / 2:.1f}pt}}", rf"\begin{{tabular}}{{l{'r' * columns}}}"]
-    lines += [r"\toprule", *_group_headings(layout)]
+def _tabular(layout: Layout) -> str:
+    columns = len(layout.columns)
+    lines = [rf"\begin{{tabular}}{{l{'r' * columns}}}", r"\toprule", *_group_headings(layout)]
     lines.append(_line([escaping.latex(name) for name in (layout.corner, *(name for _, name in layout.columns))]))
     for section, rows in groupby(layout.rows, key=lambda row: row.section):
         lines.append(r"\midrule")
         if section:
-            heading = _wrapped(
-                rf"\textit{{{_breakable(section)}}}", table_width - gap, _width(section) + gap > table_width
-            )
-            lines.append(_line([rf"\multicolumn{{{columns + 1}}}{{l}}{{{heading}}}"]))
+            lines.append(_line([rf"\multicolumn{{{columns + 1}}}{{l}}{{\textit{{{escaping.latex(section)}}}}}"]))
         for row in rows:
-            name = _breakable(row.name) if names_wrap else escaping.latex(row.name)
-            name = (
-                (r"\quad " if section else "")
-                + name
-                + _marks(row.marks)
-                + (rf"~\cite{{{row.cite}}}" if row.cite else "")
-            )
-            lines.append(_line([_wrapped(name, for_names - _GAP, names_wrap), *map(_entry, row.entries)]))
+            indent = r"\quad " if section else ""
+            citation = rf"~\cite{{{row.cite}}}" if row.cite else ""
+            name = indent + escaping.latex(row.name) + _marks(row.marks) + citation
+            lines.append(_line([name, *map(_entry, row.entries)]))
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])
 
 
@@ -141,10 +96,6 @@ def _entry(entry: Entry) -> str:
 
 def _marks(marks: str) -> str:
     return escaping.latex(marks).replace("{*}", "$^*$")
-
-
-def _wrapped(latex: str, points: float, is_needed: bool) -> str:
-    return rf"\parbox[t]{{{points:.0f}pt}}{{\raggedright\strut {latex}\strut}}" if is_needed else latex
 
 
 def _breakable(text: str) -> str:
