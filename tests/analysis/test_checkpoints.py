@@ -18,7 +18,7 @@ from conftest import need
 from lab import cli, put
 from simulated_dumps import box_rows, click_rows, put_lines
 from vlm_rescore.core.short_names import ShortNames
-from vlm_rescore.core.warnings.comparison import LabelUnmatched
+from vlm_rescore.core.warnings.comparison import LabelUnmatched, NothingShared, PartlyShared
 from vlm_rescore.datasets import splits
 from vlm_rescore.reports import artifacts
 
@@ -227,7 +227,7 @@ def test_the_default_tables_fit_a_two_column_paper(tmp_path, flags):
     latex = cli("table", "--runs-root", tmp_path / "runs", "--format", "latex", *flags).out
     assert r"\multicolumn{3}{c}{RefCOCO+}" in latex and r"\multicolumn{2}{c}{CAD}" in latex
     assert latex.count(r"\caption") == 2
-    opening = r"\documentclass[twocolumn]{article}\usepackage{booktabs}\begin{document}Text."
+    opening = r"\documentclass[twocolumn]{article}\usepackage{booktabs,graphicx}\begin{document}Text."
     put(tmp_path / "paper.tex", f"{opening}\n{latex}\n\\end{{document}}".encode())
     log = subprocess.check_output(["pdflatex", "-halt-on-error", "paper.tex"], cwd=tmp_path, text=True)
     assert "Overfull" not in log
@@ -298,6 +298,21 @@ def test_bands_by_any_label_have_a_paired_difference(mugs):
         mugs.examples("ours", by="color")
 
 
+@pytest.mark.parametrize(
+    ("run", "against", "sizes"),
+    [("whole", "part", [(150, 50, 50)]), ("part", "whole", [(50, 150, 50)]), ("whole", "same", [])],
+)
+def test_examples_against_a_run_warn_if_only_some_are_shared(tmp_path, run, against, sizes):
+    for name, rows in {"whole": box_rows(right=0.5), "same": box_rows(), "part": box_rows()[:50]}.items():
+        put_lines(tmp_path / f"qwen3-vl-{name}/refcoco_val.jsonl", rows)
+    put_lines(tmp_path / "qwen3-vl-whole/refcocog_val.jsonl", box_rows(split="refcocog_val"))
+    store = scored(tmp_path)
+    done = cli("examples", run, "--against", against, "--runs-root", tmp_path, "--by", "size")
+    assert [(warning.ours, warning.theirs, warning.shared) for warning in done.noted(PartlyShared)] == sizes
+    assert len(done.noted(NothingShared)) == (run == "whole")
+    assert len(store.examples(run, against=against).warnings) == len(sizes) + (run == "whole")
+
+
 def test_whole_answers_come_only_from_the_file_that_was_scored(mugs, tmp_path):
     (row,) = mugs.examples("ours", against="base").to_dicts()
     assert (row["source_id"], row["is_whole"]) == ("q6", True)
@@ -320,7 +335,7 @@ def test_examples_are_drawn_on_images_found_under_the_dataset_root(mugs, tmp_pat
     assert text.count("the left $5 mug") == 2 and "IoU 1.00" in text
     assert cli("show", "ours", *roots, "--example-id", 13, "--out", tmp_path / "one.png").code == 0
     picture = Image.open(tmp_path / "one.png")
-    assert (picture.getpixel((600, 250)), picture.height < 400) == (ImageColor.getrgb("purple"), True)
+    assert picture.convert("RGB").getpixel((3 * picture.width // 4, picture.height // 2)) == ImageColor.getrgb("purple")
     image = tmp_path / "data/some/where/pictures/6.png"
     before = hashlib.sha256(image.read_bytes()).digest()
     assert cli("examples", "ours", *roots, "--example-id", 13, "--out", image).code == 2

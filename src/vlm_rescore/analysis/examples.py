@@ -10,12 +10,13 @@ import polars as pl
 
 from vlm_rescore.analysis import bands, misses
 from vlm_rescore.analysis.comparison import store_warnings
-from vlm_rescore.analysis.pairing import StoredRows, pool_of
+from vlm_rescore.analysis.pairing import StoredRows, covers_whole_splits, pool_of
 from vlm_rescore.analysis.selection import Selection, Space, one_model, select_results
 from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Refusal, UsageError
 from vlm_rescore.core.outcomes import ResultOutcome
+from vlm_rescore.core.warnings.comparison import NothingShared, PartlyShared, RowsAreGone
 from vlm_rescore.core.words import abbreviate
 from vlm_rescore.grounding.boxes import EDGES
 from vlm_rescore.grounding.grading import TargetKind
@@ -116,7 +117,7 @@ class RunExamples:
         if own is None or truth is None:
             detail = "the store lacks its rows, or has them from a version that kept no expressions"
             raise Refusal(Cause.EXAMPLES_ARE_NOT_STORED, outcome.folder, detail, "Run again.")
-        rows = self._paired(outcome) if self._others else own
+        rows = self._paired(outcome, own.height) if self._others else own
         if rows.is_empty():
             return None
         described = truth.select("id", "image", "expression", "width", "height", *EDGES, "^targets$")
@@ -134,15 +135,33 @@ class RunExamples:
         labels = [rows[name] for name in _STORED_LABELS if name in rows and rows[name].fill_null("").ne("").any()]
         return _Listed(outcome, table, pl.DataFrame(labels), kind)
 
-    def _paired(self, outcome: ResultOutcome) -> pl.DataFrame:
-        """`other` is the place of the result that each row was paired with."""
-        pairings = []
-        for place, other in enumerate(self._others):
-            if pool_of(other) == pool_of(outcome) and (paired := self._rows.paired(outcome, other)):
-                pairings.append(paired.rows.with_columns(other=place))
+    def _paired(self, outcome: ResultOutcome, examples: int) -> pl.DataFrame:
+        """Return the result's rows beside those of the other run, and warn if either has examples that the other lacks.
+
+        The column `other` holds the index of the other run's result that each row was paired with.
+        """
+        pairings, their_examples, theirs_are_whole = [], 0, True
+        warnings_before = len(self.warnings)
+        for index, other in enumerate(self._others):
+            if pool_of(other) != pool_of(outcome):
+                continue
+            paired, their_rows = self._rows.paired(outcome, other), self._rows.rows(other)
+            if paired is None or their_rows is None:
+                self.warnings.append(RowsAreGone(outcome.title, other.title))
+            elif not paired.rows.is_empty():
+                pairings.append(paired.rows.with_columns(other=index))
+                their_examples += paired.theirs
+                theirs_are_whole &= paired.rows.height == paired.theirs or covers_whole_splits(paired.rows, their_rows)
         if not pairings:
+            if len(self.warnings) == warnings_before:
+                self.warnings.append(NothingShared(outcome.title, self._others[0].run))
             return pl.DataFrame()
-        return pl.concat(sorted(pairings, key=len, reverse=True)).unique("id", keep="first", maintain_order=True)
+        rows = pl.concat(sorted(pairings, key=len, reverse=True)).unique("id", keep="first", maintain_order=True)
+        if rows.height < examples or not theirs_are_whole:
+            self.warnings.append(
+                PartlyShared(outcome.title, self._others[0].run, examples, their_examples, rows.height)
+            )
+        return rows
 
     def _with_whole_answers(self, result: _Listed) -> pl.DataFrame:
         """The store keeps only an excerpt of a long answer."""

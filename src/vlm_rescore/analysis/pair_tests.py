@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from vlm_rescore.analysis.pairing import StoredRows, metrics_by_key, pair_by_content, pool_of
+from vlm_rescore.analysis.pairing import StoredRows, covers_whole_splits, metrics_by_key, pair_by_content, pool_of
 from vlm_rescore.analysis.selection import ResultScore
 from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.core.arrays import Floats, Indices
@@ -128,7 +128,7 @@ class PairTester:
         }
         if not wanted:
             return
-        if not is_whole and not all(_are_whole_splits(block, labels) for block in (ours, theirs)):
+        if not is_whole and not all(covers_whole_splits(labels, block.labels) for block in (ours, theirs)):
             one, other = ours.outcomes[places[0][0]], theirs.outcomes[places[0][1]]
             sizes = ours.labels.height, theirs.labels.height, labels.height
             self.warnings.append(PartlyShared(one.title, other.title, *sizes))
@@ -153,14 +153,6 @@ def _with_old_values(values: pl.DataFrame) -> pl.DataFrame:
     """A result with no earlier scores keeps its new ones as its old, as it does in `compare`."""
     empty = [column.name for column in values if column.name.startswith(OLD) and column.null_count() == len(column)]
     return values.with_columns(pl.col(name.removeprefix(OLD)).alias(name) for name in empty)
-
-
-def _are_whole_splits(block: _Block, shared: pl.DataFrame) -> bool:
-    """Harnesses divide the splits into files differently, so only the shared splits need to be whole."""
-    if "split" not in shared or shared["split"].has_nulls():
-        return False
-    splits = shared["split"].unique().to_list()
-    return int(block.labels["split"].cast(pl.String).is_in(splits).sum()) == shared.height
 
 
 def _shared_rows(ours: _Block, theirs: _Block) -> tuple[Indices, Indices]:

@@ -59,6 +59,17 @@ class StoredRows:
         return Paired(shared, rows.height, others.height)
 
 
+def covers_whole_splits(shared: pl.DataFrame, all_rows: pl.DataFrame) -> bool:
+    """Return whether `shared` has every row that `all_rows` has of the standard splits in `shared`.
+
+    Harnesses divide the splits into files differently, so two results can share whole splits and still differ in size.
+    """
+    if "split" not in shared or shared["split"].has_nulls():
+        return False
+    splits = shared["split"].unique().to_list()
+    return int(all_rows["split"].cast(pl.String).is_in(splits).sum()) == shared.height
+
+
 def pair_by_content(ours: pl.DataFrame, theirs: pl.DataFrame, *, loosely: bool) -> pl.DataFrame:
     """`row` and `their_row` of the examples that ask for the same object of the same split in the same words.
 
