@@ -1,17 +1,21 @@
 """Dumps of time spans and of sets of boxes, from their files to a paper's figures."""
 
+import base64
 import json
+import math
+import re
 import shutil
+import zlib
 from statistics import fmean
 
 import pytest
-from PIL import Image
+from PIL import Image, ImageColor
 
 import vlm_rescore
 from lab import cli, get, put
 from simulated_dumps import box_rows, put_lines
 from simulated_lists import UNITS, set_rows, span_iou, span_rows
-from vlm_rescore.reports import picture
+from vlm_rescore.reports import drawings
 
 SPANS, IOUS = span_rows()
 SETS, SET_SCORES, SET_HITS = set_rows()
@@ -268,6 +272,10 @@ def test_tables_curves_and_the_report(store, tmp_path):
         [fmean(span_rows(100, "100", 0.4)[1]), fmean(span_rows(200, "100", 0.8)[1])]
     )
     assert cli("report", *store, "--out", tmp_path / "report.html").code == 0
+    packed = re.search(r'id="data-details">"(.*?)"', (tmp_path / "report.html").read_text())[1]
+    gained = {about["folder"]: about["gained"] for about in json.loads(zlib.decompress(base64.b64decode(packed)))}
+    (counted,) = (number for folder, number in gained.items() if "sets/checkpoint-200" in folder)
+    assert counted == sum(set_rows(200, 0.8)[2][1::2])  # the file reports every other example as wrong
 
 
 def test_examples_list_what_is_matched(store, tmp_path):
@@ -289,8 +297,10 @@ def test_examples_list_what_is_matched(store, tmp_path):
 @pytest.mark.parametrize("run", ["sets", "video"])
 def test_show_draws_predictions_and_targets(store, tmp_path, run):
     assert cli("show", f"{run}/checkpoint-200", *store, "--example-id", "5", "--out", tmp_path / "a.png").code == 0
-    colours = {"#{:02x}{:02x}{:02x}".format(*rgb): n for n, rgb in Image.open(tmp_path / "a.png").getcolors(2**20)}
-    assert min(colours[picture.NEW], colours[picture.PREDICTION]) > 100
+    picture = Image.open(tmp_path / "a.png").convert("RGB")
+    above_the_legend = picture.crop((0, 0, picture.width, 0.8 * picture.height)).getcolors(2**20)
+    for style in (drawings.GROUND_TRUTH, drawings.PREDICTION):
+        assert sum(n for n, rgb in above_the_legend if math.dist(rgb, ImageColor.getrgb(style.colour)) < 40) > 50
 
 
 def test_answers_with_several_boxes_for_one_target_are_counted(tmp_path):

@@ -1,160 +1,142 @@
-"""Chosen examples in a grid, each with its target and the answer of one run or two."""
+"""Paints drawings of examples with matplotlib: a grid for `examples --out`, and a single example for `show`."""
 
 from __future__ import annotations
 
 import math
 import textwrap
-from collections.abc import Mapping, Sequence
-from itertools import chain
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.patches import Rectangle
-from matplotlib.patheffects import withStroke
+from matplotlib.patches import Circle, Rectangle
+from matplotlib.patheffects import Stroke
 from PIL import Image
 
+from vlm_rescore.core.drawn_examples import DrawnExample
 from vlm_rescore.core.words import shortest_endings
-from vlm_rescore.grounding.grading import NO_ANSWER
-from vlm_rescore.grounding.kinds import KINDS
-from vlm_rescore.grounding.list_kinds import ListKind
+from vlm_rescore.reports import drawings
+from vlm_rescore.reports.drawings import Drawing, ExampleRow, Shape, Style
 from vlm_rescore.reports.escaping import terminal
 from vlm_rescore.reports.figures import paper
-from vlm_rescore.reports.list_drawings import Drawing, laid_out
+from vlm_rescore.reports.readings import excerpt
+from vlm_rescore.reports.text import with_detail
 
-Example = Mapping[str, Any]
-"""A row of `examples`."""
-
-_MOST_COLUMNS = 4
-_CELL_SHAPE = 0.75
-"""Height over width."""
-_CAPTION_INCHES, _KEY_LINE_INCHES = 0.42, 0.14
-_LONGEST_SIDE = 700
-"""In pixels, which is over 300 to the inch."""
+_MAX_COLUMNS = 4
+_CAPTION_INCHES, _LEGEND_LINE_INCHES = 0.42, 0.14
+_CHARACTERS_PER_INCH = 18
+_LINE_POINTS = 1.3
+_PIXELS_PER_CANVAS_UNIT = 0.7
+"""This gives the images of a grid over 300 pixels to the inch."""
 
 
-class _Pen(NamedTuple):
-    colour: str
-    line: Any
-    marker: str
-
-
-_TARGET, _OURS, _THEIRS = (
-    _Pen("#009e73", "-", "s"),
-    _Pen("#0072b2", (0, (4, 1.5)), "o"),
-    _Pen("#d55e00", (0, (1, 1)), "X"),
-)
-
-
-def draw(examples: Sequence[Example], images: Sequence[Image.Image | None], against: str | None) -> Figure:
-    columns = min(len(examples), _MOST_COLUMNS) if len(examples) % 3 or len(examples) % 4 == 0 else 3
-    rows = math.ceil(len(examples) / columns)
+def draw(rows: Sequence[ExampleRow], images: Sequence[Image.Image | None], against: str | None) -> Figure:
+    """Return a grid of examples, each with its ground truth and the predictions of one run or two."""
+    run_names = shortest_endings([rows[0]["run"], *filter(None, [against])])
+    cells = [drawings.draw_row(row, run_names) for row in rows]
+    columns = 3 if len(rows) % 3 == 0 and len(rows) % _MAX_COLUMNS else min(len(rows), _MAX_COLUMNS)
+    grid_rows = math.ceil(len(rows) / columns)
     width = paper.PAGE_INCHES if columns > 2 else paper.COLUMN_INCHES
-    names = ["Target", *shortest_endings([examples[0]["run"], *filter(None, [against])])]
-    is_key_one_line = sum(map(len, names)) + 10 * len(names) < 17 * width
-    key_height = _KEY_LINE_INCHES * (1 if is_key_one_line else len(names)) + 0.1
-    figure = Figure(
-        (width, rows * (_CELL_SHAPE * width / columns + _CAPTION_INCHES) + key_height), layout="constrained"
-    )
-    for place, (example, image) in enumerate(zip(examples, images, strict=True), 1):
-        _draw_example(figure.add_subplot(rows, columns, place), example, image, letters=round(18 * width / columns))
-    are_points = any(KINDS[example["kind"]].mark == "dot" for example in examples)
-    pens = [_TARGET, _OURS, _THEIRS][: len(names)]
-    keys = [_key(pen, as_point=are_points and pen != _TARGET) for pen in pens]
-    figure.legend(keys, names, loc="outside lower center", ncols=len(names) if is_key_one_line else 1)
+    aspect = min(drawings.DETAIL_ASPECT, max(cell.size[1] / cell.size[0] for cell in cells))
+    figure = Figure((width, grid_rows * (aspect * width / columns + _CAPTION_INCHES)), layout="constrained")
+    for number, (row, cell, image) in enumerate(zip(rows, cells, images, strict=True), 1):
+        axes = figure.add_subplot(grid_rows, columns, number)
+        _paint(axes, cell, image)
+        expression = _wrap(row["expression"] or "", width / columns, max_lines=2)
+        axes.set_xlabel(f"{expression}\n{drawings.describe_row_grades(row)}".strip(), fontsize=6.5, labelpad=2)
+        if cell.image_xywh is None:
+            axes.set_title(cell.scale, fontsize=6, pad=2)
+    _add_legend(figure, cells)
     return figure
 
 
-def _key(pen: _Pen, *, as_point: bool) -> Line2D:
-    if as_point:
-        return Line2D([], [], color=pen.colour, linestyle="", marker=pen.marker, markersize=5)
-    return Line2D([], [], color=pen.colour, linestyle=pen.line, linewidth=1.5)
+def example_png(example: DrawnExample, image: Image.Image | None) -> bytes:
+    """Return a PNG of one example. A box or a point is shown twice: on the original image and in the model's frame."""
+    return paper.rendered(lambda: _example_figure(example, image), "png", dpi=150)
 
 
-def _draw_example(axes: Axes, example: Example, image: Image.Image | None, letters: int) -> None:
-    answers = {_THEIRS: example.get("old_predicted"), _OURS: example["predicted"]}
-    drawing = _drawing(example)
-    if drawing:
-        window = 0, 0, round(drawing.size[0]), round(drawing.size[1])
+def _example_figure(example: DrawnExample, image: Image.Image | None) -> Figure:
+    original = with_detail(f"Original, {example.width} x {example.height}", None if image else "image not found")
+    graded = drawings.draw_as_graded(example)
+    if example.lists:
+        panels = {original if graded.image_xywh else graded.scale.capitalize(): graded}
     else:
-        window = _window(example, [answer for answer in answers.values() if answer])
-    left, top, right, bottom = window
-    if image and not (drawing and drawing.seconds):
-        shown = image.crop(window)
-        shown.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
-        axes.imshow(shown, extent=(left, right, bottom, top), interpolation="none")
-    else:
-        axes.add_patch(Rectangle((left, top), right - left, bottom - top, color="#e6e6e6", linewidth=0))
-    axes.set(xlim=(left, right), ylim=(bottom, top), aspect="equal", anchor="N", xticks=[], yticks=[], frame_on=False)
-    for pen, numbers in {_TARGET: example["truth"], **answers}.items():
-        if numbers and any(numbers):
-            _mark(axes, numbers, pen)
-    for layer, pen in zip(drawing.layers if drawing else (), (_TARGET, _OURS, _THEIRS), strict=False):
-        for box, is_matched in layer:
-            _mark(axes, box, pen, is_filled=is_matched)
-    if drawing and drawing.seconds:
-        axes.set_xticks([left, right], ["0", f"{drawing.seconds:.0f} s"], fontsize=6)
-    words = textwrap.wrap(
-        terminal(" ".join((example["expression"] or "").split())), letters, max_lines=2, placeholder=" …"
-    )
-    axes.set_xlabel("\n".join([*words, _verdicts(example)]), fontsize=6.5, labelpad=2)
+        seen_size = ", {:.0f} x {:.0f}".format(*example.seen_wh) if example.seen_wh else ""
+        frame = with_detail(f"The model's frame{seen_size}", graded.scale)
+        panels = {original: drawings.draw_on_original_image(example), frame: graded}
+    width = paper.PAGE_INCHES
+    aspect = max(panel.size[1] / panel.size[0] for panel in panels.values())
+    figure = Figure((width, min(aspect * width / len(panels), 0.6 * width) + 2 * _CAPTION_INCHES), layout="constrained")
+    heading = ": ".join(filter(None, [f"Example {example.id}", example.expression]))
+    figure.suptitle(_wrap(heading, width, max_lines=1))
+    for number, (title, panel) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(1, len(panels), number, title=title)
+        _paint(axes, panel, image)
+        captions = [f"Answer: {excerpt(example.answer)}"] if number == 1 else []
+        captions += [drawings.describe_grades(example)] if number == len(panels) else []
+        axes.set_xlabel("\n".join(_wrap(caption, width / len(panels), max_lines=3) for caption in captions))
+    _add_legend(figure, [graded])
+    return figure
 
 
-def _drawing(example: Example) -> Drawing | None:
-    """Return the ground truth and each run's predictions, if those are lists."""
-    kind = KINDS[example["kind"]]
-    if not isinstance(kind, ListKind):
-        return None
-    layers = []
-    for lists, matched in (("targets", "found"), ("predictions", "matched"), ("old_predictions", "old_matched")):
-        if lists in example:
-            items = [item for item in zip(example[lists], example[matched], strict=True) if None not in item[0]]
-            layers.append(
-                [(box, is_matched) for numbers, is_matched in items for box in kind.as_shapes([numbers]) or ()]
-            )
-    return laid_out(kind, (example["width"] or 0, example["height"] or 0), layers)
+def _paint(axes: Axes, drawing: Drawing, image: Image.Image | None) -> None:
+    width, height = drawing.size
+    for shape in drawing.background:
+        axes.add_patch(_patch(shape)).set(linewidth=0, zorder=-1)
+    if image and drawing.image_xywh:
+        _paint_visible_part(axes, image, drawing.image_xywh, drawing.size)
+    for shape in drawing.shapes:
+        # A white line underneath makes the coloured one stand out on any image.
+        axes.add_patch(_patch(shape)).set(fill=False, path_effects=[Stroke(linewidth=2.2, foreground="white")])
+        axes.add_patch(_patch(shape))
+    axes.set(xlim=(0, width), ylim=(height, 0), aspect="equal", anchor="N", xticks=[], yticks=[], frame_on=False)
 
 
-def _window(example: Example, answers: Sequence[Sequence[float]]) -> tuple[int, int, int, int]:
-    """The whole image or, for clicks, a part that holds them and the target."""
-    numbers = [*example["truth"], *chain.from_iterable(answers)]
-    xs, ys = numbers[0::2], numbers[1::2]
-    width, height = example["width"] or math.ceil(1.1 * max(xs)), example["height"] or math.ceil(1.1 * max(ys))
-    if KINDS[example["kind"]].mark != "dot":
-        return 0, 0, width, height
-    across = max(width / 8, 1.5 * (max(xs) - min(xs)), 1.5 * (max(ys) - min(ys)) / _CELL_SHAPE)
-    sides = min(across, width), min(across * _CELL_SHAPE, height)
-    left, top = (
-        min(max((min(axis) + max(axis) - side) / 2, 0), whole - side)
-        for axis, side, whole in zip((xs, ys), sides, (width, height), strict=True)
-    )
-    return round(left), round(top), round(left + sides[0]), round(top + sides[1])
-
-
-def _mark(axes: Axes, numbers: Sequence[float], pen: _Pen, *, is_filled: bool = False) -> None:
-    """With a white edge, to stand out on any picture."""
-    if len(numbers) == 2:
-        axes.plot(
-            *numbers, color=pen.colour, marker=pen.marker, markersize=5, markeredgecolor="white", markeredgewidth=0.6
-        )
+def _paint_visible_part(axes: Axes, image: Image.Image, xywh: Sequence[int], canvas_size: Sequence[int]) -> None:
+    """Paint only the part of the image that lies on the canvas, scaled down, so that a PDF stays small."""
+    x, y, width, height = xywh
+    left, top, right, bottom = max(x, 0), max(y, 0), min(x + width, canvas_size[0]), min(y + height, canvas_size[1])
+    if left >= right or top >= bottom:
         return
-    left, top, right, bottom = numbers
-    edged = [withStroke(linewidth=2.2, foreground="white")]
-    outline = Rectangle((left, top), right - left, bottom - top, fill=False, color=pen.colour, linewidth=1.3)
-    outline.set(linestyle=pen.line, path_effects=edged)
-    if is_filled:
-        outline.set(fill=True, facecolor=(pen.colour, 0.3))
-    axes.add_patch(outline)
+    source = (
+        (left - x) / width * image.width,
+        (top - y) / height * image.height,
+        (right - x) / width * image.width,
+        (bottom - y) / height * image.height,
+    )
+    scale = min(_PIXELS_PER_CANVAS_UNIT, max(image.width / width, image.height / height))
+    size = math.ceil((right - left) * scale), math.ceil((bottom - top) * scale)
+    axes.imshow(image.resize(size, box=source), extent=(left, right, bottom, top), interpolation="none")
 
 
-def _verdicts(example: Example) -> str:
-    def verdict(prefix: str) -> str:
-        if example[f"{prefix}error"] == NO_ANSWER:
-            return "no answer"
-        mark = "✓" if example[f"{prefix}hit"] else "✗"
-        if example[f"{prefix}iou"] is None:
-            return f"{mark} {'hit' if example[f'{prefix}hit'] else 'miss'}"
-        return f"{mark} IoU {example[f'{prefix}iou']:.2f}"
+def _patch(shape: Shape) -> Circle | Rectangle:
+    x, y, width, height = shape.xywh
+    if shape.is_circle:
+        return Circle((x + width / 2, y + height / 2), width / 2, **_patch_options(shape.style))
+    return Rectangle((x, y), width, height, **_patch_options(shape.style))
 
-    return f"{verdict('')}  vs.  {verdict('old_')}" if "old_predicted" in example else verdict("")
+
+def _patch_options(style: Style) -> dict[str, Any]:
+    return {
+        "edgecolor": style.colour,
+        "facecolor": (style.colour, style.fill_opacity),
+        "linestyle": (0, style.dashes) if style.dashes else "-",
+        "linewidth": _LINE_POINTS,
+    }
+
+
+def _add_legend(figure: Figure, cells: Sequence[Drawing]) -> None:
+    """Add one legend for all cells below the figure, and make the figure taller by as much."""
+    entries = list(dict.fromkeys(entry for cell in cells for entry in cell.legend))
+    fits_one_line = sum(len(label) + 8 for label, _ in entries) < _CHARACTERS_PER_INCH * figure.get_figwidth()
+    columns = len(entries) if fits_one_line else 1
+    figure.set_figheight(figure.get_figheight() + _LEGEND_LINE_INCHES * len(entries) / columns + 0.1)
+    samples = [Rectangle((0, 0), 1, 1, **_patch_options(style)) for _, style in entries]
+    legend = figure.legend(samples, ["-"] * len(entries), loc="outside lower center", ncols=columns)
+    for text, (label, _) in zip(legend.get_texts(), entries, strict=True):
+        text.set_text(terminal(label))  # matplotlib would have dropped a label that starts with an underscore
+
+
+def _wrap(text: str, inches: float, max_lines: int) -> str:
+    one_line = terminal(" ".join(text.split()))
+    return textwrap.fill(one_line, round(_CHARACTERS_PER_INCH * inches), max_lines=max_lines, placeholder=" …")

@@ -30,12 +30,12 @@ _STYLE = {
 _WITH_NO_DATE = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
 
 
-def rendered(draw: Callable[[], Figure], form: str) -> bytes:
+def rendered(draw: Callable[[], Figure], form: str, dpi: int = 300) -> bytes:
     """Whatever the user's matplotlibrc says, the same data gives the same bytes."""
     stream = io.BytesIO()
     with matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(cast(Any, _STYLE))
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        draw().savefig(stream, format=form, dpi=300, metadata=_WITH_NO_DATE[form])
+        draw().savefig(stream, format=form, dpi=dpi, metadata=_WITH_NO_DATE[form])
     return stream.getvalue()

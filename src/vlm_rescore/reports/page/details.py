@@ -13,10 +13,10 @@ from vlm_rescore.analysis.selection import has_two_spaces
 from vlm_rescore.core.audit_records import Audit
 from vlm_rescore.core.drawn_examples import Flip
 from vlm_rescore.core.outcomes import Identity
+from vlm_rescore.core.scores import MetricScore
 from vlm_rescore.reports import explanation
-from vlm_rescore.reports.list_drawings import drawing_of
+from vlm_rescore.reports.drawings import describe_grades, draw_as_graded
 from vlm_rescore.reports.page.contents import Contents
-from vlm_rescore.reports.picture import grades, has_an_old_box, is_a_dot
 from vlm_rescore.reports.sentences import interval, move_cells, p_value, quoted
 from vlm_rescore.reports.text import figure, metric_heading, with_detail, without_empty_columns
 
@@ -47,12 +47,20 @@ def details(contents: Contents, pictures: Collection[str]) -> list[dict[str, Any
             "readings": _readings(outcome.audit, with_iou=has_two_spaces(outcome)) if outcome.audit else [],
             "history": _history(past[outcome.identity][::-1][:_MOST_HISTORY]),
             "config": [(field.key, field.value) for field in outcome.config],
-            "gained": sum(band.gained or 0 for band in contents.aspects[outcome.score_id]),
-            "lost": sum(band.lost or 0 for band in contents.aspects[outcome.score_id]),
+            **_flip_counts(contents.aspects[outcome.score_id], lines[outcome.identity]),
             "examples": list(_examples(contents.flips.get(outcome.identity, []), pictures)),
         }
         for outcome in contents.outcomes
     ]
+
+
+def _flip_counts(aspect_bands: Sequence[MetricScore], lines: Sequence[Line]) -> dict[str, int]:
+    """Return how many of a result's examples rescoring turned right and wrong.
+
+    The bands of aspect ratio cover every example once. A result without them has one accuracy for all its examples.
+    """
+    scores = aspect_bands or [line.score for line in lines if line.score.metric == "accuracy"]
+    return {"gained": sum(score.gained or 0 for score in scores), "lost": sum(score.lost or 0 for score in scores)}
 
 
 def _figures(lines: Sequence[Line]) -> Table:
@@ -97,44 +105,17 @@ def _history(moves: Sequence[Move]) -> Table:
 
 
 def _examples(flips: Sequence[Flip], pictures: Collection[str]) -> Iterator[dict[str, Any]]:
-    """Boxes are x, y, width and height in the image's pixels, each where it lies in the model's frame."""
+    """Yield a few gained and a few lost examples, preferring those whose image is in the report."""
     for is_gain in (True, False):
-        alike = [flip for flip in flips if flip.new_hit == is_gain]
-        alike.sort(key=lambda flip: flip.image in pictures, reverse=True)
-        for flip in alike[:_MOST_EXAMPLES]:
-            has_old_box = has_an_old_box(flip)
-            boxes = {"old": flip.old_truth if has_old_box else None, "new": flip.new_truth, "predicted": flip.predicted}
+        candidates = [flip for flip in flips if flip.new_hit == is_gain]
+        candidates.sort(key=lambda flip: flip.image in pictures, reverse=True)
+        for flip in candidates[:_MOST_EXAMPLES]:
             yield {
                 "isGain": is_gain,
                 "id": flip.id,
                 "expression": flip.expression,
                 "answer": flip.answer,
-                "grades": "Before: {}. Now: {}".format(*grades(flip)),
-                "isPoint": is_a_dot(flip),
-                "image": flip.image,
-                "size": (flip.width, flip.height),
-                "frame": list(map(round, flip.canvas_xywh)),
-                "outlines": {name: _in_pixels(box, flip.canvas_xywh) for name, box in boxes.items() if box},
-                **_lists(flip),
+                "grades": describe_grades(flip),
+                "image": flip.image if flip.image in pictures else None,
+                "drawing": draw_as_graded(flip),
             }
-
-
-def _lists(flip: Flip) -> dict[str, Any]:
-    """Return what takes the place of the single boxes where an answer is a list."""
-    drawing = drawing_of(flip)
-    if drawing is None:
-        return {"items": []}
-    items = [
-        (f"{name} matched" if is_matched else name, _in_pixels(box, (0, 0, 1, 1)))
-        for name, layer in zip(("new", "predicted"), drawing.layers, strict=True)
-        for box, is_matched in layer
-    ]
-    timeline = {"image": "", "seconds": round(drawing.seconds)} if drawing.seconds else {}
-    return {"items": items, "outlines": {}, "size": drawing.size, "frame": [0, 0, *drawing.size], **timeline}
-
-
-def _in_pixels(box: Sequence[float], frame: Sequence[float]) -> list[int]:
-    (left, top, right, bottom), (x, y, width, height) = box, frame
-    return [
-        round(edge) for edge in (x + left * width, y + top * height, (right - left) * width, (bottom - top) * height)
-    ]

@@ -1,47 +1,43 @@
 // One run: each of its results, with where its figures come from.
 
+const LINE_WIDTH = 2.5;
 const details = once(() => unpacked("details"));
 const pictures = once(() => new Map(Object.entries(embedded("pictures"))));
 
-// A target would be a speck on its whole screen, so this is a square that holds it and the click.
-function aroundTheClick({ outlines, size }) {
-  const boxes = Object.values(outlines);
-  const [xs, ys] = [0, 1].map((axis) => boxes.flatMap((box) => [box[axis], box[axis] + box[axis + 2]]));
-  const span = (values) => Math.max(...values) - Math.min(...values);
-  const side = Math.max(size[0] / 10, 1.6 * span(xs), 1.6 * span(ys));
-  return [...[xs, ys].map((values) => Math.min(...values) + (span(values) - side) / 2), side, side];
+// Paints a `Shape` of reports/drawings.py, which decides everything that is drawn for an example.
+function paintShape([[x, y, width, height], [colour, dashes, fillOpacity], isCircle], lineWidth) {
+  const line = { stroke: colour, "stroke-width": lineWidth, "stroke-dasharray": dashes.map((length) => length * lineWidth).join(" ") };
+  return svg("rect", { x, y, width, height, rx: isCircle && width / 2, fill: colour, "fill-opacity": fillOpacity, ...line });
 }
 
+// Returns the picture and the caption of an example that rescoring changed.
 function exampleCard(example) {
-  const rect = ([x, y, width, height], name) => svg("rect", { x, y, width, height, class: name });
-  const [width, height] = example.size;
-  const [x, y, frameWidth, frameHeight] = example.frame;
-  const [left, top] = [Math.min(0, x), Math.min(0, y)];
-  const whole = [left, top, Math.max(width, x + frameWidth) - left, Math.max(height, y + frameHeight) - top];
-  const view = example.isPoint ? aroundTheClick(example) : whole;
-  const viewBox = view.join(" ");
-  const click = ([cx, cy]) => [25, 400].map((part) => svg("circle", { cx, cy, r: view[2] / part, class: "predicted" }));
-  const hasPicture = pictures().has(example.image);
-  const image = hasPicture
-    ? svg("image", { href: pictures().get(example.image), width, height, preserveAspectRatio: "none" })
-    : rect([0, 0, width, height], "blank");
-  const boxes = Object.entries(example.outlines).map(([name, box]) =>
-    example.isPoint && name === "predicted" ? click(box) : rect(box, name));
-  boxes.push(...example.items.map(([name, box]) => rect(box, name)));
-  const shown = example.seconds ? `, from 0 to ${example.seconds} s` : hasPicture ? "" : ", whose image is not in the report";
+  const [[width, height], background, imagePlace, shapes, , scale] = example.drawing;
+  const [x, y, imageWidth, imageHeight] = imagePlace ?? [];
+  const image = imagePlace && example.image &&
+    svg("image", { href: pictures().get(example.image), x, y, width: imageWidth, height: imageHeight, preserveAspectRatio: "none" });
+  const about = [`Example ${example.id}`, scale, imagePlace && !image && "image not in the report"].filter(Boolean).join(", ");
   return html("figure", {},
-    svg("svg", { viewBox, role: "img", "aria-label": example.expression },
-      rect(example.frame, "padding"), image, rect(example.frame, "frame"), boxes),
+    svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": example.expression },
+      // The inner element cuts off whatever lies outside the canvas.
+      svg("svg", { width, height },
+        background.map((shape) => paintShape(shape, 0)), image, svg("g", {}, shapes.map((shape) => paintShape(shape, LINE_WIDTH))))),
     html("figcaption", {},
       html("b", {}, example.isGain ? "Gained: " : "Lost: "), example.expression,
       html("code", {}, example.answer),
-      html("small", {}, `${example.grades}. Example ${example.id}${shown}.${example.items.length ? " What is matched is filled." : ""}`)));
+      html("small", {}, `${about}; ${example.grades}.`)));
+}
+
+// Returns one legend for several examples, with each label once.
+function examplesLegend(examples) {
+  const styles = new Map(examples.flatMap(({ drawing: [, , , , legend] }) => legend));
+  const sample = (style) => svg("svg", { viewBox: "-2 -2 28 14" }, paintShape([[0, 0, 24, 10], style, false], 2));
+  return html("p", { class: "legend" }, [...styles].map(([text, style]) => html("span", {}, sample(style), text)));
 }
 
 function resultSection(result, about) {
   const titled = (title, [headers, ...rows], note) =>
     rows.length && [html("h4", {}, title), note && html("p", { class: "quiet" }, note), plainTable(headers, rows)];
-  const key = (name, text) => html("span", { class: `key ${name}` }, text);
   const shown = (isGain, total, verb) =>
     `${about.examples.filter((example) => example.isGain === isGain).length} of the ${total.toLocaleString("en")} ${verb}`;
   const ranks = (space) =>
@@ -60,11 +56,8 @@ function resultSection(result, about) {
     titled("The audit's evidence", about.readings, "How well each reading of the answers fits the truth, in image space, on a sample of the examples. z is above 0 where it fits better than the one in use."),
     about.examples.length && [
       html("h4", {}, "Examples that rescoring turned"),
-      html("p", { class: "quiet" }, `${shown(true, about.gained, "gained")}, and ${shown(false, about.lost, "lost")}. `,
-        "In the model's frame: ", key("predicted", "its answer"), ", ",
-        key("new", "the true box as it was scored"),
-        about.examples.some((example) => example.outlines.old) && [", and ", key("old", "where the old protocol put it")],
-        about.examples[0].isPoint ? ". Each picture is a detail of its screen." : "."),
+      html("p", { class: "quiet" }, `${shown(true, about.gained, "gained")}, and ${shown(false, about.lost, "lost")}, drawn as they were graded.`),
+      examplesLegend(about.examples),
       html("div", { class: "cards examples" }, about.examples.map(exampleCard)),
     ],
     titled("History", about.history),
