@@ -55,7 +55,21 @@ def test_every_warning_and_cause_has_its_own_meaning_and_a_remedy():
 
 def test_the_catalog_has_every_warning_under_a_code_of_its_own():
     assert [cls for cls in WARNINGS if cls.__subclasses__()] == []
-    assert len({cls.__name__ for cls in WARNINGS}) == len(WARNINGS)
+    assert len({cls.code for cls in WARNINGS}) == len(WARNINGS)
+
+
+def test_codes_that_a_release_stored_are_unchanged():
+    released = """
+        AnswersContradictName AnswersTooLong BenchmarkIsClicks CallsFailed CorpusTooSmall DoubtUnsettled
+        ExamplesUnanswered ImagesUnanswered ImagesWithoutBox MatchedByContent NearTwin NoRefusalRows NonstandardBoxes
+        NotTenAnswers OtherSequences PartOfSplit PartialRun PointsOnBoxSet PolygonsMended PublishedDiffers
+        PublishedUnreadable RanksDisagree RepeatedRows RepliesCutOff ResizingUnknown RowsAmbiguous RowsDifferFromSet
+        RowsOutsideSplit RowsUnidentified ScalesAreMixed ScreenSpotVersionUnknown ShardsDisagree SizesUnknown
+        SomeImagesCaptioned SomeRetrievalSplits SplitUnknown TiedAssignments TransformContradictsConfig
+        WholeImageAssumed
+    """
+    assert set(released.split()) - {cls.code for cls in WARNINGS} == set()
+    assert decoding.IndistinguishableDecoding("--answers a", 0.5).code == "NearTwin"
 
 
 def test_a_cause_is_stored_and_sent_as_its_text():

@@ -7,7 +7,8 @@ To add a warning, write one subclass of `ResultWarning`, `BatchWarning` or `Comp
 - its docstring is its meaning, and `remedy` says what to do, both as the reference manual prints them;
 - the other class attributes of its base class say how it is grouped.
 
-The name of the class is the warning's code. Stores keep the codes of result warnings, and users' scripts read them.
+The warning's code is the name of its class. Stores keep the codes of result warnings, and users' scripts read them, so
+a code that has been released never changes: a class that is renamed sets `code` to its former name.
 """
 
 from __future__ import annotations
@@ -22,13 +23,13 @@ from msgspec import Struct, structs
 class BaseWarning(Struct):
     """What all warnings have in common."""
 
+    code: ClassVar[str]
+    """The name of this kind of warning. The summary lists the warnings of one code together."""
     remedy: ClassVar[str]
     """What a user can do about this kind of warning."""
 
-    @property
-    def code(self) -> str:
-        """The name of this kind of warning. The summary lists the warnings of one code together."""
-        return type(self).__name__
+    def __init_subclass__(cls) -> None:
+        cls.code = cls.__dict__.get("code", cls.__name__)
 
     @classmethod
     def meaning(cls) -> str:

@@ -13,4 +13,4 @@ def warning_classes() -> dict[type[BaseWarning], list[type[BaseWarning]]]:
     """Return the warning classes under each of the three base classes, sorted by code."""
     for module in pkgutil.iter_modules(warnings.__path__):
         importlib.import_module(f"{warnings.__name__}.{module.name}")
-    return {base: sorted(base.__subclasses__(), key=lambda cls: cls.__name__) for base in BaseWarning.__subclasses__()}
+    return {base: sorted(base.__subclasses__(), key=lambda cls: cls.code) for base in BaseWarning.__subclasses__()}

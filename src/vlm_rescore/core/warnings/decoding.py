@@ -141,6 +141,7 @@ class IndistinguishableDecoding(ResultWarning):
     """The other decoding, as command-line flags."""
     accuracy: float
 
+    code = "NearTwin"
     remedy = (
         "Find out how the model was evaluated, and declare the decoding with `--frame` and `--answers`, to `score` "
         "or to `pin`."

@@ -207,6 +207,7 @@ class PolygonsRepaired(ResultWarning):
 
     polygons: int
 
+    code = "PolygonsMended"
     remedy = "Correct the script, so that it converts only boxes."
 
     def __str__(self) -> str:

@@ -40,6 +40,7 @@ class FilesMayNotMatch(ResultWarning):
 
     detail: str
 
+    code = "DoubtUnsettled"
     remedy = "If the files do not belong together, evaluate again into an empty folder."
 
     def __str__(self) -> str:

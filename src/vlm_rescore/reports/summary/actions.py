@@ -93,7 +93,7 @@ def suspect_items(context: Context, outcomes: Sequence[ResultOutcome]) -> Iterat
             text, details = f"Suspect: {context.result(results[0])}: {group[0][1].reason}.", []
         else:
             finding = f"fit {suggested} better" if suggested else "fit no known decoding"
-            if not suggested and all(DecodingOfTrainingRun.__name__ in one.warning_codes for one in results):
+            if not suggested and all(DecodingOfTrainingRun.code in one.warning_codes for one in results):
                 finding = "drifted from their targets during training"
             text = f"Suspect: the answers in {context.results(results)} {finding}."
             details = [
