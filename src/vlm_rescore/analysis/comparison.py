@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
 from vlm_rescore.analysis.copies import find_copies
@@ -154,9 +153,8 @@ class Pairer:
     """For a run at two times, whose figures stay as they were asked for, and are not put in `space`."""
     warnings: list[ComparisonWarning] = field(default_factory=list)
 
-    @cached_property
-    def _rows(self) -> StoredRows:
-        return StoredRows(self.store)
+    def __post_init__(self) -> None:
+        self._rows = StoredRows(self.store)
 
     def lines(self, figures: Sequence[ResultScore], other: ResultOutcome, other_name: str) -> list[Line]:
         outcome = figures[0].outcome

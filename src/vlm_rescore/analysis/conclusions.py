@@ -104,11 +104,13 @@ def conclusions(
     figures = [figure for own in results.values() for figure in own]
 
     tester, names = PairTester(store), _names(figures)
+    by_name = sorted(names, key=lambda identity: natural_order(names[identity]))
+    name_order = {identity: index for index, identity in enumerate(by_name)}
     family_of = dict(zip(figures, families_of(figures), strict=True))
     pairs: list[Pair] = []
     families: list[Family] = []
     for tests in tester.tests(results, against):
-        pairs += _pairs(tests, names, against)
+        pairs += _pairs(tests, names, name_order, against)
         families += [family_of[tests.figure]] * (len(pairs) - len(families))
     _conclude(pairs, families)
     order = {conclusion: place for place, conclusion in enumerate(get_args(Conclusion))}
@@ -178,9 +180,11 @@ def _names(figures: Sequence[ResultScore]) -> dict[Identity, str]:
     return names
 
 
-def _pairs(tests: PairTests, names: Mapping[Identity, str], against: Collection[Identity]) -> Iterator[Pair]:
+def _pairs(
+    tests: PairTests, names: Mapping[Identity, str], order: Mapping[Identity, int], against: Collection[Identity]
+) -> Iterator[Pair]:
     """The baseline is the run that was named as such, or else the one whose name sorts first."""
-    score, order = tests.figure.score, {identity: natural_order(name) for identity, name in names.items()}
+    score = tests.figure.score
     for (run, base), old, new in zip(tests.pairs, _numbers(tests.old), _numbers(tests.new), strict=True):
         if names[run.identity] == names[base.identity]:
             continue

@@ -77,7 +77,7 @@ def _with_the_same_answers(
     store: Store, candidates: Iterable[Sequence[ResultOutcome]]
 ) -> Iterator[list[ResultOutcome]]:
     """Split each list by its results' files and then, where the store keeps answers, join those that agree on them."""
-    with_inputs, stored = cache(store.recorded), StoredRows(store)
+    with_inputs, stored = cache(store.recorded), StoredRows(store, with_answers=True)
     for alike in candidates:
         by_files: dict[Hashable, list[ResultOutcome]] = defaultdict(list)
         in_a_folder = Counter(outcome.folder for outcome in alike)

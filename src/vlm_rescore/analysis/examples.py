@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Literal, NamedTuple
 
 import polars as pl
@@ -60,7 +59,7 @@ class RunExamples:
         self._others = one_model("--against", against, latest) if against else []
         self.warnings = store_warnings([*ours, *self._others])
         self._space = selection.space
-        self._rows, self._read_again = StoredRows(store), cache(read_again)
+        self._rows, self._read_again = StoredRows(store, with_answers=True), read_again
         self._results = list(filter(None, map(self._listed, ours)))
         if not self._results:
             raise UsageError(f"{run} and {against} have no examples in common.")

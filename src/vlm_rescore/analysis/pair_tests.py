@@ -9,13 +9,21 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from vlm_rescore.analysis.pairing import StoredRows, covers_whole_splits, metrics_by_key, pair_by_content, pool_of
+from vlm_rescore.analysis.pairing import (
+    StoredRows,
+    content_keys,
+    covers_whole_splits,
+    metrics_by_key,
+    pair_by_content,
+    pool_of,
+)
 from vlm_rescore.analysis.selection import ResultScore
 from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.core.arrays import Floats, Indices
@@ -58,6 +66,11 @@ class _Block:
     figures: dict[str, ResultScore] = field(default_factory=dict)
     outcomes: list[ResultOutcome] = field(default_factory=list)
     values: list[pl.DataFrame] = field(default_factory=list)
+
+    @cached_property
+    def keys(self) -> pl.DataFrame | None:
+        """The key of each example's content. It is worked out once, since a block is paired with every other."""
+        return None if self.truth is None else content_keys(self.truth)
 
     @property
     def splits(self) -> set[str | None]:
@@ -158,12 +171,11 @@ def _with_old_values(values: pl.DataFrame) -> pl.DataFrame:
 def _shared_rows(ours: _Block, theirs: _Block) -> tuple[Indices, Indices]:
     if ours is theirs:
         return np.arange(ours.labels.height), np.arange(ours.labels.height)
-    if ours.truth is None or theirs.truth is None:
+    if ours.keys is None or theirs.keys is None:
         left, right = (block.labels.select(pl.col("id", "cluster").cast(pl.String)) for block in (ours, theirs))
         pairs = left.with_row_index("row").join(right.with_row_index("their_row"), on=["id", "cluster"])
     else:
-        left, right = (truth.with_columns(iou=pl.int_range(pl.len())) for truth in (ours.truth, theirs.truth))
-        pairs = pair_by_content(left, right, loosely=ours.outcomes[0].source != theirs.outcomes[0].source)
+        pairs = pair_by_content(ours.keys, theirs.keys, loosely=ours.outcomes[0].source != theirs.outcomes[0].source)
     return pairs["row"].to_numpy(), pairs["their_row"].to_numpy()
 
 

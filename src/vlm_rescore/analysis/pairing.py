@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache, lru_cache
+from functools import cache
 from typing import NamedTuple
 
 import polars as pl
@@ -25,15 +25,22 @@ class Paired(NamedTuple):
 
 
 class StoredRows:
-    """Reads each result's rows and truth from the store, and keeps the last few."""
+    """Reads results' per-row scores and ground truth from the store.
 
-    def __init__(self, store: Store) -> None:
-        self._rows = lru_cache(maxsize=5)(lambda name, score_id: store.rows(name, score_id, BENCHMARKS[name].columns))
-        self._truth = cache(store.truth)
+    Statistics need neither the answers nor the predicted coordinates, which are about half of the data. They are read
+    only if `with_answers` is set.
+    """
+
+    def __init__(self, store: Store, *, with_answers: bool = False) -> None:
+        self._store, self._with_answers = store, with_answers
+        self._truth = cache(store.truth)  # hundreds of results share a few tables of ground truth
 
     def rows(self, outcome: ResultOutcome) -> pl.DataFrame | None:
-        """None if they were pruned, or are damaged."""
-        return self._rows(outcome.benchmark, outcome.score_id)
+        """Return a result's rows, or None if they were pruned or are damaged."""
+        columns = BENCHMARKS[outcome.benchmark].columns
+        if not self._with_answers:
+            columns = {name: kind for name, kind in columns.items() if not name.startswith(("answer", "predict"))}
+        return self._store.rows(outcome.benchmark, outcome.score_id or "", columns)
 
     def truth(self, outcome: ResultOutcome) -> pl.DataFrame | None:
         return self._truth(outcome.truth_id)
@@ -52,8 +59,8 @@ class StoredRows:
             keyed = other.with_columns(id=others["id"], cluster=others["cluster"])
             shared = mine.join(keyed, on=["id", "cluster"], maintain_order="left")
         else:
-            merit = "iou" if "iou" in rows else "hit"
-            sides = (truth.with_columns(iou=rows[merit]), their_truth.with_columns(iou=others[merit]))
+            quality = "iou" if "iou" in rows else "hit"
+            sides = content_keys(truth, rows[quality]), content_keys(their_truth, others[quality])
             pairs = pair_by_content(*sides, loosely=ours.source != theirs.source)
             shared = mine[pairs["row"]].hstack(other[pairs["their_row"]])
         return Paired(shared, rows.height, others.height)
@@ -70,38 +77,51 @@ def covers_whole_splits(shared: pl.DataFrame, all_rows: pl.DataFrame) -> bool:
     return int(all_rows["split"].cast(pl.String).is_in(splits).sum()) == shared.height
 
 
-def pair_by_content(ours: pl.DataFrame, theirs: pl.DataFrame, *, loosely: bool) -> pl.DataFrame:
-    """`row` and `their_row` of the examples that ask for the same object of the same split in the same words.
+def content_keys(truth: pl.DataFrame, quality: pl.Series | None = None) -> pl.DataFrame:
+    """Return each example's `row`, `group`, `object` and `key`. The same example has the same key in every result.
 
-    Harnesses spell some expressions differently (`2ND`, `second`). So, `loosely`, an object's remaining rows are also
-    paired, in their order, if both sides have as many. So are those of files that word every prompt differently.
+    Nothing tells apart two rows that ask for one object in the same words. They are numbered in the order of `quality`,
+    such as their IoU, so that equal answers meet each other. Without it they are numbered in the order of the rows.
     """
-    left, right = _content(ours, "row"), _content(theirs, "their_row")
-    # Nothing tells two rows of the same words apart. By their IoU, equal answers at least meet each other.
-    pairs = _in_order(left.sort("iou"), right.sort("iou"), "group", "object", "expression")
-    if loosely or pairs.is_empty():
-        left, right = _unpaired(left, pairs, "row"), _unpaired(right, pairs, "their_row")
-        pairs = pl.concat([pairs, _in_order(left, right, "group", "object", "rows_of_object")])
-    return pairs.sort("row")
-
-
-def _content(examples: pl.DataFrame, index: str) -> pl.DataFrame:
     words = pl.col("expression").fill_null("").str.to_lowercase().str.replace_all(r"[^\p{L}\p{N}]", "")
-    return examples.with_row_index(index).select(index, "object", "iou", words, group=pl.coalesce("split", "subset"))
+    content = truth.with_row_index("row").select("row", "object", words, group=pl.coalesce("split", "subset"))
+    ordered = content if quality is None else content.sort(quality, maintain_order=True)
+    keys = ordered.select("row", "group", "object", key=_numbered_key("group", "object", "expression"))
+    return keys.sort("row")
 
 
-def _unpaired(content: pl.DataFrame, pairs: pl.DataFrame, index: str) -> pl.DataFrame:
-    rest = content.join(pairs, on=index, how="anti", maintain_order="left")
-    return rest.with_columns(rows_of_object=pl.len().over("group", "object"))
+def pair_by_content(ours: pl.DataFrame, theirs: pl.DataFrame, *, loosely: bool) -> pl.DataFrame:
+    """Return `row` and `their_row` of the examples that two tables of `content_keys` share.
+
+    Harnesses spell some expressions differently (`2ND`, `second`). So if `loosely` is set, or no wording matches,
+    an object's remaining rows are also paired in their order, provided that both sides have equally many.
+    """
+    pairs = _join_on_key(ours, theirs)
+    if not (loosely or pairs.is_empty()):
+        return pairs
+    remaining = _key_by_object(ours, pairs["row"]), _key_by_object(theirs, pairs["their_row"])
+    return pl.concat([pairs, _join_on_key(*remaining)]).sort("row")
+
+
+def _numbered_key(*columns: str) -> pl.Expr:
+    """Join the columns into a key, and number the rows that would otherwise have the same one."""
+    return pl.concat_str(*columns, pl.int_range(pl.len()).over(columns), separator="\x1f")
+
+
+def _key_by_object(keys: pl.DataFrame, paired_rows: pl.Series) -> pl.DataFrame:
+    """Return the rows that are not yet paired, with keys that ignore their wording."""
+    unpaired = keys.filter(~pl.col("row").is_in(paired_rows.implode()))
+    counted = unpaired.with_columns(rows_of_object=pl.len().over("group", "object"))
+    return counted.select("row", key=_numbered_key("group", "object", "rows_of_object"))
+
+
+def _join_on_key(ours: pl.DataFrame, theirs: pl.DataFrame) -> pl.DataFrame:
+    their_keys = theirs.lazy().select("key", their_row="row")
+    return ours.lazy().join(their_keys, on="key", maintain_order="left").select("row", "their_row").collect()
 
 
 def pool_of(outcome: ResultOutcome) -> str:
     return BENCHMARKS[outcome.benchmark].pool(outcome.dataset)
-
-
-def _in_order(left: pl.DataFrame, right: pl.DataFrame, *keys: str) -> pl.DataFrame:
-    nth = pl.int_range(pl.len()).over(keys).alias("nth")
-    return left.with_columns(nth).join(right.with_columns(nth), on=[*keys, "nth"]).select("row", "their_row")
 
 
 def metrics_by_key(outcome: ResultOutcome, rows: pl.DataFrame) -> dict[tuple[str, str], Metric]:

@@ -58,6 +58,9 @@ class SharedExamples:
 
     def _rows(self, figure: ResultScore) -> pl.DataFrame | None:
         """Its values on the shared examples, under the first result's ids and labels."""
+        if self._ids is None and figure.outcome.truth_id and figure.outcome.truth_id == self._first.outcome.truth_id:
+            own = self._stored.rows(figure.outcome)  # results with one ground truth have their rows in one order
+            return None if own is None else own.select(pl.exclude(f"^{OLD}.*$"))
         paired = self._stored.paired(self._first.outcome, figure.outcome)
         if paired is None:
             return None

@@ -21,7 +21,6 @@ from vlm_rescore.analysis import history
 from vlm_rescore.analysis.labels import Label
 from vlm_rescore.core.batches import BatchResult
 from vlm_rescore.core.version import __version__
-from vlm_rescore.reports import wording
 from vlm_rescore.reports.page import details, links, overview, pairs, thumbnails
 from vlm_rescore.reports.page.contents import Contents
 from vlm_rescore.reports.summary import new_results
@@ -58,7 +57,7 @@ def render_report(
         as_of=max((batch.time for batch in contents.batches), default=None),
         summary=summary,
         sections=_sections(contents, summary, batch),
-        unmatched=map(wording.sentence, contents.unmatched),
+        unmatched=map(str, contents.unmatched),
         pieces=partial(links.pieces, contents, summary.names),
         data=data,
         style=_asset("report.css"),
