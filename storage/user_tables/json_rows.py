@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain, repeat
+from operator import attrgetter
 from typing import Any, NamedTuple, TypedDict
 
 import msgspec
@@ -36,6 +37,45 @@ def read_json_rows(data: bytes, source: object, is_row: RowTest, keys: Collectio
     if any(map(is_row, objects)):
         return Table.of_rows(objects, {})
     return _as_table(list(finder.rows_in(decode_json_lines(data, Raw, source), (), {})), {})
+
+
+def read_single_list(data: bytes, is_row: RowTest, keys: Collection[str], *, lines: bool) -> Table | None:
+    """Return the rows of a file in the usual layout, or None for any other file.
+
+    The usual layout is one list of rows, alone or as a member of the outermost object. It is decoded in one pass,
+    which is three times as fast as searching the file with `_RowFinder`.
+    """
+    names = tuple(sorted(keys))
+    try:
+        decoder = _single_list_decoder(names, lines=lines)
+        document = decoder.decode_lines(data) if lines else decoder.decode(data)
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return None
+    lists = [document] if isinstance(document, list) else [rows for rows in document.values() if type(rows) is list]
+    if len(lists) != 1:
+        return None
+    rows = lists[0]
+    columns = {name: list(map(attrgetter(f"field_{place}"), rows)) for place, name in enumerate(names)}
+    columns = {name: values for name, values in columns.items() if any(value is not None for value in values)}
+    if not is_row(columns):
+        return None
+    finder = _RowFinder(is_row, keys)
+    if isinstance(document, dict):
+        list_name = next(name for name, member in document.items() if member is rows)
+        del document[list_name]
+        if any(finder.rows_in(_opened(Raw(msgspec.json.encode(document))), (), {})):
+            return None
+        columns[LIST_NAME] = [list_name] * len(rows)
+    return Table(columns, range(1, len(rows) + 1), finder.heading)
+
+
+@lru_cache(maxsize=64)
+def _single_list_decoder(keys: tuple[str, ...], *, lines: bool) -> msgspec.json.Decoder[Any]:
+    """Return a decoder for a line or a whole file. A row's value for `keys[n]` becomes its attribute `field_<n>`."""
+    attributes = {f"field_{place}": key for place, key in enumerate(keys)}
+    row: Any = msgspec.defstruct("Row", [(name, Any, None) for name in attributes], rename=attributes, gc=False)
+    member = list[row] | dict[str, Raw] | str | int | float | bool | None
+    return msgspec.json.Decoder(row if lines else list[row] | dict[str, member])
 
 
 class _RowList(NamedTuple):

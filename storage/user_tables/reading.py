@@ -19,7 +19,7 @@ from vlm_rescore.core.errors import Refusal, Skipped
 from vlm_rescore.storage.archives import expansion_limit
 from vlm_rescore.storage.location import MAX_FILE_BYTES, File
 from vlm_rescore.storage.user_tables import cells
-from vlm_rescore.storage.user_tables.json_rows import is_json_lines, read_json_rows
+from vlm_rescore.storage.user_tables.json_rows import is_json_lines, read_json_rows, read_single_list
 from vlm_rescore.storage.user_tables.table import RowTest, Table
 
 MOST_ROWS = 2_000_000
@@ -47,7 +47,9 @@ def read_rows(file: File, headers: Collection[str], is_row: RowTest, keys: Colle
         if not _is_json(file, data):
             return cells.of_csv(data.decode("utf-8-sig"), headers, file)
         data = _as_utf8(data, errors="strict")
-        return read_json_rows(data, file, is_row, keys, lines=_has_a_row_a_line(file, data))
+        has_lines = _is_declared_json_lines(file, data)
+        table = None if keys is None else read_single_list(data, is_row, keys, lines=has_lines)
+        return table or read_json_rows(data, file, is_row, keys, lines=has_lines or is_json_lines(data))
 
 
 def read_first_rows(file: File, length: int, headers: Collection[str], row_tests: Sequence[RowTest]) -> Table:
@@ -66,7 +68,8 @@ def read_first_rows(file: File, length: int, headers: Collection[str], row_tests
             table = cells.of_csv(_as_utf8(data, errors="replace").decode(), headers, file, is_whole=False)
         else:
             data = _as_utf8(data, errors="replace")
-            data = msgspec.json.encode(_complete_values(data, lines=_has_a_row_a_line(file, data)))
+            has_lines = _is_declared_json_lines(file, data) or is_json_lines(data)
+            data = msgspec.json.encode(_complete_values(data, lines=has_lines))
             tables = (read_json_rows(data, file, is_row, None, lines=False) for is_row in row_tests)
             table = next((table for table in tables if table.lines), Table({}, []))
     if is_whole:
@@ -89,10 +92,12 @@ def _is_json(file: File, data: bytes) -> bool:
     return name.endswith((".json", ".jsonl", ".ndjson")) or (not name.endswith(_ENDINGS) and data[:1] in b"[{")
 
 
-def _has_a_row_a_line(file: File, data: bytes) -> bool:
-    is_named_so = file.name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson"))
+def _is_declared_json_lines(file: File, data: bytes) -> bool:
+    """Return whether the file's name says JSON Lines, and its first line does not contradict that."""
+    if not file.name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson")):
+        return False
     first_line = data.lstrip()[: 2**20].partition(b"\n")[0].rstrip()
-    return is_json_lines(data) or (is_named_so and first_line[:1] != b"[" and first_line != b"{")
+    return first_line[:1] != b"[" and first_line != b"{"
 
 
 def _as_utf8(data: bytes, errors: str) -> bytes:

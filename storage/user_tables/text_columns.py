@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from types import NoneType
 from typing import Any
 
 import msgspec
@@ -43,9 +44,10 @@ def read_table(file: File, numbers: Sequence[str], texts: Sequence[str], optiona
 
 def as_text(values: Sequence[Any]) -> pl.Series:
     """Return the values as text. What is neither text nor null becomes JSON."""
-    encode = msgspec.json.Encoder(enc_hook=str).encode
-    texts = [value if value is None or type(value) is str else encode(value).decode() for value in values]
-    return pl.Series(texts, dtype=pl.String)
+    if not {str, NoneType}.issuperset(map(type, values)):
+        encode = msgspec.json.Encoder(enc_hook=str).encode
+        values = [value if value is None or type(value) is str else encode(value).decode() for value in values]
+    return pl.Series(values, dtype=pl.String)
 
 
 def as_numbers(column: pl.Series, lines: Sequence[int], file: File) -> pl.Series:

@@ -51,7 +51,7 @@ class Examples:
         members = as_shapes(self.table["targets"]) if "targets" in self.table else None
         return Targets(boxes, sizes, images, self.polygons, np.array(self.absent, np.intp), self.unsized, members)
 
-    @property
+    @cached_property
     def split(self) -> str | None:
         """The standard split that all of them are in."""
         splits = self.table["split"].unique()

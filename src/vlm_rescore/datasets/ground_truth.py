@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -29,6 +29,7 @@ from vlm_rescore.datasets import image_lookup, screenspot, splits
 from vlm_rescore.datasets.box_formats import OVERHANG, BoxFormat, fitting_formats
 from vlm_rescore.datasets.coverage import missing_parts
 from vlm_rescore.datasets.example_rows import ExampleRows
+from vlm_rescore.datasets.example_sets import digest_of, prepare_once
 from vlm_rescore.datasets.examples import Examples
 from vlm_rescore.datasets.listed_targets import as_lists
 from vlm_rescore.datasets.refcoco_matching import match_refcoco
@@ -40,6 +41,8 @@ from vlm_rescore.grounding.shapes import Shapes
 from vlm_rescore.grounding.targets import Targets
 from vlm_rescore.runs.results import ResultFiles
 
+_MOST_SELECTIONS = 4
+"""Which repeats are left out depends on the answers, so each result could select other rows."""
 _SIDES = ("width", "height")
 _STANDARD_COLUMNS = {
     **dict.fromkeys((*_SIDES, *EDGES), pl.Float64()),
@@ -62,6 +65,14 @@ class OtherTargets(NamedTuple):
     targets: Targets
 
 
+class Selection(NamedTuple):
+    """The rows of a `GroundTruth` that count, once repeats are left out."""
+
+    examples: Examples
+    missing_parts: Sequence[PartOfSplit]
+    other_targets: OtherTargets | None
+
+
 @dataclass(frozen=True, eq=False)
 class GroundTruth:
     """The ground truth of every row that was read, repeats included."""
@@ -70,6 +81,8 @@ class GroundTruth:
     """The columns of `Examples.table`. The edges are null for a row that has no target of its own and is in no set."""
     format: BoxFormat
     """How the rows write their boxes."""
+    keys: Indices
+    """A number for each row, which is equal for rows that ask for the same example."""
     objects: Indices
     """A number for each row, which is equal for rows that ask a standard set for the same object."""
     allowed_repeats: Indices
@@ -80,9 +93,9 @@ class GroundTruth:
     polygons: Mapping[int, Floats] = field(default_factory=dict)
     absent: Sequence[int] = ()
     screens: ScreenspotMatch | None = None
-    _examples: dict[bytes, Examples] = field(default_factory=dict)
+    _selections: dict[bytes, Selection] = field(default_factory=dict, init=False)
 
-    @property
+    @cached_property
     def is_known(self) -> Mask:
         return self.table["left"].is_not_null().to_numpy()
 
@@ -90,20 +103,27 @@ class GroundTruth:
     def units(self) -> Literal["pixels", "fractions"]:
         return "fractions" if self.format.scale else "pixels"
 
-    def examples(self, rows: Indices) -> Examples:
-        """Return the examples of some rows. Results that answer the same ones get the same object."""
-        if rows.tobytes() not in self._examples:
-            places = {row: place for place, row in enumerate(rows.tolist())} if self.polygons or self.absent else {}
-            self._examples[rows.tobytes()] = Examples(
-                self.table[rows],
-                polygons={places[row]: polygon for row, polygon in self.polygons.items() if row in places},
-                absent=[places[row] for row in self.absent if row in places],
-                unsized=None if self.has_size.any() else self.units,
-                has_size=None if self.has_size.all() else self.has_size[rows],
-            )
-        return self._examples[rows.tobytes()]
+    def select(self, rows: Indices, samples: pl.Series) -> Selection:
+        """Return what follows from answering these rows. Results that answer the same rows get the same object."""
+        key = rows.tobytes()
+        selection = self._selections.get(key)
+        if selection is None:
+            selection = Selection(self._examples(rows), self._missing_parts(rows, samples), self._other_targets(rows))
+            if len(self._selections) < _MOST_SELECTIONS:
+                self._selections[key] = selection
+        return selection
 
-    def missing_parts(self, rows: Indices, samples: pl.Series) -> list[PartOfSplit]:
+    def _examples(self, rows: Indices) -> Examples:
+        places = {row: place for place, row in enumerate(rows.tolist())} if self.polygons or self.absent else {}
+        return Examples(
+            self.table[rows],
+            polygons={places[row]: polygon for row, polygon in self.polygons.items() if row in places},
+            absent=[places[row] for row in self.absent if row in places],
+            unsized=None if self.has_size.any() else self.units,
+            has_size=None if self.has_size.all() else self.has_size[rows],
+        )
+
+    def _missing_parts(self, rows: Indices, samples: pl.Series) -> list[PartOfSplit]:
         """Return a warning for each standard split that the rows cover only in part. Samples count once."""
         if samples.n_unique() > 1:
             own = samples.gather(rows).fill_null("")
@@ -128,7 +148,7 @@ class GroundTruth:
         detail = f"the image's size is unknown for {count(len(unsized), 'row')}, from line {line}"
         return MissingSizes(self.units, Skipped(Cause.NO_IMAGE_SIZE, file, detail, f"{advice}. Or: {provide}"))
 
-    def other_targets(self, rows: Indices) -> OtherTargets | None:
+    def _other_targets(self, rows: Indices) -> OtherTargets | None:
         """Return the possible targets of rows that have no box, and whose instruction the set has several times."""
         candidates = self.screens.candidates if self.screens else None
         if candidates is None or candidates.height == candidates["row"].n_unique():
@@ -146,26 +166,25 @@ class GroundTruth:
         )
 
 
-_recent: deque[tuple[Hashable, ExampleRows, GroundTruth]] = deque(maxlen=8)
-
-
 def attach_ground_truth(rows: ExampleRows, result: ResultFiles) -> GroundTruth:
-    """Return each row's target, image size and labels. A run's checkpoints share them, so the last few are kept."""
-    key = (
-        (rows.declared, rows.are_clicks, rows.is_osworld),
-        (screenspot.set_named(rows.name), splits.family_named(rows.name)),
-        (result.truth, result.image_folders, result.images_digest),
-        rows.shapes and (rows.shapes.numbers.tobytes(), *map(np.ndarray.tobytes, rows.shapes.polygons.values())),
-    )
+    """Return `find_ground_truth` of the rows of a harness's log. Logs with the same rows get the same object."""
+    shapes = rows.shapes and (rows.shapes.numbers, rows.shapes.polygons)
+    content = digest_of((rows.table.hash_rows().to_numpy(), shapes)), rows.declared, rows.are_clicks, rows.is_osworld
+    return prepare_once((content, sources_of_truth(rows.name, result)), partial(find_ground_truth, rows, result))
+
+
+def sources_of_truth(name: str, result: ResultFiles) -> Hashable:
+    """Return all that `find_ground_truth` depends on besides the rows' content. `name` is as in `ExampleRows`."""
+    named_sets = screenspot.set_named(name), splits.family_named(name), "coco" in name.lower()
+    return named_sets, result.truth, result.image_folders, result.images_digest
+
+
+def find_ground_truth(rows: ExampleRows, result: ResultFiles) -> GroundTruth:
+    """Return each row's target, image size and labels, from a standard set if the rows are its examples."""
     if rows.list_kind and rows.shapes:
         return _of_lists(rows, rows.list_kind, rows.shapes, result)
-    for known_key, known_rows, truth in list(_recent):
-        if known_key == key and known_rows.table.equals(rows.table):
-            return truth
     screens = match_screenspot(rows)
-    truth = of_screens(rows, screens, result) if screens else _of_own_targets(rows, result)
-    _recent.append((key, rows, truth))
-    return truth
+    return of_screens(rows, screens, result) if screens else _of_own_targets(rows, result)
 
 
 def of_screens(rows: ExampleRows, screens: ScreenspotMatch, result: ResultFiles) -> GroundTruth:
@@ -271,7 +290,7 @@ def _of_lists(rows: ExampleRows, kind: ListKind, shapes: TrueShapes, result: Res
         warnings.append(TruthUnitsInferred(form.units))
     # Without ids, two rows can be the same query for the same span, as they are in Charades-STA.
     repeats = np.where(own["own_id"].is_null().to_numpy(), -1, 0)
-    return GroundTruth(table, form, -rows.keys, repeats, has_size, warnings)
+    return GroundTruth(table, form, rows.keys, -rows.keys, repeats, has_size, warnings)
 
 
 def _durations(stated: Floats, spans: Shapes) -> tuple[Sizes, BoxFormat]:
@@ -349,7 +368,7 @@ def _with_targets(
     unnamed = pl.concat_str(pl.lit("unnamed, with a target at"), pl.col(EDGES).round(1), separator=" ")
     table = table.with_columns(pl.col("image").fill_null(unnamed))
     warnings = [*shapes.warnings, *([] if has_size.any() else [SizesUnknown()])]
-    return GroundTruth(table, form, objects, repeats, has_size, warnings, polygons, shapes.absent)
+    return GroundTruth(table, form, rows.keys, objects, repeats, has_size, warnings, polygons, shapes.absent)
 
 
 def _stand_in_size(shapes: TrueShapes, form: BoxFormat, known: Sizes) -> float:

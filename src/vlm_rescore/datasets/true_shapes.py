@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -50,7 +50,7 @@ def number_lists(value: Any) -> list[list[float]] | None:
     An object stands for its values, as in `{"mug": [[1, 2, 3, 4]]}`. Text stands for the lists that it spells.
     """
     if isinstance(value, str):
-        text = _NUMPY_TYPE.sub(r"\1", value)
+        text = _NUMPY_TYPE.sub(r"\1", value) if "(" in value else value
         if not _ONLY_NUMBERS.fullmatch(text):
             return None
         lists = (list(map(float, _NUMBER.findall(part))) for part in _INNERMOST_LIST.findall(text) or [text])
@@ -60,7 +60,7 @@ def number_lists(value: Any) -> list[list[float]] | None:
     if not isinstance(value, list | tuple | dict):
         return None
     items = list(value.values()) if isinstance(value, dict) else value
-    if all(type(item) in (int, float) for item in items):
+    if {int, float}.issuperset(map(type, items)):
         return [list(items)] if items else []
     inner = [number_lists(item) for item in items]
     if None in inner:
@@ -112,12 +112,19 @@ def refuse_if_unsupported(numbers: Sequence[float], row: int, name: str, refuse:
 
 
 def plain_boxes(values: Sequence[Any]) -> Boxes:
-    """Return the boxes if every value is a list of four numbers, which takes no loop, and otherwise NaN."""
-    with contextlib.suppress(ValueError, TypeError, OverflowError):
-        numbers = np.array(values, float)
-        if numbers.shape == (len(values), 4):
-            return numbers.T.copy()
-    return np.full((4, len(values)), np.nan)
+    """Return the boxes if every value is a list of four numbers, and otherwise NaN for every row."""
+    numbers = as_number_rows(values)
+    return numbers.T.copy() if numbers is not None and numbers.shape[1] == 4 else np.full((4, len(values)), np.nan)
+
+
+def as_number_rows(values: Sequence[Any]) -> Floats | None:
+    """Return a two-dimensional array if all values are equally long lists of numbers, and otherwise None."""
+    if not {list, tuple}.issuperset(map(type, values)) or len(set(map(len, values))) != 1:
+        return None
+    try:
+        return np.fromiter(chain.from_iterable(values), float).reshape(len(values), len(values[0]))
+    except (ValueError, TypeError, OverflowError):
+        return None
 
 
 def _lists_of(value: Any) -> list[list[float]] | None:

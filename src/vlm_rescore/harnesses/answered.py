@@ -22,7 +22,7 @@ def answered_examples(
 
     Only repeats are left out, and rows that have no target at all. Both draw a warning.
     """
-    keys, objects, samples = rows.keys, truth.objects, rows.table["sample"]
+    keys, objects, samples = truth.keys, truth.objects, rows.table["sample"]
     if samples.n_unique() > 1:
         numbers = samples.fill_null("").rank("dense").to_numpy().astype(np.intp)
         keys, objects = (codes * (numbers.max() + 1) + numbers for codes in (keys, objects))
@@ -31,7 +31,8 @@ def answered_examples(
     if unknown := int(np.count_nonzero(~truth.is_known[kept])):
         warnings.append(RowsUnidentified(unknown, len(kept)))
         kept = kept[truth.is_known[kept]]
-    examples, texts, gaps = truth.examples(kept), texts.gather(kept), truth.missing_parts(kept, samples)
+    examples, gaps, other_targets = truth.select(kept, samples)
+    texts = texts.gather(kept)
     saved = SavedAnswers(
         dataset=examples.split or dataset,
         examples=examples,
@@ -40,7 +41,7 @@ def answered_examples(
         hints=hints,
         source_ids=rows.table["own_id"].gather(kept),
         missing_sizes=truth.missing_sizes(kept, rows),
-        other_targets=truth.other_targets(kept),
+        other_targets=other_targets,
         partial=bool(gaps),
         warnings=[*warnings, *truth.warnings, *gaps],
     )

@@ -6,7 +6,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from typing import NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -17,6 +17,7 @@ from vlm_rescore.core.errors import STILL_WRITTEN, Refusal
 from vlm_rescore.core.warnings.base import ResultWarning
 from vlm_rescore.core.warnings.examples import MatchedByContent, RanksDisagree
 from vlm_rescore.core.words import abbreviate, count
+from vlm_rescore.datasets.example_sets import digest_of, prepare_once
 from vlm_rescore.datasets.metadata import V1, V2, Box, MetadataIndex, load_index
 from vlm_rescore.grounding.boxes import EDGES, Boxes, as_boxes
 from vlm_rescore.harnesses.saved_answers import AmbiguousRows
@@ -24,14 +25,38 @@ from vlm_rescore.runs.results import ResultFiles
 from vlm_rescore.storage.formats import decode_json, read_json
 from vlm_rescore.storage.location import File, Location
 
+T = TypeVar("T")
+
 _USE_ITS_DATASET_ROOT = "Use the --dataset-root that this run was evaluated with."
 _IDS_CHANGE = f"RefCOCO ids are salted hashes that change whenever the metadata is built again. {_USE_ITS_DATASET_ROOT}"
 
 
 class _Row(msgspec.Struct, gc=False):
-    ref_exp: str
+    """The example is left undecoded, since most results repeat the examples of an earlier one."""
+
+    ref_exp: msgspec.Raw
     model_output: str | None
     ground_truth_bbox: msgspec.Raw
+
+
+class _RankFile(NamedTuple):
+    file: File
+    ids: list[str]
+    answers: list[str | None]
+    expressions: bytes
+    """The items of a JSON list, without its brackets. The same goes for `boxes`."""
+    boxes: bytes
+
+
+class _Alignment(NamedTuple):
+    """How the rows of some rank files, one file after another, line up with the metadata."""
+
+    index: MetadataIndex
+    order: pl.Series
+    """For each example of the metadata, the row that answers it."""
+    own_ids: Sequence[str] | None = None
+    """The rows' ids in that order, if they were matched by content."""
+    ambiguous_rows: Sequence[AmbiguousRows] = ()
 
 
 @dataclass(frozen=True)
@@ -46,58 +71,84 @@ class MergedRanks:
 
 
 def merge(result: ResultFiles) -> MergedRanks:
+    """Return a result's answers in the order of its metadata, or refuse rank files that do not match it."""
     if not result.predictions:
         detail = "it has no results+rank-<n>.json"
         raise Refusal(Cause.NO_RANK_FILES, result.folder, detail, "Restore them, or evaluate again.")
-    rows, warnings = _read_rows(result)
-    index = _index_for(result, rows["id"])
-    by_id = index.examples.table.select("id").join(rows, on="id", maintain_order="left")
-    if by_id.height == rows.height:
-        _check_examples(result, by_id, index)
-        return MergedRanks(index, by_id["answer"].fill_null(""), warnings)
-    order, ambiguous_rows = _matched_by_content(result.folder, rows, index)
-    warnings.append(MatchedByContent(index.file.name))
-    return MergedRanks(
-        index, rows["answer"][order].fill_null(""), warnings, rows["id"][order].to_list(), ambiguous_rows
+    ranks = list(map(_read_rank, result.predictions))
+    answers = pl.Series("answer", [answer for rank in ranks for answer in rank.answers], pl.String)
+
+    # Evaluations on the same number of GPUs save the same examples in the same order.
+    content = digest_of([(rank.ids, rank.expressions, rank.boxes) for rank in ranks])
+    examples = prepare_once((content, result.truth, result.images_digest), lambda: _SavedExamples(ranks))
+    warnings = _check_repeats(result, examples.repeated, answers)
+    alignment = examples.alignment(result)
+    if alignment.own_ids is not None:
+        warnings.append(MatchedByContent(alignment.index.file.name))
+    in_order = answers.gather(alignment.order).fill_null("")
+    return MergedRanks(alignment.index, in_order, warnings, alignment.own_ids, alignment.ambiguous_rows)
+
+
+def _read_rank(file: File) -> _RankFile:
+    saved = read_json(file, dict[str, _Row])
+    return _RankFile(
+        file,
+        list(saved),
+        [row.model_output for row in saved.values()],
+        b",".join([row.ref_exp for row in saved.values()]),
+        b",".join([row.ground_truth_bbox for row in saved.values()]),
     )
 
 
-def _read_rows(result: ResultFiles) -> tuple[pl.DataFrame, list[ResultWarning]]:
-    """One for each id. Of a repeated id, the last."""
-    rows = pl.concat(map(_read_rank, result.predictions), rechunk=True)
-    if rows["id"].n_unique() == rows.height:
-        return rows, []
-    repeated = rows.filter(pl.col("id").is_duplicated()).unique(["id", "answer"])
-    conflicts = repeated.filter(pl.col("id").is_duplicated())["id"].unique().sort().to_list()
+class _SavedExamples:
+    """The examples that some rank files answer."""
+
+    def __init__(self, ranks: Sequence[_RankFile]) -> None:
+        rows = pl.concat(map(_examples_in, ranks), rechunk=True).with_row_index("row")
+        self.repeated = rows.filter(pl.col("id").is_duplicated()).select("row", "id")
+        self._distinct = rows.filter(pl.col("id").is_last_distinct())
+        self._by_id: _Alignment | None = None
+
+    def alignment(self, result: ResultFiles) -> _Alignment:
+        """Match the rows to the metadata by their ids or, failing that, by their expressions and boxes."""
+        if self._by_id:
+            return self._by_id
+        rows = self._distinct
+        index = _index_for(result, rows["id"])
+        by_id = index.examples.table.select("id").join(rows, on="id", maintain_order="left")
+        if by_id.height == rows.height:
+            _check_examples(result, by_id, index)
+            self._by_id = _Alignment(index, by_id["row"])
+            return self._by_id
+        order, ambiguous_rows = _matched_by_content(result.folder, rows, index)  # not kept, as it names the folder
+        return _Alignment(index, rows["row"][order], rows["id"][order].to_list(), ambiguous_rows)
+
+
+def _examples_in(rank: _RankFile) -> pl.DataFrame:
+    def decode(field: str, items: bytes, shape: type[T]) -> T:
+        try:
+            return decode_json(b"[%b]" % items, shape, rank.file)
+        except Refusal as refusal:
+            raise Refusal(refusal.cause, rank.file, f"{field}: {refusal.detail}", refusal.remedy) from None
+
+    texts = {"id": rank.ids, "expression": decode("ref_exp", rank.expressions, list[str])}
+    boxes = as_boxes(decode("ground_truth_bbox", rank.boxes, list[Box]))
+    return pl.DataFrame(texts, dict.fromkeys(texts, pl.String)).with_columns(**dict(zip(EDGES, boxes, strict=True)))
+
+
+def _check_repeats(result: ResultFiles, repeated: pl.DataFrame, answers: pl.Series) -> list[ResultWarning]:
+    """Warn of a few ids that have different answers in different rank files, and refuse more than a few."""
+    answers_by_id = defaultdict(set)
+    for example_id, answer in zip(repeated["id"], answers.gather(repeated["row"]), strict=True):
+        answers_by_id[example_id].add(answer)
+    conflicts = sorted(example_id for example_id, different in answers_by_id.items() if len(different) > 1)
     # The sampler evens out the ranks by repeating fewer examples than there are ranks. More is something else.
     if len(conflicts) >= len(result.predictions):
         which = abbreviate(conflicts)
         detail = f"it has {count(len(conflicts), 'id')} with different answers in different rank files ({which})"
         remedy = "Rank files of an earlier evaluation with more GPUs are probably left here. Move them away."
         raise Refusal(Cause.CONFLICTING_IDS, result.folder, detail, remedy)
-    distinct = rows.filter(pl.col("id").is_last_distinct())
-    return distinct, [RanksDisagree(conflicts)] if conflicts else []
-
-
-def _read_rank(file: File) -> pl.DataFrame:
-    saved = read_json(file, dict[str, _Row])
-    texts = {
-        "id": list(saved),
-        "expression": [row.ref_exp for row in saved.values()],
-        "answer": [row.model_output for row in saved.values()],
-    }
-    try:
-        boxes = _parsed_boxes(b",".join([row.ground_truth_bbox for row in saved.values()]))
-    except Refusal as refusal:
-        raise Refusal(refusal.cause, file, f"ground_truth_bbox: {refusal.detail}", refusal.remedy) from None
-    return pl.DataFrame(texts, dict.fromkeys(texts, pl.String)).hstack(boxes)
-
-
-@lru_cache(maxsize=32)
-def _parsed_boxes(listed: bytes) -> pl.DataFrame:
-    """Evaluations on as many GPUs save the same true boxes in the same order, and they are half of the parsing."""
-    boxes = as_boxes(decode_json(b"[%b]" % listed, list[Box], "true boxes"))
-    return pl.DataFrame(dict(zip(EDGES, boxes, strict=True)))
+    return [RanksDisagree(conflicts)] if conflicts else []
 
 
 def _index_for(result: ResultFiles, ids: pl.Series) -> MetadataIndex:

@@ -38,7 +38,8 @@ def first_rows(keys: Indices, answers: pl.Series, objects: Indices, allowed_repe
     is_repeated = times[which] > 1
     if not is_repeated.any():
         return first
-    _join_repeated_stretches(keys, first)
+    if np.convolve(is_repeated, np.ones(_STRETCH), "same").max() == _STRETCH:
+        _join_repeated_stretches(keys, first)
     by_key: dict[int, list[int]] = defaultdict(list)
     for row in np.flatnonzero((first == np.arange(len(keys))) & (allowed_repeats >= 0) & is_repeated).tolist():
         by_key[int(keys[row])].append(row)

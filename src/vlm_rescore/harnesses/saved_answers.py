@@ -215,7 +215,8 @@ class SavedAnswers:
 def as_answers(texts: pl.Series) -> Answers:
     """Polars finds the numbers of bare lists three times as fast as the core does."""
     is_bare = texts.str.contains(rf"\A{BARE_LIST}\z")
-    listed = texts.filter(is_bare).str.strip_chars("[]").str.split(", ").explode(empty_as_null=False).cast(pl.Float64)
     numbers = np.full((4, len(texts)), np.nan)
-    numbers[:, is_bare.arg_true().to_numpy()] = listed.to_numpy().reshape(-1, 4).T
+    if is_bare.any():
+        listed = texts.filter(is_bare).str.strip_chars("[]").str.split(", ").explode(empty_as_null=False)
+        numbers[:, is_bare.arg_true().to_numpy()] = listed.cast(pl.Float64).to_numpy().reshape(-1, 4).T
     return Answers(texts.to_list(), numbers)

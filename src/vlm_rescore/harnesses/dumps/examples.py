@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,17 +16,43 @@ from vlm_rescore.core.causes import Cause
 from vlm_rescore.datasets import splits
 from vlm_rescore.datasets.box_formats import BoxFormat
 from vlm_rescore.datasets.example_rows import ExampleRows, labels_table
+from vlm_rescore.datasets.example_sets import digest_of, prepare_once
+from vlm_rescore.datasets.ground_truth import GroundTruth, find_ground_truth, sources_of_truth
 from vlm_rescore.datasets.listed_targets import read_lists
 from vlm_rescore.datasets.true_shapes import TrueShapes, read_shapes
 from vlm_rescore.grounding.kinds import KINDS
 from vlm_rescore.grounding.list_kinds import ListKind
 from vlm_rescore.harnesses.dumps import field_names
-from vlm_rescore.harnesses.dumps.rows import DumpRows
+from vlm_rescore.harnesses.dumps.rows import ANSWER_ROLES, DumpRows
 from vlm_rescore.runs.dump_schema import DumpField, DumpSchema
+from vlm_rescore.runs.results import ResultFiles
 from vlm_rescore.storage.user_tables.table import LIST_NAME
 from vlm_rescore.storage.user_tables.text_columns import as_numbers, as_text
 
 _PROMPT = r"(?s)^.*(?:describes|description): *|\.$"
+
+
+def examples_of(rows: DumpRows, schema: DumpSchema, result: ResultFiles) -> tuple[ExampleRows, GroundTruth]:
+    """Return what the rows say of their examples, and their ground truth.
+
+    Dumps whose rows differ only in the model's answers and their scores share both.
+    """
+
+    def prepare() -> tuple[ExampleRows, GroundTruth]:
+        described = example_rows(rows, schema)
+        return described, find_ground_truth(described, result)
+
+    columns = {role: values for role, values in rows.values.items() if role not in ANSWER_ROLES}
+    list_names = rows.others.get(LIST_NAME, ())
+    list_names = list_names if len(set(list_names)) > 1 else ()  # Only several lists can be subsets.
+    content = digest_of((columns, rows.ids, list_names))
+    layout = schema.kind, schema.is_osworld, schema.get("ground truth"), schema.get("size")
+    described, truth = prepare_once((content, layout, sources_of_truth(_path_ending(rows), result)), prepare)
+    return replace(described, origins=rows.origins), truth
+
+
+def _path_ending(rows: DumpRows) -> str:
+    return "/".join(rows.origins.files[0].path.split("/")[-3:])
 
 
 def example_rows(rows: DumpRows, schema: DumpSchema) -> ExampleRows:
@@ -59,7 +86,7 @@ def example_rows(rows: DumpRows, schema: DumpSchema) -> ExampleRows:
         width=width,
         height=height,
     )
-    path_ending = "/".join(rows.origins.files[0].path.split("/")[-3:])
+    path_ending = _path_ending(rows)
     name = path_ending if named_splits is None else f"{path_ending} {named_splits[0] or ''}"
     return ExampleRows(
         table, rows.origins, shapes, declared_format(truth), name, are_clicks, schema.is_osworld, list_kind

@@ -19,6 +19,7 @@ from vlm_rescore.storage.user_tables.table import plain
 
 SAMPLE_ROWS = 24
 _DEEPEST = 8
+_EMPTY: tuple[object, ...] = (None, "", [], {})
 _TWO_DIGITS = re.compile(r"[0-9][^0-9]*+[0-9]")
 _IMAGE_FILE = re.compile(r"(?i).*\.(?:jpe?g|png|webp|bmp)")
 _VIDEO_FILES = (".mp4", ".mkv", ".avi", ".webm", ".mov")
@@ -50,15 +51,15 @@ class FieldSample:
     @cached_property
     def filled(self) -> list[Any]:
         """The values that are neither null nor empty."""
-        return [value for value in self.values if value not in (None, "", [], {})]
+        return [value for value in self.values if value not in _EMPTY]
 
     @cached_property
     def distinct(self) -> int:
         return len(set(map(repr, self.filled)))
 
-    @property
+    @cached_property
     def is_scalar(self) -> bool:
-        return bool(self.filled) and all(isinstance(value, str | int | float) for value in self.filled)
+        return bool(self.filled) and all(isinstance(value, (str, int, float)) for value in self.filled)
 
     @cached_property
     def texts(self) -> list[str]:
@@ -69,7 +70,7 @@ class FieldSample:
     @cached_property
     def numbers(self) -> int:
         """How many numbers most of its values hold, if they hold nothing else."""
-        counts = sorted(sum(map(len, number_lists(value) or ())) for value in self.filled)
+        counts = sorted(sum(map(len, lists)) if lists else 0 for lists in map(number_lists, self.filled))
         return counts[len(counts) // 2] if counts else 0
 
     @cached_property
@@ -83,9 +84,14 @@ class FieldSample:
         """The share of its values that hold a point or a box, even if only as a draft."""
         if self.numbers or self.holds_image_names:
             return len(self.filled) / len(self.values) if self.numbers > 1 else 0.0
-        ends = (text[-10_000:] for text in self.texts)
-        found = sum(bool(_TWO_DIGITS.search(end) and syntax.first_point_or_box(end)) for end in ends)
-        return found / max(1, len(self.filled))
+        return sum(map(_has_coordinates, self.texts)) / max(1, len(self.filled))
+
+    @cached_property
+    def has_any_coordinates(self) -> bool:
+        """Whether `share_with_coordinates` is above zero. This stops at the first value that has some."""
+        if self.numbers or self.holds_image_names:
+            return self.numbers > 1
+        return any(map(_has_coordinates, self.texts))
 
     @cached_property
     def holds_boxes(self) -> bool:
@@ -119,6 +125,11 @@ class FieldSample:
         return not self.numbers and 2 * sum(" " in text for text in self.texts) > len(self.filled)
 
 
+def _has_coordinates(text: str) -> bool:
+    end = text[-10_000:]
+    return bool(_TWO_DIGITS.search(end) and syntax.first_point_or_box(end))
+
+
 def field_samples(columns: Columns) -> list[FieldSample]:
     """Return the fields of some rows, with their values in rows that are spread evenly over them."""
     rows = len(next(iter(columns.values()), ()))
@@ -143,6 +154,9 @@ def values_at(columns: Columns, paths: Sequence[FieldPath]) -> list[Any]:
     if key not in columns:
         return [None] * len(next(iter(columns.values()), ()))
     values = [_value_at(value, rest) for value in columns[str(key)]] if rest else columns[str(key)]
+    types = set(map(type, values))
+    if list not in types or (types == {list} and 1 not in set(map(len, values))):
+        return list(values)
     # Batched generation returns a reply as a list of one text.
     return [
         value[0] if type(value) is list and len(value) == 1 and type(value[0]) is str else value for value in values
@@ -174,6 +188,9 @@ def _value_at(value: Any, path: Sequence[str | int]) -> Any:
 
 def _paths_in(values: Sequence[Any], path: FieldPath) -> Iterator[FieldPath]:
     """Yield the paths to the plain values. An object whose keys change from row to row is one value."""
+    if {list, dict}.isdisjoint(map(type, values)):
+        yield path
+        return
     items = [item for value in values if isinstance(value, list) for item in value[:8] if isinstance(item, dict)]
     objects = items or [value for value in values if isinstance(value, dict)]
     keys = Counter(key for value in objects for key in value)

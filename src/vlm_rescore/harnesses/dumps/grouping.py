@@ -11,11 +11,10 @@ import polars as pl
 
 from vlm_rescore.core.errors import Failure, Refusal
 from vlm_rescore.core.words import natural_order
-from vlm_rescore.datasets.ground_truth import attach_ground_truth
 from vlm_rescore.grounding.kinds import KINDS
 from vlm_rescore.grounding.list_kinds import ListKind
 from vlm_rescore.harnesses.dumps import evaluations, shard_names
-from vlm_rescore.harnesses.dumps.examples import example_rows
+from vlm_rescore.harnesses.dumps.examples import examples_of
 from vlm_rescore.harnesses.dumps.recognition import EXAMPLE_ROLES, FirstRows
 from vlm_rescore.harnesses.dumps.rows import DumpRows, read_dump_rows
 from vlm_rescore.runs.dump_schema import DumpSchema
@@ -186,6 +185,6 @@ def _are_shards(rows: DumpRows, schema: DumpSchema) -> bool:
     if "ground truth" not in rows.values:
         return True
     result = ResultFiles(rows.origins.files[0].parent, tuple(rows.origins.files))
-    truth = attach_ground_truth(example_rows(rows, schema), result).table
+    truth = examples_of(rows, schema, result)[1].table
     by_file = truth.with_columns(files).drop_nulls("image_id").group_by("file").agg(pl.col("split").unique().sort())
     return by_file["split"].n_unique() <= 1

@@ -17,7 +17,6 @@ from vlm_rescore.core.warnings.decoding import BenchmarkIsClicks
 from vlm_rescore.core.warnings.examples import ExamplesUnanswered, OneShard
 from vlm_rescore.core.words import abbreviate, count
 from vlm_rescore.datasets import image_lookup
-from vlm_rescore.datasets.ground_truth import attach_ground_truth
 from vlm_rescore.datasets.true_shapes import NOT_SUPPORTED
 from vlm_rescore.grounding.answers import Answers
 from vlm_rescore.grounding.boxes import Boxes
@@ -29,7 +28,7 @@ from vlm_rescore.harnesses.ambiguity import Ambiguous
 from vlm_rescore.harnesses.answered import answered_examples
 from vlm_rescore.harnesses.base import Harness
 from vlm_rescore.harnesses.dumps import evaluations, field_names, finding, reported, shard_names, truth_files
-from vlm_rescore.harnesses.dumps.examples import declared_format, example_rows
+from vlm_rescore.harnesses.dumps.examples import declared_format, examples_of
 from vlm_rescore.harnesses.dumps.field_samples import field_samples, values_at
 from vlm_rescore.harnesses.dumps.grouping import DumpGroup
 from vlm_rescore.harnesses.dumps.recognition import read_schema
@@ -83,8 +82,7 @@ class Dumps(Harness):
 
     def load(self, result: ResultFiles) -> SavedAnswers:
         rows, schema, warnings = self._read(result)
-        described = example_rows(rows, schema)
-        truth = attach_ground_truth(described, result)
+        described, truth = examples_of(rows, schema, result)
         texts = as_text(rows.values["answer" if "answer" in rows.values else "prediction"]).fill_null("")
         hints = _hints(rows, result)
         hints = hints if self._kind.has_frames else replace(hints, model=None)

@@ -115,7 +115,7 @@ def _true_boxes(free: Sequence[FieldSample]) -> list[FieldSample]:
     """Return the likeliest field, or several that are as likely."""
     others = [field for field in free if field.is_called(names.TRUE) or not field.is_called(names.MODEL)]
     boxes = [field for field in others if not field.is_called(names.NEVER_COORDINATES) and field.holds_boxes]
-    of_the_model = [field for field in free if field.is_called(names.MODEL) and field.share_with_coordinates]
+    of_the_model = [field for field in free if field.is_called(names.MODEL) and field.has_any_coordinates]
     unlike_the_models = [field for field in boxes if not any(_mostly_repeats(field, other) for other in of_the_model)]
     by_likelihood = (
         [field for field in boxes if field.is_called(names.TRUE)],
@@ -161,7 +161,7 @@ def _may_be_the_models(field: FieldSample) -> bool:
     if field.is_called(names.NEVER_COORDINATES | names.TRUE):
         return False
     if field.is_called(names.MODEL):
-        return field.share_with_coordinates > 0 or any(map(is_failed_call, field.texts))
+        return field.has_any_coordinates or any(map(is_failed_call, field.texts))
     if field.is_called(names.MAYBE_TRUE | {"messages"}) or field.distinct == 1 < len(field.filled):
         return False
     return field.share_with_coordinates > (0.1 if field.is_called(names.MAYBE_MODEL) else 0.5)
@@ -241,7 +241,7 @@ def _able_to_be(role: Role, free: Sequence[FieldSample]) -> list[FieldSample]:
 
 
 def _is_an_expression(field: FieldSample) -> bool:
-    return field.name in ("text", "answer", "ref") and field.distinct > 1 and not field.share_with_coordinates
+    return field.name in ("text", "answer", "ref") and field.distinct > 1 and not field.has_any_coordinates
 
 
 def _has_gui_elements(roles: Roles) -> bool:

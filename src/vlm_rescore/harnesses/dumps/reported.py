@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -12,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from vlm_rescore.core.arrays import Mask
-from vlm_rescore.datasets.true_shapes import number_lists
+from vlm_rescore.datasets.true_shapes import as_number_rows, number_lists
 from vlm_rescore.grounding.boxes import Boxes
 from vlm_rescore.harnesses.saved_answers import ReportedScores
 from vlm_rescore.storage.user_tables.table import plain
@@ -35,10 +34,8 @@ def as_hit(value: object) -> bool | None:
 
 def predicted_numbers(values: Sequence[Any]) -> Boxes:
     """Return each row's first box or point, as written. A point is a box of no size, and no prediction is NaN."""
-    numbers = None
-    with contextlib.suppress(ValueError, TypeError, OverflowError):
-        numbers = np.array(values, float)
-    if numbers is None or numbers.shape not in ((len(values), 2), (len(values), 4)):
+    numbers = as_number_rows(values)
+    if numbers is None or numbers.shape[1] not in (2, 4):
         numbers = np.array(list(map(_first_box_or_point, values)), float).reshape(-1, 4)
     boxes: Boxes = np.tile(numbers, (1, 4 // numbers.shape[1])).T.copy()
     boxes[:, (boxes == 0).all(axis=0) | ~np.isfinite(boxes).all(axis=0)] = np.nan  # scripts write zeros for no answer
@@ -70,12 +67,11 @@ def reported_scores(
         if numbers.is_not_null().any() and numbers.is_between(0, 1.0001).all():
             overlap = numbers.fill_null(0).to_numpy()
     if correct is not None:
-        meanings = {text: as_hit(text) for text in set(map(str, correct))} | {"None": False}
+        texts = list(map(str, correct))
+        meanings = {text: as_hit(text) for text in set(texts)} | {"None": False}
         if None not in meanings.values():
-            texts = list(map(str, correct))
-            return ReportedScores(
-                np.array([meanings[text] for text in texts], bool), overlap, np.array(texts) == _UNREAD
-            )
+            unread = np.array(texts) == _UNREAD if _UNREAD in meanings else np.zeros(len(texts), bool)
+            return ReportedScores(np.fromiter(map(meanings.get, texts), bool), overlap, unread)
     return None if overlap is None else ReportedScores(overlap >= threshold, overlap)
 
 

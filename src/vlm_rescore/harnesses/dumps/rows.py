@@ -23,7 +23,8 @@ from vlm_rescore.storage.user_tables.table import LIST_NAME, ROW_KEY, Table, pla
 from vlm_rescore.storage.user_tables.text_columns import as_text
 
 _MAIN_ROLES: tuple[Role, ...] = ("answer", "prediction", "ground truth")
-_OF_EACH_SAMPLE: tuple[Role, ...] = ("answer", "prediction", "correct", "iou")
+ANSWER_ROLES: tuple[Role, ...] = ("answer", "prediction", "correct", "iou")
+"""The roles that describe an answer. All others describe its example."""
 
 
 @dataclass(frozen=True)
@@ -78,8 +79,8 @@ def one_row_for_each_sample(rows: DumpRows, schema: DumpSchema) -> DumpRows:
         return rows
     counts = [max(1, len(value)) if isinstance(value, list) else 1 for value in listed]
     spread = rows.of_rows(np.repeat(np.arange(len(rows)), counts))
-    values = {role: own for role, own in spread.values.items() if role not in _OF_EACH_SAMPLE}
-    for role in rows.values.keys() & _OF_EACH_SAMPLE:
+    values = {role: own for role, own in spread.values.items() if role not in ANSWER_ROLES}
+    for role in rows.values.keys() & ANSWER_ROLES:
         lists = [value if isinstance(value, list) and value else [value] for value in rows.values[role]]
         if list(map(len, lists)) == counts:
             values[role] = list(chain.from_iterable(lists))
