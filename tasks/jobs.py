@@ -37,11 +37,9 @@ class Job:
         return self.outcome.title
 
     def refused(self, refusal: Refusal, outcome: ResultOutcome | None = None) -> ResultOutcome:
-        """Return the outcome of this refusal. Scored predictions that have changed are never merely skipped."""
+        """Return the outcome of this refusal. A result that loses its score is blocked, never merely skipped."""
         refused = (outcome or self.outcome).refused(refusal)
-        scored = [(file.name, file.size) for file in refused.files("predictions")]
-        have_changed = scored and scored != [(file.name, file.size) for file in self.result.predictions]
-        return refused.replace(state="blocked") if refused.state == "skipped" and have_changed else refused
+        return refused.replace(state="blocked") if refused.state == "skipped" and refused.score_id else refused
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import os
 import shutil
 
+import numpy as np
 import pytest
 
 from lab import MISS, accuracy, as_an_ordinary_user, cli_process, editing, get, put, snapshot
@@ -143,3 +144,33 @@ def test_a_folder_name_that_is_not_utf8_is_reported(lab):
     done = lab.run()
     assert done.code == 1
     assert (done.states, done.causes) == ({"scored": 1}, [Cause.NAME_NOT_UTF8])
+
+
+def write_toloka(lab):
+    put(lab.runs / "run/answer.csv", b"image,left,top,right,bottom\na.jpg,0,0,4,4\n")
+    truth = b"image,width,height,left,top,right,bottom,question\na.jpg,9,9,0,0,4,8,What?\n"
+    return put(lab.data / "datasets/toloka/test.csv", truth)
+
+
+def write_lavis_retrieval(lab):
+    (lab.runs / "run").mkdir()
+    np.save(lab.runs / "run/score_i2t.npy", np.eye(2))
+    images = [{"image": f"{name}.jpg", "caption": [name]} for name in ("cat", "dog")]
+    return put(lab.data / "datasets/lavis-retrieval/coco.json", images)
+
+
+@pytest.mark.parametrize("write_result", [write_toloka, write_lavis_retrieval])
+def test_a_scored_result_whose_ground_truth_disappears_is_blocked(lab, write_result):
+    truth = write_result(lab)
+    content = truth.read_bytes()
+    truth.unlink()
+    never_scored = lab.run()
+    assert (never_scored.code, never_scored.states) == (0, {"skipped": 1})
+    truth.write_bytes(content)
+    assert lab.run().states == {"scored": 1}
+    truth.unlink()
+    for _ in range(2):
+        done = lab.run()
+        assert (done.code, done.states, done.causes) == (1, {"blocked": 1}, [Cause.NO_TRUTH])
+    truth.write_bytes(content)
+    assert lab.run().states == {"scored": 1}
