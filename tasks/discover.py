@@ -13,8 +13,6 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from msgspec.structs import astuple
-
 from vlm_rescore.analysis.selection import named_by
 from vlm_rescore.benchmarks.registry import BENCHMARKS, benchmark_of_dump
 from vlm_rescore.core.causes import Cause
@@ -22,8 +20,8 @@ from vlm_rescore.core.errors import Refusal, UsageError
 from vlm_rescore.core.outcomes import Problem, ResultOutcome
 from vlm_rescore.core.short_names import ShortNames
 from vlm_rescore.core.steps import checkpoint_of
-from vlm_rescore.core.warnings.base import BatchWarning
-from vlm_rescore.core.warnings.discovery import LogsLeftOut, SameFolder, UnreadableFile, UnreadableFolder
+from vlm_rescore.core.warnings.base import BatchWarning, sort_and_merge
+from vlm_rescore.core.warnings.discovery import SameFolder, UnreadableFile, UnreadableFolder
 from vlm_rescore.core.words import abbreviate
 from vlm_rescore.harnesses.dumps import finding as dumps
 from vlm_rescore.runs.configs import CONFIG_FILES
@@ -87,7 +85,7 @@ def discover(batch: Batch, stored: StoreSnapshot | None = None, workers: Workers
         unreachable=unreachable + search.unreadable + empty,
         excluded=[*filter(search.run_folders.is_excluded, walked.skipped), *search.excluded_files],
         skipped=sorted((at for at in walked.skipped if search.is_worth_naming(at)), key=str),
-        warnings=[warning for warning in warnings if _matters(warning, results)] + _gathered(search.warnings),
+        warnings=[warning for warning in warnings if _matters(warning, results)] + sort_and_merge(search.warnings),
         problems=[*map(_misnamed, misnamed), *map(_nothing_in, empty)],
         metrics_files=metrics_files,
     )
@@ -275,20 +273,6 @@ def _without_linked_twins(results: list[DiscoveredResult], tree: Tree) -> list[D
             seen.add(target)
             files.append(found)
     return files
-
-
-def _gathered(warnings: Sequence[BatchWarning]) -> list[BatchWarning]:
-    """In order, and with all logs of a kind in one, since a lab may have thousands."""
-    logs: dict[str, LogsLeftOut] = {}
-    others: list[BatchWarning] = []
-    for warning in sorted(warnings, key=lambda warning: str(astuple(warning))):
-        if not isinstance(warning, LogsLeftOut):
-            others.append(warning)
-        elif warning.holding in logs:
-            logs[warning.holding].files += warning.files
-        else:
-            logs[warning.holding] = warning
-    return [*others, *logs.values()]
 
 
 def _matters(warning: BatchWarning, results: Sequence[DiscoveredResult]) -> bool:

@@ -24,7 +24,7 @@ from vlm_rescore.core.scores import StoredScore
 from vlm_rescore.core.signatures import Signature
 from vlm_rescore.core.warnings.base import ResultWarning
 from vlm_rescore.harnesses.dumps import finding as dumps
-from vlm_rescore.reports import audits, wording
+from vlm_rescore.reports import audits
 from vlm_rescore.reports.score import Score
 from vlm_rescore.runs.fields import described, readable_configs
 from vlm_rescore.runs.pins import Pin
@@ -155,7 +155,7 @@ def _decoding(scored: Scored) -> dict[str, object]:
 
 def with_warnings(outcome: ResultOutcome, warnings: Sequence[ResultWarning]) -> ResultOutcome:
     codes = tuple(warning.code for warning in warnings)
-    return outcome.replace(warnings=tuple(map(wording.sentence, warnings)), warning_codes=codes)
+    return outcome.replace(warnings=tuple(map(str, warnings)), warning_codes=codes)
 
 
 def _hashed(job: Job) -> list[Input]:

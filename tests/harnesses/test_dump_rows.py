@@ -12,6 +12,7 @@ from vlm_rescore.harnesses.dumps.recognition import read_schema, recognize
 from vlm_rescore.harnesses.dumps.rows import one_row_for_each_sample, read_dump_rows
 from vlm_rescore.storage.location import locate
 from vlm_rescore.storage.memory import Memory
+from vlm_rescore.storage.user_tables.json_rows import read_json_rows, read_single_list
 from vlm_rescore.storage.user_tables.reading import read_rows
 
 ROWS = [{"image": f"{n // 2}.jpg", "gt": [n, 2, 30.5, 40], "response": f"At [{n}, 1, 30, 40]"} for n in range(12)]
@@ -54,6 +55,35 @@ def test_rows_are_found_and_numbers_stay_numbers(tmp_path, content):
 def test_other_fields_are_not_decoded(tmp_path):
     file = saved(tmp_path, [row | {"logits": [0.5] * 9} for row in ROWS])
     assert list(read_rows(file, (), lambda keys: "gt" in keys, ["gt"]).columns) == ["gt"]
+
+
+SINGLE_LISTS = {
+    "alone": ROWS,
+    "with a heading": {"accuracy": 0.5, "results": ROWS, "config": {"model": "m", "size": {"max": 3}}, "seed": None},
+    "with fields that some rows lack": [*ROWS, {"gt": None}, {"response": "No."}],
+}
+OTHER_LAYOUTS = {
+    "a second list": {"results": ROWS, "failures": ROWS[:2]},
+    "a second list in an object": {"results": ROWS, "more": {"failures": ROWS[:2]}},
+    "a list that holds no rows": {"images": [{"image": "a.jpg", "objects": ROWS}]},
+    "an item that is no object": [*ROWS, 3],
+}
+
+
+def has_a_box(keys):
+    return "gt" in keys
+
+
+@pytest.mark.parametrize("content", SINGLE_LISTS.values(), ids=SINGLE_LISTS)
+def test_one_pass_over_a_single_list_gives_what_the_search_for_rows_gives(content):
+    data, keys = json.dumps(content).encode(), ["gt", "response", "absent"]
+    expected = read_json_rows(data, "file", has_a_box, keys, lines=False)
+    assert read_single_list(data, has_a_box, keys, lines=False) == expected
+
+
+@pytest.mark.parametrize("content", OTHER_LAYOUTS.values(), ids=OTHER_LAYOUTS)
+def test_other_layouts_are_left_to_the_search_for_rows(content):
+    assert read_single_list(json.dumps(content).encode(), has_a_box, ["gt", "response"], lines=False) is None
 
 
 def test_samples_get_a_row_each_with_their_own_scores(tmp_path):

@@ -51,7 +51,7 @@ class _RankFile(NamedTuple):
 class _Alignment(NamedTuple):
     """How the rows of some rank files, one file after another, line up with the metadata."""
 
-    index: MetadataIndex
+    metadata: MetadataIndex
     order: pl.Series
     """For each example of the metadata, the row that answers it."""
     own_ids: Sequence[str] | None = None
@@ -84,9 +84,9 @@ def merge(result: ResultFiles) -> MergedRanks:
     warnings = _check_repeats(result, examples.repeated, answers)
     alignment = examples.alignment(result)
     if alignment.own_ids is not None:
-        warnings.append(MatchedByContent(alignment.index.file.name))
+        warnings.append(MatchedByContent(alignment.metadata.file.name))
     in_order = answers.gather(alignment.order).fill_null("")
-    return MergedRanks(alignment.index, in_order, warnings, alignment.own_ids, alignment.ambiguous_rows)
+    return MergedRanks(alignment.metadata, in_order, warnings, alignment.own_ids, alignment.ambiguous_rows)
 
 
 def _read_rank(file: File) -> _RankFile:

@@ -14,7 +14,7 @@ from vlm_rescore.core.commands import as_flags, score_command
 from vlm_rescore.core.errors import Refusal, Skipped
 from vlm_rescore.core.warnings.base import ResultWarning
 from vlm_rescore.core.warnings.decoding import BenchmarkIsClicks
-from vlm_rescore.core.warnings.examples import ExamplesUnanswered, OneShard
+from vlm_rescore.core.warnings.examples import OneShard
 from vlm_rescore.core.words import abbreviate, count
 from vlm_rescore.datasets import image_lookup
 from vlm_rescore.datasets.true_shapes import NOT_SUPPORTED
@@ -117,7 +117,7 @@ class Dumps(Harness):
             are_the_truth=bool(
                 described.shapes and self._are_the_truth(saved.answers, described.shapes.numbers[:, kept])
             ),
-            partial=saved.partial or any(isinstance(one, ExamplesUnanswered | OneShard) for one in warnings),
+            partial=saved.partial or any(warning.makes_result_partial for warning in warnings),
             warnings=[*warnings, *saved.warnings],
         )
 
