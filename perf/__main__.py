@@ -10,6 +10,7 @@ BENCHMARKS: dict[str, Callable[[], Iterator[str]]] = {
     benchmark.__name__: benchmark
     for benchmark in (
         lab_tree.lab,
+        lab_tree.lab_scaling,
         lab_tree.grader,
         lists.lists,
         batches.batch,

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import os
 import shutil
 import sys
 import tarfile
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import vlm_rescore
-from perf.measure import PRODUCT, REPOSITORY, generated, measure
+from perf.measure import PRODUCT, REPOSITORY, generated, measure, median_of
 
 _SHARED = REPOSITORY.parent / "shared"
 _REFERENCE = _SHARED / "tools/reference_clicks.py"
@@ -20,39 +21,60 @@ _COPIES = 5
 
 
 def _write_copies(folder: Path) -> None:
-    """Each copy lacks another row of each file, and has its replies spaced otherwise: no two share a truth."""
+    """Write copies of the tree whose answers differ in their trailing spaces, so that no two files are alike."""
     with tarfile.open(_SHARED / "data/lab-tree.tar.xz") as archive:
         archive.extractall(folder, filter="data")
     for file in sorted((folder / "lab-tree").rglob("*.json")):
         for copy in range(_COPIES):
             dump = json.loads(file.read_bytes())
-            del dump["results"][copy]
             for row in dump["results"]:
                 row["model_output"] += " " * copy
-            dump["accuracy"] = 100 * sum(row["correct"] for row in dump["results"]) / len(dump["results"])
             target = folder / f"copies/{copy}" / file.relative_to(folder / "lab-tree")
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_text(json.dumps(dump, indent=2))
 
 
+def _write_ten_times(folder: Path) -> None:
+    copies = generated("lab-copies", _write_copies) / "copies"
+    _reset(copies)
+    for number in range(10):
+        shutil.copytree(copies, folder / f"copies/{number}", copy_function=os.link)
+
+
+def _reset(root: Path) -> None:
+    shutil.rmtree(root / ".vlm-rescore", ignore_errors=True)
+    for written in list(root.rglob("metrics_v2*.json")):
+        written.unlink()
+
+
 def lab() -> Iterator[str]:
+    """Time a first and an unchanged run against the script. They take turns, as a shared machine's speed drifts."""
     if not _SHARED.is_dir():
         yield _ABSENT
         return
-    root = generated("lab", _write_copies) / "copies"
-
-    def reset() -> None:
-        shutil.rmtree(root / ".vlm-rescore", ignore_errors=True)
-        for written in list(root.rglob("metrics_v2*.json")):
-            written.unlink()
-
+    root = generated("lab-copies", _write_copies) / "copies"
     command = (*PRODUCT, "run", "--runs-root", root, "--no-prefect")
-    reference = measure(sys.executable, "-B", _REFERENCE, root, before=reset)
-    first, unchanged = measure(*command, before=reset), measure(*command)
-    yield f"the script: {reference}"
-    yield f"a first run on {_COPIES} copies: {first}, which is {first.seconds / reference.seconds:.2f} of that"
-    yield f"unchanged: {unchanged}, which is {unchanged.seconds / reference.seconds:.2f} of that"
+    turns = []
+    for _ in range(5):
+        _reset(root)
+        script = measure(sys.executable, "-B", _REFERENCE, root, times=1)
+        turns.append((script, measure(*command, times=1), measure(*command, times=1)))
+    script, first, unchanged = map(median_of, zip(*turns, strict=True))
+    yield f"the script: {script}"
+    yield f"a first run on {_COPIES} copies: {first}, which is {first.seconds / script.seconds:.2f} of that"
+    yield f"unchanged: {unchanged}, which is {unchanged.seconds / script.seconds:.2f} of that"
     yield f"the store has {sum(path.is_file() for path in (root / '.vlm-rescore').rglob('*'))} files"
+
+
+def lab_scaling() -> Iterator[str]:
+    """Time the lab's tree at ten times its size."""
+    if not _SHARED.is_dir():
+        yield _ABSENT
+        return
+    root = generated("lab-ten-times", _write_ten_times) / "copies"
+    command = (*PRODUCT, "run", "--runs-root", root, "--no-prefect")
+    yield f"a first run on {10 * _COPIES} copies: {measure(*command, before=lambda: _reset(root), times=1)}"
+    yield f"unchanged: {measure(*command)}"
 
 
 def grader() -> Iterator[str]:
@@ -62,7 +84,7 @@ def grader() -> Iterator[str]:
     found = importlib.util.spec_from_file_location("reference_clicks", _REFERENCE)
     reference = importlib.util.module_from_spec(found)
     found.loader.exec_module(reference)
-    tree, sizes = generated("lab", _write_copies) / "lab-tree", reference.image_sizes()
+    tree, sizes = generated("lab-copies", _write_copies) / "lab-tree", reference.image_sizes()
     for target, pattern in (("box", "*REC-lora/*/*refcoco_val.json"), ("point", "*Click/*/*.json")):
         rows = [row for file in sorted(tree.glob(pattern)) for row in json.loads(file.read_bytes())["results"]]
         chosen = rows[:: len(rows) // 1000][:1000]

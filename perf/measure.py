@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,6 +43,11 @@ def measure(*command: object, before: Callable[[], object] = lambda: None, times
         if done.returncode:
             raise RuntimeError(done.stderr)
         costs.append(Cost(time.perf_counter() - began, *map(float, done.stdout.split())))
+    return median_of(costs)
+
+
+def median_of(costs: Iterable[Cost]) -> Cost:
+    """Return the median times of several runs, and the most memory that any took."""
     seconds, megabytes, cpu_seconds = zip(*costs, strict=True)
     return Cost(statistics.median(seconds), max(megabytes), statistics.median(cpu_seconds))
 
