@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest --dist loadfile --no-loadscope-reorder
 # The tests start hundreds of processes, each of which would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all lint bench pins
+.PHONY: demo test test-all lint docs bench pins
 
 demo: $(VENV)/.installed
 	@$(BIN)/vlm-rescore demo
@@ -22,8 +22,12 @@ test-all: $(VENV)/.installed-test
 lint: $(VENV)/.installed-test $(VENV)/.installed-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(BIN)/mypy src scripts/build_reference.py
 	$(BIN)/lint-imports --no-cache
+
+docs: $(VENV)/.installed-test
+	$(BIN)/python scripts/build_reference.py
+	$(BIN)/python tests/manual.py
 
 bench: $(VENV)/.installed-test
 	$(BIN)/python -m perf $(ONLY)
