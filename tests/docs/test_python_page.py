@@ -14,7 +14,7 @@ from lab import get
 from manual import blocks
 from simulated_dumps import box_rows
 
-FIRST, TRL, SHAPED, VERL, LMMS_EVAL, CALLBACK, OTHER_NAMES = blocks("docs/python.md", "python")
+FIRST, TRL, SHAPED, VERL, LMMS_EVAL, CALLBACK, BATCH = blocks("docs/python.md", "python")
 TRUTH, SIZE = [192, 48, 384, 336], [640, 480]
 EXACT, THREE_QUARTERS = "[300, 100, 600, 700]", "<think>[1, 2, 3, 4]</think> [300, 100, 600, 550]"
 
@@ -83,14 +83,13 @@ def test_a_callback_as_transformers_5_calls_it(monkeypatch):
     assert list(logged) == [100] and logged[100]["accuracy"] == pytest.approx(0.6)
 
 
-def test_the_other_names(lab, monkeypatch):
+def test_scripting_a_batch(lab, monkeypatch):
     monkeypatch.chdir(lab.root)
     for step, right in ((1000, 90), (500, 60)):
         lab.add("run", right=right, folder=lab.runs / f"run/eval_results/checkpoint-{step}/refcoco/refcoco-full/model")
-    for name in ("runs", "data"):
-        (lab.root / name.upper()).symlink_to(name)
-    found = defined_by(OTHER_NAMES)
-    assert found.stopped == []
-    assert found.curve.filter(metric="accuracy__RefCOCO").select("step", "value").rows() == [(500, 0.5), (1000, 0.75)]
+    (lab.root / "demo").symlink_to(".")
+    names = defined_by(BATCH)
+    assert names.stopped == []
+    assert names.curve.filter(metric="accuracy__RefCOCO").select("step", "value").rows() == [(500, 0.5), (1000, 0.75)]
     assert (lab.root / "accuracy.png").exists()
     assert get(next(lab.root.glob("results/**/image_transform.json")))["policy"] == "letterbox"
