@@ -1,1 +1,1 @@
-"""What every package shares: errors, records, notes and the names of things. Nothing here reads a file."""
+"""The errors, warnings, records and naming rules that every package shares. Nothing here reads a file."""

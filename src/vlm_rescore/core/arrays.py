@@ -1,4 +1,4 @@
-"""The shapes of the arrays that pass between packages."""
+"""Type aliases for the NumPy arrays that pass between packages."""
 
 from __future__ import annotations
 

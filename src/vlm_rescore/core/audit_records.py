@@ -11,56 +11,67 @@ from vlm_rescore.core.records import Record
 from vlm_rescore.core.verdicts import Verdict
 
 DisagreementCause = Literal["unread_answer", "other_answer", "other_frame", "other_metric", "rounding", "unexplained"]
+"""Why a file's own per-row scores differ from ours."""
 LIMIT_FIELDS = ("min_pixels", "max_pixels", "longest_side", "screen", "scale_factor")
+"""The options of a decoding that say how the image was resized for the model."""
 
 
 class CandidateFit(Record, frozen=True):
-    """How well one decoding of the answers fits the truth, in image space."""
+    """How well one candidate decoding of the answers fits the ground truth, in image space."""
 
     frame: str
     answers: str
+    """The coordinate convention, followed by any size limits."""
     accuracy: float
     mean_iou: float
     fit: float
+    """The measure by which the audit ranks the candidates. Higher is better."""
     z: float | None
-    """The paired statistic of this decoding's fit against the one in use (or, with none in use, the best)."""
+    """The paired test statistic of this fit against that of the decoding in use or, if there is none, the best one."""
     same_as: tuple[str, ...]
+    """Other candidates that give the same predictions, each as `frame/answers`."""
 
     def __post_init__(self) -> None:
-        self._share("frame", "answers")
+        self._intern("frame", "answers")
         structs.force_setattr(self, "same_as", tuple(map(intern, self.same_as)))
 
 
 class Audit(Record, frozen=True):
+    """What the audit concluded about a result's decoding. The `best_*` fields hold the decoding that it suggests."""
+
     verdict: Verdict
     reason: str
+    """The findings behind the verdict, in words."""
     best_frame: str | None
     best_answers: str | None
     readings: tuple[CandidateFit, ...]
+    """The candidate decodings, with the best fit first."""
     best_min_pixels: int | None = None
     best_max_pixels: int | None = None
     is_clear: bool = True
-    """Whether the suggestion beats every other decoding clearly enough to be accepted unseen."""
+    """Whether the suggestion beats every other decoding clearly enough for `pin --accept` to pin it."""
     read_share: float | None = None
-    """The share of the answers in which the decoding in use found a box."""
+    """The share of the answers from which the decoding in use got a prediction."""
     best_longest_side: int | None = None
     best_screen: str | None = None
     best_scale_factor: float | None = None
 
     @property
     def best(self) -> dict[str, str | int]:
-        """The suggested decoding, as the choices of a pin."""
-        return {name: value for name in ("frame", "answers", *LIMIT_FIELDS) if (value := getattr(self, f"best_{name}"))}
+        """The suggested decoding, as options of the `pin` command. It is empty if the audit suggests none."""
+        options = {name: getattr(self, f"best_{name}") for name in ("frame", "answers", *LIMIT_FIELDS)}
+        return {name: value for name, value in options.items() if value}
 
 
 class DecodingSummary(Record, frozen=True):
-    """How a result's answers were read, in a few words."""
+    """How a result's answers were decoded: the fields that were used, one example, and any size limits."""
 
     fields: str
-    """Of a dump: which is which."""
+    """The role of each field of a dump, in words. It is empty for other results."""
     answer: str
+    """An excerpt of one answer, as an example."""
     read_as: str
-    """What that one answer came to, in pixels of its image."""
+    """The prediction that this answer was decoded to, in pixels of its image."""
     min_pixels: int | None = None
     max_pixels: int | None = None
     longest_side: int | None = None
@@ -69,15 +80,20 @@ class DecodingSummary(Record, frozen=True):
 
     @property
     def limits(self) -> dict[str, object]:
+        """The size limits that are set, by name."""
         return {name: value for name in LIMIT_FIELDS if (value := getattr(self, name))}
 
 
 class Disagreement(Record, frozen=True):
-    """The rows on which a file's own marks differ from ours for one cause."""
+    """The rows whose per-row scores in the file differ from ours for one cause."""
 
     cause: str
+    """One of `DisagreementCause`."""
     gained: int
+    """The number of rows that the file scores as misses and we score as hits."""
     lost: int
+    """The number of rows that the file scores as hits and we score as misses."""
     examples: tuple[str, ...]
+    """A few of the rows, in words."""
     detail: str = ""
-    """What the file's script did, such as the metric that it used."""
+    """What the evaluation script did, such as the metric that it used."""

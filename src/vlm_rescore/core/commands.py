@@ -1,6 +1,7 @@
-"""Flags and commands for users to run. They are made from records, and quoted for a shell.
+"""Build the flags and commands that we print for users to run, quoted for a shell.
 
-Whatever we print that starts with `vlm-rescore` runs as it stands. So it has no placeholder, and names its store.
+Every printed command that starts with `vlm-rescore` must run exactly as printed, so it has no placeholder and it names
+its store.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from collections.abc import Mapping
 
 
 def as_flags(options: Mapping[str, object]) -> str:
+    """Return options as flags, such as `--frame letterbox --max-pixels 1024`."""
     words = []
     for name, value in options.items():
         words += [f"--{name.replace('_', '-')}", str(value)]
@@ -17,21 +19,24 @@ def as_flags(options: Mapping[str, object]) -> str:
 
 
 def flag_words(options: Mapping[str, object]) -> list[str]:
-    """Those that were given, each as `--name=value`, which also holds for a value that starts with a dash."""
+    """Return the options that are set, each as `--name=value`. That form allows a value that starts with a dash."""
     words = []
-    for name, given in options.items():
-        values = given if isinstance(given, list) else [given]
+    for name, option in options.items():
+        values = option if isinstance(option, list) else [option]
         words += [f"--{name.replace('_', '-')}={value}" for value in values if value]
     return words
 
 
 def pin_command(path: str, options: Mapping[str, object]) -> str:
+    """Return the command that pins a decoding for a file or folder."""
     return f"vlm-rescore pin {shlex.quote(path)} {as_flags(options)}"
 
 
 def store_command(store: object, *words: str) -> str:
+    """Return the command that has these arguments and works on this store."""
     return shlex.join(["vlm-rescore", *words, "--store", str(store)])
 
 
 def score_command(benchmark: str, path: str) -> str:
+    """Return the command that scores a file or folder as this benchmark."""
     return shlex.join(["vlm-rescore", "score", benchmark, path])

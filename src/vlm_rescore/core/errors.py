@@ -1,4 +1,4 @@
-"""Errors. Each names a file, what was wrong with it and what to do."""
+"""The errors that we raise. Each names a file, what was wrong with it and what to do."""
 
 from __future__ import annotations
 
@@ -10,21 +10,27 @@ STILL_WRITTEN = "If it is still being written, the next run will pick it up."
 
 
 class Refusal(Exception):
-    """No trustworthy number can be given. It stops one result, never a batch.
+    """The error that is raised when no trustworthy score can be given. In a batch, it stops only one result."""
 
-    `cause` and `remedy` describe the kind of fault, so that results can be grouped by them. `file` and `detail`
-    describe this instance.
-
-    Refusals cross between processes. Pickle calls a class with its `args`, so a subclass sets those to its own.
-    """
+    cause: Cause
+    """The kind of fault, such as `missing shard`. It is a string that never changes, so code can test it."""
+    file: str
+    """The path or URL of the file or folder that is at fault."""
+    detail: str
+    """What is wrong with that file."""
+    remedy: str
+    """What to do about it."""
 
     state: ClassVar[Literal["blocked", "failed", "skipped"]] = "blocked"
+    """The state that a result gets when this error stops it."""
 
     def __init__(self, cause: Cause, file: object, detail: str, remedy: str) -> None:
         self.cause = cause
         self.file = str(file)
         self.detail = detail
         self.remedy = remedy
+        # Refusals are pickled between processes, and unpickling calls the class with `args`. A subclass with
+        # other parameters must therefore set `args` to match them.
         super().__init__(cause, self.file, detail, remedy)
 
     def __str__(self) -> str:
@@ -32,7 +38,7 @@ class Refusal(Exception):
 
 
 class Failure(Refusal):
-    """The inputs may be sound, but the file system or a process let us down."""
+    """The file system or a process failed. The inputs may be fine."""
 
     state = "failed"
 
@@ -42,7 +48,7 @@ class NotFound(Refusal):
 
 
 class Skipped(Refusal):
-    """The truth or an optional extra is not installed. That alone does not fail a batch."""
+    """A result cannot be scored, as when its ground truth is missing. That alone does not make a batch fail."""
 
     state = "skipped"
 
@@ -59,11 +65,11 @@ class UsageError(Refusal):
 
 
 class BadArgument(UsageError, ValueError):
-    """A caller's bug, which Python code expects as a `ValueError`."""
+    """A wrong argument to the Python API. It is also a `ValueError`, as Python callers expect."""
 
 
 class ResultsStopped(Refusal):
-    """What a task or flow run that ends Failed holds: it did all that it could, and `result` says what."""
+    """The data of a failed Prefect task or flow run in which some results were stopped. `result` is what it did."""
 
     def __init__(self, headline: str, result: object) -> None:
         super().__init__(Cause.RESULTS_STOPPED, "", headline, "")
@@ -74,10 +80,11 @@ class ResultsStopped(Refusal):
         return self.detail
 
     def __repr__(self) -> str:
-        """Leave out the result, which may be thousands of records."""
+        """Return the headline without the result, which may be thousands of records."""
         return f"ResultsStopped({self.detail!r})"
 
 
 def timed_out(item: object, seconds: float) -> Failure:
+    """Return the error for work on `item` that did not end within the time limit."""
     remedy = "Check that its storage answers. If it is only slow, raise --timeout."
     return Failure(Cause.TIMED_OUT, item, f"the work on it did not end within {seconds:g} s", remedy)

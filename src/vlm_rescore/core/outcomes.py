@@ -13,13 +13,17 @@ from vlm_rescore.core.errors import Refusal
 from vlm_rescore.core.records import Record
 
 Identity = tuple[str, str, str]
-"""Runs root, folder relative to it, and name within the folder."""
+"""What identifies a result: its runs root, its folder relative to that root, and its name within the folder."""
 State = Literal[
     "scored", "new", "stale", "framed", "current", "blocked", "failed", "skipped", "vanished", "unreachable"
 ]
-"""Only a plan has `new`, and only `backfill` has `framed`. `unreachable` is said of a root that is gone. `stale` is
-said in a plan, and of a result whose score is outdated or whose latest outcome is missing from the store."""
+"""The state of a result.
+
+`new` occurs only in a plan, and `framed` only in `backfill`. `unreachable` means that the result's runs root is gone.
+`stale` occurs in a plan, and for a result whose score is outdated or whose latest outcome is missing from the store.
+"""
 Role = Literal["predictions", "published", "metadata", "images", "config", "transform", "pin", "output"]
+"""What a file is to a result."""
 
 
 class Problem(Record, frozen=True):
@@ -35,6 +39,7 @@ class Problem(Record, frozen=True):
 
     @classmethod
     def of(cls, refusal: Refusal) -> Self:
+        """Return the record of a refusal."""
         return cls(str(refusal.cause), refusal.file, refusal.detail, refusal.remedy)
 
 
@@ -49,174 +54,202 @@ class Input(Record, frozen=True):
     sha256: str
 
     def __post_init__(self) -> None:
-        self._share("file", "stamp", "sha256")
+        self._intern("file", "stamp", "sha256")
 
     @property
     def name(self) -> str:
+        """The file's name, without its folder."""
         return self.file.rpartition("/")[2]
 
 
 class ConfigField(Record, frozen=True):
+    """One setting from a run's config."""
+
     key: str
     """A dotted path, such as `model.image_resize_strategy`."""
     value: str
 
     def __post_init__(self) -> None:
-        self._share("key", "value")
+        self._intern("key", "value")
 
 
 class ResultOutcome(Record, frozen=True, kw_only=True):
     """What one batch found out about one result."""
 
     batch: str
+    """The id of the batch."""
     time: datetime
     root: str
+    """The runs root."""
     result: str
+    """The result's folder, relative to `root`."""
     name: str
+    """What distinguishes the result from others in its folder, such as a file name. It may be empty."""
     run: str
+    """The name of the model or checkpoint that gave the answers."""
     benchmark: str
     dataset: str
     state: State
     reason: str = ""
+    """Why it has this state, in words."""
     problem: Problem | None = None
+    """The refusal that stopped it, if any."""
     warnings: tuple[str, ...] = ()
+    """The messages of its warnings."""
     score_id: str | None = None
-    """The latest score, which outlives a later block."""
+    """The id of its latest score, which is kept even if the result is blocked later."""
     protocol: int | None = None
+    """The version of the scoring rules that computed that score."""
     frame: str | None = None
+    """The frame that its answers were decoded in, such as `letterbox`."""
     answers: str | None = None
+    """The coordinate convention that its answers were decoded with."""
     published_matches: str | None = None
+    """Which of our scores the reported scores equal: `old`, `new`, `clamped` or `neither`."""
     signature: str | None = None
     audit: Audit | None = None
     suggestion: str | None = None
-    """The `pin` command that the audit's evidence calls for."""
+    """The `pin` command that the audit suggests."""
     inputs: tuple[Input, ...] = ()
-    """Those of the latest score."""
+    """The files that its latest score was computed from and written to."""
     source: str | None = None
     """The harness that saved the predictions."""
     step: int | None = None
     """The training step of the checkpoint, where a folder's name tells it."""
     config: tuple[ConfigField, ...] = ()
     truth_id: str | None = None
-    """Equal for scores on the same examples, with the same true boxes."""
+    """A hash that is equal for results with the same examples and the same ground truth."""
     partial: bool = False
     """Whether the harness evaluated only a part of a split."""
     pin: str | None = None
-    """Who pinned it, when and why."""
+    """Who pinned its decoding, when and why."""
     refused_inputs: str | None = None
-    """A hash of the listing of the files that were refused. They are not read again until it changes."""
+    """A hash of the listing of the files that were refused. They are not read again until the listing changes."""
 
     warning_codes: tuple[str, ...] = ()
-    """The kind of each of `warnings`."""
+    """The code of each of `warnings`."""
 
     pin_path: str | None = None
     """The file or folder that `suggestion` would pin."""
     file: str | None = None
     """The name of its first predictions file."""
     recipe: str | None = None
-    """Equal for runs whose configs differ only in seed and name. Empty if that cannot be told."""
+    """A hash that is equal for runs whose configs differ only in seed and name. It is empty if that is unknown."""
     answers_id: str | None = None
-    """Where a harness copies its results: equal for the copies."""
+    """A hash of the answers, for harnesses that copy their results. It is equal for the copies."""
     decided_by: str | None = None
-    """Where its decoding came from."""
+    """Where its decoding came from, such as `pin`, `config` or `inferred`."""
     reading: DecodingSummary | None = None
+    """How its answers were decoded."""
     disagreements: tuple[Disagreement, ...] = ()
+    """Why the file's own per-row scores differ from ours, with the most common cause first."""
     run_decoding: str | None = None
-    """What its training run's checkpoints suggested together, as JSON."""
+    """The decoding that the checkpoints of its training run suggest together, as JSON."""
     training_run: str | None = None
     """`run` without its step, and so the same for all checkpoints of one training run."""
     kind: str | None = None
-    """The kind of target, for a result of localization."""
+    """The kind of target, for a localization result."""
     corrects_its_file: bool = False
-    """Whether we may say that the file's own score is wrong: it was reproduced, and our decoding is beyond doubt."""
+    """Whether we may call the reported score wrong: we reproduced it, and our decoding is confirmed or declared."""
     outdated: str | None = None
     """Why its latest score, which an earlier release computed, must no longer be quoted."""
     renamed_to: str | None = None
-    """In the last outcome under a former name: what the result has been called since."""
+    """The result's new name, if this is its last outcome under a former name."""
 
     def __post_init__(self) -> None:
-        self._share("batch", "root", "result", "run", "benchmark", "dataset")
+        self._intern("batch", "root", "result", "run", "benchmark", "dataset")
 
     def __hash__(self) -> int:
-        """Hashing its inputs and its config too would be slow, and tell no more."""
+        # Hashing the inputs and the config too would be slow, and the identity is distinctive enough.
         return hash((self.root, self.result, self.name))
 
     @property
     def identity(self) -> Identity:
+        """What identifies the result across batches."""
         return self.root, self.result, self.name
 
     @property
     def mark(self) -> str:
-        """Short, and the same wherever its root is."""
+        """A short hash of its folder and name, which stays the same when its runs root moves."""
         return f"{zlib.crc32(f'{self.result}/{self.name}'.encode()):08x}"
 
     @property
     def folder(self) -> str:
+        """The full path of the result's folder."""
         return self.root if self.result == "." else f"{self.root}/{self.result}"
 
     @property
     def title(self) -> str:
+        """The result's folder and name, as messages give them."""
         return f"{self.result} ({self.name})" if self.name else self.result
 
     @property
     def cause(self) -> str | None:
+        """The cause of the refusal that stopped it, if any."""
         return self.problem.cause if self.problem else None
 
     @property
     def is_scored(self) -> bool:
+        """Whether it has an up-to-date score, from this batch or an earlier one."""
         return self.state in ("scored", "current")
 
     @property
     def is_blocked_or_failed(self) -> bool:
+        """Whether it makes the batch exit 1, which a skipped result does not."""
         return self.state in ("blocked", "failed")
 
     @property
     def is_present(self) -> bool:
+        """Whether its files are still in a runs root that can be reached."""
         return self.state not in ("vanished", "unreachable")
 
     @property
     def standing(self) -> State:
-        """Its state, with no regard to which batch scored it."""
+        """Its state, with `current` counted as `scored`, so that the states in two batches can be compared."""
         return "scored" if self.is_scored else self.state
 
     @property
     def is_suspect(self) -> bool:
+        """Whether it has a score, and the audit found that its decoding is probably wrong."""
         return self.is_scored and self.audit is not None and self.audit.verdict == "suspect"
 
     @property
     def is_inferred(self) -> bool:
+        """Whether its decoding was inferred from its answers."""
         return self.decided_by == "inferred"
 
     @property
     def stored_ids(self) -> set[str]:
-        """Those of its latest score and of its truth, which name their files in the store."""
+        """The ids of its latest score and its ground truth, which name their files in the store."""
         return {stored_id for stored_id in (self.score_id, self.truth_id) if stored_id}
 
     def files(self, role: Role) -> list[Input]:
+        """Return those of its `inputs` that have this role."""
         return [file for file in self.inputs if file.role == role]
 
     def suggesting(self, pin_path: str) -> Self:
-        """With the command that pins `pin_path` as the audit suggests, if it suggests anything."""
+        """Return a copy that suggests the command to pin `pin_path`, if there is a decoding to pin."""
         if not self.choices_to_pin:
             return self
         return self.replace(pin_path=pin_path, suggestion=pin_command(pin_path, self.choices_to_pin))
 
     @property
     def choices_to_pin(self) -> Mapping[str, object]:
-        """An inferred decoding, to make it permanent, or else what the audit suggests."""
+        """The options for `pin`: the inferred decoding that is in use or, failing that, the audit's suggestion."""
         if self.is_inferred and self.reading and not self.problem and not self.is_suspect:
             return {"frame": self.frame, "answers": self.answers, **self.reading.limits}
         return self.audit.best if self.audit else {}
 
     def differs_from(self, before: ResultOutcome | None) -> bool:
-        """Whether someone who knew `before` should be told."""
+        """Return whether its state, its score or the cause of its refusal differs from an earlier outcome."""
         if before is None or (self.standing, self.score_id) != (before.standing, before.score_id):
             return True
         return self.cause != before.cause
 
     def refused(self, refusal: Refusal) -> Self:
+        """Return a copy that records that a refusal stopped the result."""
         return self.replace(state=refusal.state, reason=str(refusal.cause), problem=Problem.of(refusal))
 
     def vanished(self) -> Self:
-        """What was wrong with its files went with them."""
+        """Return a copy that records that the result's files are gone. Any refusal of those files is dropped."""
         return self.replace(state="vanished", reason="it is no longer in the tree", problem=None, refused_inputs=None)

@@ -1,7 +1,8 @@
-"""Short names for runs whose paths are long, and the rule by which commands read them back.
+"""Short names for runs whose paths are long, and the rule by which commands resolve them.
 
 A short name is some of a run's words, in their order, and may end in `@500` for a training step, `@all` for every
-checkpoint or `@final` for a run with no step. Reading one needs no table of names, so last week's still works.
+checkpoint or `@final` for a run with no step. It is resolved without a table of names, so one that was
+printed by an earlier batch still works.
 """
 
 from __future__ import annotations
@@ -17,9 +18,12 @@ _WORD = re.compile(r"[^-_+/ ]+")
 _WORD_WITH_SEPARATOR = re.compile(r"[^-_+/ ]*[-_+/ ]+|[^-_+/ ]+")
 _PART_WITH_SEPARATOR = re.compile(r"[+/]?[^+/]+")
 _SUFFIX = re.compile(r"(?s)(.*?)(?:@(\d{1,15}|all|final))?")
-_SHORT_ENOUGH, _USEFUL_PREFIX = 40, 20
-_MOST_RUNS = 0.8
-"""A part counts as shared if this many of the runs have it, so that one stray folder does not lengthen every name."""
+_SHORT_ENOUGH = 40
+"""If no run's name has more characters than this, names are not shortened."""
+_USEFUL_PREFIX = 20
+"""A shared prefix of this many characters is worth leaving out, even if a few runs do not have it."""
+_SHARE_OF_RUNS = 0.8
+"""A prefix counts as shared if this share of the runs has it, so that one odd folder does not lengthen every name."""
 
 
 class ShortNames:
@@ -28,17 +32,20 @@ class ShortNames:
     def __init__(self, runs: Iterable[str]) -> None:
         self._runs = set(runs)
         self.is_needed = any(len(run) > _SHORT_ENOUGH for run in self._runs)
-        self._known: dict[str, str] = {}
+        """Whether any name is long enough for names to be shortened."""
+        self._short_names: dict[str, str] = {}
 
     def of_run(self, run: str) -> str:
         """Return a name that selects this run and no other. Where no shorter one does, that is its full name."""
-        if run not in self._known:
+        if run not in self._short_names:
             training_run, step = checkpoint_of(run)
-            self._known[run] = self._shortest(training_run, ["", "@final"] if step is None else [f"@{step}"], {run})
-        return self._known[run] or run
+            self._short_names[run] = self._shortest(
+                training_run, ["", "@final"] if step is None else [f"@{step}"], {run}
+            )
+        return self._short_names[run] or run
 
     def of_training_run(self, training_run: str) -> str:
-        """Return a name that selects all of its checkpoints, and nothing else."""
+        """Return a name that selects all checkpoints of a training run, and nothing else."""
         checkpoints = {run for run in self._by_training_run.get(training_run, ()) if run != training_run}
         return self._shortest(training_run, ["", "@all"], checkpoints) or training_run
 
@@ -51,28 +58,36 @@ class ShortNames:
 
     @cached_property
     def has_steps(self) -> bool:
+        """Whether any run is a checkpoint with a training step."""
         return any(checkpoint_of(run).step is not None for run in self._runs)
 
     def runs_named(self, name: str) -> set[str]:
-        """Return the runs that have the words of `name`, leaving out those that only add words to another of them."""
+        """Return the runs that a short name selects.
+
+        They are the runs that have its words in the same order. A run is left out if its words are those of another
+        match plus some more, so that `ours` selects `lab/ours` and not `lab/ours-v2`.
+        """
         stem, suffix = _SUFFIX.fullmatch(name.strip()).groups()  # type: ignore[union-attr]
         wanted = _WORD.findall(stem)
         if not wanted:
             return set()
-        found: dict[frozenset[str], set[str]] = defaultdict(set)
-        for training_run in set.intersection(*sorted((self._by_word.get(word, set()) for word in wanted), key=len)):
+        with_each_word = sorted((self._by_word.get(word, set()) for word in wanted), key=len)
+        runs_by_words: dict[frozenset[str], set[str]] = defaultdict(set)
+        for training_run in set.intersection(*with_each_word):
             words = _WORD.findall(training_run)
             if _are_in_order(wanted, words):
-                found[frozenset(words)].update(_at(suffix, self._by_training_run[training_run]))
+                runs_by_words[frozenset(words)].update(_runs_at(suffix, self._by_training_run[training_run]))
         # The training run is chosen before its step, so that a step which it lacks is not taken from another run.
-        candidates = [words for words in found if suffix is None or self._fits(suffix, words)]
-        return {run for words in candidates if not any(other < words for other in candidates) for run in found[words]}
+        candidates = [words for words in runs_by_words if suffix is None or self._suffix_applies(suffix, words)]
+        closest = [words for words in candidates if not any(other < words for other in candidates)]
+        return {run for words in closest for run in runs_by_words[words]}
 
-    def _fits(self, suffix: str, words: frozenset[str]) -> bool:
-        """Return whether the runs with these words are of the kind that the suffix names: checkpoints, or not."""
-        return (words, suffix != "final") in self._kinds
+    def _suffix_applies(self, suffix: str, words: frozenset[str]) -> bool:
+        """Return whether the runs with these words include checkpoints or, for `@final`, a run without a step."""
+        return (words, suffix != "final") in self._words_and_has_step
 
     def _shortest(self, training_run: str, suffixes: Sequence[str], runs: set[str]) -> str:
+        """Return the shortened name with the first suffix that makes it select exactly `runs`, or else ''."""
         if not self.is_needed or not runs:
             return ""
         stem = self._stem(training_run)
@@ -84,38 +99,43 @@ class ShortNames:
         return ""
 
     def _selected_by(self, name: str) -> set[str]:
-        """Return what a command selects. It tries a full name and a part of one before a short name."""
+        """Return the runs that a command selects by `name`: as a full name, a part of one, or else a short name."""
         if name in self._runs:
             return {name}
         if name in self._by_training_run:
             return set(self._by_training_run[name])
         # One search of all names at once keeps this quick for thousands of runs.
-        return {run for run in self._runs if name in run} if name in self._all_names else self.runs_named(name)
+        if name in self._all_names:
+            return {run for run in self._runs if name in run}
+        return self.runs_named(name)
 
     @cached_property
     def _all_names(self) -> str:
         return "\0".join(self._runs)
 
     def _stem(self, training_run: str) -> str:
+        """Return a training run's name without repeated folders, the shared prefix and the shared parts."""
         rest = _without_repeats(training_run).removeprefix(self._prefix)
-        kept = "".join(part for part in _PART_WITH_SEPARATOR.findall(rest) if part not in self._shared_parts)
-        return kept.strip("-_+/ ") or training_run
+        stem = "".join(part for part in _PART_WITH_SEPARATOR.findall(rest) if part not in self._shared_parts)
+        return stem.strip("-_+/ ") or training_run
 
     @cached_property
     def _prefix(self) -> str:
-        """The whole words that the names start with. A few stray names are passed over to get a useful length."""
+        """The whole words that the names start with. A few odd names are ignored if that gives a useful length."""
         names = sorted(map(_without_repeats, self._by_training_run))
         if len(names) == 1:
             return names[0][: names[0].rfind("/") + 1]
-        starts = Counter(start for name in names for start in _starts_of(name))
-        shared = sorted((start for start, times in starts.items() if times >= _MOST_RUNS * len(names)), key=len)
+        uses = Counter(prefix for name in names for prefix in _prefixes_of(name))
+        shared = sorted((prefix for prefix in uses if uses[prefix] >= _SHARE_OF_RUNS * len(names)), key=len)
         if not shared:
             return ""
-        useful = next((start for start in shared if len(start) >= _USEFUL_PREFIX), shared[-1])
-        prefix = max((start for start in shared if starts[start] == starts[useful]), key=len)
+        useful = next((prefix for prefix in shared if len(prefix) >= _USEFUL_PREFIX), shared[-1])
+        longest = max((prefix for prefix in shared if uses[prefix] == uses[useful]), key=len)
         # A name that is all prefix, as `ours` is beside `ours-v2`, would have nothing left.
-        whole = min((name for name in names if prefix.startswith(name)), key=len, default=None)
-        return prefix if whole is None else max(_starts_of(whole), key=len, default="")
+        all_prefix = [name for name in names if longest.startswith(name)]
+        if all_prefix:
+            return max(_prefixes_of(min(all_prefix, key=len)), key=len, default="")
+        return longest
 
     @cached_property
     def _shared_parts(self) -> list[str]:
@@ -133,6 +153,7 @@ class ShortNames:
 
     @cached_property
     def _by_word(self) -> dict[str, set[str]]:
+        """The training runs that have each word in their name."""
         training_runs = defaultdict(set)
         for training_run in self._by_training_run:
             for word in _WORD.findall(training_run):
@@ -140,34 +161,37 @@ class ShortNames:
         return dict(training_runs)
 
     @cached_property
-    def _kinds(self) -> set[tuple[frozenset[str], bool]]:
+    def _words_and_has_step(self) -> set[tuple[frozenset[str], bool]]:
+        """For each run, the words of its training run and whether it has a step."""
         checkpoints = map(checkpoint_of, self._runs)
         return {(frozenset(_WORD.findall(training_run)), step is not None) for training_run, step in checkpoints}
 
 
 def _without_repeats(path: str) -> str:
-    """Drop each folder whose words the folders above it have already, as in `Run-A/run-a`."""
-    kept, seen = [], set[str]()
+    """Return a path without the folders that only repeat words from above them, as in `Run-A/run-a`."""
+    folders, seen = [], set[str]()
     for folder in path.split("/"):
         words = set(_WORD.findall(folder.lower()))
         if not words <= seen:
-            kept.append(folder)
+            folders.append(folder)
         seen |= words
-    return "/".join(kept)
+    return "/".join(folders)
 
 
-def _starts_of(name: str) -> list[str]:
+def _prefixes_of(name: str) -> list[str]:
+    """Return the prefixes of a name that end at a separator: `a-` and `a-b/` for `a-b/c`."""
     words = _WORD_WITH_SEPARATOR.findall(name)
     return ["".join(words[:number]) for number in range(1, len(words))]
 
 
 def _are_in_order(wanted: Sequence[str], words: Sequence[str]) -> bool:
+    """Return whether `wanted` is a subsequence of `words`."""
     rest = iter(words)
     return all(word in rest for word in wanted)
 
 
-def _at(suffix: str | None, runs: Iterable[str]) -> list[str]:
-    """Return those of a training run's runs that the suffix names."""
+def _runs_at(suffix: str | None, runs: Iterable[str]) -> list[str]:
+    """Return the runs of one training run that a suffix such as `500`, `all` or `final` selects."""
     steps = {run: checkpoint_of(run).step for run in runs}
     if suffix is None:
         return [run for run, step in steps.items() if step is None] or list(steps)

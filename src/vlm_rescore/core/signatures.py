@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 
 class Signature(NamedTuple):
+    """The dataset and the settings that a score was computed with."""
+
     dataset: str
     settings: Mapping[str, str]
 
@@ -15,11 +17,12 @@ class Signature(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Signature:
+        """Return the signature that `str()` turned into `text`."""
         dataset, *parts = text.split("|")
         pairs = (part.partition(":") for part in parts)
         return cls(dataset, {key: value for key, _, value in pairs})
 
     def of_the_scoring(self) -> Signature:
-        """Without the files' hash and our own version."""
-        kept = {key: value for key, value in self.settings.items() if key not in ("data", "vlm-rescore")}
-        return Signature(self.dataset, kept)
+        """Return the signature without the hash of the input files and the version of vlm-rescore."""
+        settings = {key: value for key, value in self.settings.items() if key not in ("data", "vlm-rescore")}
+        return Signature(self.dataset, settings)

@@ -1,4 +1,4 @@
-"""What an audit can conclude of a result's decoding."""
+"""The verdicts that the audit can give on a result's decoding."""
 
 from typing import Literal
 

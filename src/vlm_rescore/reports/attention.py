@@ -1,4 +1,4 @@
-"""Results that need a person's attention, gathered by kind."""
+"""Group the results that need a person's attention: by refusal, by suggested decoding, or by warning."""
 
 from __future__ import annotations
 
@@ -11,62 +11,72 @@ from vlm_rescore.core.commands import as_flags, store_command
 from vlm_rescore.core.outcomes import Problem, ResultOutcome
 
 Audited = tuple[ResultOutcome, Audit]
+_STATES_BY_SEVERITY = ("skipped", "blocked", "failed")
 
 
 @dataclass
-class StoppedResults:
-    """Results that were stopped by one cause, and share its remedy."""
+class RefusalGroup:
+    """Results that were stopped for the same cause, and have the same state and remedy."""
 
     state: str
     cause: str
     remedy: str
-    faults: dict[Problem, list[ResultOutcome]] = field(default_factory=dict)
+    by_problem: dict[Problem, list[ResultOutcome]] = field(default_factory=dict)
+    """The results that each refusal stopped. The list is empty for a refusal that belongs to no single result."""
 
     @property
     def outcomes(self) -> list[ResultOutcome]:
-        return [outcome for outcomes in self.faults.values() for outcome in outcomes]
+        """All results in the group."""
+        return [outcome for outcomes in self.by_problem.values() for outcome in outcomes]
 
 
-def troubles(outcomes: Iterable[ResultOutcome], problems: Iterable[Problem] = ()) -> list[StoppedResults]:
-    """The gravest last."""
-    kinds: dict[tuple[str, str, str], StoppedResults] = {}
+def group_by_refusal(outcomes: Iterable[ResultOutcome], batch_problems: Iterable[Problem] = ()) -> list[RefusalGroup]:
+    """Group the refusals of results and of the batch: failed ones first, then blocked ones, then skipped ones."""
+    groups: dict[tuple[str, str, str], RefusalGroup] = {}
 
     def results_with(state: str, problem: Problem) -> list[ResultOutcome]:
-        kind = state, problem.cause, problem.remedy
-        return kinds.setdefault(kind, StoppedResults(*kind)).faults.setdefault(problem, [])
+        key = state, problem.cause, problem.remedy
+        return groups.setdefault(key, RefusalGroup(*key)).by_problem.setdefault(problem, [])
 
     for outcome in outcomes:
         if outcome.problem and outcome.is_present:
             results_with(outcome.state, outcome.problem).append(outcome)
-    for problem in problems:
+    for problem in batch_problems:
         results_with("failed", problem)
-    by_cause = [kinds[kind] for kind in sorted(kinds)]
-    return sorted(by_cause, key=lambda trouble: ("skipped", "blocked", "failed").index(trouble.state))
+    return sorted(
+        groups.values(),
+        key=lambda group: (_STATES_BY_SEVERITY.index(group.state), group.cause, group.remedy),
+        reverse=True,
+    )
 
 
 def audited(outcomes: Iterable[ResultOutcome]) -> list[Audited]:
+    """Return each result that has an audit and has not vanished, together with that audit."""
     return [(outcome, outcome.audit) for outcome in outcomes if outcome.audit and outcome.state != "vanished"]
 
 
 def suspects(outcomes: Iterable[ResultOutcome]) -> list[ResultOutcome]:
+    """Return the results that were not refused, but whose decoding the audit finds suspect."""
     return [outcome for outcome, audit in audited(outcomes) if audit.verdict == "suspect" and not outcome.problem]
 
 
-def by_suggestion(outcomes: Iterable[ResultOutcome]) -> dict[str, list[Audited]]:
-    """The largest group first. The key is the suggested flags, or empty where the audit has none."""
+def group_by_suggestion(outcomes: Iterable[ResultOutcome]) -> dict[str, list[Audited]]:
+    """Group results by the flags that the audit suggests, or '' if it suggests none. The largest group is first."""
     groups: dict[str, list[Audited]] = defaultdict(list)
     for outcome, audit in audited(outcomes):
         groups[as_flags(audit.best) if outcome.suggestion else ""].append((outcome, audit))
     return dict(sorted(groups.items(), key=lambda group: len(group[1]), reverse=True))
 
 
-def warnings_by_kind(outcomes: Iterable[ResultOutcome]) -> list[list[tuple[ResultOutcome, str]]]:
-    kinds: dict[str, list[tuple[ResultOutcome, str]]] = defaultdict(list)
+def group_by_warning_code(outcomes: Iterable[ResultOutcome]) -> list[list[tuple[ResultOutcome, str]]]:
+    """Return a list for each warning code, of the results that have such a warning, each with its message."""
+    groups: dict[str, list[tuple[ResultOutcome, str]]] = defaultdict(list)
     for outcome in outcomes:
-        for code, warning in zip(outcome.warning_codes, outcome.warnings, strict=True):
-            kinds[code].append((outcome, warning))
-    return list(kinds.values())
+        for code, message in zip(outcome.warning_codes, outcome.warnings, strict=True):
+            groups[code].append((outcome, message))
+    return list(groups.values())
 
 
 def accept_command(store: object) -> str:
+    """Return the command that pins every decoding that the audit clearly suggests."""
     return store_command(store, "pin", "--accept")

@@ -1,4 +1,7 @@
-"""An audit's findings in words, as the store and the metrics file keep them."""
+"""Put an audit's findings into words, and into the `Audit` record that the store and the metrics file keep.
+
+The findings themselves are in `grounding`, which returns records and leaves all text for people to this layer.
+"""
 
 from __future__ import annotations
 
@@ -21,9 +24,8 @@ from vlm_rescore.grounding.decoding import Decoding
 from vlm_rescore.grounding.grading import Words
 from vlm_rescore.grounding.pixel_limits import PixelLimits
 from vlm_rescore.grounding.problems import AnswerProblem
-from vlm_rescore.reports.text import frame_with_answers
 
-_MOST_TWINS = 6
+_MOST_EQUIVALENTS = 6
 _UNDECIDED = {
     Undecided.DOES_NOT_LOCALIZE: (
         "the model does not localize: no reading beats the same answers shuffled across {source}s"
@@ -35,47 +37,64 @@ _UNDECIDED = {
 }
 
 
-def in_words(found: AuditFindings) -> Audit:
-    reasons = [_reservation(reservation, found.words) for reservation in found.reservations]
-    if found.few_read:
-        reasons.append(_few_read(found.few_read, found.read_share, found.words))
-    if found.mixed_scales:
-        reasons.append(str(ScalesAreMixed(*found.mixed_scales)))
-    reasons.append(_reason(found.finding, found.words))
-    best = found.suggested
+def in_words(audit: AuditFindings) -> Audit:
+    """Return the stored record of an audit. Its reason lists any reservations first, and the main finding last."""
+    reasons = [_describe_reservation(reservation, audit.words) for reservation in audit.reservations]
+    if audit.few_read:
+        reasons.append(_describe_few_read(audit.few_read, audit.read_share, audit.words))
+    if audit.mixed_scales:
+        reasons.append(str(ScalesAreMixed(*audit.mixed_scales)))
+    reasons.append(_describe_finding(audit.finding, audit.words))
+    best = audit.suggested
+    best_limits = best.limits.choices if best else {}
     return Audit(
-        verdict=found.verdict,
+        verdict=audit.verdict,
         reason="; ".join(reasons),
         best_frame=str(best.frame) if best else None,
         best_answers=best.convention.name if best else None,
-        readings=tuple(map(_evidence, found.fits)),
-        is_clear=found.is_clear,
-        read_share=found.read_share,
-    ).replace(**{f"best_{name}": value for name, value in (best.limits.choices if best else {}).items()})
+        readings=tuple(map(_candidate_record, audit.fits)),
+        is_clear=audit.is_clear,
+        read_share=audit.read_share,
+    ).replace(**{f"best_{name}": value for name, value in best_limits.items()})
 
 
-def described(decoding: Decoding) -> str:
-    return frame_with_answers(decoding.frame, decoding.convention.name) + _limits(decoding.limits)
+def frame_with_answers(frame: object, convention: str) -> str:
+    """Return a frame and a coordinate convention in words, such as `letterbox with llava answers`."""
+    if convention[0].isdigit():  # "with 1000 answers" would read as a count
+        return f"{frame} with answers on the scale {convention}"
+    return f"{frame} with {convention} answers"
 
 
-def _reason(finding: Finding, words: Words) -> str:
+def describe_limits(limits: Mapping[str, object]) -> str:
+    """Return size limits in words, such as `min_pixels 3,136, max_pixels 401,408`."""
+    return ", ".join(
+        f"{name} {value:,}" if isinstance(value, int) else f"{name} {value}" for name, value in limits.items()
+    )
+
+
+def _describe_decoding(decoding: Decoding) -> str:
+    return frame_with_answers(decoding.frame, decoding.convention.name) + _limits_suffix(decoding.limits)
+
+
+def _describe_finding(finding: Finding, words: Words) -> str:
     space = " in image space" if words.source == "image" else ""
     match finding:
         case findings.Fits(decoding, accuracy):
-            reached = f"{described(decoding)} reaches {accuracy:.1%}{space}"
+            reached = f"{_describe_decoding(decoding)} reaches {accuracy:.1%}{space}"
             return f"{reached}, with no systematic error, and no other reading fits better"
-        case findings.AlternativeFitsBetter(rival, threshold, theirs, ours):
+        case findings.AlternativeFitsBetter(alternative, threshold, alternative_accuracy, accuracy_in_use):
             where = f" at IoU {threshold}" if threshold else ""
-            return f"{described(rival)} reaches {theirs:.1%}{where}{space}, against {ours:.1%} as scored"
+            reached = f"{_describe_decoding(alternative)} reaches {alternative_accuracy:.1%}{where}{space}"
+            return f"{reached}, against {accuracy_in_use:.1%} as scored"
         case findings.UnexplainedDrift(drift, nearest):
-            opening = f"{described(nearest)} comes nearest, but " if nearest else ""
-            off = f"the answers are systematically off ({_drift(drift)})"
+            opening = f"{_describe_decoding(nearest)} comes nearest, but " if nearest else ""
+            off = f"the answers are systematically off ({_describe_drift(drift)})"
             known = "scale, frame or max_pixels" if words.source == "image" else "unit"
             return f"{opening}{off}, and no known {known} explains it"
         case findings.PossibleDrift(drift):
-            return f"the answers may be systematically off ({_drift(drift)})"
-        case findings.CloseAlternative(decoding, rival):
-            return f"{described(decoding)} and {described(rival)} fit about equally well"
+            return f"the answers may be systematically off ({_describe_drift(drift)})"
+        case findings.CloseAlternative(decoding, alternative):
+            return f"{_describe_decoding(decoding)} and {_describe_decoding(alternative)} fit about equally well"
         case findings.UnreadBoxes(share):
             return f"{share:.0%} of the answers hold coordinates that were not read"
         case findings.TooFewImages(needed):
@@ -84,7 +103,7 @@ def _reason(finding: Finding, words: Words) -> str:
             return _UNDECIDED[finding].format(source=words.source)
 
 
-def _reservation(reservation: Reservation, words: Words) -> str:
+def _describe_reservation(reservation: Reservation, words: Words) -> str:
     match reservation:
         case findings.FailedCalls(calls):
             return f"{count(calls, 'call')} to the model failed"
@@ -105,39 +124,37 @@ def _reservation(reservation: Reservation, words: Words) -> str:
             )
 
 
-def _few_read(few: FewAnswersRead, share: float, words: Words) -> str:
+def _describe_few_read(few: FewAnswersRead, share: float, words: Words) -> str:
+    """Say how few of the answers gave a prediction, and show the most common reason."""
     if few.commonest_problem is AnswerProblem.A_POINT:
-        what = "most are points, and not boxes"
+        reason = "most are points, and not boxes"
     else:
-        what = f"the commonest fault: {few.commonest_problem}"
+        reason = f"the commonest fault: {few.commonest_problem}"
     example = " ".join(few.example.split())[:100]
-    return f"only {share:.0%} of the answers were read as {words.several} ({what}, such as {example!r})"
+    return f"only {share:.0%} of the answers were read as {words.several} ({reason}, such as {example!r})"
 
 
-def _drift(drift: Drift) -> str:
+def _describe_drift(drift: Drift) -> str:
     axes = zip(drift.axes, drift.scale_xy, drift.offset_xy, strict=True)
     return "; ".join(f"{axis} is {scale:.2f} times the truth's, {offset:+z.2f}" for axis, scale, offset in axes)
 
 
-def _limits(limits: PixelLimits) -> str:
-    return f" ({limits_in_words(limits.choices)})" if limits.choices else ""
+def _limits_suffix(limits: PixelLimits) -> str:
+    """Return the size limits in parentheses, to follow the name of a decoding, or '' if there are none."""
+    return f" ({describe_limits(limits.choices)})" if limits.choices else ""
 
 
-def limits_in_words(limits: Mapping[str, object]) -> str:
-    return ", ".join(
-        f"{name} {value:,}" if isinstance(value, int) else f"{name} {value}" for name, value in limits.items()
-    )
-
-
-def _evidence(fit: DecodingFit) -> CandidateFit:
-    twins = dict.fromkeys(f"{twin.frame}/{twin.convention.name}" for twin in fit.same_as)
-    twins.pop(f"{fit.decoding.frame}/{fit.decoding.convention.name}", None)  # itself, with limits that change nothing
+def _candidate_record(fit: DecodingFit) -> CandidateFit:
+    """Return the stored record of how well one candidate decoding fits."""
+    equivalents = dict.fromkeys(f"{other.frame}/{other.convention.name}" for other in fit.same_as)
+    # The same decoding can be among them, with size limits that change nothing.
+    equivalents.pop(f"{fit.decoding.frame}/{fit.decoding.convention.name}", None)
     return CandidateFit(
         frame=str(fit.decoding.frame),
-        answers=fit.decoding.convention.name + _limits(fit.decoding.limits),
+        answers=fit.decoding.convention.name + _limits_suffix(fit.decoding.limits),
         accuracy=fit.accuracy,
         mean_iou=fit.mean_iou,
         fit=fit.fit,
         z=fit.z,
-        same_as=tuple(twins)[:_MOST_TWINS],
+        same_as=tuple(equivalents)[:_MOST_EQUIVALENTS],
     )

@@ -1,4 +1,4 @@
-"""`explain`: how each of a run's numbers came about."""
+"""Render the output of `explain`: how each of a run's scores came about."""
 
 from __future__ import annotations
 
@@ -10,53 +10,61 @@ from vlm_rescore.analysis.pairing import StoredRows
 from vlm_rescore.analysis.selection import ResultScore, Selection, one_model, select_results, select_scores
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.words import abbreviate, count
-from vlm_rescore.reports import readings, sentences
 from vlm_rescore.reports.escaping import terminal
-from vlm_rescore.reports.text import figure, grid, headed, metric_heading, paragraphs, tally, with_detail
+from vlm_rescore.reports.readings import decoding_facts, describe_decoding_of, describe_disagreement
+from vlm_rescore.reports.sentences import parts_of_change
+from vlm_rescore.reports.text import format_score, grid, headed, metric_heading, paragraphs, tally, with_detail
 from vlm_rescore.storage.store.store import Store
+
+_MOST_CHANGES = 4
+Fact = tuple[str, str]
+"""A heading and its text."""
 
 
 def explain(store: Store, run: str, selection: Selection) -> str:
-    everyone = store.latest().values()
-    outcomes = select_results(one_model("RUN", run, everyone), selection)
-    figures, changes, rows = select_scores(store, outcomes, Selection()), history.changes(store), StoredRows(store)
+    """Return the scores of each of a run's results, with the facts behind them and the history of its changes."""
+    all_outcomes = store.latest().values()
+    outcomes = select_results(one_model("RUN", run, all_outcomes), selection)
+    scores = select_scores(store, outcomes, Selection())
+    changes, rows = history.changes(store), StoredRows(store)
     parts = []
     for outcome in outcomes:
-        own = [figure for figure in figures if figure.outcome == outcome and figure.score.headline]
-        peers = {other.run for other in everyone if other.truth_id == outcome.truth_id}
-        past = [change for change in changes if change.after.identity == outcome.identity]
-        said = [*facts(outcome, own, sorted(peers)), *_counts(rows, outcome)]
-        said += [("Warning", warning) for warning in outcome.warnings]
-        said.append(("History", "; ".join(f"{change.after.time:%Y-%m-%d %H:%M} {change.why}" for change in past[-4:])))
+        main_scores = [scored for scored in scores if scored.outcome == outcome and scored.score.headline]
+        peers = {other.run for other in all_outcomes if other.truth_id == outcome.truth_id}
+        recent = [change for change in changes if change.after.identity == outcome.identity][-_MOST_CHANGES:]
+        all_facts = [
+            *facts(outcome, main_scores, sorted(peers)),
+            *_row_counts(rows, outcome),
+            *(("Warning", warning) for warning in outcome.warnings),
+            ("History", "; ".join(f"{change.after.time:%Y-%m-%d %H:%M} {change.why}" for change in recent)),
+        ]
         lines = [terminal(f"{outcome.run}: {outcome.title}")]
-        if own:
-            lines.append(_table(own))
-        lines.append(headed(said))
+        if main_scores:
+            lines.append(_score_table(main_scores))
+        lines.append(headed(all_facts))
         if outcome.suggestion:
             lines.append(f"To pin what the audit found:\n    {terminal(outcome.suggestion)}")
         parts.append("\n".join(lines))
     return paragraphs(*parts)
 
 
-def facts(
-    outcome: ResultOutcome, figures: Sequence[ResultScore], runs_on_its_truth: Sequence[str]
-) -> list[tuple[str, str]]:
-    """Where a result's figures come from, each fact under its heading."""
-    peers = [run for run in runs_on_its_truth if run != outcome.run]
-    return [*_standing(outcome), *_files(outcome, peers), *_reading(outcome, figures)]
+def facts(outcome: ResultOutcome, scores: Sequence[ResultScore], runs_with_same_truth: Sequence[str]) -> list[Fact]:
+    """Return where a result's scores come from: its state, its files and its decoding."""
+    peers = [run for run in runs_with_same_truth if run != outcome.run]
+    return [*_state_facts(outcome), *_file_facts(outcome, peers), *_decoding_and_audit_facts(outcome, scores)]
 
 
-def _table(figures: Sequence[ResultScore]) -> str:
+def _score_table(scores: Sequence[ResultScore]) -> str:
     rows = []
-    for _, score, in_image in figures:
+    for _, score, in_image in scores:
         values = (score.published, score.old, score.new, in_image.new if in_image else None)
-        quoted = (figure(value, score.fraction, size=score.new) for value in values)
+        cells = (format_score(value, score.fraction, size=score.new) for value in values)
         heading = metric_heading(score.metric, fraction=score.fraction)
-        rows.append([heading, *quoted, f"{score.n:,}", score.split or "-"])
+        rows.append([heading, *cells, f"{score.n:,}", score.split or "-"])
     return grid(["metric", "published", "old", "new", "image", "n", "split"], rows)
 
 
-def _standing(outcome: ResultOutcome) -> Iterator[tuple[str, str]]:
+def _state_facts(outcome: ResultOutcome) -> Iterator[Fact]:
     if problem := outcome.problem:
         yield outcome.state.capitalize(), f"{problem}. {problem.remedy}"
     if not outcome.is_scored and outcome.score_id:
@@ -67,13 +75,14 @@ def _standing(outcome: ResultOutcome) -> Iterator[tuple[str, str]]:
         yield "Published", f"matches {outcome.published_matches}"
 
 
-def _files(outcome: ResultOutcome, peers: Sequence[str]) -> Iterator[tuple[str, str]]:
-    names: dict[str, list[str]] = defaultdict(list)
+def _file_facts(outcome: ResultOutcome, peers: Sequence[str]) -> Iterator[Fact]:
+    """Yield a result's files, its ground truth and its signature. `peers` are the other runs with that ground truth."""
+    names_by_role: dict[str, list[str]] = defaultdict(list)
     for file in outcome.inputs:
         if file.role != "metadata":
-            names[file.role].append(file.name)
+            names_by_role[file.role].append(file.name)
     if outcome.inputs:
-        files = "; ".join(f"{role} {abbreviate(own, 2)}" for role, own in names.items())
+        files = "; ".join(f"{role} {abbreviate(names, 2)}" for role, names in names_by_role.items())
         yield "Files", f"{files}. Source: {outcome.source}" if outcome.source else files
     truth = abbreviate([f"{file.file} ({file.sha256[:8]})" for file in outcome.files("metadata")], 2, 300)
     if outcome.truth_id:
@@ -85,22 +94,24 @@ def _files(outcome: ResultOutcome, peers: Sequence[str]) -> Iterator[tuple[str, 
         yield "Signature", outcome.signature
 
 
-def _reading(outcome: ResultOutcome, figures: Sequence[ResultScore]) -> Iterator[tuple[str, str]]:
+def _decoding_and_audit_facts(outcome: ResultOutcome, scores: Sequence[ResultScore]) -> Iterator[Fact]:
+    """Yield the decoding, the disagreements with the file, the audit, and the causes of the largest change."""
     if outcome.frame:
-        decoding = with_detail(readings.decoding_of(outcome), outcome.pin)
-        yield from readings.lines(decoding, outcome.reading) if outcome.reading else [("Decoding", decoding)]
+        decoding = with_detail(describe_decoding_of(outcome), outcome.pin)
+        yield from decoding_facts(decoding, outcome.reading) if outcome.reading else [("Decoding", decoding)]
     for disagreement in outcome.disagreements:
-        yield "Its scores", f"differ from ours: {readings.cause_in_words(disagreement)}"
+        yield "Its scores", f"differ from ours: {describe_disagreement(disagreement)}"
         yield from (("", example) for example in disagreement.examples)
     if outcome.audit:
         yield "Audit", f"{outcome.audit.verdict}: {outcome.audit.reason}"
-    scores = [figure.score for figure in figures]
-    moved_most = max(scores, key=lambda score: abs((score.new or 0) - (score.old or 0)), default=None)
+    metrics = [scored.score for scored in scores]
+    moved_most = max(metrics, key=lambda score: abs((score.new or 0) - (score.old or 0)), default=None)
     if moved_most and moved_most.by_frame is not None:
-        yield "Change", f"{moved_most.metric}: {sentences.causes(moved_most) or 'none'}"
+        yield "Change", f"{moved_most.metric}: {parts_of_change(moved_most) or 'none'}"
 
 
-def _counts(rows: StoredRows, outcome: ResultOutcome) -> Iterator[tuple[str, str]]:
+def _row_counts(rows: StoredRows, outcome: ResultOutcome) -> Iterator[Fact]:
+    """Yield the number of rows with each status and each reason for being invalid, if the store has the rows."""
     table = rows.rows(outcome) if outcome.score_id else None
     if table is not None:
         statuses = sorted(Counter(table["status"]).items())

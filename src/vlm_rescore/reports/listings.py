@@ -1,4 +1,4 @@
-"""`audit`, `score`, `store history` and the scores of `run --try-one`, as text for a terminal."""
+"""Render the terminal output of `audit`, `score`, `store history`, `run --try-one` and `demo`."""
 
 from __future__ import annotations
 
@@ -9,21 +9,22 @@ from functools import partial
 from vlm_rescore.analysis.comparison import old_and_new
 from vlm_rescore.analysis.history import BatchRow, Move
 from vlm_rescore.analysis.selection import Selection
-from vlm_rescore.core.audit_records import Audit
+from vlm_rescore.core.audit_records import LIMIT_FIELDS, Audit
 from vlm_rescore.core.batches import BatchResult
 from vlm_rescore.core.commands import as_flags, store_command
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.scores import Estimate, View
 from vlm_rescore.core.words import abbreviate, count
-from vlm_rescore.reports import attention, comparison_tables, readings
+from vlm_rescore.reports import attention, comparison_tables
 from vlm_rescore.reports.escaping import terminal
+from vlm_rescore.reports.readings import decoding_facts, describe_decoding, describe_disagreement
 from vlm_rescore.reports.score import Score
 from vlm_rescore.reports.sentences import move_cells
-from vlm_rescore.reports.summary import actions, remarks
+from vlm_rescore.reports.summary import actions, information
 from vlm_rescore.reports.summary.context import Context
 from vlm_rescore.reports.summary.terminal import item_lines
 from vlm_rescore.reports.text import (
-    figure,
+    format_score,
     grid,
     headed,
     metric_heading,
@@ -35,39 +36,35 @@ from vlm_rescore.reports.text import (
 from vlm_rescore.storage.location import Location
 from vlm_rescore.storage.store.store import Store
 
-_MOST_ROWS, _MOST_DETAILS = 40, 3
+_MOST_ROWS, _MOST_DETAILS, _MOST_CANDIDATES = 40, 3, 5
+_VERDICTS_BY_SEVERITY = ("suspect", "inconclusive", "confirmed")
+_RESULT_KEYS = ("run", "result", "name", "root", "dataset", "source", "state")
+_DECODING_KEYS = ("frame", "answers", "decided_by")
+_AUDIT_KEYS = ("verdict", "reason", "best_frame", "best_answers", *(f"best_{name}" for name in LIMIT_FIELDS))
 
 
 def audit_rows(outcomes: Sequence[ResultOutcome]) -> list[dict[str, object]]:
-    rows: list[dict[str, object]] = []
-    for outcome, audit in attention.audited(outcomes):
-        in_use = {key: None if outcome.problem else getattr(outcome, key) for key in ("frame", "answers", "decided_by")}
-        verdict: tuple[str, ...] = (
-            "verdict",
-            "reason",
-            "best_frame",
-            "best_answers",
-            "best_min_pixels",
-            "best_max_pixels",
-        )
-        verdict += ("best_longest_side", "best_screen", "best_scale_factor")
-        rows.append(
-            {key: getattr(outcome, key) for key in ("run", "result", "name", "root", "dataset", "source", "state")}
-            | in_use
-            | {key: getattr(audit, key) for key in verdict}
-            | {"suggestion": outcome.suggestion, "readings": audit.readings}
-        )
-    return rows
+    """Return a row for each audited result, for the JSON output of `audit`."""
+    return [
+        {key: getattr(outcome, key) for key in _RESULT_KEYS}
+        | {key: None if outcome.problem else getattr(outcome, key) for key in _DECODING_KEYS}
+        | {key: getattr(audit, key) for key in _AUDIT_KEYS}
+        | {"suggestion": outcome.suggestion, "readings": audit.readings}
+        for outcome, audit in attention.audited(outcomes)
+    ]
 
 
 def audit_table(outcomes: Sequence[ResultOutcome], store: Location, *, everything: bool) -> str:
-    """Trouble first."""
+    """Return the output of `audit`: what needs attention, and then a table with the worst verdicts first.
+
+    Unless `everything` is set, long lists are cut and a long table is left out.
+    """
     audited = attention.audited(outcomes)
     if not audited:
         return "No such result has been audited. The audit is of boxes and points."
-    audited.sort(key=lambda pair: ("suspect", "inconclusive", "confirmed").index(pair[1].verdict))
-    frameless = [(outcome, audit) for outcome, audit in audited if outcome.problem]
-    framed = [(outcome, audit) for outcome, audit in audited if not outcome.problem]
+    audited.sort(key=lambda pair: _VERDICTS_BY_SEVERITY.index(pair[1].verdict))
+    refused = [(outcome, audit) for outcome, audit in audited if outcome.problem]
+    scored = [(outcome, audit) for outcome, audit in audited if not outcome.problem]
     rows = [
         [
             f"{outcome.run} ({outcome.name or outcome.dataset})",
@@ -75,14 +72,16 @@ def audit_table(outcomes: Sequence[ResultOutcome], store: Location, *, everythin
             "no frame" if outcome.problem else audit.verdict,
             f"{audit.best_frame}/{audit.best_answers}" if audit.best_frame else "-",
         ]
-        for outcome, audit in frameless + framed
+        for outcome, audit in refused + scored
     ]
     verdicts = f"{tally(Counter(verdict for _, _, verdict, _ in rows).items())}."
     context = Context(BatchResult(id="", dry_run=False, outcomes=tuple(outcomes), store=store))
+    refusals = attention.group_by_refusal(outcome for outcome, _ in refused)
+    inconclusive = [outcome for outcome, audit in scored if audit.verdict == "inconclusive"]
     items = [
-        *(actions.trouble_item(context, own) for own in attention.troubles(one for one, _ in frameless)[::-1]),
+        *(actions.refusal_item(context, group) for group in refusals),
         *actions.suspect_items(context, outcomes),
-        *remarks.inconclusive_items(context, [one for one, audit in framed if audit.verdict == "inconclusive"]),
+        *information.inconclusive_items(context, inconclusive),
     ]
     parts = ["\n".join(item_lines(item, len(item.details) if everything else _MOST_DETAILS)) for item in items]
     if everything or len(rows) <= _MOST_ROWS:
@@ -91,75 +90,82 @@ def audit_table(outcomes: Sequence[ResultOutcome], store: Location, *, everythin
 
 
 def single_score(score: Score) -> str:
-    """Where little was read, the diagnosis comes first, and the figures are only named."""
-    examples, audit = wrapped(_counts(score)), score.audit
+    """Return the output of `score`.
+
+    A suspect verdict comes first. If most answers gave no prediction, the tables are left out, since their scores would
+    say little about the model.
+    """
+    counts, audit = wrapped(_describe_counts(score)), score.audit
     if audit is None:
-        return paragraphs(_figures("metric", "official", score), examples)
-    how = _how_it_was_read(score)
+        return paragraphs(_score_table("metric", "official", score), counts)
+    decoding, verdict = _describe_decoding(score), _describe_verdict(audit)
     if audit.read_share is not None and audit.read_share < 0.5:
-        lead = score.estimates[0]
-        as_read = f"As read now, {lead.metric} is {figure(lead.new, lead.fraction)}%, which says little of the model."
-        return paragraphs(audit_verdict(audit), wrapped(as_read), how, examples)
-    tables = [_figures("metric", "official", score)]
+        main = score.estimates[0]
+        value = format_score(main.new, main.fraction)
+        only_score = f"As read now, {main.metric} is {value}%, which says little of the model."
+        return paragraphs(verdict, wrapped(only_score), decoding, counts)
+    tables = [_score_table("metric", "official", score)]
     if score.image_space:
-        tables.append(_figures("in image space", "image", score))
-    rivals = alternative_decodings(audit, with_iou=bool(score.image_space))
+        tables.append(_score_table("in image space", "image", score))
+    candidates = _candidate_table(audit, with_iou=bool(score.image_space))
     if audit.verdict == "suspect":
-        return paragraphs(audit_verdict(audit), *tables, how, examples, rivals)
-    return paragraphs(*tables, how, examples, rivals, audit_verdict(audit))
+        return paragraphs(verdict, *tables, decoding, counts, candidates)
+    return paragraphs(*tables, decoding, counts, candidates, verdict)
 
 
-def _how_it_was_read(score: Score) -> str:
+def _describe_decoding(score: Score) -> str:
+    """Return how the answers were decoded, and why the file's per-row scores differ from ours."""
     assert score.grounded and score.reading
-    decision = score.grounded.decision
-    said = readings.lines(
-        readings.decoding_in_words(str(decision.decoding.frame), score.answers, score.reading, score.decided_by),
-        score.reading,
-    )
+    frame = str(score.grounded.decision.decoding.frame)
+    facts = decoding_facts(describe_decoding(frame, score.answers, score.reading, score.decided_by), score.reading)
     if score.disagreements:
-        said.append(("Its scores", f"differ from ours: {'; '.join(map(readings.cause_in_words, score.disagreements))}"))
-    return headed(said)
+        facts.append(("Its scores", f"differ from ours: {'; '.join(map(describe_disagreement, score.disagreements))}"))
+    return headed(facts)
 
 
-def alternative_decodings(audit: Audit, *, with_iou: bool, most: int = 5) -> str:
+def _candidate_table(audit: Audit, *, with_iou: bool) -> str:
+    """Return a table of the candidate decodings that fit best, with the scores that each would give."""
     table = [["reading", "accuracy", "mean IoU"]]
-    for evidence in audit.readings[:most]:
-        table.append(
-            [f"{evidence.frame}/{evidence.answers}", figure(evidence.accuracy, True), figure(evidence.mean_iou, True)]
-        )
+    for candidate in audit.readings[:_MOST_CANDIDATES]:
+        scores = [format_score(value, fraction=True) for value in (candidate.accuracy, candidate.mean_iou)]
+        table.append([f"{candidate.frame}/{candidate.answers}", *scores])
     headers, *rows = table if with_iou else [row[:2] for row in table]
     return grid(headers, rows)
 
 
-def _counts(score: Score) -> str:
-    said = f"Examples: {tally(score.counts().items())}"
+def _describe_counts(score: Score) -> str:
+    """Return how many examples have each status, why answers are invalid, and how the others were written."""
+    text = f"Examples: {tally(score.counts().items())}"
     if reasons := score.invalid_reasons():
-        said += f". Invalid: {tally(reasons.items())}"
+        text += f". Invalid: {tally(reasons.items())}"
     if score.grounded:
         predictions = score.grounded.predictions
         if predictions.syntaxes:
-            said += f". Read: {tally(predictions.syntaxes.items())}"
+            text += f". Read: {tally(predictions.syntaxes.items())}"
         if predictions.trimmed:
-            said += f", of which {predictions.trimmed:,} trimmed"
+            text += f", of which {predictions.trimmed:,} trimmed"
         if several := score.grounded.several_boxes:
-            said += f". With several boxes, graded by the first: {several:,}"
-    return f"{said}."
+            text += f". With several boxes, graded by the first: {several:,}"
+    return f"{text}."
 
 
-def audit_verdict(audit: Audit) -> str:
+def _describe_verdict(audit: Audit) -> str:
+    """Return the audit's verdict and its reason and, for a suspect result, the flags that it suggests."""
     advice = f"\nTo score it so: {as_flags(audit.best)}" if audit.verdict == "suspect" and audit.best else ""
     return wrapped(f"Audit: {audit.verdict}: {audit.reason}.") + advice
 
 
-def _figures(title: str, view: View, score: Score) -> str:
+def _score_table(title: str, view: View, score: Score) -> str:
+    """Return a table of the scores in one view, with `title` as the header of the metrics' column."""
+
     def cells(estimate: Estimate) -> dict[str, str]:
-        quoted = partial(figure, fraction=estimate.fraction, size=estimate.new)
+        formatted = partial(format_score, fraction=estimate.fraction, size=estimate.new)
         return {
             title: metric_heading(estimate.metric, fraction=estimate.fraction),
-            "published": quoted(score.published.get(estimate.metric) if view == "official" else None),
-            "old": quoted(None if estimate.gained is None else estimate.old),
-            "value": quoted(estimate.new),
-            "std. error": quoted(estimate.se),
+            "published": formatted(score.published.get(estimate.metric) if view == "official" else None),
+            "old": formatted(None if estimate.gained is None else estimate.old),
+            "value": formatted(estimate.new),
+            "std. error": formatted(estimate.se),
             "n": f"{estimate.n:,}",
         }
 
@@ -180,26 +186,28 @@ def scores_of(batch: BatchResult) -> str:
 
 
 def next_steps(batch: BatchResult, curve: object) -> str:
-    """Return how the demo ends."""
+    """Return the last lines of the demo: commands to try, and the paths of its report and its training curve."""
     commands = (("table",), ("explain", "simulated-grpo/base"), ("pin", "--accept", "--dry-run"))
     lines = ["Then try:", *(f"  {store_command(batch.store, *words)}" for words in commands), ""]
     return "\n".join(map(terminal, [*lines, f"Open the report: {batch.report}", f"and a training curve: {curve}"]))
 
 
 def batch_history(rows: Sequence[BatchRow]) -> str:
+    """Return a line for each batch, with what it changed."""
     lines = []
     for row in rows:
         kinds = {"added": row.added, "rescored": row.rescored, "stopped": row.stopped, "vanished": row.vanished}
         changes = tally((kind, number) for kind, number in kinds.items() if number)
-        said = [count(row.results, "result"), f"{changes}: {abbreviate(row.runs)}" if changes else "no change"]
+        parts = [count(row.results, "result"), f"{changes}: {abbreviate(row.runs)}" if changes else "no change"]
         if not row.finished:
-            said.append("not finished")
-        said += [f"failed: {cause}" for cause in row.problems]
-        lines.append(terminal(f"{row.batch}  {'; '.join(said)}"))
+            parts.append("not finished")
+        parts += [f"failed: {cause}" for cause in row.problems]
+        lines.append(terminal(f"{row.batch}  {'; '.join(parts)}"))
     return "\n".join(lines) or "No batch has run yet."
 
 
 def run_history(moves: Sequence[Move]) -> str:
+    """Return a table for each of a run's results, with each change of its scores."""
     by_result: dict[str, list[list[str]]] = defaultdict(list)
     for move in moves:
         outcome = move.change.after

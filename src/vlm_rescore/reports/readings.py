@@ -1,4 +1,4 @@
-"""How a result was read, and why its own file marks some rows otherwise."""
+"""Describe how a result's answers were decoded, and why the per-row scores in its file differ from ours."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from vlm_rescore.core.drawn_examples import DrawnExample
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.grounding.answers import final_part
 from vlm_rescore.grounding.kinds import KINDS
-from vlm_rescore.reports.audits import limits_in_words
-from vlm_rescore.reports.text import frame_with_answers, tally, with_detail
+from vlm_rescore.reports.audits import describe_limits, frame_with_answers
+from vlm_rescore.reports.text import tally, with_detail
 from vlm_rescore.runs.dump_schema import DumpSchema, Role
 
 _ORIGINS = {
@@ -38,71 +38,38 @@ _LONGEST_ANSWER = 70
 _EXAMPLES_OF_A_CAUSE = 2
 
 
-def reading_of(grounded: Grounded) -> DecodingSummary:
-    specimen = grounded.specimen
+def summarize_decoding(grounded: Grounded) -> DecodingSummary:
+    """Return the stored record of how a result's answers were decoded."""
+    example = grounded.specimen
     return DecodingSummary(
-        fields=schema_in_words(grounded.schema) if grounded.schema else "",
-        answer=excerpt(specimen.answer),
-        read_as=_place(specimen),
+        fields=_describe_fields(grounded.schema) if grounded.schema else "",
+        answer=excerpt(example.answer),
+        read_as=_describe_prediction(example),
     ).replace(**grounded.decision.decoding.limits.choices)
 
 
-def schema_in_words(schema: DumpSchema) -> str:
-    """Return each field's role and, for those that the score rests on, its type and the evidence for it."""
-    said = []
-    for role, field in sorted(schema.roles, key=lambda pair: get_args(Role).index(pair[0])):
-        is_plain = field.evidence == "name" or role in ("correct", "iou")
-        pair = f"{KINDS[schema.kind].words.source if role == 'image' else role}={field.name}"
-        said.append(pair if is_plain else f"{pair} ({field.type}, by {field.evidence})")
-    return ", ".join(said)
-
-
-def disagreements_of(grounded: Grounded) -> tuple[Disagreement, ...]:
-    """The commonest cause first."""
-    found = []
-    for cause, rows in sorted(grounded.disagreements.items(), key=lambda pair: len(pair[1]), reverse=True):
-        examples = []
-        for row, is_gain in rows[:_EXAMPLES_OF_A_CAUSE]:
-            mark = "now right" if is_gain else "now wrong"
-            examples.append(f"id {grounded.examples.table['id'][row]}, {mark}: {excerpt(grounded.texts[row])}")
-        gained = sum(row.is_gain for row in rows)
-        found.append(
-            Disagreement(cause, gained, len(rows) - gained, tuple(examples), grounded.cause_details.get(cause, ""))
-        )
-    return tuple(found)
-
-
-def decoding_in_words(
-    frame: str | None, answers: str | None, reading: DecodingSummary | None, origin: str | None
+def describe_decoding(
+    frame: str | None, answers: str | None, summary: DecodingSummary | None, decided_by: str | None
 ) -> str:
-    stated = limits_in_words(reading.limits) if reading else ""
-    decoding = with_detail(frame_with_answers(frame, answers or "strict"), stated)
-    return f"{decoding}, {_ORIGINS.get(origin or '', 'as last scored')}"
+    """Return a decoding and its origin in words, such as `letterbox with strict answers, from a pin`."""
+    limits = describe_limits(summary.limits) if summary else ""
+    decoding = with_detail(frame_with_answers(frame, answers or "strict"), limits)
+    return f"{decoding}, {_ORIGINS.get(decided_by or '', 'as last scored')}"
 
 
-def decoding_of(outcome: ResultOutcome) -> str:
-    return decoding_in_words(outcome.frame, outcome.answers, outcome.reading, outcome.decided_by)
+def describe_decoding_of(outcome: ResultOutcome) -> str:
+    """Return the decoding of a stored result, and its origin, in words."""
+    return describe_decoding(outcome.frame, outcome.answers, outcome.reading, outcome.decided_by)
 
 
-def lines(decoding: str, reading: DecodingSummary) -> list[tuple[str, str]]:
-    """Each under its heading."""
-    said = [("Fields", reading.fields), ("Decoding", decoding), ("Example", f"{reading.answer} is {reading.read_as}")]
-    return [(heading, fact) for heading, fact in said if fact]
-
-
-def cause_in_words(disagreement: Disagreement) -> str:
-    moves = [(kind, rows) for kind, rows in (("gained", disagreement.gained), ("lost", disagreement.lost)) if rows]
-    return f"{cause_phrase(disagreement.cause, disagreement.detail)} ({tally(moves)})"
-
-
-def cause_phrase(cause: str, detail: str = "", whose: str = "its") -> str:
-    if detail and cause in ("other_frame", "other_metric"):
-        return f"{whose} script {'took' if cause == 'other_frame' else 'used'} {detail}"
-    return _CAUSES.get(cause, cause).format(whose)
+def decoding_facts(decoding: str, summary: DecodingSummary) -> list[tuple[str, str]]:
+    """Return a heading and a text for each of: the fields of a dump, the `decoding` in words, and an example."""
+    facts = [("Fields", summary.fields), ("Decoding", decoding), ("Example", f"{summary.answer} is {summary.read_as}")]
+    return [(heading, text) for heading, text in facts if text]
 
 
 def excerpt(answer: str) -> str:
-    """Around the first number of its final part."""
+    """Return a short piece of an answer on one line: the text around the first number after any reasoning."""
     text = " ".join((final_part(answer) or answer)[:2000].split())
     first_digit = re.search(r"\d", text)
     if len(text) > _LONGEST_ANSWER and first_digit and first_digit.start() > _LONGEST_ANSWER // 3:
@@ -110,10 +77,51 @@ def excerpt(answer: str) -> str:
     return text if len(text) <= _LONGEST_ANSWER else f"{text[:_LONGEST_ANSWER]}…"
 
 
-def _place(example: DrawnExample) -> str:
+def _describe_fields(schema: DumpSchema) -> str:
+    """Return each field's role and, for the fields that the score depends on, its type and how it was recognized."""
+    descriptions = []
+    for role, field in sorted(schema.roles, key=lambda pair: get_args(Role).index(pair[0])):
+        role_name = KINDS[schema.kind].words.source if role == "image" else role
+        description = f"{role_name}={field.name}"
+        if field.evidence != "name" and role not in ("correct", "iou"):
+            description += f" ({field.type}, by {field.evidence})"
+        descriptions.append(description)
+    return ", ".join(descriptions)
+
+
+def _describe_prediction(example: DrawnExample) -> str:
+    """Return an example's prediction in words, in pixels of its original image."""
     if example.predicted is None:
         return "a decline" if example.lists and example.new_hit else "not read"
     x, y, width, height = example.canvas_xywh
     edges = zip(example.predicted, (x, y) * 2, (width, height) * 2, strict=True)
     pixels = [start + fraction * side for fraction, start, side in edges]
     return KINDS[example.kind].in_words(pixels)
+
+
+def summarize_disagreements(grounded: Grounded) -> tuple[Disagreement, ...]:
+    """Return a record for each cause for which the file's per-row scores differ from ours, the most common first."""
+    disagreements = []
+    for cause, rows in sorted(grounded.disagreements.items(), key=lambda pair: len(pair[1]), reverse=True):
+        examples = []
+        for row, is_gain in rows[:_EXAMPLES_OF_A_CAUSE]:
+            change = "now right" if is_gain else "now wrong"
+            examples.append(f"id {grounded.examples.table['id'][row]}, {change}: {excerpt(grounded.texts[row])}")
+        gained = sum(row.is_gain for row in rows)
+        detail = grounded.cause_details.get(cause, "")
+        disagreements.append(Disagreement(cause, gained, len(rows) - gained, tuple(examples), detail))
+    return tuple(disagreements)
+
+
+def describe_disagreement(disagreement: Disagreement) -> str:
+    """Return the cause of a disagreement in words, with the number of rows that were gained and lost."""
+    counts = {"gained": disagreement.gained, "lost": disagreement.lost}
+    changes = tally((change, rows) for change, rows in counts.items() if rows)
+    return f"{cause_phrase(disagreement.cause, disagreement.detail)} ({changes})"
+
+
+def cause_phrase(cause: str, detail: str = "", whose: str = "its") -> str:
+    """Return a `DisagreementCause` in words, using the `detail` of what the script did where that is known."""
+    if detail and cause in ("other_frame", "other_metric"):
+        return f"{whose} script {'took' if cause == 'other_frame' else 'used'} {detail}"
+    return _CAUSES.get(cause, cause).format(whose)

@@ -9,73 +9,89 @@ import msgspec
 import polars as pl
 
 from vlm_rescore.benchmarks.evaluation import Evaluation
-from vlm_rescore.reports import audits, readings
+from vlm_rescore.reports import audits
+from vlm_rescore.reports.readings import summarize_decoding, summarize_disagreements
 from vlm_rescore.stats.metrics import summary
 
 
 class Score:
+    """The scores of one result, with its per-row scores, its audit and its warnings."""
+
     def __init__(self, evaluation: Evaluation) -> None:
         scored = evaluation.scored
         self.benchmark = evaluation.benchmark
+        """The name of the benchmark that scored it."""
         self.dataset = scored.dataset
+        """The name of its dataset or split."""
         self.estimates = evaluation.estimates
-        """Each figure with its standard error."""
+        """Each metric with its old and new score and its standard error."""
         self.summary = summary(self.estimates)
-        """The corrected figures, under the benchmark's official keys."""
+        """The corrected scores, under the benchmark's official keys."""
         self.old_summary = summary(self.estimates, old=True)
-        """The harness's own protocol, recomputed."""
+        """The scores under the harness's own protocol, recomputed. For a dump, the mean of its per-row scores."""
         self.summary_clamped = scored.summary_clamped
-        """For a crop of vlm-evaluation: the original scripts' scores, which clamp each true box to the crop."""
+        """For vlm-evaluation's crops: the original scripts' scores, with ground truth clamped to the crop."""
         self.image_space = summary(self.estimates, "image")
-        """For boxes: the scores on the original image, at several thresholds."""
+        """For boxes: the scores on the original image, at several IoU thresholds."""
         self.published = evaluation.published
+        """The scores that the result's own files report, by metric."""
         self.published_matches = evaluation.published_matches
+        """Which scores the reported ones equal: `old`, `new`, `clamped` or `neither`. None if there are none."""
         self.audit = audits.in_words(scored.grounded.findings) if scored.grounded else None
+        """For localization: the audit of the decoding, with its `verdict` and its `reason`."""
         self.warnings = [str(warning) for warning in evaluation.warnings]
+        """The messages of its warnings."""
         self.warning_codes = [warning.code for warning in evaluation.warnings]
+        """The code of each of `warnings`."""
         self.rows = scored.rows
-        """One for each example."""
+        """A Polars table of the per-row scores, with one row for each example."""
         self.grounded = grounded = scored.grounded
+        """For localization: the predictions and the decoding behind the scores."""
         self.answers = grounded.decision.decoding.convention.name if grounded else None
-        """The convention that the answers were read in."""
+        """The coordinate convention that the answers were decoded with."""
         self.decided_by = grounded.decision.decided_by if grounded else None
-        self.reading = readings.reading_of(grounded) if grounded else None
-        self.disagreements = readings.disagreements_of(grounded) if grounded else ()
-        """Where the file's own marks differ from ours, by cause."""
+        """Where the decoding came from, such as `flag`, `name` or `inferred`."""
+        self.reading = summarize_decoding(grounded) if grounded else None
+        """How the answers were decoded, with one example."""
+        self.disagreements = summarize_disagreements(grounded) if grounded else ()
+        """The rows whose per-row scores in the file differ from ours, by cause."""
 
     def __repr__(self) -> str:
         return f"Score({self.benchmark!r}, {self.summary})"
 
     def flat(self) -> dict[str, float]:
-        """For a logger. Keys have only letters, digits and `_`, which MLflow, TensorBoard and W&B all take.
+        """Return the scores as a flat dict for a logger, with keys that MLflow, TensorBoard and W&B all accept.
 
-        `accuracy@0.5__RefCOCO+` in image space is `image_accuracy_at_0_5__RefCOCO_plus`.
+        The keys have only letters, digits and `_`: `accuracy@0.5__RefCOCO+` in image space becomes
+        `image_accuracy_at_0_5__RefCOCO_plus`.
         """
-        figures = {**self.summary, **{f"image_{key}": value for key, value in self.image_space.items()}}
+        scores = {**self.summary, **{f"image_{key}": value for key, value in self.image_space.items()}}
         if self.grounded:
-            figures["read_share"] = float(self.grounded.predictions.was_read.mean())
+            scores["read_share"] = float(self.grounded.predictions.was_read.mean())
         flat = {}
-        for key, value in figures.items():
+        for key, value in scores.items():
             name = re.sub(r"[^A-Za-z0-9_]", "_", key.replace("@", "_at_").replace("+", "_plus"))[:200]
-            while name in flat:  # as for subsets that differ only in other characters
+            while name in flat:  # two subsets may differ only in characters that were replaced
                 name += "_"
             if value is not None:
                 flat[name] = float(value)
         return flat
 
     def counts(self) -> dict[str, int]:
+        """Return the number of examples with each status, such as `correct` or `invalid`."""
         status = self.rows["status"]
         counts = dict(status.value_counts().iter_rows())
         possible = status.dtype.categories if isinstance(status.dtype, pl.Enum) else counts
         return {name: counts.get(name, 0) for name in sorted(possible)}
 
     def invalid_reasons(self) -> dict[str, int]:
+        """Return the number of answers that are invalid for each reason."""
         problems = self.grounded.predictions.problems.values() if self.grounded else ()
         return {str(problem): times for problem, times in sorted(Counter(problems).items())}
 
     def figures(self) -> dict[str, object]:
-        """The keys that the metrics file and `score --format json` share."""
-        figures: dict[str, object] = {
+        """Return the entries that the metrics file and `score --format json` have in common."""
+        entries: dict[str, object] = {
             "summary": self.summary,
             **({"summary_clamped": self.summary_clamped} if self.summary_clamped else {}),
             "old_summary": self.old_summary,
@@ -84,7 +100,7 @@ class Score:
             "counts": self.counts(),
         }
         if self.grounded:
-            figures |= {
+            entries |= {
                 "kind": self.grounded.specimen.kind,
                 "frame": str(self.grounded.decision.decoding.frame),
                 "answers": self.answers,
@@ -99,4 +115,4 @@ class Score:
                 "trimmed": self.grounded.predictions.trimmed,
                 "audit": msgspec.to_builtins(self.audit),
             }
-        return figures | {"warnings": self.warnings}
+        return entries | {"warnings": self.warnings}

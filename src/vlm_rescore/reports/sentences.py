@@ -1,4 +1,4 @@
-"""Conclusions in words. The terminal and the report say the same ones."""
+"""Put scores, tests and changes of rank into words. The terminal and the report share these sentences."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from vlm_rescore.analysis.history import Move
 from vlm_rescore.analysis.rows import Comparison, Lead, Line, Section
 from vlm_rescore.core.scores import MetricScore
 from vlm_rescore.core.words import abbreviate, count
-from vlm_rescore.reports.text import figure, joined, with_detail
+from vlm_rescore.reports.text import format_score, joined, with_detail
 from vlm_rescore.stats.statistics import SIGNIFICANT
 
-_CAUSES = {
+_PARTS_OF_A_CHANGE = {
     "by_reading": "from reading the answers in the model's convention",
     "by_frame": "from the frame",
     "by_clamping": "from clamping true boxes to the crop",
@@ -20,7 +20,7 @@ _CAUSES = {
 
 
 def caption(comparison: Comparison) -> str:
-    """Return what `old` and `new` stand for, where they are not the two protocols."""
+    """Return what `old` and `new` stand for in a comparison, or '' if they are the old and the new protocol."""
     if comparison.batches:
         first, second = comparison.batches
         return f"What changed from batch A, {first}, to batch B, {second}."
@@ -31,54 +31,69 @@ def caption(comparison: Comparison) -> str:
 
 
 def quoted(line: Line, value: float | None, sign: str = "") -> str:
-    return figure(value, line.score.fraction, sign, line.score.new or 0)
+    """Return a value in the units and with the decimals of a line's score."""
+    return format_score(value, line.score.fraction, sign, line.score.new or 0)
 
 
 def interval(line: Line, low: float | None, high: float | None, sign: str = "") -> str:
+    """Return an interval in the units of a line's score, or `-` if there is none."""
     return "-" if low is None else f"{quoted(line, low, sign)} to {quoted(line, high, sign)}"
 
 
 def move_cells(move: Move) -> list[str]:
-    """Was, now, change and why."""
+    """Return the table cells for a score that changed: its earlier value, its new value, the change and the reason."""
     fraction = bool(move.score and move.score.fraction)
     delta = None if move.was is None or move.now is None else move.now - move.was
     return [
-        figure(move.was, fraction, size=move.now),
-        figure(move.now, fraction),
-        figure(delta, fraction, "+", move.now),
+        format_score(move.was, fraction, size=move.now),
+        format_score(move.now, fraction),
+        format_score(delta, fraction, "+", move.now),
         move.change.inputs if move.change.is_rescored else move.change.why,
     ]
 
 
 def title(section: Section) -> str:
+    """Return the title of a table of one metric on one dataset."""
     units = ["%"] if section.score.fraction else []
     if section.score.lower_is_better:
         units.append("lower is better")
     return with_detail(f"{section.dataset}: {section.metric}", ", ".join(units))
 
 
-def named(lines: Sequence[Line]) -> str:
+def _name_runs(lines: Sequence[Line]) -> str:
+    """Return the first run's name, marked if it is suspect, and the number of the others."""
     names = [f"{line.label} (suspect)" if line.outcome.is_suspect else line.label for line in lines]
     return abbreviate(names, 1, longest=300)
 
 
 def p_value(p: float | None) -> str:
+    """Return a p-value with three decimals, or `-` for None."""
     if p is None:
         return "-"
-    # Rounding must not carry a significant p-value up to the level.
-    return "<0.001" if p < 0.001 else f"{min(p, SIGNIFICANT - 0.001) if p < SIGNIFICANT else p:.3f}"
+    if p < 0.001:
+        return "<0.001"
+    if p < SIGNIFICANT:
+        p = min(p, SIGNIFICANT - 0.001)  # A significant 0.0496 must not be rounded up to 0.050.
+    return f"{p:.3f}"
 
 
-def tested(delta: float, margin: float | None, p: float | None, fraction: bool, size: float | None = None) -> str:
-    """Give a difference with its interval and its p-value, as in `+0.74 ± 4.35, p = 0.738`."""
-    difference = figure(delta, fraction, "+", size)
+def p_value_equation(p: float) -> str:
+    """Return a p-value as a sentence gives it: `p = 0.738` or `p < 0.001`."""
+    return "p < 0.001" if p < 0.001 else f"p = {p_value(p)}"
+
+
+def describe_test(
+    delta: float, margin: float | None, p: float | None, fraction: bool, size: float | None = None
+) -> str:
+    """Return a difference with its interval and its p-value, as in `+0.74 ± 4.35, p = 0.738`."""
+    difference = format_score(delta, fraction, "+", size)
     if margin is None or p is None:
         return f"{difference}, untested"
-    return f"{difference} ± {figure(margin, fraction, size=size)}, p {'< 0.001' if p < 0.001 else f'= {p_value(p)}'}"
+    return f"{difference} ± {format_score(margin, fraction, size=size)}, {p_value_equation(p)}"
 
 
 def correction(family_sizes: Iterable[int]) -> str:
-    """State the rule by which p-values were corrected, from the size of each one's family."""
+    """Return how p-values were corrected, given the size of each one's family of tests."""
     sizes = sorted(set(family_sizes) - {0})
     if len(sizes) > 1:
         families = f"{', '.join(f'{size:,}' for size in sizes[:-1])} and {sizes[-1]:,} comparisons"
@@ -87,19 +102,20 @@ def correction(family_sizes: Iterable[int]) -> str:
 
 
 def lead_test(lead: Lead, fraction: bool, size: float | None) -> str:
-    """Give the test of a lead, and the choice that it allows for."""
-    test = tested(lead.delta, lead.margin, lead.p_value, fraction, size)
+    """Return the test of the first-ranked score's lead, and the number of scores that it was picked from."""
+    test = describe_test(lead.delta, lead.margin, lead.p_value, fraction, size)
     return f"{test}, allowing for the choice among {lead.rivals + 1:,}" if lead.rivals > 1 else test
 
 
 def new_best(section: Section) -> str:
-    """Say that first place changed hands, and whether the test of `add_leads` supports it."""
+    """Return a sentence on who now ranks first and whether that lead is significant, or '' if nothing changed."""
     if not section.has_new_leader:
         return ""
     before, now = section.leaders()
     where = " in image space" if now[0].row.space == "image" else ""
     among = " of those with a current score" if section.absent_leaders() else ""
-    first, former, lead = f"{named(now)} now ranks first{among}{where}", named(before), section.lead
+    first = f"{_name_runs(now)} now ranks first{among}{where}"
+    former, lead = _name_runs(before), section.lead
     if lead is None or lead.p_value is None:
         return f"{first}; its lead over {former} was not tested."
     verdict = "and is significantly better" if lead.is_significant else "but is not significantly better"
@@ -108,28 +124,30 @@ def new_best(section: Section) -> str:
 
 
 def absent_leader(section: Section) -> str:
+    """Return a sentence on the runs that were ahead when last scored but have no current score, or ''."""
     by_state: dict[str, list[Line]] = defaultdict(list)
     for line in section.absent_leaders():
         by_state[line.row.state].append(line)
     return joined(
         *(
-            f"{named(lines)} was ahead when last scored, and is now {state}, so its lead is untested."
+            f"{_name_runs(lines)} was ahead when last scored, and is now {state}, so its lead is untested."
             for state, lines in by_state.items()
         )
     )
 
 
-def causes(score: MetricScore) -> str:
-    """What a change is made of, the largest part first."""
-    parts = {words: getattr(score, key) or 0 for key, words in _CAUSES.items()}
+def parts_of_change(score: MetricScore) -> str:
+    """Return how much of a score's change each cause accounts for, with the largest part first."""
+    parts = {words: getattr(score, key) or 0 for key, words in _PARTS_OF_A_CHANGE.items()}
     visible = [words for words, size in parts.items() if abs(size) >= 0.00005]
     visible.sort(key=lambda words: abs(parts[words]), reverse=True)
-    return ", ".join(f"{figure(parts[words], True, '+')} {words}" for words in visible)
+    return ", ".join(f"{format_score(parts[words], True, '+')} {words}" for words in visible)
 
 
 def what_moved(lines: Iterable[Line]) -> str:
+    """Return a sentence on the run whose score changed most and why, or '' if no change has a known cause."""
     moved = [line for line in lines if line.row.by_frame is not None and line.row.delta and line.outcome.is_scored]
     if not moved:
         return ""
     most = max(moved, key=lambda line: abs(line.row.delta or 0))
-    return f"{most.label} moved most: {causes(most.score)}."
+    return f"{most.label} moved most: {parts_of_change(most.score)}."

@@ -1,4 +1,4 @@
-"""What needs a person's action: faults of the batch, results without a score, and suspect scores."""
+"""The summary's section on what needs action: faults of the batch, results without a score, and suspect scores."""
 
 from __future__ import annotations
 
@@ -14,71 +14,78 @@ from vlm_rescore.core.warnings.decoding import DecodingOfTrainingRun
 from vlm_rescore.core.words import abbreviate, count
 from vlm_rescore.grounding.conventions import CONVENTIONS
 from vlm_rescore.reports import attention
-from vlm_rescore.reports.attention import StoppedResults
+from vlm_rescore.reports.attention import RefusalGroup
 from vlm_rescore.reports.summary.context import Context
 from vlm_rescore.reports.summary.model import Item, Section
-from vlm_rescore.reports.text import joined, tally
+from vlm_rescore.reports.text import joined
 from vlm_rescore.storage.store.store import is_within
 
 _RECENT_BATCHES = 10
-_IF_YOU_AGREE = "If you agree, do this and run again:"
 
 
 def section(context: Context) -> Section:
+    """Return the section, with what stopped a result or the batch first, and skipped results last."""
     batch = context.batch
-    troubles = attention.troubles(batch.outcomes, batch.problems)[::-1]
+    groups = attention.group_by_refusal(batch.outcomes, batch.problems)
     items = [
-        *(trouble_item(context, trouble) for trouble in troubles if trouble.state != "skipped"),
-        *_unread(batch.unread),
-        *_of_the_store(context),
+        *(refusal_item(context, group) for group in groups if group.state != "skipped"),
+        *_unreadable_items(batch.unread),
+        *_store_items(context),
         *suspect_items(context, batch.outcomes),
-        *(trouble_item(context, trouble) for trouble in troubles if trouble.state == "skipped"),
+        *(refusal_item(context, group) for group in groups if group.state == "skipped"),
     ]
-    states = Counter(outcome.state for trouble in troubles for outcome in trouble.outcomes)
-    counts = [*states.items(), ("suspect", len(attention.suspects(batch.outcomes)))]
-    results = tally((state, number) for state, number in counts if number)
-    others = sum(not item.results for item in items)
-    answer = ", ".join(filter(None, [results, count(others, "fault") + " of the batch or the store" if others else ""]))
-    causes = abbreviate(dict.fromkeys(trouble.cause for trouble in troubles))
+    states: Counter[str] = Counter(outcome.state for group in groups for outcome in group.outcomes)
+    states["suspect"] = len(attention.suspects(batch.outcomes))
+    counts = [f"{number:,} {state}" for state, number in states.items() if number]
+    if other_faults := sum(not item.results for item in items):
+        counts.append(f"{count(other_faults, 'fault')} of the batch or the store")
+    answer = f"{', '.join(counts) or 'Nothing'}."
+    causes = abbreviate(dict.fromkeys(group.cause for group in groups))
     highlight = f"Why: {causes}." if causes else ""
-    return Section(
-        "actions", "Needs your action", f"{answer or 'Nothing'}.", items, highlight=highlight, needs_details=True
-    )
+    return Section("actions", "Needs your action", answer, items, highlight=highlight, needs_details=True)
 
 
-def trouble_item(context: Context, trouble: StoppedResults) -> Item:
-    """Return one item for the results that one cause stopped."""
-    outcomes, details = trouble.outcomes, []
-    for problem, own in trouble.faults.items():
+def refusal_item(context: Context, group: RefusalGroup) -> Item:
+    """Return one item for the results that one cause stopped, with its remedy and a command that may help."""
+    outcomes = group.outcomes
+    text = f"{group.state.capitalize()}: {group.cause}"
+    if outcomes:
+        text += f" for {context.describe_results(outcomes)}"
+
+    details = []
+    for problem, stopped in group.by_problem.items():
         fault = f"{problem.file}: {problem.detail}."
-        details += [_stopped(context, outcome, fault, is_alone=len(outcomes) == 1) for outcome in own] or [Item(fault)]
-    text = joined(f"{trouble.state.capitalize()}: {trouble.cause}", f"for {context.results(outcomes)}" * bool(outcomes))
-    command = _one_command(context, outcomes)
-    suggested = sum(bool(outcome.suggestion) for outcome in outcomes)
-    some = "" if suggested == len(outcomes) else f" for {suggested:,} of them"
-    alternative = f"Or accept what the audit suggests{some}, and run again:" if command else ""
-    if not command and (command := next(filter(None, map(_trial, outcomes)), "")):
-        alternative = "To try one decoding, and see how others fit:"
-    is_grave = trouble.state != "skipped"
-    return Item(f"{text}.", outcomes, trouble.remedy, command, details, is_grave=is_grave, alternative=alternative)
+        details += [_refusal_detail(context, outcome, fault, is_alone=len(outcomes) == 1) for outcome in stopped]
+        if not stopped:
+            details.append(Item(fault))
+
+    if command := _pin_command(context, outcomes):
+        suggested = sum(bool(outcome.suggestion) for outcome in outcomes)
+        which = "" if suggested == len(outcomes) else f" for {suggested:,} of them"
+        alternative = f"Or accept what the audit suggests{which}, and run again:"
+    else:
+        command = next(filter(None, map(_try_decoding_command, outcomes)), "")
+        alternative = "To try one decoding, and see how others fit:" if command else ""
+    is_grave = group.state != "skipped"
+    return Item(f"{text}.", outcomes, group.remedy, command, details, is_grave=is_grave, alternative=alternative)
 
 
-def _stopped(context: Context, outcome: ResultOutcome, fault: str, *, is_alone: bool) -> Item:
+def _refusal_detail(context: Context, outcome: ResultOutcome, fault: str, *, is_alone: bool) -> Item:
+    """Return what stopped one result. If it `is_alone` in its group, the group's item already names it."""
     audit = f"The audit: {outcome.audit.reason}." if outcome.audit else ""
     if is_alone:
         return Item(joined(fault, audit))
-    return Item(
-        joined(f"{context.result(outcome)}:", fault, audit), [outcome], command=outcome.suggestion or _trial(outcome)
-    )
+    command = outcome.suggestion or _try_decoding_command(outcome)
+    return Item(joined(f"{context.result_name(outcome)}:", fault, audit), [outcome], command=command)
 
 
-def _trial(outcome: ResultOutcome) -> str:
-    """Return the command that scores a file of unknown decoding with one of the candidates that the audit tried."""
-    is_undecided = outcome.cause in (Cause.UNKNOWN_DECODING, Cause.UNKNOWN_MODEL)
-    if not (is_undecided and outcome.problem and outcome.audit and outcome.audit.readings):
+def _try_decoding_command(outcome: ResultOutcome) -> str:
+    """Return the command that scores a file of unknown decoding with one of the audit's candidates, or ''."""
+    is_unknown = outcome.cause in (Cause.UNKNOWN_DECODING, Cause.UNKNOWN_MODEL)
+    if not (is_unknown and outcome.problem and outcome.audit):
         return ""
-    # A scale or a limit that was fitted to answers which the audit could not settle is likely to be noise.
-    closest = next((reading for reading in outcome.audit.readings if reading.answers in CONVENTIONS), None)
+    # Only a named convention is offered. With so weak a fit, a fitted scale or size limit is likely to be noise.
+    closest = next((candidate for candidate in outcome.audit.readings if candidate.answers in CONVENTIONS), None)
     if closest is None:
         return ""
     flags = as_flags({"frame": closest.frame, "answers": closest.answers})
@@ -86,67 +93,79 @@ def _trial(outcome: ResultOutcome) -> str:
 
 
 def suspect_items(context: Context, outcomes: Sequence[ResultOutcome]) -> Iterator[Item]:
-    """Yield one item for each decoding that the audit suggests."""
-    for suggested, group in attention.by_suggestion(attention.suspects(outcomes)).items():
+    """Yield the suspect results among `outcomes`, as one item for each decoding that the audit suggests."""
+    for suggested_flags, group in attention.group_by_suggestion(attention.suspects(outcomes)).items():
         results = [outcome for outcome, _ in group]
         if len(group) == 1:
-            text, details = f"Suspect: {context.result(results[0])}: {group[0][1].reason}.", []
+            ((outcome, audit),) = group
+            text, details = f"Suspect: {context.result_name(outcome)}: {audit.reason}.", []
         else:
-            finding = f"fit {suggested} better" if suggested else "fit no known decoding"
-            if not suggested and all(DecodingOfTrainingRun.code in one.warning_codes for one in results):
-                finding = "drifted from their targets during training"
-            text = f"Suspect: the answers in {context.results(results)} {finding}."
+            finding = _common_finding(results, suggested_flags)
+            text = f"Suspect: the answers in {context.describe_results(results)} {finding}."
             details = [
-                Item(f"{context.result(outcome)}: {audit.reason}.", [outcome], command=outcome.suggestion or "")
+                Item(f"{context.result_name(outcome)}: {audit.reason}.", [outcome], command=outcome.suggestion or "")
                 for outcome, audit in group
             ]
-        remedy, command = _IF_YOU_AGREE, _one_command(context, results)
-        if not command and context.store and not context.batch.dry_run:
+        remedy = ""
+        if command := _pin_command(context, results):
+            remedy = "If you agree, do this and run again:"
+        elif context.is_stored:
             remedy = "Look at the answers before you quote such a score:"
-            command = store_command(context.store.at, "examples", _as_argument(context.run(results[0])))
-        yield Item(text, results, remedy if command else "", command, details, is_grave=True)
+            command = store_command(context.store.at, "examples", _as_argument(context.run_name(results[0])))
+        yield Item(text, results, remedy, command, details, is_grave=True)
+
+
+def _common_finding(outcomes: Sequence[ResultOutcome], suggested_flags: str) -> str:
+    """Return what the answers of several suspect results have in common, to follow the words "the answers"."""
+    if suggested_flags:
+        return f"fit {suggested_flags} better"
+    if all(DecodingOfTrainingRun.code in outcome.warning_codes for outcome in outcomes):
+        return "drifted from their targets during training"
+    return "fit no known decoding"
 
 
 def _as_argument(run: str) -> str:
-    """A name that starts with a dash would be taken for a flag, and as a glob it is not."""
+    """Return a run's name as an argument. A leading dash is written as a glob, so that it is not taken for a flag."""
     return f"[-]{run[1:]}" if run.startswith("-") else run
 
 
-def _one_command(context: Context, outcomes: Sequence[ResultOutcome]) -> str:
-    """Return the command that accepts the audit's suggestions: for all at once where each is clear, or the first."""
+def _pin_command(context: Context, outcomes: Sequence[ResultOutcome]) -> str:
+    """Return the command that pins all the audit's suggestions if each is clear, or else the first one, or ''."""
     suggested = [(outcome, audit) for outcome, audit in attention.audited(outcomes) if outcome.suggestion]
-    is_clear = len(suggested) > 1 and all(audit.is_clear for _, audit in suggested)
-    if is_clear and context.store and not context.batch.dry_run:
+    if len(suggested) > 1 and all(audit.is_clear for _, audit in suggested) and context.is_stored:
         return attention.accept_command(context.store.at)
     return next((outcome.suggestion or "" for outcome, _ in suggested), "")
 
 
-def _unread(warnings: Sequence[str]) -> Iterator[Item]:
+def _unreadable_items(warnings: Sequence[str]) -> Iterator[Item]:
+    """Yield one item for all the files and folders that could not be read, if there are any."""
     if warnings:
         text = f"Left out: {count(len(warnings), 'place')} that could not be read, and may hold results."
         remedy = "Make them readable, or leave them alone with --exclude."
         yield Item(text, remedy=remedy, details=[Item(f"{warning}.") for warning in warnings], is_grave=True)
 
 
-def _of_the_store(context: Context) -> Iterator[Item]:
-    if not context.store or context.batch.dry_run:
+def _store_items(context: Context) -> Iterator[Item]:
+    """Yield the faults that the store shows: batches that failed, roots that are gone, and damaged files."""
+    if not context.is_stored:
         return
-    yield from _earlier_batches([batch for batch in context.store.batches() if batch.batch <= context.batch.id])
-    for warning in store_warnings(context.everything) + damage_in(context.store):
+    yield from _failed_batch_items([batch for batch in context.store.batches() if batch.batch <= context.batch.id])
+    for warning in store_warnings(context.all_outcomes) + damage_in(context.store):
         if warning.needs_action:
             yield Item(f"{str(warning).removesuffix('.')}.", is_grave=True)
 
 
-def _earlier_batches(batches: Sequence[BatchRecord]) -> Iterator[Item]:
-    """A failure stands until a later batch has searched the same folders."""
+def _failed_batch_items(batches: Sequence[BatchRecord]) -> Iterator[Item]:
+    """Yield the recent batches that failed or did not finish, unless later ones have searched the same folders."""
     recent = batches[-_RECENT_BATCHES:]
-    for place, batch in reversed(list(enumerate(recent))):
-        later = [folder for other in recent[place + 1 :] for folder in other.searched]
-        if later and all(is_within(folder, later) for folder in batch.searched):
+    for index, batch in reversed(list(enumerate(recent))):
+        searched_later = [folder for later in recent[index + 1 :] for folder in later.searched]
+        if searched_later and all(is_within(folder, searched_later) for folder in batch.searched):
             continue
         name = f"The batch of {batch.time:%Y-%m-%d %H:%M} UTC"
-        for problem in batch.problems if batch is not recent[-1] else ():
-            yield Item(f"{name} failed: {problem}.", remedy=problem.remedy, is_grave=True)
+        if batch is not recent[-1]:  # The problems of the last batch are already listed as refusals.
+            for problem in batch.problems:
+                yield Item(f"{name} failed: {problem}.", remedy=problem.remedy, is_grave=True)
         if not batch.finished:
             remedy = "If it is no longer at work, run again: what it scored is kept."
             yield Item(f"{name} has not finished.", remedy=remedy, is_grave=True)

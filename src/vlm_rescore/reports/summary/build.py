@@ -1,4 +1,4 @@
-"""The one summary of a batch. The terminal, the Prefect UI and the report only lay it out.
+"""Build the summary of a batch. The terminal, the Prefect UI and the report all render this one summary.
 
 It answers five questions in order: did the batch finish, what needs action, which conclusions changed, how did the new
 results do, and which saved scores are wrong.
@@ -14,7 +14,7 @@ from vlm_rescore.core.commands import store_command
 from vlm_rescore.core.outcomes import State
 from vlm_rescore.core.words import count
 from vlm_rescore.reports import attention
-from vlm_rescore.reports.summary import actions, changed_conclusions, new_results, remarks, wrong_scores
+from vlm_rescore.reports.summary import actions, changed_conclusions, information, new_results, wrong_scores
 from vlm_rescore.reports.summary.context import Context
 from vlm_rescore.reports.summary.model import Summary
 from vlm_rescore.reports.text import joined, tally
@@ -24,39 +24,41 @@ def summarize(batch: BatchResult, *, complete: bool = False) -> Summary:
     """Return the batch's summary. Unless it is to be `complete`, runs are compared only if some score changed."""
     context = Context(batch)
     sections = [actions.section(context)]
-    if context.scored and context.store and not batch.dry_run:
+    if context.scored and context.is_stored:
         sections += [
             changed_conclusions.section(context, complete=complete),
             new_results.section(context),
             wrong_scores.section(context),
         ]
-    if (also := remarks.section(context)).items:
-        sections.append(also)
+    other_information = information.section(context)
+    if other_information.items:
+        sections.append(other_information)
     return Summary(
         verdict=_verdict(batch),
-        headline=headline(batch),
+        headline=_headline(batch),
         ok=batch.ok and batch.finished,
         sections=sections,
         names=context.names,
-        command=store_command(batch.store, "summary", "--verbose") if batch.store and not batch.dry_run else "",
+        command=store_command(batch.store, "summary", "--verbose") if context.is_stored else "",
     )
 
 
-def headline(batch: BatchResult) -> str:
-    """Count the batch's results by their state."""
+def _headline(batch: BatchResult) -> str:
+    """Return the number of results in each state, such as `6 results: 5 scored, 1 blocked.`"""
     states = Counter(outcome.state for outcome in batch.outcomes)
-    said = []
+    sentences = []
     if states:
         in_order = [(state, states[state]) for state in get_args(State) if states[state]]
-        said.append(f"{count(len(batch.outcomes), 'result')}: {tally(in_order)}.")
-    if doubted := len(attention.suspects(batch.outcomes)):
-        said.append(f"{doubted:,} suspect.")
+        sentences.append(f"{count(len(batch.outcomes), 'result')}: {tally(in_order)}.")
+    if suspects := len(attention.suspects(batch.outcomes)):
+        sentences.append(f"{suspects:,} suspect.")
     if batch.dry_run:
-        said.append("Dry run: nothing was written.")
-    return joined(*said)
+        sentences.append("Dry run: nothing was written.")
+    return joined(*sentences)
 
 
 def _verdict(batch: BatchResult) -> str:
+    """Return a short sentence that says whether the batch finished, and whether anything failed."""
     if not batch.finished:
         return "Not finished."
     if batch.problems:

@@ -1,4 +1,4 @@
-"""Which comparisons between runs come out otherwise by the corrected scores than by the saved ones."""
+"""The summary's section on the comparisons between runs whose conclusion changes with the corrected scores."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from vlm_rescore.analysis.selection import Selection
 from vlm_rescore.core.commands import store_command
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.words import abbreviate
-from vlm_rescore.reports import conclusions as in_words
 from vlm_rescore.reports import sentences
-from vlm_rescore.reports.summary.context import Context, last_checkpoints, place_of
+from vlm_rescore.reports.conclusions import headline, sentence
+from vlm_rescore.reports.summary.context import Context, scored_on
 from vlm_rescore.reports.summary.model import Item, Section
 
 _KEY, _TITLE = "conclusions", "Conclusions"
@@ -22,39 +22,52 @@ _MOST_COMPARISONS = 250_000
 
 
 def section(context: Context, *, complete: bool) -> Section:
+    """Return the section. Runs are compared only if some score changed, or if the summary is to be `complete`."""
     if not (context.changes or complete):
         return Section(_KEY, _TITLE, "No score changed in this batch, so no conclusion did.")
-    command = store_command(context.opened.at, "compare", "--pairs", "--top", "0")
-    leaders = list(_leaders(context))
-    last = last_checkpoints(context.figures, context.everything)
-    runs = Counter(place_of(figure.outcome, figure.score) for figure in last)
-    if sum(number * (number - 1) // 2 for number in runs.values()) > _MOST_COMPARISONS:
+    leaders = list(_leader_items(context))
+    if _number_of_comparisons(context) > _MOST_COMPARISONS:
         answer = "There are too many runs to compare every pair. Choose some with `compare --pairs --run`."
         return Section(_KEY, _TITLE, answer, leaders)
-    found = conclusions(context.opened, context.everything, Selection())
-    news = {change.after.run for change in context.changes}
-    changed = sorted(found.changed, key=lambda pair: pair.run not in news and pair.baseline not in news)
-    by_run = {outcome.run: outcome for outcome in context.everything}
+
+    compared = conclusions(context.store, context.all_outcomes, Selection())
+    changed_runs = {change.after.run for change in context.changes}
+    # Pairs with a run that changed in this batch come first.
+    changed = sorted(compared.changed, key=lambda pair: changed_runs.isdisjoint((pair.run, pair.baseline)))
+    by_run = {outcome.run: outcome for outcome in context.all_outcomes}
     items = [
         Item(
-            in_words.sentence(pair, context.names.of_run),
+            sentence(pair, context.names.of_run),
             [by_run[run] for run in (pair.run, pair.baseline) if run in by_run],
         )
         for pair in changed[:_MOST_LISTED]
     ]
-    legend = f"p-values are {sentences.correction(pair.comparisons for pair in found.pairs)}." if items else ""
-    in_order = [*items[:1], *leaders, *items[1:]]
-    return Section(_KEY, _TITLE, in_words.headline(found), in_order, legend, len(changed) - len(items), command)
+    legend = f"p-values are {sentences.correction(pair.comparisons for pair in compared.pairs)}." if items else ""
+    return Section(
+        _KEY,
+        _TITLE,
+        headline(compared),
+        [*items[:1], *leaders, *items[1:]],
+        legend,
+        unlisted=len(changed) - len(items),
+        command=store_command(context.store.at, "compare", "--pairs", "--top", "0"),
+    )
 
 
-def _leaders(context: Context) -> Iterator[Item]:
+def _number_of_comparisons(context: Context) -> int:
+    """Return the number of pairs of runs that have a score for the same metric on the same split."""
+    runs = Counter(scored_on(scored.outcome, scored.score) for scored in context.last_checkpoint_scores)
+    return sum(number * (number - 1) // 2 for number in runs.values())
+
+
+def _leader_items(context: Context) -> Iterator[Item]:
     """Yield the first places that rescoring changed, and the leaders that no longer have a score."""
-    places: dict[str, list[str]] = defaultdict(list)
-    named: dict[str, list[ResultOutcome]] = defaultdict(list)
-    for ranked in context.leaderboard:
-        before, now = ranked.leaders()
-        for sentence in filter(None, (sentences.new_best(ranked), sentences.absent_leader(ranked))):
-            places[sentence].append(place_of(ranked.lines[0].outcome, ranked.score))
-            named[sentence] += [line.outcome for line in (*before, *now, *ranked.absent_leaders())]
-    for sentence, own in places.items():
-        yield Item(f"On {abbreviate(own)}, {sentence}", named[sentence])
+    splits_by_sentence: dict[str, list[str]] = defaultdict(list)
+    results_by_sentence: dict[str, list[ResultOutcome]] = defaultdict(list)
+    for ranking in context.leaderboard:
+        before, now = ranking.leaders()
+        for text in filter(None, (sentences.new_best(ranking), sentences.absent_leader(ranking))):
+            splits_by_sentence[text].append(scored_on(ranking.lines[0].outcome, ranking.score))
+            results_by_sentence[text] += [line.outcome for line in (*before, *now, *ranking.absent_leaders())]
+    for text, splits in splits_by_sentence.items():
+        yield Item(f"On {abbreviate(splits)}, {text}", results_by_sentence[text])

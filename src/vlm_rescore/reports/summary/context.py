@@ -26,103 +26,127 @@ _MOST_NAMED = 2
 
 
 class Context:
+    """A batch together with the other results in its store, and the methods that name results in messages."""
+
     def __init__(self, batch: BatchResult) -> None:
         self.batch = batch
-        self.store = Store(batch.store) if batch.store else None
-        stored = self.store.latest(brief=True) if self.store else {}
-        self.everything = list((stored | {outcome.identity: outcome for outcome in batch.outcomes}).values())
+        self.is_stored = bool(batch.store) and not batch.dry_run
+        """Whether the batch's outcomes are in a store, so that commands which read the store can be suggested."""
+        stored = self.store.latest(brief=True) if batch.store else {}
+        self.all_outcomes = list((stored | {outcome.identity: outcome for outcome in batch.outcomes}).values())
         """The batch's results, and the others in its store."""
         self.scored = [outcome for outcome in batch.outcomes if outcome.is_scored]
+        """The batch's results that have an up-to-date score."""
         self.changes = history.changes_of(batch.outcomes, batch.changed)
-        self.names = ShortNames(outcome.run for outcome in self.everything)
-        self._namesakes = names_of_namesakes(self.everything)
-        self._times_on_dataset = Counter((outcome.root, outcome.run, outcome.dataset) for outcome in self.everything)
-
-    @property
-    def opened(self) -> Store:
-        assert self.store, "only a batch with a store has scores"
-        return self.store
+        self.names = ShortNames(outcome.run for outcome in self.all_outcomes)
+        self._labels = names_of_namesakes(self.all_outcomes)
+        self._results_per_dataset = Counter(
+            (outcome.root, outcome.run, outcome.dataset) for outcome in self.all_outcomes
+        )
 
     @cached_property
-    def figures(self) -> list[ResultScore]:
+    def store(self) -> Store:
+        """The batch's store. It must have one."""
+        assert self.batch.store
+        return Store(self.batch.store)
+
+    @cached_property
+    def main_scores(self) -> list[ResultScore]:
         """The main scores of every result that has or had one."""
-        figures = select_scores(self.opened, self.everything, Selection())
-        return [figure for figure in figures if figure.score.headline and figure.score.new is not None]
+        scores = select_scores(self.store, self.all_outcomes, Selection())
+        return [scored for scored in scores if scored.score.headline and scored.score.new is not None]
+
+    @cached_property
+    def last_checkpoint_scores(self) -> list[ResultScore]:
+        """The main scores, with each training run represented by its last checkpoint."""
+        return last_checkpoints(self.main_scores, self.all_outcomes)
 
     @cached_property
     def copies(self) -> Copies:
-        return find_copies(self.opened, self.everything)
+        """Which results have the same answers as others."""
+        return find_copies(self.store, self.all_outcomes)
 
     @cached_property
     def leaderboard(self) -> list[Section]:
         """The ranks of all runs in the store, in which a training run counts by its last checkpoint."""
-        last = last_checkpoints(self.figures, self.everything)
-        sections = tabulate([Line.of(figure, "official") for figure in last], self.copies)
-        add_leads(self.opened, sections)
-        for section in sections:
-            for line in section.lines:
+        rankings = tabulate([Line.of(scored, "official") for scored in self.last_checkpoint_scores], self.copies)
+        add_leads(self.store, rankings)
+        for ranking in rankings:
+            for line in ranking.lines:
                 line.label = self.names.of_run(line.label)
-        return sections
+        return rankings
 
-    def run(self, outcome: ResultOutcome) -> str:
-        return self._namesakes.get((outcome.root, outcome.run)) or self.names.of_run(outcome.run)
+    def run_name(self, outcome: ResultOutcome) -> str:
+        """Return a short name for a result's run, which commands accept."""
+        return self._labels.get((outcome.root, outcome.run)) or self.names.of_run(outcome.run)
 
-    def result(self, outcome: ResultOutcome) -> str:
-        """Name a result by its run and its dataset or, where that is not enough, its file or folder."""
-        is_clear = outcome.dataset not in ("", outcome.benchmark) or not outcome.name
-        if is_clear and self._times_on_dataset[outcome.root, outcome.run, outcome.dataset] == 1:
-            return f"{self.run(outcome)} ({outcome.dataset or outcome.benchmark})"
-        below = outcome.result.removeprefix(outcome.run).strip("/.")
-        return f"{self.run(outcome)} ({'/'.join(filter(None, [below, outcome.name])) or outcome.dataset})"
+    def result_name(self, outcome: ResultOutcome) -> str:
+        """Return a result's run and its dataset or, if the dataset does not identify it, its folder or file."""
+        has_dataset_name = outcome.dataset not in ("", outcome.benchmark)
+        is_only_result = self._results_per_dataset[outcome.root, outcome.run, outcome.dataset] == 1
+        if is_only_result and (has_dataset_name or not outcome.name):
+            return f"{self.run_name(outcome)} ({outcome.dataset or outcome.benchmark})"
+        folder_in_run = outcome.result.removeprefix(outcome.run).strip("/.")
+        path = "/".join(filter(None, [folder_in_run, outcome.name]))
+        return f"{self.run_name(outcome)} ({path or outcome.dataset})"
 
-    def training_run(self, outcomes: Sequence[ResultOutcome]) -> str:
-        """Name the results of one training run together."""
-        if len({outcome.run for outcome in outcomes}) == 1:
-            return self.run(outcomes[0])
-        return self.names.of_training_run(training_run_of(outcomes[0]))
-
-    def results(self, outcomes: Sequence[ResultOutcome]) -> str:
-        """Name one result, or count several by their training runs, as in `36 results of a (34) and b (2)`."""
+    def describe_results(self, outcomes: Sequence[ResultOutcome]) -> str:
+        """Return one result's name, or a count of several by training run, as in `36 results of a (34) and b (2)`."""
         if len(outcomes) == 1:
-            return self.result(outcomes[0])
-        runs = by_training_run(outcomes)
-        named = runs if len(runs) <= _MOST_NAMED else runs[:1]
-        parts = [joined(self.training_run(own), f"({len(own):,})" if len(runs) > 1 else "") for own in named]
-        parts += [count(len(runs) - len(named), "other run")] if len(named) < len(runs) else []
+            return self.result_name(outcomes[0])
+        groups = by_training_run(outcomes)
+        if len(groups) == 1:
+            return f"{count(len(outcomes), 'result')} of {self._training_run_name(outcomes)}"
+        named = groups if len(groups) <= _MOST_NAMED else groups[:1]
+        parts = [f"{self._training_run_name(group)} ({len(group):,})" for group in named]
+        if len(named) < len(groups):
+            parts.append(count(len(groups) - len(named), "other run"))
         return f"{count(len(outcomes), 'result')} of {' and '.join(parts)}"
+
+    def _training_run_name(self, outcomes: Sequence[ResultOutcome]) -> str:
+        """Return one name for results that all belong to the same training run."""
+        if len({outcome.run for outcome in outcomes}) == 1:
+            return self.run_name(outcomes[0])
+        return self.names.of_training_run(training_run_of(outcomes[0]))
 
 
 def by_training_run(outcomes: Iterable[ResultOutcome]) -> list[list[ResultOutcome]]:
-    """Group results by their training run, the largest group first."""
+    """Group results by their training run, with the largest group first."""
     runs = defaultdict(list)
     for outcome in outcomes:
         runs[outcome.root, training_run_of(outcome)].append(outcome)
     return sorted(runs.values(), key=len, reverse=True)
 
 
-def last_checkpoints(figures: Sequence[ResultScore], outcomes: Sequence[ResultOutcome]) -> list[ResultScore]:
-    """Keep each training run's last scored checkpoint, and the last scores of runs that have no current one."""
-    current = [figure for figure in figures if figure.outcome.is_scored]
-    lapsed = [figure for figure in figures if not figure.outcome.is_scored and figure.outcome.step is None]
-    return of_checkpoints(current, "last", Selection(), outcomes) + lapsed
+def last_checkpoints(scores: Sequence[ResultScore], outcomes: Sequence[ResultOutcome]) -> list[ResultScore]:
+    """Return the scores of each training run's last scored checkpoint.
+
+    A run that is not a checkpoint and has no current score, as when it is blocked, keeps the scores that it last had.
+    """
+    current = [scored for scored in scores if scored.outcome.is_scored]
+    former = [scored for scored in scores if not scored.outcome.is_scored and scored.outcome.step is None]
+    return of_checkpoints(current, "last", Selection(), outcomes) + former
 
 
-def place_of(outcome: ResultOutcome, score: MetricScore) -> str:
-    """Name the examples of a score, and its metric unless that is accuracy."""
+def scored_on(outcome: ResultOutcome, score: MetricScore) -> str:
+    """Return the split or the dataset and subset of a score, followed by its metric unless that is accuracy."""
     quantity = "" if score.key.quantity == "accuracy" else score.key.quantity
     return joined(score.split or joined(outcome.dataset, score.key.subset), quantity)
 
 
 def names_of_namesakes(outcomes: Iterable[ResultOutcome]) -> dict[tuple[str, str], str]:
-    """Runs of one name in several roots get the label that the commands take: `run (what differs in its root)`."""
-    roots: dict[str, set[str]] = defaultdict(set)
+    """Return a label, by root and run, for each run whose name occurs in several runs roots.
+
+    The label is `run (the folders in which its root differs)`, which commands accept.
+    """
+    roots_by_run: dict[str, set[str]] = defaultdict(set)
     for outcome in outcomes:
-        roots[outcome.run].add(outcome.root)
-    names = {}
-    for run, its_roots in roots.items():
-        if len(its_roots) > 1:
-            common = set.intersection(*(set(root.split("/")) for root in its_roots))
-            for root in its_roots:
-                if own := [part for part in root.split("/") if part not in common]:
-                    names[root, run] = f"{run} ({'/'.join(own)})"
-    return names
+        roots_by_run[outcome.run].add(outcome.root)
+    labels = {}
+    for run, roots in roots_by_run.items():
+        if len(roots) > 1:
+            common = set.intersection(*(set(root.split("/")) for root in roots))
+            for root in roots:
+                if distinct := [folder for folder in root.split("/") if folder not in common]:
+                    labels[root, run] = f"{run} ({'/'.join(distinct)})"
+    return labels

@@ -1,4 +1,4 @@
-"""What a summary consists of. All of its text is plain, and each renderer escapes it."""
+"""The parts of a summary: sections and their items. All text in them is plain, and each renderer escapes it."""
 
 from __future__ import annotations
 
@@ -15,78 +15,89 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Item:
-    """One statement, which may stand for many results."""
+    """One statement in a section, which may be about many results."""
 
     text: str
     results: Sequence[ResultOutcome] = ()
-    """Those whose runs it names."""
+    """The results whose runs it names."""
     remedy: str = ""
     command: str = ""
-    """It runs as it stands."""
+    """A command to print after the remedy, which runs exactly as printed."""
     details: Sequence[Item] = ()
-    """The results that it stands for, one by one."""
+    """The items below it, usually one for each of its results."""
     is_grave: bool = False
+    """Whether the report highlights it as an error."""
     is_minor: bool = False
     """Whether a short summary only counts it."""
     alternative: str = ""
-    """Introduces a command that is another way out than the remedy."""
+    """The sentence that introduces `command`, where that is an alternative to the remedy."""
 
     @property
     def advice(self) -> str:
+        """The remedy, followed by any alternative."""
         return joined(self.remedy, self.alternative)
 
 
-class Details(Sequence[Item], Generic[T]):
-    """Items that are worded only when they are read. Of thousands, a short summary needs only their number."""
+class LazyItems(Sequence[Item], Generic[T]):
+    """A list of items that are built only when they are read. Of thousands, a short summary needs only the number."""
 
-    def __init__(self, subjects: Sequence[T], word: Callable[[T], Item]) -> None:
-        self._subjects, self._word = subjects, word
+    def __init__(self, subjects: Sequence[T], make_item: Callable[[T], Item]) -> None:
+        self._subjects, self._make_item = subjects, make_item
 
     def __len__(self) -> int:
         return len(self._subjects)
 
-    def __getitem__(self, place: Any) -> Any:
-        chosen = self._subjects[place]
-        return list(map(self._word, chosen)) if isinstance(place, slice) else self._word(chosen)
+    def __getitem__(self, index: Any) -> Any:
+        chosen = self._subjects[index]
+        return list(map(self._make_item, chosen)) if isinstance(index, slice) else self._make_item(chosen)
 
 
 @dataclass(frozen=True)
 class Section:
+    """The part of a summary that answers one question."""
+
     key: str
+    """The name by which renderers recognize it."""
     title: str
     answer: str
     """The whole section in one sentence."""
     items: Sequence[Item] = ()
-    """The most important first."""
+    """Its statements, with the most important first."""
     legend: str = ""
-    """How its tests were made."""
+    """How the p-values in its items were computed."""
     unlisted: int = 0
     """How many more items there are than even a full summary lists."""
     command: str = ""
-    """What lists those."""
+    """The command that lists the unlisted items."""
     highlight: str = ""
-    """The gist of its items, for where the answer is shown apart from them."""
+    """Its most important fact, for renderers that show `answer` apart from the items."""
     needs_details: bool = False
     """Whether its items say too little without their first detail."""
 
 
 @dataclass(frozen=True)
 class Summary:
+    """The summary of a batch."""
+
     verdict: str
+    """Whether the batch finished, in a few words."""
     headline: str
+    """The number of results in each state."""
     ok: bool
+    """Whether the batch finished, and nothing was blocked or failed."""
     sections: Sequence[Section]
     names: ShortNames
     command: str
-    """What lists everything, with full names."""
+    """The command that lists everything, with the full names of runs."""
 
     @property
     def status(self) -> str:
+        """The first line of the summary."""
         return joined(self.verdict, self.headline)
 
     @property
     def about_names(self) -> str:
-        """State once what the short names leave out."""
+        """The footnote that explains the short names of runs, or '' if names are not shortened."""
         if not self.names.is_needed:
             return ""
         left_out = " and ".join(f"“{part}”" for part in self.names.left_out)
@@ -95,7 +106,7 @@ class Summary:
         )
 
     def in_one_line(self) -> str:
-        """Return the counts and, if something failed, the gravest fault with its remedy."""
+        """Return the counts and, if something failed, the most serious fault with its remedy."""
         if self.ok or not self.sections[0].items:
             return self.headline or self.verdict
         first, *others = self.sections[0].items

@@ -1,4 +1,4 @@
-"""The summary as text for a terminal, on one screen."""
+"""Render the summary for a terminal: on one screen, or in full."""
 
 from __future__ import annotations
 
@@ -8,47 +8,54 @@ from typing import NamedTuple
 
 from vlm_rescore.core.batches import BatchResult
 from vlm_rescore.core.words import count
-from vlm_rescore.reports import readings
 from vlm_rescore.reports.escaping import terminal
+from vlm_rescore.reports.readings import describe_decoding_of
 from vlm_rescore.reports.summary.model import Item, Section, Summary
-from vlm_rescore.reports.text import joined, paragraphs, width, wrapped
+from vlm_rescore.reports.text import bullet, joined, paragraphs, width, wrapped
 
 MOST_LINES = 45
-_TURNS = {"actions": (-0.55, 0.3), "news": (0.1, 0.45), "wrong-scores": (0.2, 0.7), "remarks": (1.5, 0.6)}
-"""For a section: how soon its first item gets room on the screen, and how much later each next one."""
-_USUAL_TURN = 0.1, 1.0
+_PRIORITIES = {"actions": (-0.55, 0.3), "news": (0.1, 0.45), "wrong-scores": (0.2, 0.7), "remarks": (1.5, 0.6)}
+"""For each section: the priority of its first item, and what is added for each further item. Lower is shown first."""
+_USUAL_PRIORITY = 0.1, 1.0
 _MOST_DETAILS = 3
 
 Shown = dict[str, list[int]]
-"""For each section's key, and each of its items that is shown: how many of the item's details are."""
+"""For each section's key, a list with an entry for each item that is shown: how many of its details are shown."""
 
 
-class _Candidate(NamedTuple):
-    turn: float
+class _Addition(NamedTuple):
+    """One step in filling the screen: to show an item of a section with this many of its details."""
+
+    priority: float
     section: str
     item: int
     details: int
 
 
 def render(summary: Summary) -> str:
-    """Return as much of the summary as fits on a screen. The sections take turns, so each has its say."""
+    """Return as much of the summary as fits on a screen.
+
+    Items and details are added in order of priority, which alternates between the sections, for as long as they fit.
+    """
     shown: Shown = {section.key: [] for section in summary.sections}
-    for _, key, item, details in sorted(candidate for own in summary.sections for candidate in _candidates(own)):
-        before = shown[key]
-        is_next = before[item : item + 1] == [details - 1] if details else len(before) == item
-        wider = shown | {key: [*before[:item], details, *before[item + 1 :]]}
-        if is_next and _height(_text(summary, wider)) <= MOST_LINES:
-            shown = wider
-    return _text(summary, shown)
+    additions = sorted(addition for section in summary.sections for addition in _possible_additions(section))
+    for _, key, item, details in additions:
+        if not _comes_next(shown[key], item, details):
+            continue
+        extended = shown | {key: [*shown[key][:item], details, *shown[key][item + 1 :]]}
+        if _height(_render_shown(summary, extended)) <= MOST_LINES:
+            shown = extended
+    return _render_shown(summary, shown)
 
 
 def render_in_full(summary: Summary) -> str:
     """Return every item with all of its details, and the full name of each run."""
     shown = {section.key: [len(item.details) for item in section.items] for section in summary.sections}
-    items = [each for section in summary.sections for item in section.items for each in (item, *item.details)]
-    runs = sorted({outcome.run for item in items for outcome in item.results})
-    names = [terminal(f"  {short} is {run}") for run in runs if (short := summary.names.of_run(run)) != run]
-    return paragraphs(_text(summary, shown), "\n".join(["Full names:", *names]) if names else "")
+    entries = [entry for section in summary.sections for item in section.items for entry in (item, *item.details)]
+    runs = sorted({outcome.run for entry in entries for outcome in entry.results})
+    short_names = {run: summary.names.of_run(run) for run in runs}
+    names = [terminal(f"  {short} is {run}") for run, short in short_names.items() if short != run]
+    return paragraphs(_render_shown(summary, shown), "\n".join(["Full names:", *names]) if names else "")
 
 
 def plan(batch: BatchResult) -> str:
@@ -57,15 +64,14 @@ def plan(batch: BatchResult) -> str:
     for outcome in batch.outcomes:
         lines.append(terminal(f"{outcome.state:8} {outcome.title}: {outcome.reason}"))
         if outcome.state in ("new", "stale") and outcome.reading and outcome.reading.fields:
-            lines.append(
-                wrapped(f"{outcome.dataset}; {outcome.reading.fields}; {readings.decoding_of(outcome)}", " " * 9)
-            )
+            decoding = f"{outcome.dataset}; {outcome.reading.fields}; {describe_decoding_of(outcome)}"
+            lines.append(wrapped(decoding, " " * 9))
     return "\n".join(lines)
 
 
 def item_lines(item: Item, details: int) -> Iterator[str]:
-    """Yield an item with its first `details`. A command has a line to itself, so that it can be copied."""
-    yield "-" + wrapped(item.text, "  ")[1:]
+    """Yield the lines of an item with this many details. A command has a line to itself, so that it can be copied."""
+    yield bullet(item.text)
     for detail in item.details[:details]:
         yield wrapped(detail.text, "    ")
         if detail.command and details == len(item.details) and detail.command != item.command:
@@ -78,20 +84,32 @@ def item_lines(item: Item, details: int) -> Iterator[str]:
         yield f"    {terminal(item.command)}"
 
 
-def _candidates(section: Section) -> Iterator[_Candidate]:
-    first, step = _TURNS.get(section.key, _USUAL_TURN)
-    for place, item in enumerate(section.items[:MOST_LINES]):
-        if not item.is_minor:
-            turn = first + step * place
-            yield _Candidate(turn, section.key, place, 0)
-            for number in range(min(len(item.details), _MOST_DETAILS) if section.needs_details else 0):
-                delay = 0.75 if len(item.details) == 1 else 3 * (number + 1)
-                yield _Candidate(turn + delay, section.key, place, number + 1)
+def _possible_additions(section: Section) -> Iterator[_Addition]:
+    """Yield each item of a section that is not minor and, if the section needs them, its first few details."""
+    first, step = _PRIORITIES.get(section.key, _USUAL_PRIORITY)
+    for index, item in enumerate(section.items[:MOST_LINES]):
+        if item.is_minor:
+            continue
+        priority = first + step * index
+        yield _Addition(priority, section.key, index, 0)
+        if section.needs_details:
+            for details in range(1, min(len(item.details), _MOST_DETAILS) + 1):
+                # An item's only detail is its explanation. Several details are only examples, and can wait.
+                delay = 0.75 if len(item.details) == 1 else 3 * details
+                yield _Addition(priority + delay, section.key, index, details)
 
 
-def _text(summary: Summary, shown: Shown) -> str:
+def _comes_next(shown: Sequence[int], item: int, details: int) -> bool:
+    """Return whether this is the section's next item, or the next detail of an item that is shown."""
+    if details == 0:
+        return item == len(shown)
+    return item < len(shown) and shown[item] == details - 1
+
+
+def _render_shown(summary: Summary, shown: Shown) -> str:
+    """Return the summary with only the items and details in `shown`."""
     parts = ["\n".join(_section_lines(section, shown[section.key])) for section in summary.sections]
-    is_cut = any(shown[own.key] != [len(item.details) for item in own.items] for own in summary.sections)
+    is_cut = any(shown[section.key] != [len(item.details) for item in section.items] for section in summary.sections)
     ending = [wrapped(summary.about_names)] if summary.about_names and any(shown.values()) else []
     if is_cut and summary.command:
         ending += ["To list everything, with full names:", f"  {terminal(summary.command)}"]
@@ -99,6 +117,7 @@ def _text(summary: Summary, shown: Shown) -> str:
 
 
 def _section_lines(section: Section, shown: Sequence[int]) -> Iterator[str]:
+    """Yield the lines of a section. `shown` has the number of details to show for each of its first items."""
     rest = len(section.items) + section.unlisted - len(shown)
     if not shown:
         yield wrapped(joined(f"{section.title}:", section.answer, f"{count(rest, 'item')} not shown." if rest else ""))
@@ -113,5 +132,5 @@ def _section_lines(section: Section, shown: Sequence[int]) -> Iterator[str]:
 
 
 def _height(text: str) -> int:
-    """Count the lines on the screen, where a long path or command takes several."""
+    """Return the number of lines that text takes on the screen, where a long path or command takes several."""
     return sum(max(1, math.ceil(len(line) / width())) for line in text.split("\n"))

@@ -1,119 +1,150 @@
-"""Which saved scores are wrong, and why. Where we cannot be sure of that, it says only that the two scores differ."""
+"""The summary's section on which reported scores are wrong, and why.
+
+Where we cannot be sure that a reported score is wrong, the section says only that it differs from ours.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.scores import MetricScore
 from vlm_rescore.core.words import count
-from vlm_rescore.reports import readings
-from vlm_rescore.reports.summary.context import Context, by_training_run, place_of
-from vlm_rescore.reports.summary.model import Details, Item, Section
-from vlm_rescore.reports.text import figure
+from vlm_rescore.reports.readings import cause_phrase, describe_disagreement
+from vlm_rescore.reports.summary.context import Context, by_training_run, scored_on
+from vlm_rescore.reports.summary.model import Item, LazyItems, Section
+from vlm_rescore.reports.text import format_score
 
-_MATTERS = 0.01
-"""One point. Smaller differences are counted, and listed only in full."""
-_VISIBLE = 0.00005
+_ONE_POINT = 0.01
+"""Smaller differences are counted, and are listed only in a full summary."""
+_SMALLEST_VISIBLE = 0.00005
+"""Smaller differences do not show in a percentage with two decimals."""
 _HARNESS_CAUSES = {
     "by_frame": "the harness left the true boxes outside the model's frame",
     "by_reading": "the harness did not read the answers in the model's convention",
 }
 
 
-class _Finding(NamedTuple):
-    """A result's saved score, on the main metric that is furthest from ours."""
+class _Discrepancy(NamedTuple):
+    """A score that a result's files report, and our score for the same metric."""
 
     outcome: ResultOutcome
     score: MetricScore
-    saved: float
+    reported: float
     is_wrong: bool
+    """Whether we know that the reported score is the wrong one of the two."""
     cause: str
 
     @property
     def size(self) -> float:
-        return round(abs((self.score.new or 0) - self.saved), 9)
+        """The absolute difference between the two scores."""
+        return round(abs((self.score.new or 0) - self.reported), 9)
 
 
 def section(context: Context) -> Section:
-    findings = sorted(_findings(context), key=lambda finding: finding.size, reverse=True)
-    large = [finding for finding in findings if finding.size >= _MATTERS]
-    groups: dict[tuple[bool, str], list[_Finding]] = defaultdict(list)
-    for finding in large:
-        groups[finding.is_wrong, finding.cause if finding.is_wrong else ""].append(finding)
+    """Return the section, with one item for each cause of wrong scores, and one for the unexplained differences."""
+    discrepancies = sorted(_largest_discrepancies(context), key=lambda discrepancy: discrepancy.size, reverse=True)
+    large = [discrepancy for discrepancy in discrepancies if discrepancy.size >= _ONE_POINT]
+    small = discrepancies[len(large) :]
+    wrong = [discrepancy for discrepancy in large if discrepancy.is_wrong]
+    groups: dict[tuple[bool, str], list[_Discrepancy]] = defaultdict(list)
+    for discrepancy in large:
+        groups[discrepancy.is_wrong, discrepancy.cause if discrepancy.is_wrong else ""].append(discrepancy)
 
-    def importance(group: Sequence[_Finding]) -> tuple[bool, bool, float]:
-        is_news = any(context.batch.is_news(finding.outcome) for finding in group)
-        return group[0].is_wrong, is_news, sum(finding.size for finding in group)
+    def importance(group: Sequence[_Discrepancy]) -> tuple[bool, bool, float]:
+        is_news = any(context.batch.is_news(discrepancy.outcome) for discrepancy in group)
+        return group[0].is_wrong, is_news, sum(discrepancy.size for discrepancy in group)
 
-    items = [_of_a_cause(context, group) for group in sorted(groups.values(), key=importance, reverse=True)]
-    wrong = [finding for finding in large if finding.is_wrong]
-    answer = "None is known to be wrong by a point or more."
-    if wrong:
-        news = sum(context.batch.is_news(finding.outcome) for finding in wrong)
-        answer = f"{count(len(wrong), 'result')} {'is' if len(wrong) == 1 else 'are'} wrong by a point or more"
-        answer += "." if news == len(wrong) else f" ({news or 'none'} new)."
-    if small := findings[len(large) :]:
+    items = [_group_item(context, group) for group in sorted(groups.values(), key=importance, reverse=True)]
+    if small:
         text = f"The saved score of {count(len(small), 'result')} differs from ours by less than a point."
-        items.append(Item(text, details=Details(small, partial(_of_a_result, context)), is_minor=True))
+        items.append(Item(text, details=LazyItems(small, partial(_result_item, context)), is_minor=True))
     highlight = ""
     if wrong:
-        commonest = max((group for group in groups.values() if group[0].is_wrong), key=len)
-        which = "The cause" if len(commonest) == len(wrong) else f"The commonest cause, in {len(commonest):,}"
-        highlight = f"{which}: {commonest[0].cause}."
-    return Section("wrong-scores", "Saved scores", answer, items, highlight=highlight)
+        most_common = max((group for group in groups.values() if group[0].is_wrong), key=len)
+        which = "The cause" if len(most_common) == len(wrong) else f"The commonest cause, in {len(most_common):,}"
+        highlight = f"{which}: {most_common[0].cause}."
+    return Section("wrong-scores", "Saved scores", _count_wrong(context, wrong), items, highlight=highlight)
 
 
-def _findings(context: Context) -> Iterator[_Finding]:
+def _count_wrong(context: Context, wrong: Sequence[_Discrepancy]) -> str:
+    """Return a sentence that says how many reported scores are wrong, and how many of those are new in this batch."""
+    if not wrong:
+        return "None is known to be wrong by a point or more."
+    text = f"{count(len(wrong), 'result')} {'is' if len(wrong) == 1 else 'are'} wrong by a point or more"
+    new = sum(context.batch.is_news(discrepancy.outcome) for discrepancy in wrong)
+    return f"{text}." if new == len(wrong) else f"{text} ({new or 'none'} new)."
+
+
+def _largest_discrepancies(context: Context) -> list[_Discrepancy]:
+    """Return, for each result that has one, the largest visible discrepancy among its main metrics."""
     by_id = {outcome.score_id: outcome for outcome in context.scored if outcome.score_id}
-    furthest: dict[str, _Finding] = {}
-    for score in context.opened.scores(by_id, "official"):
-        finding = _finding(by_id[score.score_id], score) if score.headline and score.fraction else None
-        known = furthest.get(score.score_id)
-        if finding and finding.size >= _VISIBLE and (known is None or finding.size > known.size):
-            furthest[score.score_id] = finding
-    yield from furthest.values()
+    largest: dict[str, _Discrepancy] = {}
+    for score in context.store.scores(by_id, "official"):
+        if not (score.headline and score.fraction):
+            continue
+        discrepancy = _discrepancy(by_id[score.score_id], score)
+        if discrepancy is None or discrepancy.size < _SMALLEST_VISIBLE:
+            continue
+        if score.score_id not in largest or discrepancy.size > largest[score.score_id].size:
+            largest[score.score_id] = discrepancy
+    return list(largest.values())
 
 
-def _finding(outcome: ResultOutcome, score: MetricScore) -> _Finding | None:
+def _discrepancy(outcome: ResultOutcome, score: MetricScore) -> _Discrepancy | None:
+    """Return one metric's reported score beside ours, or None if either is missing.
+
+    A dump's reported score is the mean of its per-row scores. A harness's reported score is called wrong only if the
+    old protocol reproduces it, the change has a known cause, and our decoding is not suspect.
+    """
     if score.new is None:
         return None
     if outcome.disagreements and score.old is not None:
-        first = outcome.disagreements[0]
-        cause = readings.cause_phrase(first.cause, first.detail, "their")
-        return _Finding(outcome, score, score.old, outcome.corrects_its_file, cause)
-    if score.published is None:  # nothing was saved, so nothing is wrong
+        main = outcome.disagreements[0]
+        cause = cause_phrase(main.cause, main.detail, "their")
+        return _Discrepancy(outcome, score, score.old, outcome.corrects_its_file, cause)
+    if score.published is None:
         return None
-    part = max(_HARNESS_CAUSES, key=lambda key: abs(getattr(score, key) or 0))
-    is_reproduced = outcome.published_matches == "old" and bool(getattr(score, part))
-    is_of_a_dump = bool(outcome.reading and outcome.reading.fields)
-    is_wrong = is_reproduced and not is_of_a_dump and not outcome.is_suspect
-    return _Finding(outcome, score, score.published, is_wrong, _HARNESS_CAUSES[part] if is_reproduced else "")
+    largest_part = max(_HARNESS_CAUSES, key=lambda part: abs(getattr(score, part) or 0))
+    is_explained = outcome.published_matches == "old" and bool(getattr(score, largest_part))
+    is_dump = bool(outcome.reading and outcome.reading.fields)
+    is_wrong = is_explained and not is_dump and not outcome.is_suspect
+    cause = _HARNESS_CAUSES[largest_part] if is_explained else ""
+    return _Discrepancy(outcome, score, score.published, is_wrong, cause)
 
 
-def _of_a_cause(context: Context, group: Sequence[_Finding]) -> Item:
-    worst, outcomes = group[0], [finding.outcome for finding in group]
+def _group_item(context: Context, group: Sequence[_Discrepancy]) -> Item:
+    """Return one item for discrepancies that have the same cause. The first of them must be the largest."""
+    largest = group[0]
     if len(group) == 1:
-        return _of_a_result(context, worst)
-    saved, ours = (figure(value, True) for value in (worst.saved, worst.score.new))
-    if worst.is_wrong:
-        text = f"{context.results(outcomes)}: {worst.cause}. At worst, {saved} should be {ours}."
+        return _result_item(context, largest)
+    outcomes = [discrepancy.outcome for discrepancy in group]
+    results = context.describe_results(outcomes)
+    reported, ours = (format_score(value, fraction=True) for value in (largest.reported, largest.score.new))
+    if largest.is_wrong:
+        text = f"{results}: {largest.cause}. At worst, {reported} should be {ours}."
     else:
-        doubt = "differ from ours, and we cannot say which is right"
-        text = f"The saved scores of {context.results(outcomes)} {doubt}. At most, {saved} against our {ours}."
-    by_result = {finding.outcome.identity: finding for finding in group}
-    in_order = [by_result[outcome.identity] for own in by_training_run(outcomes) for outcome in own]
-    return Item(text, outcomes, details=Details(in_order, partial(_of_a_result, context)))
+        text = (
+            f"The saved scores of {results} differ from ours, and we cannot say which is right. "
+            f"At most, {reported} against our {ours}."
+        )
+    by_result = {discrepancy.outcome.identity: discrepancy for discrepancy in group}
+    in_order = [by_result[outcome.identity] for run in by_training_run(outcomes) for outcome in run]
+    return Item(text, outcomes, details=LazyItems(in_order, partial(_result_item, context)))
 
 
-def _of_a_result(context: Context, finding: _Finding) -> Item:
-    outcome, score = finding.outcome, finding.score
-    saved, ours = (figure(value, True) for value in (finding.saved, score.new))
-    name = f"{context.run(outcome)} ({place_of(outcome, score)})" if score.key.subset else context.result(outcome)
-    if not finding.is_wrong:
-        return Item(f"{name}: the file reports {saved}, and we get {ours}.", [outcome])
-    cause = readings.cause_in_words(outcome.disagreements[0]) if outcome.disagreements else finding.cause
-    return Item(f"{name}: the file reports {saved}, and {ours} is right: {cause}.", [outcome])
+def _result_item(context: Context, discrepancy: _Discrepancy) -> Item:
+    """Return the item for one result's discrepancy."""
+    outcome, score = discrepancy.outcome, discrepancy.score
+    reported, ours = (format_score(value, fraction=True) for value in (discrepancy.reported, score.new))
+    if score.key.subset:
+        name = f"{context.run_name(outcome)} ({scored_on(outcome, score)})"
+    else:
+        name = context.result_name(outcome)
+    if not discrepancy.is_wrong:
+        return Item(f"{name}: the file reports {reported}, and we get {ours}.", [outcome])
+    cause = describe_disagreement(outcome.disagreements[0]) if outcome.disagreements else discrepancy.cause
+    return Item(f"{name}: the file reports {reported}, and {ours} is right: {cause}.", [outcome])
