@@ -60,7 +60,7 @@ def password_for(address: str) -> str | None:
 
 
 @contextlib.contextmanager
-def sole_serve(address: str | None) -> Iterator[Callable[[str], object]]:
+def serve_lock(address: str | None) -> Iterator[Callable[[str], object]]:
     """Refuse to be a second `serve`, which would pause the first one's schedule when it ends.
 
     A file says who serves. It is touched now and then, which is all that another host sharing the home can go by.

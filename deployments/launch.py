@@ -1,4 +1,4 @@
-"""Running a flow from the command line or from Python: on a Prefect server, or directly."""
+"""Run a flow for the command line or the Python API, either on a Prefect server or directly."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Literal
 from vlm_rescore.core.batches import BatchResult
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Failure, Refusal, ResultsStopped
+from vlm_rescore.deployments.environment import NO_TELEMETRY, temporary_environment
 from vlm_rescore.flows import pipeline
 from vlm_rescore.flows.parameters import BackfillParameters, MetadataParameters, RunParameters
 from vlm_rescore.tasks.batch import log
@@ -18,30 +19,38 @@ FlowName = Literal["rescore", "backfill", "build_metadata"]
 def launch(
     flow: FlowName, parameters: RunParameters | BackfillParameters | MetadataParameters, *, no_prefect: bool
 ) -> BatchResult:
-    """On the configured server if there is one. Else on a throwaway one, unless a quick answer is the point."""
-    batch = parameters.batch()  # a wrong root is refused before a server is started for nothing
-    if not no_prefect:
-        from vlm_rescore.deployments import server
+    """Run a flow on the configured Prefect server or, if there is none, on a temporary one.
 
-        url = server.configured_url()
-        if url or not (batch.dry_run or batch.only):
-            os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")  # we say it better, and once
-            if not url:
-                log.info("Starting an embedded Prefect server (--no-prefect does without).")
-            with server.configured_server(url) if url else server.throwaway_server():
-                return _as_flow_run(flow, parameters)
+    A dry run or a trial of one run should answer quickly, so no server is started for those.
+    """
+    batch = parameters.batch()  # This refuses a wrong root before a server is started for nothing.
+    if not no_prefect:
+        from vlm_rescore.deployments import connection, server
+
+        with temporary_environment(NO_TELEMETRY):
+            url = connection.configured_url()
+            if url or not (batch.dry_run or batch.only):
+                # Prefect's own console log would repeat what we print.
+                os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+                if not url:
+                    log.info("Starting an embedded Prefect server (--no-prefect does without).")
+                with connection.configured_server(url) if url else server.throwaway_server():
+                    return _run_with_prefect(flow, parameters)
     result: BatchResult = getattr(pipeline, flow)(parameters)
     return result
 
 
-def _as_flow_run(flow: FlowName, parameters: object) -> BatchResult:
+def _run_with_prefect(flow: FlowName, parameters: object) -> BatchResult:
+    """Run the Prefect flow, and return its batch even if some results made the flow run fail."""
     from vlm_rescore.flows import prefect_flows, prefect_ui
 
     with prefect_ui.announced_by_the_caller():
         state = getattr(prefect_flows, flow)(parameters, return_state=True)
-    answer = state.result(raise_on_failure=False) if state.data is not None else None
-    answer = answer.result if isinstance(answer, ResultsStopped) else answer
-    if isinstance(answer, BatchResult):
-        return answer
-    remedy = "Run again, or use --no-prefect."
-    raise answer if isinstance(answer, Refusal) else Failure(Cause.FLOW_BROKE_OFF, flow, str(state.message), remedy)
+    result = state.result(raise_on_failure=False) if state.data is not None else None
+    if isinstance(result, ResultsStopped):
+        result = result.result
+    if isinstance(result, BatchResult):
+        return result
+    if isinstance(result, Refusal):
+        raise result
+    raise Failure(Cause.FLOW_BROKE_OFF, flow, str(state.message), "Run again, or use --no-prefect.")

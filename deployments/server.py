@@ -1,192 +1,80 @@
-"""Owning a Prefect server on loopback. What we use of Prefect's internals is here and in `server_process`."""
+"""Start a Prefect server that listens on loopback, asks for a password, and stops when this process ends.
+
+A server is not stopped any earlier, because Prefect's client sends its last logs and events only as Python exits. If
+the server were already gone, the client's retries would hold up the exit for over a minute.
+"""
 
 from __future__ import annotations
 
+import atexit
 import contextlib
+import functools
+import importlib
 import os
 import secrets
 import socket
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.metadata import version
 from pathlib import Path
 from typing import IO
-from urllib.parse import urlsplit
 
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Failure
-from vlm_rescore.deployments import home
+from vlm_rescore.deployments import home, supervisor
+from vlm_rescore.deployments.connection import connected_to
+from vlm_rescore.deployments.environment import NO_TELEMETRY, loopback_without_proxy, temporary_environment
 from vlm_rescore.flows import liveness
-from vlm_rescore.storage.credentials import split_url
+from vlm_rescore.storage.cache import Cache
+from vlm_rescore.storage.location import locate
 
-NO_CALLS_HOME = {
-    "DO_NOT_TRACK": "1",
-    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
-    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
-}
-_SERVER = {
-    "PREFECT_SERVER_UI_API_URL": "/api",  # or the UI asks port 4200, whichever it came from
+_UI_SERVER_DEFAULTS = {
+    "PREFECT_SERVER_UI_API_URL": "/api",  # Otherwise the UI calls port 4200, whichever port served it.
     "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
     "PREFECT_SERVER_LOG_RETRYABLE_ERRORS": "true",
-    # The defaults record about one task a second, and drop the backlog on exit.
+    # With Prefect's defaults, the server records about one task a second, and drops the backlog when it stops.
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "200",
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_READ_BATCH_SIZE": "200",
-    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",  # Prefect rounds it down, and spins on 0
+    # Prefect rounds this down to whole seconds, and keeps a core busy if the result is 0.
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
 }
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_PYTHON = (sys.executable, "-P")  # With -P, a file in the working folder cannot take the place of a module.
 _STARTUP_SECONDS = 300
-_LONGEST_LOG = 10 * 2**20
-
-
-def configured_url() -> str | None:
-    """The server that the user has set. Prefect, which takes over a second to import, is asked only if it may know."""
-    if url := os.environ.get("PREFECT_API_URL"):
-        return url
-    profiles = os.environ.get("PREFECT_PROFILES_PATH", home.folder().parent / "profiles.toml")
-    for name in (profiles, ".env", "prefect.toml", "pyproject.toml"):
-        with contextlib.suppress(OSError):
-            text = Path(name).read_bytes().lower()
-            if b"url" in text and (name != "pyproject.toml" or b"tool.prefect" in text):
-                from prefect.settings import get_current_settings
-
-                return get_current_settings().api.url
-    return None
-
-
-def address_of(url: str) -> str:
-    return split_url(url)[0].rstrip("/").removesuffix("/api")
-
-
-@contextlib.contextmanager
-def configured_server(url: str) -> Iterator[None]:
-    """Go on once it has answered, and has taken our password."""
-    import httpx
-    from prefect import get_client
-    from prefect.settings import PREFECT_API_AUTH_STRING, temporary_settings
-
-    ours = None if PREFECT_API_AUTH_STRING.value() else home.password_for(address_of(url))
-    with (
-        environment(_without_proxy() if urlsplit(url).hostname in _LOOPBACK else {}),
-        temporary_settings({PREFECT_API_AUTH_STRING: ours} if ours else {}),
-    ):
-        with get_client(sync_client=True) as client:
-            error = client.api_healthcheck()
-            try:
-                if not error:
-                    client.hello()  # the health check asks for no password
-            except httpx.HTTPError as refused:
-                error = refused
-        if isinstance(error, httpx.HTTPStatusError) and error.response.status_code in (401, 403):
-            remedy = "Set PREFECT_API_AUTH_STRING to the server's user:password, or use --no-prefect."
-            raise Failure(Cause.WRONG_PREFECT_PASSWORD, address_of(url), "it is missing, or not this server's", remedy)
-        if error:
-            remedy = "Start it, correct PREFECT_API_URL, add its host to no_proxy, or use --no-prefect."
-            raise Failure(
-                Cause.NO_PREFECT_SERVER, address_of(url), f"it does not answer ({type(error).__name__})", remedy
-            )
-        yield
+_MAX_LOG_BYTES = 10 * 2**20
 
 
 @contextlib.contextmanager
 def throwaway_server() -> Iterator[None]:
-    """For one batch. Its database is on local disk, because SQLite's write-ahead log fails on parallel file systems."""
-    with tempfile.TemporaryFile() as log, _server(free_port(0), log, f"batch:{secrets.token_hex(16)}", lasting=False):
+    """Use this process's temporary server, which is started on first use and keeps nothing."""
+    with connected_to(*_start_temporary_server()):
         yield
 
 
 @contextlib.contextmanager
-def lasting_server(port: int, password: str) -> Iterator[Path]:
-    """With the UI and the reports, and its database in PREFECT_HOME. The answer is its log."""
-    path = home.folder() / "server.log"
-    if path.exists() and path.stat().st_size > _LONGEST_LOG:
-        path.replace(path.with_suffix(".log.1"))
-    with (
-        path.open("ab+") as log,
-        environment({liveness.SERVED_FROM: str(home.folder())}),
-        _server(port, log, password, lasting=True),
-    ):
-        yield path
-
-
-def server_password() -> str | None:
-    from prefect.settings import get_current_settings
-
-    password = get_current_settings().server.api.auth_string
-    return password.get_secret_value() if password else None
-
-
-@contextlib.contextmanager
-def _server(port: int, log: IO[bytes], password: str, *, lasting: bool) -> Iterator[None]:
-    """Start a server, and make it this process's and its children's."""
-    url = f"http://127.0.0.1:{port}/api"
-    login = dict.fromkeys(("PREFECT_API_AUTH_STRING", "PREFECT_SERVER_API_AUTH_STRING"), password)
-    command = [sys.executable, "-P", "-m", "vlm_rescore.deployments.server_process", str(port), str(int(lasting))]
-    with environment({**NO_CALLS_HOME, **_without_proxy(), **login, "PREFECT_API_URL": url}):
-        # In a session of its own, Ctrl-C does not stop it before we have finished with it.
-        server = subprocess.Popen(
-            command,
-            stdin=subprocess.PIPE,
-            stdout=log,
-            stderr=log,
-            env=_SERVER | dict(os.environ),
-            start_new_session=True,
-        )
-        try:
-            from prefect.events.worker import EventsWorker
-            from prefect.logging.handlers import APILogWorker
-            from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
-
-            if not _answers(server, port):
-                remedy = "Check PREFECT_HOME and the database's URL. `run --no-prefect` does without a server."
-                raise Failure(Cause.SERVER_DID_NOT_START, address_of(url), _last_words(log), remedy)
-            with temporary_settings({PREFECT_API_URL: url, PREFECT_API_AUTH_STRING: password}):
-                try:
-                    yield
-                finally:  # or they go on trying a server that is gone, and hold up our exit for over a minute
-                    APILogWorker.drain_all(timeout=10)
-                    EventsWorker.drain_all(timeout=10)
-        finally:
-            try:
-                server.communicate(timeout=20)  # closing its input tells it to stop
-            except subprocess.TimeoutExpired:
-                server.kill()
-                server.wait()
-
-
-def _last_words(log: IO[bytes]) -> str:
-    """What is most likely to tell a person why the server ended."""
-    log.seek(0)
-    lines = [line for line in log.read()[-2000:].decode(errors="replace").splitlines() if line.strip()]
-    errors = [line for line in lines if "Error" in line and not line.startswith(" ")]
-    return (errors or lines or ["it did not answer in time"])[-1]
-
-
-@contextlib.contextmanager
-def environment(changes: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in changes}
-    os.environ.update(changes)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
-
-
-def _without_proxy() -> dict[str, str]:
-    """Prefect's client would send even loopback requests to `http_proxy`."""
-    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""
-    if exempt != "*":
-        exempt = f"{exempt},127.0.0.1,localhost".lstrip(",")
-    return {"no_proxy": exempt, "NO_PROXY": exempt}
+def ui_server(port: int, password: str) -> Iterator[Path]:
+    """Start and use a server that has the UI and the reports, and keeps its database. Yield the path of its log."""
+    log_path, scratch = home.folder() / "server.log", tempfile.mkdtemp(prefix="vlm-rescore-")
+    if log_path.exists() and log_path.stat().st_size > _MAX_LOG_BYTES:
+        log_path.replace(log_path.with_suffix(".log.1"))
+    # Prefect copies its UI to a folder that is in site-packages by default, and so may be read-only.
+    defaults = {**_UI_SERVER_DEFAULTS, "PREFECT_SERVER_UI_STATIC_DIRECTORY": f"{scratch}/ui"}
+    command = [*_PYTHON, "-m", "vlm_rescore.deployments.server_app", str(port)]
+    with temporary_environment({liveness.SERVED_FROM: str(home.folder())}):
+        with log_path.open("ab+") as log:
+            url = _start(command, port, password, {**defaults, **os.environ}, log, scratch, seconds_to_stop=15)
+        with connected_to(url, password):
+            yield log_path
 
 
 def free_port(wanted: int) -> int:
-    """The server of a `serve` that was killed takes a moment to give its port up."""
+    """Return the port `wanted` or, if it is 0 or is still in use after ten seconds, any free port.
+
+    The wait is for the server of an earlier `serve`, which takes a moment to give up its port.
+    """
     deadline = time.monotonic() + 10
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -197,11 +85,97 @@ def free_port(wanted: int) -> int:
             time.sleep(0.2)
 
 
-def _answers(server: subprocess.Popen[bytes], port: int) -> bool:
-    """The port opens only once the database is ready."""
+@functools.cache  # A process needs only one such server.
+def _start_temporary_server() -> tuple[str, str]:
+    """Run `prefect server start` on an empty database, and return the API's URL and its password.
+
+    The database is in the temporary folder, because SQLite's write-ahead log fails on parallel file systems. Creating
+    its tables takes several seconds, so that is done once for each version of Prefect, and a copy is kept. SQLite never
+    opens the copy, so PREFECT_HOME may be on any file system, and two batches may start at once.
+    """
+    port, password = free_port(0), f"batch:{secrets.token_hex(16)}"
+    cache, cache_name = Cache(locate(str(home.folder()))), f"empty-database-{version('prefect')}.bin"
+    scratch = tempfile.mkdtemp(prefix="vlm-rescore-")
+    database, empty_database = Path(scratch, "prefect.db"), cache.get(cache_name)
+    if empty_database:
+        database.write_bytes(empty_database)
+    settings = {
+        "PREFECT_HOME": scratch,
+        "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{database}",
+        "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false" if empty_database else "true",
+        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+        "PREFECT_SERVER_UI_ENABLED": "false",
+    }
+    # The background services schedule runs and record tasks for the UI, and this server has no use for either.
+    command = [
+        *_PYTHON,
+        "-m",
+        "prefect",
+        "server",
+        "start",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--no-services",
+    ]
+    with tempfile.TemporaryFile() as log:
+        url = _start(command, port, password, {**os.environ, **settings}, log, scratch, seconds_to_stop=0)
+    if not empty_database:
+        with contextlib.closing(sqlite3.connect(database)) as connection:
+            cache.put(cache_name, connection.serialize())
+    return url, password
+
+
+def _start(
+    command: Sequence[str],
+    port: int,
+    password: str,
+    environment: Mapping[str, str],
+    log: IO[bytes],
+    scratch: str,
+    *,
+    seconds_to_stop: float,
+) -> str:
+    """Run a server's command under `supervisor`, wait until it listens on `port`, and return the URL of its API."""
+    address = f"http://127.0.0.1:{port}"
+    login = {"PREFECT_API_AUTH_STRING": password, "PREFECT_SERVER_API_AUTH_STRING": password}
+    process = subprocess.Popen(
+        [*_PYTHON, supervisor.__file__, scratch, str(seconds_to_stop), *command],
+        stdin=subprocess.PIPE,
+        stdout=log,
+        stderr=log,
+        env={**environment, **NO_TELEMETRY, **loopback_without_proxy(), **login, "PREFECT_API_URL": f"{address}/api"},
+        start_new_session=True,  # Ctrl-C must not stop the server while this process still needs it.
+    )
+    atexit.register(_stop, process)
+    importlib.import_module("prefect.flows")  # This slow import overlaps with the server's own start-up.
+    if not _wait_until_listening(process, port):
+        _stop(process)
+        remedy = "Check PREFECT_HOME and the database's URL. `run --no-prefect` needs no server."
+        raise Failure(Cause.SERVER_DID_NOT_START, address, _last_error(log), remedy)
+    return f"{address}/api"
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    """Tell the supervisor to stop its server, and wait until it has."""
+    if process.poll() is None:
+        process.communicate(b"\n")  # Closing the pipe is not enough, since a forked child may still hold it open.
+
+
+def _wait_until_listening(process: subprocess.Popen[bytes], port: int) -> bool:
+    """Return whether the port opened in time. Prefect opens it only once the database is ready."""
     deadline = time.monotonic() + _STARTUP_SECONDS
-    while server.poll() is None and time.monotonic() < deadline:
+    while process.poll() is None and time.monotonic() < deadline:
         with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port), timeout=1):
             return True
         time.sleep(0.03)
     return False
+
+
+def _last_error(log: IO[bytes]) -> str:
+    """Return the line of a server's log that is most likely to say why it did not start."""
+    log.seek(0)
+    lines = [line for line in log.read()[-2000:].decode(errors="replace").splitlines() if line.strip()]
+    errors = [line for line in lines if "Error" in line and not line.startswith(" ")]
+    return (errors or lines or ["the server did not answer in time"])[-1]

@@ -1,27 +1,46 @@
-"""What `serve` adds to Prefect's web application: the reports, and another try when SQLite is busy."""
+"""The server that `serve` starts: Prefect's web application, with the reports and with retries when SQLite is busy.
+
+`prefect server start` can add neither, so the application comes from `create_app`, which Prefect's REST API guide
+shows.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import base64
 import hmac
+import os
 import re
+import sys
+import time
 from pathlib import Path
 
+import uvicorn
+from prefect.server.api.server import create_app
 from starlette.datastructures import Headers
 from starlette.responses import FileResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from vlm_rescore.flows import liveness
 
 _REPORT = re.compile(r"/reports/\d{8}T\d{6}\.\d{3}Z-[0-9a-f]{4}\.html")
 _TRIES = 20
 
 
-def with_reports(app: ASGIApp, folder: Path, password: str | None) -> ASGIApp:
+def main(port: int) -> None:
+    """Serve the application on loopback until SIGTERM."""
+    app = with_retries(create_app())
+    app = with_reports(app, Path(os.environ[liveness.SERVED_FROM]), os.environ["PREFECT_SERVER_API_AUTH_STRING"])
+    print(f"{time.ctime()}: starting on port {port}", flush=True)
+    uvicorn.run(app, host="127.0.0.1", port=port, log_level="warning", timeout_graceful_shutdown=3)
+
+
+def with_reports(app: ASGIApp, folder: Path, password: str) -> ASGIApp:
     """Serve `folder/reports/<batch>.html`, and nothing else of that folder."""
-    login = b"Basic " + base64.b64encode((password or "").encode())
+    login = b"Basic " + base64.b64encode(password.encode())
 
     def respond(scope: Scope) -> Response:
-        if password and not hmac.compare_digest(Headers(scope=scope).get("authorization", "").encode("latin-1"), login):
+        if not hmac.compare_digest(Headers(scope=scope).get("authorization", "").encode("latin-1"), login):
             return PlainTextResponse(
                 "The server's password is needed.", 401, {"WWW-Authenticate": 'Basic realm="reports"'}
             )
@@ -86,3 +105,7 @@ async def _answered(
         if not busy:
             raise
     return not busy
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

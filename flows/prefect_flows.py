@@ -16,8 +16,9 @@ from vlm_rescore.flows.prefect_runner import THREADS, PrefectRunner
 _OPTIONS: dict[str, Any] = {
     "persist_result": False,
     "task_runner": ThreadPoolTaskRunner(THREADS),
-    "on_crashed": [recovery.end_task_runs],
-    "on_cancellation": [recovery.end_task_runs],
+    "on_crashed": [recovery.clean_up],
+    "on_failure": [recovery.clean_up],
+    "on_cancellation": [recovery.clean_up],
 }
 
 

@@ -24,7 +24,7 @@ from prefect.artifacts import (
 from prefect.client.schemas.filters import ArtifactFilter, ArtifactFilterFlowRunId
 from prefect.client.schemas.objects import Artifact
 from prefect.events import emit_event
-from prefect.states import Completed, Crashed, Failed
+from prefect.states import Completed, Failed
 from pydantic import BaseModel
 
 from vlm_rescore.core.batches import BatchResult
@@ -90,10 +90,6 @@ def concluded(body: Callable[[P], State[Any]]) -> Callable[[P], State[Any]]:
                 create_markdown_artifact(artifacts.of_refusal(message), key="summary")
             _emit(f"Failed. {message}", ok=False)
             return Failed(message=message, data=refusal)
-        except KeyboardInterrupt:
-            if not os.environ.get(liveness.SERVED_BY):
-                raise
-            return Crashed(message="`serve` was stopped. What was scored is kept, and the next batch does the rest.")
 
     return run
 

@@ -9,21 +9,24 @@ import threading
 import time
 from collections.abc import Sequence
 from datetime import timedelta
+from typing import Any
 from uuid import UUID
 
 import httpx
-from prefect import get_client, runtime
+from prefect import State, get_client, runtime
+from prefect.automations import Automation
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas import filters
-from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
+from prefect.client.schemas.actions import ArtifactCreate, GlobalConcurrencyLimitUpdate
 from prefect.client.schemas.objects import TERMINAL_STATES, FlowRun, StateType
 from prefect.events.actions import ChangeFlowRunState
-from prefect.events.schemas.automations import AutomationCore, EventTrigger, Posture
+from prefect.events.schemas.automations import EventTrigger, Posture
 from prefect.exceptions import PrefectException
 from prefect.settings import get_current_settings
 from prefect.states import Crashed
 
 from vlm_rescore.flows import liveness
+from vlm_rescore.reports.escaping import markdown
 
 WATCHDOG = "vlm-rescore: crash a nightly run whose heartbeat has stopped"
 _PROCESS_LABEL = "vlm-rescore/process"
@@ -31,7 +34,8 @@ _UNFINISHED = filters.FlowRunFilterState(
     type=filters.FlowRunFilterStateType(any_=[StateType.PENDING, StateType.RUNNING, StateType.CANCELLING])
 )
 _MISSED_HEARTBEATS = 4
-_KILLED = "Its process was killed, or its machine restarted. The next batch finishes its work."
+_KILLED = "The flow run's process was killed, or its machine restarted."
+_NOT_FINISHED = "This flow run did not finish. The next batch does the rest of its work, and reports its results."
 _SECONDS_TO_RECORD = 6
 """A server records task runs in batches, by default every five seconds."""
 _own_runs: set[str] = set()
@@ -43,7 +47,8 @@ def watch_this_run() -> None:
     if serve := os.environ.get(liveness.SERVED_BY):
         threading.Thread(target=_end_with, args=[serve], daemon=True).start()
         if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGINT, _interrupt_once)
+            # Ctrl-C in the terminal reaches this process too, but `serve` answers it by cancelling the flow run.
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
     with get_client(sync_client=True) as client, contextlib.suppress(PrefectException, httpx.HTTPError):
         client.update_flow_run_labels(UUID(runtime.flow_run.id), {_PROCESS_LABEL: liveness.process_name()})
         _settle_command_line_runs(client)
@@ -68,24 +73,28 @@ def end_dead_runs(client: SyncPrefectClient, deployments: Sequence[UUID], *, all
         )
         dead = [run for run in unfinished if all_are_dead or _is_dead(run)]
         for run in dead:
-            client.set_flow_run_state(run.id, Crashed(message=_KILLED), force=True)
+            _mark_crashed(client, run)
         limit = client.read_deployment(deployment_id).global_concurrency_limit
         if limit and limit.active_slots and len(dead) == len(unfinished):
             client.update_global_concurrency_limit(limit.name, GlobalConcurrencyLimitUpdate(active_slots=0))
         crashed += [run.name for run in dead]
     ended = filters.FlowRunFilterState(type=filters.FlowRunFilterStateType(any_=list(TERMINAL_STATES)))
     of_deployments = filters.FlowRunFilterDeploymentId(any_=list(deployments))
-    _settle_orphaned_tasks(client, filters.FlowRunFilter(state=ended, deployment_id=of_deployments))
+    for run_id in _settle_orphaned_tasks(client, filters.FlowRunFilter(state=ended, deployment_id=of_deployments)):
+        _add_missing_summary(client, run_id, client.read_flow_run(run_id).state)
     return crashed
 
 
-def end_task_runs(flow: object, flow_run: FlowRun, state: object) -> None:
-    """End the task runs of a flow run whose process is gone. Prefect calls this in the process that started it."""
-    if str(flow_run.id) in _own_runs:  # whose process is alive, and ends them itself
-        return
-    time.sleep(_SECONDS_TO_RECORD)
+def clean_up(flow: object, flow_run: FlowRun, state: State[Any]) -> None:
+    """Give a flow run that did not finish a summary and, if its process is gone, end its task runs.
+
+    This is a state change hook. Prefect calls it in the flow run's process or, if that died, in its parent.
+    """
     with get_client(sync_client=True) as client:
-        _settle_orphaned_tasks(client, filters.FlowRunFilter(id=filters.FlowRunFilterId(any_=[flow_run.id])))
+        _add_missing_summary(client, flow_run.id, state)
+        if str(flow_run.id) not in _own_runs:  # A process that is alive ends its task runs itself.
+            time.sleep(_SECONDS_TO_RECORD)
+            _settle_orphaned_tasks(client, filters.FlowRunFilter(id=filters.FlowRunFilterId(any_=[flow_run.id])))
 
 
 def _settle_command_line_runs(client: SyncPrefectClient) -> None:
@@ -95,12 +104,32 @@ def _settle_command_line_runs(client: SyncPrefectClient) -> None:
         flow_run_filter=filters.FlowRunFilter(state=_UNFINISHED, deployment_id=no_deployment)
     )
     for run in filter(_is_dead, unfinished):
-        client.set_flow_run_state(run.id, Crashed(message=_KILLED), force=True)
+        _mark_crashed(client, run)
         _settle_orphaned_tasks(client, filters.FlowRunFilter(id=filters.FlowRunFilterId(any_=[run.id])))
 
 
-def _settle_orphaned_tasks(client: SyncPrefectClient, flow_runs: filters.FlowRunFilter) -> None:
-    """Only its own process ends a task, so those of a dead one would stay Running."""
+def _mark_crashed(client: SyncPrefectClient, run: FlowRun) -> None:
+    state: State[Any] = Crashed(message=_KILLED)
+    _add_missing_summary(client, run.id, state)
+    client.set_flow_run_state(run.id, state, force=True)
+
+
+def _add_missing_summary(client: SyncPrefectClient, run_id: UUID, state: State[Any] | None) -> None:
+    """Give a flow run that ended before it published a `summary` artifact one that says how it ended."""
+    summary_of_run = filters.ArtifactFilter(
+        key=filters.ArtifactFilterKey(any_=["summary"]), flow_run_id=filters.ArtifactFilterFlowRunId(any_=[run_id])
+    )
+    if state and not client.read_artifacts(artifact_filter=summary_of_run):
+        ending = "Cancelled" if state.is_cancelling() else state.name
+        text = f"**{ending}.** {markdown(state.message or '')}\n\n{_NOT_FINISHED}"
+        client.create_artifact(ArtifactCreate(key="summary", type="markdown", data=text, flow_run_id=run_id))
+
+
+def _settle_orphaned_tasks(client: SyncPrefectClient, flow_runs: filters.FlowRunFilter) -> set[UUID]:
+    """Mark the unfinished task runs of `flow_runs` as Crashed, and return the ids of the flow runs that had any.
+
+    A task run is ended only by its own process, so those of a dead process would stay Running.
+    """
     under_way = filters.TaskRunFilterStateType(any_=[StateType.PENDING, StateType.RUNNING])
     tasks = client.read_task_runs(
         flow_run_filter=flow_runs,
@@ -108,12 +137,7 @@ def _settle_orphaned_tasks(client: SyncPrefectClient, flow_runs: filters.FlowRun
     )
     for task in tasks:
         client.set_task_run_state(task.id, Crashed(message="Its flow run ended before it did."), force=True)
-
-
-def _interrupt_once(*_: object) -> None:
-    """Ctrl-C reaches us from the terminal and from `serve`. The second must not cut short the saving of progress."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    raise KeyboardInterrupt
+    return {task.flow_run_id for task in tasks if task.flow_run_id}
 
 
 def _is_dead(run: FlowRun) -> bool:
@@ -146,4 +170,4 @@ def _install_watchdog(client: SyncPrefectClient, deployment_id: UUID) -> None:
     crash = ChangeFlowRunState(
         name=None, force=True, state=StateType.CRASHED, message="Its heartbeat stopped: its process is probably dead."
     )
-    client.create_automation(AutomationCore(name=name, trigger=trigger, actions=[crash]))
+    Automation(name=name, trigger=trigger, actions=[crash]).create()

@@ -46,7 +46,7 @@ def server(tmp_path_factory):
 
 def test_an_idle_server_leaves_its_core_alone(server):
     family = psutil.Process(server.process.pid).children(recursive=True)
-    (process,) = (each for each in family if "vlm_rescore.deployments.server_process" in each.cmdline())
+    (process,) = (each for each in family if "vlm_rescore.deployments.server_app" in each.cmdline()[:4])
     eventually(lambda: process.cpu_percent(2) < 20, seconds=60)
 
 
@@ -217,12 +217,14 @@ def test_task_runs_end_when_their_process_is_killed(server, lab, background):
     earlier = server.submit("nightly", runs_root=[str(lab.runs)], dataset_root=str(lab.data))
     kill(earlier)
     eventually(lambda: server.state(earlier) == "CRASHED" and states(earlier) <= {"COMPLETED", "CRASHED"}, 60)
+    assert server.artifacts(earlier)["summary"].startswith("**Crashed.**")
 
     background("vlm-rescore", "run", *lab.roots, env=server.environment)
     run = eventually(lambda: (last := server.last_run())["id"] != earlier["id"] and last)
     kill(run)
     server.trigger("backfill")
     assert (server.state(run), states(run)) == ("CRASHED", {"COMPLETED", "CRASHED"})
+    assert server.artifacts(run)["summary"].startswith("**Crashed.** The flow run's process was killed")
 
 
 def test_submissions_at_once_get_no_503(server):

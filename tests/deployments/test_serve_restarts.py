@@ -70,6 +70,7 @@ def test_the_next_night_runs(lab):
                 served.process.wait(90)
             served.start()
             assert served.state(run) == "CRASHED", name
+            assert served.artifacts(run)["summary"].startswith("**Crashed.**")
             eventually(lambda run=run: not {"RUNNING", "PENDING"} & task_states(served, run), 20)
         assert served.trigger("nightly")["state"]["type"] == "COMPLETED"
     finally:
@@ -115,7 +116,9 @@ def test_a_night_that_is_cancelled_or_interrupted_keeps_its_progress(lab):
             assert served.process.wait(60) == 0
             assert "Traceback" not in served.log.read_text()
             served.start()
-            assert served.of_run("flow_runs", run)[0]["state"]["message"].startswith("`serve` was stopped")
+            assert served.state(run) == "CANCELLED"
+            (summary,) = (each["data"] for each in served.of_run("artifacts", run) if each["key"] == "summary")
+            assert summary.startswith("**Cancelled.**")
             assert task_states(served, run) == {"COMPLETED", "CANCELLED"}
     finally:
         served.stop()

@@ -7,6 +7,7 @@ from vlm_rescore.api.options import Path, Paths, Patterns, as_location, as_model
 from vlm_rescore.api.store_view import open_store
 from vlm_rescore.core.batches import BatchResult
 from vlm_rescore.core.errors import UsageError
+from vlm_rescore.deployments.environment import NO_TELEMETRY, temporary_environment
 from vlm_rescore.deployments.launch import launch
 from vlm_rescore.flows.parameters import BackfillParameters, MetadataParameters, RunParameters
 from vlm_rescore.storage.credentials import split_url
@@ -130,8 +131,6 @@ def serve(
     exclude: list[str],
     say: Callable[[str], None],
 ) -> None:
-    from vlm_rescore.deployments import serve as serving
-
     given = as_model(
         RunParameters, runs_root=as_urls(runs_root), dataset_root=dataset_root, store=store, workers=workers
     )
@@ -143,11 +142,14 @@ def serve(
             )
     given.batch()  # which refuses a root that is not there, now and not at night
     roots = list(map(_absolute, given.runs_root))
-    with as_usage_errors():
-        deployments = serving.deployments(
-            roots, _absolute(given.dataset_root), _absolute(given.store), cron, workers, exclude
-        )
-    serving.serve(deployments, say)
+    with temporary_environment(NO_TELEMETRY):
+        from vlm_rescore.deployments import serve as serving  # This imports Prefect.
+
+        with as_usage_errors():
+            deployments = serving.make_deployments(
+                roots, _absolute(given.dataset_root), _absolute(given.store), cron, workers, exclude
+            )
+        serving.serve(deployments, say)
 
 
 class Demo(NamedTuple):
