@@ -23,7 +23,8 @@ import scipy.special  # noqa: F401  (imported once, for all forks)
 from PIL import Image
 
 import reference
-import vlm_rescore.cli.commands  # noqa: F401
+import vlm_rescore.cli.batch_commands
+import vlm_rescore.cli.store_commands  # noqa: F401
 from lab import MISS, Lab, cli, editing, get, put
 from vlm_rescore.cli import main
 

@@ -20,7 +20,7 @@ from unittest import mock
 
 from PIL import Image
 
-from vlm_rescore.cli import commands, entry_point, main
+from vlm_rescore.cli import batch_commands, entry_point, main
 from vlm_rescore.core.batches import BatchResult
 from vlm_rescore.core.errors import Refusal
 from vlm_rescore.core.warnings.catalog import warning_classes
@@ -95,11 +95,11 @@ def recording(done):
 
     with (
         mock.patch.object(entry_point, "_dispatch", keeping_the_refusal),
-        mock.patch.object(commands, "_conclude", wraps=commands._conclude) as concluded,
+        mock.patch.object(batch_commands, "_print_summary", wraps=batch_commands._print_summary) as printed,
         recording_warnings(done.warnings),
     ):
         yield
-    done.batch = concluded.call_args.args[0] if concluded.called else None
+    done.batch = printed.call_args.args[0] if printed.called else None
 
 
 @contextlib.contextmanager

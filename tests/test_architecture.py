@@ -36,10 +36,17 @@ def test_heavy_libraries_stay_where_they_belong():
     )
     probe = (
         "import sys, vlm_rescore.cli; light = set(sys.modules)\n"
-        "import vlm_rescore.cli.commands, vlm_rescore.flows.workers.process\n"
+        "from vlm_rescore.cli import batch_commands, file_commands, store_commands\n"
+        "import vlm_rescore.flows.workers.process\n"
         "print(light & {'numpy', 'polars', 'pydantic'}, set(sys.modules) & {'prefect', 'torch', 'scipy', 'dask'})"
     )
     assert subprocess.check_output([sys.executable, "-c", probe], text=True) == "set() set()\n"
+
+
+def test_a_batch_does_not_import_what_only_other_commands_need():
+    modules = ["PIL", "matplotlib", "yaml", "vlm_rescore.api.tables", "vlm_rescore.api.store_view"]
+    probe = f"import sys, vlm_rescore.cli.batch_commands; print([name for name in {modules} if name in sys.modules])"
+    assert subprocess.check_output([sys.executable, "-c", probe], text=True) == "[]\n"
 
 
 def test_nothing_outside_the_benchmarks_branches_on_their_names():

@@ -54,9 +54,9 @@ def write_image_transform(
     Raises:
         Refusal: The policy is unknown, or the folder already has a different transform.
     """
-    from vlm_rescore.runs.transforms import declare  # here, so that importing the package stays instant
+    from vlm_rescore.runs.transforms import write_declared_transform  # Imported here to keep `import vlm_rescore` fast.
 
-    declare(
+    write_declared_transform(
         os.fspath(folder),
         policy=policy,
         target_resolution=target_resolution,

@@ -1,3 +1,5 @@
+"""Run the command line as `python -m vlm_rescore`."""
+
 from vlm_rescore.cli import main
 
 if __name__ == "__main__":

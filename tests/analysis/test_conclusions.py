@@ -19,6 +19,8 @@ from simulated_tree import write_tree
 from vlm_rescore.analysis.conclusions import conclusions
 from vlm_rescore.analysis.selection import Selection
 from vlm_rescore.core.warnings.comparison import PartlyShared
+from vlm_rescore.storage.location import locate
+from vlm_rescore.storage.store.store import Store
 
 
 def hits_of(run, entries):
@@ -133,7 +135,7 @@ def share_of_trials_with_a_change(store, trials, kept):
 
 
 def test_equal_models_seldom_get_a_changed_conclusion(four_runs):
-    store = vlm_rescore.open_store(four_runs.store).read()
+    store = Store(locate(str(four_runs.store)))
     changed, significant = share_of_trials_with_a_change(store, trials=200, kept=0.8)
     assert 0 < changed <= 0.10
     assert significant <= 0.05 + 2 * (0.05 * 0.95 / 200) ** 0.5

@@ -11,6 +11,8 @@ from vlm_rescore.analysis.curves import curves
 from vlm_rescore.analysis.selection import Selection
 from vlm_rescore.core.warnings.comparison import GapsInCurve
 from vlm_rescore.reports.figures.curves import draw
+from vlm_rescore.storage.location import locate
+from vlm_rescore.storage.store.store import Store
 
 
 def add(root, name, right, rows=150, split="refcoco_val"):
@@ -23,8 +25,8 @@ def scored(root):
     return vlm_rescore.open_store(root)
 
 
-def drawn(store, *, bands=True):
-    return draw(curves(store.read(), Selection(), None), bands=bands)
+def drawn(root, *, bands=True):
+    return draw(curves(Store(locate(str(root / ".vlm-rescore"))), Selection(), None), bands=bands)
 
 
 def test_a_checkpoint_with_no_score_leaves_a_gap(tmp_path):
@@ -32,7 +34,7 @@ def test_a_checkpoint_with_no_score_leaves_a_gap(tmp_path):
     scored(tmp_path)
     files[2].write_text(files[2].read_text()[:5000] + "\n{broken\n" + files[2].read_text())
     store = scored(tmp_path)
-    steps, values = drawn(store).axes[0].lines[0].get_data()
+    steps, values = drawn(tmp_path).axes[0].lines[0].get_data()
     assert (list(steps), values.tolist()) == ([3, 4, 5, 6, 7], pytest.approx([30, 40, np.nan, 60, 70], nan_ok=True))
     assert "ours has no score on refcoco_val at 1 step (5)" in store.curve().warnings
     assert "5 - - no score" in cli("curve", "--runs-root", tmp_path)
@@ -77,10 +79,10 @@ def test_colours_differ_bands_are_optional_and_names_stay_text(tmp_path):
     for number, name in enumerate(names):
         for step in (1, 2):
             add(tmp_path / "runs", f"{name}/step{step}", 0.4 + number / 25 + step / 50, rows=60)
-    store = scored(tmp_path / "runs")
-    (axes,) = drawn(store, bands=False).axes
+    scored(tmp_path / "runs")
+    (axes,) = drawn(tmp_path / "runs", bands=False).axes
     assert len({line.get_color() for line in axes.lines}) == len(names)
-    assert (len(axes.collections), len(drawn(store).axes[0].collections) >= len(names)) == (0, True)
+    assert (len(axes.collections), len(drawn(tmp_path / "runs").axes[0].collections) >= len(names)) == (0, True)
     assert cli("curve", "--runs-root", tmp_path / "runs", "--no-bands", "--out", tmp_path / "a.svg").code == 0
     picture = (tmp_path / "a.svg").read_text()
     assert all(f">{name}</text>" in picture for name in names)

@@ -8,7 +8,7 @@ import pytest
 
 import vlm_rescore
 from lab import get
-from vlm_rescore.api.scoring import completed
+from vlm_rescore.api.scoring import with_ground_truth
 from vlm_rescore.benchmarks.evaluation import evaluate
 from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.benchmarks.scored import FrameUnknown
@@ -47,7 +47,7 @@ def test_every_refusal_can_be_pickled(lab):
     benchmark, tree = BENCHMARKS["refcoco"], Tree()
     result = benchmark.given(locate(str(lab.add("run", None))), tree)
     with pytest.raises(FrameUnknown) as unknown:
-        evaluate(benchmark, completed(benchmark, result, locate(str(lab.metadata().parent)), tree))
+        evaluate(benchmark, with_ground_truth(benchmark, result, locate(str(lab.metadata().parent)), tree))
     plain = Refusal(Cause.NO_ROWS, "file", "detail", "remedy")
     for refusal in (unknown.value, plain, UsageError("wrong"), ResultsStopped("1 blocked", [])):
         copy = pickle.loads(pickle.dumps(refusal))

@@ -1,4 +1,4 @@
-"""Everything that the command line does, as functions. They print nothing, and raise `Refusal`.
+"""The functions behind the command line. They print nothing, and raise `Refusal` for bad input.
 
-Options have the names of the flags. Paths may be fsspec URLs.
+Their options have the names of the flags, and their paths may be fsspec URLs.
 """

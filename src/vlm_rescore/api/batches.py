@@ -1,18 +1,15 @@
-"""The commands that run a flow."""
+"""The functions that run a flow, or serve the flows as deployments."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
-from vlm_rescore.api.options import Path, Paths, Patterns, as_location, as_model, as_patterns, as_urls, as_usage_errors
-from vlm_rescore.api.store_view import open_store
+from vlm_rescore.api.options import Path, Paths, Patterns, as_model, as_patterns, as_urls, as_usage_errors
 from vlm_rescore.core.batches import BatchResult
 from vlm_rescore.core.errors import UsageError
 from vlm_rescore.deployments.environment import NO_TELEMETRY, temporary_environment
 from vlm_rescore.deployments.launch import launch
 from vlm_rescore.flows.parameters import BackfillParameters, MetadataParameters, RunParameters
 from vlm_rescore.storage.credentials import split_url
-from vlm_rescore.storage.location import Location, locate
-from vlm_rescore.storage.store.store import DEFAULT_NAME
+from vlm_rescore.storage.location import locate
 from vlm_rescore.tasks.announce import mark_announced
 
 
@@ -97,6 +94,7 @@ def backfill(
     dry_run: bool,
     no_prefect: bool,
 ) -> BatchResult:
+    """Write `image_transform.json` for each vlm-evaluation result, from its run's config."""
     parameters = as_model(
         BackfillParameters,
         runs_root=as_urls(runs_root),
@@ -111,6 +109,7 @@ def backfill(
 def build_metadata(
     dataset_root: Path, *, datasets: Sequence[str], exclude: Sequence[str], suffix: str, dry_run: bool, no_prefect: bool
 ) -> BatchResult:
+    """Write a copy of each dataset's metadata that also has image sizes and boxes in pixels."""
     parameters = as_model(
         MetadataParameters,
         dataset_root=dataset_root,
@@ -129,43 +128,30 @@ def serve(
     cron: str,
     workers: int | None,
     exclude: list[str],
-    say: Callable[[str], None],
+    print_line: Callable[[str], None],
 ) -> None:
-    given = as_model(
+    """Check the options, and serve the deployments until interrupted. Progress goes to `print_line`."""
+    parameters = as_model(
         RunParameters, runs_root=as_urls(runs_root), dataset_root=dataset_root, store=store, workers=workers
     )
-    for url in (*given.runs_root, given.dataset_root, given.store):
+    for url in (*parameters.runs_root, parameters.dataset_root, parameters.store):
         _, credentials = split_url(url)
         if credentials:
             raise UsageError(
                 "A deployment's parameters are kept on the server. Put credentials in the environment instead."
             )
-    given.batch()  # which refuses a root that is not there, now and not at night
-    roots = list(map(_absolute, given.runs_root))
+    parameters.batch()  # This refuses a missing root now, and not only when the first night starts.
+    roots = list(map(_absolute, parameters.runs_root))
     with temporary_environment(NO_TELEMETRY):
         from vlm_rescore.deployments import serve as serving  # This imports Prefect.
 
         with as_usage_errors():
             deployments = serving.make_deployments(
-                roots, _absolute(given.dataset_root), _absolute(given.store), cron, workers, exclude
+                roots, _absolute(parameters.dataset_root), _absolute(parameters.store), cron, workers, exclude
             )
-        serving.serve(deployments, say)
-
-
-class Demo(NamedTuple):
-    batch: BatchResult
-    curve: Location
-
-
-def demo(folder: Path, *, no_prefect: bool = False) -> Demo:
-    from vlm_rescore.api.demo_tree import write_demo
-
-    runs, data = write_demo(as_location(folder))
-    batch = run(str(runs), str(data), store=str(runs / DEFAULT_NAME), report=True, no_prefect=no_prefect)
-    curve = as_location(folder) / "curve.png"
-    open_store(str(batch.store)).curve(baseline="simulated-grpo/base", out=str(curve))
-    return Demo(batch, curve)
+        serving.serve(deployments, print_line)
 
 
 def _absolute(url: str) -> str:
+    """Return a path or a URL in its absolute form. An empty one stays empty."""
     return str(locate(url)) if url else ""

@@ -1,4 +1,4 @@
-"""The demo's training runs, as a lab's own script would save them. The targets are real, and the answers simulated."""
+"""The demo's dumps, as a lab's own script would save them. The ground truth is real, and the answers are simulated."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 from vlm_rescore.datasets import screenspot, splits
 from vlm_rescore.grounding.boxes import EDGES, as_boxes, iou
 
-_MISSES = {
+_MISS_RATES = {
     "base": 0.35,
     "tuned-checkpoint-100": 0.29,
     "tuned-checkpoint-200": 0.22,
@@ -21,42 +21,47 @@ _EXPRESSIONS = ("the simulated thing on the left", "a simulated thing", "the nea
 
 
 def training_run() -> Iterator[tuple[str, object]]:
-    """Each file's path and content. The script that marked them reads only replies in `<answer>` tags."""
+    """Yield the path and the content of each dump of a simulated training run.
+
+    The simulated script that scored them parses only answers in `<answer>` tags, so the scores it reports are too low.
+    """
     for split in _SPLITS:
         objects = (
             splits.objects().filter(split=split).head(_EXAMPLES).select("image_id", "width", "height", *EDGES).rows()
         )
-        for name, misses in _MISSES.items():
+        for name, miss_rate in _MISS_RATES.items():
             rng = random.Random(f"{name} {split}")
-            rows = [_box_row(number, objects, misses, name != "base", rng) for number in range(len(objects))]
+            rows = [_box_row(number, objects, miss_rate, name != "base", rng) for number in range(len(objects))]
             accuracy = 100 * sum(row["correct"] for row in rows) / len(rows)
             yield f"simulated-grpo/{name}/rec_{split}.json", {"accuracy": accuracy, "results": rows}
 
 
 def _box_row(
-    number: int, objects: Sequence[tuple[Any, ...]], misses: float, uses_tags: bool, rng: random.Random
+    number: int, objects: Sequence[tuple[Any, ...]], miss_rate: float, uses_tags: bool, rng: random.Random
 ) -> dict[str, Any]:
-    """Its answer is in thousandths. The same examples tend to be hard for every checkpoint."""
+    """Return one row, whose answer is in thousandths. The same examples tend to be hard for every checkpoint."""
     image, width, height, *truth = objects[number]
     difficulty = 0.8 * (number * 0.618 % 1) + 0.2 * rng.random()
-    _, its_width, its_height, *meant = objects[number - rng.randint(1, 3) if difficulty < misses else number]
-    fractions = [edge / side for edge, side in zip(meant, (its_width, its_height) * 2, strict=True)]
-    said = [min(1000, max(0, round(1000 * rng.gauss(edge, 0.01)))) for edge in fractions]
+    _, chosen_width, chosen_height, *chosen_box = objects[
+        number - rng.randint(1, 3) if difficulty < miss_rate else number
+    ]
+    fractions = [edge / side for edge, side in zip(chosen_box, (chosen_width, chosen_height) * 2, strict=True)]
+    answer = [min(1000, max(0, round(1000 * rng.gauss(edge, 0.01)))) for edge in fractions]
     is_tagged = uses_tags or rng.random() < 0.4
-    read = [round(edge * side / 1000, 1) for edge, side in zip(said, (width, height) * 2, strict=True)]
+    pixel_box = [round(edge * side / 1000, 1) for edge, side in zip(answer, (width, height) * 2, strict=True)]
     return {
         "image": f"COCO_train2014_{image:012}.jpg",
         "question": _EXPRESSIONS[number % len(_EXPRESSIONS)],
         "ground_truth": truth,
         "model_output": "<think>Simulated.</think>"
-        + (f"<answer>{said}</answer>" if is_tagged else f"It is at {said}."),
-        "extracted_answer": read if is_tagged else [0, 0, 0, 0],
-        "correct": int(is_tagged and iou(as_boxes([read]), as_boxes([truth]))[0] >= 0.5),
+        + (f"<answer>{answer}</answer>" if is_tagged else f"It is at {answer}."),
+        "extracted_answer": pixel_box if is_tagged else [0, 0, 0, 0],
+        "correct": int(is_tagged and iou(as_boxes([pixel_box]), as_boxes([truth]))[0] >= 0.5),
     }
 
 
 def clicks() -> Iterator[tuple[str, object]]:
-    """ScreenSpot-v2 in two shards, answered in fractions of the screen."""
+    """Yield the path and the content of two shards of ScreenSpot-v2, answered in fractions of the screen."""
     rng, rows = random.Random(0), []
     examples = screenspot.examples().filter(split="screenspot_v2").select("image", "element", "width", "height", *EDGES)
     for image, element, width, height, left, top, right, bottom in examples.rows():

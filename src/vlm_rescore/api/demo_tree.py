@@ -1,4 +1,4 @@
-"""A small tree for `vlm-rescore demo`. Its pictures are drawn and its answers simulated: no model gave them."""
+"""Write the folder of runs for `vlm-rescore demo`. Its pictures are drawn and its answers are simulated."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ from vlm_rescore.storage.location import Location
 from vlm_rescore.storage.tree import list_folder
 from vlm_rescore.storage.writes import make_folder, write
 
-_NOTICE = "SIMULATED.txt"
-_WHAT_THIS_IS = (
+_README_NAME = "SIMULATED.txt"
+_README = (
     b"`vlm-rescore demo` simulated these runs, pictures and answers. They can be deleted.\n"
     b"Only the true boxes of simulated-qwen and simulated-grpo, by RefCOCO's annotators, and those of\n"
     b"simulated-clicks, by ScreenSpot-v2's, are real.\n"
@@ -34,9 +34,11 @@ _COLOURS = ("gold", "orchid", "tan", "pink", "white", "khaki")
 
 
 class _Run(NamedTuple):
-    configured: FrameName
-    answers_in: FrameName
-    misses: float
+    """A simulated run: the frame that its config declares, the frame that it answers in, and how often it misses."""
+
+    config_frame: FrameName
+    answer_frame: FrameName
+    miss_rate: float
 
 
 _RUNS = {
@@ -48,27 +50,29 @@ _RUNS = {
 
 
 def write_demo(folder: Location) -> tuple[Location, Location]:
-    """The runs root and the dataset root. Files of an earlier demo in `folder` stay as they are."""
-    there = list_folder(folder)
-    if (there.files or there.folders) and _NOTICE not in there.files:
+    """Write the demo, and return its runs root and its dataset root. Files of an earlier demo are left as they are."""
+    listing = list_folder(folder)
+    if (listing.files or listing.folders) and _README_NAME not in listing.files:
         raise UsageError(f"{folder} already holds other files. Name a new or empty folder for the demo.")
-    _put(folder / _NOTICE, _WHAT_THIS_IS)
+    _write_if_missing(folder / _README_NAME, _README)
     rng = random.Random(0)
     entries, sizes = _write_dataset(folder / "data", rng)
     for name, run in _RUNS.items():
         _write_run(folder / f"runs/{name}", run, entries, sizes, rng)
     _write_lmms_eval_log(folder / "runs/simulated-qwen", rng)
     for path, content in chain(demo_dumps.training_run(), demo_dumps.clicks()):
-        _put(folder / f"runs/{path}", content)
+        _write_if_missing(folder / f"runs/{path}", content)
     return folder / "runs", folder / "data"
 
 
-def _put(target: Location, content: Any) -> None:
+def _write_if_missing(target: Location, content: Any) -> None:
+    """Write bytes, or any other content as JSON, unless the file exists."""
     make_folder(target.parent)
     write(target, content if isinstance(content, bytes) else json.dumps(content, indent=2).encode(), replace=False)
 
 
 def _write_dataset(root: Location, rng: random.Random) -> tuple[list[dict[str, Any]], list[tuple[int, int]]]:
+    """Write pictures of shapes and their metadata. Return the metadata's entries, and each entry's image size."""
     entries: list[dict[str, Any]] = []
     sizes = []
     for number in range(_PICTURES):
@@ -81,13 +85,13 @@ def _write_dataset(root: Location, rng: random.Random) -> tuple[list[dict[str, A
             sizes.append(size)
         stream = io.BytesIO()
         picture.save(stream, "PNG", compress_level=1)
-        _put(root / path, stream.getvalue())
-    _put(root / "datasets/refcoco/metadata-full.json", {entry["example_id"]: entry for entry in entries})
+        _write_if_missing(root / path, stream.getvalue())
+    _write_if_missing(root / "datasets/refcoco/metadata-full.json", {entry["example_id"]: entry for entry in entries})
     return entries, sizes
 
 
 def _draw_a_shape(picture: Image.Image, colour: str, rng: random.Random) -> tuple[str, list[float]]:
-    """Its name, and its box in fractions of the picture."""
+    """Draw a random shape, and return its name and its box in fractions of the picture."""
     shape = rng.choice(("rectangle", "ellipse"))
     width, height = rng.uniform(0.15, 0.35), rng.uniform(0.15, 0.35)
     left, top = rng.uniform(0.02, 0.98 - width), rng.uniform(0.02, 0.98 - height)
@@ -99,11 +103,12 @@ def _draw_a_shape(picture: Image.Image, colour: str, rng: random.Random) -> tupl
 
 
 def _write_run(
-    at: Location, run: _Run, entries: list[dict[str, Any]], sizes: list[tuple[int, int]], rng: random.Random
+    folder: Location, run: _Run, entries: list[dict[str, Any]], sizes: list[tuple[int, int]], rng: random.Random
 ) -> None:
+    """Write a run's config, and its result as vlm-evaluation saves it."""
     truth, sides = as_boxes([entry["bbox"] for entry in entries]), np.array(sizes, dtype=float).T
-    seen = Frame(run.answers_in).project(as_pixels(truth, sides), sides).T.tolist()
-    boxes = [[round(edge, 2) for edge in box] for box in _with_mistakes(seen, run.misses, rng)]
+    boxes_in_frame = Frame(run.answer_frame).project(as_pixels(truth, sides), sides).T.tolist()
+    boxes = [[round(edge, 2) for edge in box] for box in _with_mistakes(boxes_in_frame, run.miss_rate, rng)]
     rows = {
         entry["example_id"]: {
             "example_id": entry["example_id"],
@@ -114,36 +119,43 @@ def _write_run(
         for entry, box in zip(entries, boxes, strict=True)
     }
     published = {"accuracy__RefCOCO": float(np.mean(iou(np.array(boxes).T, truth) >= 0.5))}
-    model = {"model_id": at.name, "vision_backbone_id": "clip-vit-l-336px", "image_resize_strategy": run.configured}
-    result = at / f"eval_results/latest/refcoco-full/refcoco/refcoco-full/{at.name}"
-    _put(at / "config.json", {"model": model | {"experiment_tag": "simulated"}, "run_id": at.name})
-    _put(result / "results+rank-0.json", rows)
-    _put(
+    model = {
+        "model_id": folder.name,
+        "vision_backbone_id": "clip-vit-l-336px",
+        "image_resize_strategy": run.config_frame,
+    }
+    result = folder / f"eval_results/latest/refcoco-full/refcoco/refcoco-full/{folder.name}"
+    _write_if_missing(folder / "config.json", {"model": model | {"experiment_tag": "simulated"}, "run_id": folder.name})
+    _write_if_missing(result / "results+rank-0.json", rows)
+    _write_if_missing(
         result / "metrics.json",
         {"dataset": "refcoco-full", "n_examples": len(rows), "summary": published, "examples": rows},
     )
 
 
-def _write_lmms_eval_log(at: Location, rng: random.Random) -> None:
-    """Simulated answers on a real split, in resized pixels as Qwen2.5-VL's are. lmms-eval takes them for fractions."""
+def _write_lmms_eval_log(folder: Location, rng: random.Random) -> None:
+    """Write an lmms-eval log with simulated answers on a real split.
+
+    The answers are in resized pixels, as Qwen2.5-VL's are, but lmms-eval scores them as fractions.
+    """
     task, limits = "refcoco_bbox_rec_testB", {"min_pixels": 200_704, "max_pixels": 1_605_632}
     objects = splits.objects().filter(split="refcoco_testB")
     objects = objects.gather(np.repeat(np.arange(objects.height), objects["expressions"]))
     sizes = objects.select("width", "height").to_numpy().T
     truth = as_fractions(objects.select(EDGES).to_numpy().T, sizes)
-    meant = np.array(_with_mistakes(truth.T.tolist(), 0.2, rng)).T
-    boxes = np.rint(as_pixels(meant, smart_resize(sizes, **limits))).astype(int)
+    fractions = np.array(_with_mistakes(truth.T.tolist(), 0.2, rng)).T
+    boxes = np.rint(as_pixels(fractions, smart_resize(sizes, **limits))).astype(int)
     rows = [
         {"doc_id": number, "target": str(target), "filtered_resps": json.dumps([{"bbox_2d": box}])}
         for number, (target, box) in enumerate(zip(truth.T.tolist(), boxes.T.tolist(), strict=True))
     ]
-    _put(at / f"20260101_000000_samples_{task}.jsonl", "\n".join(map(json.dumps, rows)).encode())
+    _write_if_missing(folder / f"20260101_000000_samples_{task}.jsonl", "\n".join(map(json.dumps, rows)).encode())
     published = {"refcoco_ACC@0.5,none": float(np.mean(iou(boxes * 1.0, truth) >= 0.5))}
-    config = {"model": "qwen2_5_vl", "model_args": {"pretrained": at.name, **limits}}
-    _put(at / "20260101_000000_results.json", {"results": {task: published}, "config": config})
+    config = {"model": "qwen2_5_vl", "model_args": {"pretrained": folder.name, **limits}}
+    _write_if_missing(folder / "20260101_000000_results.json", {"results": {task: published}, "config": config})
 
 
-def _with_mistakes(boxes: list[list[float]], misses: float, rng: random.Random) -> list[list[float]]:
-    """Some are another example's box, and every edge is a little off."""
-    chosen = [rng.choice(boxes) if rng.random() < misses else box for box in boxes]
+def _with_mistakes(boxes: list[list[float]], miss_rate: float, rng: random.Random) -> list[list[float]]:
+    """Return the boxes with noise on every edge, and with some of them replaced by another example's box."""
+    chosen = [rng.choice(boxes) if rng.random() < miss_rate else box for box in boxes]
     return [[min(1.0, max(0.0, rng.gauss(edge, 0.012))) for edge in box] for box in chosen]

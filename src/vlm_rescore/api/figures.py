@@ -1,4 +1,4 @@
-"""Writing the figures that `curve` and `examples` draw. Only they wait for matplotlib's import."""
+"""Write the figures of `curve` and `examples`. Matplotlib is slow to import, so it is imported only when needed."""
 
 from __future__ import annotations
 
@@ -10,46 +10,51 @@ import polars as pl
 
 from vlm_rescore.analysis.curves import Curves
 from vlm_rescore.api.options import Path, output_file
-from vlm_rescore.api.sources import image_of
+from vlm_rescore.api.sources import find_image
 from vlm_rescore.core.errors import UsageError
 from vlm_rescore.datasets.image_search import ImageSearch
 from vlm_rescore.grounding.kinds import KINDS
 from vlm_rescore.storage.location import Location
 from vlm_rescore.storage.writes import make_folder, write
 
-ENDINGS = (".pdf", ".png", ".svg")
-USUAL_EXAMPLES, MOST_EXAMPLES = 8, 40
+SUFFIXES = (".pdf", ".png", ".svg")
+DEFAULT_EXAMPLES, MAX_EXAMPLES = 8, 40
 
 
-class Drawn(NamedTuple):
+class Gallery(NamedTuple):
+    """How many examples were drawn, and for how many of them no image was found."""
+
     examples: int
     without_image: int
 
 
-def write_gallery(examples: pl.DataFrame, against: str | None, dataset_roots: Sequence[Location], out: Path) -> Drawn:
+def write_gallery(examples: pl.DataFrame, against: str | None, dataset_roots: Sequence[Location], out: Path) -> Gallery:
+    """Draw the examples as a grid in the file `out`. `against` names the run that they are compared with, if any."""
     from vlm_rescore.reports.figures import gallery, paper
 
-    target, search, rows = output_file(out, *ENDINGS), ImageSearch(dataset_roots), examples.to_dicts()
-    if not 0 < len(rows) <= MOST_EXAMPLES:
-        raise UsageError(f"--out draws 1 to {MOST_EXAMPLES} examples, and {len(rows):,} were chosen.")
+    target, search, rows = output_file(out, *SUFFIXES), ImageSearch(dataset_roots), examples.to_dicts()
+    if not 0 < len(rows) <= MAX_EXAMPLES:
+        raise UsageError(f"--out draws 1 to {MAX_EXAMPLES} examples, and {len(rows):,} were chosen.")
     images = [
-        image_of(row["image"], (row["width"], row["height"]), search, target) if row["width"] else None for row in rows
+        find_image(row["image"], (row["width"], row["height"]), search, target) if row["width"] else None
+        for row in rows
     ]
-    _save(target, paper.rendered(partial(gallery.draw, rows, images, against), _form(target)))
+    _save(target, paper.rendered(partial(gallery.draw, rows, images, against), _file_format(target)))
     missing = [image is None and KINDS[row["kind"]].has_frames for row, image in zip(rows, images, strict=True)]
-    return Drawn(len(rows), without_image=sum(missing))
+    return Gallery(len(rows), without_image=sum(missing))
 
 
-def write_curves(found: Curves, out: Path, *, bands: bool = True) -> None:
+def write_curves(training_curves: Curves, out: Path, *, bands: bool = True) -> None:
+    """Draw the training curves in the file `out`, with their confidence intervals if `bands`."""
     from vlm_rescore.reports.figures import curves, paper
 
-    target = output_file(out, *ENDINGS)
-    if not found.panels:
+    target = output_file(out, *SUFFIXES)
+    if not training_curves.panels:
         raise UsageError("There is no curve to draw.")
-    _save(target, paper.rendered(partial(curves.draw, found, bands=bands), _form(target)))
+    _save(target, paper.rendered(partial(curves.draw, training_curves, bands=bands), _file_format(target)))
 
 
-def _form(target: Location) -> str:
+def _file_format(target: Location) -> str:
     return target.name.rpartition(".")[2].lower()
 
 

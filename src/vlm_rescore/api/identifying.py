@@ -1,4 +1,4 @@
-"""Which benchmark a file or a folder holds results of, where the user does not say."""
+"""Work out which benchmark a file or a folder belongs to, when the user does not say."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from vlm_rescore.benchmarks.base import Benchmark
-from vlm_rescore.benchmarks.identifying import result_in
+from vlm_rescore.benchmarks.identifying import identify_file
 from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import NotFound, Refusal
@@ -19,22 +19,24 @@ from vlm_rescore.tasks.batch import Batch
 from vlm_rescore.tasks.discover import discover
 
 
-def identified(
+def identify_result(
     path: Location, tree: Tree, chosen: Mapping[str, object], truth: Location | None
 ) -> tuple[Benchmark[Any], ResultFiles]:
+    """Return the benchmark and the result of a file or a folder. `chosen` holds the decoding flags of `score`."""
     if not path.info():
         hint = f" To score {path.name}, name the predictions after it." if path.name in BENCHMARKS else ""
         raise NotFound(Cause.NOT_FOUND, path, "there is no such file or folder", f"Check the path.{hint}")
-    return _of_a_folder(path, tree) if path.is_folder() else result_in(path.file(), tree, chosen, truth)
+    return _only_result_in_folder(path, tree) if path.is_folder() else identify_file(path.file(), tree, chosen, truth)
 
 
-def _of_a_folder(path: Location, tree: Tree) -> tuple[Benchmark[Any], ResultFiles]:
-    found = discover(Batch(roots=[path.real()])).results
-    found = [one for one in found if one.identity[1] == "."] or found
-    if len(found) == 1:
-        return found[0].benchmark, found[0].result
-    names = [posixpath.normpath(f"{one.identity[1]}/{one.result.name}") for one in found]
+def _only_result_in_folder(path: Location, tree: Tree) -> tuple[Benchmark[Any], ResultFiles]:
+    """Return the one result directly in a folder or, if it has none, the one below it. Refuse several."""
+    results = discover(Batch(roots=[path.real()])).results
+    results = [result for result in results if result.identity[1] == "."] or results
+    if len(results) == 1:
+        return results[0].benchmark, results[0].result
+    names = [posixpath.normpath(f"{each.identity[1]}/{each.result.name}") for each in results]
     detail = (
-        f"it holds {count(len(found), 'result')}: {abbreviate(names)}" if found else "it holds no result that we know"
+        f"it holds {count(len(names), 'result')}: {abbreviate(names)}" if names else "it holds no result that we know"
     )
     raise Refusal(Cause.NOT_ONE_RESULT, path, detail, "Name one file, or score them all with `run`.")

@@ -1,13 +1,14 @@
-"""From what a caller passes to what the rest of the package takes. A wrong value is a `UsageError`."""
+"""Convert a caller's options to the types that the rest of the package takes. A wrong value raises `UsageError`."""
 
 import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
 from vlm_rescore.analysis.labels import Label
+from vlm_rescore.analysis.selection import Selection, Space
 from vlm_rescore.benchmarks.base import Benchmark
 from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.core.errors import UsageError
@@ -19,52 +20,68 @@ from vlm_rescore.storage.location import Location, locate
 Path = str | os.PathLike[str]
 Paths = Path | Sequence[Path]
 Patterns = str | Sequence[str]
-"""Each a name, a glob, or a part of a name."""
+"""One or more patterns, each of which is a name, a glob or a part of a name."""
 ColumnFields = Mapping[str, str] | str | Sequence[str]
-"""For each column, the field that holds it: a mapping, or `NAME=FIELD` texts."""
+"""The field that holds each column, as a mapping or as `NAME=FIELD` strings."""
 
 Labels = Mapping[str, str] | str | Sequence[str]
-"""For each field, the regular expression that finds it in a run's name: a mapping, or `NAME=REGEX` texts."""
+"""The regular expression that finds each field in a run's name, as a mapping or as `NAME=REGEX` strings."""
 M = TypeVar("M", bound=BaseModel)
 
 
 def as_urls(paths: Paths) -> list[str]:
+    """Return one path, or several, as a list of strings."""
     if isinstance(paths, str | os.PathLike):
         return [os.fspath(paths)]
     return [os.fspath(path) for path in paths]
 
 
 def as_location(path: Path) -> Location:
+    """Return the location of a path or an fsspec URL."""
     return locate(os.fspath(path))
 
 
 def as_patterns(patterns: Patterns) -> list[str]:
+    """Return one pattern, or several, as a list."""
     return [patterns] if isinstance(patterns, str) else list(patterns)
 
 
 def as_labels(label: Labels) -> list[Label]:
+    """Parse the values of `--label`."""
     pairs = label.items() if isinstance(label, Mapping) else (text.partition("=")[::2] for text in as_patterns(label))
     return [Label.of(name.strip(), regex) for name, regex in pairs]
 
 
+def as_selection(
+    run: Patterns = (), benchmark: Patterns = (), metric: Patterns = (), space: Space | None = None, label: Labels = ()
+) -> Selection:
+    """Return the selection of results and metrics that these options describe."""
+    if space not in (None, *get_args(Space)):
+        raise UsageError("--space is official or image.")
+    return Selection(
+        as_patterns(run), as_patterns(benchmark), as_patterns(metric), space or "official", as_labels(label)
+    )
+
+
 def as_model(model: type[M], **options: object) -> M:
-    """An option that is None takes the model's default."""
-    given = {}
+    """Validate the options as a pydantic model. An option that is None takes the model's default."""
+    values = {}
     for name, value in options.items():
         if value is not None:
-            given[name] = os.fspath(value) if isinstance(value, os.PathLike) else value
+            values[name] = os.fspath(value) if isinstance(value, os.PathLike) else value
     with as_usage_errors():
-        return model.model_validate(given)
+        return model.model_validate(values)
 
 
 def as_choices(column: ColumnFields | None, **decoding: object) -> dict[str, object]:
-    """Those that were given, as a pin holds them."""
+    """Validate the decoding options, and return those that are not None in the form that a pin holds them."""
     columns = _as_columns(column) if column else None
     pin = as_model(Pin, columns=columns, **decoding)
     return pin.model_dump(exclude_none=True)
 
 
 def as_where(where: ColumnFields | None) -> Where:
+    """Parse the values of `--where` into pairs of a field and its value."""
     pairs = where.items() if isinstance(where, Mapping) else [text.split("=", 1) for text in as_patterns(where or ())]
     if any(len(pair) != 2 for pair in pairs):
         raise UsageError("--where takes FIELD=VALUE, such as step=100")
@@ -72,13 +89,17 @@ def as_where(where: ColumnFields | None) -> Where:
 
 
 def benchmark_named(name: str) -> Benchmark[Any]:
+    """Return the benchmark with this name, or raise an error that lists the known names."""
     if name not in BENCHMARKS:
         raise UsageError(f"There is no benchmark {name}. There are {', '.join(BENCHMARKS)}.")
     return BENCHMARKS[name]
 
 
 def output_file(out: Path, *suffixes: str) -> Location:
-    """The suffix is insisted on, so that a slip of the hand cannot replace a metrics file."""
+    """Return the location of `--out`, which must end in one of `suffixes`.
+
+    The check stops a mistyped command from replacing a file of results.
+    """
     if not os.fspath(out).lower().endswith(suffixes):
         raise UsageError(f"--out must end in {' or '.join(suffixes)}.")
     return as_location(out)
@@ -86,6 +107,7 @@ def output_file(out: Path, *suffixes: str) -> Location:
 
 @contextlib.contextmanager
 def as_usage_errors() -> Iterator[None]:
+    """Turn pydantic's validation errors into `UsageError`."""
     try:
         yield
     except ValidationError as error:
@@ -93,6 +115,7 @@ def as_usage_errors() -> Iterator[None]:
 
 
 def _as_columns(column: ColumnFields) -> dict[str, str]:
+    """Parse the values of `--column` into a mapping from each column to its field."""
     if isinstance(column, Mapping):
         return {name.strip(): field.strip() for name, field in column.items()}
     columns = {}

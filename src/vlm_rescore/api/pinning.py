@@ -1,4 +1,4 @@
-"""`pin`: writing and clearing pins, and saying which will really apply."""
+"""The `pin` command: write and clear pins, and say which results they apply to."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from vlm_rescore.core.commands import as_flags
 from vlm_rescore.core.errors import Refusal, UsageError
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.words import abbreviate, count
-from vlm_rescore.runs.pins import PIN_FILE, Pin, names_the_file, nearest_pin, read_pin
+from vlm_rescore.runs.pins import PIN_FILE, Pin, key_matches, nearest_pin, read_pin
 from vlm_rescore.runs.results import ResultFiles
 from vlm_rescore.storage.concurrency import catch_refusal
 from vlm_rescore.storage.location import Location, locate
@@ -26,15 +26,16 @@ Choices = Mapping[str, object]
 
 
 @dataclass(frozen=True)
-class Target:
-    """A folder, or some files below it."""
+class PinTarget:
+    """What a pin is for: a folder, or some files below it."""
 
     folder: Location
     files: str | None = None
-    """The key in the pin's `files`."""
+    """The file's name or the glob, as a key of the pin's `files`. It is None for the whole folder."""
 
     @classmethod
-    def of(cls, path: Location, glob: str | None = None) -> Target:
+    def of(cls, path: Location, glob: str | None = None) -> PinTarget:
+        """Return the target for a file, a folder, or the files below a folder that match `glob`."""
         if path.is_folder():
             return cls(path, glob)
         if glob or not path.as_file():
@@ -44,17 +45,19 @@ class Target:
     def __str__(self) -> str:
         return f"{self.folder}/{self.files.removeprefix('./')}" if self.files else str(self.folder)
 
-    def pin_of_folder(self) -> Pin:
+    def read_folder_pin(self) -> Pin:
+        """Return the pin in the target's folder, or an empty pin if there is none."""
         file = (self.folder / PIN_FILE).as_file()
         return read_pin(file) if file else Pin()
 
-    def part_of(self, whole: Pin) -> Pin:
-        """What its folder's pin says of it."""
-        return (whole.files or {}).get(self.files, Pin()) if self.files else whole
+    def entry_in(self, folder_pin: Pin) -> Pin:
+        """Return the part of the folder's pin that is about this target."""
+        return (folder_pin.files or {}).get(self.files, Pin()) if self.files else folder_pin
 
-    def holds(self, result: ResultFiles) -> bool:
+    def covers(self, result: ResultFiles) -> bool:
+        """Return whether the target includes a result that is below its folder."""
         paths = filter(None, (file.below(self.folder.real()) for file in result.predictions))
-        return not self.files or any(names_the_file(self.files, path) for path in paths)
+        return not self.files or any(key_matches(self.files, path) for path in paths)
 
 
 def pin(
@@ -73,8 +76,8 @@ def pin(
     clear: bool = False,
     dry_run: bool = False,
 ) -> list[str]:
-    """Set or clear pins, and say what will apply."""
-    chosen = as_choices(
+    """Set or clear the pins of `paths`, and return lines that say what was done and which results it affects."""
+    choices = as_choices(
         column,
         frame=frame,
         answers=answers,
@@ -84,128 +87,142 @@ def pin(
         screen=screen,
         scale_factor=scale_factor,
     )
-    targets = [Target.of(locate(url), files) for url in as_urls(paths)]
+    targets = [PinTarget.of(locate(url), files) for url in as_urls(paths)]
     are_files = all(target.files for target in targets)
-    is_clear_what_to_do = not chosen if clear else chosen or are_files
-    if not (targets and is_clear_what_to_do):
+    has_an_action = (not choices) if clear else bool(choices or are_files)
+    if not (targets and has_an_action):
         raise UsageError("Give a PATH, and --frame, --answers, a pixel limit or --files to set a pin, or else --clear.")
-    if "columns" in chosen and not are_files:
+    if "columns" in choices and not are_files:
         raise UsageError("--column goes with --files, or with a PATH that is a file.")
     if clear:
-        done = [_clear_pin(target, dry_run=dry_run) for target in targets]
+        changes = [_clear_pin(target, dry_run=dry_run) for target in targets]
     else:
-        done = _set_pins([(target, {**chosen, "reason": reason}) for target in targets], dry_run=dry_run)
-    said = []
-    for target, line in zip(targets, done, strict=True):
-        said.append(line)
+        changes = _set_pins([(target, {**choices, "reason": reason}) for target in targets], dry_run=dry_run)
+    lines = []
+    for target, line in zip(targets, changes, strict=True):
+        lines.append(line)
         if not dry_run:
-            said += _what_applies(target, cleared=clear)
-    return said
+            lines += _describe_effect(target, cleared=clear)
+    return lines
 
 
 def accept(outcomes: Sequence[ResultOutcome], store: Location, *, dry_run: bool) -> list[str]:
-    """Pin the audit's clear suggestions, each with its evidence as the reason. Say why the others are passed over."""
-    wanted: list[tuple[Target, Choices]] = []
-    passed_over = []
+    """Pin each decoding that was inferred or that the audit clearly suggests, with the audit's evidence as the reason.
+
+    Return lines that say what was pinned, and why the other results were not.
+    """
+    requests: list[tuple[PinTarget, Choices]] = []
+    not_pinned = []
     for outcome in outcomes:
         audit = outcome.audit
         if not (outcome.pin_path and audit and outcome.is_present):
             continue
-        target = catch_refusal(Target.of, store.reached(outcome.pin_path))
+        target = catch_refusal(PinTarget.of, store.reached(outcome.pin_path))
         if not (audit.is_clear or outcome.is_inferred):
-            passed_over.append(f"Not pinned: {outcome.title}: {audit.reason}")
+            not_pinned.append(f"Not pinned: {outcome.title}: {audit.reason}")
         elif isinstance(target, Refusal):
-            passed_over.append(f"Not pinned: {target}")
+            not_pinned.append(f"Not pinned: {target}")
         elif _was_pinned_since(target, outcome):
-            passed_over.append(f"Not pinned: {outcome.title}: it was pinned after this audit, so run again first")
+            not_pinned.append(f"Not pinned: {outcome.title}: it was pinned after this audit, so run again first")
         else:
             choices = outcome.choices_to_pin
-            wanted.append((target, {**choices, "reason": f"Accepted from the audit: {audit.reason}"}))
-    pinned = _set_pins(wanted, dry_run=dry_run) or ["The audit has nothing clear to suggest."]
-    return pinned + passed_over
+            requests.append((target, {**choices, "reason": f"Accepted from the audit: {audit.reason}"}))
+    pinned = _set_pins(requests, dry_run=dry_run) or ["The audit has nothing clear to suggest."]
+    return pinned + not_pinned
 
 
-def _set_pins(wanted: Sequence[tuple[Target, Choices]], *, dry_run: bool) -> list[str]:
-    """Pin all of the targets or, if one cannot be, none."""
-    signed = {"who": _user(), "when": datetime.now(UTC).isoformat(timespec="seconds")}
+def _set_pins(requests: Sequence[tuple[PinTarget, Choices]], *, dry_run: bool) -> list[str]:
+    """Write all the requested pins or, if any is invalid, none of them. Return a line for each."""
+    signature = {"who": _user_name(), "when": datetime.now(UTC).isoformat(timespec="seconds")}
     by_folder: dict[Location, Pin] = {}
-    said = []
-    for target, choices in wanted:
-        whole = by_folder.get(target.folder) or target.pin_of_folder()
+    lines = []
+    for target, choices in requests:
+        folder_pin = by_folder.get(target.folder) or target.read_folder_pin()
         with as_usage_errors():
-            own = target.part_of(whole).amended({**choices, **signed})
-        by_folder[target.folder] = (
-            _with_files(whole, {**(whole.files or {}), target.files: own}) if target.files else own
-        )
-        said.append(
-            f"{'Would pin' if dry_run else 'Pinned'} {target}: {as_flags(own.choices) or 'as results to score'}"
+            amended = target.entry_in(folder_pin).amended({**choices, **signature})
+        if target.files:
+            by_folder[target.folder] = _with_files(folder_pin, {**(folder_pin.files or {}), target.files: amended})
+        else:
+            by_folder[target.folder] = amended
+        lines.append(
+            f"{'Would pin' if dry_run else 'Pinned'} {target}: {as_flags(amended.choices) or 'as results to score'}"
         )
     if not dry_run:
-        for folder, whole in by_folder.items():
-            _save(folder, whole)
-    return said
+        for folder, folder_pin in by_folder.items():
+            _save(folder, folder_pin)
+    return lines
 
 
-def _clear_pin(target: Target, *, dry_run: bool) -> str:
+def _clear_pin(target: PinTarget, *, dry_run: bool) -> str:
+    """Remove a target's pin, keep the other entries of its file, and return a line that says what was done."""
     file = (target.folder / PIN_FILE).as_file()
     try:
-        whole = target.pin_of_folder()
+        folder_pin = target.read_folder_pin()
     except Refusal:
         if target.files:
             raise
-        whole = Pin()  # clearing is the way out of a pin that cannot be read
-    entries = whole.files or {}
+        folder_pin = Pin()  # A pin that cannot be read must still be possible to clear.
+    entries = folder_pin.files or {}
     if not file or (target.files and target.files not in entries):
         return f"{target} has no pin of its own"
     if dry_run:
         return f"Would clear the pin of {target}"
     others = {key: entry for key, entry in entries.items() if key != target.files}
-    kept = _with_files(whole if target.files else Pin(), others)
-    if kept.choices or kept.files:
-        _save(target.folder, kept)
+    remaining = _with_files(folder_pin if target.files else Pin(), others)
+    if remaining.choices or remaining.files:
+        _save(target.folder, remaining)
     else:
         remove(file)
     return f"Cleared the pin of {target}"
 
 
-def _what_applies(target: Target, *, cleared: bool) -> Iterator[str]:
-    """A nearer pin wins over the one that was just set, and another may take the place of one that was cleared."""
+def _describe_effect(target: PinTarget, *, cleared: bool) -> Iterator[str]:
+    """Yield lines that say which results a pin applies to, and which results follow another pin.
+
+    A nearer pin takes precedence over the one that was just set, and another may take the place of one that was
+    cleared.
+    """
     discovery = discover(Batch(roots=[target.folder.real()]))
-    own_file, own = str(target.folder.real() / PIN_FILE), target.part_of(target.pin_of_folder())
-    under_ours = 0
+    target_file, target_pin = str(target.folder.real() / PIN_FILE), target.entry_in(target.read_folder_pin())
+    affected = 0
     runs_by_other_pin: dict[str, list[str]] = defaultdict(list)
-    for found in discovery.results:
-        result = replace(found.result, run_files=found.benchmark.run_files(found.result, discovery.tree))
-        nearest = catch_refusal(nearest_pin, result) if target.holds(result) else None
+    for discovered in discovery.results:
+        result = replace(discovered.result, run_files=discovered.benchmark.run_files(discovered.result, discovery.tree))
+        nearest = catch_refusal(nearest_pin, result) if target.covers(result) else None
         if nearest is None or isinstance(nearest, Refusal):
             continue
         file, applied = nearest
-        if not cleared and (str(file), applied.when, applied.choices) == (own_file, own.when, own.choices):
-            under_ours += 1
+        if not cleared and (str(file), applied.when, applied.choices) == (
+            target_file,
+            target_pin.when,
+            target_pin.choices,
+        ):
+            affected += 1
         else:
-            runs_by_other_pin[f"{file} ({as_flags(applied.choices)})"].append(found.run_name)
+            runs_by_other_pin[f"{file} ({as_flags(applied.choices)})"].append(discovered.run_name)
     if not cleared:
-        yield f"  It applies to {count(under_ours, 'result')} there."
-    how = "is still pinned by" if cleared else "is not affected, as a nearer pin wins:"
+        yield f"  It applies to {count(affected, 'result')} there."
+    relation = "is still pinned by" if cleared else "is not affected, as a nearer pin wins:"
     for other_pin, runs in runs_by_other_pin.items():
-        yield f"  {abbreviate(dict.fromkeys(runs))} ({count(len(runs), 'result')}) {how} {other_pin}"
+        yield f"  {abbreviate(dict.fromkeys(runs))} ({count(len(runs), 'result')}) {relation} {other_pin}"
 
 
-def _was_pinned_since(target: Target, outcome: ResultOutcome) -> bool:
-    when = target.part_of(target.pin_of_folder()).when
+def _was_pinned_since(target: PinTarget, outcome: ResultOutcome) -> bool:
+    """Return whether the target was pinned after the batch that produced this outcome."""
+    when = target.entry_in(target.read_folder_pin()).when
     return when is not None and when > outcome.time.isoformat(timespec="seconds")
 
 
-def _with_files(whole: Pin, files: Mapping[str, Pin]) -> Pin:
-    return whole.model_copy(update={"files": files or None})
+def _with_files(folder_pin: Pin, files: Mapping[str, Pin]) -> Pin:
+    return folder_pin.model_copy(update={"files": files or None})
 
 
-def _save(folder: Location, whole: Pin) -> None:
-    write(folder / PIN_FILE, whole.model_dump_json(indent=2, exclude_none=True).encode() + b"\n")
+def _save(folder: Location, folder_pin: Pin) -> None:
+    write(folder / PIN_FILE, folder_pin.model_dump_json(indent=2, exclude_none=True).encode() + b"\n")
 
 
-def _user() -> str:
+def _user_name() -> str:
     try:
         return getpass.getuser()
-    except (KeyError, OSError):  # a container's user often has no name
+    except (KeyError, OSError):  # A container's user often has no name.
         return f"uid {os.getuid()}"

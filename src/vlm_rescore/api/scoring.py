@@ -1,11 +1,11 @@
-"""`score`: one result, named by its path. Nothing is written."""
+"""The `score` function, which scores one set of predictions and writes nothing."""
 
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypedDict, Unpack, overload
 
-from vlm_rescore.api.identifying import identified
+from vlm_rescore.api.identifying import identify_result
 from vlm_rescore.api.options import ColumnFields, Path, as_choices, as_location, as_where, benchmark_named
 from vlm_rescore.benchmarks.base import Benchmark
 from vlm_rescore.benchmarks.evaluation import evaluate
@@ -29,6 +29,8 @@ Rows = Iterable[Any]
 
 
 class Options(TypedDict, total=False):
+    """The keyword arguments of `score`, for its overloads."""
+
     truth: Path | None
     frame: str | None
     answers: str | int | None
@@ -97,7 +99,7 @@ def score(
     Raises:
         Refusal: The predictions cannot be read, or it is not known how to decode them.
     """
-    benchmark, predictions = _bound(positional, benchmark, predictions)
+    benchmark, predictions = _benchmark_and_predictions(positional, benchmark, predictions)
     resizing = {"longest_side": longest_side, "screen": screen, "scale_factor": scale_factor}
     chosen = as_choices(column, frame=frame, answers=answers, min_pixels=min_pixels, max_pixels=max_pixels, **resizing)
     tree = Tree()
@@ -108,9 +110,9 @@ def score(
         scorer.check_choices(chosen)
         result = scorer.given(path, tree)
     else:
-        scorer, result = identified(path, tree, chosen, as_location(truth) if truth else None)
+        scorer, result = identify_result(path, tree, chosen, as_location(truth) if truth else None)
         scorer.check_choices(chosen)
-    place = truth_of(scorer.name, truth)
+    truth_location = ground_truth_location(scorer.name, truth)
     result = replace(
         result,
         runs=with_training_run(result.run) if result.run else (),
@@ -118,7 +120,7 @@ def score(
         where=result.where + as_where(where),
     )
     try:
-        return Score(evaluate(scorer, completed(scorer, result, place, tree)))
+        return Score(evaluate(scorer, with_ground_truth(scorer, result, truth_location, tree)))
     except FrameUnknown as unknown:
         audit = audits.in_words(unknown.findings)
         remedy = f"{unknown.remedy}\nThe audit: {audit.reason}."
@@ -127,42 +129,48 @@ def score(
         raise Refusal(unknown.cause, unknown.file, unknown.detail, remedy) from None
 
 
-def _bound(
+def _benchmark_and_predictions(
     positional: Sequence[Path | Rows | None], benchmark: str | None, predictions: Path | Rows | None
 ) -> tuple[str | None, Path | Rows]:
-    """Return the benchmark and the predictions, however the caller gave them."""
-    given = [*([] if benchmark is None else [benchmark]), *positional, *([] if predictions is None else [predictions])]
-    if len(given) > 2:
+    """Return the benchmark and the predictions, whether the caller gave them by position or by keyword."""
+    arguments = [
+        *([] if benchmark is None else [benchmark]),
+        *positional,
+        *([] if predictions is None else [predictions]),
+    ]
+    if len(arguments) > 2:
         raise TypeError("score() takes one benchmark and one set of predictions")
-    if (predictions is None and not positional) or given[-1] is None:
+    if (predictions is None and not positional) or arguments[-1] is None:
         raise UsageError("Name the predictions to score.")
-    named = given[0] if len(given) == 2 else None
-    if not isinstance(named, str | None):
+    name = arguments[0] if len(arguments) == 2 else None
+    if not isinstance(name, str | None):
         raise UsageError("The benchmark's name goes first, as in score('boxes', predictions).")
-    return named, given[-1]
+    return name, arguments[-1]
 
 
-def truth_of(benchmark: str, given: Path | None) -> Location | None:
-    """`given` is a dataset root, or the benchmark's own file or folder."""
-    if not given:
+def ground_truth_location(benchmark: str, truth: Path | None) -> Location | None:
+    """Return where a benchmark's ground truth is. `truth` is a dataset root, or the file or folder itself."""
+    if not truth:
         return None
-    place = as_location(given)
-    if not place.info():
-        raise NotFound(Cause.NOT_FOUND, place, "there is no such file or folder", "Check --truth.")
-    in_a_dataset_root = place / f"datasets/{benchmark}"
-    return in_a_dataset_root if in_a_dataset_root.is_folder() else place
+    location = as_location(truth)
+    if not location.info():
+        raise NotFound(Cause.NOT_FOUND, location, "there is no such file or folder", "Check --truth.")
+    in_dataset_root = location / f"datasets/{benchmark}"
+    return in_dataset_root if in_dataset_root.is_folder() else location
 
 
-def completed(benchmark: Benchmark[Any], result: ResultFiles, place: Location | None, tree: Tree) -> ResultFiles:
-    """With its truth, and any metadata that it needs built in memory."""
+def with_ground_truth(
+    benchmark: Benchmark[Any], result: ResultFiles, truth_location: Location | None, tree: Tree
+) -> ResultFiles:
+    """Return the result with its ground truth files. Any metadata that it needs is built in memory."""
     try:
-        result = benchmark.completed(result, place, tree)
+        result = benchmark.completed(result, truth_location, tree)
     except Refusal as refusal:
         if refusal.cause == Cause.NO_DATASET_ROOT:
             raise UsageError(
                 f"{refusal.file}: {refusal.detail}. Give --truth or, for `show`, --dataset-root."
             ) from None
         raise
-    if place and result.needs_metadata:
-        return metadata.build(metadata.Dataset(benchmark.name, place, Batch(store_only=True))).applied(result)
+    if truth_location and result.needs_metadata:
+        return metadata.build(metadata.Dataset(benchmark.name, truth_location, Batch(store_only=True))).applied(result)
     return result

@@ -1,30 +1,32 @@
-"""`show`: one example as a picture."""
+"""The `show` command, which draws one example."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from vlm_rescore.analysis.selection import Selection, matching, one_model, select_results
 from vlm_rescore.api.options import Path, Paths, as_location, as_urls, output_file
-from vlm_rescore.api.sources import dataset_roots, image_of, results_at, with_its_truth
-from vlm_rescore.api.store_view import open_store
+from vlm_rescore.api.sources import add_ground_truth, dataset_roots, find_image, results_at
+from vlm_rescore.api.store_reader import StoreReader, find_store
 from vlm_rescore.core.drawn_examples import DrawnExample
 from vlm_rescore.core.errors import Refusal, UsageError
 from vlm_rescore.datasets.image_search import ImageSearch
 from vlm_rescore.flows.parameters import from_environment
-from vlm_rescore.reports import picture
+from vlm_rescore.reports.figures import gallery
 from vlm_rescore.storage.location import Location, locate
 from vlm_rescore.storage.store.store import Store
 from vlm_rescore.storage.writes import make_folder, write
 from vlm_rescore.tasks.discovered import DiscoveredResult
 
 
-class _Whereabouts(NamedTuple):
+class _Locations(NamedTuple):
+    """Where a run's results, its runs roots and its dataset roots are."""
+
     results: Mapping[Location, str | None]
-    """Each with what its training run's checkpoints suggested together."""
+    """The path of each result, with the decoding that its training run's checkpoints suggested together."""
     roots: list[Location]
     dataset_roots: list[Location]
     benchmarks: Sequence[str] = ()
-    """Patterns that the store has not applied."""
+    """The `--benchmark` patterns that have yet to be applied to the results."""
 
 
 def show(
@@ -37,62 +39,62 @@ def show(
     store: Path,
     benchmark: Sequence[str],
 ) -> DrawnExample:
-    """Draw one example into `out`. `result` is a path, or a run's name in the store."""
+    """Draw one example in the file `out`, and return it. `result` is a path, or a run's name in the store."""
     target = output_file(out, ".png")
-    where = _whereabouts(result, dataset_root, runs_root, store, benchmark)
-    example = _example(where, example_id)
-    image = image_of(example.image, (example.width, example.height), ImageSearch(where.dataset_roots), target)
+    locations = _find_locations(result, dataset_root, runs_root, store, benchmark)
+    example = _first_example(locations, example_id)
+    image = find_image(example.image, (example.width, example.height), ImageSearch(locations.dataset_roots), target)
     make_folder(target.parent)
-    write(target, picture.as_png(picture.draw(example, image)))
+    write(target, gallery.example_png(example, image))
     return example
 
 
-def _whereabouts(
+def _find_locations(
     result: str, dataset_root: Path, runs_root: Paths, store: Path, benchmarks: Sequence[str]
-) -> _Whereabouts:
-    """From the options, and from the store for what they leave open."""
+) -> _Locations:
+    """Return the locations that the options give, and take those that they do not give from the store."""
     roots = [locate(url).real() for url in as_urls(runs_root) or from_environment("runs_root")]
     dataset_root = dataset_root or from_environment("dataset_root")
-    data = [as_location(dataset_root)] if dataset_root else []
+    given_dataset_roots = [as_location(dataset_root)] if dataset_root else []
     possible_paths = [locate(result), *(root / result for root in roots)]
     path = next((place for place in possible_paths if place.info()), None)
     if path and not (store or runs_root):
-        return _Whereabouts({path: None}, roots, data, benchmarks)
+        return _Locations({path: None}, roots, given_dataset_roots, benchmarks)
     try:
-        stored = _as_stored(open_store(store, runs_root=runs_root).read(), result, benchmarks)
+        stored = _locations_in_store(StoreReader(find_store(store, runs_root)).read(), result, benchmarks)
     except UsageError:
         if path is None:
             raise
-        return _Whereabouts({path: None}, roots, data, benchmarks)
-    return _Whereabouts(stored.results, roots or stored.roots, data or stored.dataset_roots)
+        return _Locations({path: None}, roots, given_dataset_roots, benchmarks)
+    return _Locations(stored.results, roots or stored.roots, given_dataset_roots or stored.dataset_roots)
 
 
-def _as_stored(store: Store, run: str, benchmarks: Sequence[str]) -> _Whereabouts:
+def _locations_in_store(store: Store, run: str, benchmarks: Sequence[str]) -> _Locations:
+    """Return the locations that the store has recorded for a run."""
     outcomes = select_results(one_model("RUN", run, store.latest().values()), Selection(benchmarks=benchmarks))
     results = {}
     for outcome in outcomes:
-        own_files = outcome.files("predictions") if outcome.name else []
-        results[store.at.reached(own_files[0].file if own_files else outcome.folder)] = outcome.run_decoding
+        predictions = outcome.files("predictions") if outcome.name else []
+        results[store.at.reached(predictions[0].file if predictions else outcome.folder)] = outcome.run_decoding
     roots = [store.at.reached(outcome.root) for outcome in outcomes]
-    return _Whereabouts(results, roots, dataset_roots(store, None))
+    return _Locations(results, roots, dataset_roots(store, None))
 
 
-def _example(where: _Whereabouts, example_id: str | None) -> DrawnExample:
-    """From the first result that has such an example."""
+def _first_example(locations: _Locations, example_id: str | None) -> DrawnExample:
+    """Return the example from the first result that has it."""
     refusals: list[Refusal] = []
-    for path, run_decoding in where.results.items():
-        results, tree = results_at(path, where.roots)
-        for found in matching("--benchmark", where.benchmarks, results, _names_of_benchmark):
+    for path, run_decoding in locations.results.items():
+        results, tree = results_at(path, locations.roots)
+        for discovered in matching("--benchmark", locations.benchmarks, results, _benchmark_names):
             try:
-                result = with_its_truth(
-                    found.with_run_decoding(run_decoding), next(iter(where.dataset_roots), None), tree
+                result = add_ground_truth(
+                    discovered.with_run_decoding(run_decoding), next(iter(locations.dataset_roots), None), tree
                 )
-                return found.benchmark.example(found.benchmark.load(result), example_id)
+                return discovered.benchmark.example(discovered.benchmark.load(result), example_id)
             except Refusal as refusal:
                 refusals.append(refusal)
-    raise refusals[0] if refusals else UsageError(f"{next(iter(where.results))} holds no result.")
+    raise refusals[0] if refusals else UsageError(f"{next(iter(locations.results))} holds no result.")
 
 
-def _names_of_benchmark(found: DiscoveredResult) -> tuple[str, ...]:
-
-    return found.benchmark_name, found.result.dataset
+def _benchmark_names(discovered: DiscoveredResult) -> tuple[str, ...]:
+    return discovered.benchmark_name, discovered.result.dataset

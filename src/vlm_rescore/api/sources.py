@@ -1,4 +1,4 @@
-"""From a stored result back to its files, for what the store does not keep: whole answers, labels and images."""
+"""Read from a stored result's original files what the store does not keep: whole answers, labels and images."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import polars as pl
 from PIL import Image
 
 from vlm_rescore.api.options import Path
-from vlm_rescore.api.scoring import completed
+from vlm_rescore.api.scoring import with_ground_truth
 from vlm_rescore.core.errors import Refusal, UsageError
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.datasets.image_search import ImageSearch
@@ -24,53 +24,63 @@ from vlm_rescore.tasks.discover import discover
 from vlm_rescore.tasks.discovered import DiscoveredResult
 
 
-def dataset_roots(store: Store, given: Path | None) -> list[Location]:
-    """The one given, else the environment's, else those that the store's batches were given."""
-    given = given or from_environment("dataset_root")
-    if given:
-        return [existing_folder(os.fspath(given), "dataset root")]
+def dataset_roots(store: Store, dataset_root: Path | None) -> list[Location]:
+    """Return the given dataset root, or else the environment's, or else those that the store's batches used."""
+    dataset_root = dataset_root or from_environment("dataset_root")
+    if dataset_root:
+        return [existing_folder(os.fspath(dataset_root), "dataset root")]
     outcomes = store.recorded().values()
-    of_the_truth = (
+    metadata_roots = (
         truth.file.rpartition("/datasets/")[0] for outcome in outcomes for truth in outcome.files("metadata")
     )
     runs_roots = {outcome.root for outcome in outcomes}
-    others = (path for path in store.roots.paths.values() if path not in runs_roots)
-    return [store.at.reached(path) for path in dict.fromkeys([*of_the_truth, *others]) if path]
+    other_roots = (path for path in store.roots.paths.values() if path not in runs_roots)
+    return [store.at.reached(path) for path in dict.fromkeys([*metadata_roots, *other_roots]) if path]
 
 
-def read_again(store: Store, dataset_root: Location | None, outcome: ResultOutcome) -> pl.DataFrame | None:
-    """None unless its predictions are still the very files that were scored."""
-    scored = [file.sha256 for file in outcome.files("predictions")]
-    if not scored:
+def read_saved_rows(store: Store, dataset_root: Location | None, outcome: ResultOutcome) -> pl.DataFrame | None:
+    """Return a result's rows from its predictions files, or None if those are gone or have changed since scoring."""
+    scored_hashes = [file.sha256 for file in outcome.files("predictions")]
+    if not scored_hashes:
         return None
     with contextlib.suppress(Refusal):
-        first = store.at.reached(outcome.files("predictions")[0].file)
-        results, tree = results_at(first, [store.at.reached(outcome.root)])
-        for found in results:
-            if [file.sha256() for file in found.result.predictions] == scored:
-                return found.benchmark.as_saved(with_its_truth(found, dataset_root, tree))
+        first_file = store.at.reached(outcome.files("predictions")[0].file)
+        results, tree = results_at(first_file, [store.at.reached(outcome.root)])
+        for discovered in results:
+            if [file.sha256() for file in discovered.result.predictions] == scored_hashes:
+                return discovered.benchmark.as_saved(add_ground_truth(discovered, dataset_root, tree))
     return None
 
 
-def with_its_truth(found: DiscoveredResult, dataset_root: Location | None, tree: Tree) -> ResultFiles:
-    place = Batch(dataset_root=dataset_root).truth_place(found.benchmark_name)
-    return completed(found.benchmark, found.result, place, tree)
+def add_ground_truth(discovered: DiscoveredResult, dataset_root: Location | None, tree: Tree) -> ResultFiles:
+    """Return a discovered result's files, together with its ground truth from the dataset root."""
+    truth_location = Batch(dataset_root=dataset_root).truth_place(discovered.benchmark_name)
+    return with_ground_truth(discovered.benchmark, discovered.result, truth_location, tree)
 
 
 def results_at(path: Location, roots: Sequence[Location]) -> tuple[list[DiscoveredResult], Tree]:
-    """In the flat layout a result's run lies elsewhere. With no root given, the store's folder serves as one."""
+    """Return the results in a folder or a file, and the listing of the tree that they were found in.
+
+    A result's config may be elsewhere under its runs root, so the search starts from there. If none of `roots` holds
+    the path, the nearest folder above it that has a store is taken as its runs root.
+    """
     real, is_folder = path.real(), path.is_folder()
     folder = real if is_folder else real.parent
-    holders = [root for root in roots if folder.below(root)]
-    if not holders:
-        holders = [above for above in folder.ancestors() if (above / DEFAULT_NAME).is_folder()][:1]
-    discovery = discover(Batch(roots=holders, only=str(folder)) if holders else Batch(roots=[folder]))
-    return [found for found in discovery.results if is_folder or found.result.has_file(real)], discovery.tree
+    runs_roots = [root for root in roots if folder.below(root)]
+    if not runs_roots:
+        runs_roots = [above for above in folder.ancestors() if (above / DEFAULT_NAME).is_folder()][:1]
+    discovery = discover(Batch(roots=runs_roots, only=str(folder)) if runs_roots else Batch(roots=[folder]))
+    return [
+        discovered for discovered in discovery.results if is_folder or discovered.result.has_file(real)
+    ], discovery.tree
 
 
-def image_of(name: str, size: tuple[int, int], search: ImageSearch, out: Location) -> Image.Image | None:
-    """For a picture that is to be written to `out`."""
-    found = search.picture(name, size)
-    if found and found[0].real().path == out.real().path:
+def find_image(name: str, size: tuple[int, int], search: ImageSearch, out: Location) -> Image.Image | None:
+    """Return a dataset's image, or None if it is not found. Refuse an `out` that would overwrite that image."""
+    match = search.picture(name, size)
+    if not match:
+        return None
+    file, image = match
+    if file.real().path == out.real().path:
         raise UsageError(f"--out names the dataset's own image, {out}.")
-    return found[1] if found else None
+    return image

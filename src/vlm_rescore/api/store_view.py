@@ -3,42 +3,36 @@
 from __future__ import annotations
 
 import warnings
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial, wraps
-from typing import Concatenate, ParamSpec, get_args
+from functools import wraps
+from typing import Concatenate, ParamSpec
 
-import polars as pl
-
-from vlm_rescore.analysis import comparison, history
-from vlm_rescore.analysis.bands import Band
+from vlm_rescore.analysis import history
 from vlm_rescore.analysis.checkpoints import Checkpoints
-from vlm_rescore.analysis.examples import Only, RunExamples
-from vlm_rescore.analysis.selection import Selection, Space, select_results
-from vlm_rescore.api import answers, figures, sources
-from vlm_rescore.api.answers import Table
-from vlm_rescore.api.options import Labels, Path, Paths, Patterns, as_labels, as_location, as_patterns, as_urls
-from vlm_rescore.core.errors import UsageError
-from vlm_rescore.core.outcomes import ResultOutcome
-from vlm_rescore.core.verdicts import Verdict
-from vlm_rescore.flows.parameters import from_environment
-from vlm_rescore.reports import wording
-from vlm_rescore.storage.location import Location, locate
+from vlm_rescore.analysis.examples import Only
+from vlm_rescore.analysis.selection import Space
+from vlm_rescore.api import tables
+from vlm_rescore.api.examples import ExampleListing
+from vlm_rescore.api.options import Labels, Path, Paths, Patterns, as_patterns, as_selection
+from vlm_rescore.api.store_reader import StoreReader, find_store
+from vlm_rescore.api.tables import Table
+from vlm_rescore.storage.location import Location
 from vlm_rescore.storage.parquet import to_frame
-from vlm_rescore.storage.store.store import DEFAULT_NAME, Store
 
 P = ParamSpec("P")
 
 
 def _warns_of_damage(method: Callable[Concatenate[StoreView, P], Table]) -> Callable[Concatenate[StoreView, P], Table]:
+    """Make a method report the store's damaged files, both as Python warnings and in its table's `.warnings`."""
+
     @wraps(method)
     def with_damage(view: StoreView, /, *arguments: P.args, **options: P.kwargs) -> Table:
         try:
             table = method(view, *arguments, **options)
         finally:
-            damage = view.damage()
-            for sentence in damage:
-                warnings.warn(sentence, stacklevel=2)
+            damage = view._reader.damage_warnings()
+            for message in damage:
+                warnings.warn(message, stacklevel=2)
         table.warnings += damage
         return table
 
@@ -52,13 +46,11 @@ class StoreView:
     `.warnings` lists the warnings that the command prints. A damaged file in the store also causes a `UserWarning`.
     """
 
-    def __init__(self, at: Location) -> None:
-        self.at = at
-        self._last_read: deque[Store] = deque(maxlen=4)
-        self.read()
+    def __init__(self, location: Location) -> None:
+        self._reader = StoreReader(location)
 
     def __repr__(self) -> str:
-        return f"open_store({str(self.at)!r})"
+        return f"open_store({str(self._reader.location)!r})"
 
     @_warns_of_damage
     def compare(
@@ -97,17 +89,17 @@ class StoreView:
         Returns:
             A row for each metric of each result, group or pair, with differences, 95% intervals and p-values.
         """
-        chosen = selection(run, benchmark, metric, space, label)
-        return answers.compare(
-            self.read(),
-            chosen,
+        selection = as_selection(run, benchmark, metric, space, label)
+        return tables.compare(
+            self._reader.read(),
+            selection,
             baseline=baseline,
             by=by,
             batches=batches,
             pairs=pairs,
             checkpoints=checkpoints,
             top=top,
-        ).table()
+        ).to_table()
 
     @_warns_of_damage
     def table(
@@ -139,8 +131,10 @@ class StoreView:
         Returns:
             A row for each cell of the table, which is one metric of one run or group.
         """
-        chosen, fields = selection(run, benchmark, metric, space, label), as_patterns(group_by)
-        return answers.table(self.read(), chosen, spec=spec, group_by=fields, checkpoints=checkpoints).table()
+        selection, fields = as_selection(run, benchmark, metric, space, label), as_patterns(group_by)
+        return tables.table(
+            self._reader.read(), selection, spec=spec, group_by=fields, checkpoints=checkpoints
+        ).to_table()
 
     @_warns_of_damage
     def curve(
@@ -171,8 +165,8 @@ class StoreView:
         Returns:
             A row for each checkpoint and split. The baseline's rows have a null step.
         """
-        chosen = selection(run, benchmark, metric, space, label)
-        return answers.curve(self.read(), chosen, baseline=baseline, out=out, bands=bands).table()
+        selection = as_selection(run, benchmark, metric, space, label)
+        return tables.curve(self._reader.read(), selection, baseline=baseline, out=out, bands=bands).to_table()
 
     @_warns_of_damage
     def examples(
@@ -209,10 +203,19 @@ class StoreView:
         Returns:
             A row for each example or, with `by`, for each band of examples.
         """
-        found = self.run_examples(run, against, selection(benchmark=benchmark, space=space), dataset_root)
-        table = self.listed(found, only, by, as_patterns(example_id))
-        drawn = self.draw(found, table, top or (0 if example_id else None), dataset_root, out) if out else None
-        return Table.of(table.head(top) if top > 0 else table, self.warnings_of(found, table, drawn))
+        listing = ExampleListing(
+            self._reader.read(),
+            run,
+            as_selection(benchmark=benchmark, space=space),
+            against=against,
+            only=only,
+            by=by,
+            example_ids=as_patterns(example_id),
+            dataset_root=dataset_root,
+        )
+        if out:
+            listing.draw(out, top if top or example_id else None)
+        return Table.of(listing.table.head(top) if top > 0 else listing.table, listing.warnings())
 
     @_warns_of_damage
     def history(self, run: Patterns = ()) -> Table:
@@ -225,53 +228,9 @@ class StoreView:
             A row for each batch, with what it changed. With `run`, a row for each change to a score.
         """
         if run:
-            moves = history.moves_of_runs(self.read(), as_patterns(run))
-            return Table.of(to_frame([move.as_row() for move in moves], history.ChangeRow), ())
-        return Table.of(to_frame(history.batch_rows(self.read()), history.BatchRow), ())
-
-    # The rest serves the command line, and is private.
-
-    def read(self) -> Store:
-        self._last_read.append(Store(self.at).require())
-        return self._last_read[-1]
-
-    def damage(self) -> list[str]:
-        """Return a sentence for each damaged or missing file that was met since the last call."""
-        found = [warning for store in self._last_read for warning in comparison.damage_in(store)]
-        self._last_read.clear()
-        return list(dict.fromkeys(map(wording.sentence, found)))
-
-    def run_examples(self, run: str, against: str | None, chosen: Selection, dataset_root: Path | None) -> RunExamples:
-        store = self.read()
-        data = next(iter(sources.dataset_roots(store, dataset_root)), None)
-        return RunExamples(store, run, against, chosen, partial(sources.read_again, store, data))
-
-    def listed(self, found: RunExamples, only: Only | None, by: str | None, ids: Sequence[str]) -> pl.DataFrame:
-        return to_frame(found.in_bands(by), Band) if by else found.listing(only, ids)
-
-    def warnings_of(self, found: RunExamples, table: pl.DataFrame, drawn: figures.Drawn | None) -> list[str]:
-        said = list(map(wording.sentence, found.warnings))
-        if drawn and drawn.without_image:
-            said.append(f"the images of {drawn.without_image} were not found: name their folder with --dataset-root")
-        if not drawn and "is_whole" in table and not table["is_whole"].all():
-            said.append("a predictions file has changed or is out of reach, so its long answers are only excerpts")
-        return said
-
-    def draw(
-        self, found: RunExamples, table: pl.DataFrame, top: int | None, dataset_root: Path | None, out: Path
-    ) -> figures.Drawn:
-        """With no `top`, the first few on different images."""
-        if "band" in table:
-            raise UsageError("--out draws examples, and takes no --by. Choose them with --only or --example-id.")
-        if top is None:
-            table = table.unique("image", keep="first", maintain_order=True).head(figures.USUAL_EXAMPLES)
-        chosen = table.head(top) if top else table
-        return figures.write_gallery(chosen, found.other_run, sources.dataset_roots(self.read(), dataset_root), out)
-
-    def audited(self, run: Patterns = (), verdicts: Sequence[Verdict] = ()) -> list[ResultOutcome]:
-        chosen = select_results(self.read().latest().values(), selection(run))
-        wanted = verdicts or get_args(Verdict)
-        return [outcome for outcome in chosen if outcome.audit and outcome.audit.verdict in wanted]
+            changes = history.moves_of_runs(self._reader.read(), as_patterns(run))
+            return Table.of(to_frame([change.as_row() for change in changes], history.ChangeRow), ())
+        return Table.of(to_frame(history.batch_rows(self._reader.read()), history.BatchRow), ())
 
 
 def open_store(path: Path | None = None, *, runs_root: Paths = ()) -> StoreView:
@@ -289,22 +248,4 @@ def open_store(path: Path | None = None, *, runs_root: Paths = ()) -> StoreView:
     Raises:
         Refusal: There is no store at that place, or a newer release wrote it.
     """
-    roots = as_urls(runs_root)
-    if not path and not roots:
-        path, roots = from_environment("store"), from_environment("runs_root")
-    if path:
-        in_a_runs_root = as_location(path) / DEFAULT_NAME
-        return StoreView(in_a_runs_root if in_a_runs_root.is_folder() else as_location(path))
-    if roots:
-        return StoreView(locate(roots[0]) / DEFAULT_NAME)
-    raise UsageError(f"Give --store or --runs-root. By default `run` keeps the store at RUNS_ROOT/{DEFAULT_NAME}.")
-
-
-def selection(
-    run: Patterns = (), benchmark: Patterns = (), metric: Patterns = (), space: Space | None = None, label: Labels = ()
-) -> Selection:
-    if space not in (None, *get_args(Space)):
-        raise UsageError("--space is official or image.")
-    return Selection(
-        as_patterns(run), as_patterns(benchmark), as_patterns(metric), space or "official", as_labels(label)
-    )
+    return StoreView(find_store(path, runs_root))

@@ -1,4 +1,4 @@
-"""Which benchmark a file holds results of, where the user does not say."""
+"""Work out which benchmark a file belongs to, when the user does not say."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.tree import Tree
 
 
-def result_in(
+def identify_file(
     file: File, tree: Tree, chosen: Mapping[str, object], truth: Location | None
 ) -> tuple[Benchmark[Any], ResultFiles]:
     """Return the file's benchmark and result. A file that no benchmark knows by its name is a dump."""
     for benchmark in BENCHMARKS.values():
         if benchmark.knows_by_name(file, tree):
             return benchmark, benchmark.given(file, tree)
-    any_dumps = benchmark_of_dump(None)
-    result = any_dumps.given(file, tree)
-    schema = whole_schema_of(any_dumps.completed(replace(result, chosen=chosen), truth, tree))
+    dump_benchmark = benchmark_of_dump(None)
+    result = dump_benchmark.given(file, tree)
+    schema = whole_schema_of(dump_benchmark.completed(replace(result, chosen=chosen), truth, tree))
     return benchmark_of_dump(schema), result

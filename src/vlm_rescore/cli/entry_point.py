@@ -1,4 +1,4 @@
-"""The command line. Results go to stdout, progress to stderr. Exit 0: all done; 1: something was not; 2: usage."""
+"""The entry point of the command line. Results go to stdout, and progress and errors go to stderr."""
 
 from __future__ import annotations
 
@@ -12,43 +12,46 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from vlm_rescore.cli.arguments import parser
-from vlm_rescore.cli.progress import shown_on_stderr
+from vlm_rescore.cli.progress import progress_on_stderr
 from vlm_rescore.core.errors import Refusal, UsageError
 from vlm_rescore.reports.escaping import terminal
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. Return 0 if everything was done, 1 if something was not, and 2 for wrong usage."""
     arguments = parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or it starts a thread for each core of a login node
-    gc.set_threshold(200_000)  # imports and decoding make a great many objects, and few cycles
-    atexit.register(gc.freeze)  # or Python searches them all for cycles once more as it ends
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that workers and servers are stopped on the way out
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Otherwise it starts a thread for each core of a login node.
+    # Imports and parsing create many objects and few cycles, so collect rarely, and not at all when Python exits.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # A normal exit also stops the workers and any server.
 
     try:
         return _dispatch(arguments)
     except UsageError as error:
-        return _complain(str(error), 2)
+        return _report_error(str(error), 2)
     except Refusal as refusal:
-        return _complain(str(refusal), 1)
+        return _report_error(str(refusal), 1)
     except KeyboardInterrupt:
-        return _complain("interrupted. No file is half written, and running again finishes the job.", 130)
-    except BrokenPipeError:  # as after `| head`
+        return _report_error("interrupted. No file is half written, and running again finishes the job.", 130)
+    except BrokenPipeError:  # The reader has gone, as after `| head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
 
 
 def _dispatch(arguments: Namespace) -> int:
-    """The commands are imported only now, so that --help answers at once."""
+    """Run the command while showing its progress. It is imported only here, so that --help answers at once."""
     from vlm_rescore.cli import commands
 
-    with shown_on_stderr():
+    with progress_on_stderr():
         code = commands.dispatch(arguments)
     sys.stdout.flush()
     return code
 
 
-def _complain(message: str, code: int) -> int:
+def _report_error(message: str, code: int) -> int:
+    """Print an error on stderr, and return the exit code `code`."""
     print("vlm-rescore:", "\n".join(map(terminal, message.split("\n"))), file=sys.stderr)
     return code

@@ -1,4 +1,4 @@
-"""Following a batch on stderr: a bar on a terminal, and a line for each tenth in a log."""
+"""Show a batch's progress on stderr: a bar in a terminal, or a line for every tenth of the work in a log file."""
 
 from __future__ import annotations
 
@@ -15,8 +15,9 @@ if TYPE_CHECKING:
 
 
 @contextlib.contextmanager
-def shown_on_stderr() -> Iterator[None]:
-    log, handler = logging.getLogger("vlm_rescore"), _Handler()
+def progress_on_stderr() -> Iterator[None]:
+    """Send the package's log to stderr while the block runs."""
+    log, handler = logging.getLogger("vlm_rescore"), _ProgressHandler()
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     log.propagate = False
@@ -27,7 +28,9 @@ def shown_on_stderr() -> Iterator[None]:
         handler.stop_bar()
 
 
-class _Handler(logging.Handler):
+class _ProgressHandler(logging.Handler):
+    """Prints log records. A record with a `progress` of (done, total) updates the progress display instead."""
+
     _bar: Progress | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -35,11 +38,11 @@ class _Handler(logging.Handler):
         if not total:
             print(terminal(record.getMessage()), file=sys.stderr, flush=True)
         elif sys.stderr.isatty():
-            self._draw(record.getMessage(), done, total)
+            self._update_bar(record.getMessage(), done, total)
         elif done == total or (total > 10 and done * 10 // total > (done - 1) * 10 // total):
             print(f"{record.getMessage()}: {done:,}/{total:,}", file=sys.stderr, flush=True)
 
-    def _draw(self, title: str, done: int, total: int) -> None:
+    def _update_bar(self, title: str, done: int, total: int) -> None:
         if self._bar is None:
             from rich.console import Console
             from rich.progress import MofNCompleteColumn, Progress
@@ -52,5 +55,6 @@ class _Handler(logging.Handler):
             self.stop_bar()
 
     def stop_bar(self) -> None:
+        """Finish the progress bar, if one is showing."""
         if self._bar:
             self._bar.stop()

@@ -11,7 +11,7 @@ from vlm_rescore.core.arrays import Mask
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Skipped
 from vlm_rescore.core.warnings.base import ResultWarning
-from vlm_rescore.core.warnings.examples import NonstandardBoxes, PartOfSplit, RowsOutsideSplit
+from vlm_rescore.core.warnings.examples import NonstandardBoxes, RowsOutsideSplit
 from vlm_rescore.core.words import count
 from vlm_rescore.datasets import image_lookup, splits
 from vlm_rescore.datasets.coverage import missing_parts
@@ -32,7 +32,7 @@ class LoggedExamples(NamedTuple):
 
     @property
     def is_partial(self) -> bool:
-        return any(isinstance(warning, PartOfSplit) for warning in self.warnings)
+        return any(warning.makes_result_partial for warning in self.warnings)
 
 
 def captured_numbers(texts: pl.Series, pattern: str) -> Boxes:

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
-import yaml
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from vlm_rescore.core.causes import Cause
@@ -20,15 +18,13 @@ POLICY = "image_resize_strategy"
 TAGS = ("experiment_tag", "config_line_no", "model_split")
 
 _SETTLE = "Correct the one that is wrong, or record the frame with `pin`."
-
-_DEEPEST = 100
 _Tag = str | int | float | None
 
 
 class Config(BaseModel):
     """The keys that we use. Each may stand under `model` or at the top."""
 
-    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+    model_config = ConfigDict(defer_build=True, frozen=True, coerce_numbers_to_str=True)
 
     image_resize_strategy: Name = None
     size: Resolution = Field(None, validation_alias=AliasChoices("default_image_size", "vision_default_image_size"))
@@ -41,24 +37,12 @@ class Config(BaseModel):
     model_split: _Tag = None
 
 
-class _Loader(yaml.SafeLoader):
-    """Training scripts dump paths and tuples with Python tags. They read as plain data, and nothing is constructed."""
-
-    def fetch_flow_collection_start(self, token: type[yaml.Token]) -> None:
-        if self.flow_level >= _DEEPEST:  # the scanner's time grows with the square of the depth
-            raise RecursionError
-        super().fetch_flow_collection_start(token)
-
-    def construct_untagged(self, _: str, node: yaml.Node) -> object:
-        return self.construct_sequence(node) if node.tag.endswith("python/tuple") else None  # type: ignore[arg-type]
-
-
-_Loader.add_multi_constructor("", _Loader.construct_untagged)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
-
-
 def read_values(file: File) -> dict[str, Any]:
-    return read_settings(file) if file.name.endswith(".json") else _decode_yaml(file.read(MAX_SETTINGS_BYTES), file)
+    if file.name.endswith(".json"):
+        return read_settings(file)
+    from vlm_rescore.runs.yaml_configs import decode_yaml  # Most batches have no need to import PyYAML.
+
+    return decode_yaml(file.read(MAX_SETTINGS_BYTES), file)
 
 
 def read_config(file: File) -> Config:
@@ -70,25 +54,6 @@ def read_config(file: File) -> Config:
         detail = f"{POLICY} is {config.image_resize_strategy} under `model` and {at_top} at the top"
         raise Refusal(Cause.CONFIGS_DISAGREE, file, detail, _SETTLE)
     return config
-
-
-@lru_cache(maxsize=256)
-def _decode_yaml(data: bytes, file: File) -> dict[str, Any]:
-    remedy = "Correct it, or record the frame with `pin`."
-    try:
-        values = yaml.load(data, _Loader)
-    except RecursionError:
-        raise Refusal(Cause.NESTED_TOO_DEEPLY, file, f"it has over {_DEEPEST} levels", remedy) from None
-    except Exception as error:  # its constructors raise whatever Python does, as for `!!float ""`
-        # Not the error's own text, which quotes the file, and a config may hold tokens.
-        if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
-            detail = f"line {error.problem_mark.line + 1}: {error.problem}"
-        else:
-            detail = f"a value is not of its tag's type ({type(error).__name__})"
-        raise Refusal(Cause.MALFORMED_YAML, file, detail, remedy) from None
-    if not isinstance(values, dict):
-        raise Refusal(Cause.MALFORMED_YAML, file, "it is not a mapping", remedy)
-    return values
 
 
 def agreed_config(files: Sequence[File]) -> Config:

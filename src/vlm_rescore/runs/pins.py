@@ -25,7 +25,8 @@ CHOICES = ("frame", "answers", "min_pixels", "max_pixels", "longest_side", "scre
 
 
 class Pin(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)  # a misspelt key must not pass for an absent one
+    # Unknown keys are forbidden, so that a misspelt key is not mistaken for an absent one.
+    model_config = ConfigDict(defer_build=True, extra="forbid", frozen=True)
 
     frame: Name = None
     answers: Name = None
@@ -64,13 +65,13 @@ class Pin(BaseModel):
     def entry_for(self, path: str) -> Pin | None:
         """The entry of `files` for the file at `path` below this pin: its own, else that of the longest glob."""
         files = self.files or {}
-        keys = [key for key in files if names_the_file(key, path)]
+        keys = [key for key in files if key_matches(key, path)]
         if f"./{path}" in keys:
             return files[f"./{path}"]
         return files[max(keys, key=len)] if keys else None
 
 
-def names_the_file(key: str, path: str) -> bool:
+def key_matches(key: str, path: str) -> bool:
     """Whether a key of `files` stands for the file at `path`. A glob with no slash matches at any depth."""
     return key == f"./{path}" or fnmatchcase(path if "/" in key else path.rpartition("/")[2], key)
 

@@ -20,6 +20,8 @@ TRANSFORM_FILE = "image_transform.json"
 
 
 class BackfillMark(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
     tool: str = ""
     sources: dict[str, str] = {}
     checksum: str = ""
@@ -27,7 +29,7 @@ class BackfillMark(BaseModel):
 
 
 class Transform(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True, extra="allow")
+    model_config = ConfigDict(defer_build=True, coerce_numbers_to_str=True, extra="allow")
 
     policy: Name = None
     target_resolution: Resolution = None
@@ -76,7 +78,7 @@ def from_config(config: Config, files: Sequence[File], model_id: str) -> Transfo
     return transform
 
 
-def declare(folder: str, **values: object) -> None:
+def write_declared_transform(folder: str, **values: object) -> None:
     """Write a harness's own statement of its transform."""
     target = locate(folder) / TRANSFORM_FILE
     transform = validated(Transform, values, target)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping
-from functools import lru_cache, partial
+from functools import partial
 
 import numpy as np
 
@@ -86,7 +86,6 @@ def _converted(files: Mapping[str, File], key: str) -> bytes:
     return encode_pt([value[frame] for frame in order] if isinstance(value, list) else value[order])
 
 
-@lru_cache(maxsize=1)
 def _frame_order(file: File) -> Indices | None:
     with contextlib.suppress(Refusal):
         images = decode_pt(file.read(), file)

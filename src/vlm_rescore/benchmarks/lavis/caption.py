@@ -8,7 +8,7 @@ import os
 import shutil
 import subprocess
 from collections.abc import Mapping
-from functools import lru_cache, partial
+from functools import partial
 from itertools import chain, islice
 from typing import ClassVar, NamedTuple
 
@@ -96,7 +96,7 @@ class Caption(JsonResults[_Loaded]):
             SPICE=pl.Series(_spice(references, said), dtype=REAL),
         )
         rows = rows.hstack(pl.DataFrame(bleu, dict.fromkeys(_BLEU, REAL), orient="row"))
-        is_partial = any(isinstance(warning, SomeImagesCaptioned) for warning in loaded.warnings)
+        is_partial = any(warning.makes_result_partial for warning in loaded.warnings)
         return Scored(rows, f"{self.name}-{loaded.truth_file.stem}", loaded.warnings, partial=is_partial)
 
     def metrics(self, rows: pl.DataFrame) -> list[Metric]:
@@ -142,7 +142,6 @@ def _spice(references: _Captions, said: _Captions) -> list[float | None]:
     return [by_image[key]["All"]["f"] for key in said]
 
 
-@lru_cache(maxsize=4)
 def _references(file: File) -> _Captions:
     references: _Captions = {}
     for entry in read_json(file, _Annotations).annotations:

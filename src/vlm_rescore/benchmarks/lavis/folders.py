@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from vlm_rescore.benchmarks.base import Benchmark
@@ -79,7 +78,6 @@ class _Opening(NamedTuple):
     """Those of the file's first rows."""
 
 
-@lru_cache(maxsize=256)
 def _opening(file: File) -> _Opening:
     head = file.head(2**14).replace(b"\0", b"").decode(errors="ignore").lstrip("\ufeff \t\r\n")
     return _Opening(head[:1], tuple(dict.fromkeys(re.findall(r'"(\w+)"\s*:', head))))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any, ClassVar
 
 import msgspec
@@ -136,7 +135,6 @@ def _shape(owners: Indices) -> tuple[int, int]:
     return int(owners[-1]) + 1, len(owners)
 
 
-@lru_cache(maxsize=8)
 def _owners(file: File) -> Indices:
     counts = [1 if isinstance(entry.caption, str) else len(entry.caption) for entry in read_json(file, list[_Entry])]
     if not counts or 0 in counts:

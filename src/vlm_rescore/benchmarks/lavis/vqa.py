@@ -93,7 +93,7 @@ def _accuracy(matches: int, annotators: int) -> float:
     return (matches * min(1, (matches - 1) / 3) + (annotators - matches) * min(1, matches / 3)) / annotators
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=4)  # Annotations of the size of VQAv2's take over two seconds to load, and all results share them.
 def _questions(file: File) -> dict[str, _Question]:
     questions: dict[str, _Question] = {}
     content = read_json(file, _Annotations | list[msgspec.Raw])  # type: ignore[arg-type]

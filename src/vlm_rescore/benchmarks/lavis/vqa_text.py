@@ -29,7 +29,7 @@ _WORDS = {
 }
 
 
-@lru_cache(maxsize=2**16)
+@lru_cache(maxsize=2**16)  # Answers repeat, and this saves about a third of the time to load the annotations.
 def strip_punctuation(text: str) -> str:
     grouped = _GROUPED_DIGITS.search(text)
     stripped = text
@@ -38,7 +38,6 @@ def strip_punctuation(text: str) -> str:
     return _FULL_STOP.sub("", stripped)
 
 
-@lru_cache(maxsize=2**16)
 def normalize_words(answer: str) -> str:
     words = strip_punctuation(answer).lower().split()
     return " ".join(_WORDS.get(word, word) for word in words if word not in _ARTICLES)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import ClassVar
 
 import numpy as np
@@ -89,7 +88,6 @@ class Toloka(Benchmark[tuple[File, pl.DataFrame]]):
         return validation.faults(file, truth_files(truth, Tree(), ".csv", "Toloka's questions") if truth else ())
 
 
-@lru_cache(maxsize=8)
 def _truth(file: File) -> pl.DataFrame:
     table = _read_boxes(file)
     remedy = "Give left, top, right and bottom in pixels of the original image, on every line."

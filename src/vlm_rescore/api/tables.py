@@ -1,4 +1,4 @@
-"""`compare`, `table` and `curve`, for the Python API and the command line alike."""
+"""The tables of `compare`, `table` and `curve`, for both the Python API and the command line."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from vlm_rescore.api import figures
 from vlm_rescore.api.options import Path, as_location
 from vlm_rescore.core.errors import NotFound, UsageError
 from vlm_rescore.core.warnings.base import ComparisonWarning
-from vlm_rescore.reports import comparison_tables, curve_tables, group_tables, wording
+from vlm_rescore.reports import comparison_tables, curve_tables, group_tables
 from vlm_rescore.reports import conclusions as conclusion_tables
 from vlm_rescore.storage.formats import MAX_SETTINGS_BYTES
 from vlm_rescore.storage.location import Location
@@ -36,30 +36,35 @@ class Table(pl.DataFrame):
 
     @classmethod
     def of(cls, frame: pl.DataFrame, warnings: Iterable[str]) -> Table:
+        """Return `frame` with each of the distinct `warnings` attached."""
         table = cls(frame)
         table.warnings = list(dict.fromkeys(warnings))
         return table
 
 
 @dataclass
-class Answer:
-    frame: Callable[[], pl.DataFrame]
-    text: Callable[[str], str]
-    """Renders it in one of the command's formats."""
+class TableOutput:
+    """A command's table, which can be turned into a data frame or rendered as text."""
+
+    make_frame: Callable[[], pl.DataFrame]
+    render: Callable[[str], str]
+    """A function that returns the table in one of the command's output formats."""
     warnings: Sequence[ComparisonWarning]
-    in_legend: Sequence[str] = ()
-    """Warnings that the formats for people give in their legend."""
+    legend_warnings: Sequence[str] = ()
+    """The warnings that the formats with a legend already show there."""
 
     def warning_texts(self, *, with_legend: bool = True) -> list[str]:
-        return [*(self.in_legend if with_legend else ()), *map(wording.sentence, self.warnings)]
+        """Return the warnings as text, including those of the legend if `with_legend`."""
+        return [*(self.legend_warnings if with_legend else ()), *map(str, self.warnings)]
 
-    def table(self) -> Table:
-        return Table.of(self.frame(), self.warning_texts())
+    def to_table(self) -> Table:
+        """Return the data frame, with all the warnings attached."""
+        return Table.of(self.make_frame(), self.warning_texts())
 
 
 def compare(
     store: Store,
-    chosen: Selection,
+    selection: Selection,
     *,
     baseline: str | None,
     by: str | None,
@@ -67,8 +72,11 @@ def compare(
     pairs: bool,
     checkpoints: Checkpoints | None,
     top: int | None,
-) -> Answer:
-    """With no `top`, the formats for people show a screenful and the others show all."""
+) -> TableOutput:
+    """Return the comparison that the options ask for. `StoreView.compare` describes them.
+
+    If `top` is None, the terminal format shows a screenful of rows and the other formats show all.
+    """
     top = None if top is None else max(0, top)
     if checkpoints and not (pairs or by):
         raise UsageError("--checkpoints goes with --pairs or --by. Otherwise `compare` lists every checkpoint.")
@@ -77,77 +85,95 @@ def compare(
             raise UsageError(
                 "--pairs compares single runs by their old and new scores, and takes no --by or --batches."
             )
-        found = conclusions(store, store.latest(brief=True).values(), chosen, baseline, _checked(checkpoints))
-        render = partial(conclusion_tables.render, found, top=top)
-        return Answer(partial(to_frame, found.pairs[: top or None], Pair), render, found.warnings)
+        pair_tests = conclusions(
+            store, store.latest(brief=True).values(), selection, baseline, _checked_checkpoints(checkpoints)
+        )
+        render = partial(conclusion_tables.render, pair_tests, top=top)
+        return TableOutput(partial(to_frame, pair_tests.pairs[: top or None], Pair), render, pair_tests.warnings)
     if by:
         if batches:
             raise UsageError("--by compares groups of runs as they are now, and takes no --batches.")
         if baseline is None:
             raise UsageError(f"--by needs --baseline: the value of {by} to compare the others with.")
-        rows, made = group_differences.against_group(store, by, str(baseline), chosen, _checked(checkpoints))
+        rows, grouped = group_differences.against_group(
+            store, by, str(baseline), selection, _checked_checkpoints(checkpoints)
+        )
         rows = group_differences.of_the_best_groups(rows, top or 0)
         frame = partial(to_frame, rows, group_differences.Difference)
-        return Answer(frame, partial(group_tables.differences, rows, made), made.warnings, group_tables.omissions(made))
+        return TableOutput(
+            frame, partial(group_tables.differences, rows, grouped), grouped.warnings, group_tables.omissions(grouped)
+        )
     if batches:
         if baseline or isinstance(batches, str) or len(batches) != 2:
             raise UsageError("--batches takes two batches, and no --baseline.")
-        compared = comparison.between_batches(store, batches[0], batches[1], chosen)
+        result = comparison.between_batches(store, batches[0], batches[1], selection)
     elif baseline:
-        compared = comparison.against_baseline(store, baseline, chosen)
+        result = comparison.against_baseline(store, baseline, selection)
     else:
-        compared = comparison.old_and_new(store, store.latest(brief=True).values(), chosen)
-    render = partial(comparison_tables.render, compared, top=top)
-    return Answer(partial(to_frame, compared.rows(top or 0), Row), render, compared.warnings)
+        result = comparison.old_and_new(store, store.latest(brief=True).values(), selection)
+    render = partial(comparison_tables.render, result, top=top)
+    return TableOutput(partial(to_frame, result.rows(top or 0), Row), render, result.warnings)
 
 
 def table(
     store: Store,
-    chosen: Selection,
+    selection: Selection,
     *,
     spec: Path | Mapping[str, object] | None,
     group_by: Sequence[str],
     checkpoints: Checkpoints | None,
     command: str = "",
-) -> Answer:
-    """`command` is the one that makes the table again, for a comment in its LaTeX."""
+) -> TableOutput:
+    """Return a table for a paper. `command` is the command that makes it again, which goes in a LaTeX comment."""
     if spec is None:
-        made = groups.table(store, group_by, chosen, _checked(checkpoints))
-    elif group_by or chosen.metrics or checkpoints == "all":
+        paper_table = groups.table(store, group_by, selection, _checked_checkpoints(checkpoints))
+    elif group_by or selection.metrics or checkpoints == "all":
         raise UsageError(
             "--spec names its own rows and metrics, and takes no --group-by, --metric or --checkpoints all."
         )
     else:
         source = "spec" if isinstance(spec, Mapping) else as_location(spec)
-        laid_out = as_spec(spec if isinstance(source, str) else _yaml(source), source)
+        table_spec = as_spec(spec if isinstance(source, str) else _read_yaml(source), source)
         try:
-            made = spec_tables.table_of(store, laid_out, chosen, _checked(checkpoints))
+            paper_table = spec_tables.table_of(store, table_spec, selection, _checked_checkpoints(checkpoints))
         except UsageError as error:
             raise UsageError(f"{source}: {error}") from None
-    render = partial(group_tables.paper_table, made, command=command)
-    return Answer(partial(to_frame, made.cells, groups.Cell), render, made.warnings, group_tables.omissions(made))
+    render = partial(group_tables.paper_table, paper_table, command=command)
+    return TableOutput(
+        partial(to_frame, paper_table.cells, groups.Cell),
+        render,
+        paper_table.warnings,
+        group_tables.omissions(paper_table),
+    )
 
 
-def curve(store: Store, chosen: Selection, *, baseline: str | None, out: Path | None, bands: bool) -> Answer:
-    found = curves(store, chosen, baseline)
+def curve(store: Store, selection: Selection, *, baseline: str | None, out: Path | None, bands: bool) -> TableOutput:
+    """Return the training curves as a table, and draw them in `out` if it is given."""
+    training_curves = curves(store, selection, baseline)
     if out:
-        figures.write_curves(found, out, bands=bands)
+        figures.write_curves(training_curves, out, bands=bands)
 
-    def frame() -> pl.DataFrame:
-        points, rows = to_frame(found.points(), Point), curve_tables.as_rows(found)
+    def make_frame() -> pl.DataFrame:
+        points, rows = to_frame(training_curves.points(), Point), curve_tables.as_rows(training_curves)
         labels = [name for name in (rows[0] if rows else ()) if name not in points]
         return points.with_columns(pl.Series(name, [row[name] for row in rows], pl.String) for name in labels)
 
-    return Answer(frame, partial(curve_tables.render, found), found.warnings, curve_tables.remarks(found))
+    return TableOutput(
+        make_frame,
+        partial(curve_tables.render, training_curves),
+        training_curves.warnings,
+        curve_tables.remarks(training_curves),
+    )
 
 
-def _checked(checkpoints: Checkpoints | None) -> Checkpoints:
+def _checked_checkpoints(checkpoints: Checkpoints | None) -> Checkpoints:
+    """Return the choice of checkpoints or its default, and refuse a wrong one."""
     if checkpoints not in (None, *get_args(Checkpoints)):
         raise UsageError("--checkpoints is last, best or all.")
     return checkpoints or "last"
 
 
-def _yaml(file: Location) -> object:
+def _read_yaml(file: Location) -> object:
     try:
         return yaml.safe_load(file.file().read(MAX_SETTINGS_BYTES))
     except NotFound:
