@@ -1,1 +1,1 @@
-"""Schedules, the Prefect server that we start, and recipes for SLURM and systemd."""
+"""How the flows are run: schedules, the Prefect server that we start, and example files for SLURM and systemd."""

@@ -1,4 +1,4 @@
-"""What we keep in PREFECT_HOME: who is serving, the server's password and log, recent reports, an empty database."""
+"""The files that we keep in PREFECT_HOME: the server's password, and the lock that allows only one `serve`."""
 
 from __future__ import annotations
 
@@ -23,26 +23,31 @@ from vlm_rescore.storage.writes import make_folder, remove, write
 _TOUCH_SECONDS = 20
 
 
-class _Serving(msgspec.Struct):
+class _ServeLock(msgspec.Struct):
+    """The content of a lock file: the process that is serving, and the address of its UI."""
+
     process: str
     address: str
 
 
 def folder() -> Path:
+    """Return our folder in PREFECT_HOME, which also holds the server's log, recent reports and a cache."""
     return Path(os.environ.get("PREFECT_HOME", "~/.prefect")).expanduser().absolute() / "vlm-rescore"
 
 
 def password_file() -> Path:
+    """Return the path of the file that holds our server's `user:password`."""
     return folder() / "password"
 
 
 def password() -> str:
-    """Return the `user:password` of the server that we start, which is made up the first time.
+    """Return the `user:password` of the server that we start, which is generated on first use.
 
-    Whoever can reach a Prefect server can run code as its user, and on a login node everyone can reach loopback.
+    Anyone who can reach a Prefect server can run code as its user, and on a login node everyone can reach loopback.
     """
     if not password_file().exists():
-        with tempfile.NamedTemporaryFile(dir=folder()) as private:  # only its owner may read it, and so the password
+        # Only its owner can read a temporary file, and the password file is given the same permissions.
+        with tempfile.NamedTemporaryFile(dir=folder()) as private:
             text = f"vlm-rescore:{secrets.token_urlsafe(18)}\n"
             write(locate(str(password_file())), text.encode(), replace=False, like=locate(private.name))
     if saved := password_file().read_text().strip():
@@ -53,48 +58,55 @@ def password() -> str:
 def password_for(address: str) -> str | None:
     """Return our password if the server at `address` is the one that our own `serve` is running now."""
     with contextlib.suppress(OSError, msgspec.DecodeError):
-        serving = msgspec.json.decode((folder() / "serve-own.json").read_bytes(), type=_Serving)
-        if serving.address == address.replace("//localhost:", "//127.0.0.1:") and is_alive(serving.process):
+        lock = msgspec.json.decode((folder() / "serve-own.json").read_bytes(), type=_ServeLock)
+        if lock.address == address.replace("//localhost:", "//127.0.0.1:") and is_alive(lock.process):
             return password_file().read_text().strip()
     return None
 
 
 @contextlib.contextmanager
 def serve_lock(address: str | None) -> Iterator[Callable[[str], object]]:
-    """Refuse to be a second `serve`, which would pause the first one's schedule when it ends.
+    """Hold a lock that refuses a second `serve`, which would pause the first one's schedule when it ended.
 
-    A file says who serves. It is touched now and then, which is all that another host sharing the home can go by.
-    With no `address`, we are to start a server, and the answer is a function that records where.
+    The lock is a file that names this process. It is touched regularly, because another host that shares the folder has
+    no other way to tell that we are alive. `address` is that of the configured server, or None if we are about to start
+    one. The block is given a function that records the address once it is known.
     """
     name = hashlib.sha256(address.encode()).hexdigest()[:12] if address else "own"
-    mine, ended = folder() / f"serve-{name}.json", threading.Event()
+    lock_file, ended = folder() / f"serve-{name}.json", threading.Event()
     make_folder(locate(str(folder())))
 
-    def publish(at: str, *, replace: bool = True) -> bool:
-        return write(locate(str(mine)), msgspec.json.encode(_Serving(process_name(), at)), replace=replace)
+    def record_address(ui_address: str, *, replace: bool = True) -> bool:
+        return write(
+            locate(str(lock_file)), msgspec.json.encode(_ServeLock(process_name(), ui_address)), replace=replace
+        )
 
     while True:
         for file in folder().glob("serve-*.json"):
-            _refuse_if_serving(file, None if file == mine else address or "")
-        if publish(address or "a port that it is still choosing", replace=False):
+            _refuse_if_serving(file, None if file == lock_file else address or "")
+        if record_address(address or "a port that it is still choosing", replace=False):
             break
 
-    def touch() -> None:
+    def keep_touching() -> None:
         while not ended.wait(_TOUCH_SECONDS):
             with contextlib.suppress(OSError):
-                os.utime(mine)
+                os.utime(lock_file)
 
-    threading.Thread(target=touch, daemon=True).start()
+    threading.Thread(target=keep_touching, daemon=True).start()
     try:
-        yield publish
+        yield record_address
     finally:
         ended.set()
-        remove(locate(str(mine)))
+        remove(locate(str(lock_file)))
 
 
 def _refuse_if_serving(file: Path, address: str | None) -> None:
+    """Raise a refusal if a lock file's process is alive and serves at `address`, or anywhere if that is None.
+
+    The lock file of a dead process is removed.
+    """
     with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
-        other = msgspec.json.decode(file.read_bytes(), type=_Serving)
+        other = msgspec.json.decode(file.read_bytes(), type=_ServeLock)
         alive = is_alive(other.process)
         if alive or (alive is None and time.time() - file.stat().st_mtime < 6 * _TOUCH_SECONDS):
             if address not in (None, other.address):

@@ -44,7 +44,7 @@ def _run_with_prefect(flow: FlowName, parameters: object) -> BatchResult:
     """Run the Prefect flow, and return its batch even if some results made the flow run fail."""
     from vlm_rescore.flows import prefect_flows, prefect_ui
 
-    with prefect_ui.announced_by_the_caller():
+    with prefect_ui.caller_announces():
         state = getattr(prefect_flows, flow)(parameters, return_state=True)
     result = state.result(raise_on_failure=False) if state.data is not None else None
     if isinstance(result, ResultsStopped):

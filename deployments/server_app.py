@@ -36,7 +36,7 @@ def main(port: int) -> None:
 
 
 def with_reports(app: ASGIApp, folder: Path, password: str) -> ASGIApp:
-    """Serve `folder/reports/<batch>.html`, and nothing else of that folder."""
+    """Wrap `app` so that it also serves `folder/reports/<batch>.html`, to those who have the password."""
     login = b"Basic " + base64.b64encode(password.encode())
 
     def respond(scope: Scope) -> Response:
@@ -47,7 +47,7 @@ def with_reports(app: ASGIApp, folder: Path, password: str) -> ASGIApp:
         file = folder / scope["path"].lstrip("/")
         if not _REPORT.fullmatch(scope["path"]) or not file.is_file() or file.is_symlink():
             return PlainTextResponse("There is no such report. Only the last 30 are kept.", 404)
-        # The sandbox keeps a page that holds other people's text away from the UI's stored password.
+        # A report holds other people's text, so the sandbox keeps it away from the password that the UI stores.
         return FileResponse(
             file, headers={"Content-Security-Policy": "sandbox allow-scripts allow-downloads allow-modals"}
         )
@@ -60,12 +60,12 @@ def with_reports(app: ASGIApp, folder: Path, password: str) -> ASGIApp:
 
 
 def with_retries(app: ASGIApp) -> ASGIApp:
-    """Repeat a request that Prefect rolled back with a 503, as its Python client would and its UI does not.
+    """Wrap `app` so that it retries a request after a 503, as Prefect's Python client would but its UI does not.
 
-    A request that reads and then writes, such as a form's submission, fails at once with "database is locked" if
-    another wrote in between: SQLite does not wait for a lock on a snapshot that is already out of date.
+    A request that reads and then writes, such as the submission of a form, fails at once with "database is locked" if
+    another request wrote in between. Prefect rolls it back, so it is safe to repeat.
     """
-    turn = asyncio.Lock()  # requests that have collided go one by one, so that they do not collide again
+    retry_lock = asyncio.Lock()  # Requests are retried one at a time, so that they do not collide again.
 
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -74,24 +74,25 @@ def with_retries(app: ASGIApp) -> ASGIApp:
         request = [await receive()]
         while request[-1].get("more_body"):
             request.append(await receive())
-        if await _answered(app, dict(scope), request.copy(), receive, send, last=False):
+        if await _try_request(app, dict(scope), request.copy(), receive, send, last=False):
             return
-        async with turn:
+        async with retry_lock:
             for tries_left in reversed(range(_TRIES)):
-                if await _answered(app, dict(scope), request.copy(), receive, send, last=not tries_left):
+                if await _try_request(app, dict(scope), request.copy(), receive, send, last=not tries_left):
                     return
                 await asyncio.sleep(0.02)
 
     return serve
 
 
-async def _answered(
-    app: ASGIApp, scope: Scope, request: list[Message], more: Receive, send: Send, *, last: bool
+async def _try_request(
+    app: ASGIApp, scope: Scope, request: list[Message], receive_more: Receive, send: Send, *, last: bool
 ) -> bool:
+    """Pass a request to `app`, and return whether its response was sent. A 503 is sent only on the `last` try."""
     busy = False
 
     async def receive() -> Message:
-        return request.pop(0) if request else await more()
+        return request.pop(0) if request else await receive_more()
 
     async def forward(message: Message) -> None:
         nonlocal busy
@@ -101,7 +102,7 @@ async def _answered(
 
     try:
         await app(scope, receive, forward)
-    except Exception:  # Starlette raises an error again after it has answered it
+    except Exception:  # Starlette raises the error again after it has sent the 503.
         if not busy:
             raise
     return not busy

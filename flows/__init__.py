@@ -1,1 +1,1 @@
-"""Wiring: the order of the steps (`pipeline`), the Prefect flows around it, their parameters and their workers."""
+"""The order of the steps (`pipeline`), the Prefect flows around it, their parameters and their workers."""

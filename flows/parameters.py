@@ -1,4 +1,4 @@
-"""What a batch is told. The command line fills these in, and Prefect makes the UI's form from them."""
+"""The parameters of the flows. The command line fills them in, and Prefect builds the UI's forms from them."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from vlm_rescore.core.errors import Refusal, UsageError
+from vlm_rescore.core.errors import UsageError
 from vlm_rescore.storage.credentials import split_url
 from vlm_rescore.storage.location import Location, existing_folder, locate
 from vlm_rescore.storage.store.store import DEFAULT_NAME
@@ -25,7 +25,7 @@ from vlm_rescore.tasks.batch import DEFAULT_TIMEOUT, Batch
 # Prefect keeps a flow run's parameters and shows them, so they are serialized without credentials.
 Url = Annotated[str, PlainSerializer(lambda url: split_url(url)[0], return_type=str)]
 _SUFFIX = "^[A-Za-z0-9][A-Za-z0-9_-]*$"
-# In the schema, the form checks it as it is typed.
+# With the pattern in the schema, the form checks the suffix while it is being typed.
 Suffix = Annotated[str, Field(json_schema_extra={"pattern": _SUFFIX})]
 RunsRoots = Annotated[
     list[Url],
@@ -47,24 +47,31 @@ DryRun = Annotated[bool, Field(title="Dry run", description="Report what would b
 
 
 def from_environment(name: str) -> Any:
-    """Several runs roots are separated by commas, since URLs hold colons and names hold spaces."""
+    """Return the value of `VLM_RESCORE_<NAME>`, which for `runs_root` is a list.
+
+    Runs roots are separated by commas, since URLs contain colons and names can contain spaces.
+    """
     value = os.environ.get(f"VLM_RESCORE_{name.upper()}", "")
     return [part for part in value.split(",") if part] if name == "runs_root" else value
 
 
 class _Parameters(BaseModel):
-    """What a person can get wrong is checked by `batch`. Prefect would report a failed validator with a traceback."""
+    """The base of every flow's parameters.
+
+    A user's mistakes are caught in `batch` and not in a validator, whose errors Prefect would show with a traceback.
+    """
 
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
 
     @model_validator(mode="after")
     def _fill_from_environment(self) -> Any:
+        """Take each root or store that was left empty from the environment."""
         for name in ("runs_root", "dataset_root", "store"):
             if name in type(self).model_fields:
-                given = getattr(self, name)
+                value = getattr(self, name)
                 # An unset variable in prefect.yaml arrives as empty text.
-                given = [root for root in given if root] if isinstance(given, list) else given
-                setattr(self, name, given or from_environment(name))
+                value = [root for root in value if root] if isinstance(value, list) else value
+                setattr(self, name, value or from_environment(name))
         return self
 
 
@@ -112,25 +119,27 @@ class RunParameters(_Parameters):
     exclude: Exclude = []
 
     def batch(self) -> Batch:
+        """Check the parameters, and return the batch that they describe."""
         if self.try_one is not None and not self.try_one.strip():
             raise UsageError("--try-one is blank. Name the run to try.")
         _check_suffix("--metrics-suffix", self.metrics_suffix)
         return Batch(
-            roots=_roots(self.runs_root),
-            dataset_root=_dataset_root(self.dataset_root),
+            roots=_existing_runs_roots(self.runs_root),
+            dataset_root=_existing_dataset_root(self.dataset_root),
             only=self.try_one,
             suffix=self.metrics_suffix,
             **self.model_dump(include={"exclude", "force", "dry_run", "store_only", "timeout"}),
         )
 
     def store_location(self) -> Location:
+        """Return the store's location, which by default is under the first runs root."""
         return locate(self.store) if self.store else locate(self.runs_root[0]) / DEFAULT_NAME
 
 
 class TryOneParameters(RunParameters):
     """Rescore one run."""
 
-    # The UI's form leaves out a field that was erased, so with a default this one would mean the whole tree.
+    # The UI's form omits a field that was erased. If this field had a default, erasing it would rescore every run.
     try_one: Url = Field(
         title="Run",
         description="The run to rescore, given by its name or by its folder relative to the runs root.",
@@ -151,9 +160,10 @@ class BackfillParameters(_Parameters):
     dry_run: DryRun = False
 
     def batch(self) -> Batch:
+        """Check the parameters, and return the batch that they describe."""
         return Batch(
-            roots=_roots(self.runs_root),
-            dataset_root=_dataset_root(self.dataset_root),
+            roots=_existing_runs_roots(self.runs_root),
+            dataset_root=_existing_dataset_root(self.dataset_root),
             exclude=self.exclude,
             dry_run=self.dry_run,
         )
@@ -172,6 +182,7 @@ class MetadataParameters(_Parameters):
     dry_run: DryRun = False
 
     def batch(self) -> Batch:
+        """Check the parameters, and return the batch that they describe."""
         if not self.dataset_root:
             raise UsageError("Give --dataset-root, or set VLM_RESCORE_DATASET_ROOT.")
         _check_suffix("--suffix", self.suffix)
@@ -180,41 +191,19 @@ class MetadataParameters(_Parameters):
         )
 
 
-def _roots(urls: list[str]) -> list[Location]:
+def _existing_runs_roots(urls: list[str]) -> list[Location]:
     if not urls:
         raise UsageError("Give --runs-root, or set VLM_RESCORE_RUNS_ROOT.")
     return list(dict.fromkeys(existing_folder(url, "runs root").real() for url in urls))
 
 
-def _dataset_root(url: str) -> Location | None:
+def _existing_dataset_root(url: str) -> Location | None:
     return existing_folder(url, "dataset root").real() if url else None
 
 
 def _check_suffix(flag: str, suffix: str) -> None:
+    """Refuse a suffix that is not a plain name, or that would clash with the original scripts' backup."""
     if suffix.lower() == "old":
         raise UsageError(f"{flag}: `old` is what the original scripts call their backup of the published scores.")
     if not re.fullmatch(_SUFFIX, suffix):
         raise UsageError(f"{flag}: use letters, digits, - and _.")
-
-
-def in_form_words(message: str, parameters: BaseModel) -> str:
-    """Messages name an option by its flag. In the Prefect UI it goes by the title of its field."""
-    fields, without_field = type(parameters).model_fields, []
-
-    def title(flag: re.Match[str]) -> str:
-        article, name = flag[1] or "", flag[2].replace("-", "_")
-        if name not in fields:
-            without_field.append(f"--{flag[2]}")
-            return flag[0]
-        return f"{article or 'the field '}“{fields[name].title or name.replace('_', ' ').title()}”"
-
-    said = re.sub(r"(?<!\S)((?:the|an?|another|fewer) )?--([a-z]+(?:-[a-z]+)?)(?![\w-])", title, message)
-    if without_field:
-        said = f"{said.removesuffix('.')}. The form has no field for {without_field[0]}, so do that in a terminal."
-    return f"T{said[1:]}" if said.startswith("the field") else said
-
-
-def in_one_line(refusal: Refusal) -> str:
-    """Return what went wrong and what to do, for a state's message."""
-    lines = [line.strip() for line in str(refusal).split("\n") if line.strip()]
-    return " ".join(line if line.endswith((".", "?", ":")) else f"{line}." for line in lines)

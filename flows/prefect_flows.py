@@ -1,6 +1,6 @@
-"""The Prefect flows, which the deployments and the command line both call. Their names and parameters are a promise.
+"""The Prefect flows, which the deployments and the command line both run. Users rely on their names and parameters.
 
-Prefect cannot resolve a wrapped function's annotations from text, so this module must not postpone them.
+This module must not postpone its annotations, because Prefect cannot resolve those of a wrapped function from text.
 """
 
 from typing import Any
@@ -22,29 +22,29 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
-@flow(name="rescore", flow_run_name=ui.run_name("Rescore"), **_OPTIONS)
-@ui.concluded
+@flow(name="rescore", flow_run_name=ui.flow_run_namer("Rescore"), **_OPTIONS)
+@ui.managed_flow
 def rescore(parameters: RunParameters) -> State[Any]:
     """Find every result under the runs roots, and rescore those that changed."""
-    result = pipeline.rescore(parameters, PrefectRunner, ui.archive(parameters), ui.first_try())
-    return ui.conclude(result, parameters)
+    result = pipeline.rescore(parameters, PrefectRunner, ui.report_archive(parameters), ui.first_try_batch())
+    return ui.publish_and_finish(result, parameters)
 
 
-@flow(name="rescore", flow_run_name=ui.run_name("Rescore"), **_OPTIONS)
+@flow(name="rescore", flow_run_name=ui.flow_run_namer("Rescore"), **_OPTIONS)
 def try_one(parameters: TryOneParameters) -> State[Any]:
-    """Rescore one run. It differs from `rescore` only in its form, which requires the run's name."""
+    """Rescore one run. This differs from `rescore` only in its form, which requires the run's name."""
     return rescore.fn(parameters)
 
 
-@flow(name="backfill", flow_run_name=ui.run_name("Backfill"), **_OPTIONS)
-@ui.concluded
+@flow(name="backfill", flow_run_name=ui.flow_run_namer("Backfill"), **_OPTIONS)
+@ui.managed_flow
 def backfill(parameters: BackfillParameters) -> State[Any]:
     """Write image_transform.json from each run's config."""
-    return ui.conclude(pipeline.backfill(parameters, PrefectRunner), parameters)
+    return ui.publish_and_finish(pipeline.backfill(parameters, PrefectRunner), parameters)
 
 
-@flow(name="build-metadata", flow_run_name=ui.run_name("Build metadata"), **_OPTIONS)
-@ui.concluded
+@flow(name="build-metadata", flow_run_name=ui.flow_run_namer("Build metadata"), **_OPTIONS)
+@ui.managed_flow
 def build_metadata(parameters: MetadataParameters) -> State[Any]:
     """Add image sizes and pixel boxes to the harness's metadata."""
-    return ui.conclude(pipeline.build_metadata(parameters, PrefectRunner), parameters)
+    return ui.publish_and_finish(pipeline.build_metadata(parameters, PrefectRunner), parameters)

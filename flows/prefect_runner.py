@@ -1,8 +1,8 @@
-"""The pipeline's steps as named Prefect tasks.
+"""Run the pipeline's steps as named Prefect tasks.
 
-They cache nothing: freshness lives in the store, because Prefect's cache keys ignore the content of files. They do not
-retry: each file operation does, since only there is it known whether an error is transient. A task is given its work as
-a closure, so that Prefect does not walk through the inputs, and its edges as `wait_for`.
+The tasks cache nothing, because Prefect's cache keys ignore the content of files; the store knows what is current. They
+are not retried either, because only a file operation knows whether its error is transient, and it retries itself. A
+task gets its work as a closure, so that Prefect does not traverse large inputs, and its upstream tasks as `wait_for`.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from vlm_rescore.core.errors import Refusal, ResultsStopped
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.short_names import ShortNames
 from vlm_rescore.flows import prefect_ui
-from vlm_rescore.flows.parameters import in_form_words, in_one_line
+from vlm_rescore.flows.form_messages import in_form_words, in_one_line
 from vlm_rescore.flows.pipeline import Runner, ScoreJobs
 from vlm_rescore.flows.workers.pool import Pool
 from vlm_rescore.reports.text import joined
@@ -38,98 +38,107 @@ R = TypeVar("R")
 
 THREADS = 256
 RESULTS_PER_TASK = 25
-"""A task costs more than a small result does."""
+"""Results are grouped, because the overhead of a task is more than the cost of scoring a small result."""
 
 
 @task(task_run_name="{title}", cache_policy=NO_CACHE, persist_result=False)
 def _task(title: str, work: Callable[[], State[Any]]) -> State[Any]:
+    """Call `work`, and end in the state that it returns. Prefect uses `title` to name the task run."""
     try:
         return work()
-    except CancelledError:  # the pool was closed under it
+    except CancelledError:  # The pool was closed while the task was waiting for it.
         return Cancelled(message="Its flow run was stopped.")
 
 
 class PrefectRunner(Runner):
+    """A runner that makes each step a Prefect task, so that the UI shows the steps and their dependencies."""
+
     def __init__(self, pool: Pool, parameters: BaseModel) -> None:
         super().__init__(pool, parameters)
         self._in_form_words = partial(in_form_words, parameters=parameters)
-        self._made_by: list[tuple[object, list[PrefectFuture[Any]]]] = []
-        """Each answer so far, with the tasks that gave it."""
+        self._producers: list[tuple[object, list[PrefectFuture[Any]]]] = []
+        """The result of each step so far, with the tasks that produced it. This gives the edges of the graph."""
 
     def run(self, step: Step[P, R], *inputs: P.args, **options: P.kwargs) -> R:
+        """Run a step as a task, and return its result."""
         return self.start(step, *inputs, **options)()
 
     def start(self, step: Step[P, R], *inputs: P.args, **options: P.kwargs) -> Callable[[], R]:
+        """Submit a step as a task, and return a function that waits for its result."""
+
         def work() -> State[Any]:
             try:
-                answer = self.pool.call(partial(step.action, *inputs, **options))
-            except Refusal as refusal:  # told in its own words, with no traceback
-                why = self._in_form_words(in_one_line(refusal))
-                get_run_logger().error("%s", why)
-                return Failed(message=why, data=refusal)
-            if message := self._in_form_words(step.said_of(answer)):
+                result = self.pool.call(partial(step.action, *inputs, **options))
+            except Refusal as refusal:  # A refusal is shown as its message, without a traceback.
+                message_for_form = self._in_form_words(in_one_line(refusal))
+                get_run_logger().error("%s", message_for_form)
+                return Failed(message=message_for_form, data=refusal)
+            if message := self._in_form_words(step.said_of(result)):
                 get_run_logger().info("%s", message)
-            return Completed(message=message or None, data=answer)
+            return Completed(message=message or None, data=result)
 
         future = self._submit(step.name, step.title, work, inputs)
 
         def wait() -> R:
-            answer: R = future.result()
-            self._made_by.append((answer, [future]))
-            return answer
+            result: R = future.result()
+            self._producers.append((result, [future]))
+            return result
 
         return wait
 
     def rescore(self, plan: Plan, score: ScoreJobs) -> list[ResultOutcome]:
-        """Few tasks run at once, so that each spans its work and not its wait for a worker."""
+        """Score the plan's jobs in tasks of a few results each, and return their outcomes.
+
+        Only a few tasks are submitted at a time, so that a task's duration shows its work and not its wait for a
+        worker.
+        """
         names = ShortNames(outcome.run for outcome in (*plan.outcomes, *plan.stored.previous.values()))
-        shown = prefect_ui.Rescoring(plan, names)
-        size = min(RESULTS_PER_TASK, len(plan.jobs) // 8 + 1)  # a few results get a task each
-        most_at_once = min(THREADS - 1, self.pool.size + 1)
+        progress = prefect_ui.ProgressArtifacts(plan, names)
+        size = min(RESULTS_PER_TASK, len(plan.jobs) // 8 + 1)  # In a small batch, each result gets its own task.
+        max_running = min(THREADS - 1, self.pool.size + 1)
         futures: list[PrefectFuture[Any]] = []
         running: deque[PrefectFuture[Any]] = deque()
         outcomes: list[ResultOutcome] = []
 
-        def wait_for_the_oldest() -> None:
+        def wait_for_oldest() -> None:
             outcomes.extend(_outcomes_of(running.popleft()))
-            shown.update(len(outcomes))
+            progress.update(len(outcomes))
 
         start = 0
         for jobs in in_whole_folders(plan.jobs, size):
-            if len(running) == most_at_once:
-                wait_for_the_oldest()
-            title = (
-                _title(jobs[0].outcome, names)
-                if len(jobs) == 1
-                else f"{start + 1} to {start + len(jobs)} of {len(plan.jobs)}"
-            )
+            if len(running) == max_running:
+                wait_for_oldest()
+            if len(jobs) == 1:
+                title = _title(jobs[0].outcome, names)
+            else:
+                title = f"{start + 1} to {start + len(jobs)} of {len(plan.jobs)}"
             start += len(jobs)
-            futures.append(
-                self._submit(
-                    "rescore", f"Rescore {title}", partial(_rescored, score, jobs, names, self._in_form_words), [plan]
-                )
-            )
+            work = partial(_rescore_jobs, score, jobs, names, self._in_form_words)
+            futures.append(self._submit("rescore", f"Rescore {title}", work, [plan]))
             running.append(futures[-1])
         while running:
-            wait_for_the_oldest()
-        self._made_by.append((outcomes, futures))
+            wait_for_oldest()
+        self._producers.append((outcomes, futures))
         return outcomes
 
     def _submit(
         self, name: str, title: str, work: Callable[[], State[Any]], inputs: Sequence[object]
     ) -> PrefectFuture[Any]:
+        """Submit `work` as a task that is downstream of the tasks that produced its `inputs`."""
         upstream: list[Any] = []
-        for answer, futures in self._made_by:
-            if any(answer is given for given in inputs):
+        for result, futures in self._producers:
+            if any(result is step_input for step_input in inputs):
                 upstream += map(allow_failure, futures)
         return _task.with_options(name=name).submit(title, work, return_state=False, wait_for=upstream)
 
 
 def _title(outcome: ResultOutcome, names: ShortNames) -> str:
+    """Return a result's short name for the UI."""
     return f"{names.of_run(outcome.run)} ({outcome.dataset or outcome.benchmark})"
 
 
-def _rescored(score: ScoreJobs, jobs: Sequence[Job], names: ShortNames, in_words: Callable[[str], str]) -> State[Any]:
+def _rescore_jobs(score: ScoreJobs, jobs: Sequence[Job], names: ShortNames, reword: Callable[[str], str]) -> State[Any]:
+    """Score some jobs and log their refusals. Return a Failed state if any result is blocked or failed."""
     outcomes, logger = score(jobs), get_run_logger()
     for outcome in outcomes:
         if problem := outcome.problem:
@@ -140,19 +149,20 @@ def _rescored(score: ScoreJobs, jobs: Sequence[Job], names: ShortNames, in_words
                 _title(outcome, names),
                 outcome.state,
                 problem,
-                in_words(problem.remedy),
+                reword(problem.remedy),
             )
     stopped = [outcome for outcome in outcomes if outcome.is_blocked_or_failed]
     if not stopped:
         return Completed(data=outcomes)
     first = stopped[0]
     more = f"The log lists {len(stopped) - 1:,} more." if len(stopped) > 1 else ""
-    remedy = in_words(first.problem.remedy) if first.problem else ""
+    remedy = reword(first.problem.remedy) if first.problem else ""
     headline = joined(f"{_title(first, names)} is {first.state}: {first.reason}.", remedy, more)
     return Failed(message=headline, data=ResultsStopped(headline, outcomes))
 
 
 def _outcomes_of(future: PrefectFuture[Any]) -> list[ResultOutcome]:
+    """Wait for a rescoring task, and return its outcomes even if the task ended Failed."""
     try:
         return list(future.result())
     except ResultsStopped as stopped:

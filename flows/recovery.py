@@ -1,4 +1,7 @@
-"""Flow runs whose process died. Prefect leaves one Running, and may hold its slot for good, cancelling every night."""
+"""Clean up after flow runs whose process died.
+
+Prefect leaves such a run Running. It may then hold its concurrency slot for ever, and so cancel every later night.
+"""
 
 from __future__ import annotations
 
@@ -37,21 +40,24 @@ _MISSED_HEARTBEATS = 4
 _KILLED = "The flow run's process was killed, or its machine restarted."
 _NOT_FINISHED = "This flow run did not finish. The next batch does the rest of its work, and reports its results."
 _SECONDS_TO_RECORD = 6
-"""A server records task runs in batches, by default every five seconds."""
-_own_runs: set[str] = set()
+"""How long to wait for the server to record task runs, which it does every five seconds by default."""
+_runs_in_this_process: set[str] = set()
 
 
-def watch_this_run() -> None:
-    """Called as a flow starts. None of it is a reason to fail the flow."""
-    _own_runs.add(runtime.flow_run.id)
+def start_watching() -> None:
+    """Label the current flow run with its process, and end any earlier flow runs that are dead.
+
+    Every flow calls this as it starts. An error from the server is ignored, since it is no reason to fail the flow.
+    """
+    _runs_in_this_process.add(runtime.flow_run.id)
     if serve := os.environ.get(liveness.SERVED_BY):
-        threading.Thread(target=_end_with, args=[serve], daemon=True).start()
+        threading.Thread(target=_exit_with_serve, args=[serve], daemon=True).start()
         if threading.current_thread() is threading.main_thread():
             # Ctrl-C in the terminal reaches this process too, but `serve` answers it by cancelling the flow run.
             signal.signal(signal.SIGINT, signal.SIG_IGN)
     with get_client(sync_client=True) as client, contextlib.suppress(PrefectException, httpx.HTTPError):
         client.update_flow_run_labels(UUID(runtime.flow_run.id), {_PROCESS_LABEL: liveness.process_name()})
-        _settle_command_line_runs(client)
+        _end_dead_command_line_runs(client)
         if not (deployment_id := runtime.deployment.id):
             return
         deployment = client.read_deployment(UUID(deployment_id))
@@ -64,7 +70,10 @@ def watch_this_run() -> None:
 
 
 def end_dead_runs(client: SyncPrefectClient, deployments: Sequence[UUID], *, all_are_dead: bool) -> list[str]:
-    """Mark them Crashed and free their slots, and give their names. Of a run on another host nothing is known."""
+    """Mark the deployments' dead flow runs as Crashed, free their concurrency slots, and return their names.
+
+    A run on another host is left alone, unless `all_are_dead`.
+    """
     crashed = []
     for deployment_id in deployments:
         unfinished = client.read_flow_runs(
@@ -80,7 +89,7 @@ def end_dead_runs(client: SyncPrefectClient, deployments: Sequence[UUID], *, all
         crashed += [run.name for run in dead]
     ended = filters.FlowRunFilterState(type=filters.FlowRunFilterStateType(any_=list(TERMINAL_STATES)))
     of_deployments = filters.FlowRunFilterDeploymentId(any_=list(deployments))
-    for run_id in _settle_orphaned_tasks(client, filters.FlowRunFilter(state=ended, deployment_id=of_deployments)):
+    for run_id in _end_orphaned_tasks(client, filters.FlowRunFilter(state=ended, deployment_id=of_deployments)):
         _add_missing_summary(client, run_id, client.read_flow_run(run_id).state)
     return crashed
 
@@ -92,20 +101,20 @@ def clean_up(flow: object, flow_run: FlowRun, state: State[Any]) -> None:
     """
     with get_client(sync_client=True) as client:
         _add_missing_summary(client, flow_run.id, state)
-        if str(flow_run.id) not in _own_runs:  # A process that is alive ends its task runs itself.
+        if str(flow_run.id) not in _runs_in_this_process:  # A process that is alive ends its task runs itself.
             time.sleep(_SECONDS_TO_RECORD)
-            _settle_orphaned_tasks(client, filters.FlowRunFilter(id=filters.FlowRunFilterId(any_=[flow_run.id])))
+            _end_orphaned_tasks(client, filters.FlowRunFilter(id=filters.FlowRunFilterId(any_=[flow_run.id])))
 
 
-def _settle_command_line_runs(client: SyncPrefectClient) -> None:
-    """No worker watches a flow run that `run` started, so a later flow run on its host has to end it."""
+def _end_dead_command_line_runs(client: SyncPrefectClient) -> None:
+    """Mark the dead flow runs that `run` started on this host as Crashed. No worker watches those."""
     no_deployment = filters.FlowRunFilterDeploymentId(is_null_=True)
     unfinished = client.read_flow_runs(
         flow_run_filter=filters.FlowRunFilter(state=_UNFINISHED, deployment_id=no_deployment)
     )
     for run in filter(_is_dead, unfinished):
         _mark_crashed(client, run)
-        _settle_orphaned_tasks(client, filters.FlowRunFilter(id=filters.FlowRunFilterId(any_=[run.id])))
+        _end_orphaned_tasks(client, filters.FlowRunFilter(id=filters.FlowRunFilterId(any_=[run.id])))
 
 
 def _mark_crashed(client: SyncPrefectClient, run: FlowRun) -> None:
@@ -125,15 +134,15 @@ def _add_missing_summary(client: SyncPrefectClient, run_id: UUID, state: State[A
         client.create_artifact(ArtifactCreate(key="summary", type="markdown", data=text, flow_run_id=run_id))
 
 
-def _settle_orphaned_tasks(client: SyncPrefectClient, flow_runs: filters.FlowRunFilter) -> set[UUID]:
+def _end_orphaned_tasks(client: SyncPrefectClient, flow_runs: filters.FlowRunFilter) -> set[UUID]:
     """Mark the unfinished task runs of `flow_runs` as Crashed, and return the ids of the flow runs that had any.
 
     A task run is ended only by its own process, so those of a dead process would stay Running.
     """
-    under_way = filters.TaskRunFilterStateType(any_=[StateType.PENDING, StateType.RUNNING])
+    unfinished = filters.TaskRunFilterStateType(any_=[StateType.PENDING, StateType.RUNNING])
     tasks = client.read_task_runs(
         flow_run_filter=flow_runs,
-        task_run_filter=filters.TaskRunFilter(state=filters.TaskRunFilterState(type=under_way)),
+        task_run_filter=filters.TaskRunFilter(state=filters.TaskRunFilterState(type=unfinished)),
     )
     for task in tasks:
         client.set_task_run_state(task.id, Crashed(message="Its flow run ended before it did."), force=True)
@@ -141,19 +150,23 @@ def _settle_orphaned_tasks(client: SyncPrefectClient, flow_runs: filters.FlowRun
 
 
 def _is_dead(run: FlowRun) -> bool:
+    """Return whether a flow run's process was on this host and is gone."""
     process = run.labels.get(_PROCESS_LABEL)
     return process is not None and liveness.is_alive(str(process)) is False
 
 
-def _end_with(serve: str) -> None:
-    """At once, as if killed with it: every write is atomic, and the workers end when we do."""
+def _exit_with_serve(serve: str) -> None:
+    """Wait until `serve` dies, and then exit at once. That is safe: writes are atomic, and the workers end with us."""
     while liveness.is_alive(serve):
         time.sleep(0.5)
     os._exit(1)
 
 
 def _install_watchdog(client: SyncPrefectClient, deployment_id: UUID) -> None:
-    """On a lab's server none of our code runs while the slot is held, so the server itself has to notice."""
+    """Create an automation that marks the deployment's flow run as Crashed when its heartbeats stop.
+
+    On a lab's own server, none of our code runs while a dead run holds the slot, so the server itself has to notice.
+    """
     name, heartbeat = f"{WATCHDOG} ({deployment_id})", get_current_settings().flows.heartbeat_frequency
     if not heartbeat or client.read_automations_by_name(name):
         return

@@ -1,1 +1,1 @@
-"""How work is spread: over a thread, processes, or a Dask cluster."""
+"""The workers that a batch spreads its work over: a thread, processes, or a Dask cluster."""

@@ -1,4 +1,4 @@
-"""More than one machine, through Dask (extra `dask`)."""
+"""Spread a batch over several machines with Dask, which needs the `dask` extra."""
 
 from __future__ import annotations
 
@@ -20,10 +20,13 @@ DEFAULT_SLURM_JOBS = 4
 
 
 class Cluster:
-    """The scheduler at `address` or, for `slurm`, a new one, whose workers are set up by Dask's jobqueue.yaml."""
+    """A connection to the Dask scheduler at `address`.
+
+    The address `slurm` starts a new scheduler, whose workers are SLURM jobs that Dask's jobqueue.yaml configures.
+    """
 
     size = 400
-    """Workers come and go, so this is only how much work is kept queued for them."""
+    """How many pieces of work are kept queued. The number of workers is not known, since they come and go."""
 
     def __init__(self, address: str, jobs: int | None, timeout: float) -> None:
         if not importlib.util.find_spec("dask_jobqueue"):
@@ -39,7 +42,7 @@ class Cluster:
             try:
                 scheduler: Any = address
                 if address == "slurm":
-                    slurm = stack.enter_context(contextlib.closing(SlurmJobs(self._give_up)))
+                    slurm = stack.enter_context(contextlib.closing(SlurmJobs(self._fail_all)))
                     slurm.keep_running(jobs or DEFAULT_SLURM_JOBS)
                     scheduler = slurm.cluster
                 client = stack.enter_context(Client(scheduler, set_as_default=False))  # type: ignore[no-untyped-call]
@@ -50,11 +53,14 @@ class Cluster:
             self._stack = stack.pop_all()
 
     def submit(self, action: Callable[[T], R], item: T) -> Future[R | Refusal]:
-        """Dask's own executor logs a traceback for each future that is given up or cancelled."""
+        """Call `action(item)` on a worker, and return a future of its result.
+
+        Dask's own executor is not used, because it logs a traceback for each future that is cancelled.
+        """
         future: Future[R | Refusal] = Future()
 
-        def pass_on(done: Any) -> None:
-            with contextlib.suppress(InvalidStateError):  # it was given up
+        def copy_result(done: Any) -> None:
+            with contextlib.suppress(InvalidStateError):  # `_fail_all` has already given it a result.
                 try:
                     future.set_result(done.result())
                 except (Exception, asyncio.CancelledError) as error:
@@ -62,16 +68,20 @@ class Cluster:
             done.release()
 
         self._futures.append(future)
-        self._client.submit(catch_refusal_within, self._timeout, action, item, pure=False).add_done_callback(pass_on)
+        self._client.submit(catch_refusal_within, self._timeout, action, item, pure=False).add_done_callback(
+            copy_result
+        )
         if self._failure:
-            self._give_up(self._failure)
+            self._fail_all(self._failure)
         return future
 
-    def _give_up(self, failure: Failure) -> None:
+    def _fail_all(self, failure: Failure) -> None:
+        """Make `failure` the result of all the work that is pending or is submitted later."""
         self._failure = failure
         while self._futures:
             with contextlib.suppress(InvalidStateError, IndexError):
                 self._futures.pop().set_result(failure)
 
     def close(self) -> None:
+        """Disconnect from the scheduler, and cancel any SLURM jobs."""
         self._stack.close()

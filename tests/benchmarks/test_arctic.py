@@ -9,8 +9,8 @@ import pytest
 from arctic_scene import perfect, still_scene, write_data, write_sequence
 from conftest import FIXTURES, need_module
 from lab import cli, cli_process, get, summary_of
-from vlm_rescore.benchmarks.arctic.figures import contact_windows
 from vlm_rescore.benchmarks.arctic.geometry import distances_both_ways
+from vlm_rescore.benchmarks.arctic.metrics import contact_windows
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.warnings.benchmarks import OtherSequences
 

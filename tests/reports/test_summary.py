@@ -12,7 +12,8 @@ from scipy.stats import ttest_rel
 import vlm_rescore
 from lab import Lab, as_an_ordinary_user, cli, cli_process, put, unpacked
 from simulated_dumps import box_rows, put_lines
-from vlm_rescore.flows.parameters import RunParameters, in_form_words
+from vlm_rescore.flows.form_messages import in_form_words
+from vlm_rescore.flows.parameters import RunParameters
 from vlm_rescore.reports import artifacts
 from vlm_rescore.reports.summary.build import summarize
 from vlm_rescore.tasks import steps

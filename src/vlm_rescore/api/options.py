@@ -14,7 +14,7 @@ from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.core.errors import UsageError
 from vlm_rescore.runs.pins import Pin
 from vlm_rescore.runs.results import Where
-from vlm_rescore.runs.settings import explain
+from vlm_rescore.runs.settings import describe_errors
 from vlm_rescore.storage.location import Location, locate
 
 Path = str | os.PathLike[str]
@@ -111,7 +111,7 @@ def as_usage_errors() -> Iterator[None]:
     try:
         yield
     except ValidationError as error:
-        raise UsageError(explain(error)) from None
+        raise UsageError(describe_errors(error)) from None
 
 
 def _as_columns(column: ColumnFields) -> dict[str, str]:

@@ -1,1 +1,1 @@
-"""The benchmarks. Each says how its results are found, loaded and scored."""
+"""The benchmarks. Each one defines how its results are found, loaded and scored."""

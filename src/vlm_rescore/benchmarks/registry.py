@@ -1,4 +1,4 @@
-"""The registry. A benchmark is one module and one entry here; nothing outside this package knows its name."""
+"""The list of all benchmarks. Code outside this package never refers to a benchmark by its name."""
 
 from __future__ import annotations
 
@@ -47,5 +47,5 @@ BENCHMARKS = {benchmark.name: benchmark for benchmark in _ALL}
 
 
 def benchmark_of_dump(schema: DumpSchema | None) -> Benchmark[Any]:
-    """Return the benchmark for a dump's kind of target. Any can report the fault of a file that has no schema."""
+    """Return the benchmark for a dump's kind of target. With no schema, return that of boxes, to report the fault."""
     return BENCHMARKS[(KINDS[schema.kind] if schema else BoxKind()).benchmark]

@@ -1,4 +1,4 @@
-"""What goes into a leaderboard's zip."""
+"""The content of a leaderboard's zip file."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Protocol
 
 
 class Members(Protocol):
-    """The files of a zip, or of one that is yet to be written. One validator serves both."""
+    """The files of a zip, or of one that has yet to be written, so that one validator can check both."""
 
     @property
     def members(self) -> Collection[str]: ...
@@ -18,12 +18,14 @@ class Members(Protocol):
 
 @dataclass
 class Packing:
-    """A folder of predictions as its leaderboard takes it. The files are large, so each is made when it is read."""
+    """A folder of predictions in the form that its leaderboard takes."""
 
     members: Mapping[str, Callable[[], bytes]]
+    """A function for each file of the zip, which returns its bytes. The files are large, so they are made on demand."""
     faults: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     """What was left out, or could not be checked."""
 
     def read(self, name: str) -> bytes:
+        """Return the bytes of a file of the zip."""
         return self.members[name]()

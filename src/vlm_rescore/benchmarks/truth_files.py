@@ -1,4 +1,4 @@
-"""Finding the truth that belongs to a result, among the files that a user has provided."""
+"""Find the ground truth of a result among the files that a user has provided."""
 
 from __future__ import annotations
 
@@ -13,29 +13,33 @@ from vlm_rescore.storage.tree import Tree
 
 
 def truth_place(result: ResultFiles, place: Location | None) -> Location:
+    """Return `place`, where the ground truth should be, or skip the result if the user gave none."""
     if place is None:
         remedy = "Give --dataset-root."
         raise Skipped(Cause.NO_DATASET_ROOT, result.folder, "its truth is kept apart from it", remedy)
     return place
 
 
-def truth_files(place: Location, tree: Tree, suffix: str, what: str) -> tuple[File, ...]:
-    """`place` itself if it is a file, else the files of one kind in it."""
+def truth_files(place: Location, tree: Tree, suffix: str, description: str) -> tuple[File, ...]:
+    """Return the files in `place` that end in `suffix`, or `place` itself if it is a file."""
     if files := tree[place].ending(suffix):
         return files
     if file := place.as_file():
         return (file,)
-    raise Skipped(Cause.NO_TRUTH, place, f"it holds no {suffix} file", f"Put {what} there.")
+    raise Skipped(Cause.NO_TRUTH, place, f"it holds no {suffix} file", f"Put {description} there.")
 
 
-def choose_truth(result: ResultFiles, agreement: Callable[[File], float], what: str) -> File:
-    """The truth file that best covers the predictions. Between equals, the one that the result's path names."""
+def choose_truth(result: ResultFiles, agreement: Callable[[File], float], description: str) -> File:
+    """Return the ground truth file for which `agreement`, the share of the predictions that it covers, is highest.
+
+    A tie goes to the file that a folder in the result's path is named after.
+    """
     predictions = result.predictions[0]
     shares = {file: agreement(file) for file in result.truth}
     best_share = max(shares.values())
     if best_share < 0.5:
         detail = f"its ids or sizes are not those of {abbreviate(shares)}"
-        raise Skipped(Cause.NO_TRUTH, predictions, detail, f"Provide {what} for this dataset and split.")
+        raise Skipped(Cause.NO_TRUTH, predictions, detail, f"Provide {description} for this dataset and split.")
     best = [file for file, share in shares.items() if share == best_share]
     chosen = [file for file in best if file.stem in predictions.path.split("/")] or best
     if len(chosen) > 1:

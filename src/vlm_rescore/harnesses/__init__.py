@@ -1,1 +1,1 @@
-"""Each harness's files, and a lab's own dumps, read into `SavedAnswers`. Nothing here grades an answer."""
+"""Read each harness's files, and a lab's own dumps, into `SavedAnswers`. Nothing here grades an answer."""

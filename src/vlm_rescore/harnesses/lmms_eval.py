@@ -1,4 +1,4 @@
-"""lmms-eval's logs of its RefCOCO `bbox_rec` and `grounding` tasks, from v0.2.3 on."""
+"""Read lmms-eval's logs of its RefCOCO `bbox_rec` and `grounding` tasks, from v0.2.3 on."""
 
 from __future__ import annotations
 
@@ -26,8 +26,8 @@ from vlm_rescore.harnesses.lmms_eval_protocols import bbox_rec_boxes, grounding_
 from vlm_rescore.harnesses.lmms_eval_summary import (
     Reply,
     check_complete,
-    evaluated_rows,
-    hints_in_log,
+    decoding_hints,
+    expected_row_count,
     model_arguments,
     read_summary,
     reply_text,
@@ -42,12 +42,12 @@ _TASK = r"(?P<task>refcoco(?:\+|g|_plus)?_(?:bbox_rec|grounding)_(?:val|test[AB]
 _LOG = re.compile(rf"(?s)(?:(?P<stamp>.+)_samples_)?{_TASK}\.(?i:json(?P<lines>l)?)")
 _ANY_LOG = re.compile(r"\d{8}_\d{6}_samples_.+\.jsonl")
 _CAPTION_LOG = re.compile(r".+_samples_refcoco[+g]?_(?:bbox|seg)_(?:val|test[AB]?)\.jsonl")
-_ASK = " in the image. Report bbox coordinates in JSON format."
+_PROMPT_ENDING = " in the image. Report bbox coordinates in JSON format."
 _Box = tuple[float, float, float, float]
 
 
 class _Detail(msgspec.Struct, gc=False):
-    """A row's `doc`, or the object under one of its metrics."""
+    """The fields that we use of a row's `doc`, or of the object under one of its metrics."""
 
     answer: str | list[str] | None = None
     file_name: str | None = None
@@ -55,11 +55,13 @@ class _Detail(msgspec.Struct, gc=False):
 
 
 class _Row(msgspec.Struct, gc=False):
+    """One row of a log."""
+
     doc_id: int
     target: str | _Box
     filtered_resps: Reply
     resps: Reply = None
-    """What the model wrote, where the harness stripped its reasoning before scoring."""
+    """The model's whole reply, if the harness stripped the reasoning from `filtered_resps`."""
     input: str = ""
     input_media: list[Any] = []
     doc: _Detail | None = None
@@ -68,16 +70,21 @@ class _Row(msgspec.Struct, gc=False):
 
 
 class _OldLog(msgspec.Struct):
+    """A log of an early version, which is one JSON object."""
+
     logs: list[_Row]
 
 
 class LmmsEval(Harness):
+    """lmms-eval's RefCOCO tasks."""
+
     name = "lmms-eval"
     protocol = 1
     looks_for = "<time>_samples_refcoco_bbox_rec_<split>.jsonl"
     log_name = _LOG
 
     def find(self, folder: Folder, tree: Tree) -> list[ResultFiles]:
+        """Return a result for each log in the folder, with the results file that belongs to it."""
         results = []
         for name, file in folder.files.items():
             match = None if name.startswith(("metrics_", ".")) else self.log_name.fullmatch(name)
@@ -85,7 +92,7 @@ class LmmsEval(Harness):
                 continue
             stamp, task = match["stamp"], match["task"]
             published = folder.pick(f"{stamp}_results.json" if stamp else "results.json")
-            if stamp or published or match["lines"]:  # a lab's own dump may be called <task>.json too
+            if stamp or published or match["lines"]:  # A lab's own dump may also be called <task>.json.
                 results.append(
                     ResultFiles(
                         folder.at,
@@ -101,37 +108,42 @@ class LmmsEval(Harness):
         return results
 
     def strays(self, folder: Folder) -> list[BatchWarning]:
+        """Return a warning for each log of a task that we do not score."""
         return [
             LogsLeftOut("captions" if _CAPTION_LOG.fullmatch(file.name) else "tasks that we do not score", [str(file)])
             for file in folder.matching(_ANY_LOG)
         ]
 
     def truth(self, result: ResultFiles, place: Location | None, tree: Tree) -> tuple[File, ...]:
+        """Return the annotation files that may give the image sizes of rows that are outside the standard splits."""
         return image_lookup.annotation_files(place, tree, of_refcoco=not splits.split_named(result.dataset))
 
     def image_folders(self, place: Location | None, tree: Tree) -> tuple[Location, ...]:
+        """Return the folders of images that may give those sizes."""
         return image_lookup.image_folders(place, tree)
 
     def run_files(self, result: ResultFiles, tree: Tree, configs: tuple[File, ...]) -> RunFiles:
+        """Return the run's files, with the results file as its log."""
         return replace(super().run_files(result, tree, configs), log=next(iter(result.published), None))
 
     def load(self, result: ResultFiles) -> SavedAnswers:
+        """Read a log, match its rows to the standard split, and recompute the boxes that the harness scored."""
         file, task, summary = result.predictions[0], result.dataset, read_summary(result)
-        rows, warnings = logs.without_repeats(_read_rows(file, subset=splits.split_named(task) or task), result)
+        rows, warnings = logs.drop_repeats(_read_rows(file, subset=splits.split_named(task) or task), result)
         sizes = summary.samples.get(task, {})
-        check_complete(rows, None if result.turn else evaluated_rows(summary, task), file)
+        check_complete(rows, None if result.turn else expected_row_count(summary, task), file)
         is_partial = rows.height < sizes.get("original", 0)
         if is_partial:
             warnings.append(PartialRun(rows.height, sizes["original"]))
 
         by_object = "grounding" in task
-        truth = as_xyxy(_true_boxes(rows, file), "xywh" if by_object else "xyxy")
+        truth = as_xyxy(_ground_truth_boxes(rows, file), "xywh" if by_object else "xyxy")
         logged = logs.find_examples(rows, truth, result, by_object=by_object)
         if by_object:
-            of_all_rows, of_examples = _grounding_protocol(rows, truth, logged)
+            all_boxes, example_boxes = _grounding_task_boxes(rows, truth, logged)
         else:
-            of_all_rows = HarnessBoxes(bbox_rec_boxes(rows["filtered"]), truth)
-            of_examples = of_all_rows.of_rows(logged.is_example)
+            all_boxes = HarnessBoxes(bbox_rec_boxes(rows["filtered"]), truth)
+            example_boxes = all_boxes.of_rows(logged.is_example)
 
         config, texts = summary.config, rows["answer"].filter(logged.is_example)
 
@@ -140,15 +152,16 @@ class LmmsEval(Harness):
             examples=logged.examples,
             texts=texts,
             answers=as_answers(texts),
-            hints=hints_in_log(config, file, has_docs=rows["has_doc"].any()),
-            harness_boxes=of_examples,
-            logged_rows=LoggedRows(rows["subset"], of_all_rows),
+            hints=decoding_hints(config, file, has_docs=rows["has_doc"].any()),
+            harness_boxes=example_boxes,
+            logged_rows=LoggedRows(rows["subset"], all_boxes),
             config={"model": config.get("model"), "model_args": model_arguments(config.get("model_args"))},
             partial=is_partial or logged.is_partial,
             warnings=[*warnings, *logged.warnings],
         )
 
     def published(self, result: ResultFiles) -> Mapping[str, object]:
+        """Return the accuracy that the results file reports."""
         for name, value in read_summary(result).results.get(result.dataset, {}).items():
             if name.endswith("_ACC@0.5,none"):
                 return {accuracy_key(splits.split_named(result.dataset) or result.dataset): value}
@@ -156,6 +169,7 @@ class LmmsEval(Harness):
 
 
 def _read_rows(file: File, subset: str) -> pl.DataFrame:
+    """Return a log's rows as a table of strings."""
     saved = read_json_lines(file, _Row) if file.name.lower().endswith(".jsonl") else read_json(file, _OldLog).logs
     columns = {
         "id": [str(row.doc_id) for row in saved],
@@ -171,7 +185,8 @@ def _read_rows(file: File, subset: str) -> pl.DataFrame:
     return pl.DataFrame(columns, dict.fromkeys(columns, pl.String)).with_columns(has_doc=has_doc)
 
 
-def _true_boxes(rows: pl.DataFrame, file: File) -> Boxes:
+def _ground_truth_boxes(rows: pl.DataFrame, file: File) -> Boxes:
+    """Return the box in each row's `target`, and refuse a row that has none."""
     boxes = syntax.first_boxes(rows["target"].to_list(), "square brackets")
     if without_box := rows["id"].filter(~is_box(boxes)).to_list():
         detail = f"the target of doc_id {without_box[0]} is not a box"
@@ -179,30 +194,36 @@ def _true_boxes(rows: pl.DataFrame, file: File) -> Boxes:
     return boxes
 
 
-def _grounding_protocol(
+def _grounding_task_boxes(
     rows: pl.DataFrame, truth: Boxes, logged: logs.LoggedExamples
 ) -> tuple[HarnessBoxes, HarnessBoxes]:
-    """Of all rows in pixels, and of the examples in fractions. Where a size is unknown, the logged box stands."""
+    """Return the boxes that the `grounding` task scores: for all rows in pixels, and for the examples in fractions.
+
+    A row whose image size is unknown keeps the prediction that the log has.
+    """
     is_example, sizes = logged.is_example, logged.examples.targets.sizes
     predicted = np.nan_to_num(syntax.first_boxes(rows["pred"].to_list(), "square brackets"))
     predicted[:, is_example] = grounding_boxes(rows["filtered"].filter(is_example), truth[:, is_example], sizes)
-    of_all_rows = HarnessBoxes(predicted, truth)
-    pixels = of_all_rows.of_rows(is_example)
-    return of_all_rows, HarnessBoxes(as_fractions(pixels.predicted, sizes), as_fractions(pixels.truth, sizes))
+    all_boxes = HarnessBoxes(predicted, truth)
+    pixels = all_boxes.of_rows(is_example)
+    return all_boxes, HarnessBoxes(as_fractions(pixels.predicted, sizes), as_fractions(pixels.truth, sizes))
 
 
 def _detail(row: _Row) -> _Detail:
+    """Return the part of a row that has its expression and prediction, which differs between versions."""
     return row.refcoco_IoU or row.refcoco_grounding_IoU or row.doc or _Detail()
 
 
 def _image(row: _Row) -> str | None:
+    """Return the name of a row's image, if the log has it."""
     if row.doc:
         return row.doc.file_name
     return next((medium for medium in row.input_media if isinstance(medium, str)), None)
 
 
 def _expression(row: _Row) -> str:
+    """Return a row's referring expression, taking it from the prompt if it was not logged."""
     logged = _detail(row).answer
     if not logged:
-        return row.input.rpartition("describes: ")[2].rpartition("the description ")[2].removesuffix(_ASK)
+        return row.input.rpartition("describes: ")[2].rpartition("the description ")[2].removesuffix(_PROMPT_ENDING)
     return logged if isinstance(logged, str) else "; ".join(logged)

@@ -1,4 +1,7 @@
-"""lmms-eval's logs of its ScreenSpot and OSWorld-G tasks. Most have no box, so rows are found in the sets."""
+"""Read lmms-eval's logs of its ScreenSpot and OSWorld-G tasks.
+
+Most of these logs have no ground truth, so their rows are looked up in the standard sets.
+"""
 
 from __future__ import annotations
 
@@ -26,12 +29,12 @@ from vlm_rescore.grounding.point_kind import PointKind
 from vlm_rescore.harnesses import logs
 from vlm_rescore.harnesses.answered import answered_examples
 from vlm_rescore.harnesses.lmms_eval import LmmsEval
-from vlm_rescore.harnesses.lmms_eval_osworld import osworld_rows
+from vlm_rescore.harnesses.lmms_eval_osworld import osworld_example_rows
 from vlm_rescore.harnesses.lmms_eval_summary import (
     Reply,
     check_complete,
-    evaluated_rows,
-    hints_in_log,
+    decoding_hints,
+    expected_row_count,
     model_arguments,
     read_summary,
     reply_text,
@@ -43,7 +46,7 @@ from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.tree import Tree
 
 _SETS = {"screenspot_pro": "screenspot_pro", "screenspot_v2": "screenspot_v2", "screenspot_rec_test": "screenspot"}
-_PUBLISHED = {
+_REPORTED_KEYS = {
     "action_acc": "accuracy",
     "Center_ACC": "accuracy",
     "text_acc": accuracy_key("text"),
@@ -54,7 +57,7 @@ _PUBLISHED = {
 
 
 class _Detail(msgspec.Struct, gc=False):
-    """A row's `doc`, or the object under one of its metrics."""
+    """The fields that we use of a row's `doc`, or of the object under one of its metrics."""
 
     correct: bool = False
     box_type: str | None = None
@@ -68,6 +71,8 @@ class _Detail(msgspec.Struct, gc=False):
 
 
 class _Row(msgspec.Struct, gc=False):
+    """One row of a log."""
+
     doc_id: int
     target: str | list[float]
     filtered_resps: Reply
@@ -81,22 +86,27 @@ class _Row(msgspec.Struct, gc=False):
 
 
 class LmmsEvalClicks(LmmsEval):
+    """lmms-eval's ScreenSpot and OSWorld-G tasks."""
+
     looks_for = "<time>_samples_screenspot_<task>.jsonl"
     log_name = re.compile(rf"(?s)(?P<stamp>.+)_samples_(?P<task>{'|'.join([*_SETS, OSWORLD_G])})\.json(?P<lines>l)")
 
     def truth(self, result: ResultFiles, place: Location | None, tree: Tree) -> tuple[File, ...]:
+        """Return the files that may hold OSWorld-G's ground truth. That of ScreenSpot comes with this package."""
         return image_lookup.annotation_files(place, tree, of_refcoco=False) if result.dataset == OSWORLD_G else ()
 
     def image_folders(self, place: Location | None, tree: Tree) -> tuple[Location, ...]:
+        """Return no folders, since the ground truth has the image sizes."""
         return ()
 
     def load(self, result: ResultFiles) -> SavedAnswers:
+        """Read a log, find each row's ground truth, and recompute the harness's own scores."""
         file, task, summary = result.predictions[0], result.dataset, read_summary(result)
-        logged, warnings = logs.without_repeats(_read_rows(file), result)
-        check_complete(logged, None if result.turn else evaluated_rows(summary, task), file)
+        logged, warnings = logs.drop_repeats(_read_rows(file), result)
+        check_complete(logged, None if result.turn else expected_row_count(summary, task), file)
         origins = Origins.of_one_file(file, range(1, logged.height + 1))
         if task == OSWORLD_G:
-            rows = osworld_rows(logged["id"], logged["expression"], origins, result)
+            rows = osworld_example_rows(logged["id"], logged["expression"], origins, result)
             truth = attach_ground_truth(rows, result)
         else:
             rows = _screenspot_rows(logged, origins, task)
@@ -104,15 +114,15 @@ class LmmsEvalClicks(LmmsEval):
             if screens is None:
                 detail = f"its rows are not those of {_SETS[task]}"
                 raise Skipped(Cause.NO_TRUTH, file, detail, "Score it as a table, with --truth.")
-            truth = of_screens(rows, _narrowed(screens, logged), result)
+            truth = of_screens(rows, _likeliest_matches(screens, logged), result)
         config = summary.config
-        hints = hints_in_log(config, file, has_docs=logged["has_doc"].any())
-        saved, kept = answered_examples(rows, truth, logged["answer"], hints, result, task)
+        hints = decoding_hints(config, file, has_docs=logged["has_doc"].any())
+        saved, kept_rows = answered_examples(rows, truth, logged["answer"], hints, result, task)
         scores = _harness_scores(logged, rows, task)
         parts = logged.select(part=pl.coalesce("box_type", "element"), hit=pl.Series(scores.hit)).drop_nulls()
         return replace(
             saved,
-            reported=scores.of_rows(kept),
+            reported=scores.of_rows(kept_rows),
             recomputed={"accuracy": float(scores.hit.mean())}
             | {accuracy_key(name): share for name, share in parts.group_by("part").mean().rows()},
             source_ids=None,
@@ -121,29 +131,31 @@ class LmmsEvalClicks(LmmsEval):
         )
 
     def published(self, result: ResultFiles) -> Mapping[str, object]:
+        """Return the accuracies that the results file reports, under our keys."""
         published: dict[str, object] = {}
         for name, value in read_summary(result).results.get(result.dataset, {}).items():
-            published |= {key: value for ending, key in _PUBLISHED.items() if name.endswith(f"_{ending},none")}
+            published |= {key: value for ending, key in _REPORTED_KEYS.items() if name.endswith(f"_{ending},none")}
         return published
 
 
 def _read_rows(file: File) -> pl.DataFrame:
+    """Return a log's rows as a table."""
     rows = []
     for row in read_json_lines(file, _Row):
-        mark = row.screenspot_pro_action_acc or row.screenspot_v2_action_acc or row.screenspot_Center_ACC
-        mark = mark or row.osworld_g_acc or _Detail()
+        detail = row.screenspot_pro_action_acc or row.screenspot_v2_action_acc or row.screenspot_Center_ACC
+        detail = detail or row.osworld_g_acc or _Detail()
         doc, media = row.doc or _Detail(), (medium for medium in row.input_media if isinstance(medium, str))
         rows.append(
             {
                 "id": str(row.doc_id),
-                "image": mark.ann_id or doc.img_filename or doc.file_name or next(media, None),
-                "expression": mark.instruction or doc.instruction or str(row.target),
-                "element": mark.ui_type or mark.data_type,
-                "box_type": mark.box_type,
+                "image": detail.ann_id or doc.img_filename or doc.file_name or next(media, None),
+                "expression": detail.instruction or doc.instruction or str(row.target),
+                "element": detail.ui_type or detail.data_type,
+                "box_type": detail.box_type,
                 "answer": reply_text(row.resps) or reply_text(row.filtered_resps),
                 "target": str(row.target),
-                "pred": str(mark.pred),
-                "correct": mark.correct,
+                "pred": str(detail.pred),
+                "correct": detail.correct,
                 "has_doc": row.doc is not None,
             }
         )
@@ -151,24 +163,27 @@ def _read_rows(file: File) -> pl.DataFrame:
     return pl.DataFrame(rows, {**texts, "correct": pl.Boolean, "has_doc": pl.Boolean})
 
 
-def _narrowed(screens: ScreenspotMatch, rows: pl.DataFrame) -> ScreenspotMatch:
-    """Of the examples with a row's instruction, those of its kind, and those in which the harness saw its hit."""
-    found = screens.candidates
-    own = rows.gather(found["row"])
-    points, sizes = (
-        centres(as_answers(own["answer"]).points_or_boxes.numbers),
-        found.select("width", "height").to_numpy().T,
-    )
-    points = np.where(points.max(axis=0) > 1, points, points * sizes)
-    is_hit = PointKind().overlap(np.concatenate([points, points]), found.select(EDGES).to_numpy().T) > 0
-    likelihood = (own["element"] == found["element"]).fill_null(True).cast(int) + 2 * (
-        own["correct"] & pl.Series(is_hit)
-    ).cast(int)
+def _likeliest_matches(screens: ScreenspotMatch, rows: pl.DataFrame) -> ScreenspotMatch:
+    """Keep the likeliest of the examples that share a row's instruction.
+
+    An example is likelier if it contains a click that the harness scored as a hit, and then if it has the row's type of
+    element.
+    """
+    candidates = screens.candidates
+    logged = rows.gather(candidates["row"])
+    points = centres(as_answers(logged["answer"]).points_or_boxes.numbers)
+    points = np.where(points.max(axis=0) > 1, points, points * candidates.select("width", "height").to_numpy().T)
+    is_hit = PointKind().overlap(np.concatenate([points, points]), candidates.select(EDGES).to_numpy().T) > 0
+    has_same_element = (logged["element"] == candidates["element"]).fill_null(True)
+    explains_hit = logged["correct"] & pl.Series(is_hit)
+    likelihood = has_same_element.cast(int) + 2 * explains_hit.cast(int)
     likeliest = pl.col("likelihood") == pl.col("likelihood").max().over("row")
-    return replace(screens, candidates=found.with_columns(likelihood=likelihood).filter(likeliest).drop("likelihood"))
+    candidates = candidates.with_columns(likelihood=likelihood).filter(likeliest).drop("likelihood")
+    return replace(screens, candidates=candidates)
 
 
 def _screenspot_rows(logged: pl.DataFrame, origins: Origins, task: str) -> ExampleRows:
+    """Return a log's rows as examples, with their boxes if the task logs them."""
     labels = labels_table(
         logged.height, own_id=logged["id"], **logged.select("id", "image", "expression", "element").to_dict()
     )
@@ -182,6 +197,6 @@ def _harness_scores(logged: pl.DataFrame, rows: ExampleRows, task: str) -> Repor
     if task != "screenspot_rec_test":
         return ReportedScores(logged["correct"].to_numpy())
     assert rows.shapes
-    read = syntax.first_boxes(logged["pred"].to_list(), "square brackets")
-    predictions = ScriptPredictions("pred", np.where(read.any(axis=0), read, np.nan))
-    return ReportedScores(PointKind().overlap(read, rows.shapes.numbers) > 0, predictions=predictions)
+    boxes = syntax.first_boxes(logged["pred"].to_list(), "square brackets")
+    predictions = ScriptPredictions("pred", np.where(boxes.any(axis=0), boxes, np.nan))
+    return ReportedScores(PointKind().overlap(boxes, rows.shapes.numbers) > 0, predictions=predictions)

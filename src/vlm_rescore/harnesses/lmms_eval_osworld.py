@@ -1,4 +1,4 @@
-"""The ground truth for lmms-eval's log of OSWorld-G, which has each instruction but no target and no image."""
+"""Find the ground truth for lmms-eval's log of OSWorld-G, which has the instructions but no targets or images."""
 
 from __future__ import annotations
 
@@ -18,11 +18,11 @@ from vlm_rescore.harnesses.dumps.rows import read_dump_rows
 from vlm_rescore.harnesses.dumps.truth_files import truth_tables
 from vlm_rescore.runs.results import ResultFiles
 
-_PROVIDE = "Put OSWorld-G.json in datasets/points/ of the dataset root. `score` takes it as --truth."
+_REMEDY = "Put OSWorld-G.json in datasets/points/ of the dataset root. `score` takes it as --truth."
 
 
-def osworld_rows(ids: pl.Series, instructions: pl.Series, origins: Origins, result: ResultFiles) -> ExampleRows:
-    """Return the example with each instruction, from the truth file that has every one of them exactly once."""
+def osworld_example_rows(ids: pl.Series, instructions: pl.Series, origins: Origins, result: ResultFiles) -> ExampleRows:
+    """Return the example for each instruction, from the ground truth file that has every one of them exactly once."""
     wanted, detail = list(map(instruction_hash, instructions)), "it has no ground truth"
     for file in truth_tables(result):
         schema, _ = read_schema(file, {})
@@ -30,16 +30,16 @@ def osworld_rows(ids: pl.Series, instructions: pl.Series, origins: Origins, resu
             continue
         truth = read_dump_rows([file], schema)
         hashes = pl.Series(map(instruction_hash, truth.values["expression"]), dtype=pl.Int64)
-        places = {
-            words: place
-            for place, (words, is_unique) in enumerate(zip(hashes, hashes.is_unique(), strict=True))
+        row_by_hash = {
+            instruction: row
+            for row, (instruction, is_unique) in enumerate(zip(hashes, hashes.is_unique(), strict=True))
             if is_unique
         }
-        if missing := [row for row, words in enumerate(wanted) if words not in places]:
+        if missing := [row for row, instruction in enumerate(wanted) if instruction not in row_by_hash]:
             first = instructions[missing[0]]
             detail = f"{file.name} lacks or repeats {len(missing):,} of its instructions, such as {first!r}"
             continue
-        own = truth.of_rows(np.array([places[words] for words in wanted], np.intp))
-        rows = example_rows(own, structs.replace(schema, kind="point", is_osworld=True))
+        matched = truth.of_rows(np.array([row_by_hash[instruction] for instruction in wanted], np.intp))
+        rows = example_rows(matched, structs.replace(schema, kind="point", is_osworld=True))
         return replace(rows, table=rows.table.with_columns(id=ids), origins=origins)
-    raise Skipped(Cause.NO_TRUTH, result.predictions[0], detail, _PROVIDE)
+    raise Skipped(Cause.NO_TRUTH, result.predictions[0], detail, _REMEDY)

@@ -1,4 +1,4 @@
-"""How lmms-eval itself reads an answer, which is what its published figures rest on. A failure is four zeros."""
+"""Parse answers as lmms-eval does, to reproduce its reported scores. An answer that fails to parse is four zeros."""
 
 from __future__ import annotations
 
@@ -21,29 +21,35 @@ _BOX_KEYS = ("bbox_2d", "bbox", "box", "coordinates", "coord", "location", "posi
 
 
 def bbox_rec_boxes(answers: pl.Series) -> Boxes:
-    """The first four numbers in square brackets, as fractions."""
+    """Return the first four numbers in square brackets of each answer, which the task takes as fractions."""
     return np.nan_to_num(captured_numbers(answers, _BBOX_REC))
 
 
 def grounding_boxes(answers: pl.Series, truth: Boxes, sizes: Sizes) -> Boxes:
-    """Of all boxes in an answer, read as pixels and as thousandths, the nearest to the truth. In pixels."""
-    found = [(row, box) for row, answer in enumerate(answers) for box in _boxes_in(answer)]
-    rows = np.repeat(np.array([row for row, _ in found], np.intp), 2)
-    candidates = np.repeat(as_boxes([box for _, box in found]), 2, axis=1)
+    """Return each answer's box that is nearest to the ground truth, in pixels.
+
+    As in the harness, every box in the answer is tried both as pixels and as thousandths.
+    """
+    row_boxes = [(row, box) for row, answer in enumerate(answers) for box in _boxes_in(answer)]
+    rows = np.repeat(np.array([row for row, _ in row_boxes], np.intp), 2)
+    candidates = np.repeat(as_boxes([box for _, box in row_boxes]), 2, axis=1)
     candidates[:, 1::2] = as_pixels(candidates[:, 1::2] / 1000, sizes[:, rows[1::2]])
 
     nearest = np.zeros_like(truth)
     worst_first = np.argsort(iou(candidates, truth[:, rows]), kind="stable")
-    nearest[:, rows[worst_first]] = candidates[:, worst_first]  # the last for each row stays
+    nearest[:, rows[worst_first]] = candidates[
+        :, worst_first
+    ]  # The last assignment to a row wins, which is its best box.
     return nearest
 
 
 def _boxes_in(answer: str) -> list[list[float]]:
-    return list(_json_boxes(_json_in(answer))) or [list(map(float, four)) for four in _ANY_FOUR.findall(answer)]
+    """Return the boxes in an answer's JSON or, if there are none, every run of four numbers."""
+    return list(_json_boxes(_first_json(answer))) or [list(map(float, four)) for four in _ANY_FOUR.findall(answer)]
 
 
-def _json_in(answer: str) -> object:
-    """The first that parses of: a fenced block, the whole answer, and its widest span in either kind of bracket."""
+def _first_json(answer: str) -> object:
+    """Return the first of these that parses as JSON: a fenced block, the whole answer, its widest [...] or {...}."""
     texts = [answer]
     if answer.count("```") >= 2:
         texts.insert(0, answer.split("```")[1].strip().removeprefix("json"))
@@ -55,21 +61,23 @@ def _json_in(answer: str) -> object:
 
 
 def _json_boxes(value: object) -> Iterator[list[float]]:
-    unseen = [value]
-    while unseen:
-        value = unseen.pop()
+    """Yield every box in a JSON value, in the order in which they are written."""
+    stack = [value]
+    while stack:
+        value = stack.pop()
         if isinstance(value, dict):
             if box := _keyed_box(value):
                 yield box
             else:
-                unseen += reversed(value.values())
+                stack += reversed(value.values())
         elif isinstance(value, list):
             if len(value) == 4 and all(isinstance(number, int | float) and abs(number) < 1e300 for number in value):
                 yield list(map(float, value))
-            unseen += reversed(value)
+            stack += reversed(value)
 
 
 def _keyed_box(members: Mapping[str, Any]) -> list[float] | None:
+    """Return the box under one of an object's usual keys, or None."""
     for key in _BOX_KEYS:
         if isinstance(members.get(key), list) and len(members[key]) == 4:
             try:

@@ -1,4 +1,4 @@
-"""`<time>_results.json`, which lmms-eval saves beside its logs: the model, its arguments and the published figures."""
+"""Read lmms-eval's `<time>_results.json`, which has the model, its arguments and the reported scores."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from vlm_rescore.storage.location import File
 
 
 class Summary(msgspec.Struct):
-    """`<time>_results.json`."""
+    """The parts of `<time>_results.json` that we use."""
 
     results: dict[str, dict[str, Any]] = {}
     config: dict[str, Any] = {}
@@ -27,13 +27,16 @@ class Summary(msgspec.Struct):
 
 
 def read_summary(result: ResultFiles) -> Summary:
+    """Return a result's results file, or an empty summary if it has none."""
     return read_json(result.published[0], Summary) if result.published else Summary()
 
 
-def hints_in_log(config: Mapping[str, Any], file: File, *, has_docs: bool) -> DecodingHints:
-    """Qwen2.5-VL's chat class, the default from v0.4 on, has qwen-vl-utils resize each image before the processor does.
+def decoding_hints(config: Mapping[str, Any], file: File, *, has_docs: bool) -> DecodingHints:
+    """Return the hints about the decoding that the logged model and its arguments give.
 
-    So did its only class in v0.3.1 and v0.3.2, but not from v0.3.3 to v0.3.5. A log says which from v0.7 on.
+    Qwen2.5-VL's chat class, the default from v0.4 on, resizes each image twice: in qwen-vl-utils and then in the
+    processor. Its only class did so in v0.3.1 and v0.3.2, but not from v0.3.3 to v0.3.5. From v0.7 on, the log names
+    the class.
     """
     backend, flags = config.get("model_backend"), config.get("resolved_cli_args")
     if backend:
@@ -48,8 +51,8 @@ def hints_in_log(config: Mapping[str, Any], file: File, *, has_docs: bool) -> De
     return replace(hints, resizing_is_unknown=is_resized and not (backend or flags))
 
 
-def evaluated_rows(summary: Summary, task: str) -> int | None:
-    """The harness's own count forgets the rows that --offset skips."""
+def expected_row_count(summary: Summary, task: str) -> int | None:
+    """Return how many rows a task's log should have, if known. The harness's own count ignores --offset."""
     sizes, offset = summary.samples.get(task, {}), summary.config.get("offset")
     if isinstance(offset, int) and {"effective", "original"} <= sizes.keys():
         return min(sizes["effective"], sizes["original"] - offset)
@@ -57,6 +60,7 @@ def evaluated_rows(summary: Summary, task: str) -> int | None:
 
 
 def check_complete(rows: pl.DataFrame, evaluated: int | None, file: File) -> None:
+    """Refuse a log that is empty, or that does not have the `evaluated` number of rows."""
     if rows.is_empty() or evaluated not in (None, rows.height):
         detail = f"it has {rows.height:,} rows"
         if evaluated is not None:
@@ -64,11 +68,11 @@ def check_complete(rows: pl.DataFrame, evaluated: int | None, file: File) -> Non
         raise Refusal(Cause.INCOMPLETE_LOG, file, detail, f"{STILL_WRITTEN} Otherwise evaluate again.")
 
 
-def model_arguments(typed: object) -> dict[str, object]:
-    """`--model_args`, which is saved as it was typed: `pretrained=x,max_pixels=1`."""
-    if isinstance(typed, dict):
-        return typed
-    pairs = (part.partition("=") for part in str(typed or "").split(","))
+def model_arguments(saved: object) -> dict[str, object]:
+    """Parse `--model_args`, which the harness may save as it was typed: `pretrained=x,max_pixels=1`."""
+    if isinstance(saved, dict):
+        return saved
+    pairs = (part.partition("=") for part in str(saved or "").split(","))
     return {key.strip(): value.strip() for key, _, value in pairs if key}
 
 
@@ -76,7 +80,7 @@ Reply = str | list[str | list[str] | None] | None
 
 
 def reply_text(reply: Reply | list[str]) -> str:
-    """Versions differ in how many lists they put around a reply."""
+    """Return the text of a reply. Versions of the harness differ in how many lists they put around it."""
     if isinstance(reply, list):
         return reply_text(reply[0]) if reply else ""
     return reply or ""

@@ -1,4 +1,4 @@
-"""What the logs of lmms-eval and VLMEvalKit have in common. Their rows name a split, and have no image size."""
+"""The code that the logs of lmms-eval and VLMEvalKit share. Their rows name a split, but have no image size."""
 
 from __future__ import annotations
 
@@ -25,71 +25,75 @@ COLUMNS = ("id", "subset", "image", "expression", "answer")
 
 
 class LoggedExamples(NamedTuple):
+    """The examples that a log's rows were matched to."""
+
     examples: Examples
     is_example: Mask
-    """For each row. The others are outside the standard split that they name."""
+    """Whether each row is an example. The other rows are outside the standard split that they name."""
     warnings: list[ResultWarning]
 
     @property
     def is_partial(self) -> bool:
+        """Return whether the log covers only a part of its split."""
         return any(warning.makes_result_partial for warning in self.warnings)
 
 
 def captured_numbers(texts: pl.Series, pattern: str) -> Boxes:
-    """The four groups of a harness's own pattern, and NaN where it does not match."""
+    """Return the four numbers that a harness's own pattern captures in each text, or NaN where it does not match."""
     groups = texts.str.extract_groups(pattern).struct.unnest().cast(pl.Float64, strict=False)
     return groups.to_numpy(writable=True).T
 
 
-def without_repeats(rows: pl.DataFrame, result: ResultFiles) -> tuple[pl.DataFrame, list[ResultWarning]]:
+def drop_repeats(rows: pl.DataFrame, result: ResultFiles) -> tuple[pl.DataFrame, list[ResultWarning]]:
     """Return one row for each id. A log that was appended to has some twice."""
     origins = Origins.of_one_file(result.predictions[0], range(1, rows.height + 1))
-    kept, warnings = repeats.distinct_by_id(rows["id"], rows["answer"], origins, result)
-    return rows[kept] if len(kept) < rows.height else rows, warnings
+    distinct, warnings = repeats.distinct_by_id(rows["id"], rows["answer"], origins, result)
+    return rows[distinct] if len(distinct) < rows.height else rows, warnings
 
 
 def find_examples(rows: pl.DataFrame, boxes: Boxes, result: ResultFiles, *, by_object: bool = False) -> LoggedExamples:
-    """Each row as an example of the standard split that its subset names. Its true box decides whether it is one.
+    """Match each row, by its ground truth box, to an example of the standard split that its subset names.
 
-    A row is an expression, with its box in fractions; or, `by_object`, an object, with its box in pixels.
+    A row is an expression with a box in fractions or, if `by_object`, an object with a box in pixels.
     """
     rows = rows.select(COLUMNS).drop("answer")
-    found = splits.candidates(boxes, 0.001 if by_object else splits.FLOAT_ERROR, in_pixels=by_object)
-    named = rows.select("subset", own_id=splits.coco_ids(rows["image"])).gather(found["row"])
-    is_its_image = (named["own_id"] == found["image_id"]).fill_null(True)
-    found = found.filter((named["subset"] == found["split"]) & is_its_image)
-    if found.is_empty():
-        return _from_annotations(rows, boxes, result, in_pixels=by_object)
+    matches = splits.candidates(boxes, 0.001 if by_object else splits.FLOAT_ERROR, in_pixels=by_object)
+    named = rows.select("subset", own_id=splits.coco_ids(rows["image"])).gather(matches["row"])
+    has_same_image = (named["own_id"] == matches["image_id"]).fill_null(True)
+    matches = matches.filter((named["subset"] == matches["split"]) & has_same_image)
+    if matches.is_empty():
+        return _nonstandard_examples(rows, boxes, result, in_pixels=by_object)
 
-    table = rows.drop("image").hstack(splits.settled(found, rows.height))
-    # An object that stands in a harness's data twice is asked for more often than the split has expressions for it.
-    times_allowed = pl.Series([0] * rows.height).scatter(found["row"], 1 if by_object else found["expressions"])
+    table = rows.drop("image").hstack(splits.settled(matches, rows.height))
+    # A harness's data may list an object twice. Its rows beyond the split's number of expressions are not examples.
+    times_allowed = pl.Series([0] * rows.height).scatter(matches["row"], 1 if by_object else matches["expressions"])
     times_before = pl.int_range(pl.len()).over("split", "image_id", *EDGES)
     is_known = pl.col("left").is_not_null() & pl.col("width").is_not_null()
     table = table.with_columns(is_example=is_known & (times_before < pl.lit(times_allowed)))
 
     coco_name = pl.format("COCO_train2014_{}.jpg", pl.col("image_id").cast(pl.String).str.zfill(12))
     examples = table.filter("is_example").with_columns(image=coco_name.fill_null(pl.format("row {}", "id")))
-    warnings = _against_the_splits(table, by_object=by_object)
+    warnings = _coverage_warnings(table, by_object=by_object)
     return LoggedExamples(Examples(examples.drop("is_example")), table["is_example"].to_numpy(), warnings)
 
 
-def _against_the_splits(table: pl.DataFrame, *, by_object: bool) -> list[ResultWarning]:
+def _coverage_warnings(table: pl.DataFrame, *, by_object: bool) -> list[ResultWarning]:
+    """Return warnings about rows that are outside their split, and about parts of a split that are missing."""
     warnings: list[ResultWarning] = []
     for split, inside, rows in table.group_by("subset", maintain_order=True).agg(pl.sum("is_example"), pl.len()).rows():
         if inside < rows:
             warnings.append(RowsOutsideSplit(split, rows - inside, rows))
     gaps = missing_parts(table.filter("is_example")["subset"], by_object=by_object)
-    # Two whole-image boxes are the same, so one row of a whole log may have no known image.
+    # Two boxes that each cover a whole image look the same, so even a complete log may lack one example.
     return [*warnings, *(gap for gap in gaps if gap.examples < gap.size - 1)]
 
 
-def _from_annotations(rows: pl.DataFrame, boxes: Boxes, result: ResultFiles, *, in_pixels: bool) -> LoggedExamples:
+def _nonstandard_examples(rows: pl.DataFrame, boxes: Boxes, result: ResultFiles, *, in_pixels: bool) -> LoggedExamples:
+    """Return examples for rows that are in no standard split, with image sizes from the dataset root."""
     sizes = image_lookup.sizes_of(rows["image"], result)
-    if unsized := sizes["width"].null_count():
-        detail = (
-            f"its boxes are in no standard split that it names, and no image size is known for {count(unsized, 'row')}"
-        )
+    if without_size := sizes["width"].null_count():
+        unknown_rows = count(without_size, "row")
+        detail = f"its boxes are in no standard split that it names, and no image size is known for {unknown_rows}"
         raise Skipped(Cause.NO_TRUTH, result.predictions[0], detail, image_lookup.PROVIDE.format("refcoco"))
     pixels = boxes if in_pixels else as_pixels(boxes, sizes.to_numpy().T)
     unknown = pl.lit(None, pl.String)

@@ -1,4 +1,4 @@
-"""VLMEvalKit's RefCOCO predictions, in each format that it saves."""
+"""Read VLMEvalKit's RefCOCO predictions, in each of the formats that it saves."""
 
 from __future__ import annotations
 
@@ -31,34 +31,39 @@ from vlm_rescore.storage.tree import Folder, Tree
 from vlm_rescore.storage.user_tables.text_columns import LINE, read_table
 
 _PREDICTIONS = re.compile(r"(?s)(?!metrics_|\.|~\$)(.+)_RefCOCO\.(?i:xlsx|tsv|csv|json)")
-EVALUATION = re.compile(r"T\d{8}.*")
+EVALUATION_FOLDER = re.compile(r"T\d{8}.*")
 _NUMBER = r"[-+]?\d*\.?\d+(?:[eE][-+]?\d+)?"
 _BOX = r"\[\s*" + r"(?:\s*,\s*|\s+)".join([f"({_NUMBER})"] * 4) + r"\s*\]"
 
 
 class _SplitScore(NamedTuple):
+    """The accuracy and the number of rows that the harness reports for one split."""
+
     split: str
     percent: float | None
     rows: float | None
 
 
 class _Status(msgspec.Struct):
-    """`status.json`."""
+    """The parts of `status.json` that we use."""
 
     argv: list[str] = []
     api_mode: bool = False
 
 
 class VlmEvalKit(Harness):
+    """VLMEvalKit's RefCOCO dataset."""
+
     name = "vlmevalkit"
     protocol = 1
     looks_for = "<model>_RefCOCO.xlsx"
 
     def find(self, folder: Folder, tree: Tree) -> list[ResultFiles]:
+        """Return a result for each predictions file, except for copies of the files in an evaluation's folder."""
         files = [file for name, file in folder.files.items() if "_RefCOCO." in name and _PREDICTIONS.fullmatch(name)]
         results = []
         for file in files:
-            if is_in_an_evaluation(file, folder, tree):
+            if is_copy_of_evaluation_file(file, folder, tree):
                 continue
             model = file.stem.removesuffix("_RefCOCO")
             results.append(
@@ -69,43 +74,46 @@ class VlmEvalKit(Harness):
                     dataset="RefCOCO",
                     source=self.name,
                     published=folder.pick(f"{model}_RefCOCO_acc.csv", f"{model}_RefCOCO_acc.json")[:1],
-                    run=folder.at.parent if EVALUATION.fullmatch(folder.at.name) else folder.at,
+                    run=folder.at.parent if EVALUATION_FOLDER.fullmatch(folder.at.name) else folder.at,
                     model_id=model,
                 )
             )
         return results
 
     def recognizes(self, result: ResultFiles) -> bool:
-        """A lab's own dump may well be called this too."""
+        """Return whether the file is VLMEvalKit's, since a lab's own dump may have the same name."""
         file = result.predictions[0]
-        if file.name.lower().endswith(".xlsx") or EVALUATION.fullmatch(file.parent.name):
+        if file.name.lower().endswith(".xlsx") or EVALUATION_FOLDER.fullmatch(file.parent.name):
             return True
         head = file.head(2**13).lower()
         return not head or all(column in head for column in (b"index", b"question", b"prediction"))
 
     def strays(self, folder: Folder) -> list[BatchWarning]:
+        """Return a warning for each pickled predictions file, which we do not load."""
         return [PickleNotLoaded(str(file)) for file in folder.ending("_RefCOCO.pkl")]
 
     def run_files(self, result: ResultFiles, tree: Tree, configs: tuple[File, ...]) -> RunFiles:
+        """Return the run's files, with `status.json` as its log."""
         return replace(super().run_files(result, tree, configs), log=tree[result.folder].input("status.json"))
 
     def load(self, result: ResultFiles) -> SavedAnswers:
+        """Read the predictions, match them to the standard splits, and recompute the boxes that the harness scored."""
         file = result.predictions[0]
-        rows, warnings = logs.without_repeats(_read_rows(file), result)
+        rows, warnings = logs.drop_repeats(_read_rows(file), result)
         _check_complete(rows, result)
         truth = syntax.first_boxes(rows["target"].to_list(), "other brackets")
         logged = logs.find_examples(rows, truth, result)
-        of_all_rows = HarnessBoxes(_as_the_harness_reads(rows["answer"]), truth)
-        kept = rows.filter(logged.is_example)
+        all_boxes = HarnessBoxes(_harness_boxes(rows["answer"]), truth)
+        example_rows = rows.filter(logged.is_example)
         return SavedAnswers(
             dataset=result.dataset,
             examples=logged.examples,
-            labels=kept.select(pl.col("^category$")),
-            texts=kept["answer"],
-            answers=as_answers(kept["answer"]),
+            labels=example_rows.select(pl.col("^category$")),
+            texts=example_rows["answer"],
+            answers=as_answers(example_rows["answer"]),
             hints=models.from_vlmevalkit(result.model_id, file, is_served=is_served(result)),
-            harness_boxes=of_all_rows.of_rows(logged.is_example),
-            logged_rows=LoggedRows(rows["subset"], of_all_rows),
+            harness_boxes=all_boxes.of_rows(logged.is_example),
+            logged_rows=LoggedRows(rows["subset"], all_boxes),
             config={"model": result.model_id},
             may_be_a_copy=True,
             partial=logged.is_partial,
@@ -113,23 +121,25 @@ class VlmEvalKit(Harness):
         )
 
     def published(self, result: ResultFiles) -> Mapping[str, object]:
-        scores = _published_scores(result)
+        """Return the accuracy that the harness reports for each split."""
+        scores = _reported_scores(result)
         return {accuracy_key(score.split): score.percent / 100 for score in scores if score.percent is not None}
 
 
-def is_in_an_evaluation(file: File, folder: Folder, tree: Tree) -> bool:
-    """A model's folder has links to the files of its last evaluation, or copies where links were not kept."""
-    evaluations = (tree[folder.at / name] for name in folder.folders if EVALUATION.fullmatch(name))
-    return any(twin.size == file.size for evaluation in evaluations for twin in evaluation.pick(file.name))
+def is_copy_of_evaluation_file(file: File, folder: Folder, tree: Tree) -> bool:
+    """Return whether a file in a model's folder is a link to, or a copy of, a file in one of its evaluations."""
+    evaluations = (tree[folder.at / name] for name in folder.folders if EVALUATION_FOLDER.fullmatch(name))
+    return any(original.size == file.size for evaluation in evaluations for original in evaluation.pick(file.name))
 
 
 def is_served(result: ResultFiles) -> bool:
-    """A server resizes images by limits of its own."""
+    """Return whether the model ran behind a server, which resizes images by limits of its own."""
     status = read_json(result.run_files.log, _Status) if result.run_files.log else _Status()
     return status.api_mode or any(argument.startswith("--base-url") for argument in status.argv)
 
 
 def _read_rows(file: File) -> pl.DataFrame:
+    """Return the file's rows as a table, and refuse a row that has no ground truth box."""
     table = read_table(file, [], ["index", "question", "answer", "prediction"], optional=["split", "category"])
     has_box = is_box(syntax.first_boxes(table["answer"].fill_null("").to_list(), "other brackets"))
     if table.is_empty() or not has_box.all():
@@ -138,13 +148,13 @@ def _read_rows(file: File) -> pl.DataFrame:
         raise Refusal(Cause.UNEXPECTED_CONTENT, file, detail, "Restore the file.")
 
     split_in_the_index = table["index"].str.replace(r"_\d+$", "")
-    named = next((table[column] for column in ("split", "category") if column in table), split_in_the_index)
-    named = named.fill_null("")
-    subsets = {name: splits.split_named(name) or name for name in named.unique()}
+    split_names = next((table[column] for column in ("split", "category") if column in table), split_in_the_index)
+    split_names = split_names.fill_null("")
+    subsets = {name: splits.split_named(name) or name for name in split_names.unique()}
     return table.select(
         pl.col("^category$"),
         id=pl.col("index").str.strip_chars(),
-        subset=named.replace_strict(subsets),
+        subset=split_names.replace_strict(subsets),
         image=pl.lit(None, pl.String),
         expression=pl.col("question").str.extract(r"(?s)<ref>(.*)</ref>").fill_null(pl.col("question")),
         answer=pl.col("prediction").fill_null(""),
@@ -152,7 +162,8 @@ def _read_rows(file: File) -> pl.DataFrame:
     )
 
 
-def _published_scores(result: ResultFiles) -> list[_SplitScore]:
+def _reported_scores(result: ResultFiles) -> list[_SplitScore]:
+    """Return the scores of the standard splits in the `_acc` file."""
     scores = []
     for file in result.published:
         table = read_table(file, ["precision@1", "samples"], ["split"])
@@ -163,18 +174,24 @@ def _published_scores(result: ResultFiles) -> list[_SplitScore]:
 
 
 def _check_complete(rows: pl.DataFrame, result: ResultFiles) -> None:
-    scores = catch_refusal(_published_scores, result)
+    """Refuse predictions whose number of rows for a split differs from that in the `_acc` file."""
+    scores = catch_refusal(_reported_scores, result)
     if isinstance(scores, Refusal):
         return
     for score in scores:
-        found = (rows["subset"] == score.split).sum()
-        if score.rows and found != score.rows:
-            detail = f"it has {found:,} rows of {score.split}, and {result.published[0].name} says {score.rows:,.0f}"
+        row_count = (rows["subset"] == score.split).sum()
+        if score.rows and row_count != score.rows:
+            detail = (
+                f"it has {row_count:,} rows of {score.split}, and {result.published[0].name} says {score.rows:,.0f}"
+            )
             raise Refusal(Cause.INCOMPLETE_LOG, result.predictions[0], detail, f"{STILL_WRITTEN} Otherwise restore it.")
 
 
-def _as_the_harness_reads(answers: pl.Series) -> Boxes:
-    """Four numbers in brackets, else the first four anywhere; as fractions or thousandths, by their size."""
+def _harness_boxes(answers: pl.Series) -> Boxes:
+    """Parse boxes as the harness does: four numbers in brackets, or else the first four anywhere.
+
+    The size of the numbers decides whether they are fractions or thousandths.
+    """
     boxes = logs.captured_numbers(answers, _BOX)
     unbracketed = np.flatnonzero(~is_box(boxes))
     numbers = answers.gather(unbracketed).str.extract_all(_NUMBER)

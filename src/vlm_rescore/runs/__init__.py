@@ -1,1 +1,1 @@
-"""What a run says of itself: its configs, transforms and pins, and the frame that follows from them."""
+"""A run's settings: its configs, transform files and pins, and the frame that follows from them."""

@@ -1,4 +1,4 @@
-"""The input sizes of vision backbones whose ids do not spell them out as `<n>px`."""
+"""The input sizes of vision backbones."""
 
 from __future__ import annotations
 
@@ -13,10 +13,11 @@ _SIZES = {
     r"vitdet-[bhl]-maskrcnn": (1024, 1024),
     **{rf"vit-adapter-.*-{side}": (side, side) for side in (512, 640, 896)},
 }
+"""The height and width for each backbone whose id does not give its size as `<n>px`."""
 
 
 def resolution(backbone: str | None, model_id: str | None) -> tuple[tuple[int, int], str] | None:
-    """Height and width, and where they came from."""
+    """Return the model's input height and width with a description of their source, or None if they are unknown."""
     for pattern, size in _SIZES.items():
         if re.fullmatch(pattern, (backbone or "").lower()):
             return size, "the table of backbones"

@@ -1,4 +1,4 @@
-"""A run's `config.json` and `config.yaml`."""
+"""Read a run's `config.json` and `config.yaml`."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ CONFIG_FILES = ("config.json", "config.yaml")
 POLICY = "image_resize_strategy"
 TAGS = ("experiment_tag", "config_line_no", "model_split")
 
-_SETTLE = "Correct the one that is wrong, or record the frame with `pin`."
+_DISAGREEMENT_REMEDY = "Correct the one that is wrong, or record the frame with `pin`."
 _Tag = str | int | float | None
 
 
 class Config(BaseModel):
-    """The keys that we use. Each may stand under `model` or at the top."""
+    """The keys of a config that we use. Each may be under `model` or at the top level."""
 
     model_config = ConfigDict(defer_build=True, frozen=True, coerce_numbers_to_str=True)
 
@@ -38,6 +38,7 @@ class Config(BaseModel):
 
 
 def read_values(file: File) -> dict[str, Any]:
+    """Return everything in a JSON or YAML config."""
     if file.name.endswith(".json"):
         return read_settings(file)
     from vlm_rescore.runs.yaml_configs import decode_yaml  # Most batches have no need to import PyYAML.
@@ -46,24 +47,30 @@ def read_values(file: File) -> dict[str, Any]:
 
 
 def read_config(file: File) -> Config:
+    """Return the keys that we use from a config. A value under `model` takes precedence over one at the top level."""
     top = read_values(file)
-    under = top["model"] if isinstance(top.get("model"), dict) else {}
-    config = validated(Config, top | {key: value for key, value in under.items() if value is not None}, file)
-    at_top = validated(Config, {POLICY: top.get(POLICY)}, file).image_resize_strategy
-    if at_top not in (None, config.image_resize_strategy):
-        detail = f"{POLICY} is {config.image_resize_strategy} under `model` and {at_top} at the top"
-        raise Refusal(Cause.CONFIGS_DISAGREE, file, detail, _SETTLE)
+    model_section = top["model"] if isinstance(top.get("model"), dict) else {}
+    config = validated(Config, top | {key: value for key, value in model_section.items() if value is not None}, file)
+    top_policy = validated(Config, {POLICY: top.get(POLICY)}, file).image_resize_strategy
+    if top_policy not in (None, config.image_resize_strategy):
+        detail = f"{POLICY} is {config.image_resize_strategy} under `model` and {top_policy} at the top"
+        raise Refusal(Cause.CONFIGS_DISAGREE, file, detail, _DISAGREEMENT_REMEDY)
     return config
 
 
 def agreed_config(files: Sequence[File]) -> Config:
-    """One config from several that describe the same model. They must agree on all that sets the frame."""
+    """Merge several configs of the same model, and refuse them if they disagree on a key that affects the frame."""
     configs = {file: read_config(file) for file in files}
     for key in (POLICY, "size", "vision_backbone_id"):
-        stated = {getattr(config, key): file for file, config in configs.items() if getattr(config, key)}
-        if len(stated) > 1:
-            (first, here), (second, there), *_ = stated.items()
-            raise Refusal(Cause.CONFIGS_DISAGREE, here, f"{key} is {first} here, and {second} in {there}", _SETTLE)
+        file_by_value = {getattr(config, key): file for file, config in configs.items() if getattr(config, key)}
+        if len(file_by_value) > 1:
+            (first, first_file), (second, second_file), *_ = file_by_value.items()
+            raise Refusal(
+                Cause.CONFIGS_DISAGREE,
+                first_file,
+                f"{key} is {first} here, and {second} in {second_file}",
+                _DISAGREEMENT_REMEDY,
+            )
     values: dict[str, Any] = {}
     for config in reversed(configs.values()):
         values |= config.model_dump(exclude_none=True)

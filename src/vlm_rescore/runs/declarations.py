@@ -1,4 +1,4 @@
-"""What is known of a result's decoding before its answers are looked at. `resolve_decoding` weighs it."""
+"""What is known about a result's decoding before its answers are examined. `resolve_decoding` decides from it."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ DecidedBy = Literal["flag", "pin", "transform", "config", "log", "name", "inferr
 
 @dataclass(frozen=True)
 class RunFrame:
-    """The frame in a run's transform file or config, or why there is none."""
+    """The frame that a run's transform file or config declares, or the reason why there is none."""
 
     frame: Frame | None = None
     source: Literal["transform", "config"] | None = None
@@ -29,29 +29,30 @@ class RunFrame:
 
     @property
     def is_broken(self) -> bool:
-        """Whether a file cannot be read or names a wrong frame, as opposed to naming none."""
+        """Return whether a file is unreadable or names an invalid frame, as opposed to naming no frame."""
         return self.fault is not None and self.fault.cause not in (Cause.MISSING_CONFIG, Cause.MISSING_POLICY)
 
 
 @dataclass(frozen=True)
 class Declarations:
-    """What a person declared. It is never overruled."""
+    """The decoding that a user declared, by a flag, a pin, a transform file or a config. It is never overruled."""
 
     choices: Mapping[str, object] = field(default_factory=dict)
-    """The nearest pin's, with any flags over them, as `Decoding.named` takes them."""
+    """The nearest pin's values, overridden by any flags, as keyword arguments of `Decoding.named`."""
     source: Literal["flag", "pin"] | None = None
     pin: Pin | None = None
     run: RunFrame = RunFrame()
 
     @property
     def frame(self) -> Frame | None:
+        """Return the frame of a flag or a pin, or else that of the run's transform file or config."""
         if "frame" not in self.choices:
             return self.run.frame
         return Frame.named(str(self.choices["frame"]), self.run.frame.target_hw if self.run.frame else None)
 
     @property
     def decoding(self) -> Decoding | None:
-        """The declared convention and size limits, in the declared frame if there is one."""
+        """Return the declared convention and size limits in any declared frame, or None without a convention."""
         if "answers" not in self.choices:
             return None
         named = Decoding.named(**self.choices)  # type: ignore[arg-type]
@@ -60,24 +61,24 @@ class Declarations:
 
 @dataclass(frozen=True, kw_only=True)
 class DecodingHints:
-    """What a result's own files suggest."""
+    """What a result's own files suggest about its decoding."""
 
     otherwise: Refusal | None = None
-    """What stops the result if nothing settles its decoding. With None, that is the fault of its run's config."""
+    """The refusal to raise if the decoding cannot be resolved. If None, the fault in the run's config is raised."""
     protocol: Convention | None = None
-    """The convention that the harness's protocol prescribes. Its results must have a declared frame."""
+    """The convention that the harness's protocol prescribes. Such a result must have a declared frame."""
     model: Decoding | None = None
-    """How the model answers that a log, a field or the path names."""
+    """The usual decoding of the model that a log, a field or the path names."""
     is_logged: bool = False
-    """Whether a harness recorded that model. A name in a path may as well be that of a fine-tuned one."""
+    """Whether a harness logged that model. A name in a path is weaker evidence, as it may be a fine-tuned model."""
     resizing_is_unknown: bool = False
-    """Whether `resized_twice` in the model's limits is only the likelier."""
+    """Whether `resized_twice` in the model's limits is only a guess, because the log does not say."""
 
 
 def read_declarations(result: ResultFiles, run: RunFrame) -> Declarations:
+    """Combine a result's flags, its nearest pin and its run's frame."""
     pinned = pin_of(result)
     declared = (pinned or Pin()).amended(result.chosen)
     source: Literal["flag", "pin"] = "flag" if result.chosen.keys() & CHOICES else "pin"
-    return Declarations(
-        declared.choices, source if declared.choices else None, declared if pinned and result.chosen else pinned, run
-    )
+    pin = declared if pinned and result.chosen else pinned
+    return Declarations(declared.choices, source if declared.choices else None, pin, run)

@@ -1,4 +1,4 @@
-"""A config's fields, which the store keeps for grouping runs."""
+"""Flatten a run's config into the fields that the store keeps for grouping runs."""
 
 import contextlib
 import hashlib
@@ -13,27 +13,30 @@ from vlm_rescore.runs.configs import read_values
 from vlm_rescore.storage.config_filter import allowed_fields, secret_keys
 from vlm_rescore.storage.location import File
 
-_LARGEST_SECTION = 1000
-"""A nested mapping with more is a vocabulary or a table of labels, and is no field."""
-_MOST_VALUES = 100_000
-"""YAML's aliases can make a small file stand for billions."""
+_MAX_SECTION_SIZE = 1000
+"""A nested mapping with more entries is a vocabulary or a table of labels, and its entries are not fields."""
+_MAX_VALUES = 100_000
+"""Flattening stops after this many values, because YAML's aliases can make a small file stand for billions."""
 
-_NAMES_A_RUN = re.compile(
+_RUN_SPECIFIC_KEY = re.compile(
     r"(?i)(?:^|\.)(?:\w*seed\w*|run_?(?:id|name)|(?:hub_)?model_id|experiment_tag|config_line_no|wandb[._](?:run_)?(?:id|name)"
     r"|(?:out|output|save|log|logging|run|run_root|work|checkpoint|ckpt)_?(?:dir|path|folder))$"
 )
+"""Keys such as seeds, names and output folders, which differ between runs of the same recipe."""
 
 Value = str | int | float | None
 
 
 class Description(NamedTuple):
-    """Its fields are those of `ResultOutcome`."""
+    """The `config` and the `recipe` of a `ResultOutcome`: a run's fields, and a hash that its other seeds share."""
 
     config: tuple[ConfigField, ...]
     recipe: str
 
 
 class _Setting(NamedTuple):
+    """One dotted key of a config with its values, and whether it may be kept as a field."""
+
     key: str
     values: list[Value]
     is_list: bool = False
@@ -41,6 +44,7 @@ class _Setting(NamedTuple):
 
 
 def readable_configs(files: Sequence[File]) -> list[Mapping[str, object]]:
+    """Return the content of each config that can be read."""
     configs: list[Mapping[str, object]] = []
     for file in files:
         with contextlib.suppress(Refusal):
@@ -49,39 +53,39 @@ def readable_configs(files: Sequence[File]) -> list[Mapping[str, object]]:
 
 
 def described(configs: Sequence[Mapping[str, object]]) -> Description:
-    """Where configs differ, the first wins."""
+    """Return the fields and the recipe hash of a run's configs. Where configs differ, the first one wins."""
     settings: dict[str, _Setting] = {}
-    is_whole = True
+    is_complete = True
     for config in reversed(configs):
-        own, was_read_whole = _settings(config)
-        settings |= {setting.key: setting for setting in own}
-        is_whole &= was_read_whole
+        flattened, has_all_values = _flatten(config)
+        settings |= {setting.key: setting for setting in flattened}
+        is_complete &= has_all_values
     texts = {key: _as_text(settings[key]) for key in sorted(settings)}
     fields = [ConfigField(key, text) for key, text in allowed_fields(texts).items() if settings[key].is_field]
-    # Values that are not kept still count, except passwords and the like, which could be guessed from a hash.
+    # The hash also covers values that the store does not keep, except secrets, which could be guessed from it.
     secret = secret_keys(texts)
-    recipe = [(key, settings[key].values) for key in texts if key not in secret and not _NAMES_A_RUN.search(key)]
-    digest = hashlib.sha256(ascii(recipe).encode()).hexdigest()[:16] if recipe and is_whole else ""
+    recipe = [(key, settings[key].values) for key in texts if key not in secret and not _RUN_SPECIFIC_KEY.search(key)]
+    digest = hashlib.sha256(ascii(recipe).encode()).hexdigest()[:16] if recipe and is_complete else ""
     return Description(tuple(fields), digest)
 
 
-def _settings(config: Mapping[str, object]) -> tuple[list[_Setting], bool]:
-    """The shallowest first, and whether that is all of them."""
-    settings, room = [], _MOST_VALUES - len(config)
-    waiting = deque((str(key), value, True) for key, value in config.items())
-    while waiting and room > 0:
-        key, value, is_field = waiting.popleft()
+def _flatten(config: Mapping[str, object]) -> tuple[list[_Setting], bool]:
+    """Return a config's settings, the shallowest first, and whether all of them fitted within `_MAX_VALUES`."""
+    settings, budget = [], _MAX_VALUES - len(config)
+    queue = deque((str(key), value, True) for key, value in config.items())
+    while queue and budget > 0:
+        key, value, is_field = queue.popleft()
         if isinstance(value, Value):
             settings.append(_Setting(key, [value], is_field=is_field and value is not None))
         elif isinstance(value, list) and all(isinstance(item, Value) for item in value):
             settings.append(_Setting(key, value, is_list=True, is_field=is_field))
-            room -= len(value)
+            budget -= len(value)
         elif isinstance(value, dict | list):
             members = value.items() if isinstance(value, dict) else enumerate(value)
-            are_fields = is_field and len(value) <= _LARGEST_SECTION
-            waiting.extend((f"{key}.{name}", member, are_fields) for name, member in members)
-            room -= len(value) + len(key) // 20  # or a mapping that holds itself would give endless keys
-    return settings, not waiting
+            are_fields = is_field and len(value) <= _MAX_SECTION_SIZE
+            queue.extend((f"{key}.{name}", member, are_fields) for name, member in members)
+            budget -= len(value) + len(key) // 20  # Long keys cost too, since a mapping can contain itself.
+    return settings, not queue
 
 
 def _as_text(setting: _Setting) -> str:

@@ -1,4 +1,4 @@
-"""What a harness's log tells of how its model answers."""
+"""Work out a model's decoding from what a harness's log says about the model."""
 
 import re
 from collections.abc import Mapping
@@ -18,45 +18,52 @@ _VLMEVALKIT_LIMITS = PixelLimits(1_003_520, 12_845_056)
 
 
 def from_lmms_eval(model: str, arguments: Mapping[str, object], log: object, *, resized_twice: bool) -> DecodingHints:
-    given = next((str(arguments[key]) for key in ("pretrained", "model", "model_version") if key in arguments), "")
-    checkpoint = checkpoint_name(given)
-    of_the_class = next((row for row in MODELS if re.fullmatch(row.lmms_eval, model)), None)
-    known = of_the_class or first_matching(checkpoint, [LLAVA_HF] if model == "llava_hf" else MODELS)
+    """Return the hints for lmms-eval's model class `model` with its `--model_args`. A refusal names the file `log`."""
+    model_path = next((str(arguments[key]) for key in ("pretrained", "model", "model_version") if key in arguments), "")
+    checkpoint = checkpoint_name(model_path)
+    model_of_class = next((row for row in MODELS if re.fullmatch(row.lmms_eval, model)), None)
+    known = model_of_class or first_matching(checkpoint, [LLAVA_HF] if model == "llava_hf" else MODELS)
     try:
-        least, most = (int(float(str(arguments.get(key, usual)))) for key, usual in _LMMS_EVAL_LIMITS.items())
+        min_pixels, max_pixels = (
+            int(float(str(arguments.get(key, default)))) for key, default in _LMMS_EVAL_LIMITS.items()
+        )
     except (ValueError, OverflowError):
         known = None
-    # Any class but the family's own, such as a server's, resizes by limits that no log records.
-    limits = PixelLimits(least, most, resized_twice) if known and of_the_class else None
-    return _stated(known, limits, log) or _unknown(f"{model} {given}".strip(), log)
+    # Only the family's own model class logs its pixel limits. Any other, such as a server's client, does not.
+    limits = PixelLimits(min_pixels, max_pixels, resized_twice) if known and model_of_class else None
+    return _known_model_hints(known, limits, log) or _unknown_model_hints(f"{model} {model_path}".strip(), log)
 
 
 def from_vlmevalkit(name: str, log: object, *, is_served: bool) -> DecodingHints:
-    return _stated(first_matching(name, MODELS), None if is_served else _VLMEVALKIT_LIMITS, log) or _unknown(name, log)
+    """Return the hints for a VLMEvalKit model. `is_served` means that a server resized the images."""
+    return _known_model_hints(
+        first_matching(name, MODELS), None if is_served else _VLMEVALKIT_LIMITS, log
+    ) or _unknown_model_hints(name, log)
 
 
-def _stated(model: Model | None, limits: PixelLimits | None, log: object) -> DecodingHints | None:
+def _known_model_hints(model: Model | None, limits: PixelLimits | None, log: object) -> DecodingHints | None:
+    """Return the hints for a known model, or None if it is unknown or needs pixel limits that are unknown."""
     if model is None:
         return None
     decoding = Decoding(Frame(model.frame), CONVENTIONS[model.answers])
-    if not decoding.convention.has_pixel_limits:
-        return DecodingHints(model=decoding, is_logged=True, otherwise=_contradicted(log))
-    return (
-        DecodingHints(model=replace(decoding, limits=limits), is_logged=True, otherwise=_contradicted(log))
-        if limits
-        else None
-    )
+    if decoding.convention.has_pixel_limits:
+        if not limits:
+            return None
+        decoding = replace(decoding, limits=limits)
+    return DecodingHints(model=decoding, is_logged=True, otherwise=_contradiction_refusal(log))
 
 
-def _unknown(name: str, log: object) -> DecodingHints:
+def _unknown_model_hints(name: str, log: object) -> DecodingHints:
+    """Return the hints for a model whose decoding the log does not give. Its name may still suggest a family."""
     detail = f"the log does not tell how {name or 'its model'} resizes images and writes boxes"
     remedy = "Record its frame and its convention with `pin`, as the audit suggests or as you know them to be."
     named = mentioned_in([name])
-    if named and named.convention.has_pixel_limits:  # a harness's or a server's limits are seldom the model's own
+    if named and named.convention.has_pixel_limits:  # A harness or a server seldom uses the model's own limits.
         named = None
     return DecodingHints(model=named, otherwise=Skipped(Cause.UNKNOWN_MODEL, log, detail, remedy))
 
 
-def _contradicted(log: object) -> Skipped:
+def _contradiction_refusal(log: object) -> Skipped:
+    """Return the refusal for answers that do not fit the logged model, or any other decoding."""
     detail = "its answers are not written as those of the model that the log names, and do not settle how they are"
     return Skipped(Cause.UNKNOWN_DECODING, log, detail, "Say how with --answers, to `score` or to `pin`.")

@@ -1,4 +1,4 @@
-"""`rescore_pin.json`: a person's decision about how the answers in and below a folder are to be read."""
+"""Read `rescore_pin.json`, which holds a user's decision on how to decode the answers in and below a folder."""
 
 from __future__ import annotations
 
@@ -22,9 +22,12 @@ from vlm_rescore.storage.tree import Tree
 
 PIN_FILE = "rescore_pin.json"
 CHOICES = ("frame", "answers", "min_pixels", "max_pixels", "longest_side", "screen", "scale_factor")
+"""The keys of a pin that describe a decoding."""
 
 
 class Pin(BaseModel):
+    """The content of a pin file, or of one entry of its `files`."""
+
     # Unknown keys are forbidden, so that a misspelt key is not mistaken for an absent one.
     model_config = ConfigDict(defer_build=True, extra="forbid", frozen=True)
 
@@ -36,34 +39,36 @@ class Pin(BaseModel):
     screen: Name = None
     scale_factor: PositiveFloat | None = None
     columns: dict[str, str] | None = None
-    """For a table, the field that holds each column."""
+    """The field of a dump that holds each column."""
     reason: str | None = None
     who: str | None = None
     when: str | None = None
     files: dict[str, Pin] | None = None
-    """Pins for single files, by `./name` or by a glob. One that is no harness's log is scored as a table."""
+    """Pins for single files, by `./name` or by a glob. Such a file counts as a dump, unless a harness wrote it."""
 
     @model_validator(mode="before")
     @classmethod
-    def _in_todays_form(cls, values: object) -> object:
+    def _migrate(cls, values: object) -> object:
+        """Convert a pin that an earlier release wrote."""
         return migration.pin_values(values)
 
     @model_validator(mode="after")
-    def _is_usable(self) -> Self:
+    def _check_decoding(self) -> Self:
         Decoding.named(**self.choices).check_limits()  # type: ignore[arg-type]
         return self
 
     @property
     def choices(self) -> dict[str, object]:
+        """Return the parts of the decoding that this pin sets."""
         return self.model_dump(exclude_none=True, include=set(CHOICES))
 
     def amended(self, changes: Mapping[str, object]) -> Pin:
-        """What `changes` does not mention stays, except the pixel limits of a convention that it replaces."""
+        """Return this pin with `changes` applied. A change of convention also drops the old size limits."""
         kept = self.choices if changes.get("answers", self.answers) == self.answers else {"frame": self.frame}
         return Pin.model_validate({**kept, "columns": self.columns, "files": self.files, **changes})
 
     def entry_for(self, path: str) -> Pin | None:
-        """The entry of `files` for the file at `path` below this pin: its own, else that of the longest glob."""
+        """Return the entry of `files` for a relative `path`: its own, or else that of the longest glob."""
         files = self.files or {}
         keys = [key for key in files if key_matches(key, path)]
         if f"./{path}" in keys:
@@ -72,52 +77,57 @@ class Pin(BaseModel):
 
 
 def key_matches(key: str, path: str) -> bool:
-    """Whether a key of `files` stands for the file at `path`. A glob with no slash matches at any depth."""
+    """Return whether a key of `files` matches the file at `path`. A glob without a slash matches at any depth."""
     return key == f"./{path}" or fnmatchcase(path if "/" in key else path.rpartition("/")[2], key)
 
 
 def read_pin(file: File) -> Pin:
+    """Read and validate a pin file."""
     return validated(Pin, read_settings(file), file)
 
 
 def pin_files(folder: Location, tree: Tree) -> tuple[File, ...]:
+    """Return a folder's pin file as a tuple of one, or an empty tuple."""
     try:
         return tree.lookup(folder, PIN_FILE)
     except Failure as failure:
-        if folder.is_local or failure.cause != Cause.PERMISSION_DENIED:  # a bucket's top is often closed to its users
+        if folder.is_local or failure.cause != Cause.PERMISSION_DENIED:  # Users often may not list a bucket's top.
             raise
         return ()
 
 
-def _pins_from(folder: Location, tree: Tree) -> tuple[tuple[File, ...], ...]:
-    """In and above a folder, nearest first."""
-    known: dict[str, tuple[tuple[File, ...], ...]] = tree.memo.setdefault("pins", {})
+def _pins_in_and_above(folder: Location, tree: Tree) -> tuple[tuple[File, ...], ...]:
+    """Return the pin files in and above a folder, nearest first."""
+    memo: dict[str, tuple[tuple[File, ...], ...]] = tree.memo.setdefault("pins", {})
     key = intern(str(folder))
-    if key not in known:
-        above = () if folder.is_top else _pins_from(folder.parent, tree)
-        own = pin_files(folder, tree)
-        known[key] = (own, *above) if own else above
-    return known[key]
+    if key not in memo:
+        above = () if folder.is_top else _pins_in_and_above(folder.parent, tree)
+        in_folder = pin_files(folder, tree)
+        memo[key] = (in_folder, *above) if in_folder else above
+    return memo[key]
 
 
 def pins_above(result: ResultFiles, tree: Tree) -> tuple[tuple[File, ...], ...]:
-    """The pins in and above a result's folder. For a result kept apart, its run's come before those over both."""
-    own = _pins_from(result.folder, tree)
+    """Return the pin files that may apply to a result, nearest first, with equally near ones grouped.
+
+    If the result is outside its run's folder, the run's pin comes before the pins of the folders that hold both.
+    """
+    of_result = _pins_in_and_above(result.folder, tree)
     runs_elsewhere = [run for run in result.runs if not result.folder.below(run)]
     if not runs_elsewhere:
-        return own
-    over_both = _pins_from(runs_elsewhere[0].parent, tree)
-    levels = [level for level in own if level not in over_both]
+        return of_result
+    above_both = _pins_in_and_above(runs_elsewhere[0].parent, tree)
+    levels = [level for level in of_result if level not in above_both]
     if of_runs := tuple(file for run in runs_elsewhere for file in pin_files(run, tree)):
         levels.append(of_runs)
-    return (*levels, *over_both)
+    return (*levels, *above_both)
 
 
 def naming_files(folder: Location, tree: Tree) -> list[tuple[Location, Pin]]:
-    """The pins in and above a folder that name files, each after its own folder. A faulty pin names none."""
+    """Return the folder and the pin for each pin in or above `folder` that has `files`. Invalid pins are skipped."""
     pins = []
     with contextlib.suppress(Refusal):
-        for (file,) in _pins_from(folder, tree):
+        for (file,) in _pins_in_and_above(folder, tree):
             key = f"pin {file}"
             if key not in tree.memo:
                 tree.memo[key] = catch_refusal(read_pin, file)
@@ -128,9 +138,9 @@ def naming_files(folder: Location, tree: Tree) -> list[tuple[Location, Pin]]:
 
 
 def nearest_pin(result: ResultFiles) -> tuple[File, Pin] | None:
-    """The pin that decides how a result is read, and its file."""
+    """Return the file and the content of the pin that decides a result's decoding, or None if there is none."""
     for level in result.run_files.pins:
-        applied = (_as_it_applies(file, result) for file in level)
+        applied = (_applicable_pin(file, result) for file in level)
         pins = [pin for pin in applied if pin]
         if any(pin.choices != pins[0].choices for pin in pins):
             detail = f"several runs have its model id, and {level[0]} and {level[-1]} differ"
@@ -141,29 +151,32 @@ def nearest_pin(result: ResultFiles) -> tuple[File, Pin] | None:
 
 
 def pin_of(result: ResultFiles) -> Pin | None:
+    """Return the pin that decides a result's decoding, or None."""
     nearest = nearest_pin(result)
     return nearest[1] if nearest else None
 
 
 def entries_for(result: ResultFiles) -> Iterator[Pin]:
-    """The entries of `files` that name a result's file, nearest first."""
+    """Yield the entries of `files` that match a result's file, nearest first."""
     for file, *_ in result.run_files.pins:
-        if entry := _entry(file, read_pin(file), result):
+        if entry := _entry_for_result(file, read_pin(file), result):
             yield entry
 
 
-def _entry(file: File, pin: Pin, result: ResultFiles) -> Pin | None:
-    """Of a dump's shards, any may be named."""
-    named = result.predictions
-    paths = filter(None, (predictions.below(file.parent) for predictions in named if pin.files))
+def _entry_for_result(file: File, pin: Pin, result: ResultFiles) -> Pin | None:
+    """Return the entry of a pin's `files` that matches any of a result's shards, or None."""
+    if not pin.files:
+        return None
+    paths = filter(None, (predictions.below(file.parent) for predictions in result.predictions))
     return next(filter(None, map(pin.entry_for, paths)), None)
 
 
-def _as_it_applies(file: File, result: ResultFiles) -> Pin | None:
+def _applicable_pin(file: File, result: ResultFiles) -> Pin | None:
+    """Return the part of a pin file that applies to a result: its file's entry, or else the folder's pin."""
     pin = read_pin(file)
-    entry = _entry(file, pin, result)
+    entry = _entry_for_result(file, pin, result)
     if entry and entry.choices:
         return entry
-    if pin.files and not pin.choices:  # it speaks only of single files
+    if pin.files and not pin.choices:  # The pin is only about other files.
         return None
     return pin.model_copy(update={"files": None})

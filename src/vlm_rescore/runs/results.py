@@ -1,4 +1,4 @@
-"""A result as files: what discovery hands to a benchmark, and the files that a benchmark may ask to have written."""
+"""The files of a result, which discovery hands to a benchmark, and the files that a benchmark may ask to write."""
 
 from __future__ import annotations
 
@@ -15,19 +15,19 @@ from vlm_rescore.storage.cache import Cache
 from vlm_rescore.storage.location import File, Location
 
 Where = tuple[tuple[str, str], ...]
-"""Fields, each with the value that it must have."""
+"""Pairs of a field and the value that it must have."""
 
 
 @dataclass(frozen=True)
 class RunFiles:
-    """What a run says of itself."""
+    """The files that say how a run's answers are to be decoded."""
 
     configs: tuple[File, ...] = ()
     transform: File | None = None
     log: File | None = None
     """A harness's own record of the model and its arguments."""
     pins: tuple[tuple[File, ...], ...] = ()
-    """Nearest first. Several are equally near where several runs have a result's model id."""
+    """The pin files, nearest first. Several are equally near if several runs have the result's model id."""
 
 
 @dataclass(frozen=True)
@@ -37,87 +37,91 @@ class ResultFiles:
     folder: Location
     predictions: tuple[File, ...]
     name: str = ""
-    """Tells it from the other results in its folder."""
+    """The name that distinguishes the result from the others in its folder."""
     dataset: str = ""
     source: str | None = None
-    """The harness that saved it, where a benchmark has several."""
+    """The harness that saved the result, if its benchmark has several."""
     published: tuple[File, ...] = ()
+    """The files that hold the scores that the harness reported."""
     run: Location | None = None
-    """Its run's folder, unless a folder above it has a config."""
+    """The run's folder. A folder further up that has a config takes its place."""
     model_id: str = ""
-    """Where the layout names the model, `run` is final, and None means the run whose config has this id."""
+    """The model's id, if the layout gives it. Then `run` is final, and None stands for the run with this id."""
     needs_metadata: bool = False
-    """Whether its benchmark's `metadata` step must come first."""
+    """Whether the benchmark's `metadata` step must run before the result is scored."""
     schema: DumpSchema | None = None
-    """Of a dump that a search found."""
+    """A dump's schema, if discovery has worked it out."""
     where: Where = ()
-    """Of a file with several evaluations: what selects the rows of this one."""
+    """The field values that select this result from a file with several evaluations."""
     missing_shards: tuple[str, ...] = ()
-    """The names of the files that its numbered series lacks."""
+    """The names of the files that are missing from its numbered series of shards."""
     is_one_file: bool = False
-    """Whether a user named this file, and so means it without any other shards."""
+    """Whether the user named this file, and so wants it scored without any other shards."""
 
     # The pipeline fills in the rest before `load`.
     runs: tuple[Location, ...] = ()
-    """The folders whose configs speak for it."""
+    """The folders whose configs apply to the result."""
     run_files: RunFiles = RunFiles()
     truth: tuple[File, ...] = ()
     image_folders: tuple[Location, ...] = ()
     images_digest: str | None = None
-    """A hash of what the truth takes from images, where no truth file holds that."""
+    """A hash of what the ground truth takes from the images, if no ground truth file holds that."""
     chosen: Mapping[str, object] = field(default_factory=dict)
-    """The flags of `score`, which go before any pin."""
+    """The decoding flags of `score`, which take precedence over any pin."""
     run_decoding: Decoding | None = None
-    """What the checkpoints of its training run suggest together."""
+    """The decoding that the checkpoints of its training run suggest together."""
     cache: Cache = field(default_factory=Cache)
     turn: int | None = None
-    """Where examples are answered several times with no sign of why: take only each one's nth answer, from 0."""
+    """If examples are repeated for no known reason, the index of the one answer to use for each."""
     with_labels: bool = False
-    """Whether to read the fields that scoring does not need, by which its examples can be grouped."""
+    """Whether to also read the fields that scoring does not need, by which examples can be grouped."""
 
     def inputs(self) -> list[tuple[Role, File]]:
-        """Every file that its score depends on."""
-        own = self.run_files
+        """Return every file that the score depends on, with its role."""
+        run_files = self.run_files
         roles: dict[Role, Iterable[File | None]] = {
             "predictions": self.predictions,
             "published": self.published,
             "metadata": self.truth,
-            "config": (*own.configs, own.log),
-            "transform": (own.transform,),
-            "pin": chain.from_iterable(own.pins),
+            "config": (*run_files.configs, run_files.log),
+            "transform": (run_files.transform,),
+            "pin": chain.from_iterable(run_files.pins),
         }
         return [(role, file) for role, files in roles.items() for file in files if file]
 
     def has_file(self, location: Location) -> bool:
+        """Return whether `location` is one of the predictions files."""
         return any(file.path == location.path for file in self.predictions)
 
 
 @dataclass(frozen=True)
 class NewFile:
+    """A file that a benchmark asks to have written."""
+
     target: Location
     content: bytes
     replaces: bool
-    """Whether a file is there, which we wrote."""
+    """Whether it replaces a file that we wrote earlier."""
 
 
 @dataclass(frozen=True)
 class Metadata:
-    """What a dataset's truth takes from its images."""
+    """The part of a dataset's ground truth that comes from its images."""
 
     images_digest: str
     looked_at: Mapping[Location, File | None]
-    """While these are as they were, there is no need to look again."""
+    """The files that it was derived from. It stays valid for as long as they do not change."""
     new_file: NewFile | None = None
     optional: bool = False
-    """Whether the file that is there will do if the new one cannot be written."""
+    """Whether the existing file is good enough if the new one cannot be written."""
 
 
 @dataclass(frozen=True)
 class Backfill:
-    """A result's `image_transform.json`, as its config calls for it."""
+    """The `image_transform.json` that a result's config calls for, if any."""
 
     new_file: NewFile | None
     policy: str | None
     refusal: Refusal | None = None
-    """Why the result has no frame."""
+    """Why the result has no frame, if it has none."""
     warnings: Sequence[ResultWarning] = ()

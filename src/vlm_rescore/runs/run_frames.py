@@ -1,4 +1,4 @@
-"""The frame that a run states in its transform file or its config, and the transform file to backfill."""
+"""Find the frame that a run's transform file or config declares, and the transform file that should be written."""
 
 from __future__ import annotations
 
@@ -18,39 +18,42 @@ from vlm_rescore.runs.transforms import TRANSFORM_FILE, Transform, from_config, 
 from vlm_rescore.storage.location import File
 
 T = TypeVar("T")
-_PIN_IT = f"record the frame with `pin`. It is one of {', '.join(FRAMES)}."
+_PIN_REMEDY = f"record the frame with `pin`. It is one of {', '.join(FRAMES)}."
 
 
 def run_frame(result: ResultFiles) -> RunFrame:
-    """Return the frame that the transform file states, else the config."""
+    """Return the frame that the transform file declares, or else the one that the config declares."""
     try:
-        transform, file = _transform_in_force(result)
-        warnings = _against_the_config(result, transform)
+        transform, file = _effective_transform(result)
+        warnings = _config_warnings(result, transform)
         return RunFrame(
-            _frame(transform, file), "transform" if file == result.run_files.transform else "config", warnings=warnings
+            _frame_of(transform, file),
+            "transform" if file == result.run_files.transform else "config",
+            warnings=warnings,
         )
     except Failure:
         raise
-    except Refusal as refusal:  # its traceback would keep every caller's data alive
+    except Refusal as refusal:  # The traceback is dropped, since it would keep every caller's data in memory.
         return RunFrame(fault=refusal.with_traceback(None))
 
 
 def experiment_tags(result: ResultFiles) -> dict[str, object]:
+    """Return the experiment tags in the run's config, which the metrics file repeats."""
     config = _if_readable(lambda: agreed_config(result.run_files.configs))
     return config.model_dump(include=set(TAGS), exclude_none=True) if config else {}
 
 
 def transform_to_backfill(result: ResultFiles) -> Backfill:
-    """The transform file that the config calls for, unless it is there, or someone else's is."""
+    """Return the transform that the config calls for, with a file to write if there is none or ours is outdated."""
     declared = read_declarations(result, run_frame(result))
     has_default_frame = declared.decoding and declared.decoding.convention.default_frame and not declared.run.is_broken
     fault = None if declared.frame or has_default_frame else declared.run.fault
     warnings = () if "frame" in declared.choices else declared.run.warnings
-    configured = _if_readable(lambda: _from_the_config(result))
+    configured = _if_readable(lambda: _config_transform(result))
     if configured is None or configured.policy not in FRAMES:
         return Backfill(None, None, fault, warnings)
 
-    saved = _if_readable(lambda: _from_the_file(result))
+    saved = _if_readable(lambda: _saved_transform(result))
     is_outdated = saved is not None and saved.is_ours and saved != configured
     new_file = None
     if is_outdated or result.run_files.transform is None:
@@ -58,47 +61,56 @@ def transform_to_backfill(result: ResultFiles) -> Backfill:
     return Backfill(new_file, configured.policy, fault, warnings)
 
 
-def _from_the_file(result: ResultFiles) -> Transform | None:
+def _saved_transform(result: ResultFiles) -> Transform | None:
     file = result.run_files.transform
     return read_transform(file) if file else None
 
 
-def _from_the_config(result: ResultFiles) -> Transform:
+def _config_transform(result: ResultFiles) -> Transform:
+    """Return the transform that the run's config implies, or raise a refusal if there is no config."""
     if configs := result.run_files.configs:
         return from_config(agreed_config(configs), configs, result.model_id)
-    remedy = f"Restore the run's config, or {_PIN_IT}"
+    remedy = f"Restore the run's config, or {_PIN_REMEDY}"
     if result.runs:
         raise Refusal(Cause.MISSING_CONFIG, result.runs[0], "it has no config.json or config.yaml", remedy)
     detail = f"no run's config has the model_id or run_id {result.model_id}"
     raise Refusal(Cause.MISSING_CONFIG, result.folder, detail, remedy)
 
 
-def _transform_in_force(result: ResultFiles) -> tuple[Transform, File]:
-    """A file that we backfilled only echoes the config, so it counts only once the config is gone."""
-    saved, files = _from_the_file(result), result.run_files
+def _effective_transform(result: ResultFiles) -> tuple[Transform, File]:
+    """Return the transform that applies, and its file.
+
+    A file that we wrote only repeats the config, so it applies only if the config is gone.
+    """
+    saved, files = _saved_transform(result), result.run_files
     if files.transform and saved and saved.policy and not (saved.is_ours and files.configs):
         return saved, files.transform
-    return _from_the_config(result), files.configs[0]
+    return _config_transform(result), files.configs[0]
 
 
-def _frame(transform: Transform, file: File) -> Frame:
+def _frame_of(transform: Transform, file: File) -> Frame:
+    """Return the frame of a transform, or raise a refusal that names `file` if its policy is missing or unknown."""
     if transform.policy is None:
-        raise Refusal(Cause.MISSING_POLICY, file, f"it has no {POLICY}", f"Add it to the config, or {_PIN_IT}")
+        raise Refusal(Cause.MISSING_POLICY, file, f"it has no {POLICY}", f"Add it to the config, or {_PIN_REMEDY}")
     if transform.policy not in FRAMES:
         detail = f"the policy is {transform.policy[:60]!r}"
-        raise Refusal(Cause.UNKNOWN_POLICY, file, detail, f"If that is a slip, correct it. Otherwise {_PIN_IT}")
+        raise Refusal(Cause.UNKNOWN_POLICY, file, detail, f"If that is a slip, correct it. Otherwise {_PIN_REMEDY}")
     return Frame.named(transform.policy, transform.target_resolution)
 
 
-def _against_the_config(result: ResultFiles, transform: Transform) -> list[ResultWarning]:
-    configured = _if_readable(lambda: _from_the_config(result))
+def _config_warnings(result: ResultFiles, transform: Transform) -> list[ResultWarning]:
+    """Return a warning if the transform's policy differs from the config's."""
+    configured = _if_readable(lambda: _config_transform(result))
     if configured is None or configured.policy == transform.policy:
         return []
     return [TransformContradictsConfig(transform.policy, configured.policy)]
 
 
 def _if_readable(read: Callable[[], T]) -> T | None:
-    """A file that may turn out not to be needed blocks nothing yet, unless the storage itself is at fault."""
+    """Return `read()`, or None if its file is invalid or forbidden, since the file may not be needed.
+
+    Any other failure of the storage is raised.
+    """
     try:
         return read()
     except Failure as failure:

@@ -1,4 +1,4 @@
-"""What the small files that people edit (configs, transforms, pins) have in common."""
+"""Read and validate the small files that people edit: configs, transform files and pins."""
 
 from __future__ import annotations
 
@@ -15,43 +15,47 @@ from vlm_rescore.storage.location import File
 M = TypeVar("M", bound=BaseModel)
 
 
-def _name(value: object) -> object:
+def _normalize_name(value: object) -> object:
+    """Return the usual spelling of the name of a frame or a convention. Other types are left for pydantic to refuse."""
     if type(value) not in (str, int):
         return value
     return usual_spelling(str(value)).replace(",-", ",") or None
 
 
 def _height_and_width(value: object) -> object:
+    """Return [height, width] from any of the ways in which configs write an image size."""
     if value is None:
         return None
     sides = list(value) if isinstance(value, list | tuple) else [value]
-    if len(sides) == 1:  # a square
+    if len(sides) == 1:  # One number means a square.
         return sides * 2
-    if len(sides) == 3:  # timm gives the channels first
+    if len(sides) == 3:  # timm gives the channels first.
         return sides[1:]
     return sides
 
 
-Name = Annotated[str | None, BeforeValidator(_name)]
+Name = Annotated[str | None, BeforeValidator(_normalize_name)]
 Resolution = Annotated[tuple[PositiveInt, PositiveInt] | None, BeforeValidator(_height_and_width)]
 
 
 def read_settings(file: File) -> dict[str, Any]:
+    """Return the JSON object in a small settings file."""
     return decode_json(file.read(MAX_SETTINGS_BYTES), dict[str, Any], file)
 
 
 def validated(model: type[M], values: object, source: object) -> M:
+    """Return `values` as an instance of `model`, or raise a refusal that names the file `source`."""
     try:
         return model.model_validate(values)
     except ValidationError as error:
-        raise Refusal(Cause.BAD_SETTING, source, explain(error), "Correct that value.") from None
+        raise Refusal(Cause.BAD_SETTING, source, describe_errors(error), "Correct that value.") from None
 
 
-def explain(error: ValidationError) -> str:
-    """Which field is wrong and why, without its value, which may be huge or secret."""
+def describe_errors(error: ValidationError) -> str:
+    """Return which fields are wrong and why. Their values are left out, since they may be huge or secret."""
     faults = []
     for fault in error.errors(include_input=False):
         place = ".".join(map(str, fault["loc"]))
-        why = str(fault["ctx"]["error"]) if fault["type"] == "value_error" else fault["msg"]
-        faults.append(f"{place}: {why}" if place else why)
+        reason = str(fault["ctx"]["error"]) if fault["type"] == "value_error" else fault["msg"]
+        faults.append(f"{place}: {reason}" if place else reason)
     return "; ".join(faults)

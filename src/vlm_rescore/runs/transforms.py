@@ -1,4 +1,4 @@
-"""`image_transform.json`: how images were fitted to the model."""
+"""Read and write `image_transform.json`, which says how images were fitted to the model's input."""
 
 from __future__ import annotations
 
@@ -19,16 +19,20 @@ from vlm_rescore.storage.writes import make_folder, write
 TRANSFORM_FILE = "image_transform.json"
 
 
-class BackfillMark(BaseModel):
+class BackfillRecord(BaseModel):
+    """The record that we leave in a transform file that we wrote, with the source of each value."""
+
     model_config = ConfigDict(defer_build=True)
 
     tool: str = ""
     sources: dict[str, str] = {}
     checksum: str = ""
-    """Of the values as we wrote them. Once someone edits them the file is theirs, and is never replaced."""
+    """The checksum of the values as we wrote them. If someone edits them, the file is never replaced."""
 
 
 class Transform(BaseModel):
+    """The content of an `image_transform.json`."""
+
     model_config = ConfigDict(defer_build=True, coerce_numbers_to_str=True, extra="allow")
 
     policy: Name = None
@@ -36,27 +40,32 @@ class Transform(BaseModel):
     vision_backbone: str | None = None
     model_id: str | None = None
     model_family: str | None = None
-    backfilled: BackfillMark | None = None
+    backfilled: BackfillRecord | None = None
 
     @property
     def checksum(self) -> str:
+        """Return a hash of all the values except our own record."""
         return hashlib.sha256(self.model_dump_json(exclude={"backfilled"}).encode()).hexdigest()[:16]
 
     @property
     def is_ours(self) -> bool:
+        """Return whether we wrote the file, and nobody has edited it since."""
         return self.backfilled is not None and self.backfilled.checksum == self.checksum
 
     def encode(self) -> bytes:
+        """Return the file's bytes."""
         return self.model_dump_json(indent=2, exclude=set() if self.backfilled else {"backfilled"}).encode() + b"\n"
 
 
 def read_transform(file: File) -> Transform:
+    """Read and validate a transform file."""
     return validated(Transform, read_settings(file), file)
 
 
 def from_config(config: Config, files: Sequence[File], model_id: str) -> Transform:
-    stated = " and ".join(sorted({file.name for file in files}))
-    size, size_source = config.size, stated
+    """Return the transform that a config implies, with a record of where each value came from."""
+    config_names = " and ".join(sorted({file.name for file in files}))
+    size, size_source = config.size, config_names
     if size is None:
         known = backbones.resolution(config.vision_backbone_id, f"{config.model_id} {model_id}")
         size, size_source = known or (None, "unknown")
@@ -68,18 +77,18 @@ def from_config(config: Config, files: Sequence[File], model_id: str) -> Transfo
         model_family=config.model_family or "prismatic",
     )
     sources = {
-        "policy": f"{POLICY} in {stated}",
+        "policy": f"{POLICY} in {config_names}",
         "target_resolution": size_source,
-        "vision_backbone": stated if config.vision_backbone_id else "unknown",
-        "model_id": "the result folder's name" if model_id else stated,
-        "model_family": stated if config.model_family else f"{POLICY}, which is a Prismatic key",
+        "vision_backbone": config_names if config.vision_backbone_id else "unknown",
+        "model_id": "the result folder's name" if model_id else config_names,
+        "model_family": config_names if config.model_family else f"{POLICY}, which is a Prismatic key",
     }
-    transform.backfilled = BackfillMark(tool="vlm-rescore", sources=sources, checksum=transform.checksum)
+    transform.backfilled = BackfillRecord(tool="vlm-rescore", sources=sources, checksum=transform.checksum)
     return transform
 
 
 def write_declared_transform(folder: str, **values: object) -> None:
-    """Write a harness's own statement of its transform."""
+    """Write the transform that a harness declares. An existing file is kept if it agrees, and refused if not."""
     target = locate(folder) / TRANSFORM_FILE
     transform = validated(Transform, values, target)
     if transform.policy not in FRAMES:
@@ -88,9 +97,9 @@ def write_declared_transform(folder: str, **values: object) -> None:
         )
     make_folder(target.parent)
     if not write(target, transform.encode(), replace=False):
-        found = read_transform(target.file())
-        if (found.policy, found.target_resolution) != (transform.policy, transform.target_resolution):
-            detail = f"it already says {found.policy} at {found.target_resolution}"
+        existing = read_transform(target.file())
+        if (existing.policy, existing.target_resolution) != (transform.policy, transform.target_resolution):
+            detail = f"it already says {existing.policy} at {existing.target_resolution}"
             raise Refusal(
                 Cause.ANOTHER_TRANSFORM, target, detail, "Evaluate into a new folder, or move that file away."
             )

@@ -1,4 +1,4 @@
-"""ARCTIC: two hands and an articulated object, as motion reconstruction and as interaction fields."""
+"""ARCTIC: reconstruction of two hands and an articulated object, scored as poses and as interaction fields."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 
 import polars as pl
 
-from vlm_rescore.benchmarks.arctic import assets, figures, packing, sequences, validation
+from vlm_rescore.benchmarks.arctic import assets, metrics, packing, sequences, validation
 from vlm_rescore.benchmarks.base import Benchmark
 from vlm_rescore.benchmarks.scored import REAL, Scored, rows_of
 from vlm_rescore.benchmarks.submissions import Packing
@@ -25,24 +25,29 @@ from vlm_rescore.storage.tree import Folder, Tree
 
 
 class _Loaded(NamedTuple):
+    """A checked result, whose sequences have yet to be read."""
+
     dataset: str
     licensed: assets.Assets
-    read: Iterator[sequences.Sequence]
-    """Each sequence is read when its turn comes."""
+    read_sequences: Iterator[sequences.Sequence]
+    """An iterator that reads one sequence at a time, to save memory."""
     warnings: list[ResultWarning]
 
 
 class Arctic(Benchmark[_Loaded]):
+    """The ARCTIC benchmark."""
+
     name = "arctic"
     folder_name = "eval"
     looks_for = "eval/<subject>_<sequence>_<view>/preds/"
-    columns: ClassVar[Mapping[str, pl.DataType]] = dict.fromkeys(figures.KEYS, REAL)
-    tolerance = 1e-4  # the official scorer works in 32-bit floats
+    columns: ClassVar[Mapping[str, pl.DataType]] = dict.fromkeys(metrics.KEYS, REAL)
+    tolerance = 1e-4  # The official scorer works in 32-bit floats.
 
     def find(self, folder: Folder, tree: Tree) -> list[ResultFiles]:
+        """Return the result in an `eval` folder whose sequences have predictions."""
         if folder.at.name != self.folder_name:
             return []
-        by_sequence = sequences.files_in(folder, tree)
+        by_sequence = sequences.files_by_sequence(folder, tree)
         if not any("preds" in tree[folder.at / name].folders for name in by_sequence):
             return []
         predicted = [files for files in by_sequence.values() if sequences.tasks_in(files)]
@@ -53,6 +58,7 @@ class Arctic(Benchmark[_Loaded]):
         return [ResultFiles(folder.at, tuple(files), published=published, run=folder.at.parent)] if files else []
 
     def given(self, path: Location, tree: Tree) -> ResultFiles:
+        """Return the result in an `eval` folder, or in the folder that holds it."""
         if not path.is_folder():
             raise Refusal(
                 Cause.NOT_ONE_RESULT, path.file(), "it is a file", "Name the eval folder. For a zip, use `validate`."
@@ -60,9 +66,11 @@ class Arctic(Benchmark[_Loaded]):
         return super().given(path / "eval" if "eval" in tree[path].folders else path, tree)
 
     def truth(self, result: ResultFiles, place: Location | None, tree: Tree) -> tuple[File, ...]:
+        """Return the hand models, the object meshes and the splits."""
         return assets.find(truth_place(result, place), tree)
 
     def load(self, result: ResultFiles) -> _Loaded:
+        """Choose the split to score, and check that the result has all of its sequences."""
         by_sequence: dict[str, dict[str, File]] = {}
         for file in result.predictions:
             by_sequence.setdefault(file.parent.parent.name, {})[file.stem] = file
@@ -73,22 +81,23 @@ class Arctic(Benchmark[_Loaded]):
             remedy = "Only the leaderboard can score the test split. Make the submission with `pack arctic`."
             raise Skipped(Cause.NO_TRUTH, result.folder, "its sequences have no targets/", remedy)
         licensed = assets.Assets(result.truth)
-        split, names = _split_of(result, by_sequence, licensed)
+        split, names = _choose_split(result, by_sequence, licensed)
         tasks = sequences.tasks_in({key for name in names for key in by_sequence[name]})
         others = sorted(by_sequence.keys() - names)
 
-        read = (
+        read_sequences = (
             sequences.read_sequence(result.folder / name, by_sequence[name], tasks)
             for name in by_sequence
             if name in names
         )
-        return _Loaded(f"arctic-{split}", licensed, read, [OtherSequences(split, others)] if others else [])
+        return _Loaded(f"arctic-{split}", licensed, read_sequences, [OtherSequences(split, others)] if others else [])
 
     def score(self, loaded: _Loaded) -> Scored:
-        dataset, licensed, read, warnings = loaded
+        """Return a row for each frame, and a row for each contact window."""
+        dataset, licensed, read_sequences, warnings = loaded
         tables = [pl.DataFrame(schema=dict(self.columns))]
-        for sequence in read:
-            frames, windows = figures.measure(sequence, licensed.hands, licensed.shape(sequence.object_name))
+        for sequence in read_sequences:
+            frames, windows = metrics.measure(sequence, licensed.hands, licensed.shape(sequence.object_name))
             # The views of one take share their motion, so the take is the cluster.
             name, take = sequence.at.name, sequence.at.name.rpartition("_")[0]
             ids = [f"{name}/{frame}" for frame in range(sequence.length)]
@@ -99,27 +108,31 @@ class Arctic(Benchmark[_Loaded]):
         return Scored(pl.concat(tables, how="diagonal").fill_nan(None), dataset, warnings)
 
     def metrics(self, rows: pl.DataFrame) -> list[Metric]:
+        """Return the metrics of the tasks that the rows cover."""
         subsets = "+".join(rows["subset"].unique())
-        keys = [key for task, keys in figures.BY_TASK.items() if task in subsets for key in keys]
+        keys = [key for task, keys in metrics.BY_TASK.items() if task in subsets for key in keys]
         return [Metric(key, [Mean(key)], lower_is_better=not key.startswith("success")) for key in keys]
 
     def published(self, result: ResultFiles, scored: Scored) -> Mapping[str, object]:
+        """Return the scores in the official scorer's `agg_metrics` file for this split."""
         name = f"agg_metrics_{scored.dataset.removeprefix('arctic-')}.json"
         return next((read_json(file, dict[str, object]) for file in result.published if file.name == name), {})
 
     def faults(self, submission: Location, truth: Location | None) -> list[str]:
+        """Return what the leaderboard would reject in a zip file, or in a folder once it is packed."""
         if submission.is_folder():
             return self.packing(submission, truth, None).faults
         return validation.faults(submission.file(), truth)
 
     def packing(self, folder: Location, truth: Location | None, zip_name: str | None) -> Packing:
+        """Return the files of the submission for an `eval` folder."""
         return packing.packing(folder, truth, zip_name)
 
 
-def _split_of(
+def _choose_split(
     result: ResultFiles, by_sequence: Mapping[str, Mapping[str, File]], licensed: assets.Assets
 ) -> tuple[str, set[str]]:
-    """The split and protocol to score, as `val_p2`, and its sequences. The folder may hold others too."""
+    """Return the split and protocol to score, such as `val_p2`, and its sequences. The folder may also hold others."""
     protocols = sorted({"p2" if name.endswith("_0") else "p1" for name in by_sequence})
     splits: dict[str, set[str]] = {}
     for protocol in protocols:
@@ -130,15 +143,16 @@ def _split_of(
     published = [file.stem.removeprefix("agg_metrics_") for file in result.published]
 
     def likelihood(split: str) -> tuple[bool, bool, bool, float]:
+        """Rank a split by: it has targets, it has reported scores, it is a validation split, and its coverage."""
         share = len(splits[split] & with_targets) / max(1, len(splits[split]))
         return share > 0, split in published, split.startswith("val"), share
 
     split = max(splits, key=likelihood)
-    for cause, odd in (
+    for cause, wrong_names in (
         (Cause.UNKNOWN_SEQUENCES, by_sequence.keys() - set().union(*splits.values())),
         (Cause.MISSING_SEQUENCES, splits[split] - by_sequence.keys()),
     ):
-        if odd:
-            detail = f"against the {split.replace('_', ' split of protocol_')}.json: {abbreviate(sorted(odd))}"
+        if wrong_names:
+            detail = f"against the {split.replace('_', ' split of protocol_')}.json: {abbreviate(sorted(wrong_names))}"
             raise Refusal(cause, result.folder, detail, "Extract the whole of one split and protocol.")
     return split, splits[split]

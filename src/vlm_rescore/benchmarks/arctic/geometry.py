@@ -1,4 +1,4 @@
-"""Posing hands and objects, and the distances between them. Lengths are in metres; points are (frames, n, 3)."""
+"""Pose hands and objects, and measure the distances between them. Lengths are metres, and points are (frames, n, 3)."""
 
 from __future__ import annotations
 
@@ -12,12 +12,14 @@ FINGERTIPS = [744, 320, 443, 554, 671]
 
 
 def matrices(axis_angles: Floats) -> Floats:
+    """Convert axis-angle vectors to rotation matrices."""
     from scipy.spatial.transform import Rotation
 
     return Rotation.from_rotvec(axis_angles.reshape(-1, 3)).as_matrix().reshape(*axis_angles.shape, 3)
 
 
 def axis_angles(rotations: Floats) -> Floats:
+    """Convert rotation matrices to axis-angle vectors."""
     from scipy.spatial.transform import Rotation
 
     return Rotation.from_matrix(rotations.reshape(-1, 3, 3)).as_rotvec().reshape(rotations.shape[:-1])
@@ -34,23 +36,23 @@ class Hand:
     weights: Floats
     hands_mean: Floats
     parents: list[int]
-    """Of joints 1 to 15."""
+    """The parent of each of the joints 1 to 15."""
 
     def posed(self, pose: Floats, beta: Floats, translation: Floats) -> tuple[Floats, Floats]:
-        """The 778 vertices and 21 joints, for 48 axis-angle values a frame."""
+        """Return the 778 vertices and the 21 joints in each frame, given 48 axis-angle values for each frame."""
         frames = len(pose)
-        turns = matrices((pose.reshape(frames, 48) + np.pad(self.hands_mean, (3, 0))).reshape(frames, 16, 3))
+        rotations = matrices((pose.reshape(frames, 48) + np.pad(self.hands_mean, (3, 0))).reshape(frames, 16, 3))
         shaped = self.v_template + np.tensordot(beta, self.shapedirs, (1, 2))
         rest = self.joint_regressor @ shaped
-        shaped += np.tensordot((turns[:, 1:] - np.eye(3)).reshape(frames, 135), self.posedirs, (1, 2))
+        shaped += np.tensordot((rotations[:, 1:] - np.eye(3)).reshape(frames, 135), self.posedirs, (1, 2))
         joints = rest.copy()
         for joint, parent in enumerate(self.parents, 1):
             joints[:, joint] = joints[:, parent] + np.einsum(
-                "tij,tj->ti", turns[:, parent], rest[:, joint] - rest[:, parent]
+                "tij,tj->ti", rotations[:, parent], rest[:, joint] - rest[:, parent]
             )
-            turns[:, joint] = turns[:, parent] @ turns[:, joint]
-        shifts = joints - np.einsum("tkij,tkj->tki", turns, rest)
-        blended = (self.weights @ turns.reshape(frames, 16, 9)).reshape(frames, -1, 3, 3)
+            rotations[:, joint] = rotations[:, parent] @ rotations[:, joint]
+        shifts = joints - np.einsum("tkij,tkj->tki", rotations, rest)
+        blended = (self.weights @ rotations.reshape(frames, 16, 9)).reshape(frames, -1, 3, 3)
         vertices = np.einsum("tvij,tvj->tvi", blended, shaped) + self.weights @ shifts
         joints = np.concatenate([joints, vertices[:, FINGERTIPS]], axis=1)
         return vertices + translation[:, None], joints + translation[:, None]
@@ -58,7 +60,7 @@ class Hand:
 
 @dataclass(frozen=True)
 class Shape:
-    """An object of two rigid parts, at rest. The top turns on a hinge along -z."""
+    """An object of two rigid parts in its rest pose. The top part turns on a hinge along -z."""
 
     vertices: Floats
     bottom: Mask
@@ -66,48 +68,52 @@ class Shape:
 
 
 class Motion:
-    """A shape over time."""
+    """An object's vertices in each frame, given its hinge angle `radian`, its rotation and its translation."""
 
     def __init__(self, shape: Shape, radian: Floats, rot: Floats, translation: Floats) -> None:
         self.shape, self._translation = shape, translation[:, None]
-        whole = matrices(rot)
-        self._parts = [(shape.bottom, whole), (~shape.bottom, whole @ matrices(radian[:, None] * [0, 0, -1.0]))]
-        self.root: Floats = whole @ shape.vertices[shape.bottom].mean(axis=0) + translation
+        object_rotations = matrices(rot)
+        self._parts = [
+            (shape.bottom, object_rotations),
+            (~shape.bottom, object_rotations @ matrices(radian[:, None] * [0, 0, -1.0])),
+        ]
+        self.root: Floats = object_rotations @ shape.vertices[shape.bottom].mean(axis=0) + translation
         self.vertices: Floats = np.empty((len(rot), *shape.vertices.shape))
-        for members, turns in self._parts:
-            self.vertices[:, members] = shape.vertices[members] @ turns.swapaxes(1, 2) + self._translation
+        for members, rotations in self._parts:
+            self.vertices[:, members] = shape.vertices[members] @ rotations.swapaxes(1, 2) + self._translation
 
     def nearest(self, points: Floats, within: float) -> tuple[Floats, Indices]:
-        """Each point's distance to its nearest vertex (inf beyond `within`), and that vertex.
+        """Return each point's distance to the nearest vertex, which is infinite beyond `within`, and that vertex.
 
-        The points are carried into each part's rest pose, so one KD-tree a part serves every frame.
+        The points are moved into each part's rest pose, so that one KD-tree for each part serves every frame.
         """
         from scipy.spatial import KDTree
 
         distances, vertices = np.full(points.shape[:2], np.inf), np.zeros(points.shape[:2], np.intp)
-        for members, turns in self._parts:
+        for members, rotations in self._parts:
             if members.any():
                 tree = KDTree(self.shape.vertices[members])
-                at_rest = (points - self._translation) @ turns
-                found, index = map(np.asarray, tree.query(at_rest, distance_upper_bound=within))
-                closer = found < distances
-                distances[closer], vertices[closer] = found[closer], np.flatnonzero(members)[index[closer]]
+                at_rest = (points - self._translation) @ rotations
+                part_distances, index = map(np.asarray, tree.query(at_rest, distance_upper_bound=within))
+                closer = part_distances < distances
+                distances[closer], vertices[closer] = part_distances[closer], np.flatnonzero(members)[index[closer]]
         return distances, vertices
 
 
 def distances_both_ways(a: Floats, b: Floats, cap: float) -> tuple[Floats, Floats]:
-    """From each point of `a` to the nearest of `b` in its frame, and the reverse.
+    """Return the distance from each point of `a` to the nearest of `b` in the same frame, and the reverse, up to `cap`.
 
-    A hand deforms, so no tree outlasts a frame. One matrix product gives all squared distances, in both directions,
-    sooner than building and querying a tree does.
+    A hand deforms, so a KD-tree would have to be rebuilt for each frame. One matrix product gives all the squared
+    distances in both directions, and is faster.
     """
     from_a, from_b = np.empty(a.shape[:2], np.float32), np.full(b.shape[:2], np.inf, np.float32)
     left, right = np.ones((a.shape[1], 5), np.float32), np.ones((5, b.shape[1]), np.float32)
     for frame, centre in enumerate(a.mean(axis=1)):
-        here, there = a[frame] - centre, b[frame] - centre  # near the origin, 32 bits are good to some micrometres
-        left[:, :3], left[:, 3] = -2 * here, (here**2).sum(axis=1)
-        right[:3], right[4] = there.T, (there**2).sum(axis=1)
-        for start in range(0, len(left), 48):  # a block at a time stays in the processor's cache
+        # Near the origin, 32-bit floats are accurate to a few micrometres.
+        points_a, points_b = a[frame] - centre, b[frame] - centre
+        left[:, :3], left[:, 3] = -2 * points_a, (points_a**2).sum(axis=1)
+        right[:3], right[4] = points_b.T, (points_b**2).sum(axis=1)
+        for start in range(0, len(left), 48):  # A block of this size stays in the processor's cache.
             squares = left[start : start + 48] @ right
             squares.min(axis=1, out=from_a[frame, start : start + 48])
             np.minimum(from_b[frame], squares.min(axis=0), out=from_b[frame])

@@ -1,4 +1,4 @@
-"""An `eval` folder as ARCTIC's leaderboard takes it."""
+"""Convert an `eval` folder to the form that ARCTIC's leaderboard takes."""
 
 from __future__ import annotations
 
@@ -21,64 +21,75 @@ _Sequences = Mapping[str, Mapping[str, File]]
 
 
 def packing(folder: Location, truth: Location | None, zip_name: str | None) -> Packing:
-    """The extraction script writes every task, split and view into one folder, so the submission is picked out."""
+    """Return the submission for one task and protocol, with its faults.
+
+    The extraction script writes every task, split and view into one folder, so only some of its sequences are used.
+    """
     tree = Tree()
     folder = folder / "eval" if "eval" in tree[folder].folders else folder
-    by_sequence = sequences.files_in(tree[folder], tree)
+    by_sequence = sequences.files_by_sequence(tree[folder], tree)
     task, protocol = _task_and_protocol(by_sequence, f"{zip_name} {folder.parent.name}", folder)
     chosen = {
         name: files
         for name, files in by_sequence.items()
         if task in sequences.tasks_in(files) and int(name.rpartition("_")[2]) in VIEWS[protocol]
     }
-    listed = validation.test_takes(truth, protocol)[1] if truth else set()
-    if listed:
-        chosen = {name: files for name, files in chosen.items() if sequences.take_of(name) in listed}
-    else:  # the test split is the one without targets
+    test_takes = validation.takes_of_test_split(truth, protocol)[1] if truth else set()
+    if test_takes:
+        chosen = {name: files for name, files in chosen.items() if sequences.take_of(name) in test_takes}
+    else:  # The test split is the one without targets.
         chosen = {name: files for name, files in chosen.items() if not sequences.has_targets(files)} or chosen
     members = {}
     for name, files in chosen.items():
         for key in (IMAGES, *PREDICTED[task]):
             if key in files:
                 path = f"{task}_{protocol}_test/eval/{name}/{files[key].parent.name}/{key}.pt"
-                members[path] = partial(_converted, files, key)
-    made = Packing(members)
-    odd = [
+                members[path] = partial(_submission_file, files, key)
+    submission = Packing(members)
+    misnamed = [
         name for name in tree[folder].folders if not SEQUENCE.fullmatch(name) and "preds" in tree[folder / name].folders
     ]
-    made.faults += [f"{name}: {validation.MISNAMED}" for name in odd]
-    made.faults += (
-        validation.faults_in(made, truth) if chosen else [f"it has no {task} predictions of {protocol}'s test split"]
+    submission.faults += [f"{name}: {validation.MISNAMED}" for name in misnamed]
+    submission.faults += (
+        validation.archive_faults(submission, truth)
+        if chosen
+        else [f"it has no {task} predictions of {protocol}'s test split"]
     )
     if others := sorted(by_sequence.keys() - chosen.keys()):
-        made.warnings.append(
+        submission.warnings.append(
             f"Left out {count(len(others), 'sequence')} of another split, view or task: {abbreviate(others)}"
         )
     if not truth:
         have_targets = any(map(sequences.has_targets, chosen.values()))
-        doubt = " They have targets, which the test split's do not." if have_targets else ""
-        made.warnings.append(f"Without --truth, the sequences were not checked against the test split.{doubt}")
-    return made
+        about_targets = " They have targets, which the test split's do not." if have_targets else ""
+        submission.warnings.append(
+            f"Without --truth, the sequences were not checked against the test split.{about_targets}"
+        )
+    return submission
 
 
 def _task_and_protocol(by_sequence: _Sequences, names: str, folder: Location) -> tuple[str, str]:
+    """Return the task and the protocol that `names` mentions, or else the only ones that the folder has."""
     if named := validation.TASK.search(names):
         return named[1], named[2]
-    found = {
+    submissions = {
         (task, "p2" if name.endswith("_0") else "p1")
         for name, files in by_sequence.items()
         for task in sequences.tasks_in(files)
     }
-    if not found:
+    if not submissions:
         raise UsageError(f"{folder} holds no <subject>_<sequence>_<view>/preds/ with pred.mano.* or pred.dist.* files.")
-    if len(found) > 1:
-        zips = " or ".join(sorted(f"{task}_{protocol}_test.zip" for task, protocol in found))
+    if len(submissions) > 1:
+        zips = " or ".join(sorted(f"{task}_{protocol}_test.zip" for task, protocol in submissions))
         raise UsageError(f"{folder} holds several submissions. Choose one by the name of `pack`'s --out: {zips}.")
-    return found.pop()
+    return submissions.pop()
 
 
-def _converted(files: Mapping[str, File], key: str) -> bytes:
-    """In the order of the frames, without the last batch's padding, as 32-bit floats. The validator names any fault."""
+def _submission_file(files: Mapping[str, File], key: str) -> bytes:
+    """Return a `.pt` file in frame order, as 32-bit floats, without the last batch's padding.
+
+    A file that cannot be put in order is left as it is, for the validator to report.
+    """
     value = decode_pt(files[key].read(), files[key])
     order = _frame_order(files[IMAGES]) if IMAGES in files else None
     if order is None or (not isinstance(value, list) and not value.ndim) or len(value) < len(order):
@@ -87,6 +98,7 @@ def _converted(files: Mapping[str, File], key: str) -> bytes:
 
 
 def _frame_order(file: File) -> Indices | None:
+    """Return the indices that sort a file of image names by frame number, or None if it is invalid."""
     with contextlib.suppress(Refusal):
         images = decode_pt(file.read(), file)
         if isinstance(images, list) and images:

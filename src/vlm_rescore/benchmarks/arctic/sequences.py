@@ -1,4 +1,4 @@
-"""One sequence's `.pt` files as checked arrays. This is the only module that imports torch."""
+"""Read one sequence's `.pt` files as checked arrays. This is the only module that imports torch."""
 
 from __future__ import annotations
 
@@ -21,26 +21,32 @@ VIEWS = {"p1": range(1, 9), "p2": range(1)}
 HAND_VERTICES = 778
 IMAGES, OBJECTS = "meta_info.imgname", "meta_info.query_names"
 Shape = tuple[int | None, ...]
-"""After the frames. None is any size."""
+"""An array's shape without its first axis, which is the frames. None allows any size."""
 
 
-def _posed(source: str, pose: Shape) -> dict[str, Shape]:
+def _pose_shapes(source: str, pose: Shape) -> dict[str, Shape]:
+    """Return the shape of each hand and object array whose key starts with `source`."""
     hand: dict[str, Shape] = {"beta": (10,), "cam_t": (3,), "pose": pose}
     hands = {f"{source}.mano.{part}.{side}": shape for part, shape in hand.items() for side in "lr"}
     return hands | {f"{source}.object.cam_t": (3,), f"{source}.object.rot": (3,), f"{source}.object.radian": ()}
 
 
-TARGETS = _posed("targets", (48,)) | {f"targets.{which}_valid": () for which in ("is", "left", "right")}
+TARGETS = _pose_shapes("targets", (48,)) | {f"targets.{which}_valid": () for which in ("is", "left", "right")}
 PREDICTED: dict[str, dict[str, Shape]] = {
-    "pose": _posed("pred", (16, 3, 3)),
-    "field": {f"pred.dist.{way}": (None if way[0] == "o" else HAND_VERTICES,) for way in ("ro", "lo", "or", "ol")},
+    "pose": _pose_shapes("pred", (16, 3, 3)),
+    "field": {
+        f"pred.dist.{direction}": (None if direction[0] == "o" else HAND_VERTICES,)
+        for direction in ("ro", "lo", "or", "ol")
+    },
 }
 NEEDED = {IMAGES, OBJECTS, *TARGETS, *PREDICTED["pose"], *PREDICTED["field"]}
-_EXTRACT = "Extract the predictions again with ARCTIC's extraction script."
+_REMEDY = "Extract the predictions again with ARCTIC's extraction script."
 
 
 @dataclass(frozen=True)
 class Sequence:
+    """One view of one recording, with its predictions and its ground truth."""
+
     at: Location
     tasks: list[str]
     object_name: str
@@ -48,8 +54,8 @@ class Sequence:
     arrays: Mapping[str, Floats]
 
 
-def files_in(folder: Folder, tree: Tree) -> dict[str, dict[str, File]]:
-    """Each sequence of an `eval` folder, with those of its files that we read, by key."""
+def files_by_sequence(folder: Folder, tree: Tree) -> dict[str, dict[str, File]]:
+    """Return the files that we read, by their key, for each sequence of an `eval` folder."""
     by_sequence: dict[str, dict[str, File]] = {}
     for name in filter(SEQUENCE.fullmatch, folder.folders):
         by_sequence[name] = {}
@@ -60,20 +66,22 @@ def files_in(folder: Folder, tree: Tree) -> dict[str, dict[str, File]]:
 
 
 def tasks_in(keys: Collection[str]) -> list[str]:
-    """None for a training sequence that has only image features."""
+    """Return the tasks that these keys have predictions for. A sequence with only image features has none."""
     return [task for task, predicted in PREDICTED.items() if not predicted.keys().isdisjoint(keys)]
 
 
 def has_targets(keys: Collection[str]) -> bool:
+    """Return whether these keys include any ground truth."""
     return not TARGETS.keys().isdisjoint(keys)
 
 
 def take_of(sequence: str) -> str:
-    """`s01/box_use_01`, as the protocol files name all views of `s01_box_use_01_0`."""
+    """Return a sequence's recording as the protocol files name it: `s01/box_use_01` for `s01_box_use_01_0`."""
     return sequence.rpartition("_")[0].replace("_", "/", 1)
 
 
 def encode_pt(value: Floats | list[str]) -> bytes:
+    """Return a `.pt` file that holds a list of strings or a 32-bit tensor."""
     import torch
 
     stream = io.BytesIO()
@@ -82,7 +90,10 @@ def encode_pt(value: Floats | list[str]) -> bytes:
 
 
 def decode_pt(data: bytes, source: object) -> Floats | list[str]:
-    """A tensor, widened, or a list of strings. Anything else is refused, and none of its code is run."""
+    """Return the tensor, as 64-bit floats, or the list of strings in a `.pt` file.
+
+    Anything else is refused, and no code in the file is run.
+    """
     try:
         import torch
     except ImportError:
@@ -94,22 +105,22 @@ def decode_pt(data: bytes, source: object) -> Floats | list[str]:
             value = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
         if isinstance(value, torch.Tensor):
             return value.detach().double().numpy()
-    except Exception:  # torch raises many kinds, and its messages advise turning the protection off
+    except Exception:  # torch's own messages are not shown, since they advise turning the protection off.
         detail = "it is damaged, or holds other objects than tensors and strings; nothing in it was run"
-        raise Refusal(Cause.UNSAFE_PT, source, detail, _EXTRACT) from None
+        raise Refusal(Cause.UNSAFE_PT, source, detail, _REMEDY) from None
     if isinstance(value, list | tuple) and all(isinstance(item, str) for item in value):
         return list(value)
     detail = f"it holds a {type(value).__name__}, not a tensor or a list of strings"
-    raise Refusal(Cause.UNSAFE_PT, source, detail, _EXTRACT)
+    raise Refusal(Cause.UNSAFE_PT, source, detail, _REMEDY)
 
 
 def array_faults(value: Floats | list[str], shape: Shape, frames: int | None) -> Iterator[str]:
-    """What is wrong with the first `frames` frames of an array. The last batch's padding may follow them."""
+    """Yield what is wrong with the first `frames` frames of an array. The last batch's padding may follow them."""
     if isinstance(value, list):
         yield "it holds strings, not a tensor"
         return
     if value.ndim != 1 + len(shape) or any(
-        want not in (None, got) for want, got in zip(shape, value.shape[1:], strict=True)
+        expected not in (None, actual) for expected, actual in zip(shape, value.shape[1:], strict=True)
     ):
         wanted = ", ".join(["n", *(str(size or "vertices") for size in shape)])
         yield f"its shape is {value.shape}, and must be ({wanted})"
@@ -120,22 +131,24 @@ def array_faults(value: Floats | list[str], shape: Shape, frames: int | None) ->
     if bad := np.count_nonzero(~np.isfinite(value)):
         yield f"{bad:,} values are NaN or infinite"
     elif shape[-2:] == (3, 3):
-        # 16-bit floats leave a true rotation about 0.001 from orthonormal.
+        # 16-bit floats leave a valid rotation about 0.001 from orthonormal.
         skew = np.abs(value @ value.swapaxes(-1, -2) - np.eye(3)).max(axis=(-1, -2), initial=0)
         if bad := np.count_nonzero((skew > 0.02) | (np.linalg.det(value) <= 0)):
             yield f"{bad:,} of its matrices are not rotations"
 
 
 def read_sequence(at: Location, files: Mapping[str, File], tasks: list[str]) -> Sequence:
+    """Read and check the ground truth of a sequence, and its predictions for `tasks`."""
+
     def read(key: str) -> Floats | list[str]:
         if key not in files:
-            raise Refusal(Cause.MISSING_FILE, at, f"it has no {key}.pt", _EXTRACT)
+            raise Refusal(Cause.MISSING_FILE, at, f"it has no {key}.pt", _REMEDY)
         return decode_pt(files[key].read(), files[key])
 
     images, objects = read(IMAGES), read(OBJECTS)
     if not (isinstance(images, list) and images and isinstance(objects, list) and len(set(objects)) == 1):
         raise Refusal(
-            Cause.UNEXPECTED_CONTENT, at, f"{IMAGES} must list images, and {OBJECTS} name one object", _EXTRACT
+            Cause.UNEXPECTED_CONTENT, at, f"{IMAGES} must list images, and {OBJECTS} name one object", _REMEDY
         )
     shapes, arrays = dict(TARGETS), {}
     for task in tasks:
@@ -143,6 +156,6 @@ def read_sequence(at: Location, files: Mapping[str, File], tasks: list[str]) -> 
     for key, shape in shapes.items():
         value = read(key)
         if fault := next(array_faults(value, shape, len(images)), None):
-            raise Refusal(Cause.UNEXPECTED_CONTENT, files[key], fault, _EXTRACT)
+            raise Refusal(Cause.UNEXPECTED_CONTENT, files[key], fault, _REMEDY)
         arrays[key] = np.asarray(value)[: len(images)]
     return Sequence(at, tasks, objects[0], len(images), arrays)

@@ -1,4 +1,4 @@
-"""What ARCTIC's leaderboard would reject in a submission. It allows ten a month, so every fault is found at once."""
+"""Find what ARCTIC's leaderboard would reject. It allows ten submissions a month, so all faults are listed at once."""
 
 from __future__ import annotations
 
@@ -20,41 +20,45 @@ _TREE = "<pose|field>_<p1|p2>_test/eval/<sequence>/<preds|meta_info>/<key>.pt"
 
 
 def faults(file: File, truth: Location | None) -> list[str]:
+    """Return every fault of a zip file. With `truth`, also check that it covers the test split."""
     with open_zip(file) as archive:
-        return faults_in(archive, truth)
+        return archive_faults(archive, truth)
 
 
-def faults_in(archive: Members, truth: Location | None) -> list[str]:
+def archive_faults(archive: Members, truth: Location | None) -> list[str]:
+    """Return every fault of the files of a zip, or of one that has yet to be written."""
     roots: dict[str, dict[str, str]] = {}
-    strays = []
+    misplaced = []
     for name in archive.members:
         if match := re.fullmatch(r"((.*?)/?([^/]+))/(?:preds|meta_info|targets)/[^/]+", name):
             roots.setdefault(match[2], {})[match[3]] = match[1]
         else:
-            strays.append(name)
-    found = [f"outside {_TREE}: {abbreviate(strays)}"] if strays else []
+            misplaced.append(name)
+    all_faults = [f"outside {_TREE}: {abbreviate(misplaced)}"] if misplaced else []
     if len(roots) != 1:
-        found.append(f"the zip must hold exactly one tree {_TREE}, and holds {len(roots)}")
+        all_faults.append(f"the zip must hold exactly one tree {_TREE}, and holds {len(roots)}")
     for root, sequences in roots.items():
-        found += _in_tree(archive, root, sequences, truth)
-    return found
+        all_faults += _tree_faults(archive, root, sequences, truth)
+    return all_faults
 
 
-def test_takes(truth: Location, protocol: str) -> tuple[File, set[str]]:
-    """From ARCTIC's data folder, or the protocol file itself."""
+def takes_of_test_split(truth: Location, protocol: str) -> tuple[File, set[str]]:
+    """Return the protocol file and the recordings of its test split. `truth` is that file, or ARCTIC's data folder."""
     file = (truth / f"{SPLITS}/protocol_{protocol}.json" if truth.is_folder() else truth).file()
     return file, set(read_splits(file).get("test", ()))
 
 
 def frame_number(image: str) -> int:
+    """Return the frame number in an image's name, or -1 if it has none."""
     match = re.search(r"(\d{1,9})\.jpg$", image)
     return int(match[1]) if match else -1
 
 
-def _in_tree(archive: Members, root: str, sequences: dict[str, str], truth: Location | None) -> Iterator[str]:
+def _tree_faults(archive: Members, root: str, sequences: dict[str, str], truth: Location | None) -> Iterator[str]:
+    """Yield the faults of the sequences under `root`, which are given as a mapping from name to path."""
     if named := TASK.search(root):
         task, protocol = named.groups()
-    else:  # go on with what the content suggests, to find the other faults too
+    else:  # Continue with what the content suggests, to find the other faults too.
         task = "field" if any("pred.dist." in name for name in archive.members) else "pose"
         protocol = "p2" if all(name.endswith("_0") for name in sequences) else "p1"
     if root != f"{task}_{protocol}_test/eval":
@@ -66,12 +70,12 @@ def _in_tree(archive: Members, root: str, sequences: dict[str, str], truth: Loca
             yield f"{name}: {MISNAMED}"
         else:
             takes.setdefault(f"{parts[1]}/{parts[2]}", set()).add(int(parts[3]))
-        yield from (f"{name}/{fault}" for fault in _in_sequence(archive, path, task, parts))
+        yield from (f"{name}/{fault}" for fault in _sequence_faults(archive, path, task, parts))
     for take, views in takes.items():
         if views != set(VIEWS[protocol]):
             yield f"{take}: it has views {sorted(views)}, and {protocol} takes exactly {list(VIEWS[protocol])}"
     if truth:
-        file, listed = test_takes(truth, protocol)
+        file, listed = takes_of_test_split(truth, protocol)
         if not listed:
             yield f"{file} lists no test split to check the sequences against"
         else:
@@ -79,11 +83,12 @@ def _in_tree(archive: Members, root: str, sequences: dict[str, str], truth: Loca
             yield from (f"{take}: not in the test split of {file.name}" for take in sorted(takes.keys() - listed))
 
 
-def _in_sequence(archive: Members, path: str, task: str, parts: re.Match[str] | None) -> Iterator[str]:
-    names = f"meta_info/{IMAGES}.pt"
+def _sequence_faults(archive: Members, path: str, task: str, parts: re.Match[str] | None) -> Iterator[str]:
+    """Yield the faults of one sequence's files. `parts` is the match of its folder's name, if that is valid."""
+    images_file = f"meta_info/{IMAGES}.pt"
     shapes = {f"preds/{key}.pt": shape for key, shape in PREDICTED[task].items()}
     values: dict[str, Floats | list[str]] = {}
-    for name in (names, *shapes):
+    for name in (images_file, *shapes):
         if f"{path}/{name}" not in archive.members:
             yield f"{name}: it is missing"
             continue
@@ -94,23 +99,24 @@ def _in_sequence(archive: Members, path: str, task: str, parts: re.Match[str] | 
         except Refusal as refusal:
             yield f"{name}: {refusal.detail}"
     frames = None
-    if names in values:
-        images = values.pop(names)
+    if images_file in values:
+        images = values.pop(images_file)
         if not isinstance(images, list) or not images:
-            yield f"{names}: it must be a list of image paths"
+            yield f"{images_file}: it must be a list of image paths"
         else:
             frames = len(images)
-            yield from (f"{names}: {fault}" for fault in _in_image_names(images, parts))
+            yield from (f"{images_file}: {fault}" for fault in _image_name_faults(images, parts))
     for name, value in values.items():
         yield from (f"{name}: {fault}" for fault in array_faults(value, shapes[name], frames))
 
 
-def _in_image_names(images: list[str], parts: re.Match[str] | None) -> Iterator[str]:
+def _image_name_faults(images: list[str], parts: re.Match[str] | None) -> Iterator[str]:
+    """Yield the faults of a sequence's list of image names."""
     if len(set(images)) < len(images):
         yield f"{len(images) - len(set(images)):,} image names are repeated"
     if images != sorted(images, key=frame_number):
         yield "the frames are not in order"
     if parts:
         ending = "/".join(parts.groups())
-        if odd := [image for image in images if not re.search(rf"(?:^|/){re.escape(ending)}/\d+\.jpg$", image)]:
-            yield f"{len(odd):,} image names do not end in {ending}/<frame>.jpg: {abbreviate(odd, 1)}"
+        if misnamed := [image for image in images if not re.search(rf"(?:^|/){re.escape(ending)}/\d+\.jpg$", image)]:
+            yield f"{len(misnamed):,} image names do not end in {ending}/<frame>.jpg: {abbreviate(misnamed, 1)}"

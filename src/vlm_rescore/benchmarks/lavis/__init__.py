@@ -1,1 +1,1 @@
-"""The five kinds of result that LAVIS jobs leave."""
+"""The five kinds of result that LAVIS jobs save."""

@@ -1,4 +1,4 @@
-"""Captioning, with the tokenizer and scorers of pycocoevalcap (extra `captions`; needs Java)."""
+"""Score captions with the tokenizer and the scorers of pycocoevalcap, which need the `captions` extra and Java."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from typing import ClassVar, NamedTuple
 import msgspec
 import polars as pl
 
-from vlm_rescore.benchmarks.lavis.folders import JsonResults, check_known, merged
+from vlm_rescore.benchmarks.lavis.folders import JsonResults, check_known_ids, merge_shards
 from vlm_rescore.benchmarks.scored import REAL, Scored, rows_of
 from vlm_rescore.benchmarks.truth_files import choose_truth, truth_files, truth_place
 from vlm_rescore.core.arrays import Floats
@@ -29,29 +29,37 @@ from vlm_rescore.storage.formats import read_json
 from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.tree import Tree
 
-_TRUTH = "the COCO-style caption annotations"
-_SMALLEST_CORPUS = 50
+_TRUTH_DESCRIPTION = "the COCO-style caption annotations"
+_MIN_CORPUS_SIZE = 50
 _BLEU = ("length", "reference_length", *(f"{kind}_{n}" for n in range(1, 5) for kind in ("matched", "ngrams")))
 _Captions = dict[str, list[str]]
 
 
 class _Loaded(NamedTuple):
-    said: _Captions
+    """Each image's predicted caption and reference captions."""
+
+    captions: _Captions
     references: _Captions
     truth_file: File
     warnings: list[ResultWarning]
 
 
 class _Caption(msgspec.Struct):
+    """A predicted caption or a reference caption."""
+
     image_id: int | str
     caption: str
 
 
 class _Annotations(msgspec.Struct):
+    """A COCO-style file of reference captions."""
+
     annotations: list[_Caption]
 
 
 class Caption(JsonResults[_Loaded]):
+    """LAVIS's captioning task."""
+
     name = "lavis-caption"
     looks_for = "result/<name>.json with image_id and caption"
     protocol = 3
@@ -59,47 +67,53 @@ class Caption(JsonResults[_Loaded]):
     columns: ClassVar[Mapping[str, pl.DataType]] = dict.fromkeys((*_BLEU, "METEOR", "ROUGE_L", "CIDEr", "SPICE"), REAL)
 
     def truth(self, result: ResultFiles, place: Location | None, tree: Tree) -> tuple[File, ...]:
-        return truth_files(truth_place(result, place), tree, ".json", _TRUTH)
+        """Return the JSON files that may hold the reference captions."""
+        return truth_files(truth_place(result, place), tree, ".json", _TRUTH_DESCRIPTION)
 
     def load(self, result: ResultFiles) -> _Loaded:
+        """Read the predicted captions, and the references of their images."""
         if not importlib.util.find_spec("pycocoevalcap") or not shutil.which("java"):
             detail = "scoring captions needs pycocoevalcap and Java"
             raise Skipped(Cause.MISSING_EXTRA, result.predictions[0], detail, "Install the `captions` extra, and Java.")
-        rows, warnings = merged(result, list[_Caption], lambda row: row.image_id)
-        file = choose_truth(result, lambda file: len(_references(file).keys() & rows.keys()) / len(rows), _TRUTH)
+        rows, warnings = merge_shards(result, list[_Caption], lambda row: row.image_id)
+        file = choose_truth(
+            result, lambda file: len(_references(file).keys() & rows.keys()) / len(rows), _TRUTH_DESCRIPTION
+        )
         references = _references(file)
-        check_known(result, rows, references, file)
+        check_known_ids(result, rows, references, file)
         if len(rows) < len(references):
             warnings.append(SomeImagesCaptioned(len(rows), len(references)))
-        if len(rows) < _SMALLEST_CORPUS:
+        if len(rows) < _MIN_CORPUS_SIZE:
             warnings.append(CorpusTooSmall(len(rows)))
-        said = {image: [row.caption] for image, row in rows.items()}
-        return _Loaded(said, {image: references[image] for image in rows}, file, warnings)
+        captions = {image: [row.caption] for image, row in rows.items()}
+        return _Loaded(captions, {image: references[image] for image in rows}, file, warnings)
 
     def score(self, loaded: _Loaded) -> Scored:
+        """Return each image's scores, and its counts for corpus BLEU."""
         from pycocoevalcap.bleu.bleu_scorer import cook_refs, cook_test
         from pycocoevalcap.cider.cider import Cider
         from pycocoevalcap.meteor.meteor import Meteor
         from pycocoevalcap.rouge.rouge import Rouge
 
-        said, references = _tokenized(loaded.said), _tokenized(loaded.references)
+        captions, references = _tokenized(loaded.captions), _tokenized(loaded.references)
         bleu = []
-        for image, (caption,) in said.items():
+        for image, (caption,) in captions.items():
             counts = cook_test(caption, cook_refs(references[image]), eff="closest")
             ngrams = chain.from_iterable(zip(counts["correct"], counts["guess"], strict=True))
             bleu.append((counts["testlen"], counts["reflen"], *ngrams))
         rows = rows_of(
-            list(said),
-            METEOR=Meteor().compute_score(references, said)[0],
-            ROUGE_L=Rouge().compute_score(references, said)[1],
-            CIDEr=Cider().compute_score(references, said)[1],
-            SPICE=pl.Series(_spice(references, said), dtype=REAL),
+            list(captions),
+            METEOR=Meteor().compute_score(references, captions)[0],
+            ROUGE_L=Rouge().compute_score(references, captions)[1],
+            CIDEr=Cider().compute_score(references, captions)[1],
+            SPICE=pl.Series(_spice(references, captions), dtype=REAL),
         )
         rows = rows.hstack(pl.DataFrame(bleu, dict.fromkeys(_BLEU, REAL), orient="row"))
         is_partial = any(warning.makes_result_partial for warning in loaded.warnings)
         return Scored(rows, f"{self.name}-{loaded.truth_file.stem}", loaded.warnings, partial=is_partial)
 
     def metrics(self, rows: pl.DataFrame) -> list[Metric]:
+        """Return BLEU, METEOR, ROUGE-L, CIDEr, any SPICE, and LAVIS's sum of BLEU-4 and CIDEr."""
         counts = [Mean(column) for column in _BLEU]
         return [
             *(Metric(f"Bleu_{n}", counts, partial(_bleu, n), headline=n == 4) for n in range(1, 5)),
@@ -110,39 +124,43 @@ class Caption(JsonResults[_Loaded]):
 
 
 def _bleu(order: int, means: Floats) -> float:
-    """Corpus BLEU from the mean of each count in `_BLEU`."""
+    """Return corpus BLEU from the mean of each count in `_BLEU`."""
     precisions = [means[2 * n] / means[2 * n + 1] if means[2 * n + 1] else 0.0 for n in range(1, order + 1)]
     brevity = math.exp(min(0.0, 1 - means[1] / means[0])) if means[0] else 0.0
     return float(math.prod(precisions) ** (1 / order) * brevity)
 
 
 def _tokenized(captions: _Captions) -> _Captions:
-    """The official tokenizer, fed through a pipe: its own wrapper writes into site-packages, which may be read-only."""
+    """Return the captions after the official tokenizer.
+
+    It is fed through a pipe, because its own wrapper writes into site-packages, which may be read-only.
+    """
     from pycocoevalcap.tokenizer import ptbtokenizer
 
     jar = os.path.join(os.path.dirname(ptbtokenizer.__file__), ptbtokenizer.STANFORD_CORENLP_3_4_1_JAR)
-    # Any line break inside a caption would hand every later image its neighbour's caption.
+    # Any line break inside a caption would shift the captions of all the later images.
     lines = [" ".join(text.split()) + "\n" for texts in captions.values() for text in texts]
     command = ["java", "-cp", jar, "edu.stanford.nlp.process.PTBTokenizer", "-preserveLines", "-lowerCase"]
-    done = subprocess.run(command, input="".join(lines), capture_output=True, encoding="utf-8", check=False)
-    if done.returncode or done.stdout.count("\n") != len(lines):
-        raise Failure(Cause.TOKENIZER_FAILED, jar, done.stderr[-300:], "Check that Java runs here.")
-    tokens = (line.rstrip().split(" ") for line in done.stdout.split("\n"))
+    process = subprocess.run(command, input="".join(lines), capture_output=True, encoding="utf-8", check=False)
+    if process.returncode or process.stdout.count("\n") != len(lines):
+        raise Failure(Cause.TOKENIZER_FAILED, jar, process.stderr[-300:], "Check that Java runs here.")
+    tokens = (line.rstrip().split(" ") for line in process.stdout.split("\n"))
     texts = (" ".join(word for word in words if word not in ptbtokenizer.PUNCTUATIONS) for words in tokens)
-    return {image: list(islice(texts, len(own))) for image, own in captions.items()}
+    return {image: list(islice(texts, len(image_captions))) for image, image_captions in captions.items()}
 
 
-def _spice(references: _Captions, said: _Captions) -> list[float | None]:
-    """Only on request, since its first use downloads Stanford CoreNLP."""
+def _spice(references: _Captions, captions: _Captions) -> list[float | None]:
+    """Return each image's SPICE if VLM_RESCORE_SPICE is 1. It is off by default, since it downloads CoreNLP."""
     if os.environ.get("VLM_RESCORE_SPICE") != "1":
-        return [None] * len(said)
+        return [None] * len(captions)
     from pycocoevalcap.spice.spice import Spice
 
-    by_image = dict(zip(sorted(said), Spice().compute_score(references, said)[1], strict=True))
-    return [by_image[key]["All"]["f"] for key in said]
+    by_image = dict(zip(sorted(captions), Spice().compute_score(references, captions)[1], strict=True))
+    return [by_image[key]["All"]["f"] for key in captions]
 
 
 def _references(file: File) -> _Captions:
+    """Return each image's reference captions."""
     references: _Captions = {}
     for entry in read_json(file, _Annotations).annotations:
         references.setdefault(str(entry.image_id), []).append(entry.caption)

@@ -1,4 +1,4 @@
-"""Classification, such as SNLI-VE and NLVR2. A result carries its own truth."""
+"""Score classification, such as SNLI-VE and NLVR2. A result includes its own ground truth."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import ClassVar
 import msgspec
 import polars as pl
 
-from vlm_rescore.benchmarks.lavis.folders import JsonResults, merged, named_by_truth, no_truth
+from vlm_rescore.benchmarks.lavis.folders import JsonResults, hashed_dataset_name, merge_shards, no_ground_truth
 from vlm_rescore.benchmarks.scored import REAL, Scored, rows_of
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Refusal
@@ -20,6 +20,8 @@ _Label = int | float | str | None
 
 
 class _Choice(msgspec.Struct):
+    """One row of a result."""
+
     instance_id: int | str
     prediction: _Label
     target: _Label
@@ -29,15 +31,18 @@ _Loaded = tuple[dict[str, _Choice], list[ResultWarning]]
 
 
 class Classification(JsonResults[_Loaded]):
+    """LAVIS's classification task."""
+
     name = "lavis-classification"
     looks_for = "result/<name>.json with prediction and target"
     keys = ("instance_id", "prediction", "target")
     columns: ClassVar[Mapping[str, pl.DataType]] = {"accuracy": REAL}
 
     def load(self, result: ResultFiles) -> _Loaded:
-        rows, warnings = merged(result, list[_Choice], lambda row: row.instance_id)
+        """Return the rows by id and any warnings. Every row must have a target and a prediction."""
+        rows, warnings = merge_shards(result, list[_Choice], lambda row: row.instance_id)
         if any(row.target is None for row in rows.values()):
-            raise no_truth(result, "target")
+            raise no_ground_truth(result, "target")
         for key, row in rows.items():
             if row.prediction is None:
                 detail = f"the prediction for {key} is NaN or null"
@@ -45,15 +50,17 @@ class Classification(JsonResults[_Loaded]):
         return rows, warnings
 
     def score(self, loaded: _Loaded) -> Scored:
+        """Return whether each prediction equals its target."""
         rows, warnings = loaded
         targets = {key: _as_text(row.target) for key, row in rows.items()}
         accuracy = [float(_as_text(row.prediction) == targets[key]) for key, row in rows.items()]
-        return Scored(rows_of(list(rows), accuracy=accuracy), named_by_truth(self.name, targets), warnings)
+        return Scored(rows_of(list(rows), accuracy=accuracy), hashed_dataset_name(self.name, targets), warnings)
 
     def metrics(self, rows: pl.DataFrame) -> list[Metric]:
+        """Return the accuracy, under both of LAVIS's keys."""
         return [Metric(key, [Mean("accuracy")], fraction=True, headline=key == "acc") for key in ("agg_metrics", "acc")]
 
 
 def _as_text(label: _Label) -> str:
-    """2, 2.0 and "2" are one class."""
+    """Return a label as text, so that 2, 2.0 and "2" are the same class."""
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)

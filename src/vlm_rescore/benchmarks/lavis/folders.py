@@ -1,4 +1,4 @@
-"""What LAVIS job folders have in common: `result/<name>.json`, its rank shards, and `evaluate.txt`."""
+"""Read what all LAVIS job folders have: `result/<name>.json`, its shards for each rank, and `evaluate.txt`."""
 
 from __future__ import annotations
 
@@ -27,64 +27,75 @@ _FILE = re.compile(r"(?s)(?P<name>.+?)(?:_rank(?P<rank>\d+))?\.json")
 _LAVIS_NAME = re.compile(r"_epoch|_result$")
 _EPOCH = re.compile(r"(?P<split>.+)_epoch(?P<epoch>\d+)")
 _MERGED = -1
-"""The rank of the file that has all shards' rows."""
+"""The rank that stands for the merged file, which has all the shards' rows."""
 
 
 class JsonResults(Benchmark[T]):
-    """A benchmark whose results are lists of JSON objects. File names are the same for all, so keys tell them apart."""
+    """A benchmark whose results are lists of JSON objects.
+
+    All tasks use the same file names, so each is recognized by its `keys`.
+    """
 
     keys: ClassVar[Sequence[str]]
 
     def find(self, folder: Folder, tree: Tree) -> list[ResultFiles]:
-        return _results(folder, tree) if folder.at.name == "result" else []
+        """Return the results in a folder named `result`."""
+        return _results_in(folder, tree) if folder.at.name == "result" else []
 
     def recognizes(self, result: ResultFiles) -> bool:
-        return set(self.keys).issubset(_opening(result.predictions[0]).keys)
+        """Return whether the file's first rows have this task's keys."""
+        return set(self.keys).issubset(_read_start(result.predictions[0]).keys)
 
     def strays(self, folder: Folder) -> list[BatchWarning]:
+        """Return a warning for each file in a `result` folder that looks like LAVIS's but is of an unknown task."""
         if folder.at.name != "result":
             return []
-        strays: list[BatchWarning] = []
+        warnings: list[BatchWarning] = []
         for name, ranks in _files_by_name(folder).items():
             file = ranks[min(ranks)]
-            bracket, keys = _opening(file)
+            bracket, keys = _read_start(file)
             is_known = any(set(task.keys).issubset(keys) for task in JsonResults.__subclasses__())
             is_not_lavis = bracket == "{" and not _LAVIS_NAME.search(name)
             if not (is_known or is_not_lavis):
-                strays.append(UnknownLavisFile(str(file), keys))
-        return strays
+                warnings.append(UnknownLavisFile(str(file), keys))
+        return warnings
 
     def given(self, path: Location, tree: Tree) -> ResultFiles:
+        """Return the result that the user means by a file, a `result` folder or a job folder."""
         if not path.is_folder():
-            # One shard stands for all of them: a score on a part would pass for the whole.
+            # Naming one shard selects all of them, since a score on a part could be mistaken for the whole.
             match = _FILE.fullmatch(path.name)
-            named = [result for result in _results(tree[path.parent], tree) if match and result.name == match["name"]]
+            named = [
+                result for result in _results_in(tree[path.parent], tree) if match and result.name == match["name"]
+            ]
             return named[0] if named else super().given(path, tree)
         folder = tree[path / "result" if "result" in tree[path].folders else path]
-        found = [result for result in _results(folder, tree) if self.recognizes(result)]
-        if len(found) != 1:
-            names = abbreviate([result.name for result in found])
-            detail = f"it holds several results: {names}" if found else f"it holds no {self.looks_for}"
+        results = [result for result in _results_in(folder, tree) if self.recognizes(result)]
+        if len(results) != 1:
+            names = abbreviate([result.name for result in results])
+            detail = f"it holds several results: {names}" if results else f"it holds no {self.looks_for}"
             raise Refusal(Cause.NOT_ONE_RESULT, path, detail, "Name the predictions file itself.")
-        return found[0]
+        return results[0]
 
     def published(self, result: ResultFiles, scored: Scored) -> Mapping[str, object]:
-        return logged(result, {metric.key for metric in self.metrics(scored.rows)})
+        """Return the scores that `evaluate.txt` reports."""
+        return logged_scores(result, {metric.key for metric in self.metrics(scored.rows)})
 
 
-class _Opening(NamedTuple):
+class _FileStart(NamedTuple):
+    """The start of a JSON file: its opening bracket, and the keys of its first rows."""
+
     bracket: str
     keys: tuple[str, ...]
-    """Those of the file's first rows."""
 
 
-def _opening(file: File) -> _Opening:
+def _read_start(file: File) -> _FileStart:
     head = file.head(2**14).replace(b"\0", b"").decode(errors="ignore").lstrip("\ufeff \t\r\n")
-    return _Opening(head[:1], tuple(dict.fromkeys(re.findall(r'"(\w+)"\s*:', head))))
+    return _FileStart(head[:1], tuple(dict.fromkeys(re.findall(r'"(\w+)"\s*:', head))))
 
 
 def _files_by_name(folder: Folder) -> dict[str, dict[int, File]]:
-    """Each result's files by their rank."""
+    """Return each result's files by their rank."""
     files: dict[str, dict[int, File]] = {}
     for file in folder.ending(".json"):
         match = _FILE.fullmatch(file.name)
@@ -93,7 +104,8 @@ def _files_by_name(folder: Folder) -> dict[str, dict[int, File]]:
     return files
 
 
-def _results(folder: Folder, tree: Tree) -> list[ResultFiles]:
+def _results_in(folder: Folder, tree: Tree) -> list[ResultFiles]:
+    """Return the results in a folder, each as its merged file or else as its shards."""
     files, log = _files_by_name(folder), tree[folder.at.parent].pick("evaluate.txt")
     results = []
     for name, ranks in files.items():
@@ -105,29 +117,32 @@ def _results(folder: Folder, tree: Tree) -> list[ResultFiles]:
 
 
 def _has_a_later_epoch(name: str, names: Iterable[str]) -> bool:
-    own = _EPOCH.fullmatch(name)
-    if own is None:
+    """Return whether `names` has a later epoch of the same split."""
+    this = _EPOCH.fullmatch(name)
+    if this is None:
         return False
     others = map(_EPOCH.fullmatch, names)
-    return any(other and other["split"] == own["split"] and int(other["epoch"]) > int(own["epoch"]) for other in others)
+    return any(
+        other and other["split"] == this["split"] and int(other["epoch"]) > int(this["epoch"]) for other in others
+    )
 
 
-def logged(result: ResultFiles, keys: set[str]) -> Mapping[str, object]:
-    """The last line of evaluate.txt that has some of these figures, for this result's split if it names one."""
+def logged_scores(result: ResultFiles, keys: set[str]) -> Mapping[str, object]:
+    """Return the scores of the last line of `evaluate.txt` that has some of `keys` and is not of another split."""
     for file in result.published:
         for line in reversed([line for line in file.read().splitlines() if line.strip()]):
             entry = decode_json(line, dict[str, Any], file)
             nested = [value for split, value in entry.items() if f"{result.name}_".startswith(f"{split}_")]
-            for figures in (*nested, entry):
-                if isinstance(figures, dict) and figures.keys() & keys - {"agg_metrics"}:
-                    return figures
+            for scores in (*nested, entry):
+                if isinstance(scores, dict) and scores.keys() & keys - {"agg_metrics"}:
+                    return scores
     return {}
 
 
-def merged(
+def merge_shards(
     result: ResultFiles, shape: type[list[Row]], id_of: Callable[[Row], object]
 ) -> tuple[dict[str, Row], list[ResultWarning]]:
-    """A result's rows by id, and any warning. Shards may repeat an id, and the first wins, as in LAVIS."""
+    """Return a result's rows by id, and any warnings. If shards repeat an id, the first one wins, as in LAVIS."""
     first = result.predictions[0]
     matches = (_FILE.fullmatch(file.name) for file in result.predictions)
     ranks = [int(match["rank"]) for match in matches if match and match["rank"]]
@@ -149,17 +164,24 @@ def merged(
     return rows, [ShardsDisagree(conflicts)] if conflicts else []
 
 
-def check_known(result: ResultFiles, rows: Mapping[str, object], truth: Mapping[str, object], truth_file: File) -> None:
+def check_known_ids(
+    result: ResultFiles, rows: Mapping[str, object], truth: Mapping[str, object], truth_file: File
+) -> None:
+    """Refuse a result that has ids which the ground truth lacks."""
     if unknown := [key for key in rows if key not in truth]:
         detail = f"{truth_file} lacks {count(len(unknown), 'id')}: {abbreviate(unknown)}"
         raise Refusal(Cause.UNKNOWN_IDS, result.predictions[0], detail, "Score it against the truth of its own split.")
 
 
-def no_truth(result: ResultFiles, key: str) -> Skipped:
+def no_ground_truth(result: ResultFiles, key: str) -> Skipped:
+    """Return the refusal for a result in which some rows lack their ground truth field `key`."""
     detail = f"some rows have no {key}, as on a test split"
     return Skipped(Cause.NO_TRUTH, result.predictions[0], detail, "Evaluate on a split with public answers.")
 
 
-def named_by_truth(task: str, truths: Mapping[str, object]) -> str:
-    """Nothing in such a file names its dataset, so a hash of its truth keeps unlike results from being ranked."""
+def hashed_dataset_name(task: str, truths: Mapping[str, object]) -> str:
+    """Return a dataset name with a hash of the ground truth, for files that do not name their dataset.
+
+    The hash keeps results on different datasets from being ranked together.
+    """
     return f"{task}-{hashlib.sha256(repr(sorted(truths.items())).encode()).hexdigest()[:6]}"

@@ -1,4 +1,4 @@
-"""Image-text and video-text retrieval, from saved score matrices."""
+"""Score image-text and video-text retrieval from saved score matrices."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from vlm_rescore.benchmarks.base import Benchmark
-from vlm_rescore.benchmarks.lavis.folders import logged
+from vlm_rescore.benchmarks.lavis.folders import logged_scores
 from vlm_rescore.benchmarks.scored import FLAG, WHOLE, Scored, rows_of
 from vlm_rescore.benchmarks.truth_files import choose_truth, truth_files, truth_place
 from vlm_rescore.core.arrays import Indices
@@ -26,22 +26,27 @@ from vlm_rescore.storage.npy import decode_npy, npy_shape
 from vlm_rescore.storage.tree import Folder, Tree
 
 I2T, T2I = "score_i2t.npy", "score_t2i.npy"
-_TRUTH = "the split's annotations, a list of {image or video, caption},"
+_TRUTH_DESCRIPTION = "the split's annotations, a list of {image or video, caption},"
 _RECALLS = {1: "r1", 5: "r5", 10: "r10"}
 _Matrix = NDArray[Any]
 _Loaded = tuple[File, Indices, Callable[[], _Matrix], Callable[[], _Matrix]]
 
 
 class _Entry(msgspec.Struct):
+    """An image or a video of the annotations, with its captions."""
+
     caption: str | list[str]
 
 
 class Retrieval(Benchmark[_Loaded]):
+    """LAVIS's retrieval task."""
+
     name = "lavis-retrieval"
     looks_for = f"{I2T} or {T2I}"
     columns: ClassVar[Mapping[str, pl.DataType]] = {"rank": WHOLE, **dict.fromkeys(_RECALLS.values(), FLAG)}
 
     def find(self, folder: Folder, tree: Tree) -> list[ResultFiles]:
+        """Return the result in a folder that has either score matrix."""
         matrices = folder.pick(I2T, T2I)
         if not matrices:
             return []
@@ -49,6 +54,7 @@ class Retrieval(Benchmark[_Loaded]):
         return [ResultFiles(folder.at, matrices, published=job.pick("evaluate.txt"), run=job.at)]
 
     def given(self, path: Location, tree: Tree) -> ResultFiles:
+        """Return the result that the user means by a matrix, its folder or its job folder."""
         if path.name in (I2T, T2I):
             return super().given(path.file().parent, tree)
         if not path.is_folder():
@@ -57,22 +63,26 @@ class Retrieval(Benchmark[_Loaded]):
         return super().given(path / "result" if "result" in tree[path].folders else path, tree)
 
     def truth(self, result: ResultFiles, place: Location | None, tree: Tree) -> tuple[File, ...]:
-        return truth_files(truth_place(result, place), tree, ".json", _TRUTH)
+        """Return the JSON files that may hold the annotations."""
+        return truth_files(truth_place(result, place), tree, ".json", _TRUTH_DESCRIPTION)
 
     def load(self, result: ResultFiles) -> _Loaded:
-        """The truth file, each text's image, and a reader for each direction: at 500 MB, one is held at a time."""
+        """Return the ground truth file, each text's image, and a function that reads the matrix of each direction.
+
+        A matrix can be 500 MB, so only one is in memory at a time.
+        """
         first, last = result.predictions[0], result.predictions[-1]
         sides = set(npy_shape(first))
 
         def agreement(file: File) -> float:
-            return len(sides & set(_shape(_owners(file)))) / max(len(sides), 1)
+            return len(sides & set(_matrix_shape(_read_image_of_text(file)))) / max(len(sides), 1)
 
-        truth = choose_truth(result, agreement, _TRUTH)
-        owners = _owners(truth)
+        truth = choose_truth(result, agreement, _TRUTH_DESCRIPTION)
+        image_of_text = _read_image_of_text(truth)
 
         def images_by_texts(file: File) -> _Matrix:
             matrix = decode_npy(file.read(), file)
-            images, texts = _shape(owners)
+            images, texts = _matrix_shape(image_of_text)
             expected = (images, texts) if file.name == I2T else (texts, images)
             if matrix.shape != expected:
                 detail = f"its shape is {matrix.shape}, and {truth} calls for {expected}"
@@ -83,13 +93,14 @@ class Retrieval(Benchmark[_Loaded]):
                 raise Refusal(Cause.NAN_SCORES, file, f"{np.isnan(matrix).sum():,} scores are NaN", "Evaluate again.")
             return matrix if file.name == I2T else matrix.T
 
-        return truth, owners, lambda: images_by_texts(first), lambda: images_by_texts(last)
+        return truth, image_of_text, lambda: images_by_texts(first), lambda: images_by_texts(last)
 
     def score(self, loaded: _Loaded) -> Scored:
-        truth, owners, read_i2t, read_t2i = loaded
+        """Return a row for each image and each text, with the rank of its correct match."""
+        truth, image_of_text, read_i2t, read_t2i = loaded
         directions = {
-            "txt": ("image", np.arange(owners[-1] + 1), _caption_ranks(read_i2t(), owners)),
-            "img": ("text", owners, _image_ranks(read_t2i(), owners)),
+            "txt": ("image", np.arange(image_of_text[-1] + 1), _caption_ranks(read_i2t(), image_of_text)),
+            "img": ("text", image_of_text, _image_ranks(read_t2i(), image_of_text)),
         }
         tables = [
             rows_of(
@@ -104,6 +115,7 @@ class Retrieval(Benchmark[_Loaded]):
         return Scored(pl.concat(tables), f"{self.name}-{truth.stem}")
 
     def metrics(self, rows: pl.DataFrame) -> list[Metric]:
+        """Return the recall at 1, 5 and 10 in each direction, and their means."""
         terms: dict[str, list[Mean]] = {}
         for subset in ("txt", "img"):
             terms |= {f"{subset}_{column}": [Mean(column, subset)] for column in _RECALLS.values()}
@@ -115,27 +127,33 @@ class Retrieval(Benchmark[_Loaded]):
         ]
 
     def published(self, result: ResultFiles, scored: Scored) -> Mapping[str, object]:
-        return logged(replace(result, name=result.folder.name), {"txt_r1"})
+        """Return the scores that `evaluate.txt` reports."""
+        return logged_scores(replace(result, name=result.folder.name), {"txt_r1"})
 
 
-# A tie counts against the true match, so a constant matrix ranks it last.
-def _caption_ranks(scores: _Matrix, owners: Indices) -> Indices:
-    """For each image, 1 + the other images' captions that score at least as high as its best own."""
-    own = scores[owners, np.arange(len(owners))]
-    best = np.maximum.reduceat(own, np.flatnonzero(np.diff(owners, prepend=-1)))
-    own_at_best = np.bincount(owners[own == best[owners]])
-    return np.asarray(1 + np.count_nonzero(scores >= best[:, None], axis=1) - own_at_best)
+def _caption_ranks(scores: _Matrix, image_of_text: Indices) -> Indices:
+    """Return the rank of each image's best caption among all captions.
+
+    A tie counts against the correct match, so a constant matrix ranks it last.
+    """
+    match_scores = scores[image_of_text, np.arange(len(image_of_text))]
+    best = np.maximum.reduceat(match_scores, np.flatnonzero(np.diff(image_of_text, prepend=-1)))
+    matches_at_best = np.bincount(image_of_text[match_scores == best[image_of_text]])
+    return np.asarray(1 + np.count_nonzero(scores >= best[:, None], axis=1) - matches_at_best)
 
 
-def _image_ranks(scores: _Matrix, owners: Indices) -> Indices:
-    return np.asarray(np.count_nonzero(scores >= scores[owners, np.arange(len(owners))], axis=0))
+def _image_ranks(scores: _Matrix, image_of_text: Indices) -> Indices:
+    """Return the rank of each text's image among all images. A tie counts against the correct match."""
+    return np.asarray(np.count_nonzero(scores >= scores[image_of_text, np.arange(len(image_of_text))], axis=0))
 
 
-def _shape(owners: Indices) -> tuple[int, int]:
-    return int(owners[-1]) + 1, len(owners)
+def _matrix_shape(image_of_text: Indices) -> tuple[int, int]:
+    """Return the number of images and the number of texts."""
+    return int(image_of_text[-1]) + 1, len(image_of_text)
 
 
-def _owners(file: File) -> Indices:
+def _read_image_of_text(file: File) -> Indices:
+    """Return the index of each caption's image in the annotations."""
     counts = [1 if isinstance(entry.caption, str) else len(entry.caption) for entry in read_json(file, list[_Entry])]
     if not counts or 0 in counts:
         raise Refusal(

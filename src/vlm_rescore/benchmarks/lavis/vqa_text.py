@@ -1,11 +1,11 @@
-"""The official VQA scorer's normalization of answers, quirks included."""
+"""Normalize answers exactly as the official VQA scorer does, including its quirks."""
 
 from __future__ import annotations
 
 import re
 from functools import lru_cache
 
-_MARKS = frozenset(';/[]"{}()=+\\_-><@`,?!')
+_PUNCTUATION = frozenset(';/[]"{}()=+\\_-><@`,?!')
 _GROUPED_DIGITS = re.compile(r"\d,\d")
 _FULL_STOP = re.compile(r"\.(?!\d)")
 _ARTICLES = ("a", "an", "the")
@@ -25,23 +25,26 @@ _WORDS = {
     **{
         word[:at] + word[at + 1 :]: word for word in _CONTRACTIONS.split() for at in range(len(word)) if word[at] == "'"
     },
-    "somebody'd": "somebodyd",  # the official table has this one entry backwards
+    "somebody'd": "somebodyd",  # The official table has this one entry backwards.
 }
 
 
 @lru_cache(maxsize=2**16)  # Answers repeat, and this saves about a third of the time to load the annotations.
 def strip_punctuation(text: str) -> str:
+    """Remove punctuation, or replace it by a space where it joins two words. Decimal points are kept."""
     grouped = _GROUPED_DIGITS.search(text)
     stripped = text
-    for mark in _MARKS.intersection(text):
-        stripped = stripped.replace(mark, "" if grouped or f"{mark} " in text or f" {mark}" in text else " ")
+    for symbol in _PUNCTUATION.intersection(text):
+        stripped = stripped.replace(symbol, "" if grouped or f"{symbol} " in text or f" {symbol}" in text else " ")
     return _FULL_STOP.sub("", stripped)
 
 
 def normalize_words(answer: str) -> str:
+    """Return an answer in lower case, without punctuation or articles, and with standard numbers and contractions."""
     words = strip_punctuation(answer).lower().split()
     return " ".join(_WORDS.get(word, word) for word in words if word not in _ARTICLES)
 
 
 def normalize(answer: str) -> str:
+    """Return `normalize_words` of an answer, after replacing line breaks and tabs by spaces."""
     return normalize_words(answer.replace("\n", " ").replace("\t", " ").strip())

@@ -33,25 +33,29 @@ _COLUMNS = {
     "localization": ("gt_bbox", "auto_bbox", "oracle_bbox"),
     "comparison": ("model", "human", "oracle"),
 }
-_PROVIDE = "Put the leaderboard's <split>_<task>/ folders, with their answer keys and instance ids, there."
+_REMEDY = "Put the leaderboard's <split>_<task>/ folders, with their answer keys and instance ids, there."
 _Loaded = tuple[str, list[str], Iterator[tuple[str, Arrays, Floats]]]
 
 
 class Sherlock(Benchmark[_Loaded]):
+    """The Sherlock benchmark."""
+
     name = "sherlock"
     protocol = 3
     looks_for = "comparison.npy, or *predictions*.zip"
     columns: ClassVar[Mapping[str, pl.DataType]] = {name: REAL for names in _COLUMNS.values() for name in names}
 
     def find(self, folder: Folder, tree: Tree) -> list[ResultFiles]:
+        """Return a result for each predictions zip, and one for the folder's own score files."""
         zips = [file for file in folder.ending(".zip") if "predictions" in file.name]
-        found = [ResultFiles(folder.at, (file,), file.stem, run=folder.at) for file in zips]
+        results = [ResultFiles(folder.at, (file,), file.stem, run=folder.at) for file in zips]
         if folder.pick("comparison.npy", "comparison.json", "retrieval_0.npy"):
             run = folder.at.parent if folder.at.name.endswith("_set_predictions") else folder.at
-            found.append(ResultFiles(folder.at, folder.matching(PART), run=run))
-        return found
+            results.append(ResultFiles(folder.at, folder.matching(PART), run=run))
+        return results
 
     def recognizes(self, result: ResultFiles) -> bool:
+        """Return whether the content is Sherlock's, since other files can have these names."""
         first = result.predictions[0]
         if not first.name.endswith(".zip"):
             return any(file.name.endswith(".npy") or _ID_TO_SCORE.match(file.head(256)) for file in result.predictions)
@@ -61,10 +65,12 @@ class Sherlock(Benchmark[_Loaded]):
             return any(PART.fullmatch(name.rpartition("/")[2]) for name in archive.members)
 
     def given(self, path: Location, tree: Tree) -> ResultFiles:
+        """Return the result in a folder of score files, or in a zip."""
         parts = tree[path].matching(PART)
         return ResultFiles(path, parts) if parts else super().given(path, tree)
 
     def truth(self, result: ResultFiles, place: Location | None, tree: Tree) -> tuple[File, ...]:
+        """Return the answer keys and instance ids of the split that the result's path names, or of the only split."""
         place = truth_place(result, place)
         splits, named = keys.files_by_split(place, tree), keys.split_named(result.predictions[0].path)
         wanted = [named] if named else list(splits)
@@ -72,13 +78,14 @@ class Sherlock(Benchmark[_Loaded]):
             remedy = "Name the folder or zip validation_set_predictions or test_set_predictions."
             raise Refusal(Cause.AMBIGUOUS_TRUTH, result.folder, f"{place} has the splits {abbreviate(wanted)}", remedy)
         if not wanted or wanted[0] not in splits:
-            raise Skipped(
-                Cause.NO_TRUTH, place, f"it has no {''.join(wanted) or '<split>'}_*_answer_key.json", _PROVIDE
-            )
+            raise Skipped(Cause.NO_TRUTH, place, f"it has no {''.join(wanted) or '<split>'}_*_answer_key.json", _REMEDY)
         return tuple(splits[wanted[0]])
 
     def load(self, result: ResultFiles) -> _Loaded:
-        """The split, the tasks that it has keys for, and each predicted task in turn: they are large."""
+        """Return the split, the tasks that have an answer key, and an iterator over the predicted tasks.
+
+        The tasks are large, so they are read one at a time.
+        """
         split = result.truth[0].name.partition("_")[0]
         truth = {file.stem.removeprefix(f"{split}_"): file for file in result.truth}
 
@@ -87,14 +94,15 @@ class Sherlock(Benchmark[_Loaded]):
                 key_file, ids_file = truth.get(f"{name}_answer_key"), truth.get(f"{name}_instance_ids")
                 if not key_file or not ids_file:
                     detail = f"{split}_{name}_answer_key.json or {split}_{name}_instance_ids.json is missing"
-                    raise Skipped(Cause.NO_TRUTH, result.truth[0].parent.parent, detail, _PROVIDE)
+                    raise Skipped(Cause.NO_TRUTH, result.truth[0].parent.parent, detail, _REMEDY)
                 key = keys.load_key(name, key_file, ids_file, result.cache)
                 yield name, key, predictions.scores(source, data, int(key["length"]), ids_file)
 
         return split, [name.removesuffix("_answer_key") for name in truth if name.endswith("_answer_key")], parts()
 
     def score(self, loaded: _Loaded) -> Scored:
-        split, offered, parts = loaded
+        """Return the rows of every predicted task, with the task as their subset."""
+        split, keyed_tasks, parts = loaded
         scorers = {"retrieval": tasks.retrieval, "localization": tasks.localization, "comparison": tasks.comparison}
         tables = {name: scorers[name.partition("_")[0]](key, scores) for name, key, scores in parts}
         labelled = [
@@ -102,13 +110,14 @@ class Sherlock(Benchmark[_Loaded]):
         ]
         rows = pl.concat([pl.DataFrame(schema=dict(self.columns)), *labelled], how="diagonal")
         warnings: list[ResultWarning] = []
-        scored_splits, offered_splits = len(_retrieval_splits(tables)), len(_retrieval_splits(offered))
-        if is_partial := 0 < scored_splits < offered_splits:
-            warnings.append(SomeRetrievalSplits(scored_splits, offered_splits))
+        scored_splits, keyed_splits = len(_retrieval_splits(tables)), len(_retrieval_splits(keyed_tasks))
+        if is_partial := 0 < scored_splits < keyed_splits:
+            warnings.append(SomeRetrievalSplits(scored_splits, keyed_splits))
         warnings += tasks.tie_warnings(rows)
         return Scored(rows.drop(tasks.TIE_BOUNDS, strict=False), f"sherlock-{split}", warnings, partial=is_partial)
 
     def metrics(self, rows: pl.DataFrame) -> list[Metric]:
+        """Return each task's metrics, and the mean over the retrieval splits."""
         names = sorted(rows["subset"].unique(), key=lambda name: (len(name), name))
         splits = _retrieval_splits(names)
         groups = {"retrieval": splits} if splits else {}
@@ -129,11 +138,13 @@ class Sherlock(Benchmark[_Loaded]):
         return metrics
 
     def faults(self, submission: Location, truth: Location | None) -> list[str]:
+        """Return what the leaderboard would reject in a zip file, or in a folder once it is packed."""
         if submission.is_folder():
             return self.packing(submission, truth, None).faults
         return validation.faults(submission.file(), truth)
 
     def packing(self, folder: Location, truth: Location | None, zip_name: str | None) -> Packing:
+        """Return the files of the submission for a folder of predictions."""
         return validation.packing(folder, truth, zip_name)
 
 

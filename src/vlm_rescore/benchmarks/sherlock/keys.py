@@ -1,4 +1,4 @@
-"""Sherlock's answer keys as index arrays. A key is up to 400 MB of JSON, so it is parsed once for all runs."""
+"""Parse Sherlock's answer keys into index arrays. A key is up to 400 MB of JSON, so the arrays are cached."""
 
 from __future__ import annotations
 
@@ -21,11 +21,15 @@ _KEY_FILE = re.compile(r"([a-z]+)_(comparison|localization|retrieval_\d+)_(?:ans
 
 
 class _Pair(msgspec.Struct, array_like=True, gc=False):
+    """An entry of a retrieval key."""
+
     image: str
     text: str
 
 
 class _Box(msgspec.Struct, gc=False):
+    """An entry of a localization key: an inference paired with a ground truth box or an automatic proposal."""
+
     type: Literal["gt", "auto"]
     image: str
     inst_id: str
@@ -35,28 +39,36 @@ class _Box(msgspec.Struct, gc=False):
 
 
 class _Candidate(msgspec.Struct):
+    """An inference of the comparison task, with two annotators' ratings."""
+
     source_iid: str
     annot1: float
     annot2: float
 
 
 class _Item(msgspec.Struct):
+    """An image region of the comparison task, with its candidate inferences."""
+
     Input_iid: str
     candidates: Annotated[list[_Candidate], msgspec.Meta(max_length=MAX_CANDIDATES)]
 
 
 class _Test(msgspec.Struct):
+    """The item and the candidate that a test id stands for."""
+
     Input_iid: str
     candidate: str
 
 
 class _Comparison(msgspec.Struct):
+    """A comparison key."""
+
     test_id_map: dict[str, _Test]
     annotations: list[_Item]
 
 
 def files_by_split(place: Location, tree: Tree) -> dict[str, list[File]]:
-    """The answer keys and instance ids in `place` and the folders in it, or the one that it is."""
+    """Return each split's answer keys and instance ids, from the file or folder `place` and its subfolders."""
     if named := place.as_file():
         files = [named]
     else:
@@ -70,12 +82,15 @@ def files_by_split(place: Location, tree: Tree) -> dict[str, list[File]]:
 
 
 def split_named(path: str) -> str | None:
+    """Return `val` or `test` if the path names one of those sets, and otherwise None."""
     return next(reversed(re.findall(r"(val|test)(?:idation)?_set_", path)), None)
 
 
 def load_key(task: str, key: File, ids: File, cache: Cache) -> Arrays:
-    """Arrays whose `*position` entries say where in a predictions file each score lies."""
-    parse = {"retrieval": _retrieval, "localization": _localization, "comparison": _comparison}[task.partition("_")[0]]
+    """Return a task's key as arrays. Those named `*position` give the index of each score in a predictions file."""
+    parse = {"retrieval": _parse_retrieval, "localization": _parse_localization, "comparison": _parse_comparison}[
+        task.partition("_")[0]
+    ]
 
     def derive() -> Arrays:
         order = pl.Series(read_json(ids, list[str]), dtype=pl.String)
@@ -84,49 +99,51 @@ def load_key(task: str, key: File, ids: File, cache: Cache) -> Arrays:
     return cache.arrays([key, ids], derive)
 
 
-def _faulty(key: File, detail: str) -> Refusal:
+def _key_refusal(key: File, detail: str) -> Refusal:
     return Refusal(Cause.FAULTY_ANSWER_KEY, key, detail, "Restore the leaderboard's answer key and instance ids.")
 
 
-def _positioned(key: File, order: pl.Series, entries: dict[str, Any], *fields: str) -> pl.DataFrame:
-    """A key's entries as a table, in the key's own order."""
+def _entries_with_positions(key: File, order: pl.Series, entries: dict[str, Any], *fields: str) -> pl.DataFrame:
+    """Return a key's entries as a table in the key's order, with the position of each id in `order`."""
     rows = list(entries.values())
     table = pl.DataFrame({"id": list(entries)} | {name: [getattr(row, name) for row in rows] for name in fields})
     if not rows or len(rows) != len(order):
-        raise _faulty(key, f"it has {len(rows):,} ids, and the instance_ids file {len(order):,}")
+        raise _key_refusal(key, f"it has {len(rows):,} ids, and the instance_ids file {len(order):,}")
     table = table.join(order.to_frame("id").with_row_index("position"), on="id", maintain_order="left")
     if table["id"].n_unique() != len(rows):
-        raise _faulty(key, "its ids are not those of the instance_ids file")
+        raise _key_refusal(key, "its ids are not those of the instance_ids file")
     return table
 
 
-def _texts(column: pl.Series) -> Any:
+def _string_array(column: pl.Series) -> Any:
     return np.array(column.to_list(), dtype=str)
 
 
-def _retrieval(key: File, order: pl.Series) -> Arrays:
-    table = _positioned(key, order, read_json(key, dict[str, _Pair]), "image", "text")
+def _parse_retrieval(key: File, order: pl.Series) -> Arrays:
+    """Return the instances, and the matrix of score positions with a row for each image and a column for each text."""
+    table = _entries_with_positions(key, order, read_json(key, dict[str, _Pair]), "image", "text")
     instances = table["image"].unique().sort()
     cells = table.select(pl.col("image", "text").cast(pl.Enum(instances), strict=False).to_physical())
     position = np.full((len(instances), len(instances)), -1, dtype=np.int32)
     if not cells["text"].has_nulls():
         position[cells["image"].to_numpy(), cells["text"].to_numpy()] = table["position"].to_numpy()
     if position.size != table.height or position.min() < 0:
-        raise _faulty(key, "it does not pair every image with every text exactly once")
-    return {"instances": _texts(instances), "position": position}
+        raise _key_refusal(key, "it does not pair every image with every text exactly once")
+    return {"instances": _string_array(instances), "position": position}
 
 
-def _localization(key: File, order: pl.Series) -> Arrays:
-    table = _positioned(key, order, read_json(key, dict[str, _Box]), *_Box.__struct_fields__)
+def _parse_localization(key: File, order: pl.Series) -> Arrays:
+    """Return the images, with their grids of ground truth boxes (`gt_*`) and their automatic proposals (`auto_*`)."""
+    table = _entries_with_positions(key, order, read_json(key, dict[str, _Box]), *_Box.__struct_fields__)
     gt = table.filter(type="gt").sort("image", "inst_id", "bbox_idx")
     grids = gt.group_by("image", maintain_order=True).agg(pl.col("inst_id", "bbox_idx").n_unique(), pl.len())
     if (grids["inst_id"] * grids["bbox_idx"] != grids["len"]).any():
-        raise _faulty(key, "it does not pair each inference with each true box of its image")
+        raise _key_refusal(key, "it does not pair each inference with each true box of its image")
     auto = table.filter(type="auto").sort("image", "inst_id", maintain_order=True)
     inferences = auto.group_by("image", "inst_id", maintain_order=True).len()
     images = table["image"].unique().sort()
     return {
-        "images": _texts(images),
+        "images": _string_array(images),
         "gt_image": images.search_sorted(grids["image"]).to_numpy(),
         "gt_shape": grids.select("inst_id", "bbox_idx").to_numpy(),
         "gt_position": gt["position"].to_numpy(),
@@ -138,17 +155,19 @@ def _localization(key: File, order: pl.Series) -> Arrays:
     }
 
 
-def _comparison(key: File, order: pl.Series) -> Arrays:
-    """Items by candidates, padded with position -1 and labels of NaN."""
+def _parse_comparison(key: File, order: pl.Series) -> Arrays:
+    """Return the items, with their candidates' positions and labels. Missing candidates have -1 and NaN."""
     parsed = read_json(key, _Comparison)
-    table = _positioned(key, order, parsed.test_id_map, "Input_iid", "candidate")
-    where = {(item, source): at for item, source, at in table.select("Input_iid", "candidate", "position").iter_rows()}
+    table = _entries_with_positions(key, order, parsed.test_id_map, "Input_iid", "candidate")
+    position_of = {
+        (item, source): at for item, source, at in table.select("Input_iid", "candidate", "position").iter_rows()
+    }
     position = np.full((len(parsed.annotations), MAX_CANDIDATES), -1)
     labels = np.full((2, *position.shape), np.nan)
     for row, item in enumerate(parsed.annotations):
         for column, candidate in enumerate(item.candidates):
-            if (item.Input_iid, candidate.source_iid) not in where:
-                raise _faulty(key, f"candidate {candidate.source_iid} of {item.Input_iid} has no test id")
-            position[row, column] = where[item.Input_iid, candidate.source_iid]
+            if (item.Input_iid, candidate.source_iid) not in position_of:
+                raise _key_refusal(key, f"candidate {candidate.source_iid} of {item.Input_iid} has no test id")
+            position[row, column] = position_of[item.Input_iid, candidate.source_iid]
             labels[:, row, column] = candidate.annot1, candidate.annot2
     return {"items": np.array([item.Input_iid for item in parsed.annotations]), "position": position, "labels": labels}

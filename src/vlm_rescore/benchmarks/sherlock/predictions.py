@@ -1,4 +1,4 @@
-"""Reading Sherlock scores: one file a task, in a folder or a zip."""
+"""Read Sherlock's predicted scores, which are one file for each task in a folder or a zip."""
 
 from __future__ import annotations
 
@@ -21,39 +21,40 @@ _REMEDY = "Give one finite score for each id of the instance_ids file, in its or
 
 
 def parts(files: Sequence[File]) -> Iterator[tuple[str, str, bytes]]:
-    """Each task's name, where its scores are, and their bytes."""
+    """Yield each task's name, the path of its scores, and their bytes."""
     if files[0].name.endswith(".zip"):
         with open_zip(files[0]) as archive:
-            for task, name in _by_task(list(archive.members), files[0]).items():
+            for task, name in _file_by_task(list(archive.members), files[0]).items():
                 yield task, f"{files[0]}/{name}", archive.read(name)
     else:
         by_name = {file.name: file for file in files}
-        for task, name in _by_task(list(by_name), files[0].parent).items():
+        for task, name in _file_by_task(list(by_name), files[0].parent).items():
             yield task, str(by_name[name]), by_name[name].read()
 
 
-def _by_task(names: list[str], holder: object) -> dict[str, str]:
+def _file_by_task(names: list[str], source: object) -> dict[str, str]:
+    """Return the file name of each task, and refuse a folder or zip with no task or with two files for one."""
     by_task: dict[str, str] = {}
     for name in sorted(names):
         if match := PART.fullmatch(name.rpartition("/")[2]):
             task = match[1]
             if task in by_task:
                 raise Refusal(
-                    Cause.AMBIGUOUS_PREDICTIONS, holder, f"it has two files for {task}", "Keep one for each task."
+                    Cause.AMBIGUOUS_PREDICTIONS, source, f"it has two files for {task}", "Keep one for each task."
                 )
             by_task[task] = name
     if not by_task:
         remedy = "Name them comparison.npy, localization.npy and retrieval_<n>.npy."
-        raise Refusal(Cause.NO_PREDICTIONS, holder, f"no task's scores are among {abbreviate(names)}", remedy)
+        raise Refusal(Cause.NO_PREDICTIONS, source, f"no task's scores are among {abbreviate(names)}", remedy)
     return by_task
 
 
 def in_order(data: bytes, source: object, ids_file: File) -> Floats:
-    """A JSON object's scores, in the order of `ids_file`."""
-    given = decode_json(data, dict[str, float | None], source)
+    """Return the scores of a JSON object in the order of `ids_file`, and refuse missing or unknown ids."""
+    score_by_id = decode_json(data, dict[str, float | None], source)
     ids = read_json(ids_file, list[str])
-    unknown = sorted(given.keys() - set(ids))
-    missing = sorted(set(ids) - given.keys())
+    unknown = sorted(score_by_id.keys() - set(ids))
+    missing = sorted(set(ids) - score_by_id.keys())
     if unknown:
         detail = f"against {ids_file.name}: {abbreviate(unknown)}"
         if missing:
@@ -61,11 +62,11 @@ def in_order(data: bytes, source: object, ids_file: File) -> Floats:
         raise Refusal(Cause.UNKNOWN_IDS, source, detail, _REMEDY)
     if missing:
         raise Refusal(Cause.MISSING_IDS, source, f"against {ids_file.name}: {abbreviate(missing)}", _REMEDY)
-    return np.array([given[instance] for instance in ids], dtype=float)
+    return np.array([score_by_id[instance] for instance in ids], dtype=float)
 
 
 def scores(source: str, data: bytes, length: int, ids_file: File) -> Floats:
-    """One finite score for each id of `ids_file`, in its order."""
+    """Return one finite score for each id of `ids_file`, in its order."""
     if source.endswith(".json"):
         values = in_order(data, source, ids_file)
     else:

@@ -1,4 +1,4 @@
-"""Sherlock's three tasks, each from a parsed key and one score an id to rows."""
+"""Score Sherlock's three tasks, each from its parsed key and one predicted score for each id."""
 
 from __future__ import annotations
 
@@ -13,28 +13,32 @@ from vlm_rescore.core.warnings.benchmarks import TiedAssignments
 from vlm_rescore.storage.cache import Arrays
 
 TIE_BOUNDS = ("least_gt_bbox", "most_gt_bbox")
+"""The columns for the worst and the best value of `gt_bbox` that an image's tied assignments allow."""
 
 
 def retrieval(key: Arrays, scores: Floats) -> pl.DataFrame:
-    """A row an instance: the rank of its true pair among the texts and among the images. Ties share the average."""
+    """Return a row for each instance, with the rank of its correct pair among the texts and among the images.
+
+    Tied scores share their average rank.
+    """
     from scipy.stats import rankdata
 
-    falling = -scores[key["position"]]
-    im2txt, txt2im = (rankdata(falling, axis=axis).diagonal() for axis in (1, 0))
+    negated = -scores[key["position"]]
+    im2txt, txt2im = (rankdata(negated, axis=axis).diagonal() for axis in (1, 0))
     return rows_of(key["instances"].tolist(), im2txt=im2txt, txt2im=txt2im, p_at_1=(im2txt == 1).astype(float))
 
 
 def localization(key: Arrays, scores: Floats) -> pl.DataFrame:
-    """A row an image: the share of its inferences that land on their box."""
+    """Return a row for each image, with the share of its inferences that are assigned to the right box."""
     from scipy.optimize import linear_sum_assignment
 
-    images, given, start = len(key["images"]), scores[key["gt_position"]], 0
+    images, gt_scores, start = len(key["images"]), scores[key["gt_position"]], 0
     gt_bbox, rng = np.full((3, images), np.nan), np.random.default_rng(0)
     for image, shape in zip(key["gt_image"].tolist(), key["gt_shape"].tolist(), strict=True):
         cells = slice(start, start + shape[0] * shape[1])
         start = cells.stop
-        grid, correct = given[cells].reshape(shape), key["gt_correct"][cells].reshape(shape)
-        # The solver gives tied boxes out in their order, and in a key that order is often the right answer.
+        grid, correct = gt_scores[cells].reshape(shape), key["gt_correct"][cells].reshape(shape)
+        # The solver assigns tied boxes in their order, which in a key is often the right answer, so they are shuffled.
         shuffled = rng.permutation(shape[1])
         grid, correct = grid[:, shuffled], correct[:, shuffled]
         # A nudge too small to outweigh a real difference finds the worst and the best of the tied assignments.
@@ -57,16 +61,17 @@ def localization(key: Arrays, scores: Floats) -> pl.DataFrame:
 
 
 def tie_warnings(rows: pl.DataFrame) -> list[ResultWarning]:
+    """Return a warning, with the possible range of the score, if tied assignments could change it."""
     if TIE_BOUNDS[0] not in rows:
         return []
-    least, most = map(pl.col, TIE_BOUNDS)
-    tied = rows.filter(least != most).height
-    lowest, highest = rows.select(least.mean() * 100, most.mean() * 100).row(0)
+    worst, best = map(pl.col, TIE_BOUNDS)
+    tied = rows.filter(worst != best).height
+    lowest, highest = rows.select(worst.mean() * 100, best.mean() * 100).row(0)
     return [TiedAssignments(tied, lowest, highest)] if tied else []
 
 
 def comparison(key: Arrays, scores: Floats) -> pl.DataFrame:
-    """A row an item: how far the order of its candidates agrees with two annotators'."""
+    """Return a row for each item, with how well the order of its candidates agrees with the two annotators' ratings."""
     first, second = key["labels"]
     model, mean = scores[key["position"]], (first + second) / 2
     return rows_of(
@@ -78,8 +83,8 @@ def comparison(key: Arrays, scores: Floats) -> pl.DataFrame:
 
 
 def _agreement(scores: Floats, labels: Floats) -> Floats:
-    """Over pairs with unequal labels, 1 if all are ordered alike and -1 if none is. 0 with no such pair."""
-    scores = scores + np.random.RandomState(1).random(MAX_CANDIDATES) / 1e9  # the official way to break ties
+    """Return each item's rank agreement, from -1 to 1, over the pairs with unequal labels. With none, it is 0."""
+    scores = scores + np.random.RandomState(1).random(MAX_CANDIDATES) / 1e9  # This is the official way to break ties.
     ordered = labels[:, :, None] > labels[:, None, :]
-    pairs, alike = ordered.sum(axis=(1, 2)), (ordered & (scores[:, :, None] > scores[:, None, :])).sum(axis=(1, 2))
-    return np.where(pairs > 0, 2 * alike / np.maximum(pairs, 1) - 1, 0.0)
+    pairs, agreeing = ordered.sum(axis=(1, 2)), (ordered & (scores[:, :, None] > scores[:, None, :])).sum(axis=(1, 2))
+    return np.where(pairs > 0, 2 * agreeing / np.maximum(pairs, 1) - 1, 0.0)

@@ -1,4 +1,4 @@
-"""What the Sherlock leaderboard takes, and what it would reject."""
+"""Pack a submission for the Sherlock leaderboard, and find what it would reject."""
 
 from __future__ import annotations
 
@@ -26,28 +26,32 @@ _SIDES = "1000 989 996 1004 982 989 996 991 988 992 992 1000 997 990 988 987 998
 LENGTHS = {"comparison.npy": 4_719, "localization.npy": 2_365_256} | {
     f"retrieval_{split}.npy": int(side) ** 2 for split, side in enumerate(_SIDES.split())
 }
-"""Those of the test set."""
+"""The number of scores in each file of the test set."""
 
 
 class _Split(NamedTuple):
+    """The split that a submission is for."""
+
     name: str
     instance_ids: Mapping[str, File]
-    """By the name of the task's file in the zip."""
+    """The file of instance ids for each task, by the name of the task's file in the zip."""
 
 
 def faults(file: File, truth: Location | None) -> list[str]:
+    """Return every fault of a zip file."""
     with open_zip(file) as archive:
-        split = _split([*archive.members, file.name], truth)
-        return [*_in_name(file.name, split), *_in_members(archive, split)]
+        split = _choose_split([*archive.members, file.name], truth)
+        return [*_zip_name_faults(file.name, split), *_archive_faults(archive, split)]
 
 
 def packing(folder: Location, truth: Location | None, zip_name: str | None) -> Packing:
+    """Return the submission for a folder of predictions, with its faults."""
     tree = Tree()
-    inside = [name for name in _FOLDERS.values() if name in tree[folder].folders]
-    there = tree[folder / inside[0] if len(inside) == 1 else folder]
-    split = _split([there.at.name, zip_name or ""], truth)
-    files = there.matching(predictions.PART)
-    made = Packing(
+    subfolders = [name for name in _FOLDERS.values() if name in tree[folder].folders]
+    listing = tree[folder / subfolders[0] if len(subfolders) == 1 else folder]
+    split = _choose_split([listing.at.name, zip_name or ""], truth)
+    files = listing.matching(predictions.PART)
+    submission = Packing(
         {
             f"{_FOLDERS[split.name]}/{file.stem}.npy": partial(
                 _as_npy, file, split.instance_ids.get(f"{file.stem}.npy")
@@ -55,24 +59,26 @@ def packing(folder: Location, truth: Location | None, zip_name: str | None) -> P
             for file in files
         }
     )
-    twice = [task for task, times in Counter(file.stem for file in files).items() if times > 1]
-    made.faults += [f"there are both {task}.json and {task}.npy: keep one" for task in twice]
+    duplicated = [task for task, times in Counter(file.stem for file in files).items() if times > 1]
+    submission.faults += [f"there are both {task}.json and {task}.npy: keep one" for task in duplicated]
     if zip_name:
-        made.faults += _in_name(zip_name, split)
-    made.faults += _in_members(made, split)
-    if others := sorted(there.files.keys() - {zip_name, *(file.name for file in files)}):
-        made.warnings.append(f"Left out: {abbreviate(others, 8)}")
-    return made
+        submission.faults += _zip_name_faults(zip_name, split)
+    submission.faults += _archive_faults(submission, split)
+    if others := sorted(listing.files.keys() - {zip_name, *(file.name for file in files)}):
+        submission.warnings.append(f"Left out: {abbreviate(others, 8)}")
+    return submission
 
 
-def _split(names: Sequence[str], truth: Location | None) -> _Split:
-    """The split that the first of `names` names, else the only one in the truth, else the test set."""
-    known = keys.files_by_split(truth, Tree()) if truth else {}
-    only = next(iter(known)) if len(known) == 1 and known.keys() <= _FOLDERS.keys() else "test"
+def _choose_split(names: Sequence[str], truth: Location | None) -> _Split:
+    """Return the first split that `names` mentions, or else the only one in the ground truth, or else the test set."""
+    files_by_split = keys.files_by_split(truth, Tree()) if truth else {}
+    only = (
+        next(iter(files_by_split)) if len(files_by_split) == 1 and files_by_split.keys() <= _FOLDERS.keys() else "test"
+    )
     name = next(filter(None, map(keys.split_named, names)), only)
     ids = {
         f"{file.stem.removeprefix(f'{name}_').removesuffix('_instance_ids')}.npy": file
-        for file in known.get(name, ())
+        for file in files_by_split.get(name, ())
         if file.stem.endswith("_instance_ids")
     }
     if name != "test" and not ids:
@@ -81,7 +87,7 @@ def _split(names: Sequence[str], truth: Location | None) -> _Split:
 
 
 def _as_npy(file: File, ids_file: File | None) -> bytes:
-    """One flat array of floats, with no score changed."""
+    """Return a task's scores as a `.npy` file with one flat array of floats. No score is changed."""
     if file.name.endswith(".npy"):
         scores = np.atleast_1d(decode_npy(file.read(), file).squeeze())
         scores = scores.astype(np.float32 if np.can_cast(scores.dtype, np.float32) else np.float64)
@@ -95,16 +101,18 @@ def _as_npy(file: File, ids_file: File | None) -> bytes:
     return stream.getvalue()
 
 
-def _in_name(name: str, split: _Split) -> Iterator[str]:
-    right = f"{_FOLDERS[split.name]}.zip"
-    if name != right and "test" in (split.name, keys.split_named(name)):  # only the test set has a leaderboard
-        yield _misnamed("the zip", name, right)
+def _zip_name_faults(name: str, split: _Split) -> Iterator[str]:
+    """Yield a fault if the zip's name is not the one that the leaderboard requires."""
+    expected = f"{_FOLDERS[split.name]}.zip"
+    if name != expected and "test" in (split.name, keys.split_named(name)):  # Only the test set has a leaderboard.
+        yield _misnamed("the zip", name, expected)
 
 
-def _in_members(archive: Members, split: _Split) -> Iterator[str]:
-    right = _FOLDERS[split.name]
-    for folder in sorted({name.rpartition("/")[0] for name in archive.members} - {right}):
-        yield _misnamed("the folder of its files", folder or "(none)", right)
+def _archive_faults(archive: Members, split: _Split) -> Iterator[str]:
+    """Yield the faults of the zip's folder name, of its list of files, and of each file."""
+    expected = _FOLDERS[split.name]
+    for folder in sorted({name.rpartition("/")[0] for name in archive.members} - {expected}):
+        yield _misnamed("the folder of its files", folder or "(none)", expected)
     names = {name.rpartition("/")[2] for name in archive.members}
     built_in = LENGTHS if split.name == "test" else {}
     if "comparison.npy" not in names:
@@ -118,15 +126,17 @@ def _in_members(archive: Members, split: _Split) -> Iterator[str]:
         task = name.rpartition("/")[2]
         ids_file = split.instance_ids.get(task)
         length = len(read_json(ids_file, list[str])) if ids_file else built_in.get(task)
-        yield from (f"{name}: {fault}" for fault in _in_member(archive, name, length))
+        yield from (f"{name}: {fault}" for fault in _member_faults(archive, name, length))
 
 
-def _misnamed(what: str, name: str, right: str) -> str:
+def _misnamed(what: str, name: str, expected: str) -> str:
+    """Return the fault for a zip or a folder with the wrong name."""
     hint = " (the leaderboard's README wrongly says test_set_submission)" if "submission" in name else ""
-    return f"{what} is named {name}, and must be {right}{hint}"
+    return f"{what} is named {name}, and must be {expected}{hint}"
 
 
-def _in_member(archive: Members, name: str, length: int | None) -> Iterator[str]:
+def _member_faults(archive: Members, name: str, length: int | None) -> Iterator[str]:
+    """Yield the faults of one file of scores, which should have `length` of them."""
     if not length and name.rpartition("/")[2] in LENGTHS:
         yield "--truth has no instance ids for it"
         return

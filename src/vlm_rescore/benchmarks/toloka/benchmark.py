@@ -27,39 +27,47 @@ from vlm_rescore.storage.tree import Folder, Tree
 from vlm_rescore.storage.user_tables.text_columns import LINE, read_table
 
 _ANSWERS = re.compile(r"(?s)answer(?:[._-].+)?\.csv")
-_TRUTH = "Toloka's ground truth (such as test_private.csv)"
+_TRUTH_DESCRIPTION = "Toloka's ground truth (such as test_private.csv)"
 
 
 class Toloka(Benchmark[tuple[File, pl.DataFrame]]):
+    """The Toloka VQA benchmark."""
+
     name = "toloka"
     looks_for = "answer.csv"
     columns: ClassVar[Mapping[str, pl.DataType]] = {"iou": REAL}
 
     def find(self, folder: Folder, tree: Tree) -> list[ResultFiles]:
+        """Return a result for each `answer*.csv` in the folder."""
         return [
             ResultFiles(folder.at, (file,), name=file.stem[len("answer_") :], run=folder.at)
             for file in folder.matching(_ANSWERS)
         ]
 
     def recognizes(self, result: ResultFiles) -> bool:
+        """Return whether the file's header has Toloka's columns."""
         head = result.predictions[0].head(4096).lower().replace(b"\0", b"")
         return b"image" in head and b"left" in head
 
     def strays(self, folder: Folder) -> list[BatchWarning]:
+        """Return a warning for each file that has the right name but not the header."""
         return [TolokaWithoutHeader(str(file)) for file in folder.matching(_ANSWERS)]
 
     def truth(self, result: ResultFiles, place: Location | None, tree: Tree) -> tuple[File, ...]:
-        return truth_files(truth_place(result, place), tree, ".csv", _TRUTH)
+        """Return the CSV files that may hold the ground truth."""
+        return truth_files(truth_place(result, place), tree, ".csv", _TRUTH_DESCRIPTION)
 
     def load(self, result: ResultFiles) -> tuple[File, pl.DataFrame]:
-        """The truth file, and its rows beside the answers to them."""
+        """Return the ground truth file, and its rows joined to their answers."""
         file = result.predictions[0]
         answers = _read_boxes(file)
         if answers.is_empty():
             raise Refusal(Cause.NO_ROWS, file, "it has a header and nothing else", "Produce the answers again.")
         images = set(answers["image"])
-        truth_file = choose_truth(result, lambda file: len(images & set(_truth(file)["image"])) / len(images), _TRUTH)
-        truth = _truth(truth_file)
+        truth_file = choose_truth(
+            result, lambda file: len(images & set(_read_ground_truth(file)["image"])) / len(images), _TRUTH_DESCRIPTION
+        )
+        truth = _read_ground_truth(truth_file)
         unknown = answers.join(truth, on="image", how="anti")
         if unknown.height:
             detail = f"{truth_file} lacks {count(unknown.height, 'image')}: {abbreviate(unknown['image'].to_list())}"
@@ -67,6 +75,7 @@ class Toloka(Benchmark[tuple[File, pl.DataFrame]]):
         return truth_file, truth.join(answers, on="image", how="left", suffix="_answer", maintain_order="left")
 
     def score(self, loaded: tuple[File, pl.DataFrame]) -> Scored:
+        """Return each image's IoU, which is 0 for a missing answer or an empty box."""
         truth_file, table = loaded
         boxes = table.select(f"{edge}_answer" for edge in EDGES).to_numpy().T
         is_missing = table[f"{LINE}_answer"].is_null().to_numpy()
@@ -81,20 +90,23 @@ class Toloka(Benchmark[tuple[File, pl.DataFrame]]):
         return Scored(rows_of(table["image"], status=status, iou=overlap), f"toloka-{truth_file.stem}", warnings)
 
     def metrics(self, rows: pl.DataFrame) -> list[Metric]:
+        """Return the mean IoU."""
         return [Metric("iou", [Mean("iou")], fraction=True)]
 
     def faults(self, submission: Location, truth: Location | None) -> list[str]:
+        """Return what the leaderboard would reject in an `answer.csv`."""
         file = (submission / "answer.csv" if submission.is_folder() else submission).file()
         return validation.faults(file, truth_files(truth, Tree(), ".csv", "Toloka's questions") if truth else ())
 
 
-def _truth(file: File) -> pl.DataFrame:
+def _read_ground_truth(file: File) -> pl.DataFrame:
+    """Return the ground truth boxes, and refuse any that are reversed or are not in pixels."""
     table = _read_boxes(file)
     remedy = "Give left, top, right and bottom in pixels of the original image, on every line."
     if table.is_empty():
         raise Refusal(Cause.NO_ROWS, file, "it has a header and nothing else", remedy)
-    is_upright = (pl.col("left") <= pl.col("right")) & (pl.col("top") <= pl.col("bottom"))
-    bad = table.filter(~is_upright.fill_null(False))
+    is_ordered = (pl.col("left") <= pl.col("right")) & (pl.col("top") <= pl.col("bottom"))
+    bad = table.filter(~is_ordered.fill_null(False))
     if bad.height:
         detail = f"line {bad[LINE][0]}: the box is {list(bad.select(EDGES).row(0))}"
         raise Refusal(Cause.BAD_TRUE_BOX, file, detail, remedy)
@@ -104,15 +116,15 @@ def _truth(file: File) -> pl.DataFrame:
 
 
 def _read_boxes(file: File) -> pl.DataFrame:
-    """One row an image."""
+    """Return a row for each image, and refuse a file that gives one image two different boxes."""
     table = (
         read_table(file, EDGES, ["image"])
         .with_columns(validation.IMAGE_NAME)
         .unique(["image", *EDGES], keep="first", maintain_order=True)
     )
-    odd = table.filter(~pl.col("image").str.contains(".", literal=True))
-    if odd.height:  # such as a line of totals
-        detail = f"line {odd[LINE][0]}: {odd['image'][0]!r} is not an image's file name or URL"
+    not_images = table.filter(~pl.col("image").str.contains(".", literal=True))
+    if not_images.height:  # A line of totals is an example.
+        detail = f"line {not_images[LINE][0]}: {not_images['image'][0]!r} is not an image's file name or URL"
         raise Refusal(Cause.UNKNOWN_IDS, file, detail, "Name each image with its extension, and remove other lines.")
     repeated = table.filter(pl.col("image").is_duplicated()).sort("image", LINE)
     if repeated.height:

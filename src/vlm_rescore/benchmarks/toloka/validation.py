@@ -1,4 +1,4 @@
-"""What would cost points, or a whole submission, in a Toloka `answer.csv`."""
+"""Find what would cost points, or the whole submission, in a Toloka `answer.csv`."""
 
 from __future__ import annotations
 
@@ -16,30 +16,33 @@ from vlm_rescore.storage.user_tables.table import plain
 from vlm_rescore.storage.user_tables.text_columns import LINE, read_as_text, read_table
 
 IMAGE_NAME = pl.col("image").str.strip_chars().str.extract(r"([^/\\?]*)(?:\?.*)?$").fill_null("")
-"""An image goes by its file name, whether it is given as that, as a path or as a URL."""
+"""The file name in the `image` column, which may also hold a path or a URL."""
 _COLUMNS = ("image", *EDGES)
 
 
 def faults(file: File, question_files: Sequence[File]) -> list[str]:
-    """Stricter than scoring, which also reads the file as a spreadsheet saved it."""
+    """Return every fault of the file. This is stricter than scoring, which also accepts what a spreadsheet saves."""
     try:
         table = read_as_text(file, _COLUMNS)
     except Refusal as refusal:
         return [f"{refusal.detail}. {refusal.remedy}"]
     header = next(csv.reader(io.StringIO(file.head(4096).decode("utf-8-sig", "replace"), newline="")), [])
-    found = []
+    header_faults = []
     if any(header.count(name) != 1 for name in _COLUMNS):
-        found.append(f"the first line must name each of {','.join(_COLUMNS)} once, in lower case and with commas")
+        header_faults.append(
+            f"the first line must name each of {','.join(_COLUMNS)} once, in lower case and with commas"
+        )
     columns = {plain(name): name for name in table.columns}
     if not columns.keys() >= {*_COLUMNS}:
-        return found
+        return header_faults
     rows = table.select(LINE, *(pl.col(columns[name]).alias(name) for name in _COLUMNS)).with_columns(
         IMAGE_NAME, pl.col(EDGES).str.strip_chars().cast(pl.Float64, strict=False)
     )
-    return [*found, *_in_rows(rows), *_against_questions(rows, question_files)]
+    return [*header_faults, *_row_faults(rows), *_coverage_faults(rows, question_files)]
 
 
-def _in_rows(rows: pl.DataFrame) -> Iterator[str]:
+def _row_faults(rows: pl.DataFrame) -> Iterator[str]:
+    """Yield each kind of fault in the rows, with its line numbers."""
     left, top, right, bottom = map(pl.col, EDGES)
     is_box = pl.all_horizontal(pl.col(EDGES).is_finite().fill_null(False))
     tests = {
@@ -57,7 +60,8 @@ def _in_rows(rows: pl.DataFrame) -> Iterator[str]:
         yield "every box lies within 0..1, and boxes must be in pixels"
 
 
-def _against_questions(rows: pl.DataFrame, files: Sequence[File]) -> Iterator[str]:
+def _coverage_faults(rows: pl.DataFrame, files: Sequence[File]) -> Iterator[str]:
+    """Yield the missing and the unknown images, compared with the questions file that fits best."""
     answered = {*rows["image"]} - {""}
     splits = {file: {*read_table(file, [], ["image"]).select(IMAGE_NAME)["image"]} for file in files}
     if splits:
