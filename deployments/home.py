@@ -52,7 +52,7 @@ def password() -> str:
             write(locate(str(password_file())), text.encode(), replace=False, like=locate(private.name))
     if saved := password_file().read_text().strip():
         return saved
-    raise Refusal(Cause.BAD_SETTING, password_file(), "it is empty", "Write user:password in it, or delete it.")
+    raise Refusal(Cause.BAD_SETTING, password_file(), "the file is empty", "Write user:password in it, or delete it.")
 
 
 def password_for(address: str) -> str | None:

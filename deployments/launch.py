@@ -33,7 +33,7 @@ def launch(
                 # Prefect's own console log would repeat what we print.
                 os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
                 if not url:
-                    log.info("Starting an embedded Prefect server (--no-prefect does without).")
+                    log.info("Starting a temporary Prefect server. Use --no-prefect to run without one.")
                 with connection.configured_server(url) if url else server.throwaway_server():
                     return _run_with_prefect(flow, parameters)
     result: BatchResult = getattr(pipeline, flow)(parameters)

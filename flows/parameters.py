@@ -204,6 +204,6 @@ def _existing_dataset_root(url: str) -> Location | None:
 def _check_suffix(flag: str, suffix: str) -> None:
     """Refuse a suffix that is not a plain name, or that would clash with the original scripts' backup."""
     if suffix.lower() == "old":
-        raise UsageError(f"{flag}: `old` is what the original scripts call their backup of the published scores.")
+        raise UsageError(f"{flag}: the original scripts use `old` for their backup. Choose another suffix.")
     if not re.fullmatch(_SUFFIX, suffix):
         raise UsageError(f"{flag}: use letters, digits, - and _.")

@@ -181,6 +181,6 @@ def _install_watchdog(client: SyncPrefectClient, deployment_id: UUID) -> None:
         within=timedelta(seconds=_MISSED_HEARTBEATS * heartbeat),
     )
     crash = ChangeFlowRunState(
-        name=None, force=True, state=StateType.CRASHED, message="Its heartbeat stopped: its process is probably dead."
+        name=None, force=True, state=StateType.CRASHED, message="No heartbeat came, so its process is probably dead."
     )
     Automation(name=name, trigger=trigger, actions=[crash]).create()

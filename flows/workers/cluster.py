@@ -30,7 +30,7 @@ class Cluster:
 
     def __init__(self, address: str, jobs: int | None, timeout: float) -> None:
         if not importlib.util.find_spec("dask_jobqueue"):
-            raise UsageError("--dask needs the `dask` extra.")
+            raise UsageError("--dask needs the `dask` extra. Install vlm-rescore[dask].")
         from distributed import Client
 
         from vlm_rescore.flows.workers.slurm import SETTINGS, SlurmJobs

@@ -234,7 +234,7 @@ def test_a_packed_validation_set_scores_as_its_folder_does(tmp_path):
     (folder / "retrieval_1.npy").unlink()
     put(folder / "retrieval_1.json", dict(by_id[:0:-1]) | {"other": 1})
     done = cli("pack", "sherlock", folder, "--out", out, "--truth", data)
-    assert ("other; and missing ids: " + ids[0] in done, out.exists()) == (True, False)
+    assert ("other; and these are missing: " + ids[0] in done, out.exists()) == (True, False)
     put(folder / "retrieval_1.json", dict(by_id[::-1]))
     assert cli("pack", "sherlock", folder, "--out", out, "--truth", data).code == 0
     expected = summary_of("sherlock", data / "validation_set_predictions", "--truth", data)

@@ -21,7 +21,7 @@ def test_the_demo_runs_the_real_flow(tmp_path):
     done = cli_process("demo", tmp_path / "demo")
     assert done.code == 0
     assert all(
-        text in done for text in ("simulated", "embedded Prefect server", "16 scored. 1 suspect.", "results are wrong")
+        text in done for text in ("simulated", "temporary Prefect server", "16 scored. 1 suspect.", "results are wrong")
     )
     assert (tmp_path / "demo/runs/.vlm-rescore/report.html").exists() and (tmp_path / "demo/curve.png").exists()
     assert cli("demo", tmp_path / "demo", "--no-prefect").states == {"current": 16}
@@ -29,7 +29,7 @@ def test_the_demo_runs_the_real_flow(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_embedded_server_migrates_once_for_each_version_of_prefect(lab, tmp_path):
+def test_the_temporary_server_migrates_once_for_each_version_of_prefect(lab, tmp_path):
     folder, home = lab.add("padded"), tmp_path / "home"
     Cache(locate(str(home / "vlm-rescore"))).put("empty-database-3.0.0.bin", b"an earlier version's tables")
     kept = put(home / f"vlm-rescore/cache/empty-database-{version('prefect')}.bin", b"cut short")

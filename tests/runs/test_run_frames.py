@@ -170,7 +170,7 @@ def test_pin_says_what_will_really_apply(lab):
     cli("pin", own, "--frame", "resize-crop")
     done = cli("pin", lab.runs / "team", "--frame", "letterbox")
     assert "It applies to 1 result there." in done
-    assert f"a nearer pin wins: {own}/rescore_pin.json (--frame resize-crop)" in done
+    assert f"it has a nearer pin: {own}/rescore_pin.json (--frame resize-crop)" in done
     lab.run()
     assert [frame_of(own)[0], frame_of(other)[0]] == ["resize-crop", "letterbox"]
     done = cli("pin", lab.runs / "team/a", "--clear")

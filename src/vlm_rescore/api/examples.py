@@ -13,6 +13,7 @@ from vlm_rescore.analysis.selection import Selection
 from vlm_rescore.api import figures, sources
 from vlm_rescore.api.options import Path
 from vlm_rescore.core.errors import UsageError
+from vlm_rescore.core.words import count
 from vlm_rescore.storage.parquet import to_frame
 from vlm_rescore.storage.store.store import Store
 
@@ -47,7 +48,7 @@ class ExampleListing:
         A `top` of 0 draws all of them, and None draws the first few that are on different images.
         """
         if "band" in self.table:
-            raise UsageError("--out draws examples, and takes no --by. Choose them with --only or --example-id.")
+            raise UsageError("--out cannot be combined with --by. Choose examples with --only or --example-id.")
         rows = self.table
         if top is None:
             rows = rows.unique("image", keep="first", maintain_order=True).head(figures.DEFAULT_EXAMPLES)
@@ -60,7 +61,9 @@ class ExampleListing:
         """Return the warnings about the table or, after `draw`, about the drawing."""
         warnings = list(map(str, self._examples.warnings))
         if self._gallery and (missing := self._gallery.without_image):
-            warnings.append(f"the images of {missing} were not found: name their folder with --dataset-root")
+            warnings.append(f"no image was found for {count(missing, 'example')}. Give --dataset-root to find them")
         if not self._gallery and "is_whole" in self.table and not self.table["is_whole"].all():
-            warnings.append("a predictions file has changed or is out of reach, so its long answers are only excerpts")
+            warnings.append(
+                "a predictions file has changed or cannot be read, so only excerpts of its long answers are shown"
+            )
         return warnings

@@ -34,7 +34,7 @@ def write_gallery(examples: pl.DataFrame, against: str | None, dataset_roots: Se
 
     target, search, rows = output_file(out, *SUFFIXES), ImageSearch(dataset_roots), examples.to_dicts()
     if not 0 < len(rows) <= MAX_EXAMPLES:
-        raise UsageError(f"--out draws 1 to {MAX_EXAMPLES} examples, and {len(rows):,} were chosen.")
+        raise UsageError(f"--out can draw 1 to {MAX_EXAMPLES} examples, but {len(rows):,} were selected.")
     images = [
         find_image(row["image"], (row["width"], row["height"]), search, target) if row["width"] else None
         for row in rows

@@ -37,6 +37,8 @@ def _only_result_in_folder(path: Location, tree: Tree) -> tuple[Benchmark[Any], 
         return results[0].benchmark, results[0].result
     names = [posixpath.normpath(f"{each.identity[1]}/{each.result.name}") for each in results]
     detail = (
-        f"it holds {count(len(names), 'result')}: {abbreviate(names)}" if names else "it holds no result that we know"
+        f"it holds {count(len(names), 'result')}: {abbreviate(names)}"
+        if names
+        else "it holds no result in a known format"
     )
     raise Refusal(Cause.NOT_ONE_RESULT, path, detail, "Name one file, or score them all with `run`.")

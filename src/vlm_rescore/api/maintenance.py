@@ -15,7 +15,8 @@ def move(store: Store, old: str, new: str, *, dry_run: bool = False) -> list[str
     """Record in the store that a root has moved from `old` to `new`."""
     target = existing_folder(new, "new root").real()
     results = editing.move(store, locate(old), target, dry_run=dry_run)
-    return [f"{'Would take' if dry_run else 'Took'} {locate(old)} to be at {target}, with {count(results, 'result')}."]
+    verb = "Would record" if dry_run else "Recorded"
+    return [f"{verb} that {locate(old)} has moved to {target}, with {count(results, 'result')}."]
 
 
 def forget(store: Store, runs: Sequence[str], *, dry_run: bool = False) -> list[str]:
@@ -38,7 +39,7 @@ def forget(store: Store, runs: Sequence[str], *, dry_run: bool = False) -> list[
     ]
     if still_present:
         names = sorted({outcome.run for outcome in still_present})
-        lines.append(f"The next `run` finds again what is still in the tree: {abbreviate(names)}.")
+        lines.append(f"The next `run` will add these runs again, since their files still exist: {abbreviate(names)}.")
     return lines
 
 

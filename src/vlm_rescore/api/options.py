@@ -57,7 +57,7 @@ def as_selection(
 ) -> Selection:
     """Return the selection of results and metrics that these options describe."""
     if space not in (None, *get_args(Space)):
-        raise UsageError("--space is official or image.")
+        raise UsageError("--space must be official or image.")
     return Selection(
         as_patterns(run), as_patterns(benchmark), as_patterns(metric), space or "official", as_labels(label)
     )
@@ -91,7 +91,7 @@ def as_where(where: ColumnFields | None) -> Where:
 def benchmark_named(name: str) -> Benchmark[Any]:
     """Return the benchmark with this name, or raise an error that lists the known names."""
     if name not in BENCHMARKS:
-        raise UsageError(f"There is no benchmark {name}. There are {', '.join(BENCHMARKS)}.")
+        raise UsageError(f"There is no benchmark {name}. Choose one of {', '.join(BENCHMARKS)}.")
     return BENCHMARKS[name]
 
 

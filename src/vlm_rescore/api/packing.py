@@ -33,7 +33,7 @@ def validate(benchmark: str, submission: Path, truth: Path | None = None) -> lis
 def pack(benchmark: str, folder: Path, out: Path, truth: Path | None = None) -> Packed:
     """Write the zip that the leaderboard takes, unless it would have a fault."""
     truth_location = ground_truth_location(benchmark, truth)
-    predictions = existing_folder(os.fspath(folder), "place of the predictions")
+    predictions = existing_folder(os.fspath(folder), "folder of predictions")
     leaderboard, target = benchmark_named(benchmark), output_file(out, ".zip")
     packing = leaderboard.packing(predictions, truth_location, target.name)
     faults = packing.faults or _write_if_valid(leaderboard, packing, target, truth_location)

@@ -91,9 +91,9 @@ def pin(
     are_files = all(target.files for target in targets)
     has_an_action = (not choices) if clear else bool(choices or are_files)
     if not (targets and has_an_action):
-        raise UsageError("Give a PATH, and --frame, --answers, a pixel limit or --files to set a pin, or else --clear.")
+        raise UsageError("Give a PATH with --frame, --answers, a pixel limit or --files, or else a PATH with --clear.")
     if "columns" in choices and not are_files:
-        raise UsageError("--column goes with --files, or with a PATH that is a file.")
+        raise UsageError("--column needs --files, or a PATH that is a file.")
     if clear:
         changes = [_clear_pin(target, dry_run=dry_run) for target in targets]
     else:
@@ -127,7 +127,7 @@ def accept(outcomes: Sequence[ResultOutcome], store: Location, *, dry_run: bool)
         else:
             choices = outcome.choices_to_pin
             requests.append((target, {**choices, "reason": f"Accepted from the audit: {audit.reason}"}))
-    pinned = _set_pins(requests, dry_run=dry_run) or ["The audit has nothing clear to suggest."]
+    pinned = _set_pins(requests, dry_run=dry_run) or ["The audit has no clear suggestion to pin."]
     return pinned + not_pinned
 
 
@@ -202,7 +202,7 @@ def _describe_effect(target: PinTarget, *, cleared: bool) -> Iterator[str]:
             runs_by_other_pin[f"{file} ({as_flags(applied.choices)})"].append(discovered.run_name)
     if not cleared:
         yield f"  It applies to {count(affected, 'result')} there."
-    relation = "is still pinned by" if cleared else "is not affected, as a nearer pin wins:"
+    relation = "is still pinned by" if cleared else "is not affected, because it has a nearer pin:"
     for other_pin, runs in runs_by_other_pin.items():
         yield f"  {abbreviate(dict.fromkeys(runs))} ({count(len(runs), 'result')}) {relation} {other_pin}"
 

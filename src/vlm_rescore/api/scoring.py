@@ -125,7 +125,7 @@ def score(
         audit = audits.in_words(unknown.findings)
         remedy = f"{unknown.remedy}\nThe audit: {audit.reason}."
         if audit.best:
-            remedy += f" To score it so, add: {as_flags(audit.best)}"
+            remedy += f" To score it that way, add: {as_flags(audit.best)}"
         raise Refusal(unknown.cause, unknown.file, unknown.detail, remedy) from None
 
 

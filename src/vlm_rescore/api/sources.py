@@ -82,5 +82,5 @@ def find_image(name: str, size: tuple[int, int], search: ImageSearch, out: Locat
         return None
     file, image = match
     if file.real().path == out.real().path:
-        raise UsageError(f"--out names the dataset's own image, {out}.")
+        raise UsageError(f"--out would overwrite the dataset's own image, {out}. Choose another file.")
     return image

@@ -79,12 +79,10 @@ def compare(
     """
     top = None if top is None else max(0, top)
     if checkpoints and not (pairs or by):
-        raise UsageError("--checkpoints goes with --pairs or --by. Otherwise `compare` lists every checkpoint.")
+        raise UsageError("--checkpoints needs --pairs or --by. Without them, `compare` lists every checkpoint.")
     if pairs:
         if by or batches:
-            raise UsageError(
-                "--pairs compares single runs by their old and new scores, and takes no --by or --batches."
-            )
+            raise UsageError("--pairs compares single runs, so it cannot be combined with --by or --batches.")
         pair_tests = conclusions(
             store, store.latest(brief=True).values(), selection, baseline, _checked_checkpoints(checkpoints)
         )
@@ -92,7 +90,7 @@ def compare(
         return TableOutput(partial(to_frame, pair_tests.pairs[: top or None], Pair), render, pair_tests.warnings)
     if by:
         if batches:
-            raise UsageError("--by compares groups of runs as they are now, and takes no --batches.")
+            raise UsageError("--by compares the current scores, so it cannot be combined with --batches.")
         if baseline is None:
             raise UsageError(f"--by needs --baseline: the value of {by} to compare the others with.")
         rows, grouped = group_differences.against_group(
@@ -105,7 +103,7 @@ def compare(
         )
     if batches:
         if baseline or isinstance(batches, str) or len(batches) != 2:
-            raise UsageError("--batches takes two batches, and no --baseline.")
+            raise UsageError("--batches takes exactly two batches, and cannot be combined with --baseline.")
         result = comparison.between_batches(store, batches[0], batches[1], selection)
     elif baseline:
         result = comparison.against_baseline(store, baseline, selection)
@@ -128,9 +126,7 @@ def table(
     if spec is None:
         paper_table = groups.table(store, group_by, selection, _checked_checkpoints(checkpoints))
     elif group_by or selection.metrics or checkpoints == "all":
-        raise UsageError(
-            "--spec names its own rows and metrics, and takes no --group-by, --metric or --checkpoints all."
-        )
+        raise UsageError("--spec sets the rows and metrics, so leave out --group-by, --metric and --checkpoints all.")
     else:
         source = "spec" if isinstance(spec, Mapping) else as_location(spec)
         table_spec = as_spec(spec if isinstance(source, str) else _read_yaml(source), source)
@@ -169,7 +165,7 @@ def curve(store: Store, selection: Selection, *, baseline: str | None, out: Path
 def _checked_checkpoints(checkpoints: Checkpoints | None) -> Checkpoints:
     """Return the choice of checkpoints or its default, and refuse a wrong one."""
     if checkpoints not in (None, *get_args(Checkpoints)):
-        raise UsageError("--checkpoints is last, best or all.")
+        raise UsageError("--checkpoints must be last, best or all.")
     return checkpoints or "last"
 
 

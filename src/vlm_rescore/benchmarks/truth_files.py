@@ -16,7 +16,7 @@ def truth_place(result: ResultFiles, place: Location | None) -> Location:
     """Return `place`, where the ground truth should be, or skip the result if the user gave none."""
     if place is None:
         remedy = "Give --dataset-root."
-        raise Skipped(Cause.NO_DATASET_ROOT, result.folder, "its truth is kept apart from it", remedy)
+        raise Skipped(Cause.NO_DATASET_ROOT, result.folder, "its ground truth is in a separate file", remedy)
     return place
 
 
@@ -38,11 +38,11 @@ def choose_truth(result: ResultFiles, agreement: Callable[[File], float], descri
     shares = {file: agreement(file) for file in result.truth}
     best_share = max(shares.values())
     if best_share < 0.5:
-        detail = f"its ids or sizes are not those of {abbreviate(shares)}"
+        detail = f"its ids or sizes do not match {abbreviate(shares)}"
         raise Skipped(Cause.NO_TRUTH, predictions, detail, f"Provide {description} for this dataset and split.")
     best = [file for file, share in shares.items() if share == best_share]
     chosen = [file for file in best if file.stem in predictions.path.split("/")] or best
     if len(chosen) > 1:
-        remedy = "Keep one, or name a folder above the result as its truth file."
+        remedy = "Keep one of them, or put the result in a folder that is named after the right one."
         raise Refusal(Cause.AMBIGUOUS_TRUTH, predictions, f"{abbreviate(best)} fit it equally well", remedy)
     return chosen[0]

@@ -35,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Refusal as refusal:
         return _report_error(str(refusal), 1)
     except KeyboardInterrupt:
-        return _report_error("interrupted. No file is half written, and running again finishes the job.", 130)
+        return _report_error("interrupted. No file was left half written. Run the command again to finish.", 130)
     except BrokenPipeError:  # The reader has gone, as after `| head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141

@@ -97,12 +97,14 @@ def pin(arguments: Namespace) -> None:
     if not arguments.accept:
         lines = pinning.pin(arguments.paths, dry_run=arguments.dry_run, **options)
     elif arguments.paths or any(options.values()):
-        raise UsageError("--accept takes no PATH and no choices: narrow it with --run.")
+        raise UsageError("--accept cannot be combined with a PATH or a decoding. To limit it, use --run.")
     else:
         stored = _read_store(arguments)
         lines = pinning.accept(_audited_results(stored, arguments.run), stored.at, dry_run=arguments.dry_run)
     print_lines(*lines)
-    print_lines("Dry run: nothing was written." if arguments.dry_run else "The next `run` rescores what this concerns.")
+    print_lines(
+        "Dry run: nothing was written." if arguments.dry_run else "The next `run` rescores the affected results."
+    )
 
 
 def store(arguments: Namespace) -> None:

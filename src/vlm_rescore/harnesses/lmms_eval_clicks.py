@@ -112,8 +112,8 @@ class LmmsEvalClicks(LmmsEval):
             rows = _screenspot_rows(logged, origins, task)
             screens = match_screenspot(rows)
             if screens is None:
-                detail = f"its rows are not those of {_SETS[task]}"
-                raise Skipped(Cause.NO_TRUTH, file, detail, "Score it as a table, with --truth.")
+                detail = f"its rows do not match the examples of {_SETS[task]}"
+                raise Skipped(Cause.NO_TRUTH, file, detail, "Score it as a dump, with --truth.")
             truth = of_screens(rows, _likeliest_matches(screens, logged), result)
         config = summary.config
         hints = decoding_hints(config, file, has_docs=logged["has_doc"].any())

@@ -64,7 +64,7 @@ def check_complete(rows: pl.DataFrame, evaluated: int | None, file: File) -> Non
     if rows.is_empty() or evaluated not in (None, rows.height):
         detail = f"it has {rows.height:,} rows"
         if evaluated is not None:
-            detail += f", and its results file says {evaluated:,}"
+            detail += f", but its results file reports {evaluated:,}"
         raise Refusal(Cause.INCOMPLETE_LOG, file, detail, f"{STILL_WRITTEN} Otherwise evaluate again.")
 
 

@@ -93,7 +93,9 @@ def _nonstandard_examples(rows: pl.DataFrame, boxes: Boxes, result: ResultFiles,
     sizes = image_lookup.sizes_of(rows["image"], result)
     if without_size := sizes["width"].null_count():
         unknown_rows = count(without_size, "row")
-        detail = f"its boxes are in no standard split that it names, and no image size is known for {unknown_rows}"
+        detail = (
+            f"its boxes are not in a standard split that it names, and the image size is unknown for {unknown_rows}"
+        )
         raise Skipped(Cause.NO_TRUTH, result.predictions[0], detail, image_lookup.PROVIDE.format("refcoco"))
     pixels = boxes if in_pixels else as_pixels(boxes, sizes.to_numpy().T)
     unknown = pl.lit(None, pl.String)

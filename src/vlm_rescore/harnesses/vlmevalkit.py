@@ -144,7 +144,7 @@ def _read_rows(file: File) -> pl.DataFrame:
     has_box = is_box(syntax.first_boxes(table["answer"].fill_null("").to_list(), "other brackets"))
     if table.is_empty() or not has_box.all():
         line = table[LINE].filter(~has_box)[0] if table.height else 1
-        detail = f"line {line} has no true box under `answer`"
+        detail = f"line {line} has no ground truth box in the column `answer`"
         raise Refusal(Cause.UNEXPECTED_CONTENT, file, detail, "Restore the file.")
 
     split_in_the_index = table["index"].str.replace(r"_\d+$", "")
@@ -181,9 +181,7 @@ def _check_complete(rows: pl.DataFrame, result: ResultFiles) -> None:
     for score in scores:
         row_count = (rows["subset"] == score.split).sum()
         if score.rows and row_count != score.rows:
-            detail = (
-                f"it has {row_count:,} rows of {score.split}, and {result.published[0].name} says {score.rows:,.0f}"
-            )
+            detail = f"it has {row_count:,} rows of {score.split}, but {result.published[0].name} has {score.rows:,.0f}"
             raise Refusal(Cause.INCOMPLETE_LOG, result.predictions[0], detail, f"{STILL_WRITTEN} Otherwise restore it.")
 
 

@@ -55,8 +55,8 @@ def _known_model_hints(model: Model | None, limits: PixelLimits | None, log: obj
 
 def _unknown_model_hints(name: str, log: object) -> DecodingHints:
     """Return the hints for a model whose decoding the log does not give. Its name may still suggest a family."""
-    detail = f"the log does not tell how {name or 'its model'} resizes images and writes boxes"
-    remedy = "Record its frame and its convention with `pin`, as the audit suggests or as you know them to be."
+    detail = f"the log does not say how {name or 'its model'} resizes images and writes boxes"
+    remedy = "Record the model's frame and convention with `pin`. Use the audit's suggestion if you do not know them."
     named = mentioned_in([name])
     if named and named.convention.has_pixel_limits:  # A harness or a server seldom uses the model's own limits.
         named = None
@@ -65,5 +65,5 @@ def _unknown_model_hints(name: str, log: object) -> DecodingHints:
 
 def _contradiction_refusal(log: object) -> Skipped:
     """Return the refusal for answers that do not fit the logged model, or any other decoding."""
-    detail = "its answers are not written as those of the model that the log names, and do not settle how they are"
-    return Skipped(Cause.UNKNOWN_DECODING, log, detail, "Say how with --answers, to `score` or to `pin`.")
+    detail = "the answers do not fit the model that the log names, and no other decoding clearly fits them"
+    return Skipped(Cause.UNKNOWN_DECODING, log, detail, "Give --answers to `score` or to `pin`.")

@@ -143,7 +143,7 @@ def nearest_pin(result: ResultFiles) -> tuple[File, Pin] | None:
         applied = (_applicable_pin(file, result) for file in level)
         pins = [pin for pin in applied if pin]
         if any(pin.choices != pins[0].choices for pin in pins):
-            detail = f"several runs have its model id, and {level[0]} and {level[-1]} differ"
+            detail = f"several runs have its model id, and their pins {level[0]} and {level[-1]} differ"
             raise Refusal(Cause.PINS_DISAGREE, result.folder, detail, "Pin the result folder itself.")
         if pins:
             return level[0], pins[0]

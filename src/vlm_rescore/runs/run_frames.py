@@ -94,7 +94,7 @@ def _frame_of(transform: Transform, file: File) -> Frame:
         raise Refusal(Cause.MISSING_POLICY, file, f"it has no {POLICY}", f"Add it to the config, or {_PIN_REMEDY}")
     if transform.policy not in FRAMES:
         detail = f"the policy is {transform.policy[:60]!r}"
-        raise Refusal(Cause.UNKNOWN_POLICY, file, detail, f"If that is a slip, correct it. Otherwise {_PIN_REMEDY}")
+        raise Refusal(Cause.UNKNOWN_POLICY, file, detail, f"If it is misspelt, correct it. Otherwise {_PIN_REMEDY}")
     return Frame.named(transform.policy, transform.target_resolution)
 
 

@@ -99,7 +99,7 @@ def write_declared_transform(folder: str, **values: object) -> None:
     if not write(target, transform.encode(), replace=False):
         existing = read_transform(target.file())
         if (existing.policy, existing.target_resolution) != (transform.policy, transform.target_resolution):
-            detail = f"it already says {existing.policy} at {existing.target_resolution}"
+            detail = f"it already has the policy {existing.policy} and the resolution {existing.target_resolution}"
             raise Refusal(
                 Cause.ANOTHER_TRANSFORM, target, detail, "Evaluate into a new folder, or move that file away."
             )

@@ -39,13 +39,13 @@ def decode_yaml(data: bytes, file: File) -> dict[str, Any]:
     try:
         values = yaml.load(data, _Loader)
     except RecursionError:
-        raise Refusal(Cause.NESTED_TOO_DEEPLY, file, f"it has over {_MAX_DEPTH} levels", remedy) from None
+        raise Refusal(Cause.NESTED_TOO_DEEPLY, file, f"it is nested over {_MAX_DEPTH} levels deep", remedy) from None
     except Exception as error:  # PyYAML lets any Python error through, as for `!!float ""`.
         # The error's own text is left out, because it quotes the file, which may hold secrets.
         if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
             detail = f"line {error.problem_mark.line + 1}: {error.problem}"
         else:
-            detail = f"a value is not of its tag's type ({type(error).__name__})"
+            detail = f"a value does not fit its YAML tag ({type(error).__name__})"
         raise Refusal(Cause.MALFORMED_YAML, file, detail, remedy) from None
     if not isinstance(values, dict):
         raise Refusal(Cause.MALFORMED_YAML, file, "it is not a mapping", remedy)

@@ -153,6 +153,8 @@ def _choose_split(
         (Cause.MISSING_SEQUENCES, splits[split] - by_sequence.keys()),
     ):
         if wrong_names:
-            detail = f"against the {split.replace('_', ' split of protocol_')}.json: {abbreviate(sorted(wrong_names))}"
+            detail = (
+                f"compared with the {split.replace('_', ' split of protocol_')}.json: {abbreviate(sorted(wrong_names))}"
+            )
             raise Refusal(cause, result.folder, detail, "Extract the whole of one split and protocol.")
     return split, splits[split]

@@ -131,7 +131,7 @@ def _field_metrics(sequence: Sequence, truth: _Scene, valid: Mapping[str, Mask])
             predicted = sequence.arrays[f"pred.dist.{key}"][:, : field.shape[1]]
             if predicted.shape != field.shape:
                 given, needed = predicted.shape[1], field.shape[1]
-                detail = f"pred.dist.{key} has {given:,} vertices, and {sequence.object_name} {needed:,}"
+                detail = f"pred.dist.{key} has {given:,} vertices, but the {sequence.object_name} has {needed:,}"
                 raise Refusal(
                     Cause.WRONG_LENGTH, sequence.at, detail, "Predict a distance for every vertex of the object."
                 )

@@ -61,7 +61,7 @@ def packing(folder: Location, truth: Location | None, zip_name: str | None) -> P
         )
     if not truth:
         have_targets = any(map(sequences.has_targets, chosen.values()))
-        about_targets = " They have targets, which the test split's do not." if have_targets else ""
+        about_targets = " They have targets, unlike those of the test split." if have_targets else ""
         submission.warnings.append(
             f"Without --truth, the sequences were not checked against the test split.{about_targets}"
         )

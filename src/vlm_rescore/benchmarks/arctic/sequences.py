@@ -106,7 +106,7 @@ def decode_pt(data: bytes, source: object) -> Floats | list[str]:
         if isinstance(value, torch.Tensor):
             return value.detach().double().numpy()
     except Exception:  # torch's own messages are not shown, since they advise turning the protection off.
-        detail = "it is damaged, or holds other objects than tensors and strings; nothing in it was run"
+        detail = "it is damaged, or holds objects other than tensors and strings; nothing in it was run"
         raise Refusal(Cause.UNSAFE_PT, source, detail, _REMEDY) from None
     if isinstance(value, list | tuple) and all(isinstance(item, str) for item in value):
         return list(value)
@@ -126,7 +126,7 @@ def array_faults(value: Floats | list[str], shape: Shape, frames: int | None) ->
         yield f"its shape is {value.shape}, and must be ({wanted})"
         return
     if frames and len(value) < frames:
-        yield f"it has {len(value):,} frames, and {IMAGES} names {frames:,}"
+        yield f"it has {len(value):,} frames, but {IMAGES} lists {frames:,}"
     value = value[:frames]
     if bad := np.count_nonzero(~np.isfinite(value)):
         yield f"{bad:,} values are NaN or infinite"
@@ -148,7 +148,7 @@ def read_sequence(at: Location, files: Mapping[str, File], tasks: list[str]) -> 
     images, objects = read(IMAGES), read(OBJECTS)
     if not (isinstance(images, list) and images and isinstance(objects, list) and len(set(objects)) == 1):
         raise Refusal(
-            Cause.UNEXPECTED_CONTENT, at, f"{IMAGES} must list images, and {OBJECTS} name one object", _REMEDY
+            Cause.UNEXPECTED_CONTENT, at, f"{IMAGES} must list images, and {OBJECTS} must name one object", _REMEDY
         )
     shapes, arrays = dict(TARGETS), {}
     for task in tasks:

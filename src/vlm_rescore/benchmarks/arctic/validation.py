@@ -34,7 +34,7 @@ def archive_faults(archive: Members, truth: Location | None) -> list[str]:
             roots.setdefault(match[2], {})[match[3]] = match[1]
         else:
             misplaced.append(name)
-    all_faults = [f"outside {_TREE}: {abbreviate(misplaced)}"] if misplaced else []
+    all_faults = [f"these files are outside {_TREE}: {abbreviate(misplaced)}"] if misplaced else []
     if len(roots) != 1:
         all_faults.append(f"the zip must hold exactly one tree {_TREE}, and holds {len(roots)}")
     for root, sequences in roots.items():
@@ -73,7 +73,7 @@ def _tree_faults(archive: Members, root: str, sequences: dict[str, str], truth: 
         yield from (f"{name}/{fault}" for fault in _sequence_faults(archive, path, task, parts))
     for take, views in takes.items():
         if views != set(VIEWS[protocol]):
-            yield f"{take}: it has views {sorted(views)}, and {protocol} takes exactly {list(VIEWS[protocol])}"
+            yield f"{take}: it has views {sorted(views)}, but {protocol} needs exactly {list(VIEWS[protocol])}"
     if truth:
         file, listed = takes_of_test_split(truth, protocol)
         if not listed:

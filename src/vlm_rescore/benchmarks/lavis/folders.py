@@ -170,7 +170,7 @@ def check_known_ids(
     """Refuse a result that has ids which the ground truth lacks."""
     if unknown := [key for key in rows if key not in truth]:
         detail = f"{truth_file} lacks {count(len(unknown), 'id')}: {abbreviate(unknown)}"
-        raise Refusal(Cause.UNKNOWN_IDS, result.predictions[0], detail, "Score it against the truth of its own split.")
+        raise Refusal(Cause.UNKNOWN_IDS, result.predictions[0], detail, "Give the ground truth of its own split.")
 
 
 def no_ground_truth(result: ResultFiles, key: str) -> Skipped:

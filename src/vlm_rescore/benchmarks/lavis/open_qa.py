@@ -79,7 +79,7 @@ class OpenQa(JsonResults[_Loaded]):
             raise no_ground_truth(result, "gt_ans")
         task = _task_of(truths)
         if task is None or not all(isinstance(row.pred_ans, str | None) for row in rows.values()):
-            detail = "its pred_ans and gt_ans are not those of A-OKVQA, GQA, MSVD-QA, MSRVTT-QA or DisCRn"
+            detail = "its pred_ans and gt_ans do not have the format of A-OKVQA, GQA, MSVD-QA, MSRVTT-QA or DisCRn"
             raise Skipped(Cause.UNKNOWN_LAVIS_TASK, result.predictions[0], detail, "Score it with LAVIS itself.")
         if task == self.name:
             wrong_counts = [truth for truth in truths if len(truth) != _ANNOTATORS]

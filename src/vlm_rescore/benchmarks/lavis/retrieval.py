@@ -59,7 +59,7 @@ class Retrieval(Benchmark[_Loaded]):
             return super().given(path.file().parent, tree)
         if not path.is_folder():
             remedy = f"Name the folder that holds {I2T} and {T2I}."
-            raise Refusal(Cause.NOT_ONE_RESULT, path.file(), "its name does not say which way it scores", remedy)
+            raise Refusal(Cause.NOT_ONE_RESULT, path.file(), "its name does not say which direction it scores", remedy)
         return super().given(path / "result" if "result" in tree[path].folders else path, tree)
 
     def truth(self, result: ResultFiles, place: Location | None, tree: Tree) -> tuple[File, ...]:
@@ -85,9 +85,9 @@ class Retrieval(Benchmark[_Loaded]):
             images, texts = _matrix_shape(image_of_text)
             expected = (images, texts) if file.name == I2T else (texts, images)
             if matrix.shape != expected:
-                detail = f"its shape is {matrix.shape}, and {truth} calls for {expected}"
+                detail = f"its shape is {matrix.shape}, but {truth} requires {expected}"
                 raise Refusal(
-                    Cause.WRONG_LENGTH, file, detail, "Save the whole matrix, and give the truth of its split."
+                    Cause.WRONG_LENGTH, file, detail, "Save the whole matrix, and give the ground truth of its split."
                 )
             if np.isnan(matrix.max()):
                 raise Refusal(Cause.NAN_SCORES, file, f"{np.isnan(matrix).sum():,} scores are NaN", "Evaluate again.")

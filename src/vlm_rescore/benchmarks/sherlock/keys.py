@@ -108,7 +108,7 @@ def _entries_with_positions(key: File, order: pl.Series, entries: dict[str, Any]
     rows = list(entries.values())
     table = pl.DataFrame({"id": list(entries)} | {name: [getattr(row, name) for row in rows] for name in fields})
     if not rows or len(rows) != len(order):
-        raise _key_refusal(key, f"it has {len(rows):,} ids, and the instance_ids file {len(order):,}")
+        raise _key_refusal(key, f"it has {len(rows):,} ids, but the instance_ids file has {len(order):,}")
     table = table.join(order.to_frame("id").with_row_index("position"), on="id", maintain_order="left")
     if table["id"].n_unique() != len(rows):
         raise _key_refusal(key, "its ids are not those of the instance_ids file")
@@ -138,7 +138,7 @@ def _parse_localization(key: File, order: pl.Series) -> Arrays:
     gt = table.filter(type="gt").sort("image", "inst_id", "bbox_idx")
     grids = gt.group_by("image", maintain_order=True).agg(pl.col("inst_id", "bbox_idx").n_unique(), pl.len())
     if (grids["inst_id"] * grids["bbox_idx"] != grids["len"]).any():
-        raise _key_refusal(key, "it does not pair each inference with each true box of its image")
+        raise _key_refusal(key, "it does not pair each inference with each ground truth box of its image")
     auto = table.filter(type="auto").sort("image", "inst_id", maintain_order=True)
     inferences = auto.group_by("image", "inst_id", maintain_order=True).len()
     images = table["image"].unique().sort()

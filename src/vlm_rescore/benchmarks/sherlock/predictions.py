@@ -45,7 +45,9 @@ def _file_by_task(names: list[str], source: object) -> dict[str, str]:
             by_task[task] = name
     if not by_task:
         remedy = "Name them comparison.npy, localization.npy and retrieval_<n>.npy."
-        raise Refusal(Cause.NO_PREDICTIONS, source, f"no task's scores are among {abbreviate(names)}", remedy)
+        raise Refusal(
+            Cause.NO_PREDICTIONS, source, f"none of its files is named after a task: {abbreviate(names)}", remedy
+        )
     return by_task
 
 
@@ -56,12 +58,12 @@ def in_order(data: bytes, source: object, ids_file: File) -> Floats:
     unknown = sorted(score_by_id.keys() - set(ids))
     missing = sorted(set(ids) - score_by_id.keys())
     if unknown:
-        detail = f"against {ids_file.name}: {abbreviate(unknown)}"
+        detail = f"these ids are not in {ids_file.name}: {abbreviate(unknown)}"
         if missing:
-            detail += f"; and missing ids: {abbreviate(missing)}"
+            detail += f"; and these are missing: {abbreviate(missing)}"
         raise Refusal(Cause.UNKNOWN_IDS, source, detail, _REMEDY)
     if missing:
-        raise Refusal(Cause.MISSING_IDS, source, f"against {ids_file.name}: {abbreviate(missing)}", _REMEDY)
+        raise Refusal(Cause.MISSING_IDS, source, f"it lacks ids of {ids_file.name}: {abbreviate(missing)}", _REMEDY)
     return np.array([score_by_id[instance] for instance in ids], dtype=float)
 
 
@@ -78,6 +80,9 @@ def scores(source: str, data: bytes, length: int, ids_file: File) -> Floats:
     bad = np.flatnonzero(~np.isfinite(values))
     if bad.size:
         raise Refusal(
-            Cause.NAN_SCORES, source, f"{bad.size:,} are NaN or infinite, the first at position {bad[0]}", _REMEDY
+            Cause.NAN_SCORES,
+            source,
+            f"{bad.size:,} scores are NaN or infinite, the first at position {bad[0]}",
+            _REMEDY,
         )
     return values.ravel()

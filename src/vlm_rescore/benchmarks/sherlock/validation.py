@@ -94,7 +94,7 @@ def _as_npy(file: File, ids_file: File | None) -> bytes:
     elif ids_file:
         scores = predictions.in_order(file.read(), file, ids_file)
     else:
-        detail = f"{file.name} is put in the order of its instance ids. Give their folder as --truth"
+        detail = f"{file.name} must be put in the order of its instance ids. Give their folder as --truth"
         raise Refusal(Cause.NO_INSTANCE_IDS, file, detail, "")
     stream = io.BytesIO()
     np.save(stream, scores)
@@ -141,7 +141,7 @@ def _member_faults(archive: Members, name: str, length: int | None) -> Iterator[
         yield "--truth has no instance ids for it"
         return
     if not length:
-        yield "not a file that the leaderboard reads (comparison.npy, localization.npy, retrieval_<0..22>.npy)"
+        yield "the leaderboard reads no such file (only comparison.npy, localization.npy, retrieval_<0..22>.npy)"
         return
     try:
         scores = decode_npy(archive.read(name), name)

@@ -71,7 +71,7 @@ class Toloka(Benchmark[tuple[File, pl.DataFrame]]):
         unknown = answers.join(truth, on="image", how="anti")
         if unknown.height:
             detail = f"{truth_file} lacks {count(unknown.height, 'image')}: {abbreviate(unknown['image'].to_list())}"
-            raise Refusal(Cause.UNKNOWN_IDS, file, detail, "Score it against the truth of its own split.")
+            raise Refusal(Cause.UNKNOWN_IDS, file, detail, "Give the ground truth of its own split.")
         return truth_file, truth.join(answers, on="image", how="left", suffix="_answer", maintain_order="left")
 
     def score(self, loaded: tuple[File, pl.DataFrame]) -> Scored:
@@ -111,7 +111,7 @@ def _read_ground_truth(file: File) -> pl.DataFrame:
         detail = f"line {bad[LINE][0]}: the box is {list(bad.select(EDGES).row(0))}"
         raise Refusal(Cause.BAD_TRUE_BOX, file, detail, remedy)
     if table.select(pl.max_horizontal(EDGES).max()).item() <= 1:
-        raise Refusal(Cause.BAD_TRUE_BOX, file, "no edge is beyond 1, so these look like fractions", remedy)
+        raise Refusal(Cause.BAD_TRUE_BOX, file, "no coordinate is above 1, so the boxes seem to be fractions", remedy)
     return table
 
 

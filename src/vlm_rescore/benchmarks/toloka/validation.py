@@ -48,7 +48,7 @@ def _row_faults(rows: pl.DataFrame) -> Iterator[str]:
     tests = {
         "no image's file name or URL": ~pl.col("image").str.contains(".", literal=True),
         "an image that an earlier line has": ~pl.col("image").is_first_distinct(),
-        "an edge that is not a plain number, such as 12.5": ~is_box,
+        "a coordinate that is not a plain number like 12.5": ~is_box,
         "an empty or reversed box": is_box & ((left >= right) | (top >= bottom)),
     }
     for fault, test in tests.items():
@@ -57,7 +57,7 @@ def _row_faults(rows: pl.DataFrame) -> Iterator[str]:
     if rows.is_empty():
         yield "it has a header and nothing else"
     elif rows.select((pl.max_horizontal(EDGES) <= 1).all(ignore_nulls=False)).item():
-        yield "every box lies within 0..1, and boxes must be in pixels"
+        yield "every coordinate is between 0 and 1, but boxes must be in pixels"
 
 
 def _coverage_faults(rows: pl.DataFrame, files: Sequence[File]) -> Iterator[str]:
