@@ -58,7 +58,7 @@ def test_dask_gives_the_same_files(lab, locally, background):
         background("dask", "worker", address, "--nthreads", 1, "--no-nanny", *quiet, cwd=lab.root) for _ in range(2)
     ]
     eventually(lambda: all("Registered to" in worker.log.read_text() for worker in workers))
-    proxied = os.environ | {"http_proxy": f"http://127.0.0.1:{free_port()}"}  # on the embedded Prefect server
+    proxied = os.environ | {"http_proxy": f"http://127.0.0.1:{free_port()}"}  # on the temporary Prefect server
     assert cli_process("run", *lab.roots, "--dask", address, env=proxied).code == 0
     assert written(lab) == locally
 

@@ -14,6 +14,7 @@ from vlm_rescore.analysis import comparison, group_differences, groups, spec_tab
 from vlm_rescore.analysis.checkpoints import Checkpoints
 from vlm_rescore.analysis.conclusions import Pair, conclusions
 from vlm_rescore.analysis.curves import Point, curves
+from vlm_rescore.analysis.groups import Cell
 from vlm_rescore.analysis.rows import Row
 from vlm_rescore.analysis.selection import Selection
 from vlm_rescore.analysis.specs import as_spec
@@ -136,7 +137,7 @@ def table(
             raise UsageError(f"{source}: {error}") from None
     render = partial(group_tables.paper_table, paper_table, command=command)
     return TableOutput(
-        partial(to_frame, paper_table.cells, groups.Cell),
+        partial(to_frame, paper_table.cells, Cell),
         render,
         paper_table.warnings,
         group_tables.omissions(paper_table),
