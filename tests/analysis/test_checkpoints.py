@@ -330,7 +330,7 @@ def test_examples_are_drawn_on_images_found_under_the_dataset_root(mugs, tmp_pat
         Image.new("RGB", size, "purple" if size[0] == 400 else "red").save(tmp_path / folder / "6.png")
     roots = "--runs-root", tmp_path / "runs", "--dataset-root", tmp_path / "data"
     done = cli("examples", "ours", *roots, "--against", "base", "--example-id", 13, 1, "--out", tmp_path / "grid.pdf")
-    assert "with 2 examples" in done and "the images of 1 were not found" in done
+    assert "with 2 examples" in done and "no image was found for 1 example" in done
     text = subprocess.check_output(["pdftotext", tmp_path / "grid.pdf", "-"], text=True)
     assert text.count("the left $5 mug") == 2 and "IoU 1.00" in text
     assert cli("show", "ours", *roots, "--example-id", 13, "--out", tmp_path / "one.png").code == 0

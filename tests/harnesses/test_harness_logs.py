@@ -75,7 +75,7 @@ def test_a_log_is_explained_listed_drawn_and_reported(settled, tmp_path):
     shown = cli(
         "show", QWEN, *where, "--benchmark", "refcocog*", "--example-id", wrong["id"], "--out", tmp_path / "a.png"
     )
-    assert f"{wrong['iou']:.3f} new" in shown
+    assert f"IoU {wrong['iou']:.3f}" in shown.out.partition("now:")[2]
     assert cli("report", *where, "--out", tmp_path / "report.html").code == 0
     assert "RefCOCO val n=300" in cli("table", *where)
 

@@ -64,7 +64,7 @@ def test_a_store_kept_elsewhere_is_told_of_the_move(lab, run_first):
         lab.run("--store", lab.store)
     assert ranks(lab) == [(str(new), "run", 1)] * run_first + [(str(old), "run", 0)]
     assert RootIsGone(str(old)) in cli("compare", "--store", lab.store).warnings
-    assert "Would take" in cli("store", "move", old, new, "--store", lab.store, "--dry-run")
+    assert "Would record" in cli("store", "move", old, new, "--store", lab.store, "--dry-run")
     assert cli("store", "move", lab.root / "never", new, "--store", lab.store).code == 2
     assert cli("store", "move", old, new, "--store", lab.store).code == 0
     assert lab.run("--store", lab.store).states == {"current": 1}
