@@ -193,7 +193,7 @@ def test_the_average_is_tested_with_images_as_clusters_across_columns(root, monk
         ({"columns": [{"split": "refcoco_val", "metric": "acuracy"}] * 2}, "acuracy"),
         ({"rows": [{"name": "A", "run": "*theirs*"}]}, "*theirs*"),
         ({"rows": [{"name": "A", "run": "ours", "step": 7}]}, "no step 7. It has 100, 200, 1000"),
-        ({"rows": [{"name": "A", "published": [1]}]}, "1 published figures for 2 columns"),
+        ({"rows": [{"name": "A", "published": [1]}]}, "1 published scores for 2 columns"),
         ({"rows": [{"name": "A", "published": [1, 2], "cite": "}\\input{x"}]}, "cite"),
         ({"rows": [{"name": "A"}]}, "either run or published"),
         ({"rows": ["ours"]}, "row 1: it must have keys"),

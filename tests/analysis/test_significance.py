@@ -96,7 +96,7 @@ def test_a_table_shows_the_last_checkpoint_unless_asked(tmp_path):
     spec = {"columns": [{"split": "RefCOCO val"}], "rows": [{"name": "Ours", "run": "qwen3-vl"}]}
     assert [store.table(spec=spec, checkpoints=which)["step"].item() for which in ("last", "best")] == [3, 2]
     done = cli("table", "--runs-root", tmp_path, "--spec", put(tmp_path / "t.yaml", spec))
-    assert "On a part of the split only: RefCOCO val (n=150)." in done
+    assert "Only part of the split was evaluated: RefCOCO val (n=150)." in done
     assert cli("table", "--runs-root", tmp_path, "--group-by", "frame", "--checkpoints", "all").code == 2
 
 

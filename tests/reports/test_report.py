@@ -168,7 +168,7 @@ def test_the_first_screen_answers_the_five_questions(lab, visit):
     assert {SUSPECT, NO_CONFIG} <= {run for run, _ in commands}
     assert {command for _, command in commands} <= set(page.locator("#actions code").all_text_contents())
     remarks = page.text_content("#remarks")
-    assert f"{short(MISQUOTED)} (refcoco-full): the published figures match neither" in remarks
+    assert f"{short(MISQUOTED)} (refcoco-full): the reported scores match neither" in remarks
     assert "it was trained with padding" in remarks
 
 
@@ -312,7 +312,7 @@ def test_other_benchmarks_are_paired_too(tmp_path, visit):
         "compare", "--store", store, "--baseline", "c", "--run", "b", "--metric", "acc", "--format", "json"
     ).json
     assert rows_of(visit(out, baseline="c", run="b"), "#differences tbody")[0][-3:-1] == ["+30.00", interval(row)]
-    assert "no current figure on the same examples" in visit(out, baseline="c", run="d").inner_text("#page")
+    assert "no current scores on the same examples" in visit(out, baseline="c", run="d").inner_text("#page")
 
 
 def test_every_chart_is_saved_with_labels_that_differ(lab, visit):

@@ -29,7 +29,10 @@ _MARKS = ("suspect", "inferred", "on_other_examples", "partial")
 def add_averages(made: Table, columns: Mapping[str, ResultScore]) -> None:
     """Add the mean of the columns, each of which comes with one of its scores. A row that lacks one gets none."""
     if len({(cell.fraction, cell.lower_is_better) for cell in made.cells}) > 1:
-        raise UsageError("average: the columns are in different units, or better in different directions.")
+        raise UsageError(
+            "The columns cannot be averaged: they have different units, or lower is better in only some of them. "
+            "Remove `average` from the spec, or choose other columns."
+        )
     made.not_averaged = _counted_twice(columns)
     rows = dict.fromkeys(cell.row for cell in made.cells)
     averaged = (_averaged(made, row) for row in rows)

@@ -219,7 +219,7 @@ def _check_that_it_compares(sections: Sequence[Section], bases: Collection[Resul
 
 def _several(bases: Sequence[ResultOutcome]) -> UsageError:
     titles = abbreviate([base.title for base in bases], longest=500)
-    return UsageError(f"--baseline has several {bases[0].dataset} results. Name one: {titles}.")
+    return UsageError(f"--baseline matches several {bases[0].dataset} results. Name one: {titles}.")
 
 
 def unlike_sets(lines: Sequence[Line]) -> list[ComparisonWarning]:
@@ -332,7 +332,7 @@ def _batch_id(store: Store, given: str) -> str:
     named = by_place.get(given) or [batch_id for batch_id in ids if batch_id.startswith(given)]
     if len(named) != 1:
         raise UsageError(
-            f"--batches: {given} names {len(named)} batches. Give `previous`, `latest`, or the start of an id. "
-            f"The newest are {abbreviate(ids[::-1], 8)}."
+            f"--batches: {given} matches {len(named)} batches. Give `previous`, `latest`, "
+            f"or the start of a batch's id. The newest ids are {abbreviate(ids[::-1], 8)}."
         )
     return named[0]

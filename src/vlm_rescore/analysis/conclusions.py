@@ -127,8 +127,8 @@ def _main_figures(store: Store, outcomes: Collection[ResultOutcome], selection: 
     figures = select_scores(store, outcomes, selection)
     if selection.space == "image" or any(figure.score.view == "image" for figure in figures):
         raise UsageError(
-            "--pairs needs each example's old score, which is kept only for the official metrics. "
-            "Leave out --space image, and name no metric of image space, such as accuracy@0.9."
+            "--pairs needs each example's old score, which is stored only for the official metrics. "
+            "Leave out --space image, and any metric of image space, such as accuracy@0.9."
         )
     return [figure for figure in figures if selection.metrics or figure.score.headline]
 

@@ -123,8 +123,8 @@ def curves(store: Store, selection: Selection, baseline: str | None) -> Curves:
     chosen = [outcome for outcome in selected if outcome.is_scored]
     if all(outcome.step is None for outcome in chosen):
         raise UsageError(
-            "No chosen result has a step. Steps are read from names such as checkpoint-3000, global_step200 and "
-            r"step-000500. For any other, add a label such as --label 'step=epoch(\d+)'."
+            "None of the selected results has a training step. Steps are read from names such as checkpoint-3000, "
+            r"global_step200 and step-000500. For other names, add a label such as --label 'step=epoch(\d+)'."
         )
     bases = baselines_named(store, baseline, outcomes) if baseline else []
     checkpoints = [outcome for outcome in chosen if outcome.step is not None]

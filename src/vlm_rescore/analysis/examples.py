@@ -55,7 +55,7 @@ class RunExamples:
         latest = [outcome for outcome in store.latest().values() if outcome.score_id]
         ours = [outcome for outcome in select_results(one_model("RUN", run, latest), selection) if outcome.frame]
         if not ours:
-            raise UsageError(f"{run} has no scored boxes, points or spans, which are what `examples` lists.")
+            raise UsageError(f"`examples` lists boxes, points and time spans, and {run} has no scored result with any.")
         self._others = one_model("--against", against, latest) if against else []
         self.warnings = store_warnings([*ours, *self._others])
         self._space = selection.space
@@ -71,10 +71,12 @@ class RunExamples:
     def listing(self, only: Only | None, ids: Sequence[str] = ()) -> pl.DataFrame:
         """Against another run, and with nothing else chosen, only those on which the two differ."""
         if only not in (None, *_ONLY):
-            raise UsageError(f"--only is one of {', '.join(_ONLY)}.")
+            raise UsageError(f"--only must be one of {', '.join(_ONLY)}.")
         table = pl.concat(map(self._with_whole_answers, self._results), how="diagonal")
         if unknown := [example_id for example_id in ids if example_id not in table["id"]]:
-            raise UsageError(f"--example-id: there is no {abbreviate(unknown)}. The ids are like {table['id'][0]}.")
+            raise UsageError(
+                f"--example-id: there is no example {abbreviate(unknown)}. Ids look like {table['id'][0]}."
+            )
         if ids:
             table = pl.concat(table.filter(id=example_id) for example_id in dict.fromkeys(ids))
         if only:
@@ -95,13 +97,13 @@ class RunExamples:
             if by in labels:
                 found += bands.bands_of(result.table.with_columns(label=labels[by]), "label", result.kind)
         if not found:
-            raise UsageError(f"--by: these examples have no {by}. {self._why_no_label(known)}")
+            raise UsageError(f"--by: these examples have no label called {by}. {self._why_no_label(known)}")
         return found
 
     def _why_no_label(self, known: Sequence[str]) -> str:
         choices = f"Choose from {abbreviate(dict.fromkeys(known), 30)}."
         if any(self._read_again(result.outcome) is None for result in self._results):
-            return f"A file's own labels are read from it, and it has changed or is out of reach. {choices}"
+            return f"Further labels come from the predictions file, which has changed or cannot be read. {choices}"
         return choices
 
     def _all_labels(self, result: _Listed) -> pl.DataFrame:
@@ -114,8 +116,8 @@ class RunExamples:
     def _listed(self, outcome: ResultOutcome) -> _Listed | None:
         own, truth = self._rows.rows(outcome), self._rows.truth(outcome)
         if own is None or truth is None:
-            detail = "the store lacks its rows, or has them from a version that kept no expressions"
-            raise Refusal(Cause.EXAMPLES_ARE_NOT_STORED, outcome.folder, detail, "Run again.")
+            detail = "its examples are not in the store, or were stored by a version that kept no expressions"
+            raise Refusal(Cause.EXAMPLES_ARE_NOT_STORED, outcome.folder, detail, "Run `vlm-rescore run` again.")
         rows = self._paired(outcome, own.height) if self._others else own
         if rows.is_empty():
             return None

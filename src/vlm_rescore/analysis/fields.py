@@ -19,15 +19,17 @@ def field_reader(name: str, outcomes: Collection[ResultOutcome]) -> Callable[[Re
     keys = {setting.key for outcome in outcomes for setting in outcome.config}
     if not any(is_called(key, name) for key in keys):
         known = [*OWN_FIELDS, *sorted(set(map(last_name, keys)))]
-        kept = "The store keeps only flags, numbers and short names; --label takes a field from a run's name"
-        raise UsageError(f"No run's config has the field {name}. There are {abbreviate(known, 40)}. {kept}.")
+        kept = (
+            "The store keeps only a config's flags, numbers and short names. --label can take a field from a run's name"
+        )
+        raise UsageError(f"No run's config has the field {name}. The fields are {abbreviate(known, 40)}. {kept}.")
 
     def read(outcome: ResultOutcome) -> str | None:
         found = {setting.key: setting.value for setting in outcome.config if is_called(setting.key, name)}
         if name in found:
             return found[name]
         if len(set(found.values())) > 1:
-            raise UsageError(f"{name} has several values in {outcome.run}. Name one of {abbreviate(found)}.")
+            raise UsageError(f"Several config keys of {outcome.run} end in {name}. Name one of {abbreviate(found)}.")
         return next(iter(found.values()), None)
 
     return read

@@ -62,7 +62,9 @@ def _group_named(wanted: str, table: Table) -> str:
     named = [group for group in groups if wanted.strip() in group]
     if len(named) != 1:
         choices = abbreviate(groups, 12) or "none"
-        raise UsageError(f"--baseline: with --by {table.fields[0]} it is one of {choices}, and not {wanted}.")
+        raise UsageError(
+            f"--baseline: {wanted} does not select one value of {table.fields[0]}. The values are {choices}."
+        )
     return named[0]
 
 

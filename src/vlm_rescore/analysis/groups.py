@@ -172,7 +172,10 @@ def mark_the_best(made: Table, p_value: Callable[[Cell, Cell], float | None]) ->
 def grouped(store: Store, fields: Sequence[str], selection: Selection, checkpoints: Checkpoints) -> Table:
     """Without `fields`, each run is a group."""
     if fields and "step" not in fields and checkpoints == "all":
-        raise UsageError("A run's checkpoints are not seeds, so a group cannot have them all. Group by step too.")
+        raise UsageError(
+            "--checkpoints all would average a run's checkpoints as if they were seeds. "
+            "Group by step too, or choose --checkpoints last or best."
+        )
     outcomes = store.latest(brief=True).values()
     chosen = select_results(outcomes, selection)
     groups, left_out = _groups(chosen, fields)

@@ -29,7 +29,7 @@ class Label:
         try:
             return cls(name, re.compile(regex))
         except re.error as error:
-            raise UsageError(f"--label {name}: {regex} is no regular expression: {error}.") from None
+            raise UsageError(f"--label {name}: {regex} is not a valid regular expression: {error}.") from None
 
     def value_of(self, outcome: ResultOutcome) -> str | None:
         """From its run's name or, failing that, from the rest of its path."""
@@ -38,7 +38,9 @@ class Label:
             return None
         value = next(filter(None, match.groups()), None) if self.pattern.groups else match[0]
         if self.name == "step" and not (value or "").isdecimal():
-            raise UsageError(f"--label step: it finds {value!r} in {outcome.run}. Put the number alone in ( ).")
+            raise UsageError(
+                f"--label step: the pattern finds {value!r} in {outcome.run}. Put only the number in parentheses."
+            )
         return value or None
 
     def applied(self, outcome: ResultOutcome) -> ResultOutcome:

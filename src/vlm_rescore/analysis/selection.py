@@ -218,8 +218,8 @@ def named_by(pattern: str, items: list[T], names_of: Callable[[T], tuple[str, ..
 def _no_match(what: str, pattern: str, names: Iterable[str]) -> UsageError:
     known = sorted(set(names))
     near = difflib.get_close_matches(pattern, known) if len(known) > 8 else []
-    hint = f"The nearest names are {abbreviate(near)}." if near else f"There are {abbreviate(known, 8) or 'none'}."
-    return UsageError(f"{what}: nothing matches {pattern}. {hint}")
+    hint = f"The nearest names are {abbreviate(near)}." if near else f"The names are {abbreviate(known, 8)}."
+    return UsageError(f"{what}: nothing matches {pattern}. {hint if known else 'There is nothing to choose from.'}")
 
 
 def _names_of_run(outcome: ResultOutcome) -> tuple[str, ...]:

@@ -41,16 +41,18 @@ def figures_of_column(
     )
     if not found:
         known = sorted({figure.score.split or figure.outcome.dataset for figure in main})
-        raise UsageError(f"No result is of the split {column.split}. There are {abbreviate(known, 20) or 'none'}.")
+        raise UsageError(
+            f"No result covers the split {column.split}. Available splits: {abbreviate(known, 20) or 'none'}."
+        )
     in_rows = Counter(split for row in rows for split in {one.score.split for one in found if one.outcome in row})
     found = [figure for figure in found if in_rows[figure.score.split] == max(in_rows.values(), default=0)]
     if len(places := sorted({figure.score.split for figure in found if figure.score.split})) > 1:
         raise UsageError(
-            f"The column {column.split} is in {abbreviate(places, 20)}. Name one, as in split: {places[0]} {name}."
+            f"The column {column.split} exists in {abbreviate(places, 20)}. Name one, as in split: {places[0]} {name}."
         )
     if len({_what_is_measured(figure) for figure in found}) > 1:
         keys = abbreviate(sorted({figure.score.metric for figure in found}), 20)
-        raise UsageError(f"The column {column.split} needs one metric. Choose from {keys}.")
+        raise UsageError(f"The column {column.split} matches several metrics. Set `metric` to one of {keys}.")
     return found
 
 

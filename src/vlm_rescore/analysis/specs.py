@@ -35,9 +35,9 @@ class RowSpec(_Strict):
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
         if (self.run is None) == (self.published is None):
-            raise ValueError("it takes either run or published")
+            raise ValueError("a row needs either run or published, and not both")
         if self.step is not None and self.run is None:
-            raise ValueError("step goes with run")
+            raise ValueError("step can be given only together with run")
         return self
 
 
@@ -51,11 +51,11 @@ class TableSpec(_Strict):
     def _has_rows_that_fit(self) -> Self:
         for row in self.rows:
             if row.published is not None and len(row.published) != len(self.columns):
-                figures = f"{row.name} has {len(row.published)} published figures for {len(self.columns)} columns"
-                raise ValueError(f"{figures}; write null where there is none")
+                figures = f"{row.name} has {len(row.published)} published scores for {len(self.columns)} columns"
+                raise ValueError(f"{figures}; write null for a missing score")
         for (_, name), times in Counter((row.group, row.name) for row in self.rows).items():
             if times > 1:
-                raise ValueError(f"{times} rows of one group are called {name}")
+                raise ValueError(f"{times} rows of one group are called {name}; give each a different name")
         return self
 
 

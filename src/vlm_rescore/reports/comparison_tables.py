@@ -61,7 +61,9 @@ def _legend(comparison: Comparison) -> str:
         return "Ranks go by score alone: `compare --pairs` tests the differences between runs."
     correction = sentences.correction(line.row.comparisons for section in sections for line in section.lines)
     swapped = (
-        "" if comparison.baseline else " Ranks go by score alone; !: swapped order, which `compare --pairs` tests."
+        ""
+        if comparison.baseline
+        else " !: changed order with another run. Ranks go by score alone; `compare --pairs` tests the differences."
     )
     return f"±: 95% interval of the change; *: p < 0.05 {correction}.{swapped}"
 
@@ -148,5 +150,5 @@ def _metrics_by_runs(sections: Sequence[Section], top: int) -> str:
     if len(runs) > len(shown):
         legend.append(f"{len(runs) - len(shown):,} more: `compare` shows all with --top 0.")
     table = text.wide_grid(["metric", *(f"#{number + 1}" for number in range(len(shown)))], rows)
-    title = f"{sections[0].dataset} (±: 95% interval; *: ranks first, untested; ↓: lower is better)"
+    title = f"{sections[0].dataset} (±: 95% interval; *: best score, not tested; ↓: lower is better)"
     return "\n".join([wrapped(title), table, *map(wrapped, legend)])

@@ -20,7 +20,7 @@ def render(found: Curves, form: str) -> str:
         rows = as_rows(found)
         return text.as_csv(list(rows[0]) if rows else Point.__struct_fields__, (list(row.values()) for row in rows))
     parts = [_table(panel, curve) for panel in found.panels for curve in panel.curves]
-    return paragraphs(*parts, wrapped(legend(found))) if parts else "There is no curve to give."
+    return paragraphs(*parts, wrapped(legend(found))) if parts else "There is no curve to show."
 
 
 def as_rows(found: Curves) -> list[dict[str, object]]:
@@ -55,7 +55,7 @@ def best_step(panel: Panel, curve: Curve) -> str:
     step = f"Step {best.step:,}, {last}," if is_last else f"Step {best.step:,}"
     said = f"{step} has the best score, {text.figure(best.value, fraction)}"
     rival = f"{'the second best' if is_last else last}, step {curve.rival.step:,}"
-    chosen = "" if is_last else "It was chosen on these same examples, which flatters it."
+    chosen = "" if is_last else "It was chosen on these same examples, so its score is optimistic."
     if curve.lead.p_value is None:
         return text.joined(f"{said}. Its lead over {rival}, could not be tested.", chosen)
     verdict = "and is significantly better" if curve.lead.is_significant else "but is not significantly better"
@@ -64,9 +64,9 @@ def best_step(panel: Panel, curve: Curve) -> str:
 
 def legend(found: Curves) -> str:
     points = found.points()
-    said = ["Intervals cover the sampling of examples, and not of seeds."]
+    said = ["The intervals cover the sampling of examples, but not the variation between seeds."]
     if any(point.suspect for point in points):
-        said.append("†: the audit doubts its frame.")
+        said.append("†: the audit suspects that its decoding is wrong.")
     if any(point.inferred for point in points):
         said.append("§: its decoding was inferred from its answers.")
     return text.joined(*said)

@@ -25,7 +25,7 @@ def render(table: pl.DataFrame, form: str, top: int | None, against: str | None)
     if form in ("json", "csv"):
         return text.as_json(shown.to_dicts()) if form == "json" else text.as_csv(shown.columns, shown.iter_rows())
     if table.is_empty():
-        return "There is no such example."
+        return "No example matches."
     parts = []
     for (result, name, space), rows in shown.group_by("result", "name", "space", maintain_order=True):
         title = text.with_detail(result, name) + (", in image space" if space == "image" else "")
@@ -62,12 +62,12 @@ def _band_cells(row: Mapping[str, Any], are_misses: bool, against: str | None) -
 def _examples(title: str, rows: pl.DataFrame, form: str, against: str | None) -> str:
     old, body = against or "old", list(map(_cells, rows.iter_rows(named=True)))
     if form == "markdown":
-        return text.markdown_table([title, "expression", "answer", "predicted", "truth", "grade", old], body, 5)
+        return text.markdown_table([title, "expression", "answer", "prediction", "ground truth", "grade", old], body, 5)
     lines, shape = [terminal(title)], KINDS[rows["kind"][0]].words.one
     for example_id, expression, answer, predicted, truth, grade, old_grade in body:
         lines.append(terminal(f"{example_id}  {expression}"))
         lines.append(text.wrapped(f"answer: {answer}", "    "))
-        lines.append(text.wrapped(f"{shape} {predicted}, truth {truth}, {grade} ({old}: {old_grade})", "    "))
+        lines.append(text.wrapped(f"{shape} {predicted}, ground truth {truth}, {grade} ({old}: {old_grade})", "    "))
     return "\n".join(lines)
 
 

@@ -27,10 +27,10 @@ _INFERRED = "§: a result's decoding was inferred from its answers."
 _WELCH = "Welch's t-test over runs"
 _LEFT_OUT = {
     "not scored": "{what}: {state}",
-    "no field": "no {what}",
+    "no field": "has no field {what}",
     "few examples": "under half of its run's usual examples",
-    "namesake": "other answers than most results of its name",
-    "part of a split": "only a part of {what}",
+    "namesake": "its answers differ from those of most results with its name",
+    "part of a split": "covers only part of {what}",
 }
 
 
@@ -40,7 +40,7 @@ def paper_table(table: Table, form: str, command: str) -> str:
         return text.as_json(table.cells) if form == "json" else text.records_as_csv(table.cells, Cell)
     layouts = layouts_of(table)
     if not layouts:
-        return paragraphs("Nothing to put in a table.", *map(wrapped, omissions(table)))
+        return paragraphs("There are no scores to put in a table.", *map(wrapped, omissions(table)))
     if form == "latex":
         return paragraphs(latex_tables.PREAMBLE_COMMENT, *(_as_latex(table, layout, command) for layout in layouts))
     legend = _legend([cell for layout in layouts for cell in layout.cells], table, form)
@@ -107,11 +107,12 @@ def differences(rows: Sequence[Difference], table: Table, form: str) -> str:
     body += map(_difference_cells, sorted(rows, key=lambda row: natural_order(row.group)))
     legend = [
         *_verdicts(rows),
-        f"Each group's mean against that of {rows[0].baseline}, with the runs of each. The interval counts the "
-        f"variation between runs ({_WELCH}). *: p < 0.05 {correction(row.comparisons for row in rows)}.",
+        f"Each group's mean is compared with that of {rows[0].baseline}, and runs gives the size of both groups. "
+        f"The interval covers the variation between runs ({_WELCH}). "
+        f"*: p < 0.05 {correction(row.comparisons for row in rows)}.",
     ]
     if any(row.suspect for row in rows):
-        legend.append("†: rests on a result whose frame the audit doubts.")
+        legend.append("†: includes a result whose decoding the audit suspects is wrong.")
     if any(row.inferred for row in rows):
         legend.append(_INFERRED)
     said = text.joined(*legend, *omissions(table))
@@ -153,9 +154,8 @@ def _verdicts(rows: Sequence[Difference]) -> list[str]:
         clear = [row.gain for row in tested if row.is_significant]
         better, worse = sum(gain > 0 for gain in clear), sum(gain < 0 for gain in clear)
         tally = f"significantly better on {better} and significantly worse on {worse} of {count(len(tested), 'score')}"
-        verdicts.append(
-            f"Against {rows[0].baseline}, {group} is {tally if tested else 'untested: it takes more runs'}."
-        )
+        verdict = tally if tested else "not tested, because a test needs more runs"
+        verdicts.append(f"Against {rows[0].baseline}, {group} is {verdict}.")
     return verdicts
 
 
@@ -170,7 +170,7 @@ def _legend(cells: Sequence[Cell], table: Table, form: str) -> list[str]:
         )
         tests.append(_WELCH)
     if any(cell.runs == 1 for cell in cells):
-        tests.append("a paired test of single runs, which covers examples and not seeds")
+        tests.append("a paired test of single runs, which ignores the variation between seeds")
     best, near = _STYLES[form]
     has_typed_in = any(cell.published for cell in cells)
     if tests:
@@ -181,13 +181,13 @@ def _legend(cells: Sequence[Cell], table: Table, form: str) -> list[str]:
     if table.spec:
         legend += _of_a_spec(cells, table)
     if has_typed_in:
-        legend.append("*: as published elsewhere, and neither rescored nor tested.")
+        legend.append("*: as published elsewhere, and not rescored or tested.")
     if any(cell.on_other_examples for cell in cells):
-        legend.append("¶: on other examples than the rest of its column, and so not ranked.")
+        legend.append("¶: not ranked, because its examples differ from the rest of its column.")
     if any(cell.untested for cell in cells):
-        legend.append("‡: not tested against the best, which takes two runs that differ, or shared examples.")
+        legend.append("‡: not tested against the best, because a test needs two runs that differ, or shared examples.")
     if any(cell.suspect for cell in cells):
-        legend.append("†: the audit doubts a result's frame.")
+        legend.append("†: the audit suspects that a result's decoding is wrong.")
     if any(cell.inferred for cell in cells):
         legend.append(_INFERRED)
     if any(cell.space == "image" for cell in cells):
@@ -200,7 +200,9 @@ def _of_a_spec(cells: Sequence[Cell], table: Table) -> list[str]:
     said = []
     parts = [cell for cell in cells if cell.partial and table.lines_of(cell) and not cell.on_other_examples]
     if sizes := {text.joined(*table.headings[cell.column][1:]): cell.n for cell in parts}:
-        said.append(f"On a part of the split only: {', '.join(f'{name} (n={n:,})' for name, n in sizes.items())}.")
+        said.append(
+            f"Only part of the split was evaluated: {', '.join(f'{name} (n={n:,})' for name, n in sizes.items())}."
+        )
     if names := [text.joined(*table.headings[column][1:]) for column in table.not_averaged]:
         said.append(f"The average leaves out {', '.join(names)}, whose examples are in other columns too.")
     return said
@@ -212,7 +214,11 @@ def omissions(table: Table, left: Sequence[LeftOut] | None = None) -> list[str]:
     said = []
     if any(one.why == "other checkpoint" for one in left):
         which = "best" if table.checkpoints == "best" else "last scored"
-        flattered = ", chosen on these same examples, which flatters it" if table.checkpoints == "best" else ""
+        flattered = (
+            ", which was chosen on these same examples, so its score is optimistic"
+            if table.checkpoints == "best"
+            else ""
+        )
         unless = (
             "Unless its row names a step, each" if table.spec and any(row.step for row in table.spec.rows) else "Each"
         )

@@ -77,7 +77,7 @@ def _figures(lines: Sequence[Line]) -> Table:
             "95% interval": interval(line, row.new_ci_low, row.new_ci_high),
             "Image space": quoted(line, row.new_in_image_space),
             "Change": quoted(line, row.delta if has_old else None, "+"),
-            "Its interval": interval(line, row.ci_low, row.ci_high, "+"),
+            "Interval of the change": interval(line, row.ci_low, row.ci_high, "+"),
             "p": p_value(row.p_value),
             "Gained / lost": "-" if row.gained is None else f"{row.gained:,} / {row.lost:,}",
         }

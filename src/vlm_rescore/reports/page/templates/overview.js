@@ -163,7 +163,7 @@ function groupRow(name, rows, columns, view) {
   };
   const hasSuspect = rows.some((row) => row.results.some((result) => result.marks.includes("suspect")));
   return html("tr", { class: "group" },
-    html("th", { scope: "rowgroup" }, name, " ", hasSuspect && html("mark", {}, "has a suspect")),
+    html("th", { scope: "rowgroup" }, name, " ", hasSuspect && html("mark", {}, "has a suspect result")),
     columns.map((column) => html("td", {}, summary(column))));
 }
 
@@ -246,8 +246,8 @@ function chartsOf(results, space, mostCurves) {
   return [
     part("Training curves", about.filter(Boolean).join(" "), curves.slice(0, mostCurves), "curves"),
     part("Old to new", "The leaders among the runs above, and the one that led before. Blue lines rose in rank.", slopes),
-    part("Accuracy by aspect ratio", "The official figure, over all results that are read alike. " +
-      "What a wrong frame cost grows as images get further from square. What a misread scale cost is the same in every band.", aspects),
+    part("Accuracy by aspect ratio", "The official accuracy, over all results with the same decoding. " +
+      "A wrong frame loses more as images get further from square. A wrong coordinate scale loses the same in every band.", aspects),
   ];
 }
 

@@ -65,7 +65,7 @@ async function pairPage(view) {
     return html("label", {}, text, " ", select);
   };
   const named = (text, run) => html("p", {}, text, runLink(run), " ", marksOf(resultsOf(run)));
-  const headers = ["Figure", "n", "Baseline", "Run", "Difference", "95% interval", "p"];
+  const headers = ["Metric", "n", "Baseline", "Run", "Difference", "95% interval", "p"];
   const table = plainTable(headers, rows.map((row) => [[row.name, " ", html("small", {}, row.unit)], ...row.cells]), { id: "differences" });
   const byUnit = Map.groupBy(rows.filter((row) => row.margin !== undefined), (row) => `${row.column.table} ${row.unit || row.name}`);
   const title = (unit) => `${shortened(view.run)} minus ${shortened(view.baseline)}${unit && ` (${unit})`}`;
@@ -76,13 +76,13 @@ async function pairPage(view) {
       picker("run", "Run"), picker("baseline", "Baseline"),
       html("button", { id: "swap", click: () => address.go({ run: view.baseline, baseline: view.run }) }, "Swap")),
     named("Run: ", view.run), named("Baseline: ", view.baseline),
-    rows.length ? table : html("p", {}, "These two have no current figure on the same examples."),
+    rows.length ? table : html("p", {}, "These two runs have no current scores on the same examples."),
     html("p", { class: "quiet" },
-      "The intervals are paired, and allow for examples that share an image. They cover the sampling of examples, and not of seeds. " +
-      "*, and blue in the chart: p < 0.05 after Holm's correction over these figures, with subsets apart. Each interval stands alone, " +
-      "so one may leave out 0 and have no star."),
+      "The intervals are paired, and allow for examples that share an image. They cover the sampling of examples, but not the variation " +
+      "between seeds. A star, or blue in the chart, means p < 0.05 after Holm's correction over these metrics, with subsets corrected " +
+      "separately. The intervals are not corrected, so an interval may exclude 0 without a star."),
     canBeCompared && [
-      html("p", { class: "quiet" }, "This command gives the same, and also compares runs that share only some of their examples:"),
+      html("p", { class: "quiet" }, "This command gives the same numbers, and also compares runs that share only some of their examples:"),
       command(compareCommand(rows, view)),
     ],
     [...byUnit.values()].map((own) => differenceChart(title(own[0].unit), own)),
