@@ -61,7 +61,7 @@ class _Parameters(BaseModel):
     A user's mistakes are caught in `batch` and not in a validator, whose errors Prefect would show with a traceback.
     """
 
-    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
+    model_config = ConfigDict(defer_build=True, extra="forbid", hide_input_in_errors=True)
 
     @model_validator(mode="after")
     def _fill_from_environment(self) -> Any:

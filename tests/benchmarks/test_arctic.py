@@ -39,7 +39,7 @@ def score(data, arrays):
 
 
 @pytest.mark.parametrize("task", ["pose", "field"])
-def test_the_official_figures(task):
+def test_the_official_scores(task):
     need_module("torch")
     logs = FIXTURES / "arctic/logs" / task
     found = summary_of("arctic", logs / "eval", "--truth", FIXTURES / "arctic/data")

@@ -19,7 +19,7 @@ def assert_official(data, expected, benchmark, predictions, truth):
 
 
 @pytest.mark.parametrize(("task", "truth"), [("retrieval", "retrieval/annotations.json"), ("classification", None)])
-def test_the_official_figures(task, truth):
+def test_the_official_scores(task, truth):
     assert_official(FIXTURES / "lavis", task, task, task, truth)
 
 
@@ -31,7 +31,7 @@ def test_the_official_figures(task, truth):
         ("aokvqa", "aokvqa", "aokvqa/result/val_vqa_result.json", None),
     ],
 )
-def test_the_official_figures_on_real_annotations(shared, expected, benchmark, predictions, truth):
+def test_the_official_scores_on_real_annotations(shared, expected, benchmark, predictions, truth):
     assert_official(shared / "data/lavis", expected, benchmark, predictions, truth)
 
 

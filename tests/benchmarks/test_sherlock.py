@@ -39,7 +39,7 @@ def truth(tmp_path):
     return tmp_path / "truth"
 
 
-def test_the_official_figures_from_a_folder_a_zip_and_json(tmp_path):
+def test_the_official_scores_from_a_folder_a_zip_and_json(tmp_path):
     data = FIXTURES / "sherlock"
     folder = data / "validation_set_predictions"
     found = summary_of("sherlock", folder, "--truth", data)

@@ -12,7 +12,7 @@ def validate(tmp_path, text):
     return cli("validate", "toloka", put(tmp_path / "run/answer.csv", text.encode()).parent, "--truth", questions)
 
 
-def test_a_sound_answer_file_is_valid(tmp_path):
+def test_a_correct_answer_file_is_valid(tmp_path):
     assert validate(tmp_path, f"\ufeff{HEADER}b.jpg,1,2,3,4\r\nhttp://x/a.jpg,0,0,4.5,9\r\n").code == 0
 
 

@@ -42,7 +42,7 @@ NEED_THE_RUN = ["explain run", "store history run", "store forget run --dry-run"
 
 
 @pytest.mark.parametrize("state", ["blocked", "skipped", "empty"])
-def test_each_answers_or_refuses_in_words(lab, monkeypatch, state):
+def test_each_command_prints_a_result_or_a_refusal(lab, monkeypatch, state):
     monkeypatch.chdir(lab.root)
     put(lab.root / "spec.yaml", {"columns": [{"split": "refcoco_val"}], "rows": [{"name": "Ours", "run": "run"}]})
     if state == "skipped":

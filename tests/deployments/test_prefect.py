@@ -152,14 +152,14 @@ def test_the_form_describes_every_parameter(server):
         ("build-metadata", {"dataset_root": ""}, "Give the field “Dataset root”"),
     ],
 )
-def test_a_slip_in_a_form_is_told_in_its_words(server, name, changes, message):
+def test_a_mistake_in_a_form_is_reported_with_the_fields_title(server, name, changes, message):
     run = server.trigger(name, **changes)
     assert (run["state"]["type"], run["state"]["message"][: len(message)]) == ("FAILED", message)
     assert message in server.artifacts(run)["summary"]
     assert "Traceback" not in eventually(lambda: "Finished in state" in (said := server.logs(run)) and said)
 
 
-def test_a_retry_keeps_the_news_of_the_failed_try_and_not_its_faults(server, lab):
+def test_a_retry_reports_the_new_results_of_the_failed_try_but_not_its_errors(server, lab):
     lab.add("sound")
     (lab.add("broken", right=60) / "results+rank-0.json").unlink()
     run = server.trigger("nightly", runs_root=[str(lab.runs)], dataset_root=str(lab.data))

@@ -110,7 +110,7 @@ def test_a_slurm_job_that_reaches_its_walltime_is_replaced(lab, locally):
     assert all(text in first for text in ("#SBATCH -p cpu", "tls://127.0.0.1", "--tls-cert", "--no-dashboard"))
 
 
-def test_a_refusal_is_told_in_sbatchs_words(lab):
+def test_a_refused_job_is_reported_with_the_message_of_sbatch(lab):
     need_module("dask_jobqueue")
     lab.add("run")
     done = on_slurm(lab, "echo 'sbatch: error: invalid partition specified: cpu' >&2; exit 1")
@@ -131,7 +131,7 @@ def test_a_batch_that_is_stopped_prints_no_traceback_for_its_waiting_work(lab, l
     assert "Traceback" not in batch.log.read_text()
 
 
-def test_work_that_is_given_up_logs_nothing(background, lab, caplog):
+def test_abandoned_work_logs_nothing(background, lab, caplog):
     need_module("dask_jobqueue")
     port = free_port()
     background(

@@ -35,7 +35,7 @@ def assert_exact(file):
         ("sglang", "model=zai-org/GLM-4.6V-Flash", lambda b, _: scaled(b)),
     ],
 )
-def test_lmms_eval_names_the_reading(tmp_path, model, arguments, answer):
+def test_an_lmms_eval_log_gives_the_decoding(tmp_path, model, arguments, answer):
     assert_exact(lmms_eval_log(tmp_path, [answer(*each) for each in OBJECTS], model, arguments))
 
 
@@ -54,7 +54,7 @@ def test_lmms_eval_names_the_reading(tmp_path, model, arguments, answer):
         ("GLM4_5V", lambda b, _: f"<think>[1, 2, 3, 4]?</think><|begin_of_box|>{scaled(b)}<|end_of_box|>"),
     ],
 )
-def test_vlmevalkit_names_the_reading(tmp_path, model, answer):
+def test_a_vlmevalkit_log_gives_the_decoding(tmp_path, model, answer):
     assert_exact(vlmevalkit_file(tmp_path, [answer(*each) for each in OBJECTS], model))
 
 
@@ -69,7 +69,7 @@ def test_what_a_log_cannot_tell_is_inferred_and_can_be_pinned(tmp_path):
     assert vlm_rescore.open_store(runs_root=tmp_path).compare(metric="accuracy@0.9*")["new"].to_list() == [1, 1]
 
 
-def test_rows_outside_the_split_are_counted_aloud_and_left_out(tmp_path):
+def test_rows_outside_the_split_are_left_out_with_a_warning(tmp_path):
     inside, outside = [box for box, _ in OBJECTS[:40]], [[0.1, 0.1, 0.5 + n / 997, 0.5] for n in range(10)]
     answers = [*map(scaled, inside[:30]), *["none"] * 10, *outside]
     scored = vlm_rescore.score("refcoco", lmms_eval_log(tmp_path, answers, "qwen3_vl", "", inside + outside, 10 / 50))

@@ -63,6 +63,7 @@ def _results_named(pattern: str, outcomes: Collection[ResultOutcome]) -> list[Re
 
 
 def _describe_removal(removal: editing.Removal, dry_run: bool) -> list[str]:
+    """Return the lines that say how many files were removed, and how many were kept."""
     verb = "Would remove" if dry_run else "Removed"
     parts = f" and parts of {len(removal.parts):,}" if removal.parts else ""
     lines = [f"{verb} {count(len(removal.files), 'file')}{parts}, {removal.bytes / 1e6:,.1f} MB."]

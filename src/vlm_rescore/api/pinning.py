@@ -214,6 +214,7 @@ def _was_pinned_since(target: PinTarget, outcome: ResultOutcome) -> bool:
 
 
 def _with_files(folder_pin: Pin, files: Mapping[str, Pin]) -> Pin:
+    """Return a folder's pin with these entries for single files."""
     return folder_pin.model_copy(update={"files": files or None})
 
 

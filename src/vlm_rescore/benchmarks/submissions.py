@@ -11,9 +11,11 @@ class Members(Protocol):
     """The files of a zip, or of one that has yet to be written, so that one validator can check both."""
 
     @property
-    def members(self) -> Collection[str]: ...
+    def members(self) -> Collection[str]:
+        """Return the names of the files."""
 
-    def read(self, name: str) -> bytes: ...
+    def read(self, name: str) -> bytes:
+        """Return the bytes of a file."""
 
 
 @dataclass

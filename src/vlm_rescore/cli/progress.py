@@ -28,18 +28,23 @@ def progress_on_stderr() -> Iterator[None]:
         handler.stop_bar()
 
 
+def _completes_a_tenth(done: int, total: int) -> bool:
+    return done * 10 // total > (done - 1) * 10 // total
+
+
 class _ProgressHandler(logging.Handler):
     """Prints log records. A record with a `progress` of (done, total) updates the progress display instead."""
 
     _bar: Progress | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
+        """Print a message, or show progress."""
         done, total = getattr(record, "progress", (0, 0))
         if not total:
             print(terminal(record.getMessage()), file=sys.stderr, flush=True)
         elif sys.stderr.isatty():
             self._update_bar(record.getMessage(), done, total)
-        elif done == total or (total > 10 and done * 10 // total > (done - 1) * 10 // total):
+        elif done == total or (total > 10 and _completes_a_tenth(done, total)):
             print(f"{record.getMessage()}: {done:,}/{total:,}", file=sys.stderr, flush=True)
 
     def _update_bar(self, title: str, done: int, total: int) -> None:

@@ -54,6 +54,7 @@ class Pin(BaseModel):
 
     @model_validator(mode="after")
     def _check_decoding(self) -> Self:
+        """Reject an unknown frame or convention, and size limits that do not fit the convention."""
         Decoding.named(**self.choices).check_limits()  # type: ignore[arg-type]
         return self
 

@@ -62,6 +62,7 @@ class Assets:
         self._files = {file.below(self._root): file for file in files}
 
     def _file(self, path: str) -> File:
+        """Return the file at `path` below ARCTIC's data folder, or skip the result if it is missing."""
         if path not in self._files:
             raise Skipped(Cause.NO_TRUTH, self._root / path, "there is no such file", _REMEDY)
         return self._files[path]

@@ -42,7 +42,10 @@ class _Scene:
 
 
 def measure(sequence: Sequence, hands: Mapping[str, Hand], shape: Shape) -> tuple[dict[str, Floats], dict[str, float]]:
-    """Return each metric's value in every frame, and the motion deviation in each contact window."""
+    """Return each metric's value in every frame, and the motion deviation in each contact window.
+
+    As in ARCTIC's own keys, `r` and `l` stand for the right and the left hand, and `o` for the object.
+    """
     arrays = sequence.arrays
     valid = {"o": arrays["targets.is_valid"] != 0}
     valid |= {side[0]: valid["o"] & (arrays[f"targets.{side}_valid"] != 0) for side in ("right", "left")}
@@ -64,27 +67,17 @@ def _pose_metrics(
     root_error["o"] = predicted.object.root - truth.object.root
     object_error = predicted.object.vertices - truth.object.vertices - root_error["o"][:, None]
     is_close = _length(object_error) < 0.05 * truth.object.shape.diameter
-    joint_errors, accelerations, deviations, windows = [], [], [], {}
+    joint_errors, accelerations, deviations = [], [], []
+    windows: dict[str, float] = {}
     for side in "rl":
         offset = root_error[side][:, None]
         joint_errors.append(
             _nan_unless(valid[side], _length(predicted.joints[side] - truth.joints[side] - offset).mean(axis=1))
         )
         accelerations.append(_acceleration(predicted.vertices[side] - truth.vertices[side] - offset, valid[side]))
-        distances, nearest = truth.object.nearest(truth.vertices[side], within=2 * CONTACT)
-        frame, vertex = np.nonzero(distances <= CONTACT)
-        gaps = _length(
-            predicted.vertices[side][frame, vertex] - predicted.object.vertices[frame, nearest[frame, vertex]]
-        )
-        totals, touching = (np.bincount(frame, weights, len(distances)) for weights in (gaps, None))
-        deviations.append(_nan_unless(valid[side] & (touching > 0), totals / np.maximum(touching, 1)))
-        for hand_vertex, object_vertex, span in contact_windows(distances, nearest, truth.object.vertices[0]):
-            slip = np.diff(
-                predicted.vertices[side][span, hand_vertex] - predicted.object.vertices[span, object_vertex], axis=0
-            )
-            steps = valid[side][span][1:] & valid[side][span][:-1]
-            value = MM * float(_length(slip)[steps].mean()) if steps.any() else np.nan
-            windows[f"{side}{hand_vertex}@{span.start}"] = value
+        deviation, side_windows = _contact_metrics(predicted, truth, side, valid[side])
+        deviations.append(deviation)
+        windows |= side_windows
     return {
         "aae": _nan_unless(valid["o"], np.degrees(np.abs(predicted.radian - truth.radian))),
         "mpjpe/ra/h": MM * _mean_of_hands(joint_errors),
@@ -95,6 +88,28 @@ def _pose_metrics(
         "acc/h": _mean_of_hands(accelerations),
         "acc/o": _acceleration(object_error, valid["o"]),
     }, windows
+
+
+def _contact_metrics(predicted: _Scene, truth: _Scene, side: str, valid: Mask) -> tuple[Floats, dict[str, float]]:
+    """Return one hand's contact deviation in each frame, in metres, and its motion deviation in each window, in mm.
+
+    Both follow the pairs of a hand vertex and an object vertex that touch in the ground truth. The first measures how
+    far apart they are in the prediction, and the second how much they slide against each other.
+    """
+    hand, object_vertices = predicted.vertices[side], predicted.object.vertices
+    distances, nearest = truth.object.nearest(truth.vertices[side], within=2 * CONTACT)
+    frame, vertex = np.nonzero(distances <= CONTACT)
+    gaps = _length(hand[frame, vertex] - object_vertices[frame, nearest[frame, vertex]])
+    total_gap = np.bincount(frame, gaps, len(distances))
+    contacts = np.bincount(frame, minlength=len(distances))
+    deviation = _nan_unless(valid & (contacts > 0), total_gap / np.maximum(contacts, 1))
+    windows = {}
+    for hand_vertex, object_vertex, span in contact_windows(distances, nearest, truth.object.vertices[0]):
+        slide = np.diff(hand[span, hand_vertex] - object_vertices[span, object_vertex], axis=0)
+        is_valid_step = valid[span][1:] & valid[span][:-1]
+        mean_slide = float(_length(slide)[is_valid_step].mean()) if is_valid_step.any() else np.nan
+        windows[f"{side}{hand_vertex}@{span.start}"] = MM * mean_slide
+    return deviation, windows
 
 
 def contact_windows(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import msgspec
 import polars as pl
@@ -27,7 +27,11 @@ class _Choice(msgspec.Struct):
     target: _Label
 
 
-_Loaded = tuple[dict[str, _Choice], list[ResultWarning]]
+class _Loaded(NamedTuple):
+    """A result's rows by id."""
+
+    rows: dict[str, _Choice]
+    warnings: list[ResultWarning]
 
 
 class Classification(JsonResults[_Loaded]):
@@ -47,7 +51,7 @@ class Classification(JsonResults[_Loaded]):
             if row.prediction is None:
                 detail = f"the prediction for {key} is NaN or null"
                 raise Refusal(Cause.NAN_SCORES, result.predictions[0], detail, "Evaluate again.")
-        return rows, warnings
+        return _Loaded(rows, warnings)
 
     def score(self, loaded: _Loaded) -> Scored:
         """Return whether each prediction equals its target."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 import polars as pl
@@ -36,7 +36,12 @@ class _Answer(msgspec.Struct):
     gt_ans: Any = None
 
 
-_Loaded = tuple[dict[str, _Answer], str, list[ResultWarning]]
+class _Loaded(NamedTuple):
+    """A result's rows by id, and the name of the rule that scores them."""
+
+    rows: dict[str, _Answer]
+    task: str
+    warnings: list[ResultWarning]
 
 
 def _by_votes(answer: str, votes: list[str]) -> float:
@@ -85,7 +90,7 @@ class OpenQa(JsonResults[_Loaded]):
             wrong_counts = [truth for truth in truths if len(truth) != _ANNOTATORS]
             if wrong_counts:
                 warnings.append(NotTenAnswers(len(wrong_counts)))
-        return rows, task, warnings
+        return _Loaded(rows, task, warnings)
 
     def score(self, loaded: _Loaded) -> Scored:
         """Return each question's accuracy."""

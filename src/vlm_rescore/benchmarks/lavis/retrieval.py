@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 import numpy as np
@@ -29,7 +29,15 @@ I2T, T2I = "score_i2t.npy", "score_t2i.npy"
 _TRUTH_DESCRIPTION = "the split's annotations, a list of {image or video, caption},"
 _RECALLS = {1: "r1", 5: "r5", 10: "r10"}
 _Matrix = NDArray[Any]
-_Loaded = tuple[File, Indices, Callable[[], _Matrix], Callable[[], _Matrix]]
+
+
+class _Loaded(NamedTuple):
+    """A result's ground truth, and a function that reads each direction's scores as images by texts."""
+
+    truth_file: File
+    image_of_text: Indices
+    read_i2t: Callable[[], _Matrix]
+    read_t2i: Callable[[], _Matrix]
 
 
 class _Entry(msgspec.Struct):
@@ -93,7 +101,7 @@ class Retrieval(Benchmark[_Loaded]):
                 raise Refusal(Cause.NAN_SCORES, file, f"{np.isnan(matrix).sum():,} scores are NaN", "Evaluate again.")
             return matrix if file.name == I2T else matrix.T
 
-        return truth, image_of_text, lambda: images_by_texts(first), lambda: images_by_texts(last)
+        return _Loaded(truth, image_of_text, lambda: images_by_texts(first), lambda: images_by_texts(last))
 
     def score(self, loaded: _Loaded) -> Scored:
         """Return a row for each image and each text, with the rank of its correct match."""

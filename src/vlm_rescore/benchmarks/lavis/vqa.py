@@ -62,7 +62,13 @@ class _Question(NamedTuple):
     answers: list[str]
 
 
-_Loaded = tuple[dict[str, _Prediction], File, dict[str, _Question], list[ResultWarning]]
+class _Loaded(NamedTuple):
+    """A result's predictions and their questions, both by id."""
+
+    predictions: dict[str, _Prediction]
+    truth_file: File
+    questions: dict[str, _Question]
+    warnings: list[ResultWarning]
 
 
 class Vqa(JsonResults[_Loaded]):
@@ -88,7 +94,7 @@ class Vqa(JsonResults[_Loaded]):
         if absent := [key for key in questions if key not in rows]:
             detail = f"it lacks {len(absent):,} of the {len(questions):,} questions of {file}: {abbreviate(absent)}"
             raise Refusal(Cause.MISSING_IDS, result.predictions[0], detail, "Evaluate on the whole split.")
-        return rows, file, questions, warnings
+        return _Loaded(rows, file, questions, warnings)
 
     def score(self, loaded: _Loaded) -> Scored:
         """Return each question's accuracy, with its answer type as its subset."""

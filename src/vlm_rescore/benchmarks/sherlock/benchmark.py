@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import polars as pl
 
@@ -34,7 +34,14 @@ _COLUMNS = {
     "comparison": ("model", "human", "oracle"),
 }
 _REMEDY = "Put the leaderboard's <split>_<task>/ folders, with their answer keys and instance ids, there."
-_Loaded = tuple[str, list[str], Iterator[tuple[str, Arrays, Floats]]]
+
+
+class _Loaded(NamedTuple):
+    """A result's split, the tasks that have an answer key, and each predicted task's name, key and scores."""
+
+    split: str
+    keyed_tasks: list[str]
+    parts: Iterator[tuple[str, Arrays, Floats]]
 
 
 class Sherlock(Benchmark[_Loaded]):
@@ -98,7 +105,8 @@ class Sherlock(Benchmark[_Loaded]):
                 key = keys.load_key(name, key_file, ids_file, result.cache)
                 yield name, key, predictions.scores(source, data, int(key["length"]), ids_file)
 
-        return split, [name.removesuffix("_answer_key") for name in truth if name.endswith("_answer_key")], parts()
+        keyed_tasks = [name.removesuffix("_answer_key") for name in truth if name.endswith("_answer_key")]
+        return _Loaded(split, keyed_tasks, parts())
 
     def score(self, loaded: _Loaded) -> Scored:
         """Return the rows of every predicted task, with the task as their subset."""

@@ -100,6 +100,7 @@ def load_key(task: str, key: File, ids: File, cache: Cache) -> Arrays:
 
 
 def _key_refusal(key: File, detail: str) -> Refusal:
+    """Return the refusal for an answer key that is inconsistent."""
     return Refusal(Cause.FAULTY_ANSWER_KEY, key, detail, "Restore the leaderboard's answer key and instance ids.")
 
 

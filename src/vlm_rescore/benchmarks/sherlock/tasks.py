@@ -30,6 +30,16 @@ def retrieval(key: Arrays, scores: Floats) -> pl.DataFrame:
 
 def localization(key: Arrays, scores: Floats) -> pl.DataFrame:
     """Return a row for each image, with the share of its inferences that are assigned to the right box."""
+    gt_scores = dict(zip(("gt_bbox", *TIE_BOUNDS), _assignment_accuracy(key, scores), strict=True))
+    auto_bbox, oracle_bbox = _proposal_accuracy(key, scores)
+    return rows_of(key["images"].tolist(), **gt_scores, auto_bbox=auto_bbox, oracle_bbox=oracle_bbox).fill_nan(None)
+
+
+def _assignment_accuracy(key: Arrays, scores: Floats) -> Floats:
+    """Assign each image's inferences to its ground truth boxes for the greatest total score.
+
+    Return three rows with each image's accuracy: for the chosen assignment, and for the worst and the best tied one.
+    """
     from scipy.optimize import linear_sum_assignment
 
     images, gt_scores, start = len(key["images"]), scores[key["gt_position"]], 0
@@ -45,19 +55,23 @@ def localization(key: Arrays, scores: Floats) -> pl.DataFrame:
         nudge = correct * (1e-12 * np.abs(grid).max() or 1.0)
         for row, nudged in enumerate((grid, grid - nudge, grid + nudge)):
             gt_bbox[row, image] = correct[linear_sum_assignment(nudged, maximize=True)].sum() / shape[0]
+    return gt_bbox
 
-    proposed, sizes, hits = scores[key["auto_position"]], key["auto_boxes"], key["auto_hit"]
-    starts = np.cumsum(sizes) - sizes
-    tops = np.flatnonzero(proposed == np.repeat(np.maximum.reduceat(proposed, starts), sizes))
-    first_top = tops[np.searchsorted(tops, starts)]
+
+def _proposal_accuracy(key: Arrays, scores: Floats) -> tuple[Floats, Floats]:
+    """Return the share of each image's inferences whose top-scoring proposal is a hit, and of those with any hit."""
+    images = len(key["images"])
+    proposed, proposal_counts, hits = scores[key["auto_position"]], key["auto_boxes"], key["auto_hit"]
+    starts = np.cumsum(proposal_counts) - proposal_counts
+    top_positions = np.flatnonzero(proposed == np.repeat(np.maximum.reduceat(proposed, starts), proposal_counts))
+    first_top = top_positions[np.searchsorted(top_positions, starts)]
     inferences = np.bincount(key["auto_image"], minlength=images)
     with np.errstate(invalid="ignore"):
         auto_bbox, oracle_bbox = (
             np.bincount(key["auto_image"], hit, images) / inferences
             for hit in (hits[first_top], np.logical_or.reduceat(hits, starts))
         )
-    assigned = dict(zip(("gt_bbox", *TIE_BOUNDS), gt_bbox, strict=True))
-    return rows_of(key["images"].tolist(), **assigned, auto_bbox=auto_bbox, oracle_bbox=oracle_bbox).fill_nan(None)
+    return auto_bbox, oracle_bbox
 
 
 def tie_warnings(rows: pl.DataFrame) -> list[ResultWarning]:
