@@ -1,10 +1,15 @@
-"""The store's `cache/`. Whatever is missing, damaged or unwritable there costs time and nothing else."""
+"""The `cache/` folder of a store, which holds everything that is cached from one process to the next.
+
+Each file ends with a hash of the release that wrote it and of the key that it was saved under, and with a checksum. A
+file that is missing, damaged, outdated or unwritable is ignored, so it costs time and never changes an answer.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
 import io
+import re
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,40 +25,49 @@ from vlm_rescore.storage.writes import write_below
 
 Arrays = dict[str, NDArray[Any]]
 
+_TRAILER_BYTES = 20
+# A store's folder may also hold a user's files, so only the names that some release has used are ever removed.
+CACHE_FILE = re.compile(
+    r"(?:checked|packs|latest|scores|orphans|files-[0-9a-f]{16}|metadata-(?:refcoco|ocid-ref))\.bin|.+\.[0-9a-f]{24}\.npz"
+)
+
 
 @dataclass(frozen=True)
 class Cache:
+    """The cache of one store. Without a store it is always empty."""
+
     store: Location | None = None
     writable: bool = True
 
-    def get(self, name: str) -> bytes | None:
+    def get(self, name: str, key: object = None) -> bytes | None:
+        """Return the data that this release saved under `name` with the same `key`, or None."""
         if self.store is None:
             return None
         try:
             saved = (self.store / f"cache/{name}").read()
         except Refusal:
             return None
-        data, checksum = saved[:-4], saved[-4:]
-        return data if checksum == _checksum(data) else None
+        data, trailer = saved[:-_TRAILER_BYTES], saved[-_TRAILER_BYTES:]
+        return data if trailer == _trailer(data, key) else None
 
-    def put(self, name: str, data: bytes) -> None:
+    def put(self, name: str, data: bytes, key: object = None) -> None:
+        """Save `data` under `name`, replacing what was there. The `repr` of `key` says what it was computed from."""
         if self.store and self.writable:
             with contextlib.suppress(Refusal):
-                write_below(self.store, f"cache/{name}", data + _checksum(data))
+                write_below(self.store, f"cache/{name}", data + _trailer(data, key))
 
     def arrays(self, sources: Sequence[File], derive: Callable[[], Arrays]) -> Arrays:
-        """Arrays that are slow to derive from large files, kept for every later result."""
-        versions = [(file.name, file.size, file.stamp) for file in sources]
-        key = hashlib.sha256(repr((__version__, versions)).encode()).hexdigest()
-        name = f"{sources[0].stem}.{key[:24]}.npz"
-        if data := self.get(name):
+        """Return the arrays that `derive` computes from `sources`. It is called only if those files have changed."""
+        path_hash = hashlib.sha256(ascii(str(sources[0])).encode()).hexdigest()[:24]
+        name, key = f"{sources[0].stem}.{path_hash}.npz", [file.version for file in sources]
+        if data := self.get(name, key):
             return dict(np.load(io.BytesIO(data)))
         arrays, stream = derive(), io.BytesIO()
         if self.store and self.writable:
             np.savez(stream, allow_pickle=False, **arrays)
-            self.put(name, stream.getvalue())
+            self.put(name, stream.getvalue(), key)
         return arrays
 
 
-def _checksum(data: bytes) -> bytes:
-    return zlib.crc32(data, 1).to_bytes(4)
+def _trailer(data: bytes, key: object) -> bytes:
+    return hashlib.sha256(ascii((__version__, key)).encode()).digest()[:16] + zlib.crc32(data).to_bytes(4)

@@ -117,7 +117,7 @@ class Location(Struct, frozen=True, eq=False, gc=False):
 
     def retrying(self, verb: str, action: Callable[[], T]) -> T:
         """Do `action` to this place, and again after a pause if the error is transient."""
-        delays = list(RETRY_DELAYS)
+        retries = 0
         while True:
             try:
                 return action()
@@ -128,8 +128,9 @@ class Location(Struct, frozen=True, eq=False, gc=False):
             except Exception as error:  # each fsspec backend has exception classes of its own
                 code = errno.EACCES if isinstance(error, PermissionError) else getattr(error, "errno", None)
                 is_transient = code in _TRANSIENT or isinstance(error, ConnectionError | TimeoutError)
-                if is_transient and delays:
-                    time.sleep(delays.pop(0))
+                if is_transient and retries < len(RETRY_DELAYS):
+                    time.sleep(RETRY_DELAYS[retries])
+                    retries += 1
                     continue
                 cause, remedy = _REMEDIES.get(code or 0, (Cause.STORAGE_ERROR, "Check the storage, then run again."))
                 what = scrub(str(getattr(error, "strerror", None) or error), self.fs.storage_options)
@@ -183,6 +184,11 @@ class File(Location, frozen=True):
 
     def _key(self) -> tuple[object, ...]:
         return self.prefix, self.path, self.size, self.stamp
+
+    @property
+    def version(self) -> str:
+        """Text that changes whenever the file does, for the key of a cache."""
+        return f"{self} {self.size} {self.stamp}"
 
     def read(self, limit: int = MAX_FILE_BYTES) -> bytes:
         if self.size > limit:

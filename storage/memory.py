@@ -9,7 +9,6 @@ from typing import Any, TypeVar, cast
 
 import msgspec
 
-from vlm_rescore.core.version import __version__
 from vlm_rescore.storage.cache import Cache
 from vlm_rescore.storage.location import File
 
@@ -64,8 +63,8 @@ class Memory:
 
 
 def _about(question: str, files: Iterable[File]) -> list[str]:
-    return [question, *(f"{file} {file.size} {file.stamp}" for file in files)]
+    return [question, *(file.version for file in files)]
 
 
 def _key(question: Iterable[str]) -> bytes:
-    return hashlib.blake2b("\0".join([__version__, *question]).encode(errors="surrogatepass"), digest_size=12).digest()
+    return hashlib.blake2b("\0".join(question).encode(errors="surrogatepass"), digest_size=12).digest()

@@ -25,6 +25,7 @@ from vlm_rescore.core.outcomes import ConfigField, ResultOutcome
 from vlm_rescore.core.records import Record
 from vlm_rescore.core.steps import checkpoint_of
 from vlm_rescore.storage import image_names
+from vlm_rescore.storage.cache import CACHE_FILE
 from vlm_rescore.storage.config_filter import allowed_fields
 from vlm_rescore.storage.location import Location
 from vlm_rescore.storage.parquet import as_declared, to_frame, to_records
@@ -93,7 +94,8 @@ def files_that_may_hold_secrets(found_format: int | None, store: Location) -> li
     """Return the reports and caches that were made from the unfiltered tables of formats 1 to 3."""
     if found_format not in (1, 2, 3):
         return []
-    return [store / "report.html", *list_folder(store / "reports").ending(".html"), store / "cache/latest.bin"]
+    reports = list_folder(store / "reports").ending(".html")
+    return [store / "report.html", *reports, *list_folder(store / "cache").matching(CACHE_FILE)]
 
 
 def unrecorded_batches(outcomes: pl.DataFrame) -> list[BatchRecord]:

@@ -18,6 +18,7 @@ S = TypeVar("S", bound=msgspec.Struct)
 
 _SLICE = 1000
 _CHECKSUM_MARK = "crc32 of this file: "
+_CHECKSUM_DIGITS = 8
 _CHECKSUM = {"vlm-rescore": f"{_CHECKSUM_MARK}00000000"}
 # Without Arrow's own schema in the file, every reader sees plain strings where we held dictionaries.
 _OPTIONS = {"store_schema": False, "write_page_checksum": True, "write_statistics": False, "compression": "zstd"}
@@ -69,50 +70,70 @@ def with_columns(rows: pl.DataFrame, columns: Mapping[str, pl.DataType]) -> pl.D
 
 
 def read(data: bytes, columns: Sequence[str] | None = None) -> pl.DataFrame:
-    """Decode a file of the store. Arrow checks each page against its checksum, which Polars does not."""
+    """Decode a file of the store, and raise an error if it is damaged or lacks one of `columns`."""
+    if _check_file_checksum(data):
+        return pl.read_parquet(data, columns=list(columns) if columns else None)
+    # Older files have only checksums of their pages, which Arrow checks and Polars does not.
     return pl.DataFrame(checked_table(data, columns))
 
 
 def checked_table(data: bytes, columns: Sequence[str] | None = None) -> pa.Table:
-    table = _opened(data).read(columns, use_threads=False)
+    """Decode a file of the store with Arrow, and raise an error if it is damaged or lacks one of `columns`."""
+    _check_file_checksum(data)
+    file = pyarrow.parquet.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
+    table = file.read(columns, use_threads=False)
     if columns and table.num_columns != len(columns):
         raise ValueError(f"it lacks one of the columns {columns}")
     return table
 
 
 def verify(data: bytes) -> None:
-    """Decode every page, and check it against its checksum."""
-    file = _opened(data)
-    for group in range(file.num_row_groups):
-        file.read_row_group(group, use_threads=False)
+    """Raise an error if any part of a file is damaged."""
+    if not _check_file_checksum(data):
+        checked_table(data)
+
+
+def distinct_values(data: bytes, column: str) -> list[str]:
+    """Return the distinct values of a text column, in their order in the file."""
+    return read(data, [column]).to_series().unique(maintain_order=True).to_list()
 
 
 def has_file_checksum(data: bytes) -> bool:
-    return _checksum_place(data) is not None
+    """Return whether a file has a checksum of all its bytes, as every file has since format 4."""
+    return _checksum_offset(data) is not None
 
 
-def _opened(data: bytes) -> pyarrow.parquet.ParquetFile:
-    if _with_checksum(data) != data:
+def _check_file_checksum(data: bytes) -> bool:
+    """Raise an error if the file does not match its checksum, and return whether it has one."""
+    offset = _checksum_offset(data)
+    if offset is not None and data[offset : offset + _CHECKSUM_DIGITS] != _file_checksum(data, offset):
         raise ValueError("it does not match its checksum")
-    return pyarrow.parquet.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
+    return offset is not None
 
 
-def _with_checksum(data: bytes) -> bytes:
-    """Fill in the checksum of all the file's other bytes, if its footer has a place for one.
+def _with_checksum(file: pa.Buffer) -> bytes:
+    """Return a newly written file with its checksum filled in.
 
-    Parquet's own checksums leave the footer out, where a damaged name would pass for a column that is absent.
+    Parquet's own checksums leave out the footer, where a damaged name would look like a column that is absent.
     """
-    start = _checksum_place(data)
-    if start is None:
-        return data
-    before, after = memoryview(data)[:start], data[start + 8 :]
-    return b"".join([before, b"%08x" % zlib.crc32(after, zlib.crc32(before)), after])
+    data = bytearray(file)
+    offset = _checksum_offset(data)
+    assert offset is not None
+    data[offset : offset + _CHECKSUM_DIGITS] = _file_checksum(data, offset)
+    return bytes(data)
 
 
-def _checksum_place(data: bytes) -> int | None:
-    footer = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
-    found = data.rfind(_CHECKSUM_MARK.encode(), max(0, footer))
-    return None if found < 0 else found + len(_CHECKSUM_MARK)
+def _file_checksum(data: bytes | bytearray, offset: int) -> bytes:
+    """Return the CRC-32 of all of a file except the checksum itself, which is at `offset`."""
+    view = memoryview(data)
+    return b"%08x" % zlib.crc32(view[offset + _CHECKSUM_DIGITS :], zlib.crc32(view[:offset]))
+
+
+def _checksum_offset(data: bytes | bytearray) -> int | None:
+    """Return where the checksum is in the file's footer, or None if it has none."""
+    footer_start = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
+    label_start = data.rfind(_CHECKSUM_MARK.encode(), max(0, footer_start))
+    return None if label_start < 0 else label_start + len(_CHECKSUM_MARK)
 
 
 def encode_records(records: Sequence[msgspec.Struct]) -> bytes:
@@ -125,7 +146,7 @@ def encode_records(records: Sequence[msgspec.Struct]) -> bytes:
             parse_options = pyarrow.json.ParseOptions(schema, unexpected_field_behavior="error")
             writer.write_table(pyarrow.json.read_json(pa.BufferReader(lines), read_options, parse_options).cast(schema))
         writer.add_key_value_metadata(_CHECKSUM)
-    return _with_checksum(bytes(sink.getvalue()))
+    return _with_checksum(sink.getvalue())
 
 
 def encode_rows(rows: pl.DataFrame) -> bytes:
@@ -135,7 +156,7 @@ def encode_rows(rows: pl.DataFrame) -> bytes:
     ]
     noise = [name for name, kind in rows.schema.items() if kind == pl.Float32]
     labels = [name for name in rows.columns if name not in varied]
-    return _encode(rows.to_arrow(), use_dictionary=labels, use_byte_stream_split=noise)
+    return _encode(rows.to_arrow(), use_dictionary=labels, use_byte_stream_split=noise, write_batch_size=2**16)
 
 
 def without(data: bytes, column: str, values: Collection[str]) -> bytes:
@@ -150,7 +171,7 @@ def _encode(table: pa.Table, **options: object) -> bytes:
     with pyarrow.parquet.ParquetWriter(sink, table.schema, **_OPTIONS, **options) as writer:
         writer.write_table(table)
         writer.add_key_value_metadata(_CHECKSUM)
-    return _with_checksum(bytes(sink.getvalue()))
+    return _with_checksum(sink.getvalue())
 
 
 def to_records(table: pl.DataFrame, record: type[S]) -> list[S]:

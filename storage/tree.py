@@ -17,6 +17,8 @@ from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.memory import Memory
 from vlm_rescore.storage.writes import TEMPORARY
 
+_BY_NAME = itemgetter("name")
+
 
 class Folder(Struct, gc=False):
     """One listing, sorted by name."""
@@ -54,29 +56,29 @@ class Folder(Struct, gc=False):
 
 
 def list_folder(at: Location) -> Folder:
-    """What is in a folder now. One that does not exist is empty."""
+    """Return what is in a folder now. A folder that does not exist is empty."""
     folder = Folder(at)
     try:
-        entries = at.retrying("list", lambda: at.fs.ls(at.path, detail=True))
+        entries = at.retrying("list", partial(at.fs.ls, at.path, detail=True))
     except NotFound:
         return folder
-    for info in sorted(entries, key=itemgetter("name")):
+    for info in sorted(entries, key=_BY_NAME):
         path = info["name"].rstrip("/")
-        link = bool(info.get("islink")) or info["type"] == "link"
-        if path == at.path:  # `at` is a file, or this is an object store's marker for the folder itself
+        if path == at.path:  # `at` is a file, or this is an object store's marker for the folder itself.
             continue
-        name = intern(path.rpartition("/")[2])  # most names recur in every run
-        if link:
+        name = intern(path.rpartition("/")[2])  # Most names recur in every run.
+        is_link = info["type"] == "link" or bool(info.get("islink"))
+        if is_link:
             try:
                 info = (at / name).retrying("follow", partial(at.fs.info, (at / name).path))
             except Refusal:
                 folder.broken_links += (name,)
                 continue
         if info["type"] == "directory":
-            folder.folders[name] = link
+            folder.folders[name] = is_link
         elif info["type"] == "file":
             folder.files[name] = (at / name).described(info)
-            if link:
+            if is_link:
                 folder.linked_files += (name,)
     return folder
 

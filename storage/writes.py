@@ -34,17 +34,19 @@ def _write(target: Location, data: bytes | memoryview, replace: bool, like: Loca
         return _put_object(target, bytes(data), replace)
     temporary = (target.parent / f".{secrets.token_hex(8)}{TEMPORARY}").path
     try:
-        with fs.open(temporary, "wb") as stream:
-            if target.is_local:
+        if target.is_local:
+            with open(temporary, "wb") as stream:
                 _copy_permissions(like, temporary, 0o666)
-            stream.write(data)
-            if target.is_local:
+                stream.write(data)
                 stream.flush()
                 os.fsync(stream.fileno())  # a full disk may show only here, and must show before the rename
+        else:
+            with fs.open(temporary, "wb") as stream:
+                stream.write(data)
         if not replace:
             if target.is_local:
                 with contextlib.suppress(OSError):  # the name is taken, or there are no hard links here
-                    fs.link(temporary, target.path)
+                    os.link(temporary, target.path)
                     return True
             if fs.lexists(target.path):
                 return False

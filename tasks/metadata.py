@@ -98,7 +98,7 @@ def build(dataset: Dataset) -> CheckedMetadata:
         looked_at[checked.written] = checked.written.as_file()
     unwritten = checked.unwritten.name if checked.unwritten else None
     last = _LastLook([at.path for at in looked_at], _stamps(looked_at.values()), unwritten, metadata.images_digest)
-    dataset.cache.put(_cache_name(dataset), zlib.compress(msgspec.json.encode(last), 1))
+    dataset.cache.put(_cache_name(dataset), zlib.compress(msgspec.json.encode(last), 1), str(dataset.place))
     return checked
 
 
@@ -126,12 +126,11 @@ def _without(file: Location, images_digest: str) -> CheckedMetadata:
 
 
 def _unchanged(dataset: Dataset) -> _LastLook | None:
-    if data := dataset.cache.get(_cache_name(dataset)):
+    if data := dataset.cache.get(_cache_name(dataset), str(dataset.place)):
         last = msgspec.json.decode(zlib.decompress(data), type=_LastLook)
         with contextlib.suppress(Refusal):
-            if last.paths[0].startswith(f"{dataset.place.path}/"):
-                files = concurrently(Location.as_file, list(map(dataset.place.with_path, last.paths)))
-                return last if _stamps(files) == last.stamps else None
+            files = concurrently(Location.as_file, list(map(dataset.place.with_path, last.paths)))
+            return last if _stamps(files) == last.stamps else None
     return None
 
 

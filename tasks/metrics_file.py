@@ -20,7 +20,7 @@ from vlm_rescore.core.version import __version__
 from vlm_rescore.grounding.pixel_limits import PixelLimits
 from vlm_rescore.reports.score import Score
 from vlm_rescore.storage.formats import decode_json
-from vlm_rescore.storage.location import Location
+from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.writes import write
 from vlm_rescore.tasks import metrics_names
 from vlm_rescore.tasks.jobs import Job
@@ -169,12 +169,21 @@ def save(output: Location, data: bytes, there: bytes | None, *, force: bool) -> 
 
 def mark_stale(output: Location, reason: str) -> bool:
     """Tell users' scripts that the figures in our file no longer hold. The answer is whether that is news."""
-    opening = b'{\n  "stale": ' + msgspec.json.encode(reason.encode(errors="replace").decode()) + b","
     file = output.as_file()
-    if file is None or file.head(len(opening)) == opening:
+    if file is None or is_marked_stale(file, reason):
         return False
     data = existing(output)
-    return data is not None and write(output, _OPENING.sub(lambda _: opening, data))
+    return data is not None and write(output, _OPENING.sub(lambda _: _stale_opening(reason), data))
+
+
+def is_marked_stale(file: File, reason: str) -> bool:
+    """Return whether a metrics file says that it is stale for this reason. Only its first bytes are read."""
+    opening = _stale_opening(reason)
+    return file.head(len(opening)) == opening
+
+
+def _stale_opening(reason: str) -> bytes:
+    return b'{\n  "stale": ' + msgspec.json.encode(reason.encode(errors="replace").decode()) + b","
 
 
 def _not_ours(output: Location) -> Refusal:

@@ -24,8 +24,6 @@ class StoreSnapshot:
 
     store: Store
     leftovers: list[File]
-    checked: bytes
-    """The marks of its files, which were all found to be sound."""
     exists: bool
     previous: Mapping[Identity, ResultOutcome]
     unannounced: Mapping[Identity, ResultOutcome | None]
@@ -48,21 +46,18 @@ def open_store(batch: Batch, at: Location) -> StoreSnapshot:
         warnings += [upkeep.set_aside(store, file) for file in store.damaged.values()]
     cache = Cache(at, writable=not batch.dry_run)
     unannounced = store.unannounced(previous) if exists else {}
-    return StoreSnapshot(
-        store, files.leftovers, files.checked, exists, previous, unannounced, files.whole, warnings, cache
-    )
+    return StoreSnapshot(store, files.leftovers, exists, previous, unannounced, files.whole, warnings, cache)
 
 
 class _Files(NamedTuple):
     leftovers: list[File]
-    checked: bytes
     whole: frozenset[str]
     warnings: list[BatchWarning]
 
 
 def _no_files(at: Location) -> _Files:
     """A first batch may have been killed as it began the store."""
-    return _Files(list_folder(at).leftovers(), b"", frozenset(), [])
+    return _Files(list_folder(at).leftovers(), frozenset(), [])
 
 
 def _checked_files(store: Store, *, dry_run: bool) -> _Files:
@@ -84,7 +79,7 @@ def _checked_files(store: Store, *, dry_run: bool) -> _Files:
         ids[table] = set(chain.from_iterable(store.holdings(set(files).difference(damaged)).values()))
     with_rows = set().union(*(held for table, held in ids.items() if table.startswith("examples/")))
     whole = (ids["scores"] & with_rows) | ids["truths"]
-    return _Files(tree.leftovers(), upkeep.marks(chain(*tables.values())), frozenset(whole), warnings)
+    return _Files(tree.leftovers(), frozenset(whole), warnings)
 
 
 def upgrade(store: Store) -> bool:

@@ -5,13 +5,11 @@ One is removed if its result now has a file of another name. Otherwise it is mar
 
 from __future__ import annotations
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Literal
 
 from vlm_rescore.core.actions import Action, MetricsFilesReplaced, OrphanFlaggedAsStale
-from vlm_rescore.core.errors import Failure
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.storage.concurrency import catch_refusals
 from vlm_rescore.storage.location import File
@@ -19,13 +17,12 @@ from vlm_rescore.storage.writes import remove
 from vlm_rescore.tasks import metrics_file, metrics_names
 from vlm_rescore.tasks.plan import Plan
 
-_SETTLED = "orphans.bin"
 _REASON = "no result in this folder writes this file any more"
 
 
 def clear_orphans(plan: Plan, outcomes: Sequence[ResultOutcome]) -> list[Action]:
-    """Each is opened once. The cache remembers those that are marked, and those that are not ours."""
-    batch, cache = plan.batch, plan.stored.cache
+    """Remove or flag the metrics files that no result writes any more."""
+    batch = plan.batch
     if batch.dry_run or batch.store_only:
         return []
     orphans = _orphans(plan, outcomes)
@@ -37,11 +34,9 @@ def clear_orphans(plan: Plan, outcomes: Sequence[ResultOutcome]) -> list[Action]
             with_a_file[outcome.folder].append(outcome)
     on_record = {file.file for outcome in plan.stored.previous.values() for file in outcome.files("output")}
 
-    def version(file: File) -> bytes:
-        neighbours = [outcome.name for outcome in with_a_file[str(file.parent)]]
-        return hashlib.sha256(ascii((str(file), file.size, file.stamp, neighbours)).encode()).hexdigest()[:16].encode()
-
     def cleared(file: File) -> Literal["removed", "marked"] | None:
+        if not with_a_file[str(file.parent)] and metrics_file.is_marked_stale(file, _REASON):
+            return None  # Nothing more can happen to it, so a file of many megabytes is not read every night.
         place = file.with_path(file.path)
         dataset, predictions = metrics_file.sources_of(place)
         if not (str(file) in on_record or metrics_names.may_be_ours(file.name, batch.suffix, [dataset, *predictions])):
@@ -52,14 +47,7 @@ def clear_orphans(plan: Plan, outcomes: Sequence[ResultOutcome]) -> list[Action]
             return "removed"
         return "marked" if metrics_file.mark_stale(place, _REASON) else None
 
-    settled = set((cache.get(_SETTLED) or b"").split())
-    unseen = [file for file in orphans if version(file) not in settled]
-    answers = dict(zip(unseen, catch_refusals(cleared, unseen, batch.timeout), strict=True))
-    for file, answer in answers.items():
-        if answer != "removed" and not isinstance(answer, Failure):
-            settled.add(version(file.as_file() or file))
-    if unseen and plan.is_recorded:
-        cache.put(_SETTLED, b" ".join(sorted(settled)))
+    answers = dict(zip(orphans, catch_refusals(cleared, orphans, batch.timeout), strict=True))
     done: list[Action] = [OrphanFlaggedAsStale(str(file)) for file, answer in answers.items() if answer == "marked"]
     if removed := [str(file) for file, answer in answers.items() if answer == "removed"]:
         done.append(MetricsFilesReplaced(removed))

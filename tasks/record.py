@@ -6,14 +6,11 @@ import contextlib
 import threading
 import time
 from collections.abc import Iterable
-from itertools import chain
 from typing import Self
 
 from vlm_rescore.core.batches import BatchRecord, BatchResult
 from vlm_rescore.core.errors import Refusal
 from vlm_rescore.core.outcomes import Identity, Problem, ResultOutcome
-from vlm_rescore.core.warnings.discovery import NotSearched, UnreadableFile, UnreadableFolder
-from vlm_rescore.reports import wording
 from vlm_rescore.storage.location import File
 from vlm_rescore.storage.store import upkeep
 from vlm_rescore.storage.tree import Tree
@@ -25,7 +22,6 @@ from vlm_rescore.tasks.orphans import clear_orphans
 from vlm_rescore.tasks.plan import Plan
 
 CHECKPOINT_SECONDS = 10.0
-_UNREAD = NotSearched, UnreadableFolder, UnreadableFile
 
 
 class Progress:
@@ -119,14 +115,14 @@ def record(
             if one.differs_from(told_then.get(one.identity))
         }
     changed = [outcome for outcome in outcomes if outcome.differs_from(last_told.get(outcome.identity))]
-    warnings = [(warning, wording.sentence(warning)) for warning in plan.warnings]
+    warnings = [(warning, str(warning)) for warning in plan.warnings]
     return BatchResult(
         id=plan.batch.id,
         dry_run=plan.batch.dry_run,
         outcomes=tuple(outcomes),
-        done=tuple(map(wording.sentence, [*plan.done, *clear_orphans(plan, outcomes)])),
+        done=tuple(map(str, [*plan.done, *clear_orphans(plan, outcomes)])),
         warnings=tuple(said for _, said in warnings),
-        unread=tuple(said for warning, said in warnings if isinstance(warning, _UNREAD)),
+        unread=tuple(said for warning, said in warnings if warning.may_hide_results),
         problems=tuple(problems),
         changed={outcome.identity: last_told.get(outcome.identity) for outcome in changed},
         store=store.at,
@@ -136,12 +132,9 @@ def record(
 def _tidy(plan: Plan, scored: set[str]) -> None:
     """`scored` has the ids of the scores and truths that this batch kept."""
     store = plan.stored.store
-    listed = upkeep.tables(store, Tree())
-    upkeep.drop_repeats(store, listed)
+    upkeep.drop_repeats(store, upkeep.tables(store, Tree()))
     store.refresh_cache(scored)
     store.pack_memory.save(forget_the_rest=True)
-    written = (file for file in chain(*listed.values()) if file.stem in scored or plan.batch.id in file.name)
-    upkeep.note_checked(store, plan.stored.checked, written)
 
 
 def _news(plan: Plan, outcomes: Iterable[ResultOutcome]) -> list[ResultOutcome]:

@@ -6,7 +6,6 @@ from vlm_rescore.core.actions import ReportWritten
 from vlm_rescore.core.batches import BatchResult
 from vlm_rescore.core.errors import Refusal
 from vlm_rescore.core.outcomes import Problem
-from vlm_rescore.reports import wording
 from vlm_rescore.storage.concurrency import catch_refusal
 from vlm_rescore.storage.location import Location
 from vlm_rescore.storage.store.store import Store
@@ -37,5 +36,5 @@ def write_report(result: BatchResult, store: Location, archive: Location | None 
     path = catch_refusal(write, store)
     if isinstance(path, Refusal):
         return result.replace(problems=(*result.problems, Problem.of(path)))
-    written = wording.sentence(ReportWritten(str(store / "report.html")))
+    written = str(ReportWritten(str(store / "report.html")))
     return result.replace(done=(*result.done, written), report=path)

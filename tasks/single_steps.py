@@ -9,7 +9,6 @@ from vlm_rescore.core.actions import MetadataIsBuilt
 from vlm_rescore.core.batches import BatchResult
 from vlm_rescore.core.errors import Refusal, UsageError
 from vlm_rescore.core.outcomes import Problem, ResultOutcome
-from vlm_rescore.reports import wording
 from vlm_rescore.runs.results import Backfill
 from vlm_rescore.storage.concurrency import catch_refusals
 from vlm_rescore.storage.tree import Tree
@@ -37,8 +36,8 @@ def backfill_only(batch: Batch, discovery: Discovery, datasets: Sequence[str]) -
         id=batch.id,
         dry_run=batch.dry_run,
         outcomes=tuple(_framed(draft(batch, found), filled.answers[found.identity]) for found in answered),
-        done=tuple(map(wording.sentence, [*filled.written, filled.summary])),
-        warnings=tuple(map(wording.sentence, discovery.warnings)),
+        done=tuple(map(str, [*filled.written, filled.summary])),
+        warnings=tuple(map(str, discovery.warnings)),
         problems=tuple(discovery.problems),
     )
 
@@ -70,5 +69,5 @@ def metadata_only(batch: Batch, wanted: Sequence[str], suffix: str) -> BatchResu
         if isinstance(answer, Refusal):
             problems.append(Problem.of(answer))
         else:
-            done.append(wording.sentence(answer.done or MetadataIsBuilt(dataset.benchmark)))
+            done.append(str(answer.done or MetadataIsBuilt(dataset.benchmark)))
     return BatchResult(id=batch.id, dry_run=batch.dry_run, done=tuple(done), problems=tuple(problems))

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Generic, ParamSpec, TypeVar
 
 from vlm_rescore.core.words import count
-from vlm_rescore.reports import wording
 from vlm_rescore.tasks import backfill, checkpoints, discover, metadata, open_store, plan, record, report, single_steps
 from vlm_rescore.tasks.discovered import Discovery
 
@@ -39,11 +38,11 @@ def _planned(first: plan.Plan) -> str:
 
 
 def _built(checked: metadata.Checked) -> str:
-    return ". ".join(map(wording.sentence, metadata.actions(checked)))
+    return ". ".join(map(str, metadata.actions(checked)))
 
 
 def _backfilled(filled: backfill.Backfilled) -> str:
-    return wording.sentence(filled.summary) if filled.written else ""
+    return str(filled.summary) if filled.written else ""
 
 
 OPEN_STORE = Step("open-store", "Open the store", open_store.open_store)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import math
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -18,6 +17,7 @@ from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import NotFound, Refusal, UsageError
 from vlm_rescore.core.outcomes import Identity, ResultOutcome
 from vlm_rescore.core.words import abbreviate
+from vlm_rescore.storage.cache import CACHE_FILE
 from vlm_rescore.storage.location import File, Location, locate
 from vlm_rescore.storage.parquet import encode_records
 from vlm_rescore.storage.store import renames, upkeep
@@ -29,6 +29,8 @@ from vlm_rescore.storage.writes import remove
 SILENCE_SECONDS = 300
 """A running batch rewrites its record far more often. One that has not for this long is dead."""
 _CLOCK_SKEW_SECONDS = 2
+_CACHE_LIFETIME_SECONDS = 30 * 24 * 3600
+"""An older cache file may be for a root or an answer key that is gone. If it is still needed, a batch rebuilds it."""
 
 
 @dataclass(frozen=True)
@@ -165,12 +167,11 @@ def _require_undamaged(store: Store) -> None:
 
 
 def prune(store: Store, *, dry_run: bool) -> Removal:
-    """Remove the scores that are no result's latest, and all but the newest cache of each answer key."""
+    """Remove the scores that are no result's latest, and the cache files that are over a month old."""
     stored = set(chain.from_iterable(_holdings(store).values()))
-    caches: dict[str, list[File]] = defaultdict(list)
-    for file in sorted(list_folder(store.at / "cache").ending(".npz"), key=lambda file: file.modified, reverse=True):
-        caches[file.stem.rpartition(".")[0]].append(file)
-    latest, older = _ids(store.recorded().values()), [file for versions in caches.values() for file in versions[1:]]
+    caches = list_folder(store.at / "cache").matching(CACHE_FILE)
+    older = [file for file in caches if time.time() - file.modified > _CACHE_LIFETIME_SECONDS]
+    latest = _ids(store.recorded().values())
     _require_undamaged(store)
     removal = _removal(store, stored - latest, latest)
     removal = replace(removal, files=removal.files + older, bytes=removal.bytes + sum(file.size for file in older))

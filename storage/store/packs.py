@@ -35,33 +35,42 @@ def name_of(batch_id: str, score_ids: Sequence[str]) -> str:
 
 
 def ids_in(file: File, memory: Memory) -> list[str]:
-    """Raises what the file's decoding does."""
+    """Return the ids of the scores in a file. One that is not a pack is named by the only id that it holds."""
     if not file.name.startswith(_PREFIX):
         return [file.stem]
-
-    def read() -> list[str]:
-        ids: list[str] = parquet.checked_table(Location.read(file), ["score_id"])["score_id"].unique().to_pylist()
-        return ids
-
-    return memory.recall("scores in", [file], list[str], read)
+    return memory.recall("ids in", [file], list[str], lambda: parquet.distinct_values(Location.read(file), "score_id"))
 
 
 def joined_rows(results: Sequence[ScoreTables], schema: Mapping[str, pl.DataType]) -> pl.DataFrame:
-    """In `schema`, except that a column of labels stays encoded if all results encode it alike."""
-    ids, heights = [result.scores[0].score_id for result in results], [result.rows.height for result in results]
+    """Concatenate the results' rows into one table with the columns of `schema`.
+
+    A column of labels stays dictionary-encoded if all results encode it alike, which is faster to write.
+    """
+    ids = [result.scores[0].score_id for result in results]
+    heights = [result.rows.height for result in results]
     tables = [result.rows.to_dict() for result in results]
     columns = {"score_id": pl.Series(ids, dtype=pl.Enum(ids)).gather(np.repeat(np.arange(len(ids)), heights))}
-    for name, kind in schema.items():
+    for name, dtype in schema.items():
         if name not in columns:
-            parts = [
-                table[name] if name in table else pl.Series(dtype=kind).clear(height)
-                for table, height in zip(tables, heights, strict=True)
-            ]
-            first = parts[0].dtype
-            is_encoded_alike = first == pl.Enum and all(part.dtype == first for part in parts)
-            columns[name] = pl.concat(parts if is_encoded_alike else [_as_kind(part, kind) for part in parts])
+            columns[name] = _concatenate([table.get(name) for table in tables], heights, dtype)
     return pl.DataFrame(columns)
 
 
-def _as_kind(column: pl.Series, kind: pl.DataType) -> pl.Series:
-    return column if column.dtype == kind else column.cast(kind)
+def _concatenate(parts: Sequence[pl.Series | None], heights: Sequence[int], dtype: pl.DataType) -> pl.Series:
+    """Concatenate one column of several results. Where a result lacks the column, its rows are null."""
+    nulls = pl.Series(dtype=dtype).clear
+    filled = [nulls(height) if part is None else part for part, height in zip(parts, heights, strict=True)]
+    try:
+        joined = pl.concat(filled)
+    except (pl.exceptions.SchemaError, pl.exceptions.InvalidOperationError):  # The results' types differ.
+        return pl.concat([part.cast(dtype) for part in filled])
+    return joined if joined.dtype == pl.Enum else joined.cast(dtype)
+
+
+def split_by_score(rows: pl.DataFrame) -> dict[str, pl.DataFrame]:
+    """Split the rows of a pack by their score's id, without copying them. Each score's rows are adjacent."""
+    by_score, start = {}, 0
+    for length, score_id in rows["score_id"].rle().struct.unnest().iter_rows():
+        by_score[score_id] = rows.slice(start, length)
+        start += length
+    return by_score

@@ -117,11 +117,11 @@ class Store:
 
     @cached_property
     def pack_memory(self) -> Memory:
-        """Which scores each pack holds. Only a batch saves it."""
+        """The files that were found undamaged, and the scores in each. Only a batch saves it."""
         return Memory(self.cache, "packs.bin")
 
     def holdings(self, files: Iterable[File]) -> dict[File, list[str]]:
-        """The scores in each of these files of one table."""
+        """Return the ids of the scores in each file, sorted by its name. A damaged file has none."""
         memory = self.pack_memory
 
         def ids_in(file: File) -> list[str]:
@@ -333,7 +333,7 @@ class Store:
 
     def _read_pack(self, file: File, names: tuple[str, ...] | None) -> dict[str, pl.DataFrame]:
         rows = self._read(file, columns=["score_id", *names] if names else None)
-        return {} if rows is None else {key[0]: own for key, own in rows.partition_by("score_id", as_dict=True).items()}
+        return {} if rows is None else packs.split_by_score(rows)
 
     def _of_scores(self, record: type[Record], table: str, ids: Collection[str]) -> Iterator[pl.DataFrame]:
         """The rows of `ids`, a pack at a time."""

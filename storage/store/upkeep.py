@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
+from itertools import chain, compress
 
 import msgspec
 
@@ -72,34 +72,19 @@ def check_writable(store: Store, tree: Tree) -> None:
 
 
 def damaged_files(store: Store, tree: Tree) -> list[File]:
-    """A file is read through once after each change to it, and is otherwise taken to be as it was."""
-    checked = store.cache.get("checked.bin") or b""
-    known = {checked[start : start + 8] for start in range(0, len(checked), 8)}
-    unchecked = [file for files in tables(store, tree).values() for file in files if _mark(file) not in known]
-    return [file for file, sound in zip(unchecked, concurrently(_is_sound, unchecked), strict=True) if not sound]
+    """Return the damaged files of the store's tables. A file is read only once after each change to it."""
+    files, memory = list(chain(*tables(store, tree).values())), store.pack_memory
 
-
-def note_checked(store: Store, checked: bytes, written: Iterable[File]) -> None:
-    """Remember as sound the files whose marks are in `checked`, and those that were just `written`."""
-    store.cache.put("checked.bin", checked + marks(written))
-
-
-def marks(files: Iterable[File]) -> bytes:
-    return b"".join(map(_mark, files))
-
-
-def _mark(file: File) -> bytes:
-    return hashlib.sha256(f"{file.name}:{file.size}:{file.stamp}".encode()).digest()[:8]
-
-
-def _is_sound(file: File) -> bool:
-    try:
-        parquet.verify(Location.read(file))
-    except NotFound:  # pruned meanwhile
-        return True
-    except UNDECODABLE:
+    def is_damaged(file: File) -> bool:
+        try:
+            memory.recall("is undamaged", [file], None, lambda: parquet.verify(Location.read(file)))
+        except NotFound:  # It was pruned in the meantime.
+            return False
+        except UNDECODABLE:
+            return True
         return False
-    return True
+
+    return list(compress(files, concurrently(is_damaged, files)))
 
 
 def set_aside(store: Store, file: Location) -> BatchWarning:

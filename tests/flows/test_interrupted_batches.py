@@ -12,7 +12,6 @@ from dataclasses import replace
 import polars as pl
 import psutil
 import pytest
-from fsspec.implementations.local import LocalFileSystem
 
 import vlm_rescore
 from conftest import REPOSITORY, eventually
@@ -20,6 +19,7 @@ from lab import cli_process, get, killed_at_a_write, snapshot
 from vlm_rescore.core.errors import Failure
 from vlm_rescore.flows.workers.processes import Processes
 from vlm_rescore.storage import location
+from vlm_rescore.storage.local_disk import LocalDisk
 from vlm_rescore.tasks import steps
 
 OF_A_BATCH = tuple(f".vlm-rescore/{name}" for name in ("outcomes", "batches", "cache"))
@@ -182,7 +182,7 @@ def test_a_write_that_the_kernel_cuts_short(lab, clean):
     [(errno.ESTALE, 2, 3, 0), (errno.EIO, 9, 4, 1), (errno.EACCES, 9, 1, 1), (None, 0, 1, 1)],
 )
 def test_only_transient_errors_are_retried(lab, monkeypatch, code, failures, tries, exit_code):
-    rank, original, attempts = lab.add("run") / "results+rank-0.json", LocalFileSystem.cat_file, []
+    rank, original, attempts = lab.add("run") / "results+rank-0.json", LocalDisk.cat_file, []
     if code is None:
         os.truncate(rank, 99)
 
@@ -194,7 +194,7 @@ def test_only_transient_errors_are_retried(lab, monkeypatch, code, failures, tri
         return original(self, path, *more)
 
     monkeypatch.setattr(location, "RETRY_DELAYS", (0.001,) * 3)
-    monkeypatch.setattr(LocalFileSystem, "cat_file", flaky)
+    monkeypatch.setattr(LocalDisk, "cat_file", flaky)
     assert (lab.run().code, len(attempts)) == (exit_code, tries)
 
 

@@ -1,5 +1,6 @@
 """What release 7a1940a wrote opens whole, and the next batch brings it up to date. test_store has the earlier ones."""
 
+import re
 import shutil
 
 import polars as pl
@@ -67,6 +68,21 @@ def test_renamed_warning_codes_are_read_and_rewritten_under_their_new_names(rele
     assert Store(locate(str(released.store))).history()[0].warning_codes == expected
     released.run("--try-one", "pinned")
     assert tuple(pl.read_parquet(file)["warning_codes"][0]) == expected
+
+
+def test_the_caches_of_the_release_are_removed_and_a_users_file_beside_them_is_not(released):
+    put(released.store / "cache/orphans.bin", b"")
+    put(released.store / f"cache/val_answer_key.{'0' * 24}.npz", b"")
+    put(released.store / "cache/model.bin", b"mine")
+    assert released.run().code == 0
+    names = sorted(re.sub("-[0-9a-f]{16}", "", file.name) for file in (released.store / "cache").iterdir())
+    assert [name for name in names if name != "files.bin"] == [
+        "latest.bin",
+        "metadata-refcoco.bin",
+        "model.bin",
+        "packs.bin",
+        "scores.bin",
+    ]
 
 
 def test_a_crop_is_outdated_until_it_is_rescored(released):

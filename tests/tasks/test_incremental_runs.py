@@ -18,7 +18,7 @@ from vlm_rescore.storage.tree import list_folder
 def calls(monkeypatch):
     """The paths that were listed and opened."""
     seen = {"ls": [], "_open": []}
-    for name, paths in seen.items():
+    for name, paths in {**seen, "cat_file": seen["_open"]}.items():
 
         def spy(self, path, *more, original=getattr(LocalDisk, name), paths=paths, **options):  # noqa: B008
             paths.append(path)

@@ -60,10 +60,10 @@ def test_evaluated_checkpoints_are_found_and_named_with_their_step(lab):
 def test_links_as_sftp_lists_them(lab, monkeypatch):
     lab.add("../outside/run")
     (lab.runs / "linked").symlink_to("../outside/run")
-    listed = LocalFileSystem.ls
+    listed = LocalFileSystem().ls
 
     def as_sftp(self, path, **options):
-        return [{**e, "islink": None, "type": "link"} if e["islink"] else e for e in listed(self, path, **options)]
+        return [{**e, "islink": None, "type": "link"} if e["islink"] else e for e in listed(path, **options)]
 
     monkeypatch.setattr(LocalDisk, "ls", as_sftp)
     assert lab.run().states == {"scored": 1}
