@@ -5,7 +5,7 @@
 | 1 | 10402f0 | No records of batches or roots, no truths, and no config |
 | 2 | 0e4338f | A file for each score; no warning codes, pin paths, training runs or `decided_by` |
 | 3 | 7a1940a | `frame_source`, `is_point`; crops scored against clamped boxes; secrets kept; no file checksums |
-| | | Some warning codes |
+| | | Two warning codes |
 
 Readers convert in memory. The next batch writes the converted files back, with `store.upkeep.upgrade`.
 """
@@ -41,13 +41,7 @@ _CAUSES = {
     "another metric": "other_metric",
     "rounding at the threshold": "rounding",
 }
-_WARNING_CODES = {
-    "DoubtUnsettled": "FilesMayNotMatch",
-    "NearTwin": "IndistinguishableDecoding",
-    "PolygonsMended": "PolygonsRepaired",
-    "ScriptPointsScored": "SavedPredictionsScored",
-    "TruthInThousandths": "TruthUnitsInferred",
-}
+_WARNING_CODES = {"ScriptPointsScored": "SavedPredictionsScored", "TruthInThousandths": "TruthUnitsInferred"}
 _CLAMPED = "an earlier release clamped the true boxes to the crop, which inflates the score"
 
 

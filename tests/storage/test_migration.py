@@ -59,10 +59,10 @@ def test_it_opens_whole_and_unchanged(released):
     assert snapshot(released.root) == before
 
 
-def test_renamed_warning_codes_are_read_and_rewritten_under_their_new_names(released):
+def test_stored_warning_codes_are_read_and_rewritten_as_the_codes_of_todays_warnings(released):
     old = ["NearTwin", "DoubtUnsettled", "PolygonsMended", "ScriptPointsScored", "TruthInThousandths", "PartOfSplit"]
     new = [IndistinguishableDecoding, FilesMayNotMatch, PolygonsRepaired, SavedPredictionsScored, TruthUnitsInferred]
-    expected = (*(warning.__name__ for warning in new), "PartOfSplit")
+    expected = (*(warning.code for warning in new), "PartOfSplit")
     file = min((released.store / "outcomes").iterdir())
     pl.read_parquet(file).with_columns(warning_codes=old, warnings=old).write_parquet(file)
     assert Store(locate(str(released.store))).history()[0].warning_codes == expected
