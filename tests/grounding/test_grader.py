@@ -3,13 +3,14 @@
 import math
 import pickle
 import random
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from vlm_rescore import Grader, Refusal
-from vlm_rescore.grounding import answers as answers_module
+from vlm_rescore.grounding import plain_replies
 from vlm_rescore.grounding.answers import Answers
 from vlm_rescore.grounding.conventions import CONVENTIONS
 
@@ -168,6 +169,8 @@ def test_plain_replies_are_read_as_the_full_rules_read_them(monkeypatch):
         *(
             ', "label": "the 2 3 4 5 mugs"',
             ', "label": "Answer',
+            ',\n  "label": "mug"',
+            "[007, 8., 9, 10]",
             '"think": "',
             '"',
             "Final answer: ",
@@ -187,7 +190,7 @@ def test_plain_replies_are_read_as_the_full_rules_read_them(monkeypatch):
     ]
     rng = random.Random(0)
     texts = ["".join(rng.choices(pieces, k=rng.randint(1, 6))) for _ in range(6000)]
-    assert sum(bool(answers_module.plain_reply(text)) for text in texts) > 400
+    assert np.count_nonzero(plain_replies.parse_plain_replies(texts).counts) > 400
 
     def numbers():
         answers = Answers(texts)
@@ -198,5 +201,5 @@ def test_plain_replies_are_read_as_the_full_rules_read_them(monkeypatch):
         ]
 
     quickly = numbers()
-    monkeypatch.setattr(answers_module, "plain_reply", lambda text: None)
+    monkeypatch.setattr(plain_replies, "_PLAIN", re.compile("(?!)"))
     np.testing.assert_equal(quickly, numbers())

@@ -17,8 +17,9 @@ from vlm_rescore.core.errors import Failure, NotFound, Refusal
 from vlm_rescore.core.scores import Estimate
 from vlm_rescore.core.warnings.base import ResultWarning
 from vlm_rescore.core.warnings.published import FilesMayNotMatch, PublishedDiffers, PublishedUnreadable
+from vlm_rescore.grounding.memo import Memo
 from vlm_rescore.runs.results import ResultFiles
-from vlm_rescore.stats.metrics import Metric, estimate, summary
+from vlm_rescore.stats.metrics import Groups, Metric, estimate, summary
 
 Match = Literal["old", "new", "clamped", "neither"]
 
@@ -41,8 +42,11 @@ class Evaluation:
 
 def evaluate(benchmark: Benchmark[Any], result: ResultFiles) -> Evaluation:
     scored = benchmark.score(benchmark.load(result))
-    metrics, warnings = benchmark.metrics(scored.rows), list(scored.warnings)
-    estimates = estimate(scored.rows, metrics)
+    rows, warnings = scored.rows, list(scored.warnings)
+    # For localization, the metrics and the groups of rows depend only on the examples.
+    shared = scored.grounded.examples.targets.derived if scored.grounded else Memo()
+    metrics, groups = shared.get(benchmark, lambda: (benchmark.metrics(rows), Groups(rows["cluster"])))
+    estimates = estimate(rows, metrics, groups)
     try:
         published = _numbers(benchmark.published(result, scored))
     except Refusal as refusal:  # the predictions are sound, so the new figures are too

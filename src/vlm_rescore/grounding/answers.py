@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,8 @@ from vlm_rescore.grounding import syntax
 from vlm_rescore.grounding.boxes import Boxes, as_boxes, is_box
 from vlm_rescore.grounding.conventions import Convention
 from vlm_rescore.grounding.failed_calls import is_failed_call
-from vlm_rescore.grounding.plain_replies import plain_reply
+from vlm_rescore.grounding.memo import Memo
+from vlm_rescore.grounding.plain_replies import parse_plain_replies
 from vlm_rescore.grounding.problems import AnswerProblem
 from vlm_rescore.grounding.reasoning import conclusion
 from vlm_rescore.grounding.syntax import (
@@ -29,11 +30,10 @@ from vlm_rescore.grounding.syntax import (
 
 MAX_ANSWER_BYTES = 2**20
 NOT_FOUND = -1
-T = TypeVar("T")
 
 
 _IN_SQUARE_BRACKETS, _A_PAIR = SYNTAXES.index("square brackets"), SYNTAXES.index("a pair")
-_ANY_SHAPE: tuple[Syntax, bool] = "a pair", False
+_SYNTAX_BY_COUNT = np.array([NOT_FOUND, NOT_FOUND, _A_PAIR, NOT_FOUND, _IN_SQUARE_BRACKETS], np.int8)
 # Both are indexed by a syntax's place, and end with an entry for `NOT_FOUND`.
 _IS_NAMED = np.array([name in NAMED_SYNTAXES for name in SYNTAXES] + [False])
 _IS_IN_PERCENT = np.array([name in PERCENT_SYNTAXES for name in SYNTAXES] + [False])
@@ -72,11 +72,19 @@ class ParsedNumbers(NamedTuple):
         return _IS_IN_PERCENT.take(self.syntaxes)
 
     def of_rows(self, rows: Indices) -> ParsedNumbers:
-        return ParsedNumbers(self.numbers[:, rows], self.syntaxes[rows])
+        return ParsedNumbers(self.numbers.take(rows, axis=1), self.syntaxes[rows])
 
     def count_syntaxes(self, rows: Mask) -> dict[str, int]:
         counts = np.bincount(self.syntaxes[rows], minlength=len(SYNTAXES)).tolist()
         return {name: number for name, number in zip(SYNTAXES, counts, strict=True) if number}
+
+
+class _PlainReplies(NamedTuple):
+    """The result of the fast parser, which handles bare lists and plain replies."""
+
+    parsed: ParsedNumbers
+    final_parts: Sequence[str]
+    """For each answer, its text after the reasoning. It is empty for an answer that is not plain."""
 
 
 class Answers:
@@ -85,11 +93,10 @@ class Answers:
     def __init__(self, texts: Sequence[str], bare_lists: Boxes | None = None) -> None:
         """A caller with a faster parser may give the numbers of the texts that are a `BARE_LIST`, and else NaN."""
         self.texts = texts
+        self.derived = Memo()
         self._bare_lists = bare_lists
-        self._parsed: dict[tuple[Syntax, bool], ParsedNumbers] = {}
-        self._remembered: dict[Hashable, Any] = {}
-        self._conclusions: dict[int, str] = {}
         self._sample_of: tuple[Answers, Indices] | None = None
+        self._final_parts: dict[str, str | AnswerProblem] = {}
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -97,82 +104,86 @@ class Answers:
     def sample(self, rows: Indices) -> Answers:
         if len(rows) == len(self):
             return self
-        bare_lists = None if self._bare_lists is None else self._bare_lists[:, rows]
+        bare_lists = None if self._bare_lists is None else self._bare_lists.take(rows, axis=1)
         sample = Answers([self.texts[row] for row in rows.tolist()], bare_lists)
-        sample._sample_of = self, rows
+        sample._sample_of, sample._final_parts = (self, rows), self._final_parts
         return sample
 
     def parsed(self, convention: Convention) -> ParsedNumbers:
-        key = convention.syntax, convention.merges
-        if key not in self._parsed:
-            self._parsed[key] = self._parse(convention)
-        return self._parsed[key]
+        return self.derived.get((convention.syntax, convention.merges), lambda: self._parse_boxes(convention))
 
     @property
     def points_or_boxes(self) -> ParsedNumbers:
-        if _ANY_SHAPE not in self._parsed:
-            plain = self._plain
-            found = {
-                row: syntax.first_point_or_box(self.conclusion(row)) for row in _rows_of(plain.syntaxes == NOT_FOUND)
-            }
-            self._parsed[_ANY_SHAPE] = _with_rows(plain, found)
-        return self._parsed[_ANY_SHAPE]
-
-    def remembered(self, key: Hashable, parse: Callable[[], T]) -> T:
-        """Return what a kind of target with its own parser makes of these answers, which it works out once."""
-        if key not in self._remembered:
-            self._remembered[key] = parse()
-        parsed: T = self._remembered[key]
-        return parsed
+        return self.derived.get("points or boxes", self._parse_points_or_boxes)
 
     def count_with_several_boxes(self, convention: Convention) -> int:
         """Return how many answers list more than one box. A plain reply never does."""
-        rows = _rows_of(self.parsed(convention).found & ~self._plain.found) if not convention.is_strict else []
+        rows = _rows_of(self.parsed(convention).found & ~self._plain.parsed.found) if not convention.is_strict else []
         return sum(len(syntax.all_boxes(self.conclusion(row), convention.syntax)) > 1 for row in rows)
 
     def conclusion(self, row: int) -> str:
-        """The final part of an answer."""
-        if row not in self._conclusions:
-            self._conclusions[row] = final_part(self.texts[row])
-        return self._conclusions[row]
+        """Return the final part of an answer. It is empty if `why_no_answer` has a reason."""
+        part = self._final_part_or_problem(row)
+        return "" if isinstance(part, AnswerProblem) else part
 
-    @cached_property
-    def _plain(self) -> ParsedNumbers:
-        """The bare lists and the plain replies."""
+    def conclusions(self, rows: Iterable[int]) -> list[str]:
+        """Return the `conclusion` of each of these rows, or its whole text if it has none."""
+        plain = self._plain.final_parts
+        return [plain[row] or self.conclusion(row) or self.texts[row] for row in rows]
+
+    def why_no_answer(self, row: int) -> AnswerProblem | None:
+        """Return what keeps a reply from being an answer, whatever is looked for in it."""
+        part = self._final_part_or_problem(row)
+        return part if isinstance(part, AnswerProblem) else None
+
+    def _final_part_or_problem(self, row: int) -> str | AnswerProblem:
+        text = self.texts[row]
+        if text not in self._final_parts:
+            self._final_parts[text] = _final_part_or_problem(text)
+        return self._final_parts[text]
+
+    @property
+    def _plain(self) -> _PlainReplies:
+        return self.derived.get("plain", self._parse_plain_replies)
+
+    def _parse_plain_replies(self) -> _PlainReplies:
         if self._sample_of:
             whole, sampled = self._sample_of
-            return whole._plain.of_rows(sampled)
-        rows = range(len(self)) if self._bare_lists is None else _rows_of(np.isnan(self._bare_lists[0]))
-        said: list[str] = []
-        syntaxes = []
-        for row in rows:
-            text = self.texts[row]
-            match = None if is_too_long(text) or is_failed_call(text) else plain_reply(text)
-            if match is None:
-                said += ("nan",) * 4
-                syntaxes.append(NOT_FOUND)
-                continue
-            self._conclusions[row] = match[0]
-            said += match.groups() if match[3] else match.group(1, 2, 1, 2)
-            syntaxes.append(_IN_SQUARE_BRACKETS if match[3] else _A_PAIR)
-        numbers = np.fromiter(map(float, said), np.float64).reshape(-1, 4).T
-        if len(rows) == len(self):
-            return ParsedNumbers(numbers.copy(), np.array(syntaxes, np.int8))
-        plain = self._bare_lists_in("square brackets")
-        plain.numbers[:, rows], plain.syntaxes[rows] = numbers, syntaxes
-        return plain
+            return _PlainReplies(whole._plain.parsed.of_rows(sampled), [""] * len(self))
+        if self._bare_lists is None or not is_box(self._bare_lists).any():
+            return _parse_plain_replies(self.texts)
+        parsed, rows = self._bare_lists_in("square brackets"), np.flatnonzero(~is_box(self._bare_lists))
+        others = _parse_plain_replies([self.texts[row] for row in rows.tolist()])
+        parsed.numbers[:, rows], parsed.syntaxes[rows] = others.parsed
+        final_parts = [""] * len(self)
+        for row, part in zip(rows.tolist(), others.final_parts, strict=True):
+            final_parts[row] = part
+        return _PlainReplies(parsed, final_parts)
 
     def _bare_lists_in(self, name: Syntax) -> ParsedNumbers:
         numbers = np.full((4, len(self)), np.nan) if self._bare_lists is None else self._bare_lists.copy()
         return ParsedNumbers(numbers, np.where(is_box(numbers), np.int8(SYNTAXES.index(name)), np.int8(NOT_FOUND)))
 
-    def _parse(self, convention: Convention) -> ParsedNumbers:
+    def _parse_boxes(self, convention: Convention) -> ParsedNumbers:
         if convention.is_strict:
             known = self._bare_lists_in("Python list")
             short_rows = (row for row in _rows_of(~known.found) if not is_too_long(self.texts[row]))
             return _with_rows(known, {row: _first_box(self.texts[row], convention) for row in short_rows})
-        others = _rows_of(self._plain.syntaxes != _IN_SQUARE_BRACKETS)
-        return _with_rows(self._plain, {row: _first_box(self.conclusion(row), convention) for row in others})
+        plain = self._plain.parsed
+        others = _rows_of(plain.syntaxes != _IN_SQUARE_BRACKETS)
+        return _with_rows(plain, {row: _first_box(self.conclusion(row), convention) for row in others})
+
+    def _parse_points_or_boxes(self) -> ParsedNumbers:
+        plain = self._plain.parsed
+        others = _rows_of(plain.syntaxes == NOT_FOUND)
+        return _with_rows(plain, {row: syntax.first_point_or_box(self.conclusion(row)) for row in others})
+
+
+def _parse_plain_replies(texts: Sequence[str]) -> _PlainReplies:
+    if texts and 4 * max(map(len, texts)) > MAX_ANSWER_BYTES:
+        texts = ["" if is_too_long(text) else text for text in texts]
+    numbers, counts, final_parts = parse_plain_replies(texts)
+    return _PlainReplies(ParsedNumbers(numbers, _SYNTAX_BY_COUNT.take(counts)), final_parts)
 
 
 def _rows_of(chosen: Mask) -> list[int]:
@@ -194,19 +205,18 @@ def is_too_long(text: str) -> bool:
 
 
 def final_part(text: str) -> str:
-    """Where to look for an answer's numbers. It is empty if `why_no_answer` has a reason."""
-    if is_too_long(text) or is_failed_call(text):  # an error's message may well hold four numbers
-        return ""
-    return conclusion(text) or ""
+    """Return the part of a reply that holds its answer. It is empty if the reply cannot be an answer."""
+    part = _final_part_or_problem(text)
+    return "" if isinstance(part, AnswerProblem) else part
 
 
-def why_no_answer(text: str) -> AnswerProblem | None:
-    """What keeps a reply from being an answer, whatever is looked for in it."""
+def _final_part_or_problem(text: str) -> str | AnswerProblem:
     if is_too_long(text):
         return AnswerProblem.TOO_LONG
-    if is_failed_call(text):
+    if is_failed_call(text):  # an error's message may well hold four numbers
         return AnswerProblem.FAILED_CALL
-    return AnswerProblem.CUT_OFF if conclusion(text) is None else None
+    part = conclusion(text)
+    return AnswerProblem.CUT_OFF if part is None else part
 
 
 def _first_box(text: str, convention: Convention) -> Found | None:

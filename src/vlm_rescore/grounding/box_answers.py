@@ -6,7 +6,7 @@ import numpy as np
 
 from vlm_rescore.core.arrays import Mask
 from vlm_rescore.grounding import syntax
-from vlm_rescore.grounding.answers import Answers, ParsedNumbers, final_part, why_no_answer
+from vlm_rescore.grounding.answers import Answers, ParsedNumbers
 from vlm_rescore.grounding.boxes import Boxes, Sizes, as_xyxy
 from vlm_rescore.grounding.conventions import Convention
 from vlm_rescore.grounding.decoding import Decoding
@@ -17,11 +17,10 @@ _OVERSHOOT = 1.0
 """How far beyond its frame a box may reach, and be trimmed to it. One that reaches further could not hit untrimmed."""
 
 
-def read_boxes(answers: Answers, decoding: Decoding, canvas: Sizes) -> Predictions:
-    """`canvas` is the size of each example's frame, in pixels of the original image."""
+def read_boxes(answers: Answers, decoding: Decoding, seen_size: Sizes) -> Predictions:
     convention = decoding.convention
     parsed = answers.parsed(convention)
-    untrimmed = untrimmed_boxes(parsed, decoding, canvas)
+    untrimmed = untrimmed_boxes(parsed, decoding, seen_size)
     boxes = trim(untrimmed, convention)
     problems = {}
     if unread := np.isnan(boxes[0]).nonzero()[0].tolist():
@@ -32,23 +31,24 @@ def read_boxes(answers: Answers, decoding: Decoding, canvas: Sizes) -> Predictio
             elif has_numbers[row]:
                 problems[row] = AnswerProblem.OUT_OF_RANGE
             else:
-                problems[row] = _why_no_numbers(answers.texts[row], convention)
+                problems[row] = answers.why_no_answer(row) or _why_no_numbers(answers.conclusion(row), convention)
     return Predictions(boxes, problems, parsed, convention, untrimmed)
 
 
-def untrimmed_boxes(parsed: ParsedNumbers, decoding: Decoding, canvas: Sizes) -> Boxes:
+def untrimmed_boxes(parsed: ParsedNumbers, decoding: Decoding, seen_size: Sizes) -> Boxes:
     numbers, order = parsed.numbers, decoding.convention.order
     if order != "xyxy":
         with np.errstate(invalid="ignore", over="ignore"):
             numbers = np.where(parsed.are_named, numbers, as_xyxy(numbers, order))
-    return decoding.to_fractions(numbers, canvas, parsed.are_percentages)
+    return decoding.to_fractions(numbers, seen_size, parsed.are_percentages)
 
 
 def trim(boxes: Boxes, convention: Convention) -> Boxes:
     """Cut to the frame, and NaN for those that are out of range, empty or reversed."""
-    inside = np.minimum(np.maximum(boxes, 0.0), 1.0)
+    inside = boxes.clip(0.0, 1.0)
     is_valid = _is_in_range(boxes, convention) & (inside[0] < inside[2]) & (inside[1] < inside[3])
-    return np.where(is_valid, inside, np.nan)
+    np.copyto(inside, np.nan, where=~is_valid)
+    return inside
 
 
 def _is_in_range(boxes: Boxes, convention: Convention) -> Mask:
@@ -58,9 +58,6 @@ def _is_in_range(boxes: Boxes, convention: Convention) -> Mask:
 
 
 def _why_no_numbers(text: str, convention: Convention) -> AnswerProblem:
-    if problem := why_no_answer(text):
-        return problem
-    text = final_part(text)
     listed = syntax.numbers_in_first_list(text)
     if listed == 2 and syntax.first_box(text, "corner pairs"):
         listed = 4

@@ -28,8 +28,8 @@ _NEAR = 0.1
 class OfBoxes(TargetKind):
     """How boxes are placed and audited, whether an answer has one or a set of them."""
 
-    def untrimmed(self, parsed: ParsedNumbers, decoding: Decoding, canvas: Sizes) -> Boxes:
-        return box_answers.untrimmed_boxes(parsed, decoding, canvas)
+    def untrimmed(self, parsed: ParsedNumbers, decoding: Decoding, seen_size: Sizes) -> Boxes:
+        return box_answers.untrimmed_boxes(parsed, decoding, seen_size)
 
     def trim(self, untrimmed: Boxes, convention: Convention) -> Boxes:
         return box_answers.trim(untrimmed, convention)
@@ -62,8 +62,8 @@ class BoxKind(OfBoxes):
     def parse(self, answers: Answers, convention: Convention) -> ParsedNumbers:
         return answers.parsed(convention)
 
-    def read(self, answers: Answers, decoding: Decoding, canvas: Sizes) -> Predictions:
-        return box_answers.read_boxes(answers, decoding, canvas)
+    def read(self, answers: Answers, decoding: Decoding, seen_size: Sizes) -> Predictions:
+        return box_answers.read_boxes(answers, decoding, seen_size)
 
     def overlap(self, predicted: Boxes, truth: Boxes) -> Floats:
         return iou(predicted, truth)

@@ -22,6 +22,7 @@ ORDERS: tuple[Order, ...] = get_args(Order)
 Sizes = Floats
 """Shape (2, n): width and height."""
 
+_FAR = 700.0
 _SLACK_PIXELS = 3.0
 """Answers are whole numbers, which matters on a target of a few pixels."""
 
@@ -53,9 +54,13 @@ def generalized_iou(a: Boxes, b: Boxes) -> Floats:
 
 def closeness(points: Floats, truth: Boxes) -> Floats:
     """1 at a target's centre, about 0.4 at its edge, and 0 far from it. `points` may have leading axes."""
-    offsets = (points - centres(truth)) / (sides(truth) / 2 + _SLACK_PIXELS)
+    offsets = points - centres(truth)
+    offsets /= sides(truth) / 2 + _SLACK_PIXELS
     with np.errstate(over="ignore"):
-        near: Floats = np.fmax(np.exp(-(offsets[..., 0, :] ** 2 + offsets[..., 1, :] ** 2)), 0.0)
+        offsets *= offsets
+        squares = offsets[..., 0, :] + offsets[..., 1, :]
+    # Most points are far from their targets or missing, and `exp` is slow where its result underflows.
+    near: Floats = np.exp(-np.fmin(squares, _FAR)) * (squares < _FAR)
     return near
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,13 +12,15 @@ from vlm_rescore.grounding.conventions import STRICT, Convention, convention_nam
 from vlm_rescore.grounding.frames import Frame
 from vlm_rescore.grounding.pixel_limits import PixelLimits, parse_screen
 
+_NO_LIMITS = PixelLimits(defaults=None)
+
 
 @dataclass(frozen=True)
 class Decoding:
     frame: Frame | None
     """None where nothing says which. Such answers can be audited, and not graded."""
     convention: Convention = STRICT
-    limits: PixelLimits = field(default_factory=PixelLimits)
+    limits: PixelLimits = _NO_LIMITS
 
     def __post_init__(self) -> None:
         if self.limits.defaults != self.convention.default_limits:
@@ -68,7 +70,7 @@ class Decoding:
         return self.convention.scale == "pixels" and self.limits.choices.keys() <= {"scale_factor"}
 
     def in_frame(self, frame: Frame) -> Decoding:
-        return replace(self, frame=frame)
+        return Decoding(frame, self.convention, self.limits)
 
     def check_limits(self) -> None:
         """Raises `ValueError` if the limits make no sense together, or for these answers."""
@@ -82,19 +84,19 @@ class Decoding:
             )
         self.limits.check()
 
-    def to_fractions(self, numbers: Floats, canvas: Sizes, are_percentages: Mask) -> Floats:
-        """Converts rows of x and y in turn to 0..1 of a frame that is `canvas` pixels of the original image large."""
-        fractions = self._unscaled(numbers, canvas)
+    def to_fractions(self, numbers: Floats, seen_size: Sizes, are_percentages: Mask) -> Floats:
+        """Converts rows of x and y in turn to 0..1 of the frame, which the model saw at `seen_size` pixels."""
+        fractions = self._unscaled(numbers, seen_size)
         if not np.count_nonzero(are_percentages):
             return fractions
         # Plain pixels are also scored where the image sizes are unknown, and a percentage cannot be placed there.
         return np.where(are_percentages, np.nan if self.is_in_image_pixels else numbers, fractions)
 
-    def _unscaled(self, numbers: Floats, canvas: Sizes) -> Floats:
+    def _unscaled(self, numbers: Floats, seen_size: Sizes) -> Floats:
         convention = self.convention
         if not isinstance(convention.scale, int):
             pairs = numbers.reshape(len(numbers) // 2, 2, -1)
-            return (pairs / self.limits.resize(canvas)).reshape(numbers.shape)
+            return (pairs / seen_size).reshape(numbers.shape)
         if convention.takes_fractions:
             with np.errstate(invalid="ignore", over="ignore"):
                 return np.where(numbers.sum(axis=0) < len(numbers), numbers, numbers / convention.scale)

@@ -32,48 +32,65 @@ _OVERHANG = 0.05
 
 
 class Grade(NamedTuple):
-    """Coordinates are pixels of the original image."""
+    """The grade of one answer. Coordinates are pixels of the original image."""
 
     correct: bool
+    """Whether the answer is correct."""
     iou: float | None
-    """0 for an answer that was not read, and None where the targets are points or sets."""
+    """The IoU with the ground truth. It is 0 for an answer that could not be read, and None for points and sets."""
     box_xyxy: tuple[float, ...] | None
+    """The predicted box as left, top, right and bottom. It is None unless the answer was read as a single box."""
     point_xy: tuple[float, ...] | None
-    """The click, or the centre of the box."""
+    """The predicted point, or the centre of the predicted box. It is None for sets, spans and unreadable answers."""
     problem: str | None
-    """Why the answer was not read, as a short code."""
+    """A short code, such as `no box`, that says why the answer could not be read. It is None if it was read."""
     score: float
     """A reward from 0 to 1: IoU for a box or a span, 1 or 0 for a point, and F1 for a set of boxes."""
     predictions: tuple[tuple[float, ...], ...]
-    """For a set or for spans: all that the answer lists and that can count. A span is its start and end in seconds."""
+    """For sets and spans, every valid prediction that the answer lists. A span is its start and end in seconds."""
 
 
 class Grades(NamedTuple):
-    """The fields of `Grade`, with a row for each answer and NaN for a number that is None there."""
+    """The grades of several answers. Each field has a row for each answer, and NaN where `Grade` has no number."""
 
     correct: Mask
+    """Whether each answer is correct."""
     iou: Floats
+    """The IoU of each answer with its ground truth."""
     box_xyxy: Floats
+    """The predicted boxes in pixels of the original image, in the shape (answers, 4)."""
     point_xy: Floats
+    """The predicted points, or the centres of the predicted boxes, in the shape (answers, 2)."""
     problem: NDArray[np.object_]
+    """For each answer, the reason why it could not be read, or None."""
     score: Floats
+    """For each answer, the reward from 0 to 1."""
     predictions: Sequence[tuple[tuple[float, ...], ...]]
+    """For sets and spans, the valid predictions of each answer."""
 
 
 class Grader:
-    """Grades answers against their ground truth. It holds no state, so it may be pickled, and shared by threads.
+    """Grades answers in memory by the rules of `run`, for example as the reward function of a training loop.
+
+    A grader holds no state, so it may be pickled, and shared by threads.
 
     Args:
         answers: How the model writes coordinates: a family such as `qwen2.5-vl`, a model's id such as
             `Qwen/Qwen3-VL-8B-Instruct`, a scale such as `1000`, or `seconds`.
-        frame: The frame that it answers in. By default that of its family, or else the whole image.
-        min_pixels: The least area of Qwen's resize in this run. By default that of the model's makers.
-        max_pixels: Its greatest area or, with the answers `pixels`, the area to which screenshots were shrunk.
-        target: `box`, which is correct from an IoU of `threshold`; or `point`, which is correct inside the true box;
-            `boxes`, a set of any number of boxes; or `span`, a time span in a video.
-        longest_side: Larger screenshots were shrunk until their longest side had this many pixels.
-        screen: Every screenshot was stretched to this size, such as `1366x768`.
-        scale_factor: Image pixels for each unit of an answer: 2 for the logical points of a Retina display.
+        frame: The frame that the coordinates refer to, such as `letterbox`. The default is the frame of the model's
+            family, or else the whole image.
+        min_pixels: The smallest area of Qwen's resize in this run. The default is that of the model's makers.
+        max_pixels: The largest area of Qwen's resize. With `answers="pixels"`, it is the area to which screenshots
+            were shrunk.
+        target: What an answer predicts: a `box`, a `point` that must lie inside the ground-truth box, a set of any
+            number of `boxes`, or a time `span` in a video.
+        threshold: The lowest IoU at which a box or a span matches its ground truth.
+        longest_side: The number of pixels to which the longest side of a larger screenshot was shrunk.
+        screen: The size to which every screenshot was stretched, such as `1366x768`.
+        scale_factor: The number of image pixels for each unit of an answer, such as 2 for a Retina display.
+
+    Raises:
+        ValueError: An argument is unknown or out of range, or does not go with the others.
     """
 
     def __init__(
@@ -114,10 +131,20 @@ class Grader:
         return f"Grader({', '.join(f'{name}={value!r}' for name, value in choices.items())})"
 
     def __call__(self, answer: object, truth_xyxy: ArrayLike, image_wh: ArrayLike) -> Grade:
-        """Grade one answer, which is a text or a chat. No answer raises, but bad ground truth or a bad size does.
+        """Grade one answer. An answer that cannot be read is incorrect, and never raises an error.
 
-        For `boxes`, the ground truth is a list of boxes, which may be empty. For `span`, it is `[start, end]` or a list
-        of those, and the last argument is the video's duration in seconds.
+        Args:
+            answer: The model's reply, as a text or as a list of chat messages.
+            truth_xyxy: The ground-truth box as left, top, right and bottom, in pixels of the original image. For
+                `boxes` it is a list of boxes, which may be empty. For `span` it is `[start, end]` in seconds, or a list
+                of those.
+            image_wh: The original image's width and height. For `span` it is the video's duration in seconds.
+
+        Returns:
+            The answer's grade.
+
+        Raises:
+            ValueError: The ground truth or the size is not valid.
         """
         kind, grades = self._kind, self._graded([answer], [truth_xyxy], [image_wh])
         overlap, problem = grades.overlap.item(), grades.predictions.problems.get(0)
@@ -134,7 +161,19 @@ class Grader:
         )
 
     def many(self, answers: Iterable[object], truths_xyxy: Any, images_wh: Any) -> Grades:
-        """Grade several answers, each with its ground truth and its image's size or its video's duration."""
+        """Grade several answers at once, which is several times faster than one call for each.
+
+        Args:
+            answers: The model's replies, each as a text or as a list of chat messages.
+            truths_xyxy: The ground truth of each answer, in the form that a single call takes.
+            images_wh: The width and height of each answer's image, or the duration of its video.
+
+        Returns:
+            The grades, as arrays with a row for each answer.
+
+        Raises:
+            ValueError: A ground truth or a size is not valid, or their number differs from that of the answers.
+        """
         if isinstance(answers, str):
             raise BadArgument("`many` takes a list of answers. For one, call the grader itself.")
         kind, grades = self._kind, self._graded(answers, truths_xyxy, images_wh)

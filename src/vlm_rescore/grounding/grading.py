@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
 from vlm_rescore.core.arrays import Floats, Indices, Mask
 from vlm_rescore.grounding.answers import Answers, ParsedNumbers
 from vlm_rescore.grounding.boxes import ORDERS, Boxes, Sizes
-from vlm_rescore.grounding.conventions import ANY_SYNTAX, CONVENTIONS, Convention, scale_name
+from vlm_rescore.grounding.conventions import ANY_SYNTAX, CONVENTIONS, Convention, convention_named, scale_name
 from vlm_rescore.grounding.decoding import Decoding
 from vlm_rescore.grounding.frame_names import WHOLE_VIDEO
 from vlm_rescore.grounding.frames import Frame
@@ -73,15 +73,15 @@ class TargetKind(ABC):
         """The numbers of each answer, as it wrote them."""
 
     @abstractmethod
-    def untrimmed(self, parsed: ParsedNumbers, decoding: Decoding, canvas: Sizes) -> Boxes:
-        """In 0..1 of the frame. `canvas` is the size of each example's frame, in pixels of the original image."""
+    def untrimmed(self, parsed: ParsedNumbers, decoding: Decoding, seen_size: Sizes) -> Boxes:
+        """In 0..1 of the frame. `seen_size` is as `Targets.seen_size` returns it."""
 
     @abstractmethod
     def trim(self, untrimmed: Boxes, convention: Convention) -> Boxes:
         """NaN for those that cannot count."""
 
     @abstractmethod
-    def read(self, answers: Answers, decoding: Decoding, canvas: Sizes) -> Predictions:
+    def read(self, answers: Answers, decoding: Decoding, seen_size: Sizes) -> Predictions:
         """The three steps above, with the reason for each answer that was not read."""
 
     @abstractmethod
@@ -131,11 +131,11 @@ class TargetKind(ABC):
         scale = "pixels" if convention.is_in_pixels else convention.scale
         names = [scale_name(scale, order) for order in ORDERS if order != convention.order]
         names += [scale_name(other, convention.order) for other in ("pixels", 1000) if other != scale]
-        return [replace(Decoding.named(None, name), frame=decoding.frame) for name in names]
+        return [Decoding(decoding.frame, convention_named(name)) for name in names]
 
     def grade(self, answers: Answers, decoding: Decoding, targets: Targets) -> Grades:
         frame = decoding.known_frame
-        predictions = self.read(answers, decoding, targets.canvas_size(frame))
+        predictions = self.read(answers, decoding, targets.seen_size(decoding))
         in_image = targets.to_image(predictions.in_frame, frame)
         overlap = self.overlap_in_image(in_image, targets)
         return Grades(predictions, in_image, overlap, overlap >= self.threshold)
@@ -167,7 +167,7 @@ class TargetKind(ABC):
 
     def in_image(self, parsed: ParsedNumbers, decoding: Decoding, targets: Targets) -> Boxes:
         frame = decoding.known_frame
-        untrimmed = self.untrimmed(parsed, decoding, targets.canvas_size(frame))
+        untrimmed = self.untrimmed(parsed, decoding, targets.seen_size(decoding))
         return targets.to_image(self.trim(untrimmed, decoding.convention), frame)
 
 

@@ -10,7 +10,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from vlm_rescore.core.arrays import Floats, Indices, Mask
-from vlm_rescore.grounding.answers import NOT_FOUND, Answers, ParsedNumbers, why_no_answer
+from vlm_rescore.grounding.answers import NOT_FOUND, Answers, ParsedNumbers
 from vlm_rescore.grounding.boxes import Boxes, Sizes, iou, is_box
 from vlm_rescore.grounding.conventions import Convention
 from vlm_rescore.grounding.decoding import Decoding
@@ -98,10 +98,10 @@ class ListKind(TargetKind):
             has_too_many = np.array([len(own or ()) > MOST_IN_AN_ANSWER for own in found], bool)
             return _Listed(shapes, ParsedNumbers(shapes.boxes, syntaxes), declines, has_too_many)
 
-        return answers.remembered((self.name, convention.syntax), parse_all)
+        return answers.derived.get((self.name, convention.syntax), parse_all)
 
-    def read(self, answers: Answers, decoding: Decoding, canvas: Sizes) -> Predictions:
-        return self._read(answers, decoding, canvas)[0]
+    def read(self, answers: Answers, decoding: Decoding, seen_size: Sizes) -> Predictions:
+        return self._read(answers, decoding, seen_size)[0]
 
     def overlap(self, predicted: Boxes, truth: Boxes) -> Floats:
         return iou(predicted, truth)
@@ -112,7 +112,7 @@ class ListKind(TargetKind):
     def grade(self, answers: Answers, decoding: Decoding, targets: Targets) -> Grades:
         assert targets.members
         frame = decoding.known_frame
-        predictions, in_frame = self._read(answers, decoding, targets.canvas_size(frame))
+        predictions, in_frame = self._read(answers, decoding, targets.seen_size(decoding))
         origins, sizes = (
             np.tile(part[:, in_frame.rows], (2, 1))
             for part in (targets.canvas_origin(frame), targets.canvas_size(frame))
@@ -126,11 +126,11 @@ class ListKind(TargetKind):
     def overlap_of_all(self, answers: Answers, decoding: Decoding, targets: Targets, pixels: Boxes | None) -> Floats:
         return self.grade(answers, decoding, targets).overlap
 
-    def _read(self, answers: Answers, decoding: Decoding, canvas: Sizes) -> tuple[Predictions, Shapes]:
+    def _read(self, answers: Answers, decoding: Decoding, seen_size: Sizes) -> tuple[Predictions, Shapes]:
         """Return the predictions, and all of their boxes in 0..1 of the frame."""
         convention = decoding.convention
         listed, parsed = self.listed(answers, convention), self.parse(answers, convention)
-        boxes = self.trim(self.untrimmed(listed.parsed, decoding, canvas[:, listed.shapes.rows]), convention)
+        boxes = self.trim(self.untrimmed(listed.parsed, decoding, seen_size[:, listed.shapes.rows]), convention)
         in_frame = Shapes(boxes, listed.shapes.counts)
         was_read = listed.declines | (in_frame.count(is_box(boxes)) > 0)
         problems = {}
@@ -139,12 +139,12 @@ class ListKind(TargetKind):
             if listed.has_too_many[row]:
                 problems[row] = AnswerProblem.TOO_MANY_NUMBERS
             elif not in_frame.counts[row]:
-                problems[row] = why_no_answer(answers.texts[row]) or self.nothing_found
+                problems[row] = answers.why_no_answer(row) or self.nothing_found
             elif convention.order in ("xyxy", "yxyx") and (left >= right or top >= bottom):
                 problems[row] = AnswerProblem.EMPTY_OR_REVERSED
             else:
                 problems[row] = AnswerProblem.OUT_OF_RANGE
-        untrimmed = self.untrimmed(parsed, decoding, canvas)
+        untrimmed = self.untrimmed(parsed, decoding, seen_size)
         return Predictions(
             self.trim(untrimmed, convention), problems, parsed, convention, untrimmed, was_read
         ), in_frame

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 from vlm_rescore.grounding.conventions import CONVENTIONS
@@ -99,7 +98,6 @@ def mentioned_in(names: Iterable[str]) -> Decoding | None:
     return next(filter(None, map(_mentioned, names)), None)
 
 
-@lru_cache(maxsize=1024)
 def _mentioned(name: str) -> Decoding | None:
     words = re.sub(r"[\W_]+", "_", name[:1000].lower())
     for family, pattern in _MENTION_PATTERNS.items():

@@ -1,27 +1,51 @@
-"""Replies that leave nothing to decide: after any `</think>` stands one list of numbers, and no other digit or tag.
+"""A fast parser for plain replies: after any `</think>` stands one list of numbers, and no other digit or tag.
 
-Nearly all replies are such. One pattern reads them several times as fast as the full rules do, and to the same effect.
+Nearly all replies are plain. One pattern parses them several times as fast as the full rules do, with the same result.
 """
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from vlm_rescore.core.arrays import Indices
+from vlm_rescore.grounding.boxes import Boxes
+from vlm_rescore.grounding.failed_calls import FAILED_CALL
 
 _DECIMAL = r"(?:0|[1-9][0-9]{0,8})(?:\.[0-9]{1,30})?"
 BARE_LIST = rf"\[{_DECIMAL}, {_DECIMAL}, {_DECIMAL}, {_DECIMAL}\]"
-"""Such as `[0.1, 0.2, 0.3, 0.4]`, which even the strict convention takes."""
+"""A pattern for a reply such as `[0.1, 0.2, 0.3, 0.4]`, which even the strict convention accepts."""
 
-_WORDS = r'[^0-9<◁\["]++'
-_TWO = rf"({_DECIMAL}), ?({_DECIMAL})"
+_WORDS = r'[^0-9<◁\["]*+'
+_PAIR = r"[0-9]++\.?+[0-9]*+, ?[0-9]++\.?+[0-9]*+"
 _PLAIN = re.compile(
-    rf'(?:{_WORDS}|<answer>|\[(?=\s*+\{{)|"(?:bbox|point)_2d")*+'
-    rf"\[{_TWO}(?:, ?{_TWO})?\]"
-    r"""(?:, "label": "[\w .,'-]*+")?"""
-    rf"(?:{_WORDS}|</answer>)*+"
+    rf"(?!{FAILED_CALL})(?s:.*</think>)?+"
+    rf'(?P<final_part>{_WORDS}(?:(?:<answer>|\[(?=\s*+\{{)|"(?:bbox|point)_2d"){_WORDS})*+'
+    rf"\[(?P<first_pair>{_PAIR})(?:, ?(?P<second_pair>{_PAIR}))?+\]"
+    r"""(?:,\s*+"label": "[\w .,'-]*+")?+"""
+    rf"{_WORDS}(?:</answer>{_WORDS})*+)"
 )
+_NOT_PLAIN = ("", "nan,nan", None)
 
 
-def plain_reply(text: str) -> re.Match[str] | None:
-    """Its groups are the numbers, of which a point lacks the last two."""
-    end_of_thinking = text.rfind("</think>")
-    return _PLAIN.fullmatch(text, 0 if end_of_thinking < 0 else end_of_thinking + len("</think>"))
+class PlainReplies(NamedTuple):
+    """What the fast parser found in each reply."""
+
+    numbers: Boxes
+    """The numbers as written. A point has its two numbers twice, and a reply that is not plain has NaN."""
+    counts: Indices
+    """How many numbers each reply lists: 4, 2, or 0 if it is not plain."""
+    final_parts: list[str]
+    """The text after the reasoning, or an empty text if the reply is not plain."""
+
+
+def parse_plain_replies(texts: Iterable[str]) -> PlainReplies:
+    """Parse all plain replies at once."""
+    parts = [match.groups() if match else _NOT_PLAIN for match in map(_PLAIN.fullmatch, texts)]
+    pairs = ",".join([f"{first},{second or first}" for _, first, second in parts])
+    numbers = np.array(pairs.split(",") if parts else [], float).reshape(-1, 4).T.copy()
+    counts = [4 if second else 2 if final_part else 0 for final_part, _, second in parts]
+    return PlainReplies(numbers, np.array(counts, np.intp), [part[0] for part in parts])

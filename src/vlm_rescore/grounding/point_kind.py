@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from vlm_rescore.core.arrays import Floats, Mask
-from vlm_rescore.grounding.answers import Answers, ParsedNumbers, why_no_answer
+from vlm_rescore.grounding.answers import Answers, ParsedNumbers
 from vlm_rescore.grounding.audit import alternatives
 from vlm_rescore.grounding.audit.candidates import Candidate, DriftEstimate, Sample
 from vlm_rescore.grounding.audit.point_drift import drift_of_points
@@ -50,7 +50,7 @@ class PointKind(TargetKind):
     def parse(self, answers: Answers, convention: Convention) -> ParsedNumbers:
         return answers.points_or_boxes
 
-    def untrimmed(self, parsed: ParsedNumbers, decoding: Decoding, canvas: Sizes) -> Boxes:
+    def untrimmed(self, parsed: ParsedNumbers, decoding: Decoding, seen_size: Sizes) -> Boxes:
         numbers, order = parsed.numbers, decoding.convention.order
         with np.errstate(invalid="ignore", over="ignore"):
             if order != "xyxy":
@@ -58,7 +58,7 @@ class PointKind(TargetKind):
                 if order != "yxyx":  # a point has no size
                     stay |= parsed.are_points
                 numbers = np.where(stay, numbers, as_xyxy(numbers, order))
-            points = decoding.to_fractions(centres(numbers), canvas, parsed.are_percentages)
+            points = decoding.to_fractions(centres(numbers), seen_size, parsed.are_percentages)
         return np.concatenate([points, points])
 
     def trim(self, untrimmed: Boxes, convention: Convention) -> Boxes:
@@ -66,15 +66,15 @@ class PointKind(TargetKind):
         is_in_reach = (untrimmed <= _REACH) & np.isfinite(untrimmed)
         return np.where(is_in_reach[0] & is_in_reach[1], untrimmed, np.nan)
 
-    def read(self, answers: Answers, decoding: Decoding, canvas: Sizes) -> Predictions:
+    def read(self, answers: Answers, decoding: Decoding, seen_size: Sizes) -> Predictions:
         parsed = answers.points_or_boxes
-        points = self.trim(self.untrimmed(parsed, decoding, canvas), decoding.convention)
+        points = self.trim(self.untrimmed(parsed, decoding, seen_size), decoding.convention)
         problems = {}
         for row in np.isnan(points[0]).nonzero()[0].tolist():
             if not math.isnan(parsed.numbers[0, row]):
                 problems[row] = AnswerProblem.OUT_OF_RANGE
             else:
-                problems[row] = why_no_answer(answers.texts[row]) or AnswerProblem.NO_POINT
+                problems[row] = answers.why_no_answer(row) or AnswerProblem.NO_POINT
         return Predictions(points, problems, parsed, decoding.convention, untrimmed=points)
 
     def overlap(self, predicted: Boxes, truth: Boxes) -> Floats:

@@ -18,6 +18,7 @@ _TAG = re.compile(
     r"[<◁\[](?:(?<!\[)|(?=/?[A-Z]{3}))\|?(?P<end>/|(?i:end_(?:of_)?))?(?i:begin_of_|start_)?"
     r"(?P<name>[A-Za-z][\w:]{0,30}?)(?:_start|_begin|(?P<suffix>_end))?\|?[>▷\]]"
 )
+_OTHER_THAN_ANSWER_TAG = re.compile(r"[<◁\[](?!/?answer>)[|/A-Za-z]")
 _LABEL = re.compile(rf"""{_LABEL_KEY}(?:"(?:[^"\\]|\\.)*+"|'[^']*+')""")
 _REASONING_IN_JSON = re.compile(
     r'"(?:think|thought|reason|analysis|rationale)\w{0,4}"\s{0,3}:\s{0,3}"(?:[^"\\]|\\.)*+"'
@@ -60,6 +61,8 @@ def _without_tags(label: re.Match[str]) -> str:
 
 def _outside_the_reasoning(text: str) -> tuple[list[str], str | None]:
     """The stretches of text between blocks of reasoning, and the block that the text ends in, if any."""
+    if not _OTHER_THAN_ANSWER_TAG.search(text):  # as in nearly every reply, once `</think>` is cut off
+        return [text], None
     tags = list(_TAG.finditer(text))
     unfamiliar = _unfamiliar_reasoning(text, tags)
     parts, start, is_inside = [], 0, False

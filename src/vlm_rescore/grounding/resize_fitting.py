@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vlm_rescore.core.arrays import Floats
+from vlm_rescore.core.arrays import Floats, Indices
 from vlm_rescore.grounding.boxes import Sizes
 from vlm_rescore.grounding.pixel_limits import PixelLimits
 from vlm_rescore.grounding.resize_families import FAMILIES, Parameter, ResizeFamily
@@ -61,14 +61,34 @@ class _Rows:
         self._said, self.meant = said * sizes / tolerance, meant / tolerance
         _, first, self._size_of_row = np.unique(sizes[0] + 1j * sizes[1], return_index=True, return_inverse=True)
         self._sizes = sizes[:, first]
+        self._rough_said, self._rough_meant = (part[:, :, None].astype(np.float32) for part in (self._said, self.meant))
 
-    def errors(self, family: ResizeFamily, values: _Values, place: int, tried: Floats) -> Floats:
+    def errors(self, family: ResizeFamily, values: _Values, place: int, tried: Floats, rows: Indices) -> Floats:
         """Returns the errors in tolerances, in the shape (tried, 2, rows), with each tried value at `place`."""
-        seen = family.resize(self._sizes, *values[:place], tried[:, None, None], *values[place + 1 :])
-        seen = np.broadcast_to(seen, (len(tried), *self._sizes.shape))
-        errors: Floats = self._said / seen.take(self._size_of_row, axis=2)
-        errors -= self.meant
+        errors = self._seen_sizes(family, values, place, tried).take(self._size_of_row[rows], axis=2)
+        np.divide(self._said.take(rows, axis=1), errors, out=errors)
+        errors -= self.meant.take(rows, axis=1)
         return errors
+
+    def closeness(self, family: ResizeFamily, values: _Values, place: int, tried: Floats) -> Floats:
+        """Return 1 for a row with no error and about 0 for a far one, in the shape (rows, tried).
+
+        An axis whose scale is not yet known is ignored. The search spends most of its time here, hence 32-bit numbers.
+        """
+        seen = self._seen_sizes(family, values, place, tried).transpose(1, 2, 0).astype(np.float32, order="C")
+        errors = seen.take(self._size_of_row, axis=1)
+        np.divide(self._rough_said, errors, out=errors)
+        errors -= self._rough_meant
+        errors *= errors
+        errors[np.isnan(seen[:, 0, 0])] = 0
+        squares = np.add(*errors)
+        np.minimum(squares, 50, out=squares)
+        closeness: Floats = np.exp(np.negative(squares, out=squares), out=squares)
+        return closeness
+
+    def _seen_sizes(self, family: ResizeFamily, values: _Values, place: int, tried: Floats) -> Floats:
+        seen = family.resize(self._sizes, *values[:place], tried[:, None, None], *values[place + 1 :])
+        return np.broadcast_to(seen, (len(tried), *self._sizes.shape))
 
 
 def fit_resizes(said: Floats, meant: Floats, tolerance: Floats, sizes: Sizes) -> list[FittedResize]:
@@ -110,13 +130,6 @@ def _familiar(parameter: Parameter) -> Floats:
     return np.array(parameter.familiar)
 
 
-def _closeness(errors: Floats) -> Floats:
-    """Returns 1 for a row with no error and about 0 for a far one. An axis whose scale is not yet known is ignored."""
-    squares = np.fmax(np.square(errors, dtype=np.float32), 0)
-    closeness: Floats = np.exp(-np.minimum(squares[..., 0, :] + squares[..., 1, :], 50))
-    return closeness
-
-
 def _rough_fits(rows: _Rows, family: ResizeFamily, values_of: Callable[[Parameter], Floats]) -> Iterator[_RoughFit]:
     """Yields a fit for each parameter that matches more rows, given the parameters before it."""
     values = tuple(parameter.unset for parameter in family.parameters)
@@ -124,7 +137,7 @@ def _rough_fits(rows: _Rows, family: ResizeFamily, values_of: Callable[[Paramete
         tried = values_of(parameter)
         if parameter.is_optional:
             tried = np.append(tried, parameter.unset)
-        matches = _closeness(rows.errors(family, values, place, tried)).sum(axis=1)
+        matches = rows.closeness(family, values, place, tried).sum(axis=0)
         if parameter.is_optional and matches.max() < matches[-1] + 1:
             continue
         values = _with(values, place, tried[matches.argmax()])
@@ -154,7 +167,7 @@ def _closest(rows: _Rows, family: ResizeFamily, values: _Values, place: int) -> 
     """Returns the value near the present one that brings the rows closest."""
     parameter = family.parameters[place]
     tried = np.concatenate([_around(parameter, values[place], _FINE_WINDOWS[0]), parameter.familiar])
-    return float(tried[_closeness(rows.errors(family, values, place, tried)).sum(axis=1).argmax()])
+    return float(tried[rows.closeness(family, values, place, tried).sum(axis=0).argmax()])
 
 
 def _estimate(rows: _Rows, family: ResizeFamily, values: _Values, place: int) -> tuple[float, list[float]] | None:
@@ -164,13 +177,12 @@ def _estimate(rows: _Rows, family: ResizeFamily, values: _Values, place: int) ->
     rounded = [np.round(np.round(near / step) * step, 3) for step in parameter.round_steps]
     tried = np.unique(np.concatenate([near, parameter.familiar, *rounded]))
     tried = tried[tried > 0]
-    errors = rows.errors(family, values, place, tried)
-    closeness = _closeness(errors)
-    closest = closeness.sum(axis=1).argmax()
-    matching = np.flatnonzero(closeness[closest] > 0.1)
+    closeness = rows.closeness(family, values, place, tried)
+    closest = closeness.sum(axis=0).argmax()
+    matching = np.flatnonzero(closeness[:, closest] > 0.1)
     if len(matching) < _FEWEST_MATCHES:
         return None
-    errors = errors.take(matching, axis=2)
+    errors = rows.errors(family, values, place, tried, matching)
     chi_square = _chi_square(errors, rows.tolerance[:, matching], int(closest))
     best = chi_square.argmin()
     shifts = np.abs(errors - errors[best])

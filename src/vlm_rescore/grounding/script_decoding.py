@@ -102,7 +102,7 @@ class _Script:
     def match(self, decoding: Decoding) -> _Match:
         frame, sizes, limits = decoding.known_frame, self._targets.sizes, decoding.limits
         with np.errstate(invalid="ignore", over="ignore"):
-            untrimmed = self._kind.untrimmed(self._parsed, decoding, self._targets.canvas_size(frame))
+            untrimmed = self._kind.untrimmed(self._parsed, decoding, self._targets.seen_size(decoding))
             pixels = self._targets.to_image(untrimmed, frame)
             # Some scripts cut their predictions to the image, and others do not.
             errors = np.minimum(np.abs(pixels - self._saved), np.abs(pixels.clip(0, self._far_corner) - self._saved))
@@ -117,9 +117,8 @@ class _Script:
         """Whether most predictions on some image sizes are not reproduced, as happens under a wrong resize."""
         if self._targets.unsized or match.is_reproduced.all():
             return False
-        width, height = self._targets.sizes
-        _, size_of_row, rows = np.unique(width + 1j * height, return_inverse=True, return_counts=True)
-        failures = np.bincount(size_of_row, ~match.is_reproduced)
+        sizes = self._targets.size_groups
+        rows, failures = np.bincount(sizes), np.bincount(sizes, ~match.is_reproduced)
         return bool(failures[2 * failures > rows].sum() >= _FEWEST_MORE_ROWS)
 
     def fitted_resizes(self) -> list[Decoding]:

@@ -80,8 +80,8 @@ class SpanKind(ListKind):
     def in_words(self, pixels: Sequence[float]) -> str:
         return f"the span from {pixels[0]:.1f} to {pixels[2]:.1f} s"
 
-    def untrimmed(self, parsed: ParsedNumbers, decoding: Decoding, canvas: Sizes) -> Boxes:
-        fractions = decoding.to_fractions(parsed.numbers, canvas, parsed.are_percentages).copy()
+    def untrimmed(self, parsed: ParsedNumbers, decoding: Decoding, seen_size: Sizes) -> Boxes:
+        fractions = decoding.to_fractions(parsed.numbers, seen_size, parsed.are_percentages).copy()
         fractions[1::2] = parsed.numbers[1::2]
         return fractions
 

@@ -136,25 +136,37 @@ def first_box(text: str, syntax: Syntax) -> Numbers | None:
     if match is None:
         return None
     if syntax == "corner pairs" and (outline := _FOUR_CORNERS.match(text, match.start())):
-        numbers = tuple(map(float, outline.groups()))
-        return min(numbers[0::2]), min(numbers[1::2]), max(numbers[0::2]), max(numbers[1::2])
-    numbers = tuple(map(float, match.groups()))
-    return _box_of_cells(*numbers) if syntax == "grid cells" else numbers
+        return _box_around(outline.groups())
+    return _box_of_match(match.groups(), syntax)
 
 
 def all_boxes(text: str, first_tried: Syntax) -> list[Found]:
     """Return every complete box in the first syntax that the text has any in."""
     text = _FIFTH_NUMBER.sub(r"\1", _BETWEEN_BOXES.sub("][", text))
     for syntax in (first_tried, *FALLBACKS):
-        if syntax in _PATTERNS:
-            # Four corners are one box, and not two.
-            parts = _FOUR_CORNERS.finditer(text) if syntax == "corner pairs" else ()
-            texts = [match[0] for match in parts] or [match[0] for match in _PATTERNS[syntax].finditer(text)]
-        else:
-            texts = text.split("}") if syntax == "named corners" else []
-        if found := [(numbers, syntax) for part in texts if (numbers := first_box(part, syntax))]:
-            return found
+        if boxes := _boxes_in_syntax(text, syntax):
+            return [(numbers, syntax) for numbers in boxes]
     return []
+
+
+def _boxes_in_syntax(text: str, syntax: Syntax) -> list[Numbers]:
+    if syntax == "named corners":
+        return list(filter(None, map(_named_corners, text.split("}"))))
+    if syntax == "corner pairs" and (outlines := _FOUR_CORNERS.findall(text)):  # four corners are one box, and not two
+        return [_box_around(outline) for outline in outlines]
+    matches = _PATTERNS[syntax].findall(text) if syntax in _PATTERNS else []
+    return [_box_of_match(groups, syntax) for groups in matches]
+
+
+def _box_of_match(groups: Sequence[str], syntax: Syntax) -> Numbers:
+    numbers = tuple(map(float, groups))
+    return _box_of_cells(*numbers) if syntax == "grid cells" else numbers
+
+
+def _box_around(corners: Sequence[str]) -> Numbers:
+    """Return the box around some corners, which are given as x and y in turn."""
+    numbers = tuple(map(float, corners))
+    return min(numbers[0::2]), min(numbers[1::2]), max(numbers[0::2]), max(numbers[1::2])
 
 
 def with_percentages(find: Callable[[str], Found | None], text: str) -> Found | None:

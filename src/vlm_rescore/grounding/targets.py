@@ -10,9 +10,10 @@ from typing import Literal
 import numpy as np
 
 from vlm_rescore.core.arrays import Floats, Indices
-from vlm_rescore.grounding.boxes import Boxes, Sizes, as_fractions, corners
+from vlm_rescore.grounding.boxes import Boxes, Sizes, as_fractions, as_pixels, corners
 from vlm_rescore.grounding.decoding import Decoding
 from vlm_rescore.grounding.frames import Frame
+from vlm_rescore.grounding.memo import Memo
 from vlm_rescore.grounding.shapes import Shapes
 
 _SAMPLE_ROWS = 4096
@@ -36,8 +37,8 @@ class Targets:
     """Where the images' sizes are unknown, and `sizes` only stand in for them: what the truth was given in."""
     members: Shapes | None = None
     """Where each example has a list of targets: all of them. `boxes` then has the one that the audit goes by."""
-    _canvases: dict[Frame, tuple[Sizes, Sizes]] = field(default_factory=dict)
-    _projected: dict[Frame, Boxes] = field(default_factory=dict)
+    derived: Memo = field(default_factory=Memo, init=False)
+    """Values that depend only on these examples, which all results on them share."""
 
     def __len__(self) -> int:
         return len(self.images)
@@ -52,11 +53,22 @@ class Targets:
         rows = np.linspace(0, len(self) - 1, min(len(self), _SAMPLE_ROWS)).round().astype(np.intp)
         return rows, self if len(rows) == len(self) else self.of_rows(rows)
 
+    @cached_property
+    def size_groups(self) -> Indices:
+        """For each example, a number from 0 that is equal for images of the same size."""
+        return np.unique(self.sizes[0] + 1j * self.sizes[1], return_inverse=True)[1]
+
+    @cached_property
+    def shuffled_rows(self) -> Indices:
+        """The rows in a fixed random order. Answers in that order show what chance alone would score."""
+        return np.random.default_rng(0).permutation(len(self))
+
     def of_rows(self, rows: Indices) -> Targets:
         images = np.unique(self.images[rows], return_inverse=True)[1]
-        polygons = {place: self.polygons[row] for place, row in enumerate(rows.tolist()) if row in self.polygons}
-        absent = np.flatnonzero(np.isin(rows, self.absent))
-        boxes, sizes, members = self.boxes[:, rows].copy(), self.sizes[:, rows].copy(), self.members
+        places = enumerate(rows.tolist()) if self.polygons else ()
+        polygons = {place: self.polygons[row] for place, row in places if row in self.polygons}
+        absent = np.flatnonzero(np.isin(rows, self.absent)) if len(self.absent) else self.absent
+        boxes, sizes, members = self.boxes.take(rows, axis=1), self.sizes.take(rows, axis=1), self.members
         return Targets(boxes, sizes, images, polygons, absent, self.unsized, members and members.of_rows(rows))
 
     def can_place(self, decoding: Decoding) -> bool:
@@ -74,13 +86,18 @@ class Targets:
         return self._canvas(frame)[0]
 
     def canvas_size(self, frame: Frame) -> Sizes:
-        return self._canvas(frame)[1]
+        return self.sizes if frame.is_whole else self._canvas(frame)[1]
 
     def projected(self, frame: Frame) -> Boxes:
         """The true boxes in 0..1 of `frame`, clamped to it."""
-        if frame not in self._projected:
-            self._projected[frame] = frame.project(self.boxes, self.sizes)
-        return self._projected[frame]
+        return self.derived.get(("projected", frame), lambda: frame.project(self.boxes, self.sizes))
+
+    def seen_size(self, decoding: Decoding) -> Sizes:
+        """Return the size in pixels at which the model saw each example's frame, after any resize."""
+        frame, limits = decoding.known_frame, decoding.limits
+        return self.derived.get(
+            ("seen", frame, limits, limits.defaults), lambda: limits.resize(self.canvas_size(frame))
+        )
 
     def in_frame(self, frame: Frame) -> Boxes:
         """The same, not clamped."""
@@ -88,11 +105,12 @@ class Targets:
 
     def to_image(self, boxes: Boxes, frame: Frame) -> Boxes:
         """Boxes in 0..1 of `frame`, in pixels of the original image."""
-        pixels = corners(boxes) * self.canvas_size(frame)
-        pixels += self.canvas_origin(frame)
+        if frame.is_whole:
+            return as_pixels(boxes, self.sizes)
+        origin, size = self._canvas(frame)
+        pixels = corners(boxes) * size
+        pixels += origin
         return pixels.reshape(4, -1)
 
     def _canvas(self, frame: Frame) -> tuple[Sizes, Sizes]:
-        if frame not in self._canvases:
-            self._canvases[frame] = frame.canvas(self.sizes)
-        return self._canvases[frame]
+        return self.derived.get(frame, lambda: frame.canvas(self.sizes))

@@ -8,7 +8,7 @@ delta method, with no resampling. Where rows also have `old_<column>`, the same 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
@@ -71,14 +71,36 @@ class _Grouping(NamedTuple):
     counts: Floats
 
 
-def estimate(rows: pl.DataFrame, metrics: Sequence[Metric]) -> list[Estimate]:
-    totals = _Totals(rows)
+class Groups:
+    """The clusters and groups of some rows. Results on the same examples can share them."""
+
+    def __init__(self, clusters: pl.Series) -> None:
+        names, self._clusters = label_codes(clusters)
+        self.width = len(names)
+        self._groupings: dict[str, _Grouping] = {}
+
+    def by(self, labels: pl.Series) -> _Grouping:
+        """Return the groups of a column of labels. They are computed once for each name of a column."""
+        if labels.name not in self._groupings:
+            names, groups = label_codes(labels)
+            cells = groups * self.width + self._clusters
+            counts = self.sum(cells, None, len(names))
+            self._groupings[labels.name] = _Grouping(names.to_list(), groups, cells, counts)
+        return self._groupings[labels.name]
+
+    def sum(self, cells: Indices, weights: Floats | None, groups: int) -> Floats:
+        """Return the sum of the weights, or the number of rows, as a table of groups by clusters."""
+        return np.bincount(cells, weights, groups * self.width).astype(float, copy=False).reshape(groups, self.width)
+
+
+def estimate(rows: pl.DataFrame, metrics: Sequence[Metric], groups: Groups | None = None) -> list[Estimate]:
+    totals = _Totals(rows.to_dict(), groups)
     return [_estimate(totals, metric) for metric in metrics]
 
 
 def influences(rows: pl.DataFrame, metrics: Sequence[Metric]) -> list[Floats]:
     """For each metric, each cluster's share of its error, with the clusters in the order of their names."""
-    totals = _Totals(rows)
+    totals = _Totals(rows.to_dict())
     return [_evaluate(totals, metric, "").influence for metric in metrics]
 
 
@@ -86,9 +108,9 @@ def sides(
     labels: pl.DataFrame, results: Iterable[pl.DataFrame], metrics: Sequence[Metric]
 ) -> Iterator[list[tuple[Side, Side]]]:
     """Yield each metric's old and new side for each of `results`, which hold values for the rows of `labels`."""
-    totals = _Totals(labels)
+    groups = Groups(labels["cluster"])
     for values in results:
-        totals.use(values)
+        totals = _Totals(labels.to_dict() | values.to_dict(), groups)
         new = [_evaluate(totals, metric, "") for metric in metrics]
         yield [
             (_evaluate(totals, metric, OLD) if all(OLD + term.column in values for term in metric.terms) else now, now)
@@ -98,7 +120,7 @@ def sides(
 
 def influence_of_the_change(rows: pl.DataFrame, metric: Metric) -> dict[str, float]:
     """By name, each cluster's share of the error of new minus old."""
-    totals = _Totals(rows)
+    totals = _Totals(rows.to_dict())
     new, old = _evaluate(totals, metric, ""), _evaluate(totals, metric, OLD)
     names, _ = label_codes(rows["cluster"])
     shares = zip(names, (new.influence - old.influence).tolist(), new.counts, strict=True)
@@ -170,19 +192,12 @@ def _evaluate(totals: _Totals, metric: Metric, prefix: str) -> Side:
 class _Totals:
     """Sums and counts for each group and cluster, one pass a column."""
 
-    def __init__(self, rows: pl.DataFrame) -> None:
-        self.columns = rows.to_dict()
-        names, self._clusters = label_codes(rows["cluster"])
-        self._width = len(names)
-        self._groups: dict[str, _Grouping] = {}
+    def __init__(self, rows: Mapping[str, pl.Series], groups: Groups | None = None) -> None:
+        self.columns = rows
+        self._groups = groups or Groups(rows["cluster"])
         self._tables: dict[tuple[str, str], tuple[Floats, Floats]] = {}
         self._arrays: dict[str, Floats] = {}
         self._moves: dict[tuple[str, str], Indices] = {}
-
-    def use(self, values: pl.DataFrame) -> None:
-        """Replace the values with another result's on the same rows, and keep the groups and clusters."""
-        self.columns |= values.to_dict()
-        self._tables, self._arrays, self._moves = {}, {}, {}
 
     def mean(self, column: str, group: str | None, by: str) -> Side:
         names = self._grouping(by).names
@@ -192,7 +207,7 @@ class _Totals:
         elif group in names:
             sums, counts = sums[names.index(group)], counts[names.index(group)]
         else:
-            sums = counts = np.zeros(self._width)
+            sums = counts = np.zeros(self._groups.width)
         examples = counts.sum()
         if not examples:
             return Side(None, sums, counts)
@@ -207,8 +222,8 @@ class _Totals:
             if values.dtype != bool and np.isnan(values).any():
                 is_present = ~np.isnan(values)
                 values = np.where(is_present, values, 0.0)
-                counts = self._sum(cells, is_present.astype(float), len(names))
-            self._tables[column, by] = self._sum(cells, values, len(names)), counts
+                counts = self._groups.sum(cells, is_present.astype(float), len(names))
+            self._tables[column, by] = self._groups.sum(cells, values, len(names)), counts
         return self._tables[column, by]
 
     def _values(self, column: str) -> Floats:
@@ -231,14 +246,7 @@ class _Totals:
         return int(rose), int(fell)
 
     def _grouping(self, by: str) -> _Grouping:
-        if by not in self._groups:
-            names, groups = label_codes(self.columns[by])
-            cells = groups * self._width + self._clusters
-            self._groups[by] = _Grouping(names.to_list(), groups, cells, self._sum(cells, None, len(names)))
-        return self._groups[by]
-
-    def _sum(self, cells: Indices, weights: Floats | None, groups: int) -> Floats:
-        return np.bincount(cells, weights, groups * self._width).astype(float, copy=False).reshape(groups, self._width)
+        return self._groups.by(self.columns[by])
 
 
 def label_codes(labels: pl.Series) -> tuple[pl.Series, Indices]:

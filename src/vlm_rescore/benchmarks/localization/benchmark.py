@@ -161,10 +161,7 @@ class Localization(Benchmark[AnswersToGrade]):
         disagreements = defaultdict(list)
         for row, why in grading.differences.causes.items():
             disagreements[why].append(Disagreeing(row, is_gain=bool(grading.official.hit[row])))
-        subsets = {
-            name: (rows["subset"] == subset).to_numpy() if subset else np.ones(rows.height, bool)
-            for name, subset in self._subsets(rows).items()
-        }
+        subsets = saved.examples.targets.derived.get((self, "subsets"), lambda: self._rows_of_subsets(rows))
         return Scored(
             rows,
             saved.dataset,
@@ -237,6 +234,12 @@ class Localization(Benchmark[AnswersToGrade]):
 
     def _harness(self, result: ResultFiles) -> Harness:
         return next(harness for harness in self._harnesses if harness.name == result.source)
+
+    def _rows_of_subsets(self, rows: pl.DataFrame) -> dict[str, Mask]:
+        return {
+            name: (rows["subset"] == subset).to_numpy() if subset else np.ones(rows.height, bool)
+            for name, subset in self._subsets(rows).items()
+        }
 
     def _subsets(self, rows: pl.DataFrame) -> dict[str, str | None]:
         """What each key calls its rows, and their subset. None is all rows."""

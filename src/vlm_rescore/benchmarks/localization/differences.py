@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
 
 import numpy as np
 
@@ -53,13 +52,12 @@ def unreadable_formats(saved: SavedAnswers, hits: Mask) -> Mask:
     assert saved.reported
     if (hits & ~saved.reported.hit).sum() < _FEWEST_OF_A_FORMAT:
         return np.zeros(len(hits), bool)
-    formats = _formats(saved.answers)
+    formats = saved.answers.derived.get("formats", lambda: _formats(saved.answers))
     expected, scored = np.bincount(formats, hits), np.bincount(formats, saved.reported.hit)
     is_unread: Mask = (scored == 0) & (expected > 0) & (expected[scored == 0].sum() >= _FEWEST_OF_A_FORMAT)
     return is_unread[formats]
 
 
-@lru_cache(maxsize=1)
 def _formats(answers: Answers) -> Indices:
     """Return a number for each way of writing an answer: its tags and brackets after the reasoning, without words."""
     marks = [_NOT_OF_THE_FORMAT.sub("", text.rpartition("</think>")[2][-300:]) for text in answers.texts]

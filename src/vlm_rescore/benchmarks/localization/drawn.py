@@ -10,8 +10,9 @@ import numpy as np
 from vlm_rescore.benchmarks.localization.grading import Grading
 from vlm_rescore.core.arrays import Floats, Indices
 from vlm_rescore.core.drawn_examples import DrawnExample, DrawnLists
-from vlm_rescore.grounding.boxes import Sizes, is_box
+from vlm_rescore.grounding.boxes import is_box
 from vlm_rescore.grounding.decoding import Decoding
+from vlm_rescore.grounding.targets import Targets
 
 _OTHER_FLIPS = 3
 
@@ -73,7 +74,7 @@ def example(grading: Grading, row: int) -> DrawnExample:
         cause=grading.differences.causes.get(row, "") if saved.reported else None,
         kind=grading.kind.name,
         lists=_lists(grading, row),
-        seen_wh=_seen_size(grading.decoding, targets.canvas_size(frame)[:, [row]]),
+        seen_wh=_seen_size(grading.decoding, targets, row),
     )
 
 
@@ -91,9 +92,9 @@ def _lists(grading: Grading, row: int) -> DrawnLists | None:
     )
 
 
-def _seen_size(decoding: Decoding, canvas: Sizes) -> tuple[float, ...]:
+def _seen_size(decoding: Decoding, targets: Targets, row: int) -> tuple[float, ...]:
     if decoding.convention.has_pixel_limits:
-        return tuple(decoding.limits.resize(canvas)[:, 0].tolist())
+        return tuple(targets.seen_size(decoding)[:, row].tolist())
     height_and_width = decoding.known_frame.target_hw or ()
     return tuple(map(float, reversed(height_and_width)))
 

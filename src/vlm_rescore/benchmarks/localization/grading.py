@@ -72,7 +72,8 @@ class Grading:
 
     @cached_property
     def true_boxes(self) -> Boxes:
-        return true_boxes_in_frame(self.saved.examples, self.frame)
+        examples, frame = self.saved.examples, self.frame
+        return examples.targets.derived.get(("true boxes", frame), lambda: _true_boxes_in_frame(examples, frame))
 
     def mark(self, predicted: Boxes, truth: Boxes) -> RowScores:
         overlap = self.kind.overlap(predicted, truth)
@@ -138,7 +139,7 @@ class Grading:
                 raise refusal
 
 
-def true_boxes_in_frame(examples: Examples, frame: Frame) -> Boxes:
+def _true_boxes_in_frame(examples: Examples, frame: Frame) -> Boxes:
     """Return the boxes that answers are scored against, in 0..1 of `frame`. They may reach outside a crop."""
     targets = examples.official_targets
     if examples.official_boxes is None:

@@ -5,53 +5,38 @@ Only the answers differ between models, so the text around them is encoded once 
 
 from __future__ import annotations
 
-import io
-from functools import lru_cache
+import re
+from collections.abc import Iterable, Sequence
 
-import numpy as np
+import msgspec
 import polars as pl
 
-from vlm_rescore.benchmarks.localization.grading import Grading, true_boxes_in_frame
-from vlm_rescore.datasets.examples import Examples
-from vlm_rescore.grounding.frames import Frame
+from vlm_rescore.benchmarks.localization.grading import Grading
 
-_WHOLE_NUMBER = "^-?(0|[1-9][0-9]*)$"
+_WHOLE_NUMBER = re.compile(rb'"(-?(?:0|[1-9][0-9]*))"')
 
 
 def as_json(grading: Grading) -> bytes:
     """One row to a line, with the true box in the model's frame."""
     saved = grading.saved
-    pieces = {
-        "opening": _openings(saved.examples, tuple(saved.own_ids) if saved.own_ids else None),
-        "answer": _as_member("model_output", saved.texts),
-        "closing": _closings(saved.examples, grading.frame),
-    }
-    lines = io.BytesIO()
-    pl.DataFrame(pieces).write_csv(
-        lines, include_header=False, separator=",", line_terminator=",\n", quote_style="never"
-    )
-    return b"".join([b"{\n", lines.getbuffer()[: -len(",\n")], b"\n  }"])
+    derived, own_ids = saved.examples.targets.derived, tuple(saved.own_ids or ())
+    template = derived.get(("template", own_ids), lambda: _template(saved.examples.table, own_ids))
+    values = [b""] * (2 * len(saved.texts))
+    values[0::2] = _encode_each(saved.answers.texts)
+    values[1::2] = derived.get(("encoded boxes", grading.frame), lambda: _encode_each(grading.true_boxes.T.tolist()))
+    return template % tuple(values)
 
 
-@lru_cache(maxsize=4)
-def _openings(examples: Examples, own_ids: tuple[str, ...] | None) -> pl.Series:
-    ids = pl.Series(own_ids) if own_ids else examples.table["id"]
-    quoted = _as_json(ids)
-    example_id = ids.zip_with(ids.str.contains(_WHOLE_NUMBER), quoted)
-    expression = _as_json(examples.table["expression"])
-    return "    " + quoted + ': {"example_id": ' + example_id + ', "ref_exp": ' + expression
+def _template(examples: pl.DataFrame, own_ids: Sequence[str]) -> bytes:
+    """Return the JSON object of all rows, with a `%s` for each answer and each ground-truth box."""
+    ids, expressions = _encode_each(own_ids or examples["id"].to_list()), _encode_each(examples["expression"].to_list())
+    lines = []
+    for key, expression in zip(ids, expressions, strict=True):
+        example_id = key[1:-1] if _WHOLE_NUMBER.fullmatch(key) else key
+        start = b'    %s: {"example_id": %s, "ref_exp": %s' % (key, example_id, expression)
+        lines.append(start.replace(b"%", b"%%") + b',"model_output":%s, "ground_truth_bbox": %s}')
+    return b"{\n" + b",\n".join(lines) + b"\n  }"
 
 
-@lru_cache(maxsize=8)
-def _closings(examples: Examples, frame: Frame) -> pl.Series:
-    boxes = pl.Series(np.ascontiguousarray(true_boxes_in_frame(examples, frame).T))
-    return ' "ground_truth_bbox": ' + _as_json(boxes) + "}"
-
-
-def _as_json(values: pl.Series) -> pl.Series:
-    return _as_member("value", values).str.strip_prefix('"value":')
-
-
-def _as_member(key: str, values: pl.Series) -> pl.Series:
-    """`"key":value`. Polars encodes only structs."""
-    return values.to_frame(key).to_struct().struct.json_encode().str.strip_prefix("{").str.strip_suffix("}")
+def _encode_each(values: Iterable[object]) -> list[bytes]:
+    return msgspec.json.Encoder().encode_lines(values).split(b"\n")[:-1]

@@ -68,6 +68,10 @@ class Points(Localization):
         saved, table = grading.saved, grading.saved.examples.table
         columns = stored_rows.in_whole_pixels("xy", grading.predicted_pixels[:2])
         if "element" in table:
-            elements = table["element"].fill_null("")
-            columns |= {"element": elements, "cell": table["subset"] + "_" + elements}
+            columns |= saved.examples.targets.derived.get("cells", lambda: _elements_and_cells(table))
         return {**columns, **({"old_hit": saved.reported.hit} if saved.reported else {})}
+
+
+def _elements_and_cells(table: pl.DataFrame) -> dict[str, pl.Series]:
+    elements = table["element"].fill_null("")
+    return {"element": elements, "cell": table["subset"] + "_" + elements}

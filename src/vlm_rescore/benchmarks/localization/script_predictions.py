@@ -11,7 +11,7 @@ import numpy as np
 from vlm_rescore.core.arrays import Floats, Indices, Mask
 from vlm_rescore.grounding import script_decoding
 from vlm_rescore.grounding.answers import Answers, ParsedNumbers, final_part
-from vlm_rescore.grounding.boxes import Boxes, Sizes, as_xyxy, centres, is_box
+from vlm_rescore.grounding.boxes import Boxes, Sizes, as_pixels, as_xyxy, centres, is_box
 from vlm_rescore.grounding.conventions import ANY_SYNTAX
 from vlm_rescore.grounding.decoding import Decoding
 from vlm_rescore.grounding.grading import TargetKind
@@ -61,9 +61,10 @@ def script_use(kind: TargetKind, saved: SavedAnswers) -> ScriptUse | None:
     tolerance = _TOLERANCE + (
         0.0006 * targets.sizes.max(axis=0) if predictions.are_fractions else np.zeros(len(targets))
     )
+    far_corners = np.tile(targets.sizes, (2, 1))
 
     def matches(convert: _Conversion, numbers: Boxes, rows: Indices) -> Mask:
-        ours, theirs, sizes = convert(numbers, rows), pixels[:, rows], np.tile(targets.sizes[:, rows], (2, 1))
+        ours, theirs, sizes = convert(numbers, rows), pixels.take(rows, axis=1), far_corners.take(rows, axis=1)
         if are_points:
             ours = np.tile(centres(ours), (2, 1))
         is_near: Mask = (np.abs(ours.clip(0, sizes) - theirs.clip(0, sizes)) <= tolerance[rows]).all(axis=0)
@@ -79,9 +80,9 @@ def script_use(kind: TargetKind, saved: SavedAnswers) -> ScriptUse | None:
     for _, decoding, convert, same in sorted(uses, key=lambda use: -use[0]):
         elsewhere = elsewhere or _NumbersInTexts(saved.answers, parsed, np.flatnonzero(is_box(pixels) & ~same))
         is_theirs = matches(convert, elsewhere.numbers, elsewhere.rows) & ~same[elsewhere.rows]
-        earlier, later = (
-            np.isin(everyone, elsewhere.rows[is_theirs & own]) for own in (elsewhere.is_earlier, ~elsewhere.is_earlier)
-        )
+        earlier, later = np.zeros((2, len(targets)), bool)
+        earlier[elsewhere.rows[is_theirs & elsewhere.is_earlier]] = True
+        later[elsewhere.rows[is_theirs & ~elsewhere.is_earlier]] = True
         found.append(ScriptUse(pixels, same, earlier, later & ~earlier, decoding))
         if found[-1].follows_the_text:
             return found[-1]
@@ -111,29 +112,29 @@ def _conversions(
     decodings = [known.decoding] if known and not known.decoding.is_in_image_pixels else []
     for decoding in (*decodings, Decoding.named("resize-naive", "1000"), Decoding.named("resize-naive", "1")):
         yield decoding, _applying(decoding, targets.sizes)
-    scales = _scales_by_image_size(parsed.numbers, pixels, targets.sizes, are_points=are_points)
+    scales = _scales_by_image_size(parsed.numbers, pixels, targets, are_points=are_points)
     yield None, lambda numbers, rows: numbers * np.tile(scales[:, rows], (2, 1))
 
 
 def _applying(decoding: Decoding, sizes: Sizes) -> _Conversion:
     def convert(numbers: Boxes, rows: Indices) -> Boxes:
-        is_point = (numbers[:2] == numbers[2:]).all(axis=0) & (decoding.convention.order != "yxyx")
-        numbers = np.where(is_point, numbers, as_xyxy(numbers, decoding.convention.order))
+        if (order := decoding.convention.order) != "xyxy":
+            is_point = (numbers[:2] == numbers[2:]).all(axis=0) & (order != "yxyx")
+            numbers = np.where(is_point, numbers, as_xyxy(numbers, order))
         if decoding.is_in_image_pixels and not decoding.limits.choices:
             return numbers
-        return decoding.to_fractions(numbers, sizes[:, rows], np.zeros(len(rows), bool)) * np.tile(
-            sizes[:, rows], (2, 1)
-        )
+        image_sizes = sizes.take(rows, axis=1)
+        fractions = decoding.to_fractions(numbers, decoding.limits.resize(image_sizes), np.zeros(len(rows), bool))
+        return as_pixels(fractions, image_sizes)
 
     return convert
 
 
-def _scales_by_image_size(said: Boxes, pixels: Boxes, sizes: Sizes, *, are_points: bool) -> Floats:
+def _scales_by_image_size(said: Boxes, pixels: Boxes, targets: Targets, *, are_points: bool) -> Floats:
     """Return the factors by which a script scaled each axis, which are the same for images of one size."""
     if are_points:
         said, pixels = centres(said), pixels[:2]
-    scales = np.full(sizes.shape, np.nan)
-    _, groups = np.unique(sizes[0] * 2**20 + sizes[1], return_inverse=True)
+    scales, groups = np.full(targets.sizes.shape, np.nan), targets.size_groups
     for rows in np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1]):
         for axis in (0, 1):
             before, after = said[axis::2, rows].ravel(), pixels[axis::2, rows].ravel()

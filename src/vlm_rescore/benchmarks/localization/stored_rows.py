@@ -13,17 +13,22 @@ from vlm_rescore.core.arrays import Floats
 from vlm_rescore.grounding.problems import AnswerProblem
 from vlm_rescore.harnesses.saved_answers import SavedAnswers
 
-_STATUSES = pl.Enum(["invalid", "incorrect", "correct"])
-_REASONS = pl.Enum([problem.value for problem in AnswerProblem])
+_STATUSES = ("invalid", "incorrect", "correct")
+_STATUS_VALUES = pl.Series(_STATUSES, dtype=pl.Enum(_STATUSES))
+_REASONS = (None, *(problem.value for problem in AnswerProblem))
+_REASON_VALUES = pl.Series(_REASONS, dtype=pl.Enum(list(filter(None, _REASONS))))
 _EXCERPT_BYTES = 48
 _NUMBERS = r"[\[(<{]*-?[0-9][[:digit:][:punct:][:space:]]{5,40}[0-9][\])>}]*"
+_TEXT = pl.first()
+_SHORTENED = _TEXT.str.extract(_NUMBERS, 0).fill_null(_TEXT.str.tail(_EXCERPT_BYTES))
+_EXCERPT = "…" + pl.when(_TEXT.str.len_bytes() <= _EXCERPT_BYTES).then(_TEXT).otherwise(_SHORTENED).str.strip_chars()
 
 
 def rows_of_examples(grading: Grading, own_columns: Mapping[str, object]) -> pl.DataFrame:
     saved, predictions = grading.saved, grading.predictions
-    status = predictions.was_read.astype(np.uint8) + grading.official.hit
+    status = predictions.was_read.astype(np.uint32) + grading.official.hit
     columns: dict[str, object] = {
-        "status": _STATUSES.categories.cast(_STATUSES).gather(status),
+        "status": _STATUS_VALUES.gather(status),
         "reason": _reasons(predictions.problems, len(status)),
         "hit": grading.official.hit,
         "answer": _excerpts(saved),
@@ -40,10 +45,9 @@ def in_whole_pixels(names: Iterable[str], pixels: Floats) -> dict[str, pl.Series
 
 
 def _reasons(problems: Mapping[int, AnswerProblem], rows: int) -> pl.Series:
-    reasons = pl.repeat(None, rows, dtype=_REASONS, eager=True)
-    if not problems:
-        return reasons
-    return reasons.scatter(list(problems), pl.Series([problem.value for problem in problems.values()], dtype=_REASONS))
+    places = np.zeros(rows, np.uint32)
+    places[list(problems)] = [_REASONS.index(problem) for problem in problems.values()]
+    return _REASON_VALUES.gather(places)
 
 
 def _excerpts(saved: SavedAnswers) -> pl.Series:
@@ -53,8 +57,5 @@ def _excerpts(saved: SavedAnswers) -> pl.Series:
     long_rows = (answers.str.len_bytes() > _EXCERPT_BYTES).arg_true()
     if long_rows.is_empty():
         return answers
-    final, texts = saved.answers.conclusion, saved.answers.texts
-    conclusions = pl.Series([final(row) or texts[row] for row in long_rows.to_list()], dtype=TEXT)
-    cut = conclusions.str.extract(_NUMBERS, 0).fill_null(conclusions.str.tail(_EXCERPT_BYTES))
-    excerpts = conclusions.zip_with(conclusions.str.len_bytes() <= _EXCERPT_BYTES, cut)
-    return answers.clone().scatter(long_rows, "…" + excerpts.str.strip_chars())
+    conclusions = pl.Series(saved.answers.conclusions(long_rows.to_list()), dtype=TEXT)
+    return answers.clone().scatter(long_rows, conclusions.to_frame().select_seq(_EXCERPT).to_series())

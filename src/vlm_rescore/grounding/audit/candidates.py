@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from vlm_rescore.grounding.conventions import ANY_SYNTAX, Convention
 from vlm_rescore.grounding.decoding import Decoding
 from vlm_rescore.grounding.frames import Frame
 from vlm_rescore.grounding.grading import TargetKind
+from vlm_rescore.grounding.memo import Memo
 from vlm_rescore.grounding.targets import Targets
 from vlm_rescore.stats.statistics import paired_error
 
@@ -35,14 +36,38 @@ class Gain(NamedTuple):
         return self.size / max(self.error, 1e-9)
 
 
+class _InFrame:
+    """The sample's answers in 0..1 of a frame."""
+
+    def __init__(self, kind: TargetKind, untrimmed: Boxes, convention: Convention) -> None:
+        self._kind, self.untrimmed, self._convention = kind, untrimmed, convention
+        outside = np.count_nonzero(np.maximum(untrimmed[2], untrimmed[3]) > 1 + _OUTSIDE)
+        self.is_possible = bool(outside <= _MOST_OUTSIDE * np.count_nonzero(is_box(untrimmed)))
+
+    @cached_property
+    def trimmed(self) -> Boxes:
+        return self._kind.trim(self.untrimmed, self._convention)
+
+
 @dataclass(frozen=True)
 class Sample:
     kind: TargetKind
     answers: Answers
     targets: Targets
+    _decoded: Memo = field(default_factory=Memo, init=False)
 
     def parsed(self, convention: Convention = ANY_SYNTAX) -> ParsedNumbers:
         return self.kind.parse(self.answers, convention)
+
+    def in_frame(self, decoding: Decoding) -> _InFrame:
+        """Return the answers in 0..1 of the decoding's frame. Unless they are pixels, all frames share the result."""
+        convention = decoding.convention
+
+        def decode() -> _InFrame:
+            untrimmed = self.kind.untrimmed(self.parsed(convention), decoding, self.targets.seen_size(decoding))
+            return _InFrame(self.kind, untrimmed, convention)
+
+        return self._decoded.get(decoding if convention.is_in_pixels else convention, decode)
 
     @cached_property
     def tolerance(self) -> Sizes:
@@ -71,23 +96,22 @@ class Candidate:
     def frame(self) -> Frame:
         return self.decoding.known_frame
 
+    @cached_property
+    def _in_frame(self) -> _InFrame:
+        return self.sample.in_frame(self.decoding)
+
     @property
-    def canvas(self) -> Sizes:
-        return self.sample.targets.canvas_size(self.frame)
-
-    @cached_property
     def untrimmed(self) -> Boxes:
-        return self.sample.kind.untrimmed(self.sample.parsed(self.decoding.convention), self.decoding, self.canvas)
+        return self._in_frame.untrimmed
 
-    @cached_property
+    @property
     def is_possible(self) -> bool:
         """From the answers alone. A decoding that keeps putting them outside the frame is not, whatever it scores."""
-        outside = np.count_nonzero(self.untrimmed[2:].max(axis=0) > 1 + _OUTSIDE)
-        return bool(outside <= _MOST_OUTSIDE * np.count_nonzero(is_box(self.untrimmed)))
+        return self._in_frame.is_possible
 
     @cached_property
     def pixels(self) -> Boxes:
-        return self.sample.targets.to_image(self.sample.kind.trim(self.untrimmed, self.decoding.convention), self.frame)
+        return self.sample.targets.to_image(self._in_frame.trimmed, self.frame)
 
     @cached_property
     def fit(self) -> Floats:
@@ -104,8 +128,7 @@ class Candidate:
     def gain_over_chance(self) -> Gain:
         """Over giving each example the answer to another: what knowing only where objects tend to be would earn."""
         targets = self.sample.targets
-        shuffled_rows = np.random.default_rng(0).permutation(len(targets))
-        shuffled = self.sample.parsed(self.decoding.convention).of_rows(shuffled_rows)
+        shuffled = self.sample.parsed(self.decoding.convention).of_rows(targets.shuffled_rows)
         pixels = self.sample.kind.in_image(shuffled, self.decoding, targets)
         return self.sample.gain(self.fit, self.sample.kind.fit(pixels, targets.boxes))
 

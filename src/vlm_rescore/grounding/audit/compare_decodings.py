@@ -113,7 +113,8 @@ class _Comparison:
         self.best = _best(self.candidates)
         self.judged = candidates[0] if in_use.frame else self.best
         self._sample = self.judged.sample
-        self.predictions = self._sample.kind.read(self._sample.answers, self.judged.decoding, self.judged.canvas)
+        seen_size = self._sample.targets.seen_size(self.judged.decoding)
+        self.predictions = self._sample.kind.read(self._sample.answers, self.judged.decoding, seen_size)
         self.read_share = float(self.predictions.was_read.mean())
 
     def judge(self) -> _Judgement:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from vlm_rescore.core.arrays import Indices
 from vlm_rescore.grounding.audit.candidates import Candidate
 from vlm_rescore.grounding.audit.findings import Drift
-from vlm_rescore.grounding.boxes import centres
+from vlm_rescore.grounding.boxes import Sizes, centres
 
 _SHARE_THAT_MATTERS = 0.005
 """Of all rows."""
@@ -17,10 +18,9 @@ _MOST_SCALES = 96
 
 def lags_on_some_sizes(candidate: Candidate) -> bool:
     """Whether the largest or the smallest images fit much worse than the rest, as they do under a wrong limit."""
-    sizes, rows = candidate.sample.targets.sizes, len(candidate.fit)
-    by_area = np.argsort(sizes[0] * sizes[1], kind="stable")
+    targets, rows = candidate.sample.targets, len(candidate.fit)
     counts = np.arange(1, rows)
-    for order in (by_area, by_area[::-1], np.argsort(-sizes.max(axis=0), kind="stable")):
+    for order in targets.derived.get("orders by size", lambda: _orders_by_size(targets.sizes)):
         totals = np.cumsum(candidate.fit[order])
         observed, expected = totals[:-1], (totals[-1] - totals[:-1]) / (rows - counts) * counts
         is_lagging = (observed < 0.6 * expected) & (expected - observed > max(1, _SHARE_THAT_MATTERS * rows))
@@ -29,19 +29,25 @@ def lags_on_some_sizes(candidate: Candidate) -> bool:
     return False
 
 
+def _orders_by_size(sizes: Sizes) -> list[Indices]:
+    """Return the rows by rising area, by falling area, and by falling longest side."""
+    by_area = np.argsort(sizes[0] * sizes[1], kind="stable")
+    return [by_area, by_area[::-1], np.argsort(-sizes.max(axis=0), kind="stable")]
+
+
 def drift_of_some_sizes(candidate: Candidate) -> Drift | None:
     """Returns a scale under which the answers on one image size fit much better, if enough rows gain."""
-    sample, sizes = candidate.sample, candidate.sample.targets.sizes
-    said, meant, tolerance = centres(candidate.pixels), centres(sample.targets.boxes), sample.tolerance
-    usable = np.flatnonzero(((said > 0) & (meant > 0)).all(axis=0))
-    _, size_of_row, counts = np.unique((sizes[0] + 1j * sizes[1])[usable], return_inverse=True, return_counts=True)
+    sample = candidate.sample
+    positions = np.array([centres(candidate.pixels), centres(sample.targets.boxes), sample.tolerance])
+    usable = np.flatnonzero((positions[:2] > 0).all(axis=(0, 1)))
+    _, size_of_row, counts = np.unique(sample.targets.size_groups[usable], return_inverse=True, return_counts=True)
     gains = {}
     for size in np.flatnonzero(counts >= _FEWEST_ROWS):
-        rows = usable[size_of_row == size]
-        most_exact = rows[np.argsort((tolerance[:, rows] / meant[:, rows]).max(axis=0))[:_MOST_SCALES]]
-        scales = np.concatenate([np.ones((1, 2)), (said[:, most_exact] / meant[:, most_exact]).T])
-        errors = (said[:, rows] / scales[:, :, None] - meant[:, rows]) / tolerance[:, rows]
-        fits = np.exp(-(errors**2).sum(axis=1)).sum(axis=1)
+        said, meant, tolerance = positions.take(usable[size_of_row == size], axis=2)
+        most_exact = np.argsort((tolerance / meant).max(axis=0))[:_MOST_SCALES]
+        scales = np.concatenate([np.ones((1, 2)), (said / meant).T[most_exact]])
+        squares = ((said / scales[:, :, None] - meant) / tolerance) ** 2
+        fits = np.exp(-np.minimum(squares[:, 0] + squares[:, 1], 50)).sum(axis=1)
         fits[1:] -= 1  # each scale fits the row that it was taken from
         if fits.max() > _TIMES_BETTER * fits[0] + 1:
             gains[tuple(scales[fits.argmax()].tolist())] = fits.max() - fits[0]

@@ -21,7 +21,6 @@ def answers_in_another_format(judged: Candidate) -> MixedFormatAnswers | None:
     if len(missed) < _FEWEST_ROWS:
         return None
     targets, parsed = sample.targets.of_rows(missed), sample.parsed().of_rows(missed)
-    shuffled = parsed.of_rows(np.random.default_rng(0).permutation(len(missed)))
 
     def landed(numbers: ParsedNumbers, decoding: Decoding) -> int:
         pixels = sample.kind.in_image(numbers, decoding, targets)
@@ -35,8 +34,9 @@ def answers_in_another_format(judged: Candidate) -> MixedFormatAnswers | None:
     other = max(rescued, key=lambda decoding: rescued[decoding])
 
     # A box that is merely too large or too small may land by luck, so a fair part of the misses must.
-    fewest = max(_FEWEST_ROWS, 0.15 * len(missed), _TIMES_CHANCE * landed(shuffled, other))
-    if rescued[other] < fewest:
+    if rescued[other] < max(_FEWEST_ROWS, 0.15 * len(missed)):
+        return None
+    if rescued[other] < _TIMES_CHANCE * landed(parsed.of_rows(targets.shuffled_rows), other):
         return None
     theirs, ours = Candidate(sample, other).fit, judged.fit
     strays, usual = np.count_nonzero(theirs > np.maximum(ours, 0.5)), np.count_nonzero(ours > np.maximum(theirs, 0.5))
