@@ -56,7 +56,7 @@ def test_a_real_labs_tree_needs_no_flag(shared, tmp_path):
     reference = json.loads(subprocess.check_output([sys.executable, shared / "tools/reference_clicks.py", root]))
     done = cli("run", "--runs-root", root, "--no-prefect")
     assert (done.code, done.states) == (0, {"scored": 81})
-    assert "their script could not read the answer. At worst, 32.65 should be 86.85." in done
+    assert "could not read the answer. At worst, the file reports 32.65, and 86.85 is right." in done
     assert sum(len(outcome.files("predictions")) for outcome in done.batch) == 266
     rows = {
         (row["run"], row["split"]): row for row in vlm_rescore.open_store(root).compare(metric="accuracy").to_dicts()

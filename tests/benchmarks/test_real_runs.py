@@ -96,6 +96,6 @@ def test_the_audit_of_real_answers(shared, file, flags, accuracy, verdict, sugge
 
 def test_score_leads_with_the_diagnosis_when_little_was_read(shared):
     out = cli("score", "boxes", shared / "data/real-runs/qwen2.5-vl-3b.csv.gz", "--answers", "strict").out
-    assert out.startswith("Audit: suspect: only 0% of the answers were read")
+    assert out.startswith("Audit: suspect: only 0% of the answers could be read")
     assert "--answers qwen2.5-vl" in out
     assert "mean_iou" not in out

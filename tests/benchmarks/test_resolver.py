@@ -52,7 +52,11 @@ def test_a_checkpoint_that_has_drifted_keeps_its_runs_decoding_and_shows_its_col
 def test_advice_gives_a_score_that_the_audit_accepts(tmp_path):
 
     file = put_lines(tmp_path / "a.jsonl", ROWS)
-    advice = cli("score", file, "--answers", "pixels").out.partition("To score it so: ")[2].splitlines()[0]
+    advice = (
+        cli("score", file, "--answers", "pixels")
+        .out.partition("To score it with that decoding, use: ")[2]
+        .splitlines()[0]
+    )
     followed = cli("score", file, *shlex.split(advice), "--format", "json").json
     assert (followed["summary"]["accuracy"], followed["audit"]["verdict"]) == (0.8, "confirmed")
 
@@ -61,7 +65,7 @@ def test_nothing_is_advised_for_answers_that_no_decoding_explains(tmp_path):
     shifted = with_answers(ROWS, lambda box, _: [round(0.6 * edge + 150) for edge in box])
     done = cli("score", put_lines(tmp_path / "a.jsonl", shifted))
     assert done.causes == ["unknown decoding"]
-    assert "To score it so" not in done
+    assert "To score it with that decoding, use" not in done
 
 
 @pytest.mark.parametrize("policy", ["resize-naive", "letterbox"])

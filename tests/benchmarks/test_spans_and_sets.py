@@ -308,4 +308,4 @@ def test_answers_with_several_boxes_for_one_target_are_counted(tmp_path):
     file = put_lines(tmp_path / "a.jsonl", rows)
     found = cli("score", file, "--format", "json").json
     assert (found["several_boxes"], found["summary"]["accuracy"]) == (7, 0.8)
-    assert "graded by the first: 7" in cli("score", file)
+    assert "only the first was scored: 7" in cli("score", file)

@@ -106,7 +106,7 @@ def test_serve_runs_the_nightly_batch_and_the_ui_says_what_happened(server, brow
     ids = {each["key"]: each["id"] for each in server.of_run("artifacts", run)}
     for ui in (server.address, f"{server.address}/v2"):
         page.goto(f"{ui}/artifacts/artifact/{ids['summary']}")
-        box = page.get_by_text("Saved scores:").filter(visible=True).first.bounding_box()
+        box = page.get_by_text("Reported scores:").filter(visible=True).first.bounding_box()
         assert box["y"] + box["height"] < 720
         details = page.get_by_role("link", name="All details").first.evaluate("link => link.href")
         assert details == f"{ui}/artifacts/artifact/{ids['details']}"
@@ -120,7 +120,7 @@ def test_serve_runs_the_nightly_batch_and_the_ui_says_what_happened(server, brow
     page.goto(report)  # in the sandbox that the server puts it in
     page.get_by_role("button", name="Go to the runs").click()
     page.get_by_role("link", name="padded", exact=True).last.click()
-    page.get_by_text("no other reading fits better").filter(visible=True).first.wait_for()
+    page.get_by_text("no other decoding fits better").filter(visible=True).first.wait_for()
     assert errors == []
 
 

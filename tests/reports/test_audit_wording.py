@@ -14,42 +14,49 @@ DRIFT = findings.Drift((0.9, 1), (0.05, 0))
 FINDINGS = [
     (
         findings.Fits(PADDED, 0.75),
-        "letterbox with strict answers reaches 75.0% in image space, with no systematic error, and no other "
-        "reading fits better",
+        "letterbox with strict answers reaches 75.0% accuracy in image space, with no systematic error, and no other "
+        "decoding fits better",
     ),
     (
         findings.AlternativeFitsBetter(CROPPED, 0.9, 0.5, 0.25),
-        "resize-crop with llava answers reaches 50.0% at IoU 0.9 in image space, against 25.0% as scored",
+        "resize-crop with llava answers reaches 50.0% accuracy at IoU 0.9 in image space, against 25.0% for the "
+        "decoding in use",
+    ),
+    (
+        findings.AlternativeFitsBetter(CROPPED, None, 0.8262, 0.8258),
+        "resize-crop with llava answers fits better than the decoding in use, although both reach 82.6% accuracy in "
+        "image space",
     ),
     (
         findings.UnexplainedDrift(DRIFT, PADDED),
-        "letterbox with strict answers comes nearest, but the answers are systematically off (x is 0.90 times the "
-        "truth's, +0.05; y is 1.00 times the truth's, +0.00), and no known scale, frame or max_pixels explains it",
+        "letterbox with strict answers fits best, but the answers are systematically off "
+        "(predicted x = 0.90 * true x +0.05, predicted y = 1.00 * true y +0.00), "
+        "and no known scale, frame or max_pixels explains it",
     ),
     (
         findings.PossibleDrift(DRIFT),
-        "the answers may be systematically off (x is 0.90 times the truth's, +0.05; "
-        "y is 1.00 times the truth's, +0.00)",
+        "the answers may be systematically off (predicted x = 0.90 * true x +0.05, predicted y = 1.00 * true y +0.00)",
     ),
     (
         findings.CloseAlternative(PADDED, CROPPED),
         "letterbox with strict answers and resize-crop with llava answers fit about equally well",
     ),
-    (findings.UnreadBoxes(0.25), "25% of the answers hold coordinates that were not read"),
-    (findings.TooFewImages(20), "too few examples: it takes 20 images"),
+    (findings.UnreadBoxes(0.25), "25% of the answers hold coordinates that could not be read"),
+    (findings.UnreadBoxes(0.003), "less than 1% of the answers hold coordinates that could not be read"),
+    (findings.TooFewImages(20), "there are too few examples: the audit needs 20 images"),
     (
         Undecided.DOES_NOT_LOCALIZE,
-        "the model does not localize: no reading beats the same answers shuffled across images",
+        "the model does not localize: no decoding does better than the same answers shuffled across images",
     ),
-    (Undecided.NOTHING_FITS, "no known reading makes sense of them"),
-    (Undecided.SQUARE_IMAGES, "the images are square, or nearly, so the frames give the same boxes"),
-    (Undecided.MIXED_SCALES, "one reading cannot suit both"),
-    (Undecided.TOO_FEW_HITS, "too few answers hit to rule out a systematic error"),
+    (Undecided.NOTHING_FITS, "no known decoding fits the answers"),
+    (Undecided.SQUARE_IMAGES, "the images are square or nearly square, so the frames give the same boxes"),
+    (Undecided.MIXED_SCALES, "no single decoding suits both scales"),
+    (Undecided.TOO_FEW_HITS, "too few answers are correct to rule out a systematic error"),
 ]
 
 
-def in_words(finding, read_share=1.0, few_read=None):
-    found = AuditFindings(
+def reason_for(finding, read_share=1.0, few_read=None):
+    audit = AuditFindings(
         verdict="inconclusive",
         finding=finding,
         suggested=None,
@@ -62,16 +69,16 @@ def in_words(finding, read_share=1.0, few_read=None):
         indistinguishable=None,
         words=BoxKind.words,
     )
-    return audits.in_words(found).reason
+    return audits.in_words(audit).reason
 
 
 @pytest.mark.parametrize(("finding", "words"), FINDINGS)
-def test_a_finding(finding, words):
-    assert in_words(finding) == words
+def test_the_words_of_a_finding(finding, words):
+    assert reason_for(finding) == words
 
 
 def test_few_answers_read_comes_first():
     points = findings.FewAnswersRead(AnswerProblem.A_POINT, "[0.4, 0.5]")
-    assert in_words(Undecided.NOTHING_FITS, 0, points).startswith(
-        "only 0% of the answers were read as boxes (most are points, and not boxes, such as '[0.4, 0.5]'); "
+    assert reason_for(Undecided.NOTHING_FITS, 0, points).startswith(
+        "only 0% of the answers could be read as boxes (most are points rather than boxes, as in '[0.4, 0.5]'); "
     )

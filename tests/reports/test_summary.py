@@ -19,7 +19,7 @@ from vlm_rescore.reports.summary.build import summarize
 from vlm_rescore.tasks import steps
 
 PREFIX = "archive/Qwen3-VL-8B-Instruct-GRPO-RefCOCO-"
-QUESTIONS = ["Finished", "Needs your action", "Conclusions", "New results", "Saved scores"]
+QUESTIONS = ["Finished", "Needs your action", "Conclusions", "New results", "Reported scores"]
 
 
 def run(root, *more):
@@ -78,11 +78,11 @@ def test_the_terminal_the_artifacts_and_the_report_carry_the_same_facts(second_n
         "Rescoring changed 1 of 1 comparison between runs: 1 no longer significant.",
         f"lora/tuned@400 was significantly better than lora/base (+{80 - saved:.2f}",
         "1 new. 1 checkpoint scored significantly worse than an earlier one.",
-        "lora/tuned@400 scores 80.00 on refcoco_val: 5.00 below step 300, the previous (p = 0.001), "
-        "and 10.00 below step 200, the highest (p < 0.001).",
-        "1 result is wrong by a point or more (none new).",
-        f"lora/base (refcoco_val): the file reports {saved:.2f}, and 80.00 is right: its script could not read",
-        f"Names leave out “{PREFIX}”.",
+        "lora/tuned@400 scores 80.00 on refcoco_val: 5.00 below step 300, the previous checkpoint (p = 0.001), "
+        "and 10.00 below step 200, the highest earlier one (p < 0.001).",
+        "1 result reports a score that is wrong by a point or more (none new).",
+        f"lora/base (refcoco_val): the file reports {saved:.2f}, and 80.00 is right: the evaluation script could not",
+        f"Run names are shown without “{PREFIX}”.",
     ]
     for place, text in places.items():
         assert [fact for fact in facts if fact not in text] == [], (place, text)
@@ -90,7 +90,7 @@ def test_the_terminal_the_artifacts_and_the_report_carry_the_same_facts(second_n
 
     for place in ("artifact", "report"):  # which give the answers together, ahead of the lists
         assert "The largest fall: lora/tuned@400 on refcoco_val, -10.00 against step 200." in places[place]
-        assert "The cause: their script could not read the answer." in places[place]
+        assert "The cause: the evaluation script could not read the answer." in places[place]
 
     in_full = [
         " ".join(cli("summary", "--runs-root", root, "--verbose").out.split()),
@@ -108,10 +108,12 @@ def test_a_checkpoint_is_tested_as_scipy_tests_it(tmp_path):
     run(tmp_path)
     after = add(tmp_path, "tuned-checkpoint-2", 0.85, seed=2)
     p_value = ttest_rel(after, before).pvalue
-    assert f"3.00 above step 1, the previous and highest (p = {p_value:.3f})" in run(tmp_path)
+    assert f"3.00 above step 1, the previous checkpoint and the highest earlier one (p = {p_value:.3f})" in run(
+        tmp_path
+    )
     add(tmp_path, "tuned-checkpoint-3", 0.845, seed=3)
     done = run(tmp_path)
-    assert "0.50 below step 2, the previous and highest (not significant)" in done
+    assert "0.50 below step 2, the previous checkpoint and the highest earlier one (not significant)" in done
     assert "significantly worse" not in done
 
 
@@ -120,7 +122,9 @@ def test_a_debugging_run_is_not_the_previous_checkpoint(tmp_path):
     add(tmp_path, "tuned-checkpoint-3", 1, n=40)
     run(tmp_path)
     add(tmp_path, "tuned-checkpoint-4", 0.8, seed=4)
-    assert "10.00 above step 2, the previous (p < 0.001), and level with step 1, the highest" in run(tmp_path)
+    assert "10.00 above step 2, the previous checkpoint (p < 0.001), and level with step 1, the highest" in run(
+        tmp_path
+    )
 
 
 def test_a_real_checkpoint_that_fell_back(shared, tmp_path):
@@ -131,7 +135,10 @@ def test_a_real_checkpoint_that_fell_back(shared, tmp_path):
             shutil.rmtree(folder)
     run(tree)
     shutil.copytree(tree / name(100), tree / name(6000))
-    assert "scores 88.90 on refcoco_val: 2.45 below step 5000, the previous and highest (p < 0.001)" in run(tree)
+    assert (
+        "scores 88.90 on refcoco_val: 2.45 below step 5000, the previous checkpoint and the highest earlier one (p < 0.001)"
+        in run(tree)
+    )
 
 
 def test_a_score_that_we_cannot_reproduce_is_not_called_wrong(tmp_path):
@@ -150,8 +157,8 @@ def test_a_harness_score_is_wrong_only_if_it_is_the_old_protocols(lab):
         summary = {metric: row.get(name, 0.123) for (own, metric), row in rows.items() if own == name}
         put(folder / "metrics.json", {"summary": summary})
     done = lab.run()
-    assert "Saved scores: 1 result is wrong" in done
-    assert "and 75.00 is right: the harness left the true boxes outside the model's frame" in done
+    assert "Reported scores: 1 result reports a score that is wrong" in done
+    assert "and 75.00 is right: the harness did not map the ground truth into the model's frame" in done
     assert "the file reports 12.30, and we get 85.00." in done
 
 

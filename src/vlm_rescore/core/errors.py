@@ -86,5 +86,5 @@ class ResultsStopped(Refusal):
 
 def timed_out(item: object, seconds: float) -> Failure:
     """Return the error for work on `item` that did not end within the time limit."""
-    remedy = "Check that its storage answers. If it is only slow, raise --timeout."
+    remedy = "Check that its storage responds. If it is only slow, raise --timeout."
     return Failure(Cause.TIMED_OUT, item, f"the work on it did not end within {seconds:g} s", remedy)

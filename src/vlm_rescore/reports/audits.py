@@ -28,12 +28,12 @@ from vlm_rescore.grounding.problems import AnswerProblem
 _MOST_EQUIVALENTS = 6
 _UNDECIDED = {
     Undecided.DOES_NOT_LOCALIZE: (
-        "the model does not localize: no reading beats the same answers shuffled across {source}s"
+        "the model does not localize: no decoding does better than the same answers shuffled across {source}s"
     ),
-    Undecided.NOTHING_FITS: "no known reading makes sense of them",
-    Undecided.SQUARE_IMAGES: "the images are square, or nearly, so the frames give the same boxes",
-    Undecided.MIXED_SCALES: "one reading cannot suit both",
-    Undecided.TOO_FEW_HITS: "too few answers hit to rule out a systematic error",
+    Undecided.NOTHING_FITS: "no known decoding fits the answers",
+    Undecided.SQUARE_IMAGES: "the images are square or nearly square, so the frames give the same boxes",
+    Undecided.MIXED_SCALES: "no single decoding suits both scales",
+    Undecided.TOO_FEW_HITS: "too few answers are correct to rule out a systematic error",
 }
 
 
@@ -62,6 +62,8 @@ def frame_with_answers(frame: object, convention: str) -> str:
     """Return a frame and a coordinate convention in words, such as `letterbox with llava answers`."""
     if convention[0].isdigit():  # "with 1000 answers" would read as a count
         return f"{frame} with answers on the scale {convention}"
+    if convention.startswith("pixels"):
+        return f"{frame} with answers in {convention}"
     return f"{frame} with {convention} answers"
 
 
@@ -80,14 +82,17 @@ def _describe_finding(finding: Finding, words: Words) -> str:
     space = " in image space" if words.source == "image" else ""
     match finding:
         case findings.Fits(decoding, accuracy):
-            reached = f"{_describe_decoding(decoding)} reaches {accuracy:.1%}{space}"
-            return f"{reached}, with no systematic error, and no other reading fits better"
+            reached = f"{_describe_decoding(decoding)} reaches {accuracy:.1%} accuracy{space}"
+            return f"{reached}, with no systematic error, and no other decoding fits better"
         case findings.AlternativeFitsBetter(alternative, threshold, alternative_accuracy, accuracy_in_use):
             where = f" at IoU {threshold}" if threshold else ""
-            reached = f"{_describe_decoding(alternative)} reaches {alternative_accuracy:.1%}{where}{space}"
-            return f"{reached}, against {accuracy_in_use:.1%} as scored"
+            name = _describe_decoding(alternative)
+            theirs, ours = f"{alternative_accuracy:.1%}", f"{accuracy_in_use:.1%}"
+            if theirs == ours:
+                return f"{name} fits better than the decoding in use, although both reach {ours} accuracy{where}{space}"
+            return f"{name} reaches {theirs} accuracy{where}{space}, against {ours} for the decoding in use"
         case findings.UnexplainedDrift(drift, nearest):
-            opening = f"{_describe_decoding(nearest)} comes nearest, but " if nearest else ""
+            opening = f"{_describe_decoding(nearest)} fits best, but " if nearest else ""
             off = f"the answers are systematically off ({_describe_drift(drift)})"
             known = "scale, frame or max_pixels" if words.source == "image" else "unit"
             return f"{opening}{off}, and no known {known} explains it"
@@ -96,9 +101,10 @@ def _describe_finding(finding: Finding, words: Words) -> str:
         case findings.CloseAlternative(decoding, alternative):
             return f"{_describe_decoding(decoding)} and {_describe_decoding(alternative)} fit about equally well"
         case findings.UnreadBoxes(share):
-            return f"{share:.0%} of the answers hold coordinates that were not read"
+            percent = f"{share:.0%}" if share >= 0.01 else "less than 1%"
+            return f"{percent} of the answers hold coordinates that could not be read"
         case findings.TooFewImages(needed):
-            return f"too few examples: it takes {needed} {words.source}s"
+            return f"there are too few examples: the audit needs {needed} {words.source}s"
         case Undecided():
             return _UNDECIDED[finding].format(source=words.source)
 
@@ -111,32 +117,31 @@ def _describe_reservation(reservation: Reservation, words: Words) -> str:
             other = f"another order or scale ({decoding.convention.name})"
             return f"about {share:.0%} of the answers fit {other}, and count as misses"
         case findings.AnswersAreTruth():
-            return "the answers are the true targets themselves, as in training data"
+            return "the answers are the same as the ground truth, as in training data"
         case findings.ScoredAsSaved():
-            return "the script's own predictions were scored, and not the model's text"
+            return "the predictions that the evaluation script saved were scored, and not the model's text"
         case findings.SizesUnknown() if words.source == "video":
             return "the videos' durations are unknown, so units that depend on them cannot be ruled out"
         case findings.SizesUnknown():
             return "the images' sizes are unknown, so a resized or padded frame cannot be ruled out"
         case findings.LostWithoutCause(rows):
-            return (
-                f"the file scores {count(rows, 'row')} as hits that we score as misses, for no cause that we can find"
-            )
+            return f"the file scores {count(rows, 'row')} as hits that we score as misses, and we cannot find out why"
 
 
 def _describe_few_read(few: FewAnswersRead, share: float, words: Words) -> str:
     """Say how few of the answers gave a prediction, and show the most common reason."""
     if few.commonest_problem is AnswerProblem.A_POINT:
-        reason = "most are points, and not boxes"
+        reason = "most are points rather than boxes"
     else:
-        reason = f"the commonest fault: {few.commonest_problem}"
+        reason = f"the most common problem: {few.commonest_problem}"
     example = " ".join(few.example.split())[:100]
-    return f"only {share:.0%} of the answers were read as {words.several} ({reason}, such as {example!r})"
+    return f"only {share:.0%} of the answers could be read as {words.several} ({reason}, as in {example!r})"
 
 
 def _describe_drift(drift: Drift) -> str:
+    """Return the line that was fitted for each axis, such as `predicted x = 0.90 * true x +0.05`."""
     axes = zip(drift.axes, drift.scale_xy, drift.offset_xy, strict=True)
-    return "; ".join(f"{axis} is {scale:.2f} times the truth's, {offset:+z.2f}" for axis, scale, offset in axes)
+    return ", ".join(f"predicted {axis} = {scale:.2f} * true {axis} {offset:+z.2f}" for axis, scale, offset in axes)
 
 
 def _limits_suffix(limits: PixelLimits) -> str:

@@ -46,8 +46,8 @@ def sentence(pair: Pair, name: Callable[[str], str] = str) -> str:
     is_unmoved = (pair.old_delta, pair.old_margin) == (pair.delta, pair.margin)
     return joined(
         f"On {_examples_and_metric(pair)}, {change}",
-        "The difference itself is unchanged: only Holm's correction moved." if is_unmoved else "",
-        "One of the two is suspect." if pair.suspect else "",
+        "The difference itself is unchanged; only Holm's correction changed." if is_unmoved else "",
+        "The decoding of one of them is suspect." if pair.suspect else "",
     )
 
 
@@ -107,7 +107,8 @@ def _as_sentences(conclusions: Conclusions, top: int) -> str:
             lines.append(wrapped(f"{len(pairs) - len(lines):,} more: narrow with --run or --baseline, or use --top 0."))
         parts.append("\n".join([f"{title}:", *lines]) if pairs else "")
     rest = _count_unchanged([pair for pair in conclusions.pairs if pair.conclusion == "same"])
-    names = f"Names leave out {', '.join(short.left_out)}." if short.left_out and conclusions.changed else ""
+    left_out = ", ".join(short.left_out)
+    names = f"Run names are shown without {left_out}." if left_out and conclusions.changed else ""
     about = joined(_legend(conclusions), names) if conclusions.pairs else ""
     return paragraphs(wrapped(headline(conclusions)), *parts, wrapped(rest), wrapped(about))
 

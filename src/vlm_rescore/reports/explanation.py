@@ -17,6 +17,12 @@ from vlm_rescore.reports.text import format_score, grid, headed, metric_heading,
 from vlm_rescore.storage.store.store import Store
 
 _MOST_CHANGES = 4
+_PROTOCOLS = {
+    "old": "the old protocol",
+    "new": "the new protocol",
+    "clamped": "the original scripts, which clamp the ground truth to the crop",
+    "neither": "neither the old protocol nor the new one",
+}
 Fact = tuple[str, str]
 """A heading and its text."""
 
@@ -68,11 +74,11 @@ def _state_facts(outcome: ResultOutcome) -> Iterator[Fact]:
     if problem := outcome.problem:
         yield outcome.state.capitalize(), f"{problem}. {problem.remedy}"
     if not outcome.is_scored and outcome.score_id:
-        yield "State", f"{outcome.state}; the figures are those of its last scoring"
+        yield "State", f"{outcome.state}; the scores are from the last time that it was scored"
     if outcome.outdated:
         yield "Outdated", outcome.outdated
     if outcome.published_matches:
-        yield "Published", f"matches {outcome.published_matches}"
+        yield "Reported", f"the reported scores match {_PROTOCOLS[outcome.published_matches]}"
 
 
 def _file_facts(outcome: ResultOutcome, peers: Sequence[str]) -> Iterator[Fact]:
@@ -87,9 +93,10 @@ def _file_facts(outcome: ResultOutcome, peers: Sequence[str]) -> Iterator[Fact]:
     truth = abbreviate([f"{file.file} ({file.sha256[:8]})" for file in outcome.files("metadata")], 2, 300)
     if outcome.truth_id:
         shared = with_detail(f"shared with {count(len(peers), 'other run')}", abbreviate(peers, 2))
-        yield "Truth", f"{outcome.truth_id[:12]}, {shared}; from {truth or 'its file and the packaged splits'}"
+        source = truth or "the result's file and the standard splits"
+        yield "Ground truth", f"from {source}; id {outcome.truth_id[:12]}" + (f", {shared}" if peers else "")
     elif truth:
-        yield "Truth", truth
+        yield "Ground truth", f"from {truth}"
     if outcome.signature:
         yield "Signature", outcome.signature
 
@@ -100,7 +107,7 @@ def _decoding_and_audit_facts(outcome: ResultOutcome, scores: Sequence[ResultSco
         decoding = with_detail(describe_decoding_of(outcome), outcome.pin)
         yield from decoding_facts(decoding, outcome.reading) if outcome.reading else [("Decoding", decoding)]
     for disagreement in outcome.disagreements:
-        yield "Its scores", f"differ from ours: {describe_disagreement(disagreement)}"
+        yield "Disagreement", f"the file's per-row scores differ from ours: {describe_disagreement(disagreement)}"
         yield from (("", example) for example in disagreement.examples)
     if outcome.audit:
         yield "Audit", f"{outcome.audit.verdict}: {outcome.audit.reason}"

@@ -61,7 +61,7 @@ def audit_table(outcomes: Sequence[ResultOutcome], store: Location, *, everythin
     """
     audited = attention.audited(outcomes)
     if not audited:
-        return "No such result has been audited. The audit is of boxes and points."
+        return "None of the selected results has been audited. Only results of localization are."
     audited.sort(key=lambda pair: _VERDICTS_BY_SEVERITY.index(pair[1].verdict))
     refused = [(outcome, audit) for outcome, audit in audited if outcome.problem]
     scored = [(outcome, audit) for outcome, audit in audited if not outcome.problem]
@@ -69,7 +69,7 @@ def audit_table(outcomes: Sequence[ResultOutcome], store: Location, *, everythin
         [
             f"{outcome.run} ({outcome.name or outcome.dataset})",
             outcome.state if outcome.problem else f"{outcome.frame}/{outcome.answers}",
-            "no frame" if outcome.problem else audit.verdict,
+            "not scored" if outcome.problem else audit.verdict,
             f"{audit.best_frame}/{audit.best_answers}" if audit.best_frame else "-",
         ]
         for outcome, audit in refused + scored
@@ -85,7 +85,7 @@ def audit_table(outcomes: Sequence[ResultOutcome], store: Location, *, everythin
     ]
     parts = ["\n".join(item_lines(item, len(item.details) if everything else _MOST_DETAILS)) for item in items]
     if everything or len(rows) <= _MOST_ROWS:
-        return paragraphs(*parts, grid(["run", "in use", "verdict", "best"], rows), wrapped(verdicts))
+        return paragraphs(*parts, grid(["run", "decoding", "verdict", "best fit"], rows), wrapped(verdicts))
     return paragraphs(*parts, wrapped(f"{verdicts} List them with --verdict or --run."))
 
 
@@ -102,7 +102,7 @@ def single_score(score: Score) -> str:
     if audit.read_share is not None and audit.read_share < 0.5:
         main = score.estimates[0]
         value = format_score(main.new, main.fraction)
-        only_score = f"As read now, {main.metric} is {value}%, which says little of the model."
+        only_score = f"With this decoding, {main.metric} is {value}%, which says little about the model."
         return paragraphs(verdict, wrapped(only_score), decoding, counts)
     tables = [_score_table("metric", "official", score)]
     if score.image_space:
@@ -119,13 +119,14 @@ def _describe_decoding(score: Score) -> str:
     frame = str(score.grounded.decision.decoding.frame)
     facts = decoding_facts(describe_decoding(frame, score.answers, score.reading, score.decided_by), score.reading)
     if score.disagreements:
-        facts.append(("Its scores", f"differ from ours: {'; '.join(map(describe_disagreement, score.disagreements))}"))
+        causes = "; ".join(map(describe_disagreement, score.disagreements))
+        facts.append(("Disagreement", f"the file's per-row scores differ from ours: {causes}"))
     return headed(facts)
 
 
 def _candidate_table(audit: Audit, *, with_iou: bool) -> str:
     """Return a table of the candidate decodings that fit best, with the scores that each would give."""
-    table = [["reading", "accuracy", "mean IoU"]]
+    table = [["candidate decoding", "accuracy", "mean IoU"]]
     for candidate in audit.readings[:_MOST_CANDIDATES]:
         scores = [format_score(value, fraction=True) for value in (candidate.accuracy, candidate.mean_iou)]
         table.append([f"{candidate.frame}/{candidate.answers}", *scores])
@@ -137,21 +138,25 @@ def _describe_counts(score: Score) -> str:
     """Return how many examples have each status, why answers are invalid, and how the others were written."""
     text = f"Examples: {tally(score.counts().items())}"
     if reasons := score.invalid_reasons():
-        text += f". Invalid: {tally(reasons.items())}"
+        text += f". Why answers are invalid: {tally(reasons.items())}"
     if score.grounded:
         predictions = score.grounded.predictions
         if predictions.syntaxes:
-            text += f". Read: {tally(predictions.syntaxes.items())}"
+            text += f". Answer formats: {tally(predictions.syntaxes.items())}"
         if predictions.trimmed:
-            text += f", of which {predictions.trimmed:,} trimmed"
+            text += f". Predictions trimmed to the frame: {predictions.trimmed:,}"
         if several := score.grounded.several_boxes:
-            text += f". With several boxes, graded by the first: {several:,}"
+            text += f". Answers with several boxes, of which only the first was scored: {several:,}"
     return f"{text}."
 
 
 def _describe_verdict(audit: Audit) -> str:
     """Return the audit's verdict and its reason and, for a suspect result, the flags that it suggests."""
-    advice = f"\nTo score it so: {as_flags(audit.best)}" if audit.verdict == "suspect" and audit.best else ""
+    advice = (
+        f"\nTo score it with that decoding, use: {as_flags(audit.best)}"
+        if audit.verdict == "suspect" and audit.best
+        else ""
+    )
     return wrapped(f"Audit: {audit.verdict}: {audit.reason}.") + advice
 
 
@@ -189,7 +194,7 @@ def next_steps(batch: BatchResult, curve: object) -> str:
     """Return the last lines of the demo: commands to try, and the paths of its report and its training curve."""
     commands = (("table",), ("explain", "simulated-grpo/base"), ("pin", "--accept", "--dry-run"))
     lines = ["Then try:", *(f"  {store_command(batch.store, *words)}" for words in commands), ""]
-    return "\n".join(map(terminal, [*lines, f"Open the report: {batch.report}", f"and a training curve: {curve}"]))
+    return "\n".join(map(terminal, [*lines, f"Open the report: {batch.report}", f"See a training curve: {curve}"]))
 
 
 def batch_history(rows: Sequence[BatchRow]) -> str:

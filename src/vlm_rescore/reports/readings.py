@@ -9,10 +9,11 @@ from vlm_rescore.benchmarks.scored import Grounded
 from vlm_rescore.core.audit_records import DecodingSummary, Disagreement
 from vlm_rescore.core.drawn_examples import DrawnExample
 from vlm_rescore.core.outcomes import ResultOutcome
+from vlm_rescore.core.words import count
 from vlm_rescore.grounding.answers import final_part
 from vlm_rescore.grounding.kinds import KINDS
 from vlm_rescore.reports.audits import describe_limits, frame_with_answers
-from vlm_rescore.reports.text import tally, with_detail
+from vlm_rescore.reports.text import with_detail
 from vlm_rescore.runs.dump_schema import DumpSchema, Role
 
 _ORIGINS = {
@@ -23,16 +24,16 @@ _ORIGINS = {
     "log": "from what the log says of its model",
     "name": "from the model's name",
     "inferred": "inferred from the answers",
-    "saved": "as its own script saved the predictions",
+    "saved": "for the predictions that the evaluation script saved",
     "default": "by default",
 }
 _CAUSES = {
-    "unread_answer": "{} script could not read the answer",
-    "other_answer": "{} script read other numbers of the reply",
-    "other_frame": "{} script decoded the coordinates differently",
-    "other_metric": "{} script used another metric",
-    "rounding": "rounding at the threshold",
-    "unexplained": "we do not know why",
+    "unread_answer": "the evaluation script could not read the answer",
+    "other_answer": "the evaluation script took different numbers from the reply",
+    "other_frame": "the evaluation script decoded the coordinates differently",
+    "other_metric": "the evaluation script used another metric",
+    "rounding": "the two scores round differently at the threshold",
+    "unexplained": "the cause is unknown",
 }
 _LONGEST_ANSWER = 70
 _EXAMPLES_OF_A_CAUSE = 2
@@ -115,13 +116,13 @@ def summarize_disagreements(grounded: Grounded) -> tuple[Disagreement, ...]:
 
 def describe_disagreement(disagreement: Disagreement) -> str:
     """Return the cause of a disagreement in words, with the number of rows that were gained and lost."""
-    counts = {"gained": disagreement.gained, "lost": disagreement.lost}
-    changes = tally((change, rows) for change, rows in counts.items() if rows)
+    counts = {"now right": disagreement.gained, "now wrong": disagreement.lost}
+    changes = ", ".join(f"{count(rows, 'row')} {change}" for change, rows in counts.items() if rows)
     return f"{cause_phrase(disagreement.cause, disagreement.detail)} ({changes})"
 
 
-def cause_phrase(cause: str, detail: str = "", whose: str = "its") -> str:
+def cause_phrase(cause: str, detail: str = "") -> str:
     """Return a `DisagreementCause` in words, using the `detail` of what the script did where that is known."""
     if detail and cause in ("other_frame", "other_metric"):
-        return f"{whose} script {'took' if cause == 'other_frame' else 'used'} {detail}"
-    return _CAUSES.get(cause, cause).format(whose)
+        return f"the evaluation script {'took' if cause == 'other_frame' else 'used'} {detail}"
+    return _CAUSES.get(cause, cause)

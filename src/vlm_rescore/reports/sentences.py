@@ -13,9 +13,9 @@ from vlm_rescore.reports.text import format_score, joined, with_detail
 from vlm_rescore.stats.statistics import SIGNIFICANT
 
 _PARTS_OF_A_CHANGE = {
-    "by_reading": "from reading the answers in the model's convention",
-    "by_frame": "from the frame",
-    "by_clamping": "from clamping true boxes to the crop",
+    "by_reading": "from reading the answers in the model's coordinate convention",
+    "by_frame": "from using the model's frame",
+    "by_clamping": "from clamping the ground truth to the crop",
 }
 
 
@@ -104,7 +104,7 @@ def correction(family_sizes: Iterable[int]) -> str:
 def lead_test(lead: Lead, fraction: bool, size: float | None) -> str:
     """Return the test of the first-ranked score's lead, and the number of scores that it was picked from."""
     test = describe_test(lead.delta, lead.margin, lead.p_value, fraction, size)
-    return f"{test}, allowing for the choice among {lead.rivals + 1:,}" if lead.rivals > 1 else test
+    return f"{test}, corrected for picking the best of {lead.rivals + 1:,}" if lead.rivals > 1 else test
 
 
 def new_best(section: Section) -> str:
@@ -120,7 +120,7 @@ def new_best(section: Section) -> str:
         return f"{first}; its lead over {former} was not tested."
     verdict = "and is significantly better" if lead.is_significant else "but is not significantly better"
     test = lead_test(lead, section.score.fraction, section.score.new)
-    return f"{first}, {verdict} than the former first, {former} ({test})."
+    return f"{first}, {verdict} than the former leader, {former} ({test})."
 
 
 def absent_leader(section: Section) -> str:
@@ -150,4 +150,4 @@ def what_moved(lines: Iterable[Line]) -> str:
     if not moved:
         return ""
     most = max(moved, key=lambda line: abs(line.row.delta or 0))
-    return f"{most.label} moved most: {parts_of_change(most.score)}."
+    return f"{most.label} changed most: {parts_of_change(most.score)}."

@@ -62,11 +62,14 @@ def bullet(text: str) -> str:
     return "-" + wrapped(text, "  ")[1:]
 
 
-def headed(facts: Iterable[tuple[str, str]]) -> str:
+def headed(facts: Sequence[tuple[str, str]]) -> str:
     """Return a line for each pair of a heading and a text, with the texts aligned."""
-    return "\n".join(
-        f"{heading + ':' if heading else '':11}{wrapped(fact, ' ' * 11).lstrip()}" for heading, fact in facts
-    )
+    indent = " " * max(len(heading) + 2 for heading, _ in facts)
+    lines = []
+    for heading, text in facts:
+        label = f"{heading}:" if heading else ""
+        lines.append(label.ljust(len(indent)) + wrapped(text, indent).lstrip())
+    return "\n".join(lines)
 
 
 def paragraphs(*parts: str) -> str:

@@ -37,11 +37,11 @@ def section(context: Context) -> Section:
     states: Counter[str] = Counter(outcome.state for group in groups for outcome in group.outcomes)
     states["suspect"] = len(attention.suspects(batch.outcomes))
     counts = [f"{number:,} {state}" for state, number in states.items() if number]
-    if other_faults := sum(not item.results for item in items):
-        counts.append(f"{count(other_faults, 'fault')} of the batch or the store")
+    if other_problems := sum(not item.results for item in items):
+        counts.append(f"{count(other_problems, 'problem')} with the batch or the store")
     answer = f"{', '.join(counts) or 'Nothing'}."
     causes = abbreviate(dict.fromkeys(group.cause for group in groups))
-    highlight = f"Why: {causes}." if causes else ""
+    highlight = f"Causes: {causes}." if causes else ""
     return Section("actions", "Needs your action", answer, items, highlight=highlight, needs_details=True)
 
 
@@ -72,7 +72,7 @@ def refusal_item(context: Context, group: RefusalGroup) -> Item:
 
 def _refusal_detail(context: Context, outcome: ResultOutcome, fault: str, *, is_alone: bool) -> Item:
     """Return what stopped one result. If it `is_alone` in its group, the group's item already names it."""
-    audit = f"The audit: {outcome.audit.reason}." if outcome.audit else ""
+    audit = f"The audit says: {outcome.audit.reason}." if outcome.audit else ""
     if is_alone:
         return Item(joined(fault, audit))
     command = outcome.suggestion or _try_decoding_command(outcome)
@@ -108,7 +108,7 @@ def suspect_items(context: Context, outcomes: Sequence[ResultOutcome]) -> Iterat
             ]
         remedy = ""
         if command := _pin_command(context, results):
-            remedy = "If you agree, do this and run again:"
+            remedy = "If you agree, pin that decoding and run again:"
         elif context.is_stored:
             remedy = "Look at the answers before you quote such a score:"
             command = store_command(context.store.at, "examples", _as_argument(context.run_name(results[0])))
@@ -141,7 +141,7 @@ def _unreadable_items(warnings: Sequence[str]) -> Iterator[Item]:
     """Yield one item for all the files and folders that could not be read, if there are any."""
     if warnings:
         text = f"Left out: {count(len(warnings), 'place')} that could not be read, and may hold results."
-        remedy = "Make them readable, or leave them alone with --exclude."
+        remedy = "Make them readable, or skip them with --exclude."
         yield Item(text, remedy=remedy, details=[Item(f"{warning}.") for warning in warnings], is_grave=True)
 
 
@@ -167,5 +167,5 @@ def _failed_batch_items(batches: Sequence[BatchRecord]) -> Iterator[Item]:
             for problem in batch.problems:
                 yield Item(f"{name} failed: {problem}.", remedy=problem.remedy, is_grave=True)
         if not batch.finished:
-            remedy = "If it is no longer at work, run again: what it scored is kept."
+            remedy = "If it is no longer running, run again. The scores that it computed are kept."
             yield Item(f"{name} has not finished.", remedy=remedy, is_grave=True)

@@ -1,7 +1,7 @@
 """Build the summary of a batch. The terminal, the Prefect UI and the report all render this one summary.
 
 It answers five questions in order: did the batch finish, what needs action, which conclusions changed, how did the new
-results do, and which saved scores are wrong.
+results do, and which reported scores are wrong.
 """
 
 from __future__ import annotations

@@ -23,7 +23,7 @@ def section(context: Context) -> Section:
     inconclusive = [outcome for outcome, audit in attention.audited(context.scored) if audit.verdict == "inconclusive"]
     already_listed = set(batch.unread)
     items = [
-        *_list_results(context, "Vanished", vanished, lambda _: "it is no longer in the tree", is_minor=False),
+        *_list_results(context, "Vanished", vanished, lambda _: "its files are gone", is_minor=False),
         *(Item(warning) for warning in batch.warnings if warning not in already_listed),
         *_inferred_items(context),
         *_warning_items(context),
@@ -84,7 +84,7 @@ def _warning_items(context: Context) -> Iterator[Item]:
         group.sort(key=lambda pair: not context.batch.is_news(pair[0]))
         details = LazyItems(group, lambda pair: _result_item(context, *pair))
         first, _ = group[0]
-        more = f" Likewise {count(len(group) - 1, 'other result')}." if len(group) > 1 else ""
+        more = f" There is a similar warning for {count(len(group) - 1, 'other result')}." if len(group) > 1 else ""
         text = f"Warning: {details[0].text}{more}"
         yield Item(text, [first], details=details if more else (), is_minor=not context.batch.is_news(first))
 
@@ -99,5 +99,5 @@ def _decoding_items(context: Context) -> Iterator[Item]:
         outcomes = [outcome for outcome, _ in group]
         _, example = group[0]
         details = [Item(f"{heading}: {text}") for heading, text in decoding_facts(decoding, example)]
-        text = f"Read {context.describe_results(outcomes)} as {decoding}."
+        text = f"Decoded {context.describe_results(outcomes)} as {decoding}."
         yield Item(text, outcomes, details=details, is_minor=not any(map(context.batch.is_news, outcomes)))

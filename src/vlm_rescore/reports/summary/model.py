@@ -101,9 +101,9 @@ class Summary:
         if not self.names.is_needed:
             return ""
         left_out = " and ".join(f"“{part}”" for part in self.names.left_out)
-        return joined(
-            f"Names leave out {left_out}." if left_out else "", "@500 is step 500." if self.names.has_steps else ""
-        )
+        about_parts = f"Run names are shown without {left_out}." if left_out else ""
+        about_steps = "In a name, @500 means training step 500." if self.names.has_steps else ""
+        return joined(about_parts, about_steps)
 
     def in_one_line(self) -> str:
         """Return the counts and, if something failed, the most serious fault with its remedy."""

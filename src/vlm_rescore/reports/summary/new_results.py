@@ -96,7 +96,9 @@ def _checkpoint_item(context: Context, checkpoint: NewCheckpoint) -> Item:
     """Return a new checkpoint's score, compared with the previous checkpoint and with the best earlier one."""
     outcome, score, _ = checkpoint.figure
     best = "lowest" if score.lower_is_better else "highest"
-    roles = [f"the previous and {best}"] if len(checkpoint.differences) == 1 else ["the previous", f"the {best}"]
+    roles = ["the previous checkpoint", f"the {best} earlier one"]
+    if len(checkpoint.differences) == 1:
+        roles = [" and ".join(roles)]
     comparisons = [
         _describe_difference(score, difference, role)
         for difference, role in zip(checkpoint.differences, roles, strict=True)
@@ -109,7 +111,7 @@ def _checkpoint_item(context: Context, checkpoint: NewCheckpoint) -> Item:
 
 
 def _describe_difference(score: MetricScore, difference: Difference, role: str) -> str:
-    """Return a comparison with an earlier checkpoint, such as `5.00 below step 300, the previous (p = 0.001)`."""
+    """Return a comparison such as `5.00 below step 300, the previous checkpoint (untested)`."""
     size = format_score(abs(difference.delta), score.fraction, size=score.new)
     direction = "above" if difference.delta > 0 else "below"
     distance = f"{size} {direction}" if float(size) else "level with"

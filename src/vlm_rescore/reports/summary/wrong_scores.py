@@ -23,8 +23,8 @@ _ONE_POINT = 0.01
 _SMALLEST_VISIBLE = 0.00005
 """Smaller differences do not show in a percentage with two decimals."""
 _HARNESS_CAUSES = {
-    "by_frame": "the harness left the true boxes outside the model's frame",
-    "by_reading": "the harness did not read the answers in the model's convention",
+    "by_frame": "the harness did not map the ground truth into the model's frame",
+    "by_reading": "the harness did not read the answers in the model's coordinate convention",
 }
 
 
@@ -60,21 +60,24 @@ def section(context: Context) -> Section:
 
     items = [_group_item(context, group) for group in sorted(groups.values(), key=importance, reverse=True)]
     if small:
-        text = f"The saved score of {count(len(small), 'result')} differs from ours by less than a point."
+        text = f"The reported score of {count(len(small), 'result')} differs from ours by less than a point."
         items.append(Item(text, details=LazyItems(small, partial(_result_item, context)), is_minor=True))
     highlight = ""
     if wrong:
         most_common = max((group for group in groups.values() if group[0].is_wrong), key=len)
-        which = "The cause" if len(most_common) == len(wrong) else f"The commonest cause, in {len(most_common):,}"
+        which = "The cause"
+        if len(most_common) < len(wrong):
+            which = f"The most common cause, in {count(len(most_common), 'result')}"
         highlight = f"{which}: {most_common[0].cause}."
-    return Section("wrong-scores", "Saved scores", _count_wrong(context, wrong), items, highlight=highlight)
+    return Section("wrong-scores", "Reported scores", _count_wrong(context, wrong), items, highlight=highlight)
 
 
 def _count_wrong(context: Context, wrong: Sequence[_Discrepancy]) -> str:
     """Return a sentence that says how many reported scores are wrong, and how many of those are new in this batch."""
     if not wrong:
         return "None is known to be wrong by a point or more."
-    text = f"{count(len(wrong), 'result')} {'is' if len(wrong) == 1 else 'are'} wrong by a point or more"
+    verb = "reports" if len(wrong) == 1 else "report"
+    text = f"{count(len(wrong), 'result')} {verb} a score that is wrong by a point or more"
     new = sum(context.batch.is_news(discrepancy.outcome) for discrepancy in wrong)
     return f"{text}." if new == len(wrong) else f"{text} ({new or 'none'} new)."
 
@@ -104,7 +107,7 @@ def _discrepancy(outcome: ResultOutcome, score: MetricScore) -> _Discrepancy | N
         return None
     if outcome.disagreements and score.old is not None:
         main = outcome.disagreements[0]
-        cause = cause_phrase(main.cause, main.detail, "their")
+        cause = cause_phrase(main.cause, main.detail)
         return _Discrepancy(outcome, score, score.old, outcome.corrects_its_file, cause)
     if score.published is None:
         return None
@@ -125,11 +128,11 @@ def _group_item(context: Context, group: Sequence[_Discrepancy]) -> Item:
     results = context.describe_results(outcomes)
     reported, ours = (format_score(value, fraction=True) for value in (largest.reported, largest.score.new))
     if largest.is_wrong:
-        text = f"{results}: {largest.cause}. At worst, {reported} should be {ours}."
+        text = f"{results}: {largest.cause}. At worst, the file reports {reported}, and {ours} is right."
     else:
         text = (
-            f"The saved scores of {results} differ from ours, and we cannot say which is right. "
-            f"At most, {reported} against our {ours}."
+            f"The reported scores of {results} differ from ours, and we cannot say which is right. "
+            f"At worst, the file reports {reported}, and we get {ours}."
         )
     by_result = {discrepancy.outcome.identity: discrepancy for discrepancy in group}
     in_order = [by_result[outcome.identity] for run in by_training_run(outcomes) for outcome in run]
