@@ -230,7 +230,7 @@ def codes_page() -> Iterator[str]:
     }
     for base, classes in warning_classes().items():
         yield sections[base]
-        yield table(header, ((cls.__name__, cls.meaning(), cls.remedy) for cls in classes))
+        yield table(header, ((cls.code, cls.meaning(), cls.remedy) for cls in classes))
 
 
 def pages() -> dict[Path, str]:
