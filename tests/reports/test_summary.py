@@ -136,8 +136,8 @@ def test_a_real_checkpoint_that_fell_back(shared, tmp_path):
     run(tree)
     shutil.copytree(tree / name(100), tree / name(6000))
     assert (
-        "scores 88.90 on refcoco_val: 2.45 below step 5000, the previous checkpoint and the highest earlier one (p < 0.001)"
-        in run(tree)
+        "scores 88.90 on refcoco_val: 2.45 below step 5000, "
+        "the previous checkpoint and the highest earlier one (p < 0.001)" in run(tree)
     )
 
 
