@@ -61,16 +61,18 @@ def rescore(
         log.info(steps.DISCOVER.said_of(discovery))
         if discovery.has_checkpoints:
             discovery = runner.run(steps.JUDGE, batch, stored, discovery, pool)
-        first = runner.run(steps.PLAN, batch, stored, discovery)
-        with Progress(first) as progress:
-            pool.start(len(first.to_score))
-            wait_for_transforms = runner.start(steps.BACKFILL, first)
-            metadata = runner.run(steps.BUILD_METADATA, first, pool)
-            final = runner.run(steps.MAKE_JOBS, first, metadata, wait_for_transforms())
-            pool.start(len(final.to_score))
-            folders = MetricsFolders(final)
-            outcomes = runner.rescore(final, lambda jobs: rescore_all(jobs, len(final.jobs), pool, progress, folders))
-            result = runner.run(steps.RECORD, final, outcomes, progress, folders, first_try)
+        initial_plan = runner.run(steps.PLAN, batch, stored, discovery)
+        with Progress(initial_plan) as progress:
+            pool.start(len(initial_plan.to_score))
+            wait_for_transforms = runner.start(steps.BACKFILL, initial_plan)
+            metadata = runner.run(steps.BUILD_METADATA, initial_plan, pool)
+            final_plan = runner.run(steps.MAKE_JOBS, initial_plan, metadata, wait_for_transforms())
+            pool.start(len(final_plan.to_score))
+            folders = MetricsFolders(final_plan)
+            outcomes = runner.rescore(
+                final_plan, lambda jobs: rescore_all(jobs, len(final_plan.jobs), pool, progress, folders)
+            )
+            result = runner.run(steps.RECORD, final_plan, outcomes, progress, folders, first_try)
         if parameters.report:
             result = runner.run(steps.REPORT, result, store, archive)
     return result

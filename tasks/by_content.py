@@ -9,7 +9,7 @@ from vlm_rescore.core.errors import Refusal
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.harnesses.dumps.finding import Candidates, as_result, find_dumps
 from vlm_rescore.harnesses.dumps.grouping import DumpGroup
-from vlm_rescore.harnesses.dumps.recognition import question_about
+from vlm_rescore.harnesses.dumps.recognition import first_rows_key
 from vlm_rescore.runs.results import ResultFiles
 from vlm_rescore.storage.memory import Memory
 from vlm_rescore.tasks.batch import Workers
@@ -18,21 +18,21 @@ _FEWEST_FOR_WORKERS = 200
 """Files. Fewer take less time than a worker takes to start."""
 
 
-def look_ahead(folders: Iterable[Candidates], memory: Memory, workers: Workers) -> None:
+def recognize_in_workers(folders: Iterable[Candidates], memory: Memory, workers: Workers) -> None:
     """Have the workers open the files that are new, so that `find_dumps` finds its answers in `memory`."""
 
     def are_new(files: Candidates) -> bool:
-        return not any(memory.remembers(question_about(columns or {}), [file]) for file, columns in files.items())
+        return not any(memory.remembers(first_rows_key(columns or {}), [file]) for file, columns in files.items())
 
     changed = [files for files in folders if files and are_new(files)]
     if sum(map(len, changed)) >= _FEWEST_FOR_WORKERS:
         workers.start(len(changed))
-        for _, findings in workers.map(_findings, changed):
+        for _, findings in workers.map(_recognize_folder, changed):
             if not isinstance(findings, Refusal):  # or else the search will meet the fault itself, and report it
                 memory.learn(findings)
 
 
-def _findings(files: Candidates) -> Mapping[bytes, bytes]:
+def _recognize_folder(files: Candidates) -> Mapping[bytes, bytes]:
     memory = Memory()
     find_dumps(files, memory)
     return memory.findings

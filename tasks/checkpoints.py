@@ -19,7 +19,7 @@ from vlm_rescore.tasks.batch import Batch, Workers
 from vlm_rescore.tasks.discovered import DiscoveredResult, Discovery
 from vlm_rescore.tasks.open_store import StoreSnapshot
 
-_MOST_JUDGED = 4
+_MOST_SAMPLED = 4
 """Spread over the run, as its first checkpoints may hardly answer."""
 
 
@@ -38,41 +38,45 @@ def judge_together(batch: Batch, stored: StoreSnapshot, discovery: Discovery, wo
     if batch.only:  # which sees only one of them
         decodings = {identity: outcome.run_decoding for identity, outcome in stored.previous.items()}
     else:
-        decodings = _judged(batch, discovery, workers)
-    results = [found.with_run_decoding(decodings.get(found.identity)) for found in discovery.results]
+        decodings = _decodings_by_result(batch, discovery, workers)
+    results = [result.with_run_decoding(decodings.get(result.identity)) for result in discovery.results]
     return replace(discovery, results=results)
 
 
-def _judged(batch: Batch, discovery: Discovery, workers: Workers) -> dict[Identity, str | None]:
+def _decodings_by_result(batch: Batch, discovery: Discovery, workers: Workers) -> dict[Identity, str | None]:
     memory, members = discovery.tree.memory, {}
     for checkpoints in _by_training_run(discovery.results):
-        run = catch_refusal(partial(_spread_over, batch, discovery.tree), checkpoints)
+        run = catch_refusal(partial(_sample_checkpoints, batch, discovery.tree), checkpoints)
         if isinstance(run, _TrainingRun):
             members[run.listing] = run, checkpoints
-    unjudged = [run for run, _ in members.values() if not memory.knows(run.listing)]
-    workers.start(len(discovery.results) if unjudged else 0)
-    for run, answer in workers.map(_shared_decoding, unjudged):
+    unresolved = [run for run, _ in members.values() if not memory.knows(run.listing)]
+    workers.start(len(discovery.results) if unresolved else 0)
+    for run, answer in workers.map(_shared_decoding, unresolved):
         if not isinstance(answer, Refusal):  # or else scoring each will meet the fault, and report it
             memory.keep(run.listing, answer)
     decodings: dict[Identity, str | None] = {}
     for listing, (_, checkpoints) in members.items():
         if memory.knows(listing):
-            decodings |= dict.fromkeys((found.identity for found in checkpoints), memory.answer(listing, str | None))
+            decodings |= dict.fromkeys((result.identity for result in checkpoints), memory.answer(listing, str | None))
     return decodings
 
 
 def _by_training_run(results: Sequence[DiscoveredResult]) -> list[list[DiscoveredResult]]:
     runs = defaultdict(list)
-    for found in results:
-        if found.is_a_dump and found.step is not None:
-            runs[found.root, found.benchmark_name, found.training_run].append(found)
-    return [sorted(own, key=lambda found: found.step or 0) for own in runs.values() if len(own) > 1]
+    for result in results:
+        if result.is_a_dump and result.step is not None:
+            runs[result.root, result.benchmark_name, result.training_run].append(result)
+    return [
+        sorted(checkpoints, key=lambda result: result.step or 0)
+        for checkpoints in runs.values()
+        if len(checkpoints) > 1
+    ]
 
 
-def _spread_over(batch: Batch, tree: Tree, checkpoints: Sequence[DiscoveredResult]) -> _TrainingRun:
-    places = sorted({turn * (len(checkpoints) - 1) // (_MOST_JUDGED - 1) for turn in range(_MOST_JUDGED)})
+def _sample_checkpoints(batch: Batch, tree: Tree, checkpoints: Sequence[DiscoveredResult]) -> _TrainingRun:
+    places = sorted({index * (len(checkpoints) - 1) // (_MOST_SAMPLED - 1) for index in range(_MOST_SAMPLED)})
     chosen, benchmark = [checkpoints[place] for place in places], checkpoints[0].benchmark
-    results = tuple(benchmark.completed(found.result, batch.truth_place(benchmark.name), tree) for found in chosen)
+    results = tuple(benchmark.completed(result.result, batch.truth_place(benchmark.name), tree) for result in chosen)
     return _TrainingRun(benchmark.name, results, tuple(map(freshness.listing_hash, chosen, results)))
 
 

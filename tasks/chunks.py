@@ -26,9 +26,9 @@ def rescore_all(
     jobs_of_folder = Counter(job.outcome.folder for job in jobs)
     waiting: dict[str, list[tuple[Job, Rescored]]] = defaultdict(list)
     outcomes: list[ResultOutcome] = []
-    chunks = _chunks(jobs, min(_MOST_JOBS, math.ceil(total / (2 * workers.size))), workers.size)
+    chunks = _make_chunks(jobs, min(_MOST_JOBS, math.ceil(total / (2 * workers.size))), workers.size)
     while chunks:
-        again = []
+        unfinished = []
         for chunk, answer in workers.map(rescore, chunks):
             if not isinstance(answer, Refusal):
                 done = answer
@@ -36,7 +36,7 @@ def rescore_all(
                 done = [Rescored(chunk.jobs[0].refused(answer))]
             else:  # one of them killed or stalled its worker
                 done = []
-            again += _chunks(chunk.jobs[len(done) :], max(1, len(done)), workers.size)
+            unfinished += _make_chunks(chunk.jobs[len(done) :], max(1, len(done)), workers.size)
             for job, rescored in zip(chunk.jobs, done, strict=False):
                 folder = job.outcome.folder
                 waiting[folder].append((job, rescored))
@@ -44,30 +44,30 @@ def rescore_all(
                     for outcome in folders.finish(waiting.pop(folder)):
                         outcomes.append(outcome)
                         progress.add(outcome, total)
-        chunks = again
+        chunks = unfinished
     return outcomes
 
 
 def in_whole_folders(jobs: Sequence[Job], size: int) -> list[list[Job]]:
     """Split the jobs into parts of about `size`, without splitting a folder."""
     parts: list[list[Job]] = []
-    for _, of_a_folder in groupby(jobs, key=lambda job: job.outcome.folder):
+    for _, folder_jobs in groupby(jobs, key=lambda job: job.outcome.folder):
         if not parts or len(parts[-1]) >= size:
             parts.append([])
-        parts[-1] += of_a_folder
+        parts[-1] += folder_jobs
     return parts
 
 
-def _chunks(jobs: Sequence[Job], most_jobs: int, worker_count: int) -> list[Chunk]:
+def _make_chunks(jobs: Sequence[Job], most_jobs: int, worker_count: int) -> list[Chunk]:
     """They get smaller towards the end, so that no worker is left working alone for long."""
     sizes = [sum(file.size for file in job.result.predictions) for job in jobs]
     chunks: list[Chunk] = []
-    bytes_left, room = sum(sizes), 0
+    bytes_left, bytes_free = sum(sizes), 0
     for job, size in zip(jobs, sizes, strict=True):
-        if not chunks or len(chunks[-1].jobs) == most_jobs or size > room:
+        if not chunks or len(chunks[-1].jobs) == most_jobs or size > bytes_free:
             chunks.append(Chunk([]))
-            room = min(max(_FEWEST_BYTES, bytes_left // (2 * worker_count)), _MOST_BYTES)
+            bytes_free = min(max(_FEWEST_BYTES, bytes_left // (2 * worker_count)), _MOST_BYTES)
         chunks[-1].jobs.append(job)
-        room -= size
+        bytes_free -= size
         bytes_left -= size
     return chunks

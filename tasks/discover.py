@@ -35,12 +35,12 @@ from vlm_rescore.storage.tree import Folder, Tree
 from vlm_rescore.storage.walking import walk
 from vlm_rescore.tasks import metrics_names
 from vlm_rescore.tasks.batch import Batch, Workers
-from vlm_rescore.tasks.by_content import broken_dumps, look_ahead
+from vlm_rescore.tasks.by_content import broken_dumps, recognize_in_workers
 from vlm_rescore.tasks.discovered import DiscoveredResult, Discovery
 from vlm_rescore.tasks.open_store import StoreSnapshot
 from vlm_rescore.tasks.run_folders import RunFolders
 
-_NEVER_A_STRAY = frozenset((*CONFIG_FILES, TRANSFORM_FILE, "metrics.json", "metrics_v2.json"))
+_KNOWN_FILES = frozenset((*CONFIG_FILES, TRANSFORM_FILE, "metrics.json", "metrics_v2.json"))
 _NOT_UTF8 = re.compile("[\ud800-\udfff]")
 
 
@@ -63,8 +63,8 @@ def discover(batch: Batch, stored: StoreSnapshot | None = None, workers: Workers
     results: list[DiscoveredResult] = []
     metrics_files: list[File] = []
     unreachable, warnings = walked.unreachable, walked.warnings
-    places = [_Place(roots_by_start[start], folder) for start, folder in walked.folders]
-    for place, answer in search.results_by_place(places, workers):
+    places = [_FolderInRoot(roots_by_start[start], folder) for start, folder in walked.folders]
+    for place, answer in search.results_by_folder(places, workers):
         if isinstance(answer, Refusal):
             unreachable.append(place.folder.at)
             search.warnings.append(UnreadableFolder(str(place), answer.file, answer.detail))
@@ -72,26 +72,27 @@ def discover(batch: Batch, stored: StoreSnapshot | None = None, workers: Workers
             results += answer
             if not place.folder.broken_links:
                 metrics_files += place.folder.matching(metrics_names.pattern(batch.suffix))
-    results = sorted(_without_linked_twins(results, search.tree), key=lambda found: found.identity)
+    results = sorted(_without_linked_duplicates(results, search.tree), key=lambda discovered: discovered.identity)
 
     # The store and the metrics files are UTF-8, and cannot name such a result.
-    misnamed = [found for found in results if _NOT_UTF8.search("/".join(found.identity))]
-    roots_with_results = {found.root for found in results}
+    misnamed = [discovered for discovered in results if _NOT_UTF8.search("/".join(discovered.identity))]
+    roots_with_results = {discovered.root for discovered in results}
     empty = [start for start, root in roots_by_start.items() if root not in roots_with_results]
     return Discovery(
         search.tree,
-        results=[found for found in results if found not in misnamed],
+        results=[discovered for discovered in results if discovered not in misnamed],
         searched=list(roots_by_start),
         unreachable=unreachable + search.unreadable + empty,
         excluded=[*filter(search.run_folders.is_excluded, walked.skipped), *search.excluded_files],
-        skipped=sorted((at for at in walked.skipped if search.is_worth_naming(at)), key=str),
-        warnings=[warning for warning in warnings if _matters(warning, results)] + sort_and_merge(search.warnings),
-        problems=[*map(_misnamed, misnamed), *map(_nothing_in, empty)],
+        skipped=sorted((at for at in walked.skipped if search.may_hold_results(at)), key=str),
+        warnings=[warning for warning in warnings if _is_worth_showing(warning, results)]
+        + sort_and_merge(search.warnings),
+        problems=[*map(_not_utf8_problem, misnamed), *map(_no_results_problem, empty)],
         metrics_files=metrics_files,
     )
 
 
-class _Place(NamedTuple):
+class _FolderInRoot(NamedTuple):
     root: Location
     folder: Folder
 
@@ -99,18 +100,18 @@ class _Place(NamedTuple):
         return str(self.folder.at)
 
 
-class _Claim(NamedTuple):
+class _Candidate(NamedTuple):
     """What a benchmark takes for a result of its own."""
 
     benchmark: str
     result: ResultFiles
 
 
-class _Files(NamedTuple):
+class _FolderFiles(NamedTuple):
     """Those of one folder that may be results."""
 
-    place: _Place
-    by_name: list[_Claim]
+    place: _FolderInRoot
+    by_name: list[_Candidate]
     other_tables: dict[File, Mapping[str, str] | None]
 
     def __str__(self) -> str:
@@ -139,47 +140,53 @@ class _Search:
                     self._scored_dumps[outcome.folder].append(outcome)
         self.run_folders = RunFolders(self.tree, batch, self.avoid)
 
-    def results_by_place(
-        self, places: Sequence[_Place], workers: Workers | None
-    ) -> Iterator[tuple[_Place, list[DiscoveredResult] | Refusal]]:
+    def results_by_folder(
+        self, places: Sequence[_FolderInRoot], workers: Workers | None
+    ) -> Iterator[tuple[_FolderInRoot, list[DiscoveredResult] | Refusal]]:
         readable = []
-        for place, files in zip(places, catch_refusals(self.sort_files, places, self.tree.timeout), strict=True):
+        for place, files in zip(places, catch_refusals(self.classify_files, places, self.tree.timeout), strict=True):
             if isinstance(files, Refusal):
                 yield place, files
             else:
                 readable.append(files)
         if workers:
-            look_ahead((files.other_tables for files in readable), self.tree.memory, workers)
+            recognize_in_workers((files.other_tables for files in readable), self.tree.memory, workers)
         answers = catch_refusals(self.results_in, readable, self.tree.timeout)
         yield from zip((files.place for files in readable), answers, strict=True)
 
-    def results_in(self, files: _Files) -> list[DiscoveredResult]:
+    def results_in(self, files: _FolderFiles) -> list[DiscoveredResult]:
         place, by_name, other_tables = files
         by_content = dumps.find_dumps(other_tables, self.tree.memory)
         for file, refusal in by_content.unreadable:
             self.unreadable.append(file)
             self.warnings.append(UnreadableFile(str(file), refusal.detail))
-        held = [*by_name, *self._dumps(files, by_content)]
-        self._note_strays(place.folder, held)
+        candidates_in_folder = [*by_name, *self._dump_candidates(files, by_content)]
+        self._warn_of_unused_files(place.folder, candidates_in_folder)
         results = []
-        for name, result in _named(held):
+        for name, result in _with_unique_names(candidates_in_folder):
             run_name, runs = self.run_folders.run_of(place.root, result)
-            is_alone = len(held if result.source == dumps.SOURCE else by_name) == 1
+            is_alone = len(candidates_in_folder if result.source == dumps.SOURCE else by_name) == 1
             results.append(DiscoveredResult(name, place.root, replace(result, runs=runs), run_name, is_alone))
         return results
 
-    def is_worth_naming(self, skipped: Location) -> bool:
+    def may_hold_results(self, skipped: Location) -> bool:
         return not (skipped in self.avoid or skipped.name == DEFAULT_NAME or self.run_folders.is_excluded(skipped))
 
-    def sort_files(self, place: _Place) -> _Files:
+    def classify_files(self, place: _FolderInRoot) -> _FolderFiles:
         folder = place.folder
 
-        rivals: dict[tuple[File, ...], list[_Claim]] = defaultdict(list)
+        candidates: dict[tuple[File, ...], list[_Candidate]] = defaultdict(list)
         for name, benchmark in BENCHMARKS.items():
             for result in benchmark.find(folder, self.tree):
-                rivals[result.predictions[:1]].append(_Claim(name, result))
-        files = _Files(place, [claim for claim in map(self._recognized, rivals.values()) if claim], {})
-        taken = {file.name for claim in files.by_name for file in (*claim.result.predictions, *claim.result.published)}
+                candidates[result.predictions[:1]].append(_Candidate(name, result))
+        files = _FolderFiles(
+            place, [candidate for candidate in map(self._choose_benchmark, candidates.values()) if candidate], {}
+        )
+        taken = {
+            file.name
+            for candidate in files.by_name
+            for file in (*candidate.result.predictions, *candidate.result.published)
+        }
         for file, columns in dumps.candidates_in(folder, self.tree).items():
             if file.name not in taken and self.run_folders.is_excluded(file):
                 self.excluded_files.append(file)
@@ -187,57 +194,61 @@ class _Search:
                 files.other_tables[file] = columns
         return files
 
-    def _dumps(self, files: _Files, found: dumps.FoundDumps) -> list[_Claim]:
-        recognized = {file for result in found.results if result.schema for file in result.predictions}
-        recognized |= {file for file, _ in found.unreadable}
+    def _dump_candidates(self, files: _FolderFiles, discovered: dumps.FoundDumps) -> list[_Candidate]:
+        recognized = {file for result in discovered.results if result.schema for file in result.predictions}
+        recognized |= {file for file, _ in discovered.unreadable}
         others = {file: columns for file, columns in files.other_tables.items() if file not in recognized}
         broken = broken_dumps(
             self._scored_dumps.get(str(files.place), ()) if others else (), others, files.other_tables
         )
-        claims = [_Claim(name, result) for name, results in broken.items() for result in results]
-        of_the_broken = {file for claim in claims for file in claim.result.predictions}
-        whole = (result for result in found.results if of_the_broken.isdisjoint(result.predictions))
-        return claims + [_Claim(benchmark_of_dump(result.schema).name, result) for result in whole]
+        candidates = [_Candidate(name, result) for name, results in broken.items() for result in results]
+        broken_files = {file for candidate in candidates for file in candidate.result.predictions}
+        whole = (result for result in discovered.results if broken_files.isdisjoint(result.predictions))
+        return candidates + [_Candidate(benchmark_of_dump(result.schema).name, result) for result in whole]
 
-    def _recognizes(self, claim: _Claim) -> bool:
-        ask = partial(BENCHMARKS[claim.benchmark].recognizes, claim.result)
-        return self.tree.memory.recall(f"is of {claim.benchmark}", claim.result.predictions[:1], bool, ask)
+    def _recognizes(self, candidate: _Candidate) -> bool:
+        ask = partial(BENCHMARKS[candidate.benchmark].recognizes, candidate.result)
+        return self.tree.memory.recall(f"is of {candidate.benchmark}", candidate.result.predictions[:1], bool, ask)
 
-    def _recognized(self, rivals: list[_Claim]) -> _Claim | None:
+    def _choose_benchmark(self, candidates: list[_Candidate]) -> _Candidate | None:
         """Of the benchmarks that claim the same files, the one that the content bears out."""
-        if not rivals[0].result.predictions:
-            return rivals[0]
-        file = rivals[0].result.predictions[0]
-        before = next((claim for claim in rivals if (claim.benchmark, str(file)) in self._known_stamps), None)
-        if before and self._known_stamps[before.benchmark, str(file)] == file.stamp:
-            return before
-        for claim in rivals:
-            answer = catch_refusal(self._recognizes, claim)
+        if not candidates[0].result.predictions:
+            return candidates[0]
+        file = candidates[0].result.predictions[0]
+        previous = next(
+            (candidate for candidate in candidates if (candidate.benchmark, str(file)) in self._known_stamps), None
+        )
+        if previous and self._known_stamps[previous.benchmark, str(file)] == file.stamp:
+            return previous
+        for candidate in candidates:
+            answer = catch_refusal(self._recognizes, candidate)
             if isinstance(answer, Refusal):
-                if not before:
+                if not previous:
                     self.warnings.append(UnreadableFile(str(file), answer.detail))
                 break
             if answer:
-                return claim
-        return before  # a result that was scored and is now garbled is blocked, not gone
+                return candidate
+        return previous  # a result that was scored and is now garbled is blocked, not gone
 
-    def _note_strays(self, folder: Folder, held: list[_Claim]) -> None:
-        taken = _NEVER_A_STRAY.union(file.name for claim in held for file in claim.result.predictions)
+    def _warn_of_unused_files(self, folder: Folder, candidates_in_folder: list[_Candidate]) -> None:
+        taken = _KNOWN_FILES.union(
+            file.name for candidate in candidates_in_folder for file in candidate.result.predictions
+        )
         others = Folder(folder.at, {name: file for name, file in folder.files.items() if name not in taken})
         if not others.files:
             return
-        strays: list[BatchWarning] = []
+        warnings: list[BatchWarning] = []
         for benchmark in BENCHMARKS.values():
-            strays += [stray for stray in benchmark.strays(others) if stray not in strays]
-        self.warnings += strays
+            warnings += [warning for warning in benchmark.strays(others) if warning not in warnings]
+        self.warnings += warnings
 
 
-def _named(held: list[_Claim]) -> list[_Claim]:
+def _with_unique_names(candidates_in_folder: list[_Candidate]) -> list[_Candidate]:
     """Names tell a folder's results apart. They depend on the tree alone, and never on what the store remembers."""
-    times_named = Counter(result.name for _, result in held)
+    times_named = Counter(result.name for _, result in candidates_in_folder)
     return [
-        _Claim(benchmark, replace(result, name=benchmark + result.name) if times_named[result.name] > 1 else result)
-        for benchmark, result in held
+        _Candidate(benchmark, replace(result, name=benchmark + result.name) if times_named[result.name] > 1 else result)
+        for benchmark, result in candidates_in_folder
     ]
 
 
@@ -249,46 +260,48 @@ def _memory(batch: Batch, stored: StoreSnapshot | None) -> Memory:
     return Memory(stored.cache, f"files-{roots}.bin")
 
 
-def _without_linked_twins(results: list[DiscoveredResult], tree: Tree) -> list[DiscoveredResult]:
+def _without_linked_duplicates(results: list[DiscoveredResult], tree: Tree) -> list[DiscoveredResult]:
     """A harness's log counts once, however many links lead to it. It goes by its real name if it can."""
     files, links = [], []
-    for found in results:
-        result = found.result
+    for discovered in results:
+        result = discovered.result
         is_log = result.source and result.name
         if is_log and result.predictions[0].name in tree[result.folder].linked_files:
-            links.append(found)
+            links.append(discovered)
         else:
-            files.append(found)
+            files.append(discovered)
     if not links:
         return results
     seen = {
-        (str(file.real()), found.result.where)
-        for found in files
-        if found.result.name
-        for file in found.result.predictions[:1]
+        (str(file.real()), discovered.result.where)
+        for discovered in files
+        if discovered.result.name
+        for file in discovered.result.predictions[:1]
     }
-    for found in sorted(links, key=lambda found: found.identity):
-        target = str(found.result.predictions[0].real()), found.result.where
+    for discovered in sorted(links, key=lambda discovered: discovered.identity):
+        target = str(discovered.result.predictions[0].real()), discovered.result.where
         if target not in seen:
             seen.add(target)
-            files.append(found)
+            files.append(discovered)
     return files
 
 
-def _matters(warning: BatchWarning, results: Sequence[DiscoveredResult]) -> bool:
+def _is_worth_showing(warning: BatchWarning, results: Sequence[DiscoveredResult]) -> bool:
     """Most runs have a link such as `last -> checkpoint-9`, with nothing but weights behind it."""
     if isinstance(warning, SameFolder) and checkpoint_of(warning.counted_as).step is not None:
-        return any(is_within(str(found), [warning.counted_as]) for found in results)
+        return any(is_within(str(discovered), [warning.counted_as]) for discovered in results)
     return True
 
 
-def _misnamed(found: DiscoveredResult) -> Problem:
-    return Problem(Cause.NAME_NOT_UTF8, ascii(found.identity[1]), "it was left out", "Rename it.")
+def _not_utf8_problem(discovered: DiscoveredResult) -> Problem:
+    return Problem(Cause.NAME_NOT_UTF8, ascii(discovered.identity[1]), "it was left out", "Rename it.")
 
 
-def _nothing_in(folder: Location) -> Problem:
-    marks = "; ".join(f"{benchmark.looks_for} ({name})" for name, benchmark in BENCHMARKS.items())
-    return Problem(Cause.NO_RESULTS, str(folder), f"looked in every folder below it for {marks}", "Check --runs-root.")
+def _no_results_problem(folder: Location) -> Problem:
+    layouts = "; ".join(f"{benchmark.looks_for} ({name})" for name, benchmark in BENCHMARKS.items())
+    return Problem(
+        Cause.NO_RESULTS, str(folder), f"looked in every folder below it for {layouts}", "Check --runs-root."
+    )
 
 
 def _folder_named(wanted: str, batch: Batch, stored: StoreSnapshot | None) -> tuple[Location, Location]:
@@ -297,17 +310,17 @@ def _folder_named(wanted: str, batch: Batch, stored: StoreSnapshot | None) -> tu
     if by_path := _folder_at(wanted, batch.roots) or _folder_at(name, batch.roots):
         return by_path
     results = discover(replace(batch, only=None), stored).results
-    named = named_by(name, results, lambda found: (found.run_name,))
+    named = named_by(name, results, lambda discovered: (discovered.run_name,))
     if not named:
-        with_short_name = ShortNames(found.run_name for found in results).runs_named(name)
-        named = [found for found in results if found.run_name in with_short_name]
-    matching_runs = sorted({found.run_name for found in named})
-    if len(matching_runs) == 1 and len({found.root for found in named}) == 1:
-        common = posixpath.commonpath([found.identity[1] for found in named])
+        with_short_name = ShortNames(discovered.run_name for discovered in results).runs_named(name)
+        named = [discovered for discovered in results if discovered.run_name in with_short_name]
+    matching_runs = sorted({discovered.run_name for discovered in named})
+    if len(matching_runs) == 1 and len({discovered.root for discovered in named}) == 1:
+        common = posixpath.commonpath([discovered.identity[1] for discovered in named])
         if common:
             return named[0].root / common, named[0].root
 
-    runs = sorted({found.run_name for found in results})
+    runs = sorted({discovered.run_name for discovered in results})
     message = f"--try-one: {name} is neither a folder inside a runs root nor the name of one run."
     if nearest := matching_runs[:5] or difflib.get_close_matches(name, runs, cutoff=0.4):
         message += f" The nearest names are: {', '.join(nearest)}"

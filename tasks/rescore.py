@@ -48,7 +48,7 @@ class _Unsaved(NamedTuple):
     tables: ScoreTables
     truth: pl.DataFrame | None
     metrics: bytes
-    there: bytes | None
+    existing_metrics: bytes | None
     """The metrics file that this one replaces."""
 
 
@@ -68,20 +68,20 @@ def rescore(chunk: Chunk) -> list[Rescored]:
             break
     unsaved = [answer for answer in answers if isinstance(answer, _Unsaved)]
     # First, so that the tree never has a score that the store lacks.
-    store_fault = catch_refusal(partial(_keep, unsaved), chunk.jobs[0]) if unsaved else None
+    store_refusal = catch_refusal(partial(_save_to_store, unsaved), chunk.jobs[0]) if unsaved else None
 
-    def finished(place: int) -> Rescored:
+    def finish(place: int) -> Rescored:
         job, answer = chunk.jobs[place], answers[place]
         if isinstance(answer, _Unsaved):
-            if job.shares_folder and not store_fault:
+            if job.shares_folder and not store_refusal:
                 return Rescored(answer.outcome, answer.metrics)
-            answer = store_fault or catch_refusal(partial(_write_metrics, answer), job)
+            answer = store_refusal or catch_refusal(partial(_write_metrics, answer), job)
         outcome = job.refused(answer) if isinstance(answer, Refusal) else answer
         if job.output and not job.shares_folder:
             mark_if_stopped(job, outcome, job.output)
         return Rescored(outcome)
 
-    return concurrently(finished, range(len(answers)))
+    return concurrently(finish, range(len(answers)))
 
 
 def _score(job: Job) -> _Unsaved | ResultOutcome:
@@ -98,8 +98,8 @@ def _score(job: Job) -> _Unsaved | ResultOutcome:
         return outcome.suggesting(_pin_path(job.result))
     except Refusal as refusal:
         lacks_an_extra = isinstance(refusal, Skipped) and job.result.source != dumps.SOURCE
-        may_pass = lacks_an_extra or isinstance(refusal, Failure | NotFound)
-        return job.refused(refusal, outcome).replace(refused_inputs=None if may_pass else job.listing)
+        may_be_temporary = lacks_an_extra or isinstance(refusal, Failure | NotFound)
+        return job.refused(refusal, outcome).replace(refused_inputs=None if may_be_temporary else job.listing)
 
     scored, score = evaluation.scored, Score(evaluation)
     outcome = with_warnings(outcome, evaluation.warnings).replace(
@@ -112,35 +112,35 @@ def _score(job: Job) -> _Unsaved | ResultOutcome:
         reading=score.reading,
         disagreements=score.disagreements,
         run_decoding=job.run_decoding,
-        **_decoding(scored),
+        **_decoding_fields(scored),
     )
     if outcome.is_inferred or (score.audit and score.audit.verdict == "suspect"):
         outcome = outcome.suggesting(_pin_path(job.result))
-    there = None
+    existing_metrics = None
     if job.output:
         check_writable(job.output)
-        there = None if job.shares_folder else metrics_file.existing(job.output)
+        existing_metrics = None if job.shares_folder else metrics_file.existing(job.output)
     if job.store is None:
         return outcome
 
-    inputs = _hashed(job)
-    origin = metrics_file.provenance(job, scored, inputs)
+    inputs = _hash_inputs(job)
+    provenance = metrics_file.provenance(job, scored, inputs)
     outcome = outcome.replace(
         state="scored",
         outdated=None,
         inputs=tuple(inputs),
-        score_id=_score_id(job, origin, inputs, scored),
-        protocol=origin.protocol,
-        signature=origin.signature,
-        pin=_pin_note(scored.grounded.decision.pin) if scored.grounded else None,
+        score_id=_score_id(job, provenance, inputs, scored),
+        protocol=provenance.protocol,
+        signature=provenance.signature,
+        pin=_describe_pin(scored.grounded.decision.pin) if scored.grounded else None,
         truth_id=scored.grounded.examples.id if scored.grounded else None,
     )
     truth = scored.grounded.examples.stored if scored.grounded else None
-    metrics = metrics_file.encode(job, scored, score, origin) if job.output else b""
-    return _Unsaved(outcome, _tables(job, outcome, evaluation), truth, metrics, there)
+    metrics = metrics_file.encode(job, scored, score, provenance) if job.output else b""
+    return _Unsaved(outcome, _score_tables(job, outcome, evaluation), truth, metrics, existing_metrics)
 
 
-def _decoding(scored: Scored) -> dict[str, object]:
+def _decoding_fields(scored: Scored) -> dict[str, object]:
     if scored.grounded is None:
         return {}
     decision = scored.grounded.decision
@@ -158,7 +158,7 @@ def with_warnings(outcome: ResultOutcome, warnings: Sequence[ResultWarning]) -> 
     return outcome.replace(warnings=tuple(map(str, warnings)), warning_codes=codes)
 
 
-def _hashed(job: Job) -> list[Input]:
+def _hash_inputs(job: Job) -> list[Input]:
     inputs = []
     for role, file in job.result.inputs():
         try:
@@ -176,20 +176,20 @@ def _hashed(job: Job) -> list[Input]:
     return inputs
 
 
-def _score_id(job: Job, origin: metrics_file.Provenance, inputs: Sequence[Input], scored: Scored) -> str:
+def _score_id(job: Job, provenance: metrics_file.Provenance, inputs: Sequence[Input], scored: Scored) -> str:
     """The same for every batch that scores the same thing, so that doing it twice stores it once.
 
     A file's name can change its decoding or its split, so those count beside the files' content.
     """
     identity = (job.root_name, *job.outcome.identity[1:])
     contents = [(file.role, file.sha256) for file in inputs]
-    settings = Signature.parse(origin.signature).of_the_scoring()
+    settings = Signature.parse(provenance.signature).of_the_scoring()
     truth_id = scored.grounded.examples.id if scored.grounded else None
-    what = (identity, job.outcome.benchmark, contents, settings, truth_id)
-    return hashlib.sha256(msgspec.json.encode(what)).hexdigest()[:24]
+    identifying_values = (identity, job.outcome.benchmark, contents, settings, truth_id)
+    return hashlib.sha256(msgspec.json.encode(identifying_values)).hexdigest()[:24]
 
 
-def _tables(job: Job, outcome: ResultOutcome, evaluation: Evaluation) -> ScoreTables:
+def _score_tables(job: Job, outcome: ResultOutcome, evaluation: Evaluation) -> ScoreTables:
     scored = evaluation.scored
     if any(scored.rows[label].has_nulls() for label in ROW_LABELS):
         raise ValueError(f"every row needs each of {ROW_LABELS}")
@@ -206,7 +206,7 @@ def _tables(job: Job, outcome: ResultOutcome, evaluation: Evaluation) -> ScoreTa
     return ScoreTables(scores, scored.rows, [Flip(**asdict(example), score_id=labels["score_id"]) for example in drawn])
 
 
-def _keep(unsaved: Sequence[_Unsaved], job: Job) -> None:
+def _save_to_store(unsaved: Sequence[_Unsaved], job: Job) -> None:
     assert job.store
     store = Store(job.store)
     for truth_id, truth in {result.outcome.truth_id: result.truth for result in unsaved}.items():
@@ -219,7 +219,7 @@ def _keep(unsaved: Sequence[_Unsaved], job: Job) -> None:
 def _write_metrics(unsaved: _Unsaved, job: Job) -> ResultOutcome:
     if job.output is None:
         return unsaved.outcome
-    written = metrics_file.save(job.output, unsaved.metrics, unsaved.there, force=job.force)
+    written = metrics_file.save(job.output, unsaved.metrics, unsaved.existing_metrics, force=job.force)
     return unsaved.outcome.replace(inputs=(*unsaved.outcome.inputs, written))
 
 
@@ -231,7 +231,7 @@ def mark_if_stopped(job: Job, outcome: ResultOutcome, output: Location) -> None:
             metrics_file.mark_stale(output, reason)
 
 
-def _pin_note(pin: Pin | None) -> str | None:
+def _describe_pin(pin: Pin | None) -> str | None:
     if pin is None:
         return None
     return ", ".join(part for part in (pin.who, pin.when, pin.reason) if part is not None) or "unsigned"

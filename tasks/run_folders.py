@@ -16,8 +16,8 @@ from vlm_rescore.storage.tree import Tree
 from vlm_rescore.storage.walking import walk
 from vlm_rescore.tasks.batch import Batch
 
-_CLUTTER = re.compile(r"(?s)\..*|wandb|tensorboard|lightning_logs|mlruns|__pycache__|site-packages|node_modules")
-_WEIGHTS = re.compile(r"checkpoints?|ckpts?|(checkpoint|global_step)[-_]?\d+")
+_NEVER_SEARCHED = re.compile(r"(?s)\..*|wandb|tensorboard|lightning_logs|mlruns|__pycache__|site-packages|node_modules")
+_CHECKPOINT_FOLDER = re.compile(r"checkpoints?|ckpts?|(checkpoint|global_step)[-_]?\d+")
 
 
 class RunFolders:
@@ -26,7 +26,7 @@ class RunFolders:
         self.is_excluded = batch.excludes
 
     def skips(self, folder: Location) -> bool:
-        return bool(_CLUTTER.fullmatch(folder.name)) or folder in self._avoid or self.is_excluded(folder)
+        return bool(_NEVER_SEARCHED.fullmatch(folder.name)) or folder in self._avoid or self.is_excluded(folder)
 
     def run_of(self, root: Location, result: ResultFiles) -> tuple[str, tuple[Location, ...]]:
         """The name of a result's run, and the folders whose configs speak for it."""
@@ -35,7 +35,7 @@ class RunFolders:
             runs = tuple(self._runs_by_id.get(result.model_id, ()))
             return _name(runs[0], root) if len(runs) == 1 else result.model_id, runs
         between = (result.folder.parent.below(run) or "").split("/")
-        checkpoints = [name for name in between if _WEIGHTS.fullmatch(name) and name[-1].isdecimal()]
+        checkpoints = [name for name in between if _CHECKPOINT_FOLDER.fullmatch(name) and name[-1].isdecimal()]
         return "/".join([_name(run, root), *checkpoints]), with_training_run(run)
 
     def _folder_of_run(self, root: Location, result: ResultFiles) -> Location | None:
@@ -53,14 +53,14 @@ class RunFolders:
         """One that cannot be reached counts, and is refused later."""
         return bool(catch_refusal(lambda at: self._tree.lookup(at, *CONFIG_FILES), folder))
 
-    def _skips_with_weights(self, folder: Location) -> bool:
+    def _skips_or_is_checkpoint(self, folder: Location) -> bool:
         """A checkpoint may hold a copy of its run's config."""
-        return self.skips(folder) or bool(_WEIGHTS.fullmatch(folder.name))
+        return self.skips(folder) or bool(_CHECKPOINT_FOLDER.fullmatch(folder.name))
 
     @cached_property
     def _runs_by_id(self) -> dict[str, list[Location]]:
         """For the flat layout. Only a tree that has such a result pays for reading every config."""
-        folders = walk(self._tree, self._roots, self._skips_with_weights).folders
+        folders = walk(self._tree, self._roots, self._skips_or_is_checkpoint).folders
         files = [file for _, folder in folders for file in folder.pick(*CONFIG_FILES)]
         runs: dict[str, list[Location]] = defaultdict(list)
         for file, config in zip(files, catch_refusals(read_config, files, self._tree.timeout), strict=True):
@@ -74,7 +74,7 @@ class RunFolders:
 
 def with_training_run(run: Location) -> tuple[Location, ...]:
     """A checkpoint that holds its own evaluations is still described by the config of the run above it."""
-    return (*with_training_run(run.parent), run) if _WEIGHTS.fullmatch(run.name) else (run,)
+    return (*with_training_run(run.parent), run) if _CHECKPOINT_FOLDER.fullmatch(run.name) else (run,)
 
 
 def _name(run: Location, root: Location) -> str:

@@ -37,7 +37,7 @@ _KEEP_BUFFERS = {
     "ARROW_DEFAULT_MEMORY_POOL": "system",
     "_RJEM_MALLOC_CONF": "narenas:1",
 }
-_DEATHS = (EOFError, OSError, pickle.UnpicklingError)
+_SIGNS_OF_DEATH = (EOFError, OSError, pickle.UnpicklingError)
 RERUN = "Run again. If it recurs, memory is probably short: use fewer --workers."
 
 
@@ -54,12 +54,12 @@ def cores() -> int:
 
 class _Process:
     def __init__(self) -> None:
-        self._socket, theirs = socket.socketpair()
+        self._socket, child_socket = socket.socketpair()
         self._stream = self._socket.makefile("rb")
-        with theirs:
+        with child_socket:
             self._child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "vlm_rescore.flows.workers.process", str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
+                [sys.executable, "-P", "-m", "vlm_rescore.flows.workers.process", str(child_socket.fileno())],
+                pass_fds=[child_socket.fileno()],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,  # libraries print, and our stdout is for results
                 env=os.environ | ONE_THREAD | _KEEP_BUFFERS,
@@ -88,11 +88,11 @@ class Processes:
         self._all = [_Process() for _ in range(size)]
         self._idle: queue.SimpleQueue[int] = queue.SimpleQueue()
         for slot in range(size):
-            in_thread(partial(self._enlist, slot))
+            in_thread(partial(self._add_when_ready, slot))
 
-    def _enlist(self, slot: int) -> None:
+    def _add_when_ready(self, slot: int) -> None:
         """Once it answers. Until then it is importing, and an item would wait for it while another worker is free."""
-        with contextlib.suppress(*_DEATHS):
+        with contextlib.suppress(*_SIGNS_OF_DEATH):
             self._all[slot].call(bool, None, self._timeout)
         self._idle.put(slot)
 
@@ -105,7 +105,7 @@ class Processes:
             for _ in range(2):  # the first death or stall may have had nothing to do with this item
                 try:
                     return self._all[slot].call(action, item, self._timeout)
-                except _DEATHS as error:
+                except _SIGNS_OF_DEATH as error:
                     stalled, status = isinstance(error, TimeoutError), self._all[slot].stop()
                     if self._closed:
                         break

@@ -30,7 +30,7 @@ class _Header(NamedTuple):
     separator: str = ""
 
 
-def of_csv(text: str, known: Collection[str], file: File, *, is_whole: bool = True) -> Table:
+def read_csv(text: str, known: Collection[str], file: File, *, is_whole: bool = True) -> Table:
     """The header is the first line that names the most columns. It also tells which separator the file uses."""
     csv.field_size_limit(MAX_FILE_BYTES - 1)
     lines = io.StringIO(text, newline="").readlines() or [""]
@@ -54,7 +54,7 @@ def of_csv(text: str, known: Collection[str], file: File, *, is_whole: bool = Tr
     return _as_table(header, rows)
 
 
-def of_workbook(file: File, known: Collection[str]) -> Table:
+def read_workbook(file: File, known: Collection[str]) -> Table:
     sheets = _read_sheets(file.read(), file)
     candidates = []
     for number, sheet in enumerate(sheets):

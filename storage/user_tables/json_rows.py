@@ -63,7 +63,7 @@ def read_single_list(data: bytes, is_row: RowTest, keys: Collection[str], *, lin
     if isinstance(document, dict):
         list_name = next(name for name, member in document.items() if member is rows)
         del document[list_name]
-        if any(finder.rows_in(_opened(Raw(msgspec.json.encode(document))), (), {})):
+        if any(finder.rows_in(_members_of(Raw(msgspec.json.encode(document))), (), {})):
             return None
         columns[LIST_NAME] = [list_name] * len(rows)
     return Table(columns, range(1, len(rows) + 1), finder.heading)
@@ -111,12 +111,12 @@ class _RowFinder:
         elif node and _is_container(node[0]):
             for item in filter(_is_container, node):
                 own = self._decode(item) if _is_object(item) else {}  # such as an image, around its examples
-                yield from self.rows_in(_opened(item), (*path, ""), inherited | own)
+                yield from self.rows_in(_members_of(item), (*path, ""), inherited | own)
 
     def _in_members(self, members: Mapping[str, Raw], path: tuple[str, ...], inherited: _Row) -> Iterator[_RowList]:
         for key, member in members.items():
             others = {name: value for name, value in inherited.items() if name != key}
-            rows = list(self.rows_in(_opened(member), (*path, key), others)) if _is_container(member) else []
+            rows = list(self.rows_in(_members_of(member), (*path, key), others)) if _is_container(member) else []
             if not rows and all(path) and len(member) <= _LARGEST_HEADING_BYTES:
                 self.heading |= _single_values(msgspec.json.decode(member), ".".join((*path, key)), _DEEPEST)
             yield from rows
@@ -152,12 +152,12 @@ def _row_with(keys: frozenset[str]) -> Any:
     return TypedDict("Row", dict.fromkeys(keys, Any), total=False)  # type: ignore[operator]
 
 
-def _opened(container: Raw) -> dict[str, Raw] | list[Raw]:
+def _members_of(container: Raw) -> dict[str, Raw] | list[Raw]:
     return msgspec.json.decode(container, type=dict[str, Raw] if _is_object(container) else list[Raw])
 
 
-def _starts_with(value: Raw, mark: str) -> bool:
-    return memoryview(value)[0] == ord(mark)
+def _starts_with(value: Raw, character: str) -> bool:
+    return memoryview(value)[0] == ord(character)
 
 
 def _is_object(value: Raw) -> bool:

@@ -38,37 +38,37 @@ def read_rows(file: File, headers: Collection[str], is_row: RowTest, keys: Colle
 
     In a text table or a workbook, the header is the line that has the most of the `headers`, in their plain form.
     """
-    with _refusing_unreadable(file):
+    with _refuse_if_unreadable(file):
         if file.name.lower().endswith(".parquet"):
             return _read_parquet(file, keys)
         if file.name.lower().endswith(".xlsx"):
-            return cells.of_workbook(file, headers)
-        data = _gunzipped(file) if file.name.lower().endswith(".gz") else file.read()
+            return cells.read_workbook(file, headers)
+        data = _gunzip(file) if file.name.lower().endswith(".gz") else file.read()
         if not _is_json(file, data):
-            return cells.of_csv(data.decode("utf-8-sig"), headers, file)
+            return cells.read_csv(data.decode("utf-8-sig"), headers, file)
         data = _as_utf8(data, errors="strict")
-        has_lines = _is_declared_json_lines(file, data)
+        has_lines = _is_named_json_lines(file, data)
         table = None if keys is None else read_single_list(data, is_row, keys, lines=has_lines)
         return table or read_json_rows(data, file, is_row, keys, lines=has_lines or is_json_lines(data))
 
 
 def read_first_rows(file: File, length: int, headers: Collection[str], row_tests: Sequence[RowTest]) -> Table:
     """Return the rows in the first `length` bytes. In JSON, they are those that the first of `row_tests` finds."""
-    with _refusing_unreadable(file):
+    with _refuse_if_unreadable(file):
         if file.name.lower().endswith(".parquet"):
             return file.retrying("read", lambda: _first_parquet_rows(file))
         if file.name.lower().endswith(".xlsx"):
-            return cells.of_workbook(file, headers)
+            return cells.read_workbook(file, headers)
         data, is_whole = file.head(length), file.size <= length
         if file.name.lower().endswith(".gz"):
             stream = zlib.decompressobj(wbits=31)
             data = stream.decompress(data, 4 * length)
             is_whole = stream.eof
         if not _is_json(file, data):
-            table = cells.of_csv(_as_utf8(data, errors="replace").decode(), headers, file, is_whole=False)
+            table = cells.read_csv(_as_utf8(data, errors="replace").decode(), headers, file, is_whole=False)
         else:
             data = _as_utf8(data, errors="replace")
-            has_lines = _is_declared_json_lines(file, data) or is_json_lines(data)
+            has_lines = _is_named_json_lines(file, data) or is_json_lines(data)
             data = msgspec.json.encode(_complete_values(data, lines=has_lines))
             tables = (read_json_rows(data, file, is_row, None, lines=False) for is_row in row_tests)
             table = next((table for table in tables if table.lines), Table({}, []))
@@ -78,7 +78,7 @@ def read_first_rows(file: File, length: int, headers: Collection[str], row_tests
 
 
 @contextlib.contextmanager
-def _refusing_unreadable(file: File) -> Iterator[None]:
+def _refuse_if_unreadable(file: File) -> Iterator[None]:
     if file.name.lower().removesuffix(".gz").endswith(_PICKLES):
         raise Refusal(Cause.PICKLED_TABLE, file, "a pickle could run code, and is never loaded", "Save it as JSON.")
     try:
@@ -92,7 +92,7 @@ def _is_json(file: File, data: bytes) -> bool:
     return name.endswith((".json", ".jsonl", ".ndjson")) or (not name.endswith(_ENDINGS) and data[:1] in b"[{")
 
 
-def _is_declared_json_lines(file: File, data: bytes) -> bool:
+def _is_named_json_lines(file: File, data: bytes) -> bool:
     """Return whether the file's name says JSON Lines, and its first line does not contradict that."""
     if not file.name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson")):
         return False
@@ -113,7 +113,7 @@ def _complete_values(start: bytes, *, lines: bool) -> object:
     return value if isinstance(value, dict | list) else []
 
 
-def _gunzipped(file: File) -> bytes:
+def _gunzip(file: File) -> bytes:
     data = file.read()
     stream, limit = gzip.GzipFile(fileobj=io.BytesIO(data)), min(MAX_FILE_BYTES, expansion_limit(file))
     if stream.seek(limit + 1) > limit:  # seeking keeps nothing in memory

@@ -18,7 +18,7 @@ OVERHANG = 0.05
 _TIGHT_OVERHANG = 0.005
 _FEWEST_TO_TELL_ORDER = 5
 """About a third of xywh boxes also pass for xyxy, so fewer than this may all do so by chance."""
-_LEAST_REACH = 0.7
+_LEAST_SHARE_OF_SCALE = 0.7
 _LIKELIER, _FAR_LIKELIER = np.log(3), np.log(1e4)
 
 
@@ -67,10 +67,12 @@ def fitting_formats(numbers: Boxes, sizes: Sizes, declared: BoxFormat) -> list[B
     numbers, sizes = numbers[:, has_box], sizes[:, has_box]
     shares = {form: float(_fits(numbers, sizes, form, OVERHANG).mean()) if has_box.any() else 1 for form in formats}
     # A few odd boxes are errors in the file. They are no reason to read all the others in another format.
-    nearly = [form for form in formats if shares[form] >= 0.9] or [max(formats, key=shares.__getitem__)]
+    mostly_fitting = [form for form in formats if shares[form] >= 0.9] or [max(formats, key=shares.__getitem__)]
     fitting = []
-    for units in _likely_units(numbers, sizes, nearly) if formats[0].units != formats[-1].units else [formats[0].units]:
-        own = [form for form in nearly if form.units == units] or formats[:1]
+    for units in (
+        _likely_units(numbers, sizes, mostly_fitting) if formats[0].units != formats[-1].units else [formats[0].units]
+    ):
+        own = [form for form in mostly_fitting if form.units == units] or formats[:1]
         fitting += _likely_orders(numbers, sizes, [form for form in own if shares[form] == 1] or own[:1])
     return fitting
 
@@ -95,7 +97,7 @@ def _likely_units(numbers: Boxes, sizes: Sizes, formats: list[BoxFormat]) -> lis
     commonest_order = {form.scale: form for form in reversed(formats) if form.scale}
     for _, form in sorted(commonest_order.items()):
         scale = form.scale or 1
-        spans_the_scale = (form.as_xyxy(numbers)[2:].max(axis=1, initial=0) >= _LEAST_REACH * scale).all()
+        spans_the_scale = (form.as_xyxy(numbers)[2:].max(axis=1, initial=0) >= _LEAST_SHARE_OF_SCALE * scale).all()
         if not in_pixels and spans_the_scale:
             return [form.units]
         evidence = np.nansum(np.log(np.maximum(sizes, 1) / scale))

@@ -132,19 +132,19 @@ class GroundTruth:
             return [PartOfSplit("screenspot or screenspot_v2", len(rows), self.screens.size)]
         return missing_parts(self.table["split"].gather(rows))
 
-    def missing_sizes(self, rows: Indices, described: ExampleRows) -> MissingSizes | None:
+    def missing_sizes(self, rows: Indices, example_rows: ExampleRows) -> MissingSizes | None:
         unsized = rows[~self.has_size[rows]]
         if not len(unsized):
             return None
-        file, line = described.origins.file(unsized[0]), described.origins.lines[unsized[0]]
-        if described.list_kind and not described.list_kind.has_frames:
+        file, line = example_rows.origins.file(unsized[0]), example_rows.origins.lines[unsized[0]]
+        if example_rows.list_kind and not example_rows.list_kind.has_frames:
             detail = f"the video's duration is unknown for {count(len(unsized), 'row')}, from line {line}"
             remedy = "Fill it in, or add --column duration=FIELD"
             return MissingSizes(self.units, Skipped(Cause.NO_IMAGE_SIZE, file, detail, remedy))
-        has_columns = all(described.table[side].is_not_null().any() for side in _SIDES)
+        has_columns = all(example_rows.table[side].is_not_null().any() for side in _SIDES)
         advice = "Fill in the width and height" if has_columns else "Add --column width=FIELD --column height=FIELD"
-        single = "points" if described.are_clicks else "boxes"
-        provide = image_lookup.PROVIDE.format(described.list_kind.benchmark if described.list_kind else single)
+        single = "points" if example_rows.are_clicks else "boxes"
+        provide = image_lookup.PROVIDE.format(example_rows.list_kind.benchmark if example_rows.list_kind else single)
         detail = f"the image's size is unknown for {count(len(unsized), 'row')}, from line {line}"
         return MissingSizes(self.units, Skipped(Cause.NO_IMAGE_SIZE, file, detail, f"{advice}. Or: {provide}"))
 
@@ -182,75 +182,80 @@ def sources_of_truth(name: str, result: ResultFiles) -> Hashable:
 def find_ground_truth(rows: ExampleRows, result: ResultFiles) -> GroundTruth:
     """Return each row's target, image size and labels, from a standard set if the rows are its examples."""
     if rows.list_kind and rows.shapes:
-        return _of_lists(rows, rows.list_kind, rows.shapes, result)
+        return _from_lists(rows, rows.list_kind, rows.shapes, result)
     screens = match_screenspot(rows)
-    return of_screens(rows, screens, result) if screens else _of_own_targets(rows, result)
+    return of_screens(rows, screens, result) if screens else _from_own_targets(rows, result)
 
 
 def of_screens(rows: ExampleRows, screens: ScreenspotMatch, result: ResultFiles) -> GroundTruth:
     """Return the ground truth of a ScreenSpot set. A row that the set lacks keeps its own target and labels."""
-    own, known = rows.table, screens.first(rows.table.height)
+    own, standard = rows.table, screens.first(rows.table.height)
     screenshots = screenspot.screenshots(own["image"])
     subsets = {name.casefold(): name for name in screens.candidates["subset"].unique()}
     own_subset = own["group"].fill_null(own["subset"]).str.to_lowercase().replace_strict(subsets, default=None)
     labels = own.select(
         "id",
         "expression",
-        image=known["image"].fill_null(own["image"]),
-        subset=known["subset"].fill_null(screenshots["subset"]).fill_null(own_subset.cast(pl.String)).fill_null(""),
-        element=known["element"].fill_null(own["element"]),
+        image=standard["image"].fill_null(own["image"]),
+        subset=standard["subset"].fill_null(screenshots["subset"]).fill_null(own_subset.cast(pl.String)).fill_null(""),
+        element=standard["element"].fill_null(own["element"]),
         split=pl.lit(screens.split if rows.are_clicks else None, pl.String),
         image_id=pl.lit(None, pl.Int64),
     )
-    sizes = _image_sizes([known, screenshots, own], own["image"], result)
-    repeats = (known["choices"].fill_null(1) - 1).to_numpy().astype(np.intp)
-    truth = _with_targets(rows, labels, known, sizes, screens.format, rows.keys, repeats)
+    sizes = _image_sizes([standard, screenshots, own], own["image"], result)
+    repeats = (standard["choices"].fill_null(1) - 1).to_numpy().astype(np.intp)
+    truth = _with_targets(rows, labels, standard, sizes, screens.format, rows.keys, repeats)
     warnings: list[ResultWarning] = [] if screens.split else [ScreenSpotVersionUnknown()]
-    if others := int(np.count_nonzero(truth.is_known & known["number"].is_null().to_numpy())):
+    if others := int(np.count_nonzero(truth.is_known & standard["number"].is_null().to_numpy())):
         warnings.append(RowsDifferFromSet(screens.split or "screenspot or screenspot_v2", others))
     return replace(truth, warnings=[*truth.warnings, *warnings], screens=screens)
 
 
-def _of_own_targets(rows: ExampleRows, result: ResultFiles) -> GroundTruth:
+def _from_own_targets(rows: ExampleRows, result: ResultFiles) -> GroundTruth:
     own, shapes, file = rows.table, rows.shapes, rows.origins.files[0]
     if shapes is None:
         detail = "it has no ground truth, and its rows are not those of a standard set"
         raise Skipped(Cause.NO_TRUTH, file, detail, image_lookup.PROVIDE_TARGETS)
     refcoco = match_refcoco(rows, shapes.numbers)
-    known = refcoco.table if refcoco else pl.DataFrame(schema=_STANDARD_COLUMNS).clear(own.height)
-    sizes = _image_sizes([known, own, screenspot.screenshots(own["image"])], own["image"], result)
-    form = refcoco.format if refcoco else _only_format(rows, shapes, sizes)
+    standard = refcoco.table if refcoco else pl.DataFrame(schema=_STANDARD_COLUMNS).clear(own.height)
+    sizes = _image_sizes([standard, own, screenspot.screenshots(own["image"])], own["image"], result)
+    box_format = refcoco.format if refcoco else _infer_format(rows, shapes, sizes)
     labels = own.select(
-        "id", "expression", "subset", known["split"], known["image_id"], own["image"].fill_null(known["image_id"])
+        "id",
+        "expression",
+        "subset",
+        standard["split"],
+        standard["image_id"],
+        own["image"].fill_null(standard["image_id"]),
     )
     warnings: list[ResultWarning] = []
     if rows.are_clicks:
         labels, warnings = _click_labels(labels, rows, shapes)
-    elif refcoco and known["split"].null_count() == own.height:
+    elif refcoco and standard["split"].null_count() == own.height:
         warnings.append(SplitUnknown())
-    if form.units in ("percent", "thousandths") and not (refcoco or rows.declared.units):
-        warnings.append(TruthUnitsInferred(form.units))
+    if box_format.units in ("percent", "thousandths") and not (refcoco or rows.declared.units):
+        warnings.append(TruthUnitsInferred(box_format.units))
 
     # Rows can be told apart by an id, or by an image and an expression. A standard set says how often it repeats one.
-    is_named = own["expression"].is_not_null() & (own["image"].is_not_null() | known["image_id"].is_not_null())
+    is_named = own["expression"].is_not_null() & (own["image"].is_not_null() | standard["image_id"].is_not_null())
     # An id that several expressions share is an object's, and does not tell a repeated expression from the first.
     has_example_ids = own["own_id"].is_not_null() & (own.n_unique(["own_id", "image"]) == len(np.unique(rows.keys)))
     repeats = pl.select(
         pl.when(has_example_ids & own["expression"].is_not_null())
         .then(0)
         .when(is_named)
-        .then(known["repeats"].fill_null(0))
+        .then(standard["repeats"].fill_null(0))
         .when(own["own_id"].is_not_null())
-        .then((known["expressions"] - 1).fill_null(0))
-        .otherwise((known["expressions"] - 1).fill_null(-1))
+        .then((standard["expressions"] - 1).fill_null(0))
+        .otherwise((standard["expressions"] - 1).fill_null(-1))
     ).to_series()
-    objects = pl.DataFrame([own["subset"], own["own_id"], *known.select("image_id", *EDGES)]).to_struct().hash()
-    numbers = np.where(known["left"].is_null(), -rows.keys, objects.rank("dense").to_numpy().astype(np.intp))
-    truth = _with_targets(rows, labels, known, sizes, form, numbers, repeats.to_numpy().astype(np.intp))
+    objects = pl.DataFrame([own["subset"], own["own_id"], *standard.select("image_id", *EDGES)]).to_struct().hash()
+    numbers = np.where(standard["left"].is_null(), -rows.keys, objects.rank("dense").to_numpy().astype(np.intp))
+    truth = _with_targets(rows, labels, standard, sizes, box_format, numbers, repeats.to_numpy().astype(np.intp))
     return replace(truth, warnings=[*truth.warnings, *warnings])
 
 
-def _of_lists(rows: ExampleRows, kind: ListKind, shapes: TrueShapes, result: ResultFiles) -> GroundTruth:
+def _from_lists(rows: ExampleRows, kind: ListKind, shapes: TrueShapes, result: ResultFiles) -> GroundTruth:
     """Return the ground truth of rows that each have a list of targets. No packaged set has such rows."""
     own, members = rows.table, shapes.members
     assert members
@@ -260,14 +265,14 @@ def _of_lists(rows: ExampleRows, kind: ListKind, shapes: TrueShapes, result: Res
         ids = splits.coco_ids(own["image"]) if ids is None or ids.has_nulls() else ids
         of_coco = ids.to_frame("image_id").join(coco, on="image_id", how="left", maintain_order="left")
         sizes = _image_sizes([own, of_coco], own["image"], result)
-        form = _only_format(rows, TrueShapes(members.boxes), sizes[:, members.rows])
+        box_format = _infer_format(rows, TrueShapes(members.boxes), sizes[:, members.rows])
     else:
-        sizes, form = _durations(own["width"].to_numpy(), members)
+        sizes, box_format = _durations(own["width"].to_numpy(), members)
     has_size = ~np.isnan(sizes[0] + sizes[1])
-    sizes[:, ~has_size] = _stand_in_size(TrueShapes(members.boxes), form, sizes[:, has_size])
+    sizes[:, ~has_size] = _placeholder_size(TrueShapes(members.boxes), box_format, sizes[:, has_size])
     if not kind.has_frames:
         sizes[1] = 1
-    members = Shapes(form.in_pixels(members.boxes, sizes[:, members.rows]), members.counts)
+    members = Shapes(box_format.in_pixels(members.boxes, sizes[:, members.rows]), members.counts)
     boxes = np.nan_to_num(members.at(kind.representatives(members)))
     table = own.select(
         "id",
@@ -284,21 +289,21 @@ def _of_lists(rows: ExampleRows, kind: ListKind, shapes: TrueShapes, result: Res
     )
     if kind.has_frames:
         each = table.select(_SIDES)[members.rows].with_columns(**dict(zip(EDGES, members.boxes, strict=True)))
-        _check(each, replace(rows, origins=rows.origins.of_rows(members.rows)))
+        _check_boxes_and_sizes(each, replace(rows, origins=rows.origins.of_rows(members.rows)))
     warnings: list[ResultWarning] = [] if has_size.any() else [SizesUnknown(kind.words.source)]
-    if form.units in ("percent", "thousandths") and not rows.declared.units:
-        warnings.append(TruthUnitsInferred(form.units))
+    if box_format.units in ("percent", "thousandths") and not rows.declared.units:
+        warnings.append(TruthUnitsInferred(box_format.units))
     # Without ids, two rows can be the same query for the same span, as they are in Charades-STA.
     repeats = np.where(own["own_id"].is_null().to_numpy(), -1, 0)
-    return GroundTruth(table, form, rows.keys, -rows.keys, repeats, has_size, warnings)
+    return GroundTruth(table, box_format, rows.keys, -rows.keys, repeats, has_size, warnings)
 
 
-def _durations(stated: Floats, spans: Shapes) -> tuple[Sizes, BoxFormat]:
+def _durations(declared: Floats, spans: Shapes) -> tuple[Sizes, BoxFormat]:
     """Return each video as a size, and the units of its true spans.
 
     A field that many spans end far beyond is not the duration of their video, but perhaps that of the call.
     """
-    durations = np.where(np.isfinite(stated) & (stated > 0), stated, np.nan)
+    durations = np.where(np.isfinite(declared) & (declared > 0), declared, np.nan)
     if spans.boxes[2].max(initial=0) <= 1.5:
         return np.array([durations, np.ones_like(durations)]), BoxFormat("xyxy", "fractions")
     if np.mean(spans.boxes[2] > 1.5 * durations[spans.rows]) > 0.05:
@@ -334,11 +339,11 @@ def _image_sizes(sources: Sequence[pl.DataFrame], images: pl.Series, result: Res
     return sizes.to_numpy(writable=True).T
 
 
-def _only_format(rows: ExampleRows, shapes: TrueShapes, sizes: Sizes) -> BoxFormat:
+def _infer_format(rows: ExampleRows, shapes: TrueShapes, sizes: Sizes) -> BoxFormat:
     formats = fitting_formats(shapes.numbers, sizes, rows.declared)
     if len(formats) > 1:
         detail = f"its true boxes could be {' or '.join(map(str, formats))}"
-        columns = " or ".join(f"--column box_{form.order}_{form.units}=FIELD" for form in formats)
+        columns = " or ".join(f"--column box_{box_format.order}_{box_format.units}=FIELD" for box_format in formats)
         raise Skipped(Cause.AMBIGUOUS_TRUTH, rows.origins.files[0], detail, f"Say which with {columns}")
     return formats[0]
 
@@ -346,38 +351,38 @@ def _only_format(rows: ExampleRows, shapes: TrueShapes, sizes: Sizes) -> BoxForm
 def _with_targets(
     rows: ExampleRows,
     labels: pl.DataFrame,
-    known: pl.DataFrame,
+    standard: pl.DataFrame,
     sizes: Sizes,
-    form: BoxFormat,
+    box_format: BoxFormat,
     objects: Indices,
     repeats: Indices,
 ) -> GroundTruth:
     """Return the ground truth with the `known` boxes, and the rows' own in pixels where there are none."""
     shapes = rows.shapes or TrueShapes(np.full((4, labels.height), np.nan))
     has_size = ~np.isnan(sizes[0] + sizes[1])
-    sizes[:, ~has_size] = _stand_in_size(shapes, form, sizes[:, has_size])
-    boxes, polygons = form.in_pixels(shapes.numbers, sizes).copy(), {}
+    sizes[:, ~has_size] = _placeholder_size(shapes, box_format, sizes[:, has_size])
+    boxes, polygons = box_format.in_pixels(shapes.numbers, sizes).copy(), {}
     for row, polygon in shapes.polygons.items():
-        polygons[row] = polygon if form.scale is None else polygon / form.scale * sizes[:, [row]]
+        polygons[row] = polygon if box_format.scale is None else polygon / box_format.scale * sizes[:, [row]]
         boxes[:, row] = *polygons[row].min(axis=1), *polygons[row].max(axis=1)
     boxes[:, list(shapes.absent)] = 0
-    edges = (known[edge].fill_null(pl.Series(own, nan_to_null=True)) for edge, own in zip(EDGES, boxes, strict=True))
+    edges = (standard[edge].fill_null(pl.Series(own, nan_to_null=True)) for edge, own in zip(EDGES, boxes, strict=True))
     table = labels.with_columns(*edges, width=sizes[0], height=sizes[1])
-    _check(table, rows)
+    _check_boxes_and_sizes(table, rows)
     # Rows for one object are on one image, which is all that the intervals can know without its name.
     unnamed = pl.concat_str(pl.lit("unnamed, with a target at"), pl.col(EDGES).round(1), separator=" ")
     table = table.with_columns(pl.col("image").fill_null(unnamed))
     warnings = [*shapes.warnings, *([] if has_size.any() else [SizesUnknown()])]
-    return GroundTruth(table, form, rows.keys, objects, repeats, has_size, warnings, polygons, shapes.absent)
+    return GroundTruth(table, box_format, rows.keys, objects, repeats, has_size, warnings, polygons, shapes.absent)
 
 
-def _stand_in_size(shapes: TrueShapes, form: BoxFormat, known: Sizes) -> float:
+def _placeholder_size(shapes: TrueShapes, box_format: BoxFormat, standard: Sizes) -> float:
     """Return the side of a square that holds every target, with room for answers that miss."""
     largest = max([np.nanmax(shapes.numbers, initial=1), *(polygon.max() for polygon in shapes.polygons.values())])
-    return 1000.0 if form.scale else float(np.ceil(max(2 * largest, known.max(initial=0))))
+    return 1000.0 if box_format.scale else float(np.ceil(max(2 * largest, standard.max(initial=0))))
 
 
-def _check(table: pl.DataFrame, rows: ExampleRows) -> None:
+def _check_boxes_and_sizes(table: pl.DataFrame, rows: ExampleRows) -> None:
     left, top, right, bottom, width, height = map(pl.col, (*EDGES, *_SIDES))
     is_a_size = (width > 0) & (height > 0) & (width % 1 == 0) & (height % 1 == 0)
     holds_box = (right <= (1 + OVERHANG) * width) & (bottom <= (1 + OVERHANG) * height)

@@ -23,7 +23,7 @@ _MOST_FOLDERS = 500
 class ImageSearch:
     def __init__(self, roots: Sequence[Location]) -> None:
         self._roots, self._tree = roots, Tree()
-        self._held_others = [root / _USUAL_FOLDER for root in roots]
+        self._recent_folders = [root / _USUAL_FOLDER for root in roots]
         """Looking there first spares listing a folder of many thousand images."""
 
     def picture(self, name: str, size: tuple[int, int]) -> tuple[File, Image.Image] | None:
@@ -35,7 +35,7 @@ class ImageSearch:
             except (Refusal, OSError, Image.DecompressionBombError):
                 continue
             if math.isclose(picture.width / picture.height, size[0] / size[1], rel_tol=0.02):
-                self._held_others.insert(0, file.parent)
+                self._recent_folders.insert(0, file.parent)
                 return file, picture.resize(size)
         return None
 
@@ -48,7 +48,7 @@ class ImageSearch:
         for start in range(len(parts)):
             yield from (root / "/".join(parts[start:]) for root in self._roots)
         file_names = [f"COCO_train2014_{name:0>12}.jpg", f"{name:0>12}.jpg"] if name.isdecimal() else parts[-1:]
-        for folder in chain(dict.fromkeys(self._held_others), self._folders()):
+        for folder in chain(dict.fromkeys(self._recent_folders), self._folders()):
             yield from (folder / file_name for file_name in file_names)
 
     def _folders(self) -> Iterator[Location]:

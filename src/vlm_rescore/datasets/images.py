@@ -33,8 +33,8 @@ def image_at(dataset_root: Location, path: str) -> Location:
 
 def read_sizes(images: Mapping[str, Location]) -> ImageSizes:
     sizes, files, failure = {}, {}, None
-    looks = concurrently(_look, list(images.values()))
-    for (name, location), (file, size) in zip(images.items(), looks, strict=True):
+    headers = concurrently(_read_header, list(images.values()))
+    for (name, location), (file, size) in zip(images.items(), headers, strict=True):
         files[location] = file
         if isinstance(size, Failure):
             failure = failure or size
@@ -43,7 +43,7 @@ def read_sizes(images: Mapping[str, Location]) -> ImageSizes:
     return ImageSizes(sizes, files, failure)
 
 
-def _look(at: Location) -> tuple[File | None, Size | Failure | None]:
+def _read_header(at: Location) -> tuple[File | None, Size | Failure | None]:
     """With no EXIF rotation, as the harnesses load an image."""
     from PIL import Image, UnidentifiedImageError
 

@@ -171,8 +171,8 @@ def _slim_entries(slim: File, full: dict[str, Entry]) -> dict[str, Entry]:
         if sized is None:
             detail = f"its image {entry.img_path} is not in {V1}"
             raise Refusal(Cause.SLIM_METADATA_MISMATCH, slim, detail, "Restore the slim file made with this metadata.")
-        twin = full.get(key)
-        if twin and (twin.img_path, twin.bbox) == (entry.img_path, entry.bbox):
-            entry.bbox_xyxy = entry.bbox_xyxy or twin.bbox_xyxy
+        same_id = full.get(key)
+        if same_id and (same_id.img_path, same_id.bbox) == (entry.img_path, entry.bbox):
+            entry.bbox_xyxy = entry.bbox_xyxy or same_id.bbox_xyxy
         entry.complete(sized.image_width or 0, sized.image_height or 0)
     return entries

@@ -22,7 +22,7 @@ from vlm_rescore.storage.tree import list_folder
 
 _CHECKSUM_KEY = "vlm_rescore_checksum"
 """It stands in the last entry, because the harness takes every key at the top for an example. Any edit voids it."""
-_SIGNED_END = re.compile(rb',"%b":"[0-9a-f]{16}"\}\}\Z' % _CHECKSUM_KEY.encode())
+_CHECKSUM_AT_END = re.compile(rb',"%b":"[0-9a-f]{16}"\}\}\Z' % _CHECKSUM_KEY.encode())
 
 
 def bring_up_to_date(place: Location, suffix: str) -> Metadata:
@@ -36,13 +36,13 @@ def bring_up_to_date(place: Location, suffix: str) -> Metadata:
     images = read_image_sizes((entry for entry in entries.values() if not (v1 and entry.size)), source)
     looked_at = {place / V1: v1, target: v2, **images.files}
     if v2 is None:
-        content = _signed(_build(original, entries, images, source))
+        content = _with_checksum(_build(original, entries, images, source))
         return Metadata(images.digest, looked_at, NewFile(target, content, replaces=False))
 
     saved = v2.read()
     saved_entries = decode_json(saved, dict[str, Entry], v2)
-    as_we_wrote_it = _without_checksum(saved) if v1 else None
-    if as_we_wrote_it is None:
+    our_content = _without_checksum(saved) if v1 else None
+    if our_content is None:
         _check(saved_entries, entries, images, v2)
     # Images are often purged from scratch storage. Their sizes were right when they were read.
     for entry in saved_entries.values():
@@ -52,11 +52,11 @@ def bring_up_to_date(place: Location, suffix: str) -> Metadata:
         return Metadata(images.digest, looked_at)
 
     body = _build(original, entries, images, v1)
-    is_outdated = as_we_wrote_it not in (None, body)
+    is_outdated = our_content not in (None, body)
     # The first release left no checksum. A file with just the bytes that we would write is ours, and gets one.
-    is_unsigned = saved == body
-    new_file = NewFile(target, _signed(body), replaces=True) if is_outdated or is_unsigned else None
-    return Metadata(images.digest, looked_at, new_file, optional=is_unsigned)
+    lacks_checksum = saved == body
+    new_file = NewFile(target, _with_checksum(body), replaces=True) if is_outdated or lacks_checksum else None
+    return Metadata(images.digest, looked_at, new_file, optional=lacks_checksum)
 
 
 def _build(original: bytes, entries: dict[str, Entry], images: ImageSizes, v1: File) -> bytes:
@@ -66,7 +66,7 @@ def _build(original: bytes, entries: dict[str, Entry], images: ImageSizes, v1: F
     return msgspec.json.encode(whole)
 
 
-def _signed(body: bytes) -> bytes:
+def _with_checksum(body: bytes) -> bytes:
     if body == b"{}":
         return body
     checksum = hashlib.sha256(body).hexdigest()[:16]
@@ -75,9 +75,9 @@ def _signed(body: bytes) -> bytes:
 
 def _without_checksum(saved: bytes) -> bytes | None:
     """What `_build` gave for a file that we wrote and nobody has edited, and None for any other."""
-    signed_end = _SIGNED_END.search(saved, max(0, len(saved) - 100))
-    body = saved[: signed_end.start()] + b"}}" if signed_end else saved.rstrip()
-    return body if saved in (_signed(body), migration.metadata_as_signed_by_0_2(body)) else None
+    checksum_at_end = _CHECKSUM_AT_END.search(saved, max(0, len(saved) - 100))
+    body = saved[: checksum_at_end.start()] + b"}}" if checksum_at_end else saved.rstrip()
+    return body if saved in (_with_checksum(body), migration.metadata_as_signed_by_0_2(body)) else None
 
 
 def _check(saved: dict[str, Entry], originals: dict[str, Entry], images: ImageSizes, v2: File) -> None:
@@ -97,13 +97,13 @@ def _check(saved: dict[str, Entry], originals: dict[str, Entry], images: ImageSi
     faults["entries have another size than their image"] = where(
         lambda entry: images.sizes.get(entry.img_path, entry.size) != entry.size
     )
-    faults["entries have a bbox_xyxy that is not their bbox"] = where(_box_is_elsewhere)
+    faults["entries have a bbox_xyxy that is not their bbox"] = where(_boxes_disagree)
     if found := [f"{len(keys):,} {fault} ({abbreviate(keys)})" for fault, keys in faults.items() if keys]:
         remedy = "It may be the harness's live index, so it is never replaced. Move it away to have it rebuilt."
         raise Refusal(Cause.V2_METADATA_MISMATCH, v2, "; ".join(found), remedy)
 
 
-def _box_is_elsewhere(entry: Entry) -> bool:
+def _boxes_disagree(entry: Entry) -> bool:
     """`bbox` has two decimals, and `bbox_xyxy` may be in whole pixels."""
     if not (entry.size and entry.bbox_xyxy):
         return False

@@ -32,10 +32,10 @@ def match_refcoco(rows: ExampleRows, numbers: Boxes) -> RefcocoMatch | None:
     form, candidates = max(found.items(), key=lambda pair: pair[1]["row"].n_unique())
     if candidates["row"].n_unique() < height / 2:
         return None
-    of_their_split = _of_their_split(candidates, rows)
-    counts = of_their_split.group_by("row").agg(pl.max("expressions"), pl.max("repeats"))
+    narrowed = _narrow_to_one_dataset(candidates, rows)
+    counts = narrowed.group_by("row").agg(pl.max("expressions"), pl.max("repeats"))
     counts = pl.DataFrame({"row": np.arange(height)}).join(counts, on="row", how="left", maintain_order="left")
-    table = splits.settled(candidates, height).with_columns(splits.settled(of_their_split, height)["split"])
+    table = splits.settled(candidates, height).with_columns(splits.settled(narrowed, height)["split"])
     return RefcocoMatch(form, table.hstack(counts.drop("row")))
 
 
@@ -64,7 +64,7 @@ def _rounding_error(numbers: Boxes, form: BoxFormat) -> float:
     return of_a_number if form.order == "xyxy" else 2 * of_a_number
 
 
-def _of_their_split(found: pl.DataFrame, rows: ExampleRows) -> pl.DataFrame:
+def _narrow_to_one_dataset(found: pl.DataFrame, rows: ExampleRows) -> pl.DataFrame:
     """Narrow the candidates of each subset to one data set, since RefCOCO and RefCOCO+ share their objects.
 
     The number of expressions for each object decides, else a name, else which data sets have all of the boxes.

@@ -60,8 +60,8 @@ def part_words() -> frozenset[str]:
 
 def set_named(text: str) -> str | None:
     """The last of the sets that `text` mentions."""
-    marks = re.findall(r"screen[-_ ]?spot[-_ ]?(v2|pro(?![a-z]))?", text.lower())
-    return "_".join(filter(None, ("screenspot", marks[-1]))) if marks else None
+    mentions = re.findall(r"screen[-_ ]?spot[-_ ]?(v2|pro(?![a-z]))?", text.lower())
+    return "_".join(filter(None, ("screenspot", mentions[-1]))) if mentions else None
 
 
 @cache

@@ -25,14 +25,14 @@ class ScreenspotMatch:
 
     def first(self, rows: int) -> pl.DataFrame:
         """Return an example for each row, or nulls. Rows that could be the same examples take them in turn."""
-        alike = self.candidates.with_columns(nth=pl.int_range(pl.len()).over("row"), choices=pl.len().over("row"))
-        if alike.height == alike["row"].n_unique() == rows:
-            return alike
-        alike = alike.with_columns(turn=(pl.col("row").rank("dense").over("number") - 1) % pl.col("choices"))
+        options = self.candidates.with_columns(nth=pl.int_range(pl.len()).over("row"), choices=pl.len().over("row"))
+        if options.height == options["row"].n_unique() == rows:
+            return options
+        options = options.with_columns(turn=(pl.col("row").rank("dense").over("number") - 1) % pl.col("choices"))
         is_all_asked = (pl.len().over("number") >= pl.col("choices")).all().over("row")
         is_group_known = is_all_asked | (pl.col("subset").n_unique().over("row") == 1)
-        alike = alike.with_columns(pl.when(is_group_known).then("subset").otherwise(pl.lit("")))
-        chosen = alike.sort("row", pl.col("nth") != pl.col("turn")).unique("row", keep="first")
+        options = options.with_columns(pl.when(is_group_known).then("subset").otherwise(pl.lit("")))
+        chosen = options.sort("row", pl.col("nth") != pl.col("turn")).unique("row", keep="first")
         return pl.DataFrame({"row": np.arange(rows)}).join(chosen, on="row", how="left", maintain_order="left")
 
 
@@ -43,21 +43,23 @@ def match_screenspot(rows: ExampleRows) -> ScreenspotMatch | None:
     if numbers is None:
         found = found.filter("same_words")
     else:
-        masks = {form: _has_its_box(found, numbers, form) for form in possible_formats(numbers, rows.declared)}
+        masks = {form: _boxes_agree(found, numbers, form) for form in possible_formats(numbers, rows.declared)}
         form = max(masks, key=lambda form: np.count_nonzero(masks[form]))
         found = found.filter(masks[form])
     found = found.filter(pl.col("same_words") == pl.col("same_words").any().over("row", "split"))
     counted = found.group_by("split").agg(
-        rows=pl.col("row").n_unique(), in_the_same_words=pl.col("row").filter("same_words").n_unique()
+        rows=pl.col("row").n_unique(), same_instruction_rows=pl.col("row").filter("same_words").n_unique()
     )
-    evidence = {split: (matched, in_the_same_words) for split, matched, in_the_same_words in counted.rows()}
+    evidence = {split: (matched, same_instruction_rows) for split, matched, same_instruction_rows in counted.rows()}
     if not evidence or max(evidence.values())[0] < rows.table.height / 2:
         return None
     best = [split for split in screenspot.SETS if evidence.get(split) == max(evidence.values())]
     named = screenspot.set_named(rows.name)
-    taken = named if named and named in best else best[-1]
-    split = taken if taken == named or len(best) == 1 else None
-    return ScreenspotMatch(split, found.filter(split=taken).sort("row", "number"), screenspot.size(taken), form)
+    chosen_set = named if named and named in best else best[-1]
+    split = chosen_set if chosen_set == named or len(best) == 1 else None
+    return ScreenspotMatch(
+        split, found.filter(split=chosen_set).sort("row", "number"), screenspot.size(chosen_set), form
+    )
 
 
 def _candidates(rows: pl.DataFrame, numbers: Boxes | None) -> pl.DataFrame:
@@ -76,9 +78,9 @@ def _candidates(rows: pl.DataFrame, numbers: Boxes | None) -> pl.DataFrame:
     return found.join(examples, on="number")
 
 
-def _has_its_box(found: pl.DataFrame, numbers: Boxes, form: BoxFormat) -> Mask:
-    theirs, sizes = found.select(EDGES).to_numpy().T, found.select("width", "height").to_numpy().T
+def _boxes_agree(found: pl.DataFrame, numbers: Boxes, form: BoxFormat) -> Mask:
+    standard_boxes, sizes = found.select(EDGES).to_numpy().T, found.select("width", "height").to_numpy().T
     own = form.in_pixels(numbers[:, found["row"].to_numpy()], sizes)
     tolerance = 1.01 if form.scale is None else np.maximum(1.01, 0.0011 * np.tile(sizes, (2, 1)))
-    is_near: Mask = (np.abs(own - theirs) <= tolerance).all(axis=0)
+    is_near: Mask = (np.abs(own - standard_boxes) <= tolerance).all(axis=0)
     return is_near

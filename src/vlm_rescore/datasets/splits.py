@@ -44,10 +44,10 @@ _FAMILY = r"refcoco[-_ ]?(\+|plus|p(?![a-z])|g(?![a-z]))?"
 
 def family_named(text: str) -> str | None:
     """`refcoco`, `refcoco+` or `refcocog`, however the last mention in `text` spells it."""
-    marks = re.findall(_FAMILY, text.lower())
-    if not marks:
+    mentions = re.findall(_FAMILY, text.lower())
+    if not mentions:
         return None
-    return f"refcoco{marks[-1]}" if marks[-1] in ("", "g") else "refcoco+"
+    return f"refcoco{mentions[-1]}" if mentions[-1] in ("", "g") else "refcoco+"
 
 
 def split_named(text: str) -> str | None:

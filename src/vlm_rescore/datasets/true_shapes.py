@@ -99,9 +99,9 @@ def read_shapes(values: Sequence[Any], name: str, refuse: Refuse, *, are_clicks:
     if absent and not are_clicks:
         raise refuse(Cause.BAD_TRUE_BOX, absent[0], f"{name} says that there is no target", _SCORE_SETS, Refusal)
     numbers[:, absent] = np.nan
-    mended = _as_before_conversion(polygons)
-    warnings = [PolygonsRepaired(len(mended))] if mended else []
-    return TrueShapes(numbers, mended or polygons, sorted(absent), warnings)
+    repaired = _undo_xywh_conversion(polygons)
+    warnings = [PolygonsRepaired(len(repaired))] if repaired else []
+    return TrueShapes(numbers, repaired or polygons, sorted(absent), warnings)
 
 
 def refuse_if_unsupported(numbers: Sequence[float], row: int, name: str, refuse: Refuse) -> None:
@@ -137,14 +137,14 @@ def _lists_of(value: Any) -> list[list[float]] | None:
     return lists
 
 
-def _as_before_conversion(polygons: Mapping[int, Floats]) -> dict[int, Floats]:
+def _undo_xywh_conversion(polygons: Mapping[int, Floats]) -> dict[int, Floats]:
     """Undo a script's conversion of every target from xywh, which adds a polygon's first corner to its second."""
 
     def outline(polygon: Floats) -> float:
         return float(np.hypot(*(polygon - np.roll(polygon, 1, axis=1))).sum())
 
-    mended = {row: polygon.copy() for row, polygon in polygons.items()}
-    for polygon in mended.values():
+    repaired = {row: polygon.copy() for row, polygon in polygons.items()}
+    for polygon in repaired.values():
         polygon[:, 1] -= polygon[:, 0]
-    much_shorter = sum(outline(mended[row]) < 0.7 * outline(polygons[row]) for row in polygons)
-    return mended if much_shorter > 0.7 * len(polygons) else {}
+    much_shorter = sum(outline(repaired[row]) < 0.7 * outline(polygons[row]) for row in polygons)
+    return repaired if much_shorter > 0.7 * len(polygons) else {}

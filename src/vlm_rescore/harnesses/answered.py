@@ -31,7 +31,7 @@ def answered_examples(
     if unknown := int(np.count_nonzero(~truth.is_known[kept])):
         warnings.append(RowsUnidentified(unknown, len(kept)))
         kept = kept[truth.is_known[kept]]
-    examples, gaps, other_targets = truth.select(kept, samples)
+    examples, missing_parts, other_targets = truth.select(kept, samples)
     texts = texts.gather(kept)
     saved = SavedAnswers(
         dataset=examples.split or dataset,
@@ -42,7 +42,7 @@ def answered_examples(
         source_ids=rows.table["own_id"].gather(kept),
         missing_sizes=truth.missing_sizes(kept, rows),
         other_targets=other_targets,
-        partial=bool(gaps),
-        warnings=[*warnings, *truth.warnings, *gaps],
+        partial=bool(missing_parts),
+        warnings=[*warnings, *truth.warnings, *missing_parts],
     )
     return saved, kept

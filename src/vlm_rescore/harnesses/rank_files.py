@@ -27,8 +27,10 @@ from vlm_rescore.storage.location import File, Location
 
 T = TypeVar("T")
 
-_USE_ITS_DATASET_ROOT = "Use the --dataset-root that this run was evaluated with."
-_IDS_CHANGE = f"RefCOCO ids are salted hashes that change whenever the metadata is built again. {_USE_ITS_DATASET_ROOT}"
+_USE_SAME_DATASET_ROOT = "Use the --dataset-root that this run was evaluated with."
+_IDS_CHANGE = (
+    f"RefCOCO ids are salted hashes that change whenever the metadata is built again. {_USE_SAME_DATASET_ROOT}"
+)
 
 
 class _Row(msgspec.Struct, gc=False):
@@ -120,7 +122,7 @@ class _SavedExamples:
             _check_examples(result, by_id, index)
             self._by_id = _Alignment(index, by_id["row"])
             return self._by_id
-        order, ambiguous_rows = _matched_by_content(result.folder, rows, index)  # not kept, as it names the folder
+        order, ambiguous_rows = _match_by_content(result.folder, rows, index)  # not kept, as it names the folder
         return _Alignment(index, rows["row"][order], rows["id"][order].to_list(), ambiguous_rows)
 
 
@@ -178,7 +180,7 @@ def _check_examples(result: ResultFiles, rows: pl.DataFrame, index: MetadataInde
         if differing:
             ids = index.ids[differing].to_list()
             detail = f"{name} is not what {index.file} says for {count(len(ids), 'id')}: {abbreviate(ids)}"
-            raise Refusal(Cause.FOREIGN_EXAMPLES, result.folder, detail, _USE_ITS_DATASET_ROOT)
+            raise Refusal(Cause.FOREIGN_EXAMPLES, result.folder, detail, _USE_SAME_DATASET_ROOT)
 
 
 def _without(ids: pl.Series, others: pl.Series) -> list[str]:
@@ -189,19 +191,21 @@ def _words(expression: str) -> list[str]:
     return unicodedata.normalize("NFC", expression).split()
 
 
-def _matched_by_content(
+def _match_by_content(
     folder: Location, rows: pl.DataFrame, index: MetadataIndex
 ) -> tuple[list[int], list[AmbiguousRows]]:
     """For each example of the metadata, a row with its expression and two-decimal box."""
 
-    def refusal(why: str) -> Refusal:
+    def refusal(reason: str) -> Refusal:
         foreign = _without(rows["id"], index.ids)
-        detail = f"{len(foreign):,} of its {len(rows):,} ids are not in {index.file} ({abbreviate(foreign)}), and {why}"
+        detail = (
+            f"{len(foreign):,} of its {len(rows):,} ids are not in {index.file} ({abbreviate(foreign)}), and {reason}"
+        )
         return Refusal(Cause.FOREIGN_IDS, folder, detail, _IDS_CHANGE)
 
-    saved = _by_content(rows["expression"], rows.select(EDGES).to_numpy().T)
-    places = _by_content(index.examples.table["expression"], index.boxes)
-    if unmatched := [content[0] for content in places | saved if len(places[content]) != len(saved[content])]:
+    saved = _rows_by_content(rows["expression"], rows.select(EDGES).to_numpy().T)
+    expected = _rows_by_content(index.examples.table["expression"], index.boxes)
+    if unmatched := [content[0] for content in expected | saved if len(expected[content]) != len(saved[content])]:
         raise refusal(
             f"by expression and box it has other rows than those {len(index.ids):,} ({abbreviate(unmatched)})"
         )
@@ -209,7 +213,7 @@ def _matched_by_content(
     targets, subsets = index.examples.official_targets, index.examples.table["subset"].to_list()
     sizes_and_boxes = np.concatenate([targets.sizes, targets.boxes]).T.tolist()
     order, ambiguous_rows = [0] * len(index.ids), []
-    for content, group in places.items():
+    for content, group in expected.items():
         expression = content[0]
         if any(sizes_and_boxes[place] != sizes_and_boxes[group[0]] for place in group):
             raise refusal(f"the expression {expression!r} with its box does not settle the image size and exact box")
@@ -224,7 +228,7 @@ def _matched_by_content(
     return order, ambiguous_rows
 
 
-def _by_content(expressions: pl.Series, boxes: Boxes) -> dict[tuple[str, tuple[float, ...]], list[int]]:
+def _rows_by_content(expressions: pl.Series, boxes: Boxes) -> dict[tuple[str, tuple[float, ...]], list[int]]:
     rows = defaultdict(list)
     for row, (expression, box) in enumerate(zip(expressions, boxes.T.tolist(), strict=True)):
         rows[expression, tuple(round(edge, 2) for edge in box)].append(row)

@@ -20,7 +20,7 @@ from vlm_rescore.harnesses.ambiguity import Ambiguous
 from vlm_rescore.runs.results import ResultFiles
 
 _MOST_CONFLICTS = 0.01
-_STRETCH = 10
+_RUN_LENGTH = 10
 """So many rows in the same order as earlier ones are a repeat, however alike single rows may look by chance."""
 _ORDINALS = ("first", "second", "third", "fourth")
 
@@ -34,12 +34,12 @@ class DistinctRows(NamedTuple):
 def first_rows(keys: Indices, answers: pl.Series, objects: Indices, allowed_repeats: Indices) -> Indices:
     """Return, for each row, the first row of the same example. The last two arguments are as in `GroundTruth`."""
     first = np.arange(len(keys))
-    _, which, times = np.unique(keys, return_inverse=True, return_counts=True)
-    is_repeated = times[which] > 1
+    _, group, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    is_repeated = counts[group] > 1
     if not is_repeated.any():
         return first
-    if np.convolve(is_repeated, np.ones(_STRETCH), "same").max() == _STRETCH:
-        _join_repeated_stretches(keys, first)
+    if np.convolve(is_repeated, np.ones(_RUN_LENGTH), "same").max() == _RUN_LENGTH:
+        _mark_repeated_runs(keys, first)
     by_key: dict[int, list[int]] = defaultdict(list)
     for row in np.flatnonzero((first == np.arange(len(keys))) & (allowed_repeats >= 0) & is_repeated).tolist():
         by_key[int(keys[row])].append(row)
@@ -58,16 +58,16 @@ def first_rows(keys: Indices, answers: pl.Series, objects: Indices, allowed_repe
     return first
 
 
-def _join_repeated_stretches(keys: Indices, first: Indices) -> None:
-    if len(keys) < 2 * _STRETCH:
+def _mark_repeated_runs(keys: Indices, first: Indices) -> None:
+    if len(keys) < 2 * _RUN_LENGTH:
         return
-    windows = np.lib.stride_tricks.sliding_window_view(keys, _STRETCH)
-    weights = np.random.default_rng(0).integers(2**62, size=_STRETCH)
-    _, earliest, which = np.unique(windows @ weights, return_index=True, return_inverse=True)
-    is_varied = np.count_nonzero(np.diff(windows), axis=1) >= _STRETCH // 3
-    starts = np.flatnonzero((earliest[which] + _STRETCH <= np.arange(len(windows))) & is_varied)
-    for offset in range(_STRETCH):
-        first[starts + offset] = earliest[which[starts]] + offset
+    windows = np.lib.stride_tricks.sliding_window_view(keys, _RUN_LENGTH)
+    weights = np.random.default_rng(0).integers(2**62, size=_RUN_LENGTH)
+    _, earliest, group = np.unique(windows @ weights, return_index=True, return_inverse=True)
+    is_varied = np.count_nonzero(np.diff(windows), axis=1) >= _RUN_LENGTH // 3
+    starts = np.flatnonzero((earliest[group] + _RUN_LENGTH <= np.arange(len(windows))) & is_varied)
+    for offset in range(_RUN_LENGTH):
+        first[starts + offset] = earliest[group[starts]] + offset
 
 
 def distinct_rows(first: Indices, answers: pl.Series, origins: Origins, result: ResultFiles) -> DistinctRows:
@@ -85,7 +85,7 @@ def distinct_rows(first: Indices, answers: pl.Series, origins: Origins, result: 
     examples = table.group_by("first", maintain_order=True).agg(pl.last("row"), answers=pl.col("answer").n_unique())
     conflicts = examples.filter(pl.col("answers") > 1)
     if conflicts.height >= _MOST_CONFLICTS * len(rows):
-        raise _several_evaluations(table, conflicts, origins, result)
+        raise _conflicting_answers_refusal(table, conflicts, origins, result)
     last = examples.select(pl.when(pl.col("answers") > 1).then("row").otherwise("first")).to_series().to_numpy()
     warnings: list[ResultWarning] = []
     if repeats := len(first) - int(examples["answers"].sum()):
@@ -104,7 +104,7 @@ def distinct_by_id(
     return rows.tolist(), warnings
 
 
-def _several_evaluations(
+def _conflicting_answers_refusal(
     table: pl.DataFrame, conflicts: pl.DataFrame, origins: Origins, result: ResultFiles
 ) -> Ambiguous:
     earlier, later = conflicts.select("first", "row").row(0)

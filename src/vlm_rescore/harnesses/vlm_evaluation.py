@@ -53,12 +53,12 @@ class VlmEvaluation(Harness):
         if place is None or not (folder.matching(_RANK_FILE) or "metrics.json" in folder.files):
             return []
         above, dataset, model_id = place.groups()
-        in_a_run = re.fullmatch(r"(?s)(.*)/eval_results(?:/[^/]+){0,4}", above)
+        run_match = re.fullmatch(r"(?s)(.*)/eval_results(?:/[^/]+){0,4}", above)
         return [
             replace(
                 self._rank_files_in(folder, dataset),
                 published=folder.pick("metrics.json", "metrics_old.json"),
-                run=folder.at.with_path(in_a_run[1]) if in_a_run else None,
+                run=folder.at.with_path(run_match[1]) if run_match else None,
                 model_id=model_id,
             )
         ]
@@ -116,19 +116,19 @@ class VlmEvaluation(Harness):
         dataset = result.dataset
         if index.file.name not in (metadata.V1, metadata.V2):  # slim sets of different sizes are different datasets
             dataset = dataset.partition("-slim")[0] + index.file.stem.removeprefix("metadata")
-        as_the_harness_reads = trim(answers.parsed(STRICT).numbers, STRICT)
+        harness_predictions = trim(answers.parsed(STRICT).numbers, STRICT)
         return SavedAnswers(
             dataset=dataset,
             examples=index.examples,
             texts=merged.answers,
             answers=answers,
             hints=DecodingHints(protocol=STRICT),
-            harness_boxes=HarnessBoxes(as_the_harness_reads, index.boxes),
+            harness_boxes=HarnessBoxes(harness_predictions, index.boxes),
             own_ids=merged.own_ids,
             ambiguous_rows=merged.ambiguous_rows,
             tags=experiment_tags(result),
             warnings=merged.warnings,
-            doubt=_written_far_apart(result),
+            doubt=_mismatch_if_written_far_apart(result),
         )
 
     def published(self, result: ResultFiles) -> Mapping[str, object]:
@@ -144,7 +144,7 @@ def _metadata_folder(place: Location) -> Location:
     return place.parent if place.name.endswith(".json") else place
 
 
-def _written_far_apart(result: ResultFiles) -> Refusal | None:
+def _mismatch_if_written_far_apart(result: ResultFiles) -> Refusal | None:
     oldest = min(result.predictions, key=lambda file: file.modified)
     newest = max(result.predictions, key=lambda file: file.modified)
     hours = (newest.modified - oldest.modified) / 3600

@@ -25,7 +25,7 @@ _SAME_TARGETS = 0.95
 _LONGEST_LABEL = 40
 
 
-def hashes_of(rows: DumpRows, roles: Iterable[Role]) -> pl.Series:
+def row_hashes(rows: DumpRows, roles: Iterable[Role]) -> pl.Series:
     """Return a number for each row, which is equal for rows that agree on the roles."""
     columns = {role: as_text(rows.values[role]) for role in roles if role in rows.values}
     return pl.DataFrame(columns or {"row": rows.ids}).hash_rows()
@@ -34,8 +34,8 @@ def hashes_of(rows: DumpRows, roles: Iterable[Role]) -> pl.Series:
 def target_hashes(rows: DumpRows) -> pl.Series:
     """Return hashes without the expression, which changes with the prompt and the language, if the rest will do."""
     if "ground truth" in rows.values:
-        return hashes_of(rows, ("image", "ground truth"))
-    return hashes_of(rows, ("id",) if "id" in rows.values else ("image", "expression"))
+        return row_hashes(rows, ("image", "ground truth"))
+    return row_hashes(rows, ("id",) if "id" in rows.values else ("image", "expression"))
 
 
 def evaluations_in(rows: DumpRows, field_names: Iterable[str]) -> list[Where]:
@@ -44,14 +44,16 @@ def evaluations_in(rows: DumpRows, field_names: Iterable[str]) -> list[Where]:
     varying = [column for column in table if column.n_unique() > 1 and not _names_splits(column)]
     if not varying:
         return [()]
-    targets, telling = target_hashes(rows), list[pl.Series]()
+    targets, identifying = target_hashes(rows), list[pl.Series]()
     for column in varying:
-        is_new = not telling or pl.DataFrame([*telling, column]).n_unique() > pl.DataFrame(telling).n_unique()
+        is_new = (
+            not identifying or pl.DataFrame([*identifying, column]).n_unique() > pl.DataFrame(identifying).n_unique()
+        )
         if is_new and (words_of(column.name) & ONE_MODEL or _repeats_the_targets(column, targets)):
-            telling.append(column)
-    if not telling:
+            identifying.append(column)
+    if not identifying:
         return [()]
-    return sorted(tuple(values.items()) for values in pl.DataFrame(telling).unique().to_dicts())
+    return sorted(tuple(values.items()) for values in pl.DataFrame(identifying).unique().to_dicts())
 
 
 def selected(rows: DumpRows, where: Where) -> DumpRows:

@@ -39,16 +39,16 @@ def examples_of(rows: DumpRows, schema: DumpSchema, result: ResultFiles) -> tupl
     """
 
     def prepare() -> tuple[ExampleRows, GroundTruth]:
-        described = example_rows(rows, schema)
-        return described, find_ground_truth(described, result)
+        examples = example_rows(rows, schema)
+        return examples, find_ground_truth(examples, result)
 
     columns = {role: values for role, values in rows.values.items() if role not in ANSWER_ROLES}
     list_names = rows.others.get(LIST_NAME, ())
     list_names = list_names if len(set(list_names)) > 1 else ()  # Only several lists can be subsets.
     content = digest_of((columns, rows.ids, list_names))
     layout = schema.kind, schema.is_osworld, schema.get("ground truth"), schema.get("size")
-    described, truth = prepare_once((content, layout, sources_of_truth(_path_ending(rows), result)), prepare)
-    return replace(described, origins=rows.origins), truth
+    examples, truth = prepare_once((content, layout, sources_of_truth(_path_ending(rows), result)), prepare)
+    return replace(examples, origins=rows.origins), truth
 
 
 def _path_ending(rows: DumpRows) -> str:
@@ -62,10 +62,14 @@ def example_rows(rows: DumpRows, schema: DumpSchema) -> ExampleRows:
         shapes = read_lists(list_kind, rows.values["ground truth"], truth.name, rows.origins.refusal)
     elif truth:
         shapes = read_shapes(rows.values["ground truth"], truth.name, rows.origins.refusal, are_clicks=are_clicks)
-    image, expression, element = rows.text("image"), rows.text("expression"), _labels(rows.text("element"))
+    image, expression, element = rows.text("image"), rows.text("expression"), _unify_spelling(rows.text("element"))
     image = image if image is None else image.str.strip_chars().replace("", None)
     named_splits = _named_splits(rows)
-    subset = _labels(rows.text("subset")) if "subset" in rows.values else _implied_subsets(rows, named_splits)
+    subset = (
+        _unify_spelling(rows.text("subset"))
+        if "subset" in rows.values
+        else _subsets_from_other_fields(rows, named_splits)
+    )
     for name, column in (("subset", subset), ("image", image)):
         if column is not None and 0 < column.null_count() < len(rows):  # as on a spreadsheet's line of totals
             row, remedy = column.is_null().arg_true()[0], "Fill it in, or remove the line."
@@ -81,7 +85,7 @@ def example_rows(rows: DumpRows, schema: DumpSchema) -> ExampleRows:
         image=image,
         expression=expression if expression is None else expression.str.replace_all(_PROMPT, ""),
         subset=subset,
-        group=_labels(rows.text("group")),
+        group=_unify_spelling(rows.text("group")),
         element=element,
         width=width,
         height=height,
@@ -98,30 +102,30 @@ def declared_format(field: DumpField | None) -> BoxFormat:
     return BoxFormat(min(words & field_names.ORDERS, default=None), min(words & field_names.UNITS, default=None))
 
 
-def _labels(labels: pl.Series | None) -> pl.Series | None:
+def _unify_spelling(labels: pl.Series | None) -> pl.Series | None:
     """Give labels that differ only in case, spaces or Unicode normalization the commonest of their spellings."""
     if labels is None:
         return None
-    times: Counter[str] = Counter()
+    counts: Counter[str] = Counter()
     spellings = {}
     for label, rows in labels.drop_nulls().value_counts().rows():
         spellings[label] = " ".join(unicodedata.normalize("NFC", label).split())
-        times[spellings[label]] += rows
-    usual: dict[str, str] = {}
-    for spelling in sorted(times, key=lambda spelling: (-times[spelling], spelling)):
-        usual.setdefault(spelling.casefold(), spelling)
-    return labels.replace({label: usual[spelling.casefold()] or None for label, spelling in spellings.items()})
+        counts[spellings[label]] += rows
+    commonest: dict[str, str] = {}
+    for spelling in sorted(counts, key=lambda spelling: (-counts[spelling], spelling)):
+        commonest.setdefault(spelling.casefold(), spelling)
+    return labels.replace({label: commonest[spelling.casefold()] or None for label, spelling in spellings.items()})
 
 
 def _named_splits(rows: DumpRows) -> pl.Series | None:
     """Return `split`, after `dataset` where the table has both and the split does not name its own."""
-    split, dataset = _labels(rows.text("split")), _labels(rows.text("dataset"))
+    split, dataset = _unify_spelling(rows.text("split")), _unify_spelling(rows.text("dataset"))
     if split is None or dataset is None or splits.family_named(split[0] or ""):
         return dataset if split is None else split
     return dataset + "_" + split
 
 
-def _implied_subsets(rows: DumpRows, named_splits: pl.Series | None) -> pl.Series | None:
+def _subsets_from_other_fields(rows: DumpRows, named_splits: pl.Series | None) -> pl.Series | None:
     """Return fields that name several of RefCOCO's splits, or the keys of several lists of rows."""
     if named_splits is not None and named_splits.n_unique() > 1 and splits.family_named(named_splits[0] or ""):
         return named_splits

@@ -37,7 +37,7 @@ class FieldSample:
     def words(self) -> frozenset[str]:
         return words_of(self.name)
 
-    def is_called(self, words: frozenset[str]) -> bool:
+    def has_word_in(self, words: frozenset[str]) -> bool:
         return not self.words.isdisjoint(words)
 
     @cached_property
@@ -95,10 +95,10 @@ class FieldSample:
 
     @cached_property
     def holds_boxes(self) -> bool:
-        if 2 * sum(value is None for value in self.values) > len(self.values) and not self.is_called(TRUE):
+        if 2 * sum(value is None for value in self.values) > len(self.values) and not self.has_word_in(TRUE):
             return False
         if self.numbers:
-            if self.numbers > 5 and self.is_called(BOX) and set(map(len, number_lists(self.filled) or [[]])) == {4}:
+            if self.numbers > 5 and self.has_word_in(BOX) and set(map(len, number_lists(self.filled) or [[]])) == {4}:
                 return True
             return self.numbers in (4, 5) or (self.numbers > 5 and self.words <= GENERIC)  # or else any list would
         is_possible = self.share_with_coordinates > 0.5
@@ -142,7 +142,7 @@ def field_samples(columns: Columns) -> list[FieldSample]:
             is_one_item = not any(isinstance(value, list) and len(value) > 1 for value in values)
             name = ".".join("0" if step == EACH and is_one_item else str(step) for step in path)
             fields.append(FieldSample(name, (path,), sample))
-    return _with_whole_boxes(fields, columns)
+    return _join_coordinate_fields(fields, columns)
 
 
 def values_at(columns: Columns, paths: Sequence[FieldPath]) -> list[Any]:
@@ -201,19 +201,19 @@ def _paths_in(values: Sequence[Any], path: FieldPath) -> Iterator[FieldPath]:
         yield from _paths_in([value.get(key) for value in objects], (*path, EACH, key) if items else (*path, key))
 
 
-def _with_whole_boxes(fields: list[FieldSample], columns: Columns) -> list[FieldSample]:
+def _join_coordinate_fields(fields: list[FieldSample], columns: Columns) -> list[FieldSample]:
     """Replace `gt_x1` to `gt_y2` by one field, `gt_xyxy`, and likewise `pred.x` and `pred.y`."""
-    free = {plain(field.name): field for field in fields}
+    unassigned = {plain(field.name): field for field in fields}
     whole = []
     for order, spellings in PARTS.items():
         for parts in map(str.split, spellings):
             first_part = re.compile(rf"(.*[._]|){parts[0]}([._].*|)")
-            for match in filter(None, map(first_part.fullmatch, list(free))):
+            for match in filter(None, map(first_part.fullmatch, list(unassigned))):
                 names = [match[1] + part + match[2] for part in parts]
                 is_bare = not match[1] + match[2]
                 # Without a prefix, `width` and `height` are as likely the image's.
-                if all(name in free for name in names) and not (is_bare and "height" in parts):
-                    paths = tuple(free.pop(name).paths[0] for name in names)
+                if all(name in unassigned for name in names) and not (is_bare and "height" in parts):
+                    paths = tuple(unassigned.pop(name).paths[0] for name in names)
                     name = f"box_{order}" if is_bare and len(parts) == 4 else match[1] + order + match[2]
                     whole.append(FieldSample(name, paths, values_at(columns, paths)))
     parts_paths = {path for field in whole for path in field.paths}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from vlm_rescore.core.errors import Refusal
 from vlm_rescore.harnesses.dumps.grouping import DumpGroup, group_dumps
 from vlm_rescore.harnesses.dumps.recognition import OUR_FILES, FirstRows, may_be_a_dump, recognize
-from vlm_rescore.harnesses.dumps.target_kinds import with_kind_of_its_truth
+from vlm_rescore.harnesses.dumps.target_kinds import with_kind_of_truth_files
 from vlm_rescore.runs import pins
 from vlm_rescore.runs.dump_schema import DumpSchema
 from vlm_rescore.runs.results import ResultFiles
@@ -64,7 +64,7 @@ def as_result(group: DumpGroup, truth_files: Mapping[File, DumpSchema] = {}) -> 
         source=SOURCE,
         run=folder,
         model_id=folder.name,
-        schema=schema and _shared(with_kind_of_its_truth(schema, list(truth_files.values()))),
+        schema=schema and _interned(with_kind_of_truth_files(schema, list(truth_files.values()))),
         where=group.where,
         missing_shards=group.missing,
         truth=() if schema and schema.has("ground truth") else tuple(truth_files),
@@ -72,7 +72,7 @@ def as_result(group: DumpGroup, truth_files: Mapping[File, DumpSchema] = {}) -> 
 
 
 @lru_cache(maxsize=256)
-def _shared(schema: DumpSchema) -> DumpSchema:
+def _interned(schema: DumpSchema) -> DumpSchema:
     """Return the first equal schema that was seen, so that thousands of results keep one copy."""
     return schema
 

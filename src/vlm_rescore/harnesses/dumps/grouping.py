@@ -28,7 +28,7 @@ _MOST_REPEATED = 0.05
 """A distributed sampler evens out its shards with a few repeats."""
 _SAME_TARGETS = 0.95
 
-_Parts = list[tuple[list[int], Where]]
+_Grouping = list[tuple[list[int], Where]]
 """For each result: the positions of its files in their series, and what selects its rows."""
 
 
@@ -41,7 +41,7 @@ class DumpGroup(NamedTuple):
 
     @property
     def name(self) -> str:
-        return shard_names.joint_name([file.name for file in self.files]) + evaluations.label_of(self.where)
+        return shard_names.combined_name([file.name for file in self.files]) + evaluations.label_of(self.where)
 
 
 class _Series(NamedTuple):
@@ -56,12 +56,12 @@ def group_dumps(dumps: Mapping[File, FirstRows], memory: Memory) -> list[DumpGro
     for files, is_named in _series_by_name(dumps):
         is_certain = is_named or len(files) == 1
         schema = _fullest_schema([dumps[file] for file in files])
-        parts: _Parts = [(list(range(len(files))), ())]
+        parts: _Grouping = [(list(range(len(files))), ())]
         if schema and not schema.ties and (schema.evaluation_fields or not is_certain):
             question = f"results by {schema}"
-            parts = memory.recall(question, files, _Parts, partial(_by_their_rows, files, schema, is_certain))
+            parts = memory.recall(question, files, _Grouping, partial(_group_by_rows, files, schema, is_certain))
         elif not is_certain:
-            parts = _each_alone(files)
+            parts = _one_result_per_file(files)
         for places, where in parts:
             own = tuple(files[place] for place in places)
             is_a_series = len(own) > 1 or is_named
@@ -83,16 +83,16 @@ def _series_by_name(dumps: Mapping[File, FirstRows]) -> Iterator[_Series]:
         else:
             others.append(file)
     for files in named.values():
-        for series in _by_time_if_numbers_repeat(files):
+        for series in _split_by_timestamp(files):
             starts = {dumps[file].first_examples for file in series}
             if len(series) > 1 and len(starts) == 1 and starts != {0}:  # they all hold the same examples
                 others += series
             else:
                 yield _Series(series, is_named=True)
-    yield from _by_bare_numbers(others, dumps)
+    yield from _series_by_bare_number(others, dumps)
 
 
-def _by_time_if_numbers_repeat(files: list[File]) -> list[list[File]]:
+def _split_by_timestamp(files: list[File]) -> list[list[File]]:
     shards = {file: shard_names.named_shard(file.name) for file in files}
     if len({shard.number if shard else file for file, shard in shards.items()}) == len(files):
         return [files]
@@ -102,20 +102,20 @@ def _by_time_if_numbers_repeat(files: list[File]) -> list[list[File]]:
     return list(by_pattern.values())
 
 
-def _by_bare_numbers(files: Sequence[File], dumps: Mapping[File, FirstRows]) -> Iterator[_Series]:
+def _series_by_bare_number(files: Sequence[File], dumps: Mapping[File, FirstRows]) -> Iterator[_Series]:
     candidates: dict[Hashable, dict[File, int]] = defaultdict(dict)
     for file in files if len(files) > 1 else ():
         for shard in shard_names.possible_shards(file.name):
             candidates[shard.pattern, dumps[file].evaluation][file] = shard.number
-    free = dict.fromkeys(files)
+    unassigned = dict.fromkeys(files)
     for numbers in sorted(candidates.values(), key=len, reverse=True):
-        series = [file for file in numbers if file in free]
+        series = [file for file in numbers if file in unassigned]
         counts_up = min(numbers.values()) <= 1 and max(numbers.values()) <= 2 * len(numbers)
         if len(series) > 1 and counts_up:
             yield _Series(series, is_named=False)
             for file in series:
-                del free[file]
-    yield from (_Series([file], is_named=False) for file in free)
+                del unassigned[file]
+    yield from (_Series([file], is_named=False) for file in unassigned)
 
 
 def _fullest_schema(starts: Sequence[FirstRows]) -> DumpSchema | None:
@@ -123,40 +123,42 @@ def _fullest_schema(starts: Sequence[FirstRows]) -> DumpSchema | None:
     schemas = [start.schema for start in starts if start.schema]
     kinds = Counter(schema.kind for schema in schemas)
 
-    def merit(schema: DumpSchema) -> tuple[int, ...]:
+    def completeness(schema: DumpSchema) -> tuple[int, ...]:
         return isinstance(KINDS[schema.kind], ListKind), kinds[schema.kind], len(schema.roles)
 
-    return max(schemas, key=merit, default=None)
+    return max(schemas, key=completeness, default=None)
 
 
-def _each_alone(files: Sequence[File]) -> _Parts:
+def _one_result_per_file(files: Sequence[File]) -> _Grouping:
     return [([place], ()) for place in range(len(files))]
 
 
-def _by_their_rows(files: Sequence[File], schema: DumpSchema, is_certain: bool) -> _Parts:
+def _group_by_rows(files: Sequence[File], schema: DumpSchema, is_certain: bool) -> _Grouping:
     field_names = [field.name for field in schema.evaluation_fields]
     try:
         rows = read_dump_rows(files, schema)
-        parts: _Parts = []
-        for places in _alike_in_their_evaluation(rows, field_names):
-            own = _of_files(rows, places)
+        parts: _Grouping = []
+        for places in _group_by_evaluation(rows, field_names):
+            own = _rows_of_files(rows, places)
             for shards in [places] if is_certain or _are_shards(own, schema) else [[place] for place in places]:
-                found = evaluations.evaluations_in(own if shards == places else _of_files(own, shards), field_names)
+                found = evaluations.evaluations_in(
+                    own if shards == places else _rows_of_files(own, shards), field_names
+                )
                 parts += [(shards, where) for where in found]
     except Failure:
         raise
     except Refusal:  # scoring will meet the same fault, and report it
-        return [(list(range(len(files))), ())] if is_certain else _each_alone(files)
+        return [(list(range(len(files))), ())] if is_certain else _one_result_per_file(files)
     return parts
 
 
-def _of_files(rows: DumpRows, places: Sequence[int]) -> DumpRows:
+def _rows_of_files(rows: DumpRows, places: Sequence[int]) -> DumpRows:
     if len(places) == len(rows.origins.files):
         return rows
     return rows.of_rows(pl.Series(rows.origins.file_of_row).is_in(places).arg_true().to_numpy())
 
 
-def _alike_in_their_evaluation(rows: DumpRows, field_names: Sequence[str]) -> list[list[int]]:
+def _group_by_evaluation(rows: DumpRows, field_names: Sequence[str]) -> list[list[int]]:
     """Group the files by the evaluation fields that are constant in each. Ranks often have a seed of their own."""
     names = [name for name in field_names if name != LIST_NAME and "seed" not in name]
     table = pl.DataFrame(
@@ -177,7 +179,7 @@ def _are_shards(rows: DumpRows, schema: DumpSchema) -> bool:
         pairs = pl.DataFrame({"file": files, "hash": hashes}).unique()
         return int(pairs["hash"].is_duplicated().sum()) / pairs.height
 
-    if share_in_several_files(evaluations.hashes_of(rows, EXAMPLE_ROLES)) > 2 * _MOST_REPEATED:
+    if share_in_several_files(evaluations.row_hashes(rows, EXAMPLE_ROLES)) > 2 * _MOST_REPEATED:
         return False
     # Ranks take examples in turn, so each gets some of an object's expressions. Two prompts have all objects alike.
     if share_in_several_files(evaluations.target_hashes(rows)) >= _SAME_TARGETS:

@@ -32,9 +32,9 @@ from vlm_rescore.harnesses.dumps.examples import declared_format, examples_of
 from vlm_rescore.harnesses.dumps.field_samples import field_samples, values_at
 from vlm_rescore.harnesses.dumps.grouping import DumpGroup
 from vlm_rescore.harnesses.dumps.recognition import read_schema
-from vlm_rescore.harnesses.dumps.roles import fields_in_words
+from vlm_rescore.harnesses.dumps.roles import list_field_names
 from vlm_rescore.harnesses.dumps.rows import DumpRows, one_row_for_each_sample, read_dump_rows
-from vlm_rescore.harnesses.dumps.target_kinds import with_all_true_boxes, with_kind_of_its_truth
+from vlm_rescore.harnesses.dumps.target_kinds import with_kind_of_truth_files, with_kind_of_whole_file
 from vlm_rescore.harnesses.saved_answers import ListedPredictions, ReportedScores, SavedAnswers, ScriptPredictions
 from vlm_rescore.runs import pins
 from vlm_rescore.runs.declarations import DecodingHints
@@ -82,18 +82,18 @@ class Dumps(Harness):
 
     def load(self, result: ResultFiles) -> SavedAnswers:
         rows, schema, warnings = self._read(result)
-        described, truth = examples_of(rows, schema, result)
+        example_rows, truth = examples_of(rows, schema, result)
         texts = as_text(rows.values["answer" if "answer" in rows.values else "prediction"]).fill_null("")
-        hints = _hints(rows, result)
+        hints = _decoding_hints(rows, result)
         hints = hints if self._kind.has_frames else replace(hints, model=None)
-        saved, kept = answered_examples(described, truth, texts, hints, result, self._kind.benchmark)
+        saved, kept = answered_examples(example_rows, truth, texts, hints, result, self._kind.benchmark)
         if not saved.examples.split or saved.partial:  # rows that are a whole split lack nothing, whatever their names
             warnings += _check_shards(result)
-        if not described.are_clicks and (truth.screens or schema.is_osworld):
+        if not example_rows.are_clicks and (truth.screens or schema.is_osworld):
             warnings.append(BenchmarkIsClicks("points", str(result.predictions[0])))
         if (field := schema.get("prediction")) and "prediction" in rows.values:
             values, listed = rows.values["prediction"], None
-            if kind := described.list_kind:
+            if kind := example_rows.list_kind:
                 listed = ListedPredictions(kind, reported.listed_predictions(values).gather(kept))
                 numbers = kind.parse(Answers(listed.texts.to_list()), ANY_SYNTAX).numbers
             else:
@@ -106,7 +106,7 @@ class Dumps(Harness):
         ious = rows.values.get("iou") if self._kind.words.overlap == "IoU" else None
         scores = reported.reported_scores(rows.values.get("correct"), ious, self._kind.threshold)
         published = None if result.where or result.turn is not None else _overall_score(rows, scores)
-        labels = _labels(rows, schema) if result.with_labels else pl.DataFrame()
+        labels = _label_columns(rows, schema) if result.with_labels else pl.DataFrame()
         return replace(
             saved,
             reported=scores and scores.of_rows(kept),
@@ -115,7 +115,7 @@ class Dumps(Harness):
             schema=schema,
             labels=labels[kept] if labels.width else labels,
             are_the_truth=bool(
-                described.shapes and self._are_the_truth(saved.answers, described.shapes.numbers[:, kept])
+                example_rows.shapes and self._are_the_truth(saved.answers, example_rows.shapes.numbers[:, kept])
             ),
             partial=saved.partial or any(warning.makes_result_partial for warning in warnings),
             warnings=[*warnings, *saved.warnings],
@@ -136,10 +136,10 @@ class Dumps(Harness):
             raise Ambiguous(Cause.NOT_ONE_RESULT, result.predictions[0], detail, remedy, options)
         warnings: Sequence[ResultWarning] = ()
         if is_joined:
-            chosen = truth_files.columns_of_the_truth(_chosen_columns(result), schema.field_names)
+            chosen = truth_files.columns_of_truth_file(_chosen_columns(result), schema.field_names)
             rows, schema, warnings = truth_files.with_truth_file(rows, schema, result, chosen)
         if not (schema.has("ground truth") or schema.screens):
-            fields = fields_in_words(schema.field_names)
+            fields = list_field_names(schema.field_names)
             detail = f"it has answers, but no field holds true boxes or spans. Its fields are: {fields}"
             column = "box" if self._kind.has_frames else "span"
             remedy = f"{image_lookup.PROVIDE_TARGETS} If a field has the ground truth, add --column {column}=FIELD"
@@ -167,7 +167,7 @@ class Dumps(Harness):
             detail = f"{abbreviate(tied, 8)} could each be the {role}"
             raise Ambiguous(Cause.WRONG_COLUMNS, file, detail, "Say which, to `score` or to `pin`.", options, Skipped)
         if not schema.has_answers:
-            raise _no_answers(file)
+            raise _no_answers_refusal(file)
         if schema.kind != self._kind.name and self._kind.has_frames and _holds_points(file, schema):
             remedy = f"Score them with: {score_command('points', str(file))}"
             raise Refusal(Cause.ANSWERS_ARE_POINTS, file, "its answers are points, and not boxes", remedy)
@@ -175,10 +175,10 @@ class Dumps(Harness):
 
     def _are_the_truth(self, answers: Answers, truth: Boxes) -> bool:
         """Return whether nearly all answers have their target's very numbers, as in training data. No model does."""
-        said = self._kind.parse(answers, ANY_SYNTAX).numbers
+        predicted = self._kind.parse(answers, ANY_SYNTAX).numbers
         tolerance = 0.501 if np.nanmax(truth, initial=0) > 1.5 else 1e-6
-        said, truth = self._kind.compared(said), self._kind.compared(truth)
-        return bool(np.mean(np.abs(said - truth).max(axis=0) <= tolerance) >= 0.9)
+        predicted, truth = self._kind.compared(predicted), self._kind.compared(truth)
+        return bool(np.mean(np.abs(predicted - truth).max(axis=0) <= tolerance) >= 0.9)
 
 
 def schema_of(result: ResultFiles, *, as_spans: bool = False) -> DumpSchema:
@@ -193,16 +193,18 @@ def schema_of(result: ResultFiles, *, as_spans: bool = False) -> DumpSchema:
         except Refusal:
             if not result.truth:
                 raise
-            for column in truth_files.columns_of_the_truth(chosen, field_names):
+            for column in truth_files.columns_of_truth_file(chosen, field_names):
                 del chosen[column]
     return read_schema(file, chosen, as_spans=as_spans)[0]
 
 
 def whole_schema_of(result: ResultFiles) -> DumpSchema:
     """Return the schema of a file that a user names, with the kind that all of its ground truth shows."""
-    schema = with_all_true_boxes(schema_of(result), result.predictions[0])
+    schema = with_kind_of_whole_file(schema_of(result), result.predictions[0])
     tables = [] if schema.has("ground truth") else truth_files.truth_tables(result)
-    return with_kind_of_its_truth(schema, [with_all_true_boxes(read_schema(file, {})[0], file) for file in tables])
+    return with_kind_of_truth_files(
+        schema, [with_kind_of_whole_file(read_schema(file, {})[0], file) for file in tables]
+    )
 
 
 def _chosen_columns(result: ResultFiles) -> Mapping[str, str]:
@@ -211,13 +213,13 @@ def _chosen_columns(result: ResultFiles) -> Mapping[str, str]:
     return {**pinned, **given} if isinstance(given, dict) else pinned
 
 
-def _no_answers(file: File) -> Refusal:
+def _no_answers_refusal(file: File) -> Refusal:
     _, table = read_schema(file, {})
     fields = field_samples(table.columns)
     if not table.lines:
         return Refusal(Cause.NO_ROWS, file, "it holds no table, or only a header", "Save the answers again.")
-    prose = [field for field in fields if field.holds_prose and field.is_called(field_names.MAYBE_MODEL)]
-    detail = f"no field holds a model's boxes, points or spans. Its fields are: {fields_in_words(fields)}"
+    prose = [field for field in fields if field.holds_prose and field.has_word_in(field_names.MAYBE_MODEL)]
+    detail = f"no field holds a model's boxes, points or spans. Its fields are: {list_field_names(fields)}"
     if prose:
         detail = (
             f"it holds captions or other text, and no boxes or points: {prose[0].name} is {prose[0].texts[0][:60]!r}"
@@ -250,27 +252,27 @@ def _overall_score(rows: DumpRows, scores: ReportedScores | None) -> float | Non
     total = 0.0
     for place, heading in enumerate(rows.headings):
         is_own = rows.origins.file_of_row == place
-        stated = reported.overall_score(heading, scores.hit[is_own] if scores else None)
-        if stated is None:
+        declared = reported.overall_score(heading, scores.hit[is_own] if scores else None)
+        if declared is None:
             return None
-        total += stated * int(is_own.sum())
+        total += declared * int(is_own.sum())
     return total / len(rows)
 
 
-def _hints(rows: DumpRows, result: ResultFiles) -> DecodingHints:
+def _decoding_hints(rows: DumpRows, result: ResultFiles) -> DecodingHints:
     """Look for a model's name in the heading, in fields that are the same in every row, and then in the path."""
-    stated = [value for key, value in rows.headings[0].items() if "model" in field_names.words_of(key)]
+    declared = [value for key, value in rows.headings[0].items() if "model" in field_names.words_of(key)]
     for name, values in rows.others.items():
         if (name == LIST_NAME or field_names.words_of(name) & field_names.ONE_MODEL) and values[0] == values[-1]:
-            stated.append(values[0])
+            declared.append(values[0])
     file = result.predictions[0]
-    named = mentioned_in([*(name for name in stated if isinstance(name, str)), *file.path.split("/")[:-5:-1]])
+    named = mentioned_in([*(name for name in declared if isinstance(name, str)), *file.path.split("/")[:-5:-1]])
     detail = "no flag, pin or model's name tells how its answers are written, and the answers do not settle it"
     undecided = Skipped(Cause.UNKNOWN_DECODING, file, detail, "Say how with --answers, to `score` or to `pin`.")
     return DecodingHints(model=named, otherwise=undecided)
 
 
-def _labels(rows: DumpRows, schema: DumpSchema) -> pl.DataFrame:
+def _label_columns(rows: DumpRows, schema: DumpSchema) -> pl.DataFrame:
     """Return the fields that may group the rows."""
     grouping = ("element", "subset", "split", "dataset", "group")
     used = {field.paths for role, field in schema.roles if role not in grouping}

@@ -36,20 +36,24 @@ def infer_schema(columns: Columns, chosen: Mapping[str, str], file: File, *, as_
     if as_spans := as_spans or _are_spans(roles):
         _assign_spans(roles)
     else:
-        roles.assign("ground truth", _true_boxes(roles.free()))
+        roles.assign("ground truth", _ground_truth_fields(roles.unassigned()))
         if "answer" in roles.chosen or "prediction" not in roles.chosen:
-            roles.assign("answer", _answer_texts(roles.free(), roles.get("ground truth")))
-        roles.assign("prediction", _predictions(roles))
+            roles.assign("answer", _answer_fields(roles.unassigned(), roles.get("ground truth")))
+        roles.assign("prediction", _prediction_fields(roles))
     has_stages = bool(roles.get("prediction") and roles.ties.pop("answer", None))
-    if roles.fields.keys() == {"ground truth"} and not roles.ties and any(map(_is_a_score, roles.free())):
-        roles.assign("answer", with_usual_name(roles.free(), "answer")[:1])  # a model that never gives coordinates
+    if roles.fields.keys() == {"ground truth"} and not roles.ties and any(map(_is_a_score, roles.unassigned())):
+        roles.assign(
+            "answer", with_usual_name(roles.unassigned(), "answer")[:1]
+        )  # a model that never gives coordinates
     for role in ("iou", "correct"):
-        roles.assign(role, _per_row_scores(roles, role)[:1])
+        roles.assign(role, _score_fields(roles, role)[:1])
     sizes: tuple[Role, ...] = ("duration",) if as_spans else ("width", "height", "size")
     for role in (*sizes, *_BY_NAME_ALONE):
-        roles.assign(role, with_usual_name(_able_to_be(role, roles.free()), role)[:1])
-    roles.assign("image", [field for field in roles.free() if field.holds_image_names or field.holds_video_names][:1])
-    roles.assign("expression", [field for field in roles.free() if _is_an_expression(field)][:1])
+        roles.assign(role, with_usual_name(_fields_that_fit(role, roles.unassigned()), role)[:1])
+    roles.assign(
+        "image", [field for field in roles.unassigned() if field.holds_image_names or field.holds_video_names][:1]
+    )
+    roles.assign("expression", [field for field in roles.unassigned() if _is_an_expression(field)][:1])
     roles.assign("id", [field for field in fields if field.name == ROW_KEY])
 
     image, expression = roles.get("image"), roles.get("expression")
@@ -65,7 +69,7 @@ def infer_schema(columns: Columns, chosen: Mapping[str, str], file: File, *, as_
     return DumpSchema(
         kind=kind.name,
         unsupported=None if is_supported else target_kinds.unsupported_target(fields, truth, are_points=are_points),
-        roles=tuple((role, roles.described(role)) for role in roles.fields),
+        roles=tuple((role, roles.describe(role)) for role in roles.fields),
         evaluation_fields=tuple(DumpField(field.name, field.paths) for field in _evaluation_fields(roles)),
         ties=tuple((role, tuple(field.name for field in tied)) for role, tied in roles.ties.items()),
         field_names=tuple(field.name for field in fields if field.name not in (LIST_NAME, ROW_KEY)),
@@ -77,164 +81,180 @@ def infer_schema(columns: Columns, chosen: Mapping[str, str], file: File, *, as_
 
 def _are_spans(roles: Roles) -> bool:
     """Return whether the targets are time spans. True boxes win over them, as in a video with a box on each frame."""
-    free = roles.free()
-    has_videos = span_fields.is_about_videos([*free, *roles.fields.values()]) or "duration" in roles.chosen
+    unassigned = roles.unassigned()
+    has_videos = span_fields.is_about_videos([*unassigned, *roles.fields.values()]) or "duration" in roles.chosen
     if truth := roles.get("ground truth"):
-        is_likely = has_videos or truth.numbers == 2 or truth.is_called(names.SPAN)
+        is_likely = has_videos or truth.numbers == 2 or truth.has_word_in(names.SPAN)
         return roles.chosen.get("ground truth") == "span" or (is_likely and span_fields.share_with_spans(truth) >= 0.9)
-    boxes = _true_boxes(free)
-    if spans := span_fields.true_spans(free, has_videos=has_videos):
+    boxes = _ground_truth_fields(unassigned)
+    if spans := span_fields.true_spans(unassigned, has_videos=has_videos):
         return all(
             field in spans or span_fields.share_with_spans(field) >= 0.9
             for field in boxes
-            if field.is_called(names.TRUE | names.BOX)
+            if field.has_word_in(names.TRUE | names.BOX)
         )
     # With the ground truth elsewhere, only a video or the words of an answer tell a span from a point.
-    answers = [] if boxes else [*span_fields.answer_texts(free), *span_fields.predictions(free)]
+    answers = [] if boxes else [*span_fields.answer_texts(unassigned), *span_fields.predictions(unassigned)]
     return any(
         span_fields.share_with_spans(field) > 0.8
-        and not field.is_called(names.BOX | names.POINT)
-        and (has_videos or (field.is_called(names.MODEL) and field.share_with_coordinates < 0.5))
+        and not field.has_word_in(names.BOX | names.POINT)
+        and (has_videos or (field.has_word_in(names.MODEL) and field.share_with_coordinates < 0.5))
         for field in answers
     )
 
 
 def _assign_spans(roles: Roles) -> None:
-    roles.assign("ground truth", _distinct(span_fields.true_spans(roles.free(), has_videos=True), "ground truth"))
+    roles.assign(
+        "ground truth", _without_duplicates(span_fields.true_spans(roles.unassigned(), has_videos=True), "ground truth")
+    )
     if "prediction" not in roles.chosen:
-        roles.assign("answer", _distinct(_outcomes(span_fields.answer_texts(roles.free())), "answer"))
-    predictions = _outcomes(span_fields.predictions(roles.free()))
+        roles.assign(
+            "answer", _without_duplicates(_final_fields(span_fields.answer_texts(roles.unassigned())), "answer")
+        )
+    predictions = _final_fields(span_fields.predictions(roles.unassigned()))
     if answer := roles.get("answer"):
         predictions = [field for field in predictions if field.words - names.GENERIC <= answer.words | {"final"}]
     # A script may save the first span beside all of them.
-    predictions = _distinct([field for field in predictions if field.has_several_items] or predictions, "prediction")
+    predictions = _without_duplicates(
+        [field for field in predictions if field.has_several_items] or predictions, "prediction"
+    )
     roles.assign("prediction", predictions if len(predictions) == 1 or not roles.get("answer") else [])
 
 
-def _true_boxes(free: Sequence[FieldSample]) -> list[FieldSample]:
+def _ground_truth_fields(unassigned: Sequence[FieldSample]) -> list[FieldSample]:
     """Return the likeliest field, or several that are as likely."""
-    others = [field for field in free if field.is_called(names.TRUE) or not field.is_called(names.MODEL)]
-    boxes = [field for field in others if not field.is_called(names.NEVER_COORDINATES) and field.holds_boxes]
-    of_the_model = [field for field in free if field.is_called(names.MODEL) and field.has_any_coordinates]
-    unlike_the_models = [field for field in boxes if not any(_mostly_repeats(field, other) for other in of_the_model)]
+    others = [field for field in unassigned if field.has_word_in(names.TRUE) or not field.has_word_in(names.MODEL)]
+    boxes = [field for field in others if not field.has_word_in(names.NEVER_COORDINATES) and field.holds_boxes]
+    model_fields = [field for field in unassigned if field.has_word_in(names.MODEL) and field.has_any_coordinates]
+    unlike_predictions = [
+        field for field in boxes if not any(_has_mostly_same_values(field, other) for other in model_fields)
+    ]
     by_likelihood = (
-        [field for field in boxes if field.is_called(names.TRUE)],
+        [field for field in boxes if field.has_word_in(names.TRUE)],
         with_usual_name(boxes, "ground truth"),
-        [field for field in boxes if field.is_called(names.MAYBE_TRUE)],
-        [field for field in unlike_the_models if field.is_called(names.BOX)],
-        unlike_the_models if of_the_model else [],
+        [field for field in boxes if field.has_word_in(names.MAYBE_TRUE)],
+        [field for field in unlike_predictions if field.has_word_in(names.BOX)],
+        unlike_predictions if model_fields else [],
     )
-    return _distinct(next(filter(None, by_likelihood), []), "ground truth")
+    return _without_duplicates(next(filter(None, by_likelihood), []), "ground truth")
 
 
-def _answer_texts(free: Sequence[FieldSample], truth: FieldSample | None) -> list[FieldSample]:
-    texts = [field for field in free if field.texts and not is_parsed(field) and _may_be_the_models(field)]
-    texts = [field for field in texts if not _repeats(field, truth)] or texts
-    named = [field for field in texts if field.is_called(names.MAYBE_MODEL)]
-    candidates = _outcomes(named or (texts if truth else []))
-    return _distinct([field for field in candidates if "raw" in field.words] or candidates, "answer")
+def _answer_fields(unassigned: Sequence[FieldSample], truth: FieldSample | None) -> list[FieldSample]:
+    texts = [field for field in unassigned if field.texts and not is_parsed(field) and _may_be_model_output(field)]
+    texts = [field for field in texts if not _has_same_values(field, truth)] or texts
+    named = [field for field in texts if field.has_word_in(names.MAYBE_MODEL)]
+    candidates = _final_fields(named or (texts if truth else []))
+    return _without_duplicates([field for field in candidates if "raw" in field.words] or candidates, "answer")
 
 
-def _predictions(roles: Roles) -> list[FieldSample]:
-    free, truth = roles.free(), roles.get("ground truth")
-    lists = [field for field in free if field.numbers > 1 and _may_be_the_models(field) and not _repeats(field, truth)]
+def _prediction_fields(roles: Roles) -> list[FieldSample]:
+    unassigned, truth = roles.unassigned(), roles.get("ground truth")
+    lists = [
+        field
+        for field in unassigned
+        if field.numbers > 1 and _may_be_model_output(field) and not _has_same_values(field, truth)
+    ]
     lists = [field for field in lists if field.numbers in (2, 4, 5) or field.has_several_items]
-    candidates = [field for field in lists if field.is_called(names.MAYBE_MODEL)]
+    candidates = [field for field in lists if field.has_word_in(names.MAYBE_MODEL)]
     if roles.get("answer"):
         own_words = roles.fields["answer"].words
         # The text is of the field whose name has no word of its own, or else the same words as the text's.
-        alike = [field for field in _outcomes(candidates) if field.words - names.GENERIC <= own_words]
-        found = _distinct(alike or _outcomes(candidates), "prediction")
+        alike = [field for field in _final_fields(candidates) if field.words - names.GENERIC <= own_words]
+        found = _without_duplicates(alike or _final_fields(candidates), "prediction")
         return found if len(found) == 1 else []
     # Annotations often have a second box or a point, so one with no telling name needs some sign of an evaluation.
-    is_an_evaluation = truth is not None and (truth.is_called(names.TRUE) or any(map(_is_a_score, free)))
+    is_an_evaluation = truth is not None and (truth.has_word_in(names.TRUE) or any(map(_is_a_score, unassigned)))
     if truth is None:  # a pair of counts under `text` or `result` is no reason to take a file for a dump
         candidates = [
-            field for field in candidates if field.is_called(names.MODEL | names.BOX | names.POINT | {"answer"})
+            field for field in candidates if field.has_word_in(names.MODEL | names.BOX | names.POINT | {"answer"})
         ]
-    candidates = _outcomes(candidates or (lists if is_an_evaluation else []))
-    plainly_named = [field for field in candidates if field.words <= names.GENERIC]
-    return _distinct(plainly_named or candidates, "prediction")
+    candidates = _final_fields(candidates or (lists if is_an_evaluation else []))
+    generically_named = [field for field in candidates if field.words <= names.GENERIC]
+    return _without_duplicates(generically_named or candidates, "prediction")
 
 
-def _may_be_the_models(field: FieldSample) -> bool:
-    if field.is_called(names.NEVER_COORDINATES | names.TRUE):
+def _may_be_model_output(field: FieldSample) -> bool:
+    if field.has_word_in(names.NEVER_COORDINATES | names.TRUE):
         return False
-    if field.is_called(names.MODEL):
+    if field.has_word_in(names.MODEL):
         return field.has_any_coordinates or any(map(is_failed_call, field.texts))
-    if field.is_called(names.MAYBE_TRUE | {"messages"}) or field.distinct == 1 < len(field.filled):
+    if field.has_word_in(names.MAYBE_TRUE | {"messages"}) or field.distinct == 1 < len(field.filled):
         return False
-    return field.share_with_coordinates > (0.1 if field.is_called(names.MAYBE_MODEL) else 0.5)
+    return field.share_with_coordinates > (0.1 if field.has_word_in(names.MAYBE_MODEL) else 0.5)
 
 
-def _repeats(field: FieldSample, truth: FieldSample | None) -> bool:
+def _has_same_values(field: FieldSample, truth: FieldSample | None) -> bool:
     return truth is not None and list(map(str, field.values)) == list(map(str, truth.values))
 
 
-def _mostly_repeats(field: FieldSample, other: FieldSample) -> bool:
+def _has_mostly_same_values(field: FieldSample, other: FieldSample) -> bool:
     """Return whether a field is a tidied copy of another, such as a predicted box that was clipped to the image."""
     return 2 * sum(str(one) == str(two) for one, two in zip(field.values, other.values, strict=True)) > len(
         field.values
     )
 
 
-def _outcomes(fields: Sequence[FieldSample]) -> list[FieldSample]:
+def _final_fields(fields: Sequence[FieldSample]) -> list[FieldSample]:
     """Return the fields that are called final, else those outside any list of an agent's steps, else all."""
     final = [field for field in fields if "final" in field.words]
     outside = [field for field in fields if not (EACH in field.paths[0] and field.has_several_items)]
     return final or outside or list(fields)
 
 
-def _distinct(fields: Sequence[FieldSample], role: Role) -> list[FieldSample]:
+def _without_duplicates(fields: Sequence[FieldSample], role: Role) -> list[FieldSample]:
     """Return one of each group of fields that hold the same thing: in pixels, and under the usual name if possible."""
     groups: dict[frozenset[str], list[FieldSample]] = {}
     for field in fields:
-        twin = next((words for words, group in groups.items() if _repeats(field, group[0])), None)
-        groups.setdefault(field.words - names.GENERIC if twin is None else twin, []).append(field)
+        same_values = next((words for words, group in groups.items() if _has_same_values(field, group[0])), None)
+        groups.setdefault(field.words - names.GENERIC if same_values is None else same_values, []).append(field)
     chosen = []
     for group in groups.values():
-        unscaled = [field for field in group if not field.is_called(names.RESCALED)] or group
-        in_pixels = [field for field in unscaled if field.is_called(names.IN_PIXELS)] or unscaled
+        unscaled = [field for field in group if not field.has_word_in(names.RESCALED)] or group
+        in_pixels = [field for field in unscaled if field.has_word_in(names.IN_PIXELS)] or unscaled
         chosen.append((with_usual_name(in_pixels, role) or in_pixels)[0])
     return chosen
 
 
 def _is_a_score(field: FieldSample) -> bool:
-    return field.is_called(names.CORRECT | {"iou"}) and not field.is_called(names.NEVER_A_SCORE)
+    return field.has_word_in(names.CORRECT | {"iou"}) and not field.has_word_in(names.NEVER_A_SCORE)
 
 
-def _per_row_scores(roles: Roles, role: Role) -> list[FieldSample]:
+def _score_fields(roles: Roles, role: Role) -> list[FieldSample]:
     """Return the fields with the script's own scores. Where a row has several answers, each has its own."""
     scored = roles.get("prediction") or roles.get("answer")
     if scored is None:
         return []
     found = []
-    for field in filter(_is_a_score, roles.free()):
+    for field in filter(_is_a_score, roles.unassigned()):
         values = [item for value in field.filled for item in (value if isinstance(value, list) else [value])]
         are_hits = bool(values) and None not in map(as_hit, values)
         if role == "iou":
-            is_one = "iou" in field.words and field.numbers > 0 and not field.is_called(names.CORRECT)
-            is_one &= not any(isinstance(value, bool) for value in values)
+            has_the_role = "iou" in field.words and field.numbers > 0 and not field.has_word_in(names.CORRECT)
+            has_the_role &= not any(isinstance(value, bool) for value in values)
         else:
             # `success` as often says that the call or the parsing worked.
-            is_one = are_hits and not ("success" in field.words and (roles.get("iou") or all(map(as_hit, values))))
-        if is_one and field.words - names.CORRECT - names.GENERIC - _USUAL_THRESHOLD <= scored.words:
+            has_the_role = are_hits and not (
+                "success" in field.words and (roles.get("iou") or all(map(as_hit, values)))
+            )
+        if has_the_role and field.words - names.CORRECT - names.GENERIC - _USUAL_THRESHOLD <= scored.words:
             found.append(field)
     return sorted(found, key=lambda field: (-len(field.words & scored.words - names.GENERIC), len(field.words)))
 
 
-def _able_to_be(role: Role, free: Sequence[FieldSample]) -> list[FieldSample]:
+def _fields_that_fit(role: Role, unassigned: Sequence[FieldSample]) -> list[FieldSample]:
     if role in ("width", "height"):  # a nested one is as likely a box's
         return [
             field
-            for field in free
+            for field in unassigned
             if field.filled and re.fullmatch(r"((image|img|meta)\w*\.)?[^.]*", plain(field.name))
         ]
     if role == "size":
         return [
-            field for field in free if field.numbers in (2, 3) or re.fullmatch(r"\d+ ?x ?\d+", "".join(field.texts[:1]))
+            field
+            for field in unassigned
+            if field.numbers in (2, 3) or re.fullmatch(r"\d+ ?x ?\d+", "".join(field.texts[:1]))
         ]
-    scalars = [field for field in free if field.is_scalar]
+    scalars = [field for field in unassigned if field.is_scalar]
     if role == "sample":
         return [field for field in scalars if field.distinct < len(field.filled)]
     return [field for field in scalars if role != "expression" or field.distinct > 1 or len(field.filled) == 1]
@@ -257,13 +277,13 @@ def _are_clicks(roles: Roles) -> bool:
 
 def _evaluation_fields(roles: Roles) -> list[FieldSample]:
     found = list(roles.evaluation)
-    for field in roles.free():
+    for field in roles.unassigned():
         if field.name == LIST_NAME:
-            is_telling = any(names.words_of(name) - names.ROW_LISTS for name in field.texts)
+            identifies_evaluation = any(names.words_of(name) - names.ROW_LISTS for name in field.texts)
         else:
             words = names.words_of(field.last_name) - names.EVALUATION_FILLERS
             known = names.EVALUATION | names.SETTINGS if words != names.words_of(field.last_name) else names.EVALUATION
-            is_telling = bool(words) and words <= known and field.is_scalar
-        if is_telling and field.distinct <= max(4, len(field.filled) // 2):
+            identifies_evaluation = bool(words) and words <= known and field.is_scalar
+        if identifies_evaluation and field.distinct <= max(4, len(field.filled) // 2):
             found.append(field)
     return found

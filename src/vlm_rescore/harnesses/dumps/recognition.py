@@ -16,7 +16,7 @@ from vlm_rescore.harnesses.dumps import field_names as names
 from vlm_rescore.harnesses.dumps.field_samples import field_samples, values_at
 from vlm_rescore.harnesses.dumps.inference import infer_schema
 from vlm_rescore.harnesses.dumps.span_fields import share_with_spans
-from vlm_rescore.harnesses.dumps.target_kinds import with_all_true_boxes
+from vlm_rescore.harnesses.dumps.target_kinds import with_kind_of_whole_file
 from vlm_rescore.runs.configs import CONFIG_FILES
 from vlm_rescore.runs.dump_schema import DumpSchema, Role
 from vlm_rescore.runs.pins import PIN_FILE
@@ -62,13 +62,13 @@ def may_be_a_dump(name: str) -> bool:
     return may_be_a_table(name) and not name.startswith(OUR_FILES) and not _NEVER_A_DUMP.fullmatch(name)
 
 
-def question_about(chosen: Mapping[str, str]) -> str:
+def first_rows_key(chosen: Mapping[str, str]) -> str:
     return f"first rows {sorted(chosen.items())}"
 
 
 def recognize(file: File, memory: Memory, chosen: Mapping[str, str]) -> FirstRows | None:
     """Return None for a file that holds neither answers nor ground truth. Only a fault of the storage raises."""
-    return memory.recall(question_about(chosen), [file], FirstRows | None, lambda: _recognize(file, chosen))
+    return memory.recall(first_rows_key(chosen), [file], FirstRows | None, lambda: _recognize(file, chosen))
 
 
 def read_schema(file: File, chosen: Mapping[str, str], *, as_spans: bool = False) -> tuple[DumpSchema, Table]:
@@ -103,22 +103,22 @@ def _recognize(file: File, chosen: Mapping[str, str]) -> FirstRows | None:
         return FirstRows() if is_likely else None
     if not schema.has_answers and len(table.lines) < 2 and _has_the_keys_of_a_dump(file.head(_HEAD_BYTES[0])):
         return FirstRows()  # it is garbled from its first row on
-    if not (schema.has_answers or schema.has("ground truth")) or _is_a_copy(schema, file):
+    if not (schema.has_answers or schema.has("ground truth")) or _is_derived_table(schema, file):
         return None
-    if not chosen and _answers_questions(schema, table):
+    if not chosen and _is_question_answering(schema, table):
         return None
     fields = filter(None, map(schema.get, EXAMPLE_ROLES))
     examples = [values_at(table.columns, field.paths)[:3] for field in fields]
     heading = {key: names.words_of(key.rpartition(".")[2]) - names.EVALUATION_FILLERS for key in table.heading}
     evaluation = [key for key, words in heading.items() if words and words <= names.EVALUATION - {"seed", "run"}]
     return FirstRows(
-        with_all_true_boxes(schema, file),
+        with_kind_of_whole_file(schema, file),
         zlib.crc32(ascii(examples).encode()) if examples else 0,
         tuple(f"{key}={table.heading[key]}" for key in sorted(evaluation)),
     )
 
 
-def _answers_questions(schema: DumpSchema, table: Table) -> bool:
+def _is_question_answering(schema: DumpSchema, table: Table) -> bool:
     """Return whether a file has no targets, and answers that only now and then hold numbers, as those of VQA do."""
     answer = schema.get("answer")
     if answer is None or schema.has("ground truth", "prediction") or schema.screens:
@@ -172,7 +172,7 @@ def _may_have_rows_later(file: File) -> bool:
     return _has_the_keys_of_a_dump(file.read() if file.size <= _LARGEST_SEARCHED_BYTES else file.ends())
 
 
-def _is_a_copy(schema: DumpSchema, file: File) -> bool:
+def _is_derived_table(schema: DumpSchema, file: File) -> bool:
     """Return whether it is a table of our store, what `examples` printed, or VLMEvalKit's copy of its predictions."""
     fields = set(schema.field_names)
     is_ours = "score_id" in fields or fields >= {"old_hit", "reason"}

@@ -45,10 +45,10 @@ def predicted_numbers(values: Sequence[Any]) -> Boxes:
 def listed_predictions(values: Sequence[Any]) -> pl.Series:
     """Return each row's predictions as the text of a list. Null is no answer, and an empty list declines."""
 
-    def spelled(lists: list[list[float]] | None) -> str:
+    def as_text_form(lists: list[list[float]] | None) -> str:
         return "" if lists is None else json.dumps([[round(number, 4) for number in numbers] for numbers in lists])
 
-    return pl.Series([spelled(number_lists(value)) if value != "" else "" for value in values], dtype=pl.String)
+    return pl.Series([as_text_form(number_lists(value)) if value != "" else "" for value in values], dtype=pl.String)
 
 
 def _first_box_or_point(value: Any) -> Sequence[float]:

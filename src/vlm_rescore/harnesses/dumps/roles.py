@@ -41,7 +41,7 @@ class Roles:
     def get(self, role: Role) -> FieldSample | None:
         return self.fields.get(role)
 
-    def free(self) -> list[FieldSample]:
+    def unassigned(self) -> list[FieldSample]:
         taken = {field.paths for field in (*self.fields.values(), *self.evaluation)}
         taken |= {field.paths for tied in self.ties.values() for field in tied}
         return [field for field in self._all if field.paths not in taken and field.name != ROW_KEY]
@@ -52,7 +52,7 @@ class Roles:
         elif role not in self.fields and candidates:
             self.ties[role] = list(candidates)
 
-    def described(self, role: Role) -> DumpField:
+    def describe(self, role: Role) -> DumpField:
         field, chosen = self.fields[role], self.chosen.get(role)
         words = names.words_of(chosen or "") & (names.ORDERS | names.UNITS | {"hw", "wh"})
         words = words or field.words & (names.ORDERS | {"hw", "wh", "shape"})
@@ -66,7 +66,7 @@ class Roles:
         if chosen:
             return replace(described, evidence="choice")
         if role in ("answer", "prediction", "ground truth", "correct", "iou"):
-            is_named = field.is_called(names.GENERIC | names.CORRECT | {"iou"})
+            is_named = field.has_word_in(names.GENERIC | names.CORRECT | {"iou"})
             return replace(described, evidence="name and content" if is_named else "content")
         return (
             described
@@ -80,7 +80,7 @@ class Roles:
         if not field.has_several_items or (role == "answer" and prediction and not prediction.has_several_items):
             return False
         is_evenly_long = len({len(value) if isinstance(value, list) else 1 for value in field.filled}) == 1
-        return field.is_called(names.SAMPLES) or (role == "answer" and is_evenly_long and EACH not in field.paths[0])
+        return field.has_word_in(names.SAMPLES) or (role == "answer" and is_evenly_long and EACH not in field.paths[0])
 
     def _role_of(self, column: str) -> Role:
         role, *details = column.split("_")
@@ -96,28 +96,30 @@ class Roles:
         parts = (FieldSample(".".join(map(str, path)), (path,), []) for whole in self._all for path in whole.paths)
         by_name = {field.name: field for field in (*parts, *self._all)}
         general = plain(re.sub(r"\.(?:\d+|\*)(?=\.)", ".*", wanted))
-        spelled = {name: plain(re.sub(r"\.0(?=\.)", ".*", name)) for name in by_name}
+        as_text_form = {name: plain(re.sub(r"\.0(?=\.)", ".*", name)) for name in by_name}
         found = (
-            [wanted] if wanted in by_name else [name for name in by_name if f".{spelled[name]}".endswith(f".{general}")]
+            [wanted]
+            if wanted in by_name
+            else [name for name in by_name if f".{as_text_form[name]}".endswith(f".{general}")]
         )
         # A path may also start at the top of the file, above its rows.
-        found = found or [name for name in by_name if general.endswith(f".{spelled[name]}")]
+        found = found or [name for name in by_name if general.endswith(f".{as_text_form[name]}")]
         choices = {by_name[name].paths for name in found}
         if len(choices) != 1:
-            detail = f"{len(choices)} fields are called {wanted}. Its fields are: {fields_in_words(self._all)}"
+            detail = f"{len(choices)} fields are called {wanted}. Its fields are: {list_field_names(self._all)}"
             raise Refusal(Cause.WRONG_COLUMNS, self._file, detail, f"Give --column {column} one of them.")
-        paths = tuple(_at_positions(path, wanted) for path in choices.pop())
+        paths = tuple(_with_list_positions(path, wanted) for path in choices.pop())
         return FieldSample(
             wanted if wanted.endswith(found[0]) or "." in wanted else found[0], paths, values_at(self._columns, paths)
         )
 
 
-def fields_in_words(fields: Sequence[FieldSample | str]) -> str:
+def list_field_names(fields: Sequence[FieldSample | str]) -> str:
     listed = [field if isinstance(field, str) else field.name for field in fields]
     return abbreviate([name for name in listed if name not in (LIST_NAME, ROW_KEY)], 30)
 
 
-def _at_positions(path: FieldPath, wanted: str) -> FieldPath:
+def _with_list_positions(path: FieldPath, wanted: str) -> FieldPath:
     positions = iter(re.findall(r"\.(\d+|\*)(?=\.)", wanted)[-path.count(EACH) :] if EACH in path else [])
     steps = (next(positions, EACH) if step == EACH else None for step in path)
     return tuple(int(given) if given and given != EACH else step for step, given in zip(path, steps, strict=True))
@@ -125,7 +127,7 @@ def _at_positions(path: FieldPath, wanted: str) -> FieldPath:
 
 def is_parsed(field: FieldSample) -> bool:
     """Return whether a field has numbers that a script saved, and not a model's text that happens to be bare."""
-    return field.numbers > 1 and (not field.texts or not field.is_called(names.TEXT) or field.is_called(names.BOX))
+    return field.numbers > 1 and (not field.texts or not field.has_word_in(names.TEXT) or field.has_word_in(names.BOX))
 
 
 def with_usual_name(fields: Sequence[FieldSample], role: Role) -> list[FieldSample]:

@@ -93,18 +93,18 @@ def _read_file(file: File, schema: DumpSchema, all_columns: bool) -> Table:
     fields = [*(field for _, field in schema.roles), *schema.evaluation_fields]
     keys = {str(path[0]) for field in fields for path in field.paths} - {LIST_NAME, ROW_KEY}
     main = next(filter(None, map(schema.get, _MAIN_ROLES)), None)
-    marks = {main.paths[0][0]} if main else keys
+    row_keys = {main.paths[0][0]} if main else keys
     headers = HEADERS | set(map(plain, keys))
     try:
-        table = read_rows(file, headers, lambda own: not marks.isdisjoint(own), None if all_columns else keys)
+        table = read_rows(file, headers, lambda own: not row_keys.isdisjoint(own), None if all_columns else keys)
     except Refusal as refusal:
         if refusal.cause == Cause.FILE_TOO_LARGE:
             raise Skipped(refusal.cause, refusal.file, refusal.detail, refusal.remedy) from None
         raise
     if not table.lines:
         raise Refusal(Cause.NO_ROWS, file, "it holds no table, or only a header", "Save the answers again.")
-    if marks.isdisjoint(table.columns):
-        detail = f"it lacks the field {next(iter(marks))}, which the other shards have"
+    if row_keys.isdisjoint(table.columns):
+        detail = f"it lacks the field {next(iter(row_keys))}, which the other shards have"
         raise Refusal(Cause.WRONG_COLUMNS, file, detail, "Restore it, or move it away if it is no shard.")
     return table
 

@@ -21,7 +21,7 @@ _BARE_NUMBER = re.compile(r"(?i)(?<!\d)(?<!\d\.)\d{1,5}(?![\da-z]|\.\d)")
 _NO_SHARD = re.compile(
     r"(?i)(?:seed|step|epoch|ep|iter|checkpoint|ckpt|prompt|run|exp|trial|round|stage|temp|v)[-_=]?$"
 )
-_PLACE = "\0"
+_PLACEHOLDER = "\0"
 _TIME = re.compile(r"\d{6,}|\d\d[-_:]\d\d[-_:]\d\d")
 
 
@@ -35,7 +35,7 @@ class ShardName(NamedTuple):
     digits: int = 1
 
     def numbered(self, number: int) -> str:
-        return self.pattern.replace(_PLACE, f"{number:0{self.digits}}")
+        return self.pattern.replace(_PLACEHOLDER, f"{number:0{self.digits}}")
 
     @property
     def without_time(self) -> str:
@@ -56,7 +56,10 @@ def possible_shards(name: str) -> list[ShardName]:
     match = _TOTAL_THEN_NUMBER.search(name)
     found = [_shard(name, match)] if match and int(match["number"]) < int(match["total"]) else []
     bare = (match for match in _BARE_NUMBER.finditer(name) if not _NO_SHARD.search(name, 0, match.start()))
-    return [*found, *(ShardName(f"{name[: one.start()]}{_PLACE}{name[one.end() :]}", int(one[0])) for one in bare)]
+    return [
+        *found,
+        *(ShardName(f"{name[: one.start()]}{_PLACEHOLDER}{name[one.end() :]}", int(one[0])) for one in bare),
+    ]
 
 
 def without_part(name: str) -> str | None:
@@ -84,7 +87,7 @@ def missing_shards(names: Sequence[str]) -> list[str]:
     return [first.numbered(number) for number in range(start, end) if number not in numbers]
 
 
-def joint_name(names: Sequence[str]) -> str:
+def combined_name(names: Sequence[str]) -> str:
     """Return the words that the names share, with + for the rest: `preds_rank+.json`."""
     if len(names) == 1:
         return names[0]
@@ -106,7 +109,7 @@ def _series(names: Sequence[str]) -> list[ShardName]:
 def _shard(name: str, match: re.Match[str]) -> ShardName:
     parts, digits = match.groupdict(), match["number"]
     number = int(digits) if digits.isdecimal() else ord(digits[-1].lower()) - ord("a")
-    pattern = f"{name[: match.start('number')]}{_PLACE}{name[match.end('number') :]}"
+    pattern = f"{name[: match.start('number')]}{_PLACEHOLDER}{name[match.end('number') :]}"
     return ShardName(
         pattern,
         number,

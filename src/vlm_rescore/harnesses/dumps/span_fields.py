@@ -16,7 +16,7 @@ _FEWEST_IN_ORDER = 12
 
 
 def is_about_videos(fields: Sequence[FieldSample]) -> bool:
-    return any(field.is_called(names.VIDEO) or field.holds_video_names for field in fields)
+    return any(field.has_word_in(names.VIDEO) or field.holds_video_names for field in fields)
 
 
 def share_with_spans(field: FieldSample) -> float:
@@ -26,45 +26,45 @@ def share_with_spans(field: FieldSample) -> float:
     return sum(bool(spans) and spans[0][0] < spans[0][2] for spans in filter(None, found)) / max(1, len(field.filled))
 
 
-def true_spans(free: Sequence[FieldSample], *, has_videos: bool) -> list[FieldSample]:
+def true_spans(unassigned: Sequence[FieldSample], *, has_videos: bool) -> list[FieldSample]:
     """Return the likeliest fields for the true spans. With no sign of a video, their name must say what they are."""
-    others = [field for field in free if field.is_called(names.TRUE) or not field.is_called(names.MODEL)]
-    others = [field for field in others if not field.is_called(names.NEVER_SPANS | names.BOX | names.POINT)]
+    others = [field for field in unassigned if field.has_word_in(names.TRUE) or not field.has_word_in(names.MODEL)]
+    others = [field for field in others if not field.has_word_in(names.NEVER_SPANS | names.BOX | names.POINT)]
     if not has_videos:
-        return [field for field in others if field.is_called(_MAYBE_TRUE) and _can_only_be_spans(field)]
+        return [field for field in others if field.has_word_in(_MAYBE_TRUE) and _can_only_be_spans(field)]
     spans = [field for field in others if share_with_spans(field) >= 0.9]
-    named_true = [field for field in spans if field.is_called(_MAYBE_TRUE)]
-    has_a_models_field = any(field.is_called(names.MODEL) and share_with_spans(field) for field in free)
+    named_true = [field for field in spans if field.has_word_in(_MAYBE_TRUE)]
+    has_predictions = any(field.has_word_in(names.MODEL) and share_with_spans(field) for field in unassigned)
     by_likelihood = (
-        [field for field in named_true if field.is_called(names.TRUE)],
+        [field for field in named_true if field.has_word_in(names.TRUE)],
         named_true,
-        [field for field in spans if field.is_called(names.SPAN) and not field.is_called(names.MAYBE_MODEL)],
-        [field for field in spans if field.is_called(names.MAYBE_MODEL)] if has_a_models_field else [],
+        [field for field in spans if field.has_word_in(names.SPAN) and not field.has_word_in(names.MAYBE_MODEL)],
+        [field for field in spans if field.has_word_in(names.MAYBE_MODEL)] if has_predictions else [],
     )
     return next(filter(None, by_likelihood), [])
 
 
 def _can_only_be_spans(field: FieldSample) -> bool:
-    if field.is_called(names.SPAN):
+    if field.has_word_in(names.SPAN):
         return share_with_spans(field) >= 0.9
     return field.numbers == 2 and len(field.filled) >= _FEWEST_IN_ORDER and share_with_spans(field) == 1
 
 
-def answer_texts(free: Sequence[FieldSample]) -> list[FieldSample]:
-    texts = [field for field in _of_the_model(free) if field.texts and not _is_parsed(field)]
+def answer_texts(unassigned: Sequence[FieldSample]) -> list[FieldSample]:
+    texts = [field for field in _model_fields(unassigned) if field.texts and not _is_parsed(field)]
     return [field for field in texts if "raw" in field.words] or texts
 
 
-def predictions(free: Sequence[FieldSample]) -> list[FieldSample]:
-    parsed = [field for field in _of_the_model(free) if _is_parsed(field)]
+def predictions(unassigned: Sequence[FieldSample]) -> list[FieldSample]:
+    parsed = [field for field in _model_fields(unassigned) if _is_parsed(field)]
     return [field for field in parsed if field.words <= names.GENERIC] or parsed
 
 
-def _of_the_model(free: Sequence[FieldSample]) -> list[FieldSample]:
-    named = [field for field in free if field.is_called(names.MAYBE_MODEL)]
-    named = [field for field in named if not field.is_called(names.TRUE | names.NEVER_SPANS)]
+def _model_fields(unassigned: Sequence[FieldSample]) -> list[FieldSample]:
+    named = [field for field in unassigned if field.has_word_in(names.MAYBE_MODEL)]
+    named = [field for field in named if not field.has_word_in(names.TRUE | names.NEVER_SPANS)]
     return [field for field in named if share_with_spans(field) > 0 or any(map(is_failed_call, field.texts))]
 
 
 def _is_parsed(field: FieldSample) -> bool:
-    return field.numbers > 1 and (len(field.paths) > 1 or not (field.texts and field.is_called(names.TEXT)))
+    return field.numbers > 1 and (len(field.paths) > 1 or not (field.texts and field.has_word_in(names.TEXT)))

@@ -33,7 +33,7 @@ def are_sets(truths: Sequence[Any]) -> bool:
     return any(targets is not None and len(targets) != 1 for targets in found)
 
 
-def with_all_true_boxes(schema: DumpSchema, file: File) -> DumpSchema:
+def with_kind_of_whole_file(schema: DumpSchema, file: File) -> DumpSchema:
     """Return the schema with the kind that the whole file has. Its first rows may each have one box by chance."""
     truth = schema.get("ground truth")
     if truth is None or KINDS[schema.kind] != BoxKind():
@@ -44,7 +44,7 @@ def with_all_true_boxes(schema: DumpSchema, file: File) -> DumpSchema:
     return replace(schema, kind=BoxSetKind.name) if is_of_sets else schema
 
 
-def with_kind_of_its_truth(schema: DumpSchema, of_truth_files: Sequence[DumpSchema]) -> DumpSchema:
+def with_kind_of_truth_files(schema: DumpSchema, of_truth_files: Sequence[DumpSchema]) -> DumpSchema:
     """Return the schema of answers whose ground truth is in another file, which may show that they are lists."""
     kinds = {own.kind for own in of_truth_files if own.has("ground truth")}
     if schema.has("ground truth") or schema.screens or len(kinds) != 1:
@@ -59,9 +59,9 @@ def unsupported_target(fields: Sequence[FieldSample], truth: FieldSample | None,
 
     A box that stands beside a mask is the target of an answer that is a box, and not of a point.
     """
-    others = [field for field in fields if field.filled and not field.is_called(names.MODEL)]
+    others = [field for field in fields if field.filled and not field.has_word_in(names.MODEL)]
     angles = [
-        field for field in others if field.is_called(names.ANGLE) and field.is_called(names.MAYBE_TRUE | names.BOX)
+        field for field in others if field.has_word_in(names.ANGLE) and field.has_word_in(names.MAYBE_TRUE | names.BOX)
     ]
     if truth and (angle := next((field for field in angles if any(map(_is_not_zero, field.filled))), None)):
         return f"{angle.name} is the angle of a rotated box"

@@ -25,7 +25,7 @@ from vlm_rescore.storage.location import File
 from vlm_rescore.storage.user_tables.table import LIST_NAME
 from vlm_rescore.storage.user_tables.text_columns import as_text
 
-_OF_THE_ANSWERS: tuple[Role, ...] = ("answer", "prediction", "correct", "iou", "sample")
+_ANSWER_ROLES: tuple[Role, ...] = ("answer", "prediction", "correct", "iou", "sample")
 
 
 class JoinedRows(NamedTuple):
@@ -39,13 +39,13 @@ def truth_tables(result: ResultFiles) -> list[File]:
     return [file for file in result.truth if not image_lookup.is_coco(file)]
 
 
-def columns_of_the_truth(chosen: Mapping[str, str], field_names: Sequence[str]) -> dict[str, str]:
+def columns_of_truth_file(chosen: Mapping[str, str], field_names: Sequence[str]) -> dict[str, str]:
     """Return the chosen columns that may be a truth table's, because the answers' own file lacks the field."""
     roles = {column: COLUMNS.get(column) for column in chosen}
     return {
         column: name
         for column, name in chosen.items()
-        if name not in field_names and roles[column] not in _OF_THE_ANSWERS
+        if name not in field_names and roles[column] not in _ANSWER_ROLES
     }
 
 
@@ -60,31 +60,31 @@ def with_truth_file(rows: DumpRows, schema: DumpSchema, result: ResultFiles, cho
                 replace(rows, values=values), structs.replace(schema, roles=(*schema.roles, ("ground truth", box)))
             )
 
-    joins, faults = {}, []
+    joins, refusals = {}, []
     for file in truth_tables(result):
         try:
-            joins[file] = _joined(rows, schema, file, chosen)
-        except Skipped as fault:
-            faults.append(fault)
+            joins[file] = _join_truth_file(rows, schema, file, chosen)
+        except Skipped as refusal:
+            refusals.append(refusal)
     targets = {str(joined.rows.values.get("ground truth")) for joined in joins.values()}
     if len(targets) > 1:
         detail = f"{abbreviate([file.name for file in joins])} all have its ids, and different targets"
         raise Skipped(Cause.AMBIGUOUS_TRUTH, result.predictions[0], detail, "Keep one, or name it with --truth.")
-    if not joins and faults and not (schema.has("ground truth") or schema.screens):
-        raise faults[0]
+    if not joins and refusals and not (schema.has("ground truth") or schema.screens):
+        raise refusals[0]
     return next(iter(joins.values()), JoinedRows(rows, schema))
 
 
-def _joined(rows: DumpRows, schema: DumpSchema, file: File, chosen: Mapping[str, str]) -> JoinedRows:
+def _join_truth_file(rows: DumpRows, schema: DumpSchema, file: File, chosen: Mapping[str, str]) -> JoinedRows:
     answers = rows.origins.files[0]
-    its_schema, _ = read_schema(file, chosen, as_spans=not KINDS[schema.kind].has_frames)
-    its_roles = {role: field for role, field in its_schema.roles if role not in _OF_THE_ANSWERS}
-    if not its_roles.keys() & {"ground truth", "width", "size", "duration"}:
+    truth_schema, _ = read_schema(file, chosen, as_spans=not KINDS[schema.kind].has_frames)
+    truth_roles = {role: field for role, field in truth_schema.roles if role not in _ANSWER_ROLES}
+    if not truth_roles.keys() & {"ground truth", "width", "size", "duration"}:
         detail = f"it has no ground truth, and no field of {file.name} holds boxes"
         raise Skipped(Cause.NO_TRUTH, answers, detail, "Name that field with --column box=FIELD")
-    truth = read_dump_rows([file], structs.replace(its_schema, roles=tuple(its_roles.items())), all_columns=True)
+    truth = read_dump_rows([file], structs.replace(truth_schema, roles=tuple(truth_roles.items())), all_columns=True)
 
-    joins = dict(_joins(rows, truth))
+    joins = dict(_possible_joins(rows, truth))
     complete = {key: places for key, places in joins.items() if not places.has_nulls()}
     if not complete:
         detail = f"it has no ground truth, and shares no field with {file.name} that tells the rows apart"
@@ -100,10 +100,10 @@ def _joined(rows: DumpRows, schema: DumpSchema, file: File, chosen: Mapping[str,
 
     beside = truth.of_rows(places.to_numpy())
     own = dict(schema.roles)
-    if "image" in own.keys() & its_roles and _file_names(rows.values["image"]) != _file_names(beside.values["image"]):
+    if "image" in own.keys() & truth_roles and _file_names(rows.values["image"]) != _file_names(beside.values["image"]):
         detail = f"{file.name} has its {key}, but for other images"
         raise Skipped(Cause.UNKNOWN_IDS, answers, detail, "Give it the ground truth of its own examples.")
-    taken = {role: field for role, field in its_roles.items() if role not in own or own[role].name == field.name}
+    taken = {role: field for role, field in truth_roles.items() if role not in own or own[role].name == field.name}
     unanswered = len(truth) - places.n_unique()
     return JoinedRows(
         replace(
@@ -112,7 +112,7 @@ def _joined(rows: DumpRows, schema: DumpSchema, file: File, chosen: Mapping[str,
             others={**beside.others, **rows.others},
         ),
         structs.replace(
-            schema, roles=tuple((own | taken).items()), is_osworld=schema.is_osworld or its_schema.is_osworld
+            schema, roles=tuple((own | taken).items()), is_osworld=schema.is_osworld or truth_schema.is_osworld
         ),
         [
             TruthJoined(file.name, key),
@@ -121,26 +121,26 @@ def _joined(rows: DumpRows, schema: DumpSchema, file: File, chosen: Mapping[str,
     )
 
 
-def _joins(rows: DumpRows, truth: DumpRows) -> Iterator[tuple[str, pl.Series]]:
+def _possible_joins(rows: DumpRows, truth: DumpRows) -> Iterator[tuple[str, pl.Series]]:
     """Yield each field that tells the truth's rows apart, with the place there of each answer."""
     shared = [name for name in rows.others if name in truth.others and name != LIST_NAME]
     ours, theirs = (pl.DataFrame([as_text(own.others[name]).alias(name) for name in shared]) for own in (rows, truth))
-    keys = [[name] for name in shared if _tells_apart(theirs.select(name))]
-    if not keys and shared and _tells_apart(theirs):
+    keys = [[name] for name in shared if _is_unique_key(theirs.select(name))]
+    if not keys and shared and _is_unique_key(theirs):
         keys = [shared]
     for key in keys:
-        yield ", ".join(key), _places(ours.select(key), theirs.select(key))
+        yield ", ".join(key), _matching_rows(ours.select(key), theirs.select(key))
     if not keys and "id" in rows.values.keys() & truth.values.keys():  # under different names
         ours, theirs = (as_text(own.values["id"]).to_frame("id") for own in (rows, truth))
-        if _tells_apart(theirs):
-            yield "id", _places(ours, theirs)
+        if _is_unique_key(theirs):
+            yield "id", _matching_rows(ours, theirs)
 
 
-def _tells_apart(key: pl.DataFrame) -> bool:
+def _is_unique_key(key: pl.DataFrame) -> bool:
     return key.drop_nulls().n_unique() == key.height
 
 
-def _places(ours: pl.DataFrame, theirs: pl.DataFrame) -> pl.Series:
+def _matching_rows(ours: pl.DataFrame, theirs: pl.DataFrame) -> pl.Series:
     return ours.join(theirs.with_row_index(LIST_NAME), ours.columns, "left", maintain_order="left")[LIST_NAME]
 
 
