@@ -1,4 +1,4 @@
-"""The order of the steps, written once. A `Runner` takes them directly, and a `PrefectRunner` as tasks."""
+"""The order of a batch's steps. A `Runner` calls them directly, and a `PrefectRunner` runs them as tasks."""
 
 from __future__ import annotations
 
@@ -29,17 +29,21 @@ ScoreJobs = Callable[[Sequence[Job]], list[ResultOutcome]]
 
 
 class Runner:
+    """Runs the steps of a batch without Prefect."""
+
     def __init__(self, pool: Pool, parameters: BaseModel) -> None:
         self.pool, self.parameters = pool, parameters
 
     def run(self, step: Step[P, R], *inputs: P.args, **options: P.kwargs) -> R:
+        """Run a step, and return its result."""
         return step.action(*inputs, **options)
 
     def start(self, step: Step[P, R], *inputs: P.args, **options: P.kwargs) -> Callable[[], R]:
-        """Run a step beside the next one. The answer waits for it."""
+        """Start a step in the background, and return a function that waits for its result."""
         return in_thread(partial(step.action, *inputs, **options)).result
 
     def rescore(self, plan: Plan, score: ScoreJobs) -> list[ResultOutcome]:
+        """Score the plan's jobs with `score`, and return their outcomes."""
         return score(plan.jobs)
 
 
@@ -49,9 +53,10 @@ def rescore(
     archive: Location | None = None,
     first_try: str | None = None,
 ) -> BatchResult:
-    """Run a batch. The caller publishes its summary, and then calls `mark_announced`.
+    """Run a batch. The caller then publishes its summary, and calls `mark_announced`.
 
-    `archive` is where a copy of the report is kept. `first_try` is a batch whose summary this one's will replace.
+    `archive` is where a copy of the report is kept. `first_try` is the id of an earlier attempt, whose summary this
+    batch's will replace.
     """
     batch, store = parameters.batch(), parameters.store_location()
     with Pool(parameters.workers, parameters.dask, batch.timeout) as pool:
@@ -79,6 +84,7 @@ def rescore(
 
 
 def backfill(parameters: BackfillParameters, runner_type: type[Runner] = Runner) -> BatchResult:
+    """Write the missing transform files, and score nothing."""
     batch = parameters.batch()
     with Pool(1, None, batch.timeout) as pool:
         runner = runner_type(pool, parameters)
@@ -87,6 +93,7 @@ def backfill(parameters: BackfillParameters, runner_type: type[Runner] = Runner)
 
 
 def build_metadata(parameters: MetadataParameters, runner_type: type[Runner] = Runner) -> BatchResult:
+    """Build the v2 metadata, and score nothing."""
     batch = parameters.batch()
     with Pool(1, None, batch.timeout) as pool:
         return runner_type(pool, parameters).run(steps.METADATA_ONLY, batch, parameters.datasets, parameters.suffix)

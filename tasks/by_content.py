@@ -1,4 +1,4 @@
-"""Results that only their content tells: a lab's own dumps."""
+"""The parts of discovery that concern dumps, which are recognized by their content."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from vlm_rescore.storage.memory import Memory
 from vlm_rescore.tasks.batch import Workers
 
 _FEWEST_FOR_WORKERS = 200
-"""Files. Fewer take less time than a worker takes to start."""
+"""The fewest new files worth starting workers for. Fewer are read in less time than a worker takes to start."""
 
 
 def recognize_in_workers(folders: Iterable[Candidates], memory: Memory, workers: Workers) -> None:
-    """Have the workers open the files that are new, so that `find_dumps` finds its answers in `memory`."""
+    """Have the workers open the files of new folders, so that `find_dumps` finds their schemas in `memory`."""
 
     def are_new(files: Candidates) -> bool:
         return not any(memory.remembers(first_rows_key(columns or {}), [file]) for file, columns in files.items())
@@ -28,11 +28,12 @@ def recognize_in_workers(folders: Iterable[Candidates], memory: Memory, workers:
     if sum(map(len, changed)) >= _FEWEST_FOR_WORKERS:
         workers.start(len(changed))
         for _, findings in workers.map(_recognize_folder, changed):
-            if not isinstance(findings, Refusal):  # or else the search will meet the fault itself, and report it
+            if not isinstance(findings, Refusal):  # After a refusal the search opens the files itself, and reports it.
                 memory.learn(findings)
 
 
 def _recognize_folder(files: Candidates) -> Mapping[bytes, bytes]:
+    """Look for dumps in one folder, and return the cache entries that this produced."""
     memory = Memory()
     find_dumps(files, memory)
     return memory.findings
@@ -41,9 +42,9 @@ def _recognize_folder(files: Candidates) -> Mapping[bytes, bytes]:
 def broken_dumps(
     scored_before: Sequence[ResultOutcome], unrecognized: Candidates, files: Candidates
 ) -> dict[str, list[ResultFiles]]:
-    """Return, by benchmark, the dumps that were scored and of which a file no longer looks like a dump.
+    """Return, by benchmark, the dumps that were scored before and now have a file that is not recognized.
 
-    They stay results, so that the batch reports them and does not take them to have left the tree.
+    They remain results, so that the batch reports them as blocked, and not as gone from the tree.
     """
     by_name, broken = {file.name: file for file in files}, dict[str, list[ResultFiles]]()
     for outcome in scored_before:

@@ -1,4 +1,4 @@
-"""Step 3: judge the checkpoints of each training run together, where nothing declares how their answers are written."""
+"""The step that finds one decoding for all checkpoints of a training run, if nothing declares theirs."""
 
 from __future__ import annotations
 
@@ -20,22 +20,25 @@ from vlm_rescore.tasks.discovered import DiscoveredResult, Discovery
 from vlm_rescore.tasks.open_store import StoreSnapshot
 
 _MOST_SAMPLED = 4
-"""Spread over the run, as its first checkpoints may hardly answer."""
+"""How many checkpoints of a run are read. They are spread over the run, as the first ones may answer poorly."""
 
 
 @dataclass(frozen=True)
 class _TrainingRun:
+    """The sampled checkpoints of one training run."""
+
     benchmark: str
     checkpoints: tuple[ResultFiles, ...]
     listing: tuple[str, ...]
+    """A hash of each checkpoint's files, under which their decoding is cached."""
 
     def __str__(self) -> str:
         return str(self.checkpoints[0].folder)
 
 
 def judge_together(batch: Batch, stored: StoreSnapshot, discovery: Discovery, workers: Workers) -> Discovery:
-    """The discovery, with each such result told what its run's checkpoints suggest."""
-    if batch.only:  # which sees only one of them
+    """Return the discovery, with each dump of a checkpoint given the decoding of its training run."""
+    if batch.only:  # `--try-one` finds only one checkpoint, so it keeps what the last full batch found.
         decodings = {identity: outcome.run_decoding for identity, outcome in stored.previous.items()}
     else:
         decodings = _decodings_by_result(batch, discovery, workers)
@@ -44,6 +47,7 @@ def judge_together(batch: Batch, stored: StoreSnapshot, discovery: Discovery, wo
 
 
 def _decodings_by_result(batch: Batch, discovery: Discovery, workers: Workers) -> dict[Identity, str | None]:
+    """Return each checkpoint's shared decoding as JSON, or None. Only runs that are not cached are read."""
     memory, members = discovery.tree.memory, {}
     for checkpoints in _by_training_run(discovery.results):
         run = catch_refusal(partial(_sample_checkpoints, batch, discovery.tree), checkpoints)
@@ -52,7 +56,7 @@ def _decodings_by_result(batch: Batch, discovery: Discovery, workers: Workers) -
     unresolved = [run for run, _ in members.values() if not memory.knows(run.listing)]
     workers.start(len(discovery.results) if unresolved else 0)
     for run, answer in workers.map(_shared_decoding, unresolved):
-        if not isinstance(answer, Refusal):  # or else scoring each will meet the fault, and report it
+        if not isinstance(answer, Refusal):  # A refusal is reported later, when each checkpoint is scored.
             memory.keep(run.listing, answer)
     decodings: dict[Identity, str | None] = {}
     for listing, (_, checkpoints) in members.items():
@@ -62,6 +66,7 @@ def _decodings_by_result(batch: Batch, discovery: Discovery, workers: Workers) -
 
 
 def _by_training_run(results: Sequence[DiscoveredResult]) -> list[list[DiscoveredResult]]:
+    """Return the dumps of each training run that has several, in order of their steps."""
     runs = defaultdict(list)
     for result in results:
         if result.is_a_dump and result.step is not None:
@@ -74,6 +79,7 @@ def _by_training_run(results: Sequence[DiscoveredResult]) -> list[list[Discovere
 
 
 def _sample_checkpoints(batch: Batch, tree: Tree, checkpoints: Sequence[DiscoveredResult]) -> _TrainingRun:
+    """Return a few checkpoints, spread evenly from the first to the last, with all the files that they need."""
     places = sorted({index * (len(checkpoints) - 1) // (_MOST_SAMPLED - 1) for index in range(_MOST_SAMPLED)})
     chosen, benchmark = [checkpoints[place] for place in places], checkpoints[0].benchmark
     results = tuple(benchmark.completed(result.result, batch.truth_place(benchmark.name), tree) for result in chosen)
@@ -81,5 +87,6 @@ def _sample_checkpoints(batch: Batch, tree: Tree, checkpoints: Sequence[Discover
 
 
 def _shared_decoding(run: _TrainingRun) -> str | None:
+    """Return the decoding that a run's sampled checkpoints show, as JSON, or None. This runs in a worker."""
     decoding = BENCHMARKS[run.benchmark].shared_decoding(run.checkpoints)
     return json.dumps(decoding.choices) if decoding else None

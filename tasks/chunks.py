@@ -1,4 +1,4 @@
-"""Handing jobs to the workers in chunks. Each chunk becomes one pack in the store."""
+"""Handing jobs to the workers in chunks. The scores of one chunk are written to the store together."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ _FEWEST_BYTES, _MOST_BYTES = 4 * 2**20, 32 * 2**20
 def rescore_all(
     jobs: Sequence[Job], total: int, workers: Workers, progress: Progress, folders: MetricsFolders
 ) -> list[ResultOutcome]:
-    """`jobs` may be only some of the batch's `total`, but must include all jobs of their folders."""
+    """Score the jobs on the workers, write their metrics files, and return their outcomes.
+
+    `total` is the number of jobs in the whole batch. `jobs` may be fewer, but must include all jobs of their folders.
+    """
     jobs_of_folder = Counter(job.outcome.folder for job in jobs)
     waiting: dict[str, list[tuple[Job, Rescored]]] = defaultdict(list)
     outcomes: list[ResultOutcome] = []
@@ -34,7 +37,7 @@ def rescore_all(
                 done = answer
             elif len(chunk.jobs) == 1:
                 done = [Rescored(chunk.jobs[0].refused(answer))]
-            else:  # one of them killed or stalled its worker
+            else:  # One of the jobs killed or stalled its worker, so each is tried again by itself.
                 done = []
             unfinished += _make_chunks(chunk.jobs[len(done) :], max(1, len(done)), workers.size)
             for job, rescored in zip(chunk.jobs, done, strict=False):
@@ -59,7 +62,7 @@ def in_whole_folders(jobs: Sequence[Job], size: int) -> list[list[Job]]:
 
 
 def _make_chunks(jobs: Sequence[Job], most_jobs: int, worker_count: int) -> list[Chunk]:
-    """They get smaller towards the end, so that no worker is left working alone for long."""
+    """Split the jobs into chunks, which get smaller towards the end so that the workers finish together."""
     sizes = [sum(file.size for file in job.result.predictions) for job in jobs]
     chunks: list[Chunk] = []
     bytes_left, bytes_free = sum(sizes), 0

@@ -1,4 +1,4 @@
-"""Step 2: find every result under the runs roots, and the run that each belongs to."""
+"""The step that finds every result under the runs roots, and the run that each belongs to."""
 
 from __future__ import annotations
 
@@ -41,11 +41,16 @@ from vlm_rescore.tasks.open_store import StoreSnapshot
 from vlm_rescore.tasks.run_folders import RunFolders
 
 _KNOWN_FILES = frozenset((*CONFIG_FILES, TRANSFORM_FILE, "metrics.json", "metrics_v2.json"))
+"""Files that belong beside a result, and so never draw a warning about an unused file."""
 _NOT_UTF8 = re.compile("[\ud800-\udfff]")
 
 
 def discover(batch: Batch, stored: StoreSnapshot | None = None, workers: Workers | None = None) -> Discovery:
-    """The store itself is not searched. What it knows spares a look inside files that are unchanged."""
+    """Search the batch's runs roots, or the one folder of `--try-one`, and return the results in them.
+
+    With `stored`, files that are unchanged since the last batch are not opened. With `workers`, new files are opened in
+    parallel.
+    """
     search = _Search(batch, stored)
     if batch.only:
         folder, root = _folder_named(batch.only, batch, stored)
@@ -93,6 +98,8 @@ def discover(batch: Batch, stored: StoreSnapshot | None = None, workers: Workers
 
 
 class _FolderInRoot(NamedTuple):
+    """A listed folder, with the runs root that it lies in."""
+
     root: Location
     folder: Folder
 
@@ -101,14 +108,14 @@ class _FolderInRoot(NamedTuple):
 
 
 class _Candidate(NamedTuple):
-    """What a benchmark takes for a result of its own."""
+    """A result that a benchmark has found, with the name of that benchmark."""
 
     benchmark: str
     result: ResultFiles
 
 
 class _FolderFiles(NamedTuple):
-    """Those of one folder that may be results."""
+    """A folder's files that may be results: those recognized by name, and other tables that may be dumps."""
 
     place: _FolderInRoot
     by_name: list[_Candidate]
@@ -119,6 +126,8 @@ class _FolderFiles(NamedTuple):
 
 
 class _Search:
+    """The state of one search: its settings, what the store already knows, and the warnings so far."""
+
     def __init__(self, batch: Batch, stored: StoreSnapshot | None) -> None:
         self.tree = Tree(batch.timeout, _memory(batch, stored))
         self.unreadable: list[Location] = []
@@ -143,6 +152,7 @@ class _Search:
     def results_by_folder(
         self, places: Sequence[_FolderInRoot], workers: Workers | None
     ) -> Iterator[tuple[_FolderInRoot, list[DiscoveredResult] | Refusal]]:
+        """Yield each folder with its results, or with the refusal that says why it could not be read."""
         readable = []
         for place, files in zip(places, catch_refusals(self.classify_files, places, self.tree.timeout), strict=True):
             if isinstance(files, Refusal):
@@ -155,6 +165,7 @@ class _Search:
         yield from zip((files.place for files in readable), answers, strict=True)
 
     def results_in(self, files: _FolderFiles) -> list[DiscoveredResult]:
+        """Return the results in one folder, each with its run."""
         place, by_name, other_tables = files
         by_content = dumps.find_dumps(other_tables, self.tree.memory)
         for file, refusal in by_content.unreadable:
@@ -170,9 +181,11 @@ class _Search:
         return results
 
     def may_hold_results(self, skipped: Location) -> bool:
+        """Return whether a folder that was skipped might hold results, so that the user should hear of it."""
         return not (skipped in self.avoid or skipped.name == DEFAULT_NAME or self.run_folders.is_excluded(skipped))
 
     def classify_files(self, place: _FolderInRoot) -> _FolderFiles:
+        """Sort a folder's files into results that a benchmark knows by name, and tables that may be dumps."""
         folder = place.folder
 
         candidates: dict[tuple[File, ...], list[_Candidate]] = defaultdict(list)
@@ -195,6 +208,7 @@ class _Search:
         return files
 
     def _dump_candidates(self, files: _FolderFiles, discovered: dumps.FoundDumps) -> list[_Candidate]:
+        """Return the dumps in a folder, including those that were scored before and can no longer be read."""
         recognized = {file for result in discovered.results if result.schema for file in result.predictions}
         recognized |= {file for file, _ in discovered.unreadable}
         others = {file: columns for file, columns in files.other_tables.items() if file not in recognized}
@@ -207,11 +221,12 @@ class _Search:
         return candidates + [_Candidate(benchmark_of_dump(result.schema).name, result) for result in whole]
 
     def _recognizes(self, candidate: _Candidate) -> bool:
+        """Return whether the content of a candidate's first file belongs to its benchmark. The answer is cached."""
         ask = partial(BENCHMARKS[candidate.benchmark].recognizes, candidate.result)
         return self.tree.memory.recall(f"is of {candidate.benchmark}", candidate.result.predictions[:1], bool, ask)
 
     def _choose_benchmark(self, candidates: list[_Candidate]) -> _Candidate | None:
-        """Of the benchmarks that claim the same files, the one that the content bears out."""
+        """Return the candidate whose benchmark recognizes the content, of several that have the same files, or None."""
         if not candidates[0].result.predictions:
             return candidates[0]
         file = candidates[0].result.predictions[0]
@@ -228,9 +243,10 @@ class _Search:
                 break
             if answer:
                 return candidate
-        return previous  # a result that was scored and is now garbled is blocked, not gone
+        return previous  # A result that was scored and is now garbled must be reported as blocked, not as gone.
 
     def _warn_of_unused_files(self, folder: Folder, candidates_in_folder: list[_Candidate]) -> None:
+        """Add a warning for each file that looks like a result, but is not part of one."""
         taken = _KNOWN_FILES.union(
             file.name for candidate in candidates_in_folder for file in candidate.result.predictions
         )
@@ -244,7 +260,7 @@ class _Search:
 
 
 def _with_unique_names(candidates_in_folder: list[_Candidate]) -> list[_Candidate]:
-    """Names tell a folder's results apart. They depend on the tree alone, and never on what the store remembers."""
+    """Return a folder's results, with the benchmark's name put before any name that occurs twice."""
     times_named = Counter(result.name for _, result in candidates_in_folder)
     return [
         _Candidate(benchmark, replace(result, name=benchmark + result.name) if times_named[result.name] > 1 else result)
@@ -253,7 +269,7 @@ def _with_unique_names(candidates_in_folder: list[_Candidate]) -> list[_Candidat
 
 
 def _memory(batch: Batch, stored: StoreSnapshot | None) -> Memory:
-    """Each set of roots has its own, since each forgets what it did not meet."""
+    """Return the cache of what files hold. Each set of roots has its own, as a search drops unused entries."""
     if stored is None:
         return Memory()
     roots = hashlib.sha256(ascii(sorted(map(str, batch.roots))).encode()).hexdigest()[:16]
@@ -261,7 +277,7 @@ def _memory(batch: Batch, stored: StoreSnapshot | None) -> Memory:
 
 
 def _without_linked_duplicates(results: list[DiscoveredResult], tree: Tree) -> list[DiscoveredResult]:
-    """A harness's log counts once, however many links lead to it. It goes by its real name if it can."""
+    """Return the results without symlinks to a log that is already among them. The real file is preferred."""
     files, links = [], []
     for discovered in results:
         result = discovered.result
@@ -287,7 +303,7 @@ def _without_linked_duplicates(results: list[DiscoveredResult], tree: Tree) -> l
 
 
 def _is_worth_showing(warning: BatchWarning, results: Sequence[DiscoveredResult]) -> bool:
-    """Most runs have a link such as `last -> checkpoint-9`, with nothing but weights behind it."""
+    """Return False for a warning about a link such as `last -> checkpoint-9` that leads to no result."""
     if isinstance(warning, SameFolder) and checkpoint_of(warning.counted_as).step is not None:
         return any(is_within(str(discovered), [warning.counted_as]) for discovered in results)
     return True
@@ -305,7 +321,7 @@ def _no_results_problem(folder: Location) -> Problem:
 
 
 def _folder_named(wanted: str, batch: Batch, stored: StoreSnapshot | None) -> tuple[Location, Location]:
-    """The folder that --try-one names, by its path or by its run's name, and its root."""
+    """Return the folder that `--try-one` means, and its runs root. `wanted` is a path or the name of a run."""
     name = wanted.strip()
     if by_path := _folder_at(wanted, batch.roots) or _folder_at(name, batch.roots):
         return by_path
@@ -330,7 +346,7 @@ def _folder_named(wanted: str, batch: Batch, stored: StoreSnapshot | None) -> tu
 
 
 def _folder_at(path: str, roots: Sequence[Location]) -> tuple[Location, Location] | None:
-    """By the name that a whole search would give it."""
+    """Return the folder at `path`, spelled as a full search would spell it, and its root. Otherwise return None."""
     if path.startswith(("/", "~")) or "://" in path:
         places = [locate(path)]
     else:

@@ -1,4 +1,4 @@
-"""What the search of a tree finds."""
+"""The records that discovery returns."""
 
 from __future__ import annotations
 
@@ -21,14 +21,16 @@ from vlm_rescore.storage.tree import Tree
 
 @dataclass(frozen=True)
 class DiscoveredResult:
+    """A result, with its benchmark, its runs root and the name of its run."""
+
     benchmark_name: str
     root: Location
     result: ResultFiles
     run_name: str
     alone: bool = True
-    """Whether it is the only result in its folder. A dump that was merely found does not count against the others."""
+    """Whether it is the only result in its folder. For a harness's result, dumps beside it are not counted."""
     run_decoding: str | None = None
-    """What its training run's checkpoints suggest together, as JSON."""
+    """The decoding that the checkpoints of its training run show together, as JSON."""
 
     def __str__(self) -> str:
         return str(self.result.folder)
@@ -47,7 +49,7 @@ class DiscoveredResult:
 
     @property
     def step(self) -> int | None:
-        """From its folder's path, or from its own name if that is a file's."""
+        """The training step in its path or its file's name, or None."""
         return checkpoint_of(f"{self.identity[1]}/{self.result.name}").step
 
     @property
@@ -55,6 +57,7 @@ class DiscoveredResult:
         return checkpoint_of(self.run_name).training_run
 
     def with_run_decoding(self, choices: str | None) -> DiscoveredResult:
+        """Return the result with the decoding of its training run, which `choices` gives as JSON."""
         if choices is None:
             return self
         result = replace(self.result, run_decoding=Decoding.named(**json.loads(choices)))
@@ -63,18 +66,21 @@ class DiscoveredResult:
 
 @dataclass(frozen=True)
 class Discovery:
+    """Everything that one search found."""
+
     tree: Tree
     results: list[DiscoveredResult]
     searched: list[Location]
     unreachable: list[Location]
-    """What the search could not look into. A known result there is not taken to have vanished."""
+    """Places that could not be read. A known result in one of them is not recorded as vanished."""
     excluded: list[Location]
-    """Likewise, but at the user's wish."""
+    """Places that the user excluded. Known results in them are not recorded as vanished either."""
     skipped: list[Location]
+    """Folders of logs or caches that were not searched."""
     warnings: list[BatchWarning]
     problems: list[Problem]
     metrics_files: list[File]
-    """All that have a name which this batch might write, in the folders whose results are all known."""
+    """The existing files that are named like this batch's metrics files, in folders that were fully searched."""
 
     @property
     def has_checkpoints(self) -> bool:

@@ -1,4 +1,4 @@
-"""What crosses to a worker. It holds locations, and never data."""
+"""The records that are sent to workers. They hold the locations of files, and never their content."""
 
 from __future__ import annotations
 
@@ -13,25 +13,25 @@ from vlm_rescore.storage.location import File, Location
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """A result that is not current, with all that scoring it takes."""
+    """A result that needs scoring, with everything that a worker needs to score it."""
 
     outcome: ResultOutcome
-    """As planned: new or stale. If it is refused already, only its metrics file is left to see to."""
+    """The planned outcome, which is new or stale. If it is already refused, only its metrics file is updated."""
     result: ResultFiles
     output: Location | None
-    """None where the tree is to be left alone."""
+    """The metrics file to write, or None if nothing is written to the tree."""
     store: Location | None
-    """None in a dry run."""
+    """The store, or None in a dry run."""
     root_name: str = ""
-    """What the store calls the runs root."""
+    """The name of the runs root in the store."""
     shares_folder: bool = False
-    """Whether its metrics file is named and written later, together with its neighbours'."""
+    """Whether the folder has other results. Their metrics files are then named and written together, later."""
     force: bool = False
     run_decoding: str | None = None
     listing: str = ""
-    """A hash of its inputs' names and times, to be kept if they are refused."""
+    """A hash of its files' names and times. If they are refused, they are not read again until it changes."""
     known_digests: Mapping[File, str] = field(default_factory=dict)
-    """Of truth files, which may be huge, and which a cache may spare the worker from reading."""
+    """The hashes of ground-truth files, so that a worker need not read a huge file only to hash it."""
 
     def __str__(self) -> str:
         return self.outcome.title
@@ -44,7 +44,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Chunk:
-    """Jobs that one worker takes together."""
+    """Jobs that one worker does together."""
 
     jobs: list[Job]
 

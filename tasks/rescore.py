@@ -1,4 +1,4 @@
-"""Step 6: score one result, keep it in the store, and write its metrics file. This is what runs in the workers."""
+"""The step that runs in the workers: score results, save them to the store, and write their metrics files."""
 
 from __future__ import annotations
 
@@ -38,28 +38,30 @@ from vlm_rescore.tasks import metrics_file
 from vlm_rescore.tasks.jobs import Chunk, Job
 
 _CHUNK_SECONDS = 5.0
-"""After this long a worker saves what it has, and hands back the rest of its chunk."""
+"""After this long, a worker saves what it has scored and hands back the rest of its chunk."""
 
 
 class _Unsaved(NamedTuple):
-    """A result that is scored, with what is yet to be written."""
+    """A scored result, with everything that has yet to be written."""
 
     outcome: ResultOutcome
     tables: ScoreTables
     truth: pl.DataFrame | None
     metrics: bytes
     existing_metrics: bytes | None
-    """The metrics file that this one replaces."""
+    """The content of the metrics file that this one replaces, if there is one."""
 
 
 class Rescored(NamedTuple):
+    """What a worker returns for one job."""
+
     outcome: ResultOutcome
     metrics: bytes = b""
-    """The metrics file of a result that shares its folder, which is yet to be written."""
+    """The content of its metrics file, if it shares its folder and so has not been written yet."""
 
 
 def rescore(chunk: Chunk) -> list[Rescored]:
-    """The outcomes of its first jobs: of all of them, unless they are slow."""
+    """Score a chunk's jobs in order, and return their outcomes. If time runs out, the later jobs are left out."""
     answers: list[_Unsaved | ResultOutcome | Refusal] = []
     deadline = time.monotonic() + _CHUNK_SECONDS
     for job in chunk.jobs:
@@ -67,7 +69,7 @@ def rescore(chunk: Chunk) -> list[Rescored]:
         if time.monotonic() > deadline:
             break
     unsaved = [answer for answer in answers if isinstance(answer, _Unsaved)]
-    # First, so that the tree never has a score that the store lacks.
+    # The store is written before the metrics files, so that the tree never has a score that the store lacks.
     store_refusal = catch_refusal(partial(_save_to_store, unsaved), chunk.jobs[0]) if unsaved else None
 
     def finish(place: int) -> Rescored:
@@ -85,7 +87,10 @@ def rescore(chunk: Chunk) -> list[Rescored]:
 
 
 def _score(job: Job) -> _Unsaved | ResultOutcome:
-    """A dry run does all but the writing, so that it finds every fault that a real one would."""
+    """Score one job, and return what must be saved. Return just the outcome if it is refused, or in a dry run.
+
+    A dry run does everything but write, so that it finds every fault that a real run would.
+    """
     configs = readable_configs(job.result.run_files.configs)
     outcome = job.outcome.replace(**described(configs)._asdict())
     try:
@@ -141,6 +146,7 @@ def _score(job: Job) -> _Unsaved | ResultOutcome:
 
 
 def _decoding_fields(scored: Scored) -> dict[str, object]:
+    """Return the fields of an outcome that describe its decoding, if its benchmark has one."""
     if scored.grounded is None:
         return {}
     decision = scored.grounded.decision
@@ -154,19 +160,21 @@ def _decoding_fields(scored: Scored) -> dict[str, object]:
 
 
 def with_warnings(outcome: ResultOutcome, warnings: Sequence[ResultWarning]) -> ResultOutcome:
+    """Return the outcome with the messages and the codes of `warnings`."""
     codes = tuple(warning.code for warning in warnings)
     return outcome.replace(warnings=tuple(map(str, warnings)), warning_codes=codes)
 
 
 def _hash_inputs(job: Job) -> list[Input]:
+    """Return a record, with a hash of the content, of every file that the job's score depends on."""
     inputs = []
     for role, file in job.result.inputs():
         try:
             known = None if file.was_read else job.known_digests.get(file)
-            # A published metrics file repeats every prediction, but its figures lie at one end.
+            # A harness's metrics file repeats every prediction, but its scores are at one end.
             sha256 = known or file.sha256(of_ends=role == "published")
         except Refusal:
-            # The score did without it. With no stamp, it is tried again when it can be read.
+            # The result was scored without this file. An empty stamp makes the next batch try it again.
             inputs.append(Input(role, str(file), file.size, "", ""))
         else:
             inputs.append(Input(role, str(file), file.size, file.stamp, sha256))
@@ -177,9 +185,10 @@ def _hash_inputs(job: Job) -> list[Input]:
 
 
 def _score_id(job: Job, provenance: metrics_file.Provenance, inputs: Sequence[Input], scored: Scored) -> str:
-    """The same for every batch that scores the same thing, so that doing it twice stores it once.
+    """Return an id that is the same whenever the same files are scored in the same way, so that it is stored once.
 
-    A file's name can change its decoding or its split, so those count beside the files' content.
+    The decoding and the examples are part of it, because a file's name can change them while its content stays the
+    same.
     """
     identity = (job.root_name, *job.outcome.identity[1:])
     contents = [(file.role, file.sha256) for file in inputs]
@@ -190,6 +199,7 @@ def _score_id(job: Job, provenance: metrics_file.Provenance, inputs: Sequence[In
 
 
 def _score_tables(job: Job, outcome: ResultOutcome, evaluation: Evaluation) -> ScoreTables:
+    """Return the rows that a result adds to the store's tables of scores, examples and flips."""
     scored = evaluation.scored
     if any(scored.rows[label].has_nulls() for label in ROW_LABELS):
         raise ValueError(f"every row needs each of {ROW_LABELS}")
@@ -207,6 +217,7 @@ def _score_tables(job: Job, outcome: ResultOutcome, evaluation: Evaluation) -> S
 
 
 def _save_to_store(unsaved: Sequence[_Unsaved], job: Job) -> None:
+    """Write the scores and the ground truth of a chunk. `job` is any of its jobs, and names the store and the batch."""
     assert job.store
     store = Store(job.store)
     for truth_id, truth in {result.outcome.truth_id: result.truth for result in unsaved}.items():
@@ -217,6 +228,7 @@ def _save_to_store(unsaved: Sequence[_Unsaved], job: Job) -> None:
 
 
 def _write_metrics(unsaved: _Unsaved, job: Job) -> ResultOutcome:
+    """Write a result's metrics file, and return its outcome with that file recorded."""
     if job.output is None:
         return unsaved.outcome
     written = metrics_file.save(job.output, unsaved.metrics, unsaved.existing_metrics, force=job.force)
@@ -224,19 +236,21 @@ def _write_metrics(unsaved: _Unsaved, job: Job) -> ResultOutcome:
 
 
 def mark_if_stopped(job: Job, outcome: ResultOutcome, output: Location) -> None:
+    """If the outcome is a refusal, mark the result's earlier metrics file as stale so that nobody quotes it."""
     problem = outcome.problem
     if problem and job.store:
         reason = f"{problem.cause}: {posixpath.basename(problem.file)}: {problem.detail[:500]}"
-        with contextlib.suppress(Refusal):  # the outcome says already that something is wrong here
+        with contextlib.suppress(Refusal):  # The outcome already reports that this result has a problem.
             metrics_file.mark_stale(output, reason)
 
 
 def _describe_pin(pin: Pin | None) -> str | None:
+    """Return who made a pin, when and why, as one line."""
     if pin is None:
         return None
     return ", ".join(part for part in (pin.who, pin.when, pin.reason) if part is not None) or "unsigned"
 
 
 def _pin_path(result: ResultFiles) -> str:
-    """The result itself, whose pin is the nearest."""
+    """Return the path that a suggested pin should name: the result's own file, or its folder."""
     return str(result.predictions[0] if result.name else result.folder)

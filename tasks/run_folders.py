@@ -1,4 +1,4 @@
-"""Which folders are searched, and which run each result belongs to."""
+"""Deciding which folders are searched, and which run each result belongs to."""
 
 from __future__ import annotations
 
@@ -21,15 +21,18 @@ _CHECKPOINT_FOLDER = re.compile(r"checkpoints?|ckpts?|(checkpoint|global_step)[-
 
 
 class RunFolders:
+    """Finds the run of each result in a tree."""
+
     def __init__(self, tree: Tree, batch: Batch, avoid: Collection[Location]) -> None:
         self._tree, self._roots, self._avoid = tree, batch.roots, avoid
         self.is_excluded = batch.excludes
 
     def skips(self, folder: Location) -> bool:
+        """Return whether the search should stay out of a folder."""
         return bool(_NEVER_SEARCHED.fullmatch(folder.name)) or folder in self._avoid or self.is_excluded(folder)
 
     def run_of(self, root: Location, result: ResultFiles) -> tuple[str, tuple[Location, ...]]:
-        """The name of a result's run, and the folders whose configs speak for it."""
+        """Return the name of a result's run, and the folders whose configs describe that run."""
         run = self._folder_of_run(root, result)
         if run is None:
             runs = tuple(self._runs_by_id.get(result.model_id, ()))
@@ -39,6 +42,7 @@ class RunFolders:
         return "/".join([_name(run, root), *checkpoints]), with_training_run(run)
 
     def _folder_of_run(self, root: Location, result: ResultFiles) -> Location | None:
+        """Return the folder of a result's run, or None if the run must be looked up by the model's id."""
         if result.model_id:
             # A runs root may itself lie in some unrelated folder called eval_results.
             return result.run if result.run and (result.run.below(root) or self._has_config(result.run)) else None
@@ -50,16 +54,19 @@ class RunFolders:
         return result.run or result.folder
 
     def _has_config(self, folder: Location) -> bool:
-        """One that cannot be reached counts, and is refused later."""
+        """Return whether a folder has a config. One that cannot be read counts as present, and is refused later."""
         return bool(catch_refusal(lambda at: self._tree.lookup(at, *CONFIG_FILES), folder))
 
     def _skips_or_is_checkpoint(self, folder: Location) -> bool:
-        """A checkpoint may hold a copy of its run's config."""
+        """Return whether to skip a folder when looking for configs. A checkpoint may hold a copy of one."""
         return self.skips(folder) or bool(_CHECKPOINT_FOLDER.fullmatch(folder.name))
 
     @cached_property
     def _runs_by_id(self) -> dict[str, list[Location]]:
-        """For the flat layout. Only a tree that has such a result pays for reading every config."""
+        """The folders of the runs whose config has each model id or run id.
+
+        This reads every config, so it is computed only if a result lies outside its run's folder.
+        """
         folders = walk(self._tree, self._roots, self._skips_or_is_checkpoint).folders
         files = [file for _, folder in folders for file in folder.pick(*CONFIG_FILES)]
         runs: dict[str, list[Location]] = defaultdict(list)
@@ -73,10 +80,11 @@ class RunFolders:
 
 
 def with_training_run(run: Location) -> tuple[Location, ...]:
-    """A checkpoint that holds its own evaluations is still described by the config of the run above it."""
+    """Return a run's folder, preceded by those of its training run if it is a checkpoint."""
     return (*with_training_run(run.parent), run) if _CHECKPOINT_FOLDER.fullmatch(run.name) else (run,)
 
 
 def _name(run: Location, root: Location) -> str:
+    """Return a run's path below its runs root or, if it is not below it, the name of its folder."""
     path = run.below(root)
     return run.name if path is None or path == "." else path

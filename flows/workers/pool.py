@@ -1,4 +1,4 @@
-"""A batch's workers: a thread until there is enough to do, and then processes or a Dask cluster."""
+"""The workers of a batch: one thread until there is enough to do, and then processes or a Dask cluster."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ R = TypeVar("R")
 
 
 class Executor(Protocol):
+    """What a pool needs from a thread, a set of processes or a cluster."""
+
     size: int
 
     def submit(self, action: Callable[[T], R], item: T) -> Future[R | Refusal]: ...
@@ -26,6 +28,8 @@ class Executor(Protocol):
 
 
 class Pool:
+    """Runs functions on whichever workers have been started. Leaving its `with` block stops them."""
+
     def __init__(self, workers: int | None, dask: str | None, timeout: float) -> None:
         self._workers, self._dask, self._timeout = workers, dask, timeout
         self._closed: Future[None] = Future()
@@ -43,7 +47,7 @@ class Pool:
         return self._executor.size
 
     def start(self, jobs: int) -> None:
-        """Start as many workers as `jobs` pieces of work can use, unless that was done."""
+        """Start as many workers as `jobs` pieces of work can use, unless workers have already been started."""
         size, first = min(self._workers or cores(), jobs), self._executor
         if not isinstance(first, _OneThread):
             return
@@ -57,6 +61,7 @@ class Pool:
             first.close()
 
     def map(self, action: Callable[[T], R], items: Sequence[T]) -> Iterator[tuple[T, R | Refusal]]:
+        """Yield each item with the result of `action` on it, or with a refusal, in the order in which they finish."""
         pending = {self._executor.submit(action, item): item for item in items}
         for future in self._as_completed(list(pending)):
             try:
@@ -70,10 +75,11 @@ class Pool:
             yield pending[future], answer
 
     def call(self, action: Callable[[], R], timeout: float | None = None) -> R:
-        """Do `action` on a thread, and stop waiting for it if the pool is closed: it may be stuck in a read."""
+        """Run `action` on a thread, and return its result. Stop waiting if the pool closes, as a read may be stuck."""
         return next(self._as_completed([in_thread(action)], timeout)).result()  # type: ignore[no-any-return]
 
     def _as_completed(self, futures: list[Future[Any]], timeout: float | None = None) -> Iterator[Future[Any]]:
+        """Yield the futures as they finish. Raise `CancelledError` as soon as the pool is closed."""
         done: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
         for future in (*futures, self._closed):
             future.add_done_callback(done.put)
@@ -85,7 +91,7 @@ class Pool:
 
 
 class _OneThread:
-    """For work too small to repay starting a process."""
+    """An executor for work that is too small to be worth starting a process."""
 
     size = 1
 

@@ -1,4 +1,4 @@
-"""A worker process: it calls what arrives on a socket, and ends with its parent, however that ended."""
+"""The main program of a worker process. It runs the functions that arrive on a socket, and ends with its parent."""
 
 from __future__ import annotations
 
@@ -16,18 +16,19 @@ from vlm_rescore.storage.concurrency import catch_refusal
 
 
 def serve(connection: socket.socket) -> None:
+    """Receive pickled pairs of a function and its argument, and send back each result, until the socket closes."""
     for handled_by_parent in (signal.SIGINT, signal.SIGTERM):
         signal.signal(handled_by_parent, signal.SIG_IGN)
     threading.Thread(target=_end_with_input, daemon=True).start()
     gc.set_threshold(200_000)  # imports and decoding make a great many objects, and few cycles
-    importlib.import_module("vlm_rescore.tasks.rescore")  # while the parent is still at work
+    importlib.import_module("vlm_rescore.tasks.rescore")  # Imported now, while the parent is still busy.
     with connection.makefile("rb") as stream, contextlib.suppress(EOFError, ConnectionError, pickle.UnpicklingError):
         while True:
             connection.sendall(pickle.dumps(catch_refusal(*pickle.load(stream))))
 
 
 def _end_with_input() -> None:
-    """The parent holds our standard input open, and writes nothing to it."""
+    """Exit when standard input closes. The parent holds it open and never writes, so this happens when it ends."""
     os.read(sys.stdin.fileno(), 1)
     os._exit(0)
 

@@ -42,7 +42,7 @@ RERUN = "Run again. If it recurs, memory is probably short: use fewer --workers.
 
 
 def cores() -> int:
-    """How many cores this job may use: the least of its affinity, its SLURM allocation and its container's quota."""
+    """Return how many cores this job may use: the least of its affinity, SLURM allocation and container quota."""
     limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
     with contextlib.suppress(KeyError, ValueError):
         limits.append(int(os.environ["SLURM_CPUS_PER_TASK"]))
@@ -53,6 +53,8 @@ def cores() -> int:
 
 
 class _Process:
+    """One worker process, and the socket that connects to it."""
+
     def __init__(self) -> None:
         self._socket, child_socket = socket.socketpair()
         self._stream = self._socket.makefile("rb")
@@ -66,13 +68,14 @@ class _Process:
             )
 
     def call(self, action: Callable[[T], R], item: T, timeout: float) -> R | Refusal:
+        """Run `action` on `item` in the process, and return the result. Raise if the process dies or times out."""
         self._socket.settimeout(timeout)
         self._socket.sendall(pickle.dumps((action, item)))
         answer: R | Refusal = pickle.load(self._stream)
         return answer
 
     def stop(self) -> int | None:
-        """A process that is stuck in the kernel, as on a hung mount, does not end even now, and is left behind."""
+        """Kill the process, and return its exit status. One that is stuck on a hung mount is left, and gives None."""
         self._child.kill()
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
@@ -82,6 +85,8 @@ class _Process:
 
 
 class Processes:
+    """An executor with a fixed number of worker processes, which replaces any that die."""
+
     def __init__(self, size: int, timeout: float) -> None:
         self.size, self._timeout = size, timeout
         self._threads, self._closed = ThreadPoolExecutor(size), False
@@ -91,7 +96,7 @@ class Processes:
             in_thread(partial(self._add_when_ready, slot))
 
     def _add_when_ready(self, slot: int) -> None:
-        """Once it answers. Until then it is importing, and an item would wait for it while another worker is free."""
+        """Make a process available once it has finished importing, so that no item waits for it needlessly."""
         with contextlib.suppress(*_SIGNS_OF_DEATH):
             self._all[slot].call(bool, None, self._timeout)
         self._idle.put(slot)
@@ -100,6 +105,7 @@ class Processes:
         return self._threads.submit(self._call, action, item)
 
     def _call(self, action: Callable[[T], R], item: T) -> R | Refusal:
+        """Run `action` on an idle process. If that dies or times out, try once more in a new one, and then refuse."""
         slot = self._idle.get()
         try:
             for _ in range(2):  # the first death or stall may have had nothing to do with this item

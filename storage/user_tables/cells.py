@@ -1,4 +1,4 @@
-"""Tables of cells under a header: CSV and workbooks. A title or a note may stand above the header."""
+"""Reading CSV files and workbooks. A title or other text may stand above the header."""
 
 from __future__ import annotations
 
@@ -31,7 +31,10 @@ class _Header(NamedTuple):
 
 
 def read_csv(text: str, known: Collection[str], file: File, *, is_whole: bool = True) -> Table:
-    """The header is the first line that names the most columns. It also tells which separator the file uses."""
+    """Return the rows of a CSV file. `is_whole` is false if `text` is only the start of the file.
+
+    The header is the first of the lines that have the most `known` column names, and it also shows the separator.
+    """
     csv.field_size_limit(MAX_FILE_BYTES - 1)
     lines = io.StringIO(text, newline="").readlines() or [""]
     candidates = []
@@ -55,6 +58,7 @@ def read_csv(text: str, known: Collection[str], file: File, *, is_whole: bool = 
 
 
 def read_workbook(file: File, known: Collection[str]) -> Table:
+    """Return the rows of the sheet whose header has the most `known` column names."""
     sheets = _read_sheets(file.read(), file)
     candidates = []
     for number, sheet in enumerate(sheets):
@@ -71,6 +75,7 @@ def read_workbook(file: File, known: Collection[str]) -> Table:
 
 
 def _read_sheets(data: bytes, file: File) -> list[pl.DataFrame]:
+    """Return every sheet of a workbook, with all cells as text."""
     import fastexcel
 
     with open_zip(file) as workbook:
@@ -87,7 +92,7 @@ def _read_sheets(data: bytes, file: File) -> list[pl.DataFrame]:
 
 
 def _check_extent(sheet: bytes, file: File) -> None:
-    """The reader makes room for every cell up to the farthest, and ends the process if it cannot."""
+    """Refuse a sheet with a very distant cell. The reader allocates every cell up to it, and aborts if it cannot."""
     filled = _FILLED_CELL.findall(sheet)
     if not filled:
         return
@@ -102,6 +107,7 @@ def _check_extent(sheet: bytes, file: File) -> None:
 
 
 def _known_columns(cells: Sequence[str], known: Collection[str]) -> int:
+    """Return how many of the `known` column names occur among the cells."""
     return len({plain(cell.strip().strip('"')) for cell in cells}.intersection(known))
 
 
@@ -110,6 +116,7 @@ def _has_text(cells: Sequence[str]) -> bool:
 
 
 def _as_table(header: Sequence[str], rows_by_line: Mapping[int, Sequence[str]]) -> Table:
+    """Return rows of cells as columns. An empty cell becomes None."""
     columns: dict[str, list[Any]] = {}
     for index, name in enumerate(header):
         while name in columns:  # a repeated header stays, and `plain` then finds both

@@ -23,12 +23,15 @@ _MOST_HEADING_VALUES = 100
 
 
 def is_json_lines(start: bytes) -> bool:
-    """Return whether one object follows another. Many scripts write that into a file which they call `.json`."""
+    """Return whether one object follows another on a new line. Many scripts name such a file `.json`."""
     return start.lstrip().startswith(b"{") and re.search(rb"\}\s*\n\{", start[: 2**20]) is not None
 
 
 def read_json_rows(data: bytes, source: object, is_row: RowTest, keys: Collection[str] | None, *, lines: bool) -> Table:
-    """Return the rows of the outermost lists that have any. With `keys`, their other values are not decoded."""
+    """Return the rows of the outermost lists that contain any. With `keys`, only those fields are decoded.
+
+    `lines` says that the data is JSON Lines. `source` names the file in a refusal.
+    """
     finder = _RowFinder(is_row, keys)
     if not lines:
         document = decode_json(data, dict[str, Raw] | list[Raw], source)  # type: ignore[arg-type]
@@ -79,12 +82,15 @@ def _single_list_decoder(keys: tuple[str, ...], *, lines: bool) -> msgspec.json.
 
 
 class _RowList(NamedTuple):
+    """One list of rows in a file."""
+
     rows: list[_Row]
     shared: _Row
     """The fields that stand above the list, and so belong to each of its rows."""
 
 
 def _as_table(lists: Sequence[_RowList], heading: Mapping[str, object]) -> Table:
+    """Return the rows of all lists as columns, with each list's shared fields repeated on its rows."""
     keys = dict.fromkeys(chain.from_iterable(chain(shared, *rows) for rows, shared in lists))
     columns: dict[str, list[Any]] = {key: [] for key in keys}
     for rows, shared in lists:
@@ -94,6 +100,8 @@ def _as_table(lists: Sequence[_RowList], heading: Mapping[str, object]) -> Table
 
 
 class _RowFinder:
+    """Searches JSON for rows, and collects in `heading` the single values that stand beside them."""
+
     def __init__(self, is_row: RowTest, keys: Collection[str] | None) -> None:
         self._is_row = is_row
         self.shape: Any = _Row if keys is None else _row_with(frozenset(keys))
@@ -101,7 +109,7 @@ class _RowFinder:
         self.heading: dict[str, object] = {}
 
     def rows_in(self, node: dict[str, Raw] | list[Raw], path: tuple[str, ...], inherited: _Row) -> Iterator[_RowList]:
-        """Yield the rows in a list or an object. `inherited` has the fields of a list item that holds it."""
+        """Yield the lists of rows in `node`, which lies at `path`. `inherited` has the fields of objects around it."""
         if len(path) > _DEEPEST:
             return
         if rows := self._as_rows(node) or self._as_columns(node):
@@ -114,6 +122,7 @@ class _RowFinder:
                 yield from self.rows_in(_members_of(item), (*path, ""), inherited | own)
 
     def _in_members(self, members: Mapping[str, Raw], path: tuple[str, ...], inherited: _Row) -> Iterator[_RowList]:
+        """Yield the lists of rows in an object's members, and add its other members to the heading."""
         for key, member in members.items():
             others = {name: value for name, value in inherited.items() if name != key}
             rows = list(self.rows_in(_members_of(member), (*path, key), others)) if _is_container(member) else []
@@ -122,6 +131,7 @@ class _RowFinder:
             yield from rows
 
     def _as_rows(self, node: dict[str, Raw] | list[Raw]) -> list[_Row]:
+        """Return the rows if `node` is a list of rows, or an object whose values are rows. Otherwise return none."""
         if isinstance(node, list):
             try:
                 rows = list(map(self._decode, node))
@@ -153,6 +163,7 @@ def _row_with(keys: frozenset[str]) -> Any:
 
 
 def _members_of(container: Raw) -> dict[str, Raw] | list[Raw]:
+    """Split an object or a list into its members, without decoding them."""
     return msgspec.json.decode(container, type=dict[str, Raw] if _is_object(container) else list[Raw])
 
 
@@ -169,6 +180,7 @@ def _is_container(value: Raw) -> bool:
 
 
 def _single_values(value: object, name: str, depth: int) -> dict[str, object]:
+    """Return the texts and numbers in `value` under dotted names, down to `depth` levels of objects."""
     if isinstance(value, str | int | float):
         return {name: value}
     values: dict[str, object] = {}

@@ -1,4 +1,4 @@
-"""Reading a table's file: all of its rows, or only enough to tell what it holds."""
+"""Reading a table from a file: all of its rows, or only enough to see what it holds."""
 
 from __future__ import annotations
 
@@ -30,13 +30,14 @@ _FIRST_PARQUET_ROWS = 64
 
 
 def may_be_a_table(name: str) -> bool:
+    """Return whether a file's name ends like that of a format that we read."""
     return name.lower().removesuffix(".gz").endswith(_ENDINGS)
 
 
 def read_rows(file: File, headers: Collection[str], is_row: RowTest, keys: Collection[str] | None = None) -> Table:
-    """Return all rows, with only the columns `keys` if those are given.
+    """Return all rows of a file. With `keys`, other columns may be left out.
 
-    In a text table or a workbook, the header is the line that has the most of the `headers`, in their plain form.
+    In CSV or a workbook, the header is the line with the most of `headers`. In JSON, `is_row` recognizes the rows.
     """
     with _refuse_if_unreadable(file):
         if file.name.lower().endswith(".parquet"):
@@ -53,7 +54,7 @@ def read_rows(file: File, headers: Collection[str], is_row: RowTest, keys: Colle
 
 
 def read_first_rows(file: File, length: int, headers: Collection[str], row_tests: Sequence[RowTest]) -> Table:
-    """Return the rows in the first `length` bytes. In JSON, they are those that the first of `row_tests` finds."""
+    """Return the complete rows in the first `length` bytes. In JSON, `row_tests` are tried until one finds rows."""
     with _refuse_if_unreadable(file):
         if file.name.lower().endswith(".parquet"):
             return file.retrying("read", lambda: _first_parquet_rows(file))
@@ -79,6 +80,7 @@ def read_first_rows(file: File, length: int, headers: Collection[str], row_tests
 
 @contextlib.contextmanager
 def _refuse_if_unreadable(file: File) -> Iterator[None]:
+    """Refuse a pickle, and turn the errors of the parsing libraries into a refusal that names the file."""
     if file.name.lower().removesuffix(".gz").endswith(_PICKLES):
         raise Refusal(Cause.PICKLED_TABLE, file, "a pickle could run code, and is never loaded", "Save it as JSON.")
     try:
@@ -88,6 +90,7 @@ def _refuse_if_unreadable(file: File) -> Iterator[None]:
 
 
 def _is_json(file: File, data: bytes) -> bool:
+    """Return whether a file is JSON or JSON Lines, by its name or, if that is unusual, by its first byte."""
     name = file.name.lower().removesuffix(".gz")
     return name.endswith((".json", ".jsonl", ".ndjson")) or (not name.endswith(_ENDINGS) and data[:1] in b"[{")
 
@@ -106,7 +109,7 @@ def _as_utf8(data: bytes, errors: str) -> bytes:
 
 
 def _complete_values(start: bytes, *, lines: bool) -> object:
-    """Return what the start of a JSON file holds, without the value that it ends in."""
+    """Decode the start of a JSON file, leaving out the value that is cut off at its end."""
     if lines:
         start = b"[" + b",\n{".join(part for part in start.strip().split(b"\n{") if part.strip())
     value = pydantic_core.from_json(start, allow_partial=True)
@@ -114,6 +117,7 @@ def _complete_values(start: bytes, *, lines: bool) -> object:
 
 
 def _gunzip(file: File) -> bytes:
+    """Return the content of a gzip file, or refuse one that expands beyond the limit."""
     data = file.read()
     stream, limit = gzip.GzipFile(fileobj=io.BytesIO(data)), min(MAX_FILE_BYTES, expansion_limit(file))
     if stream.seek(limit + 1) > limit:  # seeking keeps nothing in memory
@@ -133,7 +137,7 @@ def _read_parquet(file: File, keys: Collection[str] | None) -> Table:
 
 
 def _first_parquet_rows(file: File) -> Table:
-    """Read only the file's index and its first pages. Columns of pictures are left out."""
+    """Return the first rows of a Parquet file without reading all of it. Binary columns are left out."""
     import pyarrow.parquet
 
     with file.fs.open(file.path, "rb") as stream:

@@ -8,19 +8,21 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 LIST_NAME = "name of the list"
-"""An added column, for JSON: the keys above the list that a row stood in."""
+"""The name of a column that we add to JSON rows. It holds the keys that lead to the row's list."""
 ROW_KEY = "key of the row"
-"""An added column, for JSON whose rows are the values of an object."""
+"""The name of a column that we add if the rows are the values of a JSON object. It holds each row's key."""
 
 RowTest = Callable[[Collection[str]], bool]
-"""Whether an object with these keys is a row, and not something around or beside the rows."""
+"""A function that says whether a JSON object with these keys is a row."""
 
 
 class Table(NamedTuple):
+    """The rows of a file, as columns."""
+
     columns: dict[str, list[Any]]
-    """The values as they were decoded: text from a CSV file or a workbook, and otherwise of any type."""
+    """The decoded values, which are text in CSV files and workbooks, and of any type otherwise."""
     lines: Sequence[int]
-    """Each row's line in a text table, or its position from 1, for messages."""
+    """Each row's line in a text table, or its position counted from 1, for messages."""
     heading: Mapping[str, object] = {}
     """The single values that stand beside the rows, such as an overall accuracy, under dotted names."""
 

@@ -1,4 +1,4 @@
-"""Tables whose columns are known by name, such as a benchmark's submission file, as Polars data frames."""
+"""Reading tables with fixed column names, such as a benchmark's submission file, into Polars data frames."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ LINE = "line in the file"
 
 
 def read_as_text(file: File, headers: Collection[str]) -> pl.DataFrame:
-    """Return every column as text, and `LINE`."""
+    """Return every column of a file as text, and each row's line in the column `LINE`."""
     table = read_rows(file, headers, lambda keys: any(plain(key) in headers for key in keys))
     columns = (as_text(values).alias(name) for name, values in table.columns.items() if name != LINE)
     return pl.DataFrame([pl.Series(LINE, table.lines, pl.Int64), *columns])
 
 
 def read_table(file: File, numbers: Sequence[str], texts: Sequence[str], optional: Sequence[str] = ()) -> pl.DataFrame:
-    """Return the named columns, whatever their case and order, and `LINE`."""
+    """Return the named columns and `LINE`, ignoring their case and order. Refuse if a required one is missing."""
     required = [*numbers, *texts]
     table = read_as_text(file, required)
     lines, names, columns = table[LINE], table.columns[1:], []
@@ -43,7 +43,7 @@ def read_table(file: File, numbers: Sequence[str], texts: Sequence[str], optiona
 
 
 def as_text(values: Sequence[Any]) -> pl.Series:
-    """Return the values as text. What is neither text nor null becomes JSON."""
+    """Return the values as a column of text. A value that is neither text nor None is written as JSON."""
     if not {str, NoneType}.issuperset(map(type, values)):
         encode = msgspec.json.Encoder(enc_hook=str).encode
         values = [value if value is None or type(value) is str else encode(value).decode() for value in values]

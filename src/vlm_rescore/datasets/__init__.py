@@ -1,1 +1,1 @@
-"""The truth: image sizes, targets and labels, from the standard sets or a user's own files. It knows no answer."""
+"""Ground truth: targets, image sizes and labels, from the standard sets or a user's files. No answers are here."""

@@ -1,4 +1,4 @@
-"""The order and the units of true boxes, worked out from the boxes themselves and their images' sizes."""
+"""Inferring the order and the units of ground-truth boxes from their numbers and their images' sizes."""
 
 from __future__ import annotations
 
@@ -11,19 +11,20 @@ from vlm_rescore.grounding.boxes import Boxes, Order, Sizes, as_pixels, as_xyxy,
 
 Units = Literal["pixels", "fractions", "percent", "thousandths"]
 SCALES: dict[Units | None, int] = {"fractions": 1, "percent": 100, "thousandths": 1000}
-"""What a whole side of the image measures."""
+"""The number that stands for a whole side of the image, in each relative unit."""
 OVERHANG = 0.05
-"""Annotations overhang their image by a pixel or two at times, but not by a twentieth of it."""
+"""How far a box may stick out of its image, as a share of the side. Annotations do so by a pixel or two."""
 
 _TIGHT_OVERHANG = 0.005
 _FEWEST_TO_TELL_ORDER = 5
-"""About a third of xywh boxes also pass for xyxy, so fewer than this may all do so by chance."""
+"""How many boxes must be valid as xyxy to rule out xywh. A third of xywh boxes are valid as xyxy by chance."""
 _LEAST_SHARE_OF_SCALE = 0.7
 _LIKELIER, _FAR_LIKELIER = np.log(3), np.log(1e4)
+"""Log-likelihood ratios at which a relative unit is as plausible as pixels, and at which it is certain."""
 
 
 class BoxFormat(NamedTuple):
-    """None stands for what is not known."""
+    """The order and the units in which boxes are written. None means unknown."""
 
     order: Order | None = None
     units: Units | None = None
@@ -33,17 +34,19 @@ class BoxFormat(NamedTuple):
 
     @property
     def scale(self) -> int | None:
+        """The number that stands for a whole side of the image, or None for pixels."""
         return SCALES.get(self.units)
 
     def as_xyxy(self, numbers: Boxes) -> Boxes:
         return as_xyxy(numbers, self.order or "xyxy")
 
     def in_pixels(self, numbers: Boxes, sizes: Sizes) -> Boxes:
+        """Return boxes in this format as xyxy in pixels."""
         return self.as_xyxy(numbers if self.scale is None else as_pixels(numbers / self.scale, sizes))
 
 
 def possible_formats(numbers: Boxes, declared: BoxFormat) -> list[BoxFormat]:
-    """Return the formats that the size of the numbers allows, the commonest first."""
+    """Return the formats that agree with `declared` and with the range of the numbers, the commonest first."""
     largest = np.nanmax(numbers, initial=0)
     units: list[Units] = ["pixels"]
     if declared.units:
@@ -58,9 +61,9 @@ def possible_formats(numbers: Boxes, declared: BoxFormat) -> list[BoxFormat]:
 
 
 def fitting_formats(numbers: Boxes, sizes: Sizes, declared: BoxFormat) -> list[BoxFormat]:
-    """Return the format of the boxes, or several that cannot be told apart. A size that is unknown is NaN.
+    """Return the format of the boxes, or several formats that cannot be told apart. An unknown size is NaN.
 
-    If none fits every box, the one that fits most is returned, so that the caller can name the rows that are wrong.
+    If no format fits every box, the one that fits most is returned, so that the caller can name the wrong rows.
     """
     formats = possible_formats(numbers, declared)
     has_box = is_box(numbers)
@@ -78,7 +81,7 @@ def fitting_formats(numbers: Boxes, sizes: Sizes, declared: BoxFormat) -> list[B
 
 
 def _fits(numbers: Boxes, sizes: Sizes, form: BoxFormat, overhang: float) -> Mask:
-    """Return which boxes are upright and inside their image."""
+    """Return which boxes, read in this format, have their corners in order and lie inside their image."""
     boxes, limits = form.as_xyxy(numbers), sizes if form.scale is None else form.scale
     is_outside = (boxes[:2] > boxes[2:]) | (boxes[2:] > (1 + overhang) * limits)
     if form.order == "cxcywh":
@@ -88,10 +91,11 @@ def _fits(numbers: Boxes, sizes: Sizes, form: BoxFormat, overhang: float) -> Mas
 
 
 def _likely_units(numbers: Boxes, sizes: Sizes, formats: list[BoxFormat]) -> list[Units | None]:
-    """Targets are spread over their image, so numbers that all stay within 100 or 1000 are on that scale.
+    """Return the units of the boxes, or pixels and a relative unit if both are plausible.
 
-    That is weighed against pixels by how unlikely it is that so many boxes keep to such a corner of their images.
-    Small images count the other way, since boxes on such a scale would seldom all fit them as pixels.
+    Targets are spread over their images. If the numbers reach nearly 100 or 1000 and never exceed it, on images that
+    are larger than that, they are probably relative. Each such image adds to the evidence, and each smaller image
+    subtracts from it.
     """
     in_pixels = any(form.units == "pixels" for form in formats)
     commonest_order = {form.scale: form for form in reversed(formats) if form.scale}
@@ -107,6 +111,7 @@ def _likely_units(numbers: Boxes, sizes: Sizes, formats: list[BoxFormat]) -> lis
 
 
 def _likely_orders(numbers: Boxes, sizes: Sizes, formats: list[BoxFormat]) -> list[BoxFormat]:
+    """Return the plausible ones of some formats that all fit. With enough boxes, xyxy wins if it fits."""
     if len(formats) == 1 or (formats[0].order == "xyxy" and numbers.shape[1] >= _FEWEST_TO_TELL_ORDER):
         return formats[:1]
     return [form for form in formats if _fits(numbers, sizes, form, _TIGHT_OVERHANG).all()] or formats

@@ -1,4 +1,4 @@
-"""What the rows of a dump or a log say of their examples, before that is checked against any standard set."""
+"""What the rows of a dump or a log state about their examples, before they are matched to a standard set."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _TEXTS = ("id", "own_id", "sample", "image", "expression", "subset", "group", "e
 
 
 class Origins(NamedTuple):
-    """Where each row was read, for messages."""
+    """The file and the line that each row was read from, for messages."""
 
     files: Sequence[File]
     file_of_row: Indices
@@ -39,24 +39,27 @@ class Origins(NamedTuple):
         return self.files[int(self.file_of_row[row])]
 
     def refusal(self, cause: Cause, row: int, detail: str, remedy: str, kind: type[Refusal] = Refusal) -> Refusal:
+        """Return a refusal that names the file and the line of a row."""
         return kind(cause, self.file(row), f"line {self.lines[row]}: {detail}", remedy)
 
 
 @dataclass(frozen=True, eq=False)
 class ExampleRows:
+    """The examples as their rows describe them, with repeats still included."""
+
     table: pl.DataFrame
-    """See `labels_table`."""
+    """The ids, images, expressions, labels and sizes, as `labels_table` returns them."""
     origins: Origins
     shapes: TrueShapes | None = None
     """The rows' own targets, if they have any."""
     declared: BoxFormat = field(default_factory=BoxFormat)
-    """As much of their format as a flag or a field's name gives."""
+    """The order and units of the targets, as far as a flag or a field's name declares them."""
     name: str = ""
-    """Text that may name their set, such as the end of the file's path."""
+    """Text that may name their standard set, such as the end of the file's path."""
     are_clicks: bool = False
     is_osworld: bool = False
     list_kind: ListKind | None = None
-    """Their kind of target, if each has a list of targets."""
+    """The kind of target if each example has a list of targets, and otherwise None."""
 
     @cached_property
     def keys(self) -> Indices:
@@ -68,10 +71,10 @@ class ExampleRows:
 
 
 def labels_table(rows: int, **columns: pl.Series | None) -> pl.DataFrame:
-    """Return the columns of `ExampleRows.table`, with nulls for those that are not given.
+    """Return a table with all columns of `ExampleRows.table`. Columns that are not given are null.
 
-    `id` is ours, and `own_id` the file's. `group` is a platform or the like, which is the subset of clicks that have
-    no other. `element` is text or icon.
+    `id` is the id that we give a row, and `own_id` the one in the file. `group` is a platform or an application, which
+    serves as the subset of clicks that have no other. `element` is `text` or `icon`.
     """
     types = {**dict.fromkeys(_TEXTS, pl.String()), "width": pl.Float64(), "height": pl.Float64()}
     given = {name: column for name, column in columns.items() if column is not None}

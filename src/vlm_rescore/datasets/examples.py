@@ -26,25 +26,29 @@ ASPECTS = ("under 0.7", "0.7 to 0.9", "0.9 to 1.1", "1.1 to 1.4", "over 1.4")
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    table: pl.DataFrame
-    """id, subset, split, image, image_id (COCO's, in a standard split), expression, width, height, and `EDGES`.
+    """A set of examples. Results that answer the same examples share one object, and all that it has cached."""
 
-    Screens may also have `element`: text or icon. Where each has a list of targets, `targets` has all their edges.
+    table: pl.DataFrame
+    """The columns id, subset, split, image, image_id, expression, width, height and `EDGES` (in pixels).
+
+    `image_id` is COCO's, for a standard split. Screens may also have `element`, which is text or icon. For sets and
+    spans, `targets` holds the edges of all targets of an example.
     """
 
     official_boxes: Boxes | None = None
-    """The pixel boxes that a protocol puts in the model's frame. Without them, the official figure is image space's."""
+    """The pixel boxes that vlm-evaluation moves into the model's frame. If None, scores are in image space."""
     dataset_root: Location | None = None
-    """What `image` is relative to, where the source says."""
+    """The folder that `image` is relative to, if the harness has one."""
     polygons: Mapping[int, Floats] = field(default_factory=dict)
     absent: Sequence[int] = ()
     unsized: Literal["pixels", "fractions"] | None = None
-    """These three are as in `Targets`."""
+    """The units of the targets if no image's size is known. `Targets` describes this, `polygons` and `absent`."""
     has_size: Mask | None = None
-    """Which examples have their image's real size, and not a stand-in. None if all do."""
+    """Which examples have their image's real size, and not a placeholder. None means all of them."""
 
     @cached_property
     def targets(self) -> Targets:
+        """The targets and image sizes as arrays, for grading."""
         sizes = np.ascontiguousarray(self.table.select("width", "height").to_numpy().T, float)
         boxes = np.ascontiguousarray(self.table.select(EDGES).to_numpy().T, float)
         _, images = label_codes(self.row_labels["cluster"])
@@ -53,19 +57,23 @@ class Examples:
 
     @cached_property
     def split(self) -> str | None:
-        """The standard split that all of them are in."""
+        """The standard split that all examples belong to, or None."""
         splits = self.table["split"].unique()
         return splits[0] if len(splits) == 1 else None
 
     @cached_property
     def official_targets(self) -> Targets:
+        """The targets that the official score is computed against."""
         if self.official_boxes is None:
             return self.targets
         return Targets(self.official_boxes, self.targets.sizes, self.targets.images)
 
     @cached_property
     def row_labels(self) -> pl.DataFrame:
-        """The columns that each result's rows begin with. A wrong frame costs most on images far from square."""
+        """The label columns of a result's stored rows.
+
+        They include the image's aspect ratio, since a wrong frame costs most on images that are far from square.
+        """
         table = self.table
         bands = np.digitize((table["width"] / table["height"]).to_numpy(), ASPECT_LIMITS)
         aspects = pl.Series(ASPECTS, dtype=pl.Enum(ASPECTS)).gather(bands)
@@ -81,17 +89,21 @@ class Examples:
 
     @cached_property
     def _image_names(self) -> pl.Series:
-        """Everything that leaves these examples has these names, which hold no login or signature."""
+        """The images' names without any login or URL signature, which must never be stored or shown."""
         return image_names.storable(self.table["image"])
 
     def image(self, row: int) -> str:
-        """Its path or URL, or its bare name where the source does not say where it is."""
+        """Return the path or URL of an example's image, or just its name if the dataset root is unknown."""
         name = str(self._image_names[row])
         return str(image_at(self.dataset_root, name)) if self.dataset_root else name
 
     @cached_property
     def stored(self) -> pl.DataFrame:
-        """`object` is an image and a two-decimal box, which every harness and every build of metadata agrees on."""
+        """The table that the store keeps of these examples.
+
+        Its `object` column identifies a target by its image and its box to two decimals, which is the same whichever
+        harness saved it.
+        """
         edges = [pl.lit(pl.Series(edge)) for edge in np.round(100 * self.targets.fractions).astype(int)]
         if "targets" in self.table:  # a video's duration is not always known, so its spans cannot be fractions
             numbers = pl.element().list.eval(pl.element().round(1).cast(pl.String)).list.join(" ")
@@ -106,11 +118,12 @@ class Examples:
 
     @cached_property
     def id(self) -> str:
+        """A hash of the examples and their ground truth."""
         return hashlib.sha256(self.stored.drop("targets", strict=False).write_csv().encode()).hexdigest()[:24]
 
     @cached_property
     def example_sets(self) -> dict[str | None, str]:
-        """For each subset, and for all rows, a hash that is equal where the same objects are asked for as often."""
+        """A hash for each subset, and under None for all rows. It is equal where the same objects occur as often."""
         sets: dict[str | None, str] = {None: _hash_of_objects(self.stored)}
         for (subset,), rows in self.stored.group_by("subset"):
             sets[subset] = _hash_of_objects(rows)

@@ -1,4 +1,4 @@
-"""Attaching the ground truth to rows: a standard set's where they are its examples, and otherwise their own."""
+"""Attaching ground truth to rows: that of a standard set if they are its examples, and otherwise their own."""
 
 from __future__ import annotations
 
@@ -52,14 +52,16 @@ _STANDARD_COLUMNS = {
 
 
 class MissingSizes(NamedTuple):
+    """Says that the sizes of some images are unknown."""
+
     units: Literal["pixels", "fractions"]
-    """Those of the ground truth. Answers in the same units need no size."""
+    """The units of the ground truth. Answers in the same units can be graded without a size."""
     refusal: Refusal
-    """What stops the result if its decoding does need them."""
+    """The refusal to raise if the result's decoding does need the sizes."""
 
 
 class OtherTargets(NamedTuple):
-    """For rows that may be one of several examples: the targets of all of those."""
+    """All possible targets of the rows that could be any of several examples. `rows` has each target's row."""
 
     rows: Indices
     targets: Targets
@@ -78,17 +80,17 @@ class GroundTruth:
     """The ground truth of every row that was read, repeats included."""
 
     table: pl.DataFrame
-    """The columns of `Examples.table`. The edges are null for a row that has no target of its own and is in no set."""
+    """The columns of `Examples.table`. The edges are null for a row whose target is unknown."""
     format: BoxFormat
-    """How the rows write their boxes."""
+    """The format in which the rows write their boxes."""
     keys: Indices
     """A number for each row, which is equal for rows that ask for the same example."""
     objects: Indices
-    """A number for each row, which is equal for rows that ask a standard set for the same object."""
+    """A number for each row, which is equal for rows that refer to the same object of a standard set."""
     allowed_repeats: Indices
-    """How many rows for that object repeat another in the set itself. Negative where rows cannot be told apart."""
+    """How often the standard set itself repeats an expression for that object. Negative if rows have no identity."""
     has_size: Mask
-    """The other rows have a size that only stands in for their image's."""
+    """Which rows have their image's real size. The others have a placeholder."""
     warnings: Sequence[ResultWarning] = ()
     polygons: Mapping[int, Floats] = field(default_factory=dict)
     absent: Sequence[int] = ()
@@ -97,6 +99,7 @@ class GroundTruth:
 
     @cached_property
     def is_known(self) -> Mask:
+        """Which rows have a target."""
         return self.table["left"].is_not_null().to_numpy()
 
     @property
@@ -104,7 +107,7 @@ class GroundTruth:
         return "fractions" if self.format.scale else "pixels"
 
     def select(self, rows: Indices, samples: pl.Series) -> Selection:
-        """Return what follows from answering these rows. Results that answer the same rows get the same object."""
+        """Return the examples at `rows`, and what follows from them. Results with the same rows share the answer."""
         key = rows.tobytes()
         selection = self._selections.get(key)
         if selection is None:
@@ -124,7 +127,7 @@ class GroundTruth:
         )
 
     def _missing_parts(self, rows: Indices, samples: pl.Series) -> list[PartOfSplit]:
-        """Return a warning for each standard split that the rows cover only in part. Samples count once."""
+        """Return a warning for each standard split that the rows cover only in part. Several samples count once."""
         if samples.n_unique() > 1:
             own = samples.gather(rows).fill_null("")
             rows = rows[(own == own.mode().min()).to_numpy()]
@@ -133,6 +136,7 @@ class GroundTruth:
         return missing_parts(self.table["split"].gather(rows))
 
     def missing_sizes(self, rows: Indices, example_rows: ExampleRows) -> MissingSizes | None:
+        """Return what to do about the selected rows that lack their image's size, or None if all have it."""
         unsized = rows[~self.has_size[rows]]
         if not len(unsized):
             return None
@@ -149,7 +153,7 @@ class GroundTruth:
         return MissingSizes(self.units, Skipped(Cause.NO_IMAGE_SIZE, file, detail, f"{advice}. Or: {provide}"))
 
     def _other_targets(self, rows: Indices) -> OtherTargets | None:
-        """Return the possible targets of rows that have no box, and whose instruction the set has several times."""
+        """Return the possible targets of rows without a box whose instruction occurs several times in the set."""
         candidates = self.screens.candidates if self.screens else None
         if candidates is None or candidates.height == candidates["row"].n_unique():
             return None
@@ -188,7 +192,7 @@ def find_ground_truth(rows: ExampleRows, result: ResultFiles) -> GroundTruth:
 
 
 def of_screens(rows: ExampleRows, screens: ScreenspotMatch, result: ResultFiles) -> GroundTruth:
-    """Return the ground truth of a ScreenSpot set. A row that the set lacks keeps its own target and labels."""
+    """Return the ground truth of rows that match a ScreenSpot set. A row that is not in the set keeps its own."""
     own, standard = rows.table, screens.first(rows.table.height)
     screenshots = screenspot.screenshots(own["image"])
     subsets = {name.casefold(): name for name in screens.candidates["subset"].unique()}
@@ -212,6 +216,7 @@ def of_screens(rows: ExampleRows, screens: ScreenspotMatch, result: ResultFiles)
 
 
 def _from_own_targets(rows: ExampleRows, result: ResultFiles) -> GroundTruth:
+    """Return the ground truth from the rows' own targets, replaced by RefCOCO's exact boxes where they match."""
     own, shapes, file = rows.table, rows.shapes, rows.origins.files[0]
     if shapes is None:
         detail = "it has no ground truth, and its rows are not those of a standard set"
@@ -256,7 +261,7 @@ def _from_own_targets(rows: ExampleRows, result: ResultFiles) -> GroundTruth:
 
 
 def _from_lists(rows: ExampleRows, kind: ListKind, shapes: TrueShapes, result: ResultFiles) -> GroundTruth:
-    """Return the ground truth of rows that each have a list of targets. No packaged set has such rows."""
+    """Return the ground truth of rows that each have a list of targets, such as sets of boxes or time spans."""
     own, members = rows.table, shapes.members
     assert members
     if kind.has_frames:
@@ -299,9 +304,9 @@ def _from_lists(rows: ExampleRows, kind: ListKind, shapes: TrueShapes, result: R
 
 
 def _durations(declared: Floats, spans: Shapes) -> tuple[Sizes, BoxFormat]:
-    """Return each video as a size, and the units of its true spans.
+    """Return each video's duration as a size of (duration, 1), and the format of the ground-truth spans.
 
-    A field that many spans end far beyond is not the duration of their video, but perhaps that of the call.
+    If many spans end long after the declared duration, the field means something else, and the durations are unknown.
     """
     durations = np.where(np.isfinite(declared) & (declared > 0), declared, np.nan)
     if spans.boxes[2].max(initial=0) <= 1.5:
@@ -314,7 +319,10 @@ def _durations(declared: Floats, spans: Shapes) -> tuple[Sizes, BoxFormat]:
 def _click_labels(
     labels: pl.DataFrame, rows: ExampleRows, shapes: TrueShapes
 ) -> tuple[pl.DataFrame, list[ResultWarning]]:
-    """Return the labels with the subsets that click benchmarks report. A click on RefCOCO is not of its splits."""
+    """Return the labels with the subsets and splits that click benchmarks report, and any warnings.
+
+    Clicks on RefCOCO's objects get no split, because their accuracy is not RefCOCO's.
+    """
     own = rows.table
     warnings: list[ResultWarning] = [PointsOnBoxSet()] if labels["image_id"].is_not_null().any() else []
     labels = labels.with_columns(split=pl.lit(splits.OSWORLD_G if rows.is_osworld else None, pl.String))
@@ -328,9 +336,9 @@ def _click_labels(
 
 
 def _image_sizes(sources: Sequence[pl.DataFrame], images: pl.Series, result: ResultFiles) -> Sizes:
-    """Return each size from the first source that has it, else from the user's annotations or images, else NaN.
+    """Return each image's size from the first of `sources` that has it, else from the user's files, else NaN.
 
-    A standard set comes first, because some scripts save the size of the resized image.
+    Callers put a standard set first, because some scripts save the size of the resized image.
     """
     sizes = pl.select(pl.coalesce([source[side] for source in sources]) for side in _SIDES)
     if any(sizes[side].has_nulls() for side in _SIDES) and (result.truth or result.image_folders):
@@ -340,6 +348,7 @@ def _image_sizes(sources: Sequence[pl.DataFrame], images: pl.Series, result: Res
 
 
 def _infer_format(rows: ExampleRows, shapes: TrueShapes, sizes: Sizes) -> BoxFormat:
+    """Return the format of the rows' boxes, or refuse if several formats fit."""
     formats = fitting_formats(shapes.numbers, sizes, rows.declared)
     if len(formats) > 1:
         detail = f"its true boxes could be {' or '.join(map(str, formats))}"
@@ -357,7 +366,10 @@ def _with_targets(
     objects: Indices,
     repeats: Indices,
 ) -> GroundTruth:
-    """Return the ground truth with the `known` boxes, and the rows' own in pixels where there are none."""
+    """Return the ground truth, with the boxes of `standard` where it has them and otherwise the rows' own.
+
+    Unknown values in `sizes` are replaced, in place, by a placeholder.
+    """
     shapes = rows.shapes or TrueShapes(np.full((4, labels.height), np.nan))
     has_size = ~np.isnan(sizes[0] + sizes[1])
     sizes[:, ~has_size] = _placeholder_size(shapes, box_format, sizes[:, has_size])
@@ -369,7 +381,7 @@ def _with_targets(
     edges = (standard[edge].fill_null(pl.Series(own, nan_to_null=True)) for edge, own in zip(EDGES, boxes, strict=True))
     table = labels.with_columns(*edges, width=sizes[0], height=sizes[1])
     _check_boxes_and_sizes(table, rows)
-    # Rows for one object are on one image, which is all that the intervals can know without its name.
+    # Standard errors are clustered by image. Without a name, only rows with the same target are known to share one.
     unnamed = pl.concat_str(pl.lit("unnamed, with a target at"), pl.col(EDGES).round(1), separator=" ")
     table = table.with_columns(pl.col("image").fill_null(unnamed))
     warnings = [*shapes.warnings, *([] if has_size.any() else [SizesUnknown()])]
@@ -377,12 +389,13 @@ def _with_targets(
 
 
 def _placeholder_size(shapes: TrueShapes, box_format: BoxFormat, standard: Sizes) -> float:
-    """Return the side of a square that holds every target, with room for answers that miss."""
+    """Return a side to use for images of unknown size. It holds every target, with room for answers that miss."""
     largest = max([np.nanmax(shapes.numbers, initial=1), *(polygon.max() for polygon in shapes.polygons.values())])
     return 1000.0 if box_format.scale else float(np.ceil(max(2 * largest, standard.max(initial=0))))
 
 
 def _check_boxes_and_sizes(table: pl.DataFrame, rows: ExampleRows) -> None:
+    """Refuse the first row whose box is reversed, or whose image size is invalid or too small for its box."""
     left, top, right, bottom, width, height = map(pl.col, (*EDGES, *_SIDES))
     is_a_size = (width > 0) & (height > 0) & (width % 1 == 0) & (height % 1 == 0)
     holds_box = (right <= (1 + OVERHANG) * width) & (bottom <= (1 + OVERHANG) * height)

@@ -1,4 +1,4 @@
-"""The truth about data that is in no standard split: COCO-format annotations, or a folder of images."""
+"""Looking up image sizes and objects in a user's COCO-format annotations or folder of images."""
 
 from __future__ import annotations
 
@@ -43,7 +43,10 @@ class _Coco(msgspec.Struct):
 
 
 def annotation_files(place: Location | None, tree: Tree, *, of_refcoco: bool) -> tuple[File, ...]:
-    """`of_refcoco` adds those that vlm-evaluation downloads, which have the size of every COCO image in use."""
+    """Return the JSON files at `place`, or `place` itself if it is a file.
+
+    `of_refcoco` adds the annotations that vlm-evaluation downloads, which have the size of every COCO image in RefCOCO.
+    """
     if place is None:
         return ()
     files = [file for file in tree[place].ending(".json") if not file.name.startswith("metadata-")]
@@ -58,12 +61,13 @@ def annotation_files(place: Location | None, tree: Tree, *, of_refcoco: bool) ->
 
 
 def image_folders(place: Location | None, tree: Tree) -> tuple[Location, ...]:
+    """Return those of `place` and its subfolders that contain images."""
     folders = [place, *(place / name for name in tree[place].folders)] if place else []
     return tuple(folder for folder in folders if any(name.endswith(_IMAGE_ENDINGS) for name in tree[folder].files))
 
 
 def sizes_of(images: pl.Series, result: ResultFiles) -> pl.DataFrame:
-    """Each image's width and height, or nulls. An image goes by its file's name, or by its id."""
+    """Return each image's width and height, or nulls. An image is looked up by its file name or its COCO id."""
     known: dict[str, Size] = {}
     for file in filter(is_coco, result.truth):
         for image in _coco(file).images:
@@ -85,13 +89,14 @@ def sizes_of(images: pl.Series, result: ResultFiles) -> pl.DataFrame:
 
 
 def objects_of(ids: Sequence[str | None], result: ResultFiles) -> tuple[list[str | None], list[list[float] | None]]:
-    """Return the image's id and the xywh box of each annotation id, or None."""
+    """Return the image id and the xywh box of each annotation id, with None for an unknown id."""
     annotations = {str(one.id): one for file in filter(is_coco, result.truth) for one in _coco(file).annotations}
     found = [annotations.get(annotation_id or "") for annotation_id in ids]
     return [str(one.image_id) if one else None for one in found], [one.bbox if one else None for one in found]
 
 
 def is_coco(file: File) -> bool:
+    """Return whether a file holds images or annotations in COCO's format."""
     if not file.name.endswith(".json") or is_json_lines(file.head(2**18)):
         return False
     coco = _coco(file)
@@ -100,5 +105,6 @@ def is_coco(file: File) -> bool:
 
 @lru_cache(maxsize=4)
 def _coco(file: File) -> _Coco:
+    """Read a file's COCO images and annotations. It is cached, as all results of a batch use the same large files."""
     content = read_json(file, _Coco | list[msgspec.Raw])  # type: ignore[arg-type]
     return content if isinstance(content, _Coco) else _Coco()  # a list is some other kind of file

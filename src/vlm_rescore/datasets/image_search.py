@@ -1,4 +1,4 @@
-"""Finding an example's image under a dataset root, when its result gives only a name or the end of a path."""
+"""Finding an example's image under a dataset root, given only its name or the end of its path."""
 
 from __future__ import annotations
 
@@ -21,13 +21,18 @@ _MOST_FOLDERS = 500
 
 
 class ImageSearch:
+    """Finds images under some folders, and remembers where it found the last ones."""
+
     def __init__(self, roots: Sequence[Location]) -> None:
         self._roots, self._tree = roots, Tree()
         self._recent_folders = [root / _USUAL_FOLDER for root in roots]
         """Looking there first spares listing a folder of many thousand images."""
 
     def picture(self, name: str, size: tuple[int, int]) -> tuple[File, Image.Image] | None:
-        """At the given size. One of another shape is some other image of the same name."""
+        """Return the image with this name, resized to `size`, and its file. Return None if there is none.
+
+        An image with another aspect ratio is taken to be a different image with the same name.
+        """
         for place in self._places(name.replace("\\", "/")):
             try:
                 file = place.file()
@@ -40,7 +45,7 @@ class ImageSearch:
         return None
 
     def _places(self, name: str) -> Iterator[Location]:
-        """The likeliest first."""
+        """Yield the paths at which an image may be, the likeliest first."""
         is_absolute = name.startswith("/") or "://" in name
         if is_absolute and image_names.may_be_opened(name, *(root.prefix for root in self._roots)):
             yield self._roots[0].reached(name) if self._roots else locate(name)
@@ -52,7 +57,7 @@ class ImageSearch:
             yield from (folder / file_name for file_name in file_names)
 
     def _folders(self) -> Iterator[Location]:
-        """The shallowest first. Each is listed only once it has been tried."""
+        """Yield the folders under the roots, breadth first. A folder is listed only after the caller has tried it."""
         waiting = deque(self._roots)
         for _ in range(_MOST_FOLDERS):
             if not waiting:

@@ -1,4 +1,4 @@
-"""Image sizes, from the images' headers."""
+"""Reading the sizes of images from their headers."""
 
 from __future__ import annotations
 
@@ -16,11 +16,14 @@ Size = tuple[int, int]
 
 @dataclass(frozen=True)
 class ImageSizes:
+    """The sizes of some images, and what happened when they were read."""
+
     sizes: dict[str, Size]
-    """By name, of those that could be read."""
+    """The size of each image that could be read, by name."""
     files: dict[Location, File | None]
+    """The file that was found at each location, or None."""
     failure: Failure | None
-    """Why one that may well be there could not be read."""
+    """The first storage failure. An image that is missing or undecodable is not a failure."""
 
     @property
     def digest(self) -> str:
@@ -28,10 +31,12 @@ class ImageSizes:
 
 
 def image_at(dataset_root: Location, path: str) -> Location:
+    """Return the location of an image, whose path is absolute or relative to the dataset root."""
     return dataset_root.with_path(path) if path.startswith("/") else dataset_root / path
 
 
 def read_sizes(images: Mapping[str, Location]) -> ImageSizes:
+    """Read the size of each named image."""
     sizes, files, failure = {}, {}, None
     headers = concurrently(_read_header, list(images.values()))
     for (name, location), (file, size) in zip(images.items(), headers, strict=True):
@@ -44,7 +49,7 @@ def read_sizes(images: Mapping[str, Location]) -> ImageSizes:
 
 
 def _read_header(at: Location) -> tuple[File | None, Size | Failure | None]:
-    """With no EXIF rotation, as the harnesses load an image."""
+    """Return an image's file and its size, or the storage failure. EXIF rotation is ignored, as in the harnesses."""
     from PIL import Image, UnidentifiedImageError
 
     def read() -> Size | None:

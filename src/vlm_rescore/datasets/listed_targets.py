@@ -1,4 +1,4 @@
-"""Ground truth that is a list for each example, such as a set of boxes or time spans: from cells, and as a column."""
+"""Ground truth that is a list for each example, such as a set of boxes or several time spans."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from vlm_rescore.grounding.syntax import Numbers
 
 
 def targets_in(kind: ListKind, value: Any) -> list[Numbers] | None:
-    """Return the targets in a cell, or None if it holds something else. Text may be written as an answer would be."""
+    """Return the targets in one cell, or None if it holds something else. Text is parsed like an answer."""
     lists = [] if value is None else number_lists(value)
     if lists is None and isinstance(value, str):
         found = kind.find_all(value, kind.any_syntax)
@@ -28,6 +28,7 @@ def targets_in(kind: ListKind, value: Any) -> list[Numbers] | None:
 
 
 def read_lists(kind: ListKind, values: Sequence[Any], name: str, refuse: Refuse) -> TrueShapes:
+    """Return the targets in the values of the field `name`, or refuse the first row that holds something else."""
     lists = []
     for row, value in enumerate(values):
         targets = targets_in(kind, value)
@@ -42,7 +43,7 @@ def read_lists(kind: ListKind, values: Sequence[Any], name: str, refuse: Refuse)
 
 
 def as_lists(values: Floats | Mask, counts: Indices) -> pl.Series:
-    """Return a list for each example. `values` has a value, or a row of them, for each item."""
+    """Return a column with a list for each example, made of the next `counts[example]` items of `values`."""
     items = pa.array(values.ravel())
     if values.ndim > 1:
         items = pa.LargeListArray.from_arrays(np.arange(len(values) + 1) * values.shape[1], items)

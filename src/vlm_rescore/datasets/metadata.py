@@ -1,4 +1,4 @@
-"""vlm-evaluation's metadata files, as columns."""
+"""Reading vlm-evaluation's metadata files, which hold the ground truth of its results."""
 
 from __future__ import annotations
 
@@ -30,6 +30,8 @@ _Side = Annotated[int, msgspec.Meta(gt=0)]
 
 
 class Entry(msgspec.Struct, gc=False):
+    """One example in a metadata file. The sizes and `bbox_xyxy` are only in the v2 file."""
+
     ref_expression: str
     img_path: str
     bbox: Box
@@ -48,7 +50,7 @@ class Entry(msgspec.Struct, gc=False):
         return (self.image_width, self.image_height) if self.image_width and self.image_height else None
 
     def complete(self, width: int, height: int) -> None:
-        """Add what v2 has and this entry lacks. What it already has is exact, and stays."""
+        """Fill in the v2 fields that this entry lacks. Those that it has are exact, and are kept."""
         self.image_width = self.image_width or width
         self.image_height = self.image_height or height
         if not self.bbox_xyxy:
@@ -64,38 +66,40 @@ class Entry(msgspec.Struct, gc=False):
 
 @dataclass(frozen=True, eq=False)
 class MetadataIndex:
-    """A metadata file as columns, in its own order."""
+    """A metadata file as columns, in the order of the file."""
 
     file: File
     boxes: Boxes
-    """In fractions of the image, to two decimals, as the harness graded against."""
+    """The boxes that the harness graded against: fractions of the image, rounded to two decimals."""
     examples: Examples
 
     @property
     def ids(self) -> pl.Series:
-        """64-bit hashes, which stay text throughout."""
+        """The examples' ids. They are 64-bit hashes, and are kept as text so that no digit is lost."""
         return self.examples.table["id"]
 
 
 def dataset_root_of(metadata: Location) -> Location:
-    """A metadata file is in DATA/datasets/<family>/."""
+    """Return the dataset root of a metadata file, which lies in `<dataset root>/datasets/<family>/`."""
     return metadata.parent.parent.parent
 
 
 def read_image_sizes(entries: Iterable[Entry], metadata: Location) -> ImageSizes:
+    """Read the sizes of the images that some entries of the file `metadata` name."""
     root = dataset_root_of(metadata)
     paths = dict.fromkeys(entry.img_path for entry in entries)
     return read_sizes({path: image_at(root, path) for path in paths})
 
 
 def missing(file: Location) -> Refusal:
+    """Return the refusal for a metadata file that does not exist."""
     return Refusal(
         Cause.MISSING_METADATA, file, "there is no such file", "Check --dataset-root, which holds datasets/."
     )
 
 
 def require_sizes(entries: dict[str, Entry], images: ImageSizes, v1: File) -> dict[str, Entry]:
-    """The entries, completed from their images."""
+    """Fill in the v2 fields of the entries from their images, and return them. Refuse if an image is unreadable."""
     unsized = dict.fromkeys(entry.img_path for entry in entries.values() if not entry.size)
     if unreadable := [image_at(dataset_root_of(v1), path) for path in unsized if path not in images.sizes]:
         detail = f"{count(len(unreadable), 'image')} that it names cannot be found or decoded: {abbreviate(unreadable)}"
@@ -108,7 +112,10 @@ def require_sizes(entries: dict[str, Entry], images: ImageSizes, v1: File) -> di
 
 @lru_cache(maxsize=2)
 def _full_entries(file: File, images_digest: str | None) -> dict[str, Entry]:
-    """Those of v2 or, where it may not be written, of v1 and the images. The digest only keys the cache."""
+    """Return the complete entries of a v2 file, or of a v1 file completed from its images.
+
+    `images_digest` is only part of the cache's key, so that the entries are read again when an image changes.
+    """
     entries = read_json(file, dict[str, Entry])
     if file.name == V2:
         return entries
@@ -118,6 +125,7 @@ def _full_entries(file: File, images_digest: str | None) -> dict[str, Entry]:
 
 @lru_cache(maxsize=8)
 def load_index(v1: File | None, v2: File | None, slim: File | None, images_digest: str | None) -> MetadataIndex:
+    """Return the examples of the `slim` file or, without one, of the full metadata. All results share the answer."""
     file = slim or v1 or v2
     assert file is not None
     entries = _full_entries(v2 or v1, images_digest)
@@ -144,7 +152,11 @@ def load_index(v1: File | None, v2: File | None, slim: File | None, images_diges
 
 
 def _with_exact_boxes(table: pl.DataFrame, bbox: Boxes, pixels: Boxes, sizes: Boxes) -> pl.DataFrame:
-    """An example of a standard split gets that split's exact box, in place of one rebuilt from two decimals."""
+    """Return the table with sizes, splits and pixel boxes added.
+
+    The metadata's boxes were rounded to two decimals, so an example of a standard split gets that split's exact box
+    instead.
+    """
     sides = np.tile(sizes, (2, 1))
     is_rounded = (np.abs(bbox - bbox.round(2)) < 1e-6).all(axis=0) & (np.abs(pixels - bbox * sides) < 0.011).all(axis=0)
     tolerance = np.where(is_rounded, 0.005 + splits.FLOAT_ERROR, 0.02 / sizes.min(axis=0))
@@ -164,6 +176,7 @@ def _with_exact_boxes(table: pl.DataFrame, bbox: Boxes, pixels: Boxes, sizes: Bo
 
 
 def _slim_entries(slim: File, full: dict[str, Entry]) -> dict[str, Entry]:
+    """Return the entries of a slim file, completed with the sizes and pixel boxes of the full metadata."""
     entries = read_json(slim, dict[str, Entry])
     by_image = {entry.img_path: entry for entry in full.values()}
     for key, entry in entries.items():

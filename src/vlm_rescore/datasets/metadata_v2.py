@@ -1,4 +1,7 @@
-"""`metadata-full-v2.json`. One that we wrote follows v1 and the images; anyone else's is checked against them."""
+"""Building and checking `metadata-full-v2.json`.
+
+A file that we wrote is rebuilt when v1 or the images change. Anyone else's is checked against them, and never replaced.
+"""
 
 from __future__ import annotations
 
@@ -21,11 +24,15 @@ from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.tree import list_folder
 
 _CHECKSUM_KEY = "vlm_rescore_checksum"
-"""It stands in the last entry, because the harness takes every key at the top for an example. Any edit voids it."""
+"""The key of the checksum that marks a file as ours and unedited.
+
+It goes inside the last entry, because the harness takes every top-level key for an example.
+"""
 _CHECKSUM_AT_END = re.compile(rb',"%b":"[0-9a-f]{16}"\}\}\Z' % _CHECKSUM_KEY.encode())
 
 
 def bring_up_to_date(place: Location, suffix: str) -> Metadata:
+    """Return the state of the v2 metadata in the folder `place`, with the file to write if one is needed."""
     target, folder = place / f"metadata-full-{suffix}.json", list_folder(place)
     v1, v2 = folder.input(V1), folder.input(target.name)
     source = v1 or v2
@@ -60,6 +67,7 @@ def bring_up_to_date(place: Location, suffix: str) -> Metadata:
 
 
 def _build(original: bytes, entries: dict[str, Entry], images: ImageSizes, v1: File) -> bytes:
+    """Return the content of v2: the entries of v1, each with its image's size and its box in pixels."""
     whole = decode_json(original, dict[str, dict[str, Any]], v1)
     for key, entry in require_sizes(entries, images, v1).items():
         whole[key].update(image_width=entry.image_width, image_height=entry.image_height, bbox_xyxy=entry.bbox_xyxy)
@@ -67,6 +75,7 @@ def _build(original: bytes, entries: dict[str, Entry], images: ImageSizes, v1: F
 
 
 def _with_checksum(body: bytes) -> bytes:
+    """Return the content with its checksum added to the last entry."""
     if body == b"{}":
         return body
     checksum = hashlib.sha256(body).hexdigest()[:16]
@@ -74,13 +83,15 @@ def _with_checksum(body: bytes) -> bytes:
 
 
 def _without_checksum(saved: bytes) -> bytes | None:
-    """What `_build` gave for a file that we wrote and nobody has edited, and None for any other."""
+    """Return a file's content without its checksum if we wrote it and nobody has edited it, and otherwise None."""
     checksum_at_end = _CHECKSUM_AT_END.search(saved, max(0, len(saved) - 100))
     body = saved[: checksum_at_end.start()] + b"}}" if checksum_at_end else saved.rstrip()
     return body if saved in (_with_checksum(body), migration.metadata_as_signed_by_0_2(body)) else None
 
 
 def _check(saved: dict[str, Entry], originals: dict[str, Entry], images: ImageSizes, v2: File) -> None:
+    """Refuse a v2 file that is incomplete, or that disagrees with v1 or with the images."""
+
     def where(is_faulty: Callable[[Entry], bool]) -> list[str]:
         return [key for key, entry in saved.items() if is_faulty(entry)]
 
@@ -104,7 +115,7 @@ def _check(saved: dict[str, Entry], originals: dict[str, Entry], images: ImageSi
 
 
 def _boxes_disagree(entry: Entry) -> bool:
-    """`bbox` has two decimals, and `bbox_xyxy` may be in whole pixels."""
+    """Return whether an entry's `bbox` and `bbox_xyxy` differ by more than their rounding explains."""
     if not (entry.size and entry.bbox_xyxy):
         return False
     edges = zip(entry.bbox, entry.bbox_xyxy, entry.size * 2, strict=True)

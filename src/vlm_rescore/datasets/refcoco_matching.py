@@ -1,4 +1,4 @@
-"""Recognizing rows as examples of RefCOCO's standard splits, by their true boxes."""
+"""Recognizing rows as examples of RefCOCO's standard splits, by their ground-truth boxes."""
 
 from __future__ import annotations
 
@@ -17,13 +17,15 @@ _FEWEST_MISFITS = 3
 
 
 class RefcocoMatch(NamedTuple):
+    """The format of the rows' boxes, and what the standard splits say about each row."""
+
     format: BoxFormat
     table: pl.DataFrame
     """For each row: image_id, width, height, `EDGES`, split, expressions and repeats, or nulls."""
 
 
 def match_refcoco(rows: ExampleRows, numbers: Boxes) -> RefcocoMatch | None:
-    """Return None unless at least half of the rows are RefCOCO's."""
+    """Match the rows, whose boxes are `numbers`, to RefCOCO's objects. Return None if fewer than half match."""
     found, height = {}, rows.table.height
     for form in possible_formats(numbers, rows.declared):
         found[form] = _candidates(np.nan_to_num(numbers), form, rows.table)
@@ -40,14 +42,20 @@ def match_refcoco(rows: ExampleRows, numbers: Boxes) -> RefcocoMatch | None:
 
 
 def _candidates(numbers: Boxes, form: BoxFormat, rows: pl.DataFrame) -> pl.DataFrame:
-    """Return the objects that each row may be. A bare number for an image may be COCO's id, or the lab's own."""
+    """Return the standard objects that each row may be.
+
+    An image named by a bare number may have COCO's id or the lab's own, so both possibilities are tried.
+    """
     bare_ids, named_ids = rows["image"].cast(pl.Int64, strict=False), splits.coco_ids(rows["image"])
     possible_ids = [named_ids] if bare_ids.has_nulls() else [bare_ids, named_ids]
     return max((_matches(numbers, form, ids) for ids in possible_ids), key=lambda matches: matches["row"].n_unique())
 
 
 def _matches(numbers: Boxes, form: BoxFormat, ids: pl.Series) -> pl.DataFrame:
-    """Rounded boxes match within their rounding, but coarsely rounded fractions only with their image's id."""
+    """Return the standard objects whose boxes equal the rows' boxes, allowing for rounding.
+
+    Coarsely rounded boxes would match many objects, so they match only on the image with the same COCO id.
+    """
     least, coarse = (splits.FLOAT_ERROR, 0.0011) if form.scale else (0.011, 2.1)
     tolerance = _rounding_error(numbers, form) / (form.scale or 1) + least
     image_ids = None if ids.has_nulls() else ids
@@ -58,16 +66,20 @@ def _matches(numbers: Boxes, form: BoxFormat, ids: pl.Series) -> pl.DataFrame:
 
 
 def _rounding_error(numbers: Boxes, form: BoxFormat) -> float:
-    """Return how far an edge may be off. Whole numbers may be truncated, and a far edge may be the sum of two."""
+    """Return how far rounding may have moved an edge.
+
+    Whole numbers may have been truncated, and in xywh the far edge is the sum of two rounded numbers.
+    """
     decimals = next((digits for digits in range(6) if np.abs(numbers - numbers.round(digits)).max() < 1e-7), 6)
     of_a_number = 1.0 if decimals == 0 else 0.5 * 10.0**-decimals
     return of_a_number if form.order == "xyxy" else 2 * of_a_number
 
 
 def _narrow_to_one_dataset(found: pl.DataFrame, rows: ExampleRows) -> pl.DataFrame:
-    """Narrow the candidates of each subset to one data set, since RefCOCO and RefCOCO+ share their objects.
+    """Return the candidates of each subset that belong to one dataset. RefCOCO and RefCOCO+ share their objects.
 
-    The number of expressions for each object decides, else a name, else which data sets have all of the boxes.
+    The number of expressions for each object decides. Failing that a name does, and otherwise every dataset that has
+    all the boxes is kept.
     """
     labels = rows.table.select("subset", "sample", "expression", key=pl.Series(rows.keys)).gather(found["row"])
     narrowed = []
@@ -84,7 +96,7 @@ def _narrow_to_one_dataset(found: pl.DataFrame, rows: ExampleRows) -> pl.DataFra
 
 
 def _family_by_counts(found: pl.DataFrame, families: list[str]) -> str | None:
-    """Return the only one of `families` that asks for each object as often as the rows do."""
+    """Return the one of `families` that has as many expressions for each object as the rows do, or None."""
     has_expressions = not found["expression"].has_nulls()
     times = pl.col("key").n_unique() if has_expressions else pl.len() / pl.col("sample").n_unique()
     objects = found.group_by("family", "split", *_OBJECT).agg(pl.first("expressions", "repeats"), times=times)

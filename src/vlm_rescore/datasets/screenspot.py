@@ -1,4 +1,4 @@
-"""The three ScreenSpot sets, which ship with the package (see CREDIT)."""
+"""The three ScreenSpot sets, whose ground truth ships with the package (see CREDIT)."""
 
 from __future__ import annotations
 
@@ -17,12 +17,17 @@ SETS = ("screenspot", "screenspot_v2", "screenspot_pro")
 
 
 def instruction_hash(instruction: str | None) -> int:
+    """Return a hash of an instruction that ignores case and spacing. The package ships hashes, not the text."""
     return zlib.crc32(" ".join((instruction or "").casefold().split()).encode(errors="replace"))
 
 
 @cache
 def examples() -> pl.DataFrame:
-    """split, image, instruction (its hash), subset, element, width, height, `EDGES` in pixels, and number."""
+    """Return the examples of all sets.
+
+    The columns are number, split, image, key (see `image_keys`), instruction (its hash), subset, element, width, height
+    and `EDGES` in pixels.
+    """
     table = pl.read_parquet((resources.files(__package__) / "screenspot.parquet").read_bytes())
     table = table.with_columns(pl.col("width", "height", *EDGES).cast(pl.Float64), key=image_keys(table["image"]))
     return table.with_row_index("number")
@@ -30,18 +35,19 @@ def examples() -> pl.DataFrame:
 
 @cache
 def size(split: str) -> int:
+    """Return the number of examples in a set."""
     return examples().filter(split=split).height
 
 
 @cache
 def _families() -> dict[str | int, str]:
-    """Return the family of each image's key, and of each instruction's hash."""
+    """Return `screenspot` or `screenspot_pro` for each image key and each instruction hash."""
     rows = examples().select("key", "instruction", pl.col("split").str.strip_suffix("_v2")).rows()
     return {name: family for *names, family in rows for name in names}
 
 
 def family_of(images: Sequence[str | None], instructions: Sequence[str | None]) -> str | None:
-    """Return `screenspot` (the first set or v2) or `screenspot_pro`, if most images or instructions are theirs."""
+    """Return `screenspot` (the first set or v2) or `screenspot_pro` if the images or instructions are that set's."""
     for names in ([_key(image or "") for image in images], list(map(instruction_hash, instructions))):
         families = Counter(map(_families().get, names)).most_common(1)
         if families and families[0][0] and len(set(names)) > 1:
@@ -59,7 +65,7 @@ def part_words() -> frozenset[str]:
 
 
 def set_named(text: str) -> str | None:
-    """The last of the sets that `text` mentions."""
+    """Return the last ScreenSpot set that `text` mentions, or None."""
     mentions = re.findall(r"screen[-_ ]?spot[-_ ]?(v2|pro(?![a-z]))?", text.lower())
     return "_".join(filter(None, ("screenspot", mentions[-1]))) if mentions else None
 
@@ -76,11 +82,12 @@ def screenshots(images: pl.Series) -> pl.DataFrame:
 
 
 def image_keys(images: pl.Series) -> pl.Series:
+    """Return the part of each screenshot's name that is the same in every copy of the set."""
     return pl.Series([image and _key(image) for image in images.to_list()], dtype=pl.String)
 
 
 @lru_cache(maxsize=8192)
 def _key(image: str) -> str:
-    """What stays of a screenshot's name in every copy. Folders, prefixes made of them, and marks do not."""
+    """Return an image's name without its folders, extension, punctuation, and any prefix before "screenshot"."""
     name = re.sub(r"\.[a-z]+$", "", re.split(r"[/\\]", image[-300:].lower())[-1])
     return re.sub(r"[\W_]", "", name[max(0, name.find("screenshot")) :])

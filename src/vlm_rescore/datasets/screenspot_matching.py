@@ -1,4 +1,4 @@
-"""Recognizing rows as examples of a ScreenSpot set, by their image, instruction and box; never by their position."""
+"""Recognizing rows as examples of a ScreenSpot set, by their image, instruction and box."""
 
 from __future__ import annotations
 
@@ -16,15 +16,22 @@ from vlm_rescore.grounding.boxes import EDGES, Boxes
 
 @dataclass(frozen=True)
 class ScreenspotMatch:
+    """The ScreenSpot set that some rows belong to, and the examples that each row may be."""
+
     split: str | None
-    """None where the rows are in both the first set and v2."""
+    """The set's name, or None if the rows fit both the first set and v2."""
     candidates: pl.DataFrame
     """The examples that each `row` may be, with the columns of `screenspot.examples`. Most rows have one."""
     size: int
+    """The number of examples in the whole set."""
     format: BoxFormat
 
     def first(self, rows: int) -> pl.DataFrame:
-        """Return an example for each row, or nulls. Rows that could be the same examples take them in turn."""
+        """Return one example for each of the `rows` rows, or nulls for a row that matches none.
+
+        If several rows match the same several examples, they take them in turn. If they do not cover all of those
+        examples, and the examples are in different subsets, their subset is left empty.
+        """
         options = self.candidates.with_columns(nth=pl.int_range(pl.len()).over("row"), choices=pl.len().over("row"))
         if options.height == options["row"].n_unique() == rows:
             return options
@@ -37,7 +44,10 @@ class ScreenspotMatch:
 
 
 def match_screenspot(rows: ExampleRows) -> ScreenspotMatch | None:
-    """Return None unless at least half of the rows are one set's. Their name only settles what they leave open."""
+    """Match the rows to the ScreenSpot set that has most of them. Return None if it has fewer than half.
+
+    A set that the file's name mentions only breaks a tie.
+    """
     numbers, form = rows.shapes.numbers if rows.shapes else None, BoxFormat()
     found = _candidates(rows.table, numbers).with_columns(same_words=pl.col("words") == pl.col("instruction"))
     if numbers is None:
@@ -63,7 +73,7 @@ def match_screenspot(rows: ExampleRows) -> ScreenspotMatch | None:
 
 
 def _candidates(rows: pl.DataFrame, numbers: Boxes | None) -> pl.DataFrame:
-    """Return the examples on each row's image or, without a known image, those with its instruction or its corner."""
+    """Return each row's candidate examples: those on its image or else those with its instruction or box corner."""
     examples = screenspot.examples()
     words = pl.Series(map(screenspot.instruction_hash, rows["expression"].to_list()), dtype=pl.Int64)
     own = pl.DataFrame({"row": np.arange(rows.height), "key": screenspot.image_keys(rows["image"]), "words": words})
@@ -79,6 +89,7 @@ def _candidates(rows: pl.DataFrame, numbers: Boxes | None) -> pl.DataFrame:
 
 
 def _boxes_agree(found: pl.DataFrame, numbers: Boxes, form: BoxFormat) -> Mask:
+    """Return, for each pair of a row and a candidate example, whether their boxes agree within rounding."""
     standard_boxes, sizes = found.select(EDGES).to_numpy().T, found.select("width", "height").to_numpy().T
     own = form.in_pixels(numbers[:, found["row"].to_numpy()], sizes)
     tolerance = 1.01 if form.scale is None else np.maximum(1.01, 0.0011 * np.tile(sizes, (2, 1)))

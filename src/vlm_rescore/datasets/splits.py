@@ -1,4 +1,4 @@
-"""The standard RefCOCO splits, which ship with the package (see CREDIT), and finding an example in them by its box."""
+"""The standard RefCOCO splits, which ship with the package (see CREDIT), and looking up examples by box."""
 
 from __future__ import annotations
 
@@ -24,11 +24,11 @@ SPLITS = (
     "refcocog_test",
 )
 OSWORLD_G = "osworld_g"
-"""Its truth is not packaged."""
+"""The name of OSWorld-G's split. Its ground truth does not ship with the package."""
 IN_ORDER = (*SPLITS, *screenspot.SETS, OSWORLD_G)
-"""As papers list them."""
+"""All standard splits, in the order in which papers list them."""
 FLOAT_ERROR = 1.5e-6
-"""How far a fraction of a side can be off after 32-bit floats, or six decimals."""
+"""The largest error in a fraction of a side that has been through 32-bit floats or six decimals."""
 
 _PAPER_NAMES = {
     "refcoco": "RefCOCO",
@@ -43,7 +43,7 @@ _FAMILY = r"refcoco[-_ ]?(\+|plus|p(?![a-z])|g(?![a-z]))?"
 
 
 def family_named(text: str) -> str | None:
-    """`refcoco`, `refcoco+` or `refcocog`, however the last mention in `text` spells it."""
+    """Return `refcoco`, `refcoco+` or `refcocog` for the last mention of one in `text`, or None."""
     mentions = re.findall(_FAMILY, text.lower())
     if not mentions:
         return None
@@ -51,7 +51,7 @@ def family_named(text: str) -> str | None:
 
 
 def split_named(text: str) -> str | None:
-    """The standard split that a name such as `RefCOCO+ test-A` or `refcoco_plus_grounding_testA` ends in."""
+    """Return the standard split at the end of a name such as `RefCOCO+ test-A`, or None."""
     part = re.search(r"(val|test[-_ ]?[ab]?)$", text.strip().lower())
     if part is None:
         return None
@@ -60,13 +60,13 @@ def split_named(text: str) -> str | None:
 
 
 def split_mentioned(name: str) -> str | None:
-    """The standard split in a file's name, such as `rec_refcocog_val_ours.json`."""
+    """Return the standard split anywhere in a file name such as `rec_refcocog_val_ours.json`, or None."""
     mention = re.search(rf"{_FAMILY}[-_. ]*(?:val|test[-_ ]?[ab]?)(?![a-z])", name.lower())
     return split_named(mention[0]) if mention else None
 
 
 def coco_ids(images: pl.Series) -> pl.Series:
-    """The id in each name that is COCO's, such as `COCO_train2014_000000580957_2.jpg` or `000000580957.jpg`."""
+    """Return the COCO id in each name such as `COCO_train2014_000000580957_2.jpg`, and null for other names."""
     pattern = r"(?:^|[/\\])(?:COCO_[a-z]+2014_)?([0-9]{12})(?:_[0-9]+)?(?:\.jpe?g)?$"
     return images.cast(pl.String).str.extract(pattern).cast(pl.Int64)
 
@@ -91,7 +91,7 @@ def objects() -> pl.DataFrame:
 
 @cache
 def size(split: str, *, objects_only: bool = False) -> int:
-    """How many expressions a split has, or how many objects."""
+    """Return the number of expressions in a split or, with `objects_only`, the number of objects."""
     if split in screenspot.SETS:
         return screenspot.size(split)
     if split == OSWORLD_G:
@@ -103,9 +103,10 @@ def size(split: str, *, objects_only: bool = False) -> int:
 def candidates(
     boxes: Boxes, tolerance: Floats | float, *, in_pixels: bool = False, image_ids: pl.Series | None = None
 ) -> pl.DataFrame:
-    """The standard objects whose box is within `tolerance` of one of `boxes` on every edge, each after that `row`.
+    """Return the standard objects that are within `tolerance` of one of `boxes` on every edge.
 
-    The boxes are xyxy, in fractions of the image unless `in_pixels`. Give `image_ids` where they are rounded.
+    The column `row` is the position of that box. The boxes are xyxy, in fractions of the image unless `in_pixels`. With
+    `image_ids`, only objects on the same image match.
     """
     known = objects()
     edges = known.select(EDGES).to_numpy().T
@@ -123,7 +124,7 @@ def candidates(
 
 
 def _pairs_within(wanted: Floats, keys: Floats, slack: Floats | float) -> tuple[Indices, Indices]:
-    """The places in `wanted` and in `keys` of every pair that differs by `slack` at most."""
+    """Return the positions in `wanted` and in `keys` of every pair of values that differ by at most `slack`."""
     order = keys.argsort()
     first = keys[order].searchsorted(wanted - slack)
     matches = keys[order].searchsorted(wanted + slack, "right") - first
@@ -133,7 +134,7 @@ def _pairs_within(wanted: Floats, keys: Floats, slack: Floats | float) -> tuple[
 
 
 def settled(found: pl.DataFrame, rows: int) -> pl.DataFrame:
-    """For each of `rows` examples, what all of its `candidates` agree on. The rest is null."""
+    """Return, for each of `rows` rows, the values that all its candidates in `found` agree on. Others are null."""
 
     def agreed(*columns: str) -> pl.DataFrame:
         return found.select("row", *columns).unique().filter(pl.col("row").is_unique())
@@ -145,7 +146,7 @@ def settled(found: pl.DataFrame, rows: int) -> pl.DataFrame:
 
 
 def paper_name(split: str) -> str:
-    """`refcoco+_val` is `RefCOCO+ val`. A name that is no standard split's stays as it is."""
+    """Return a split's name as papers write it, such as `RefCOCO+ val`. Any other name is returned unchanged."""
     if split in SPLITS:
         family, _, part = split.partition("_")
         return f"{_PAPER_NAMES[family]} {part}"

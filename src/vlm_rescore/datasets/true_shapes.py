@@ -1,4 +1,4 @@
-"""The ground truth in a table's cells: four numbers, a polygon, or nothing."""
+"""Reading the ground truth in a table's cells, each of which holds four numbers, a polygon, or nothing."""
 
 from __future__ import annotations
 
@@ -29,25 +29,27 @@ NOT_SUPPORTED = "Rotated boxes, 3D boxes and masks are not supported."
 _SCORE_SETS = "Score it as sets of boxes, with `score sets`."
 
 Refuse = Callable[[Cause, int, str, str, type[Refusal]], Refusal]
-"""Makes a refusal that names a row's file and line."""
+"""A function that makes a refusal which names a row's file and line, such as `Origins.refusal`."""
 
 
 @dataclass(frozen=True)
 class TrueShapes:
+    """The targets of some rows, with their numbers as written."""
+
     numbers: Boxes
-    """As they were written. NaN for a row that has no box."""
+    """Each row's box, or NaN if it has none."""
     polygons: Mapping[int, Floats] = field(default_factory=dict)
     absent: Sequence[int] = ()
-    """The rows that have no target on purpose."""
+    """The rows that deliberately have no target."""
     warnings: Sequence[ResultWarning] = ()
     members: Shapes | None = None
-    """Where each row has a list of targets: all of them. `numbers` then has one of each."""
+    """All targets of each row, for sets and spans. `numbers` then has only one of each row's targets."""
 
 
 def number_lists(value: Any) -> list[list[float]] | None:
     """Return the innermost lists of a value that holds only numbers, and None for any other value.
 
-    An object stands for its values, as in `{"mug": [[1, 2, 3, 4]]}`. Text stands for the lists that it spells.
+    Text is parsed, as in `"[1, 2, 3, 4]"`. Of an object such as `{"mug": [[1, 2, 3, 4]]}`, the values are taken.
     """
     if isinstance(value, str):
         text = _NUMPY_TYPE.sub(r"\1", value) if "(" in value else value
@@ -70,12 +72,15 @@ def number_lists(value: Any) -> list[list[float]] | None:
 
 
 def box_in_text(text: str) -> list[float] | None:
-    """Return a true box that is written as an answer would be, as in training data."""
+    """Return a box that is written like a model's answer, as ground truth is in training data, or None."""
     return next((list(box) for name in FALLBACKS if (box := syntax.first_box(text, name))), None)
 
 
 def read_shapes(values: Sequence[Any], name: str, refuse: Refuse, *, are_clicks: bool) -> TrueShapes:
-    """Read the field `name`. Only the target of a click can be a polygon, or be absent."""
+    """Return the targets in the values of the field `name`, or refuse the first row that holds no valid one.
+
+    A target may be a polygon, or be absent, only if the answers are clicks.
+    """
     numbers, polygons, absent = plain_boxes(values), {}, []
     for row in np.flatnonzero(~np.isfinite(numbers).all(axis=0)).tolist():
         lists = _lists_of(values[row])
@@ -105,6 +110,7 @@ def read_shapes(values: Sequence[Any], name: str, refuse: Refuse, *, are_clicks:
 
 
 def refuse_if_unsupported(numbers: Sequence[float], row: int, name: str, refuse: Refuse) -> None:
+    """Refuse a row whose target has the numbers of a rotated box, a 3D box or a mask's outline."""
     if len(numbers) > 4 and list(numbers[4:]) != [0]:
         what = {5: "a rotated box", 8: "a rotated box", 6: "a 3D box", 7: "a 3D box", 9: "a 3D box"}
         detail = f"{name} has {len(numbers)} numbers, as {what.get(len(numbers), 'the outline of a mask')} has"
@@ -128,6 +134,7 @@ def as_number_rows(values: Sequence[Any]) -> Floats | None:
 
 
 def _lists_of(value: Any) -> list[list[float]] | None:
+    """Return the lists of numbers in a cell, which may also be text that has words around them, or None."""
     lists = number_lists(value)
     if lists is None and isinstance(value, str):
         lists = [found[0] for part in _INNERMOST_LIST.findall(value) if (found := number_lists(part))]
@@ -138,7 +145,11 @@ def _lists_of(value: Any) -> list[list[float]] | None:
 
 
 def _undo_xywh_conversion(polygons: Mapping[int, Floats]) -> dict[int, Floats]:
-    """Undo a script's conversion of every target from xywh, which adds a polygon's first corner to its second."""
+    """Return the polygons repaired if a script has damaged them, and otherwise an empty dict.
+
+    Some scripts convert every target from xywh, which adds a polygon's first corner to its second. That shows in
+    outlines that become much shorter when it is undone.
+    """
 
     def outline(polygon: Floats) -> float:
         return float(np.hypot(*(polygon - np.roll(polygon, 1, axis=1))).sum())

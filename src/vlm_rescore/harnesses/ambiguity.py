@@ -10,7 +10,10 @@ from vlm_rescore.runs.results import ResultFiles
 
 
 class Ambiguous(Refusal):
-    """Whoever scores the result tries each of `options`, and tells the user what those that work would score."""
+    """A refusal with `options`: each way to read the files, under the words or flags that describe it.
+
+    The scorer tries each option, and tells the user what those that work would score.
+    """
 
     def __init__(
         self,
@@ -21,7 +24,7 @@ class Ambiguous(Refusal):
         options: Mapping[str, ResultFiles],
         kind: type[Refusal] = Refusal,
     ) -> None:
-        """`kind` is the type of the refusal that the user gets."""
+        """Create the refusal. `kind` is the class of the refusal that the user finally gets."""
         super().__init__(cause, file, detail, remedy)
         self.args = (cause, self.file, detail, remedy, options, kind)
         self.options, self.kind = options, kind

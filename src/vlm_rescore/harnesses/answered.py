@@ -1,4 +1,4 @@
-"""From the rows of a dump or a log, and their ground truth, to one answer for each example."""
+"""Reducing the rows of a dump or a log to one answer for each example."""
 
 from __future__ import annotations
 
@@ -18,9 +18,10 @@ from vlm_rescore.runs.results import ResultFiles
 def answered_examples(
     rows: ExampleRows, truth: GroundTruth, texts: pl.Series, hints: DecodingHints, result: ResultFiles, dataset: str
 ) -> tuple[SavedAnswers, Indices]:
-    """Return the answers that count, and their rows. `dataset` is the result's name if it is of no standard split.
+    """Return one answer for each example, and the positions of the rows that those answers come from.
 
-    Only repeats are left out, and rows that have no target at all. Both draw a warning.
+    Repeated rows and rows without a known target are left out, with a warning. `dataset` names the result if its
+    examples are not those of a standard split.
     """
     keys, objects, samples = truth.keys, truth.objects, rows.table["sample"]
     if samples.n_unique() > 1:

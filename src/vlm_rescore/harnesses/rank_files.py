@@ -1,4 +1,4 @@
-"""Merging a vlm-evaluation result's rank files, and lining its rows up with the metadata's."""
+"""Merging the rank files of a vlm-evaluation result, and aligning their rows with the metadata."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _IDS_CHANGE = (
 
 
 class _Row(msgspec.Struct, gc=False):
-    """The example is left undecoded, since most results repeat the examples of an earlier one."""
+    """A row of a rank file. Its example is left undecoded, since most results repeat those of an earlier one."""
 
     ref_exp: msgspec.Raw
     model_output: str | None
@@ -92,6 +92,7 @@ def merge(result: ResultFiles) -> MergedRanks:
 
 
 def _read_rank(file: File) -> _RankFile:
+    """Read one rank file, decoding only its ids and answers."""
     saved = read_json(file, dict[str, _Row])
     return _RankFile(
         file,
@@ -127,6 +128,8 @@ class _SavedExamples:
 
 
 def _examples_in(rank: _RankFile) -> pl.DataFrame:
+    """Return the id, expression and ground-truth box of each row of a rank file."""
+
     def decode(field: str, items: bytes, shape: type[T]) -> T:
         try:
             return decode_json(b"[%b]" % items, shape, rank.file)
@@ -154,7 +157,7 @@ def _check_repeats(result: ResultFiles, repeated: pl.DataFrame, answers: pl.Seri
 
 
 def _index_for(result: ResultFiles, ids: pl.Series) -> MetadataIndex:
-    """The full metadata or, of the slim files, the smallest that has the most of the result's ids."""
+    """Return the full metadata or, for a slim result, the slim file that best matches its ids."""
     files = {file.name: file for file in result.truth}
     v1, v2 = files.pop(V1, None), files.pop(V2, None)
     slims = [load_index(v1, v2, slim, result.images_digest) for slim in files.values()]
@@ -165,7 +168,10 @@ def _index_for(result: ResultFiles, ids: pl.Series) -> MetadataIndex:
 
 
 def _check_examples(result: ResultFiles, rows: pl.DataFrame, index: MetadataIndex) -> None:
-    """`rows` are in the metadata's order. Each of its examples must have one, which is of that example."""
+    """Refuse unless every example of the metadata has a row with the same expression and box.
+
+    `rows` must be in the order of the metadata.
+    """
     if rows.height < len(index.ids):
         absent = _without(index.ids, rows["id"])
         files = count(len(result.predictions), "rank file")
@@ -184,6 +190,7 @@ def _check_examples(result: ResultFiles, rows: pl.DataFrame, index: MetadataInde
 
 
 def _without(ids: pl.Series, others: pl.Series) -> list[str]:
+    """Return the ids that are not among `others`."""
     return ids.filter(~ids.is_in(others.implode())).to_list()
 
 
@@ -194,7 +201,10 @@ def _words(expression: str) -> list[str]:
 def _match_by_content(
     folder: Location, rows: pl.DataFrame, index: MetadataIndex
 ) -> tuple[list[int], list[AmbiguousRows]]:
-    """For each example of the metadata, a row with its expression and two-decimal box."""
+    """Return a row for each example of the metadata, matched by expression and box, and any ambiguous groups.
+
+    This refuses if the rows and the examples do not pair up.
+    """
 
     def refusal(reason: str) -> Refusal:
         foreign = _without(rows["id"], index.ids)
@@ -229,6 +239,7 @@ def _match_by_content(
 
 
 def _rows_by_content(expressions: pl.Series, boxes: Boxes) -> dict[tuple[str, tuple[float, ...]], list[int]]:
+    """Return the positions of the rows that have each expression and box, with the box rounded to two decimals."""
     rows = defaultdict(list)
     for row, (expression, box) in enumerate(zip(expressions, boxes.T.tolist(), strict=True)):
         rows[expression, tuple(round(edge, 2) for edge in box)].append(row)

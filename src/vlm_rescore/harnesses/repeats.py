@@ -1,4 +1,4 @@
-"""Examples that a result's files answer more than once, as after a restart or when a sampler pads its shards."""
+"""Handling examples that are answered more than once, as after a restart or when a sampler pads its shards."""
 
 from __future__ import annotations
 
@@ -20,19 +20,27 @@ from vlm_rescore.harnesses.ambiguity import Ambiguous
 from vlm_rescore.runs.results import ResultFiles
 
 _MOST_CONFLICTS = 0.01
+"""If this share of the examples has different answers, the files hold several evaluations."""
 _RUN_LENGTH = 10
-"""So many rows in the same order as earlier ones are a repeat, however alike single rows may look by chance."""
+"""This many consecutive rows that equal earlier consecutive rows are a repeat. Single rows may be equal by chance."""
 _ORDINALS = ("first", "second", "third", "fourth")
 
 
 class DistinctRows(NamedTuple):
+    """The rows that are scored, and warnings about those that are not."""
+
     rows: Indices
-    """One for each example, in the order of their first appearance."""
+    """One row for each example, in the order in which the examples first appear."""
     warnings: list[ResultWarning]
 
 
 def first_rows(keys: Indices, answers: pl.Series, objects: Indices, allowed_repeats: Indices) -> Indices:
-    """Return, for each row, the first row of the same example. The last two arguments are as in `GroundTruth`."""
+    """Return, for each row, the position of the first row that answers the same example.
+
+    Rows with equal `keys` look like the same example. Some standard sets really do ask the same question twice, so each
+    object (rows with equal `objects`) may have `allowed_repeats` such rows that count as examples of their own. A
+    negative allowance means that the rows cannot be identified, so that only whole runs of them count as repeats.
+    """
     first = np.arange(len(keys))
     _, group, counts = np.unique(keys, return_inverse=True, return_counts=True)
     is_repeated = counts[group] > 1
@@ -49,7 +57,8 @@ def first_rows(keys: Indices, answers: pl.Series, objects: Indices, allowed_repe
         for turn, row in enumerate(rows[1:], 1):
             same = first_with.setdefault(answers[row], row)
             later_rows[int(objects[row])].append((same != row, turn / len(rows), row, rows[0] if same == row else same))
-    # The set's own repeats are taken to be the rows with a new answer, and then those of the commonest expression.
+    # The allowance goes first to rows with a new answer, and then to those of the most repeated expression. The
+    # remaining rows are repeats of an earlier row.
     for later in later_rows.values():
         for _, _, row, earlier in sorted(later)[allowed_repeats[later[0][2]] :]:
             first[row] = earlier
@@ -59,6 +68,7 @@ def first_rows(keys: Indices, answers: pl.Series, objects: Indices, allowed_repe
 
 
 def _mark_repeated_runs(keys: Indices, first: Indices) -> None:
+    """Update `first` for every run of rows whose keys repeat an earlier run of rows."""
     if len(keys) < 2 * _RUN_LENGTH:
         return
     windows = np.lib.stride_tricks.sliding_window_view(keys, _RUN_LENGTH)
@@ -71,9 +81,9 @@ def _mark_repeated_runs(keys: Indices, first: Indices) -> None:
 
 
 def distinct_rows(first: Indices, answers: pl.Series, origins: Origins, result: ResultFiles) -> DistinctRows:
-    """Return the row that counts for each example, or refuse if many examples have different answers.
+    """Return the row to score for each example, or refuse if many examples have different answers.
 
-    `first` has, for each row, the first row of the same example.
+    `first` is the result of `first_rows`. Of different answers to one example, the last is scored.
     """
     rows = np.flatnonzero(first == np.arange(len(first)))
     if len(rows) == len(first):
@@ -98,7 +108,7 @@ def distinct_rows(first: Indices, answers: pl.Series, origins: Origins, result: 
 def distinct_by_id(
     ids: pl.Series, answers: pl.Series, origins: Origins, result: ResultFiles
 ) -> tuple[Sequence[int], list[ResultWarning]]:
-    """Return the rows that count in a harness's log, whose ids tell its examples apart."""
+    """Return the rows to score in a harness's log, where each example has an id, and any warnings."""
     keys, no_repeats = ids.rank("dense").to_numpy().astype(np.intp), np.zeros(len(ids), np.intp)
     rows, warnings = distinct_rows(first_rows(keys, answers, keys, no_repeats), answers, origins, result)
     return rows.tolist(), warnings
@@ -107,6 +117,7 @@ def distinct_by_id(
 def _conflicting_answers_refusal(
     table: pl.DataFrame, conflicts: pl.DataFrame, origins: Origins, result: ResultFiles
 ) -> Ambiguous:
+    """Return the refusal for files with several answers to each example. Each set of answers is an option."""
     earlier, later = conflicts.select("first", "row").row(0)
     places = [f"line {origins.lines[row]} of {origins.file(row).name}" for row in (earlier, later)]
     detail = f"{count(conflicts.height, 'example')} have different answers, such as on {' and '.join(places)}"

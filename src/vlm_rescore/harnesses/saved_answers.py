@@ -1,4 +1,4 @@
-"""The one form in memory that every harness's files are read into."""
+"""`SavedAnswers`, the common form in memory that the files of every harness are read into."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from vlm_rescore.runs.dump_schema import DumpSchema
 
 
 class HarnessBoxes(NamedTuple):
-    """What a harness's own protocol compared. Each takes an answer to span the whole image."""
+    """The boxes that a harness's own scoring compared, in fractions of the whole image."""
 
     predicted: Boxes
     truth: Boxes
@@ -37,14 +37,14 @@ class HarnessBoxes(NamedTuple):
 
 
 class LoggedRows(NamedTuple):
-    """Every row of a log, also those that are no example of their split. The published figures count them."""
+    """All rows of a log, including those outside their standard split, which its reported scores count."""
 
     subsets: pl.Series
     boxes: HarnessBoxes
 
 
 class ListedPredictions(NamedTuple):
-    """A script's predictions where each is a list, written as answers."""
+    """A script's predictions for sets or spans, each written as the text of an answer."""
 
     kind: ListKind
     texts: pl.Series
@@ -55,18 +55,20 @@ class ScriptPredictions:
     """The boxes or points that a script saved, having parsed the model's text or combined several answers."""
 
     field: str
+    """The name of the dump's field that holds them."""
     numbers: Boxes
-    """As they were written, and NaN where it has none. A point is a box of no size."""
+    """The numbers as written, and NaN for a row without any. A point is a box of no size."""
     order: Order | None = None
-    """As the field's name gives it."""
+    """The order of the numbers, if the field's name declares it."""
     truth_format: BoxFormat = BoxFormat()  # noqa: RUF009
     follow_stages: bool = False
-    """Whether the file has the texts of several stages, of which these are the outcome."""
+    """Whether the file has the texts of several stages of a method, whose final result these are."""
     listed: ListedPredictions | None = None
-    """Where each is a list: all of it. `numbers` then has one item of each."""
+    """All items of each prediction, for sets and spans. `numbers` then has only one item of each."""
 
     @cached_property
     def texts(self) -> pl.Series:
+        """Each prediction written as an answer, such as `[10, 20]`."""
         if self.listed:
             return self.listed.texts
         edges = pl.DataFrame(self.numbers.T, EDGES, orient="row", nan_to_null=True)
@@ -82,18 +84,22 @@ class ScriptPredictions:
 
     @cached_property
     def are_fractions(self) -> bool:
+        """Whether most predictions have no number above 1.5."""
         largest = self.numbers.max(axis=0)
         return bool(np.count_nonzero(largest <= 1.5) > np.count_nonzero(largest > 1.5))
 
     @property
     def are_final(self) -> bool:
-        """Whether they are surely not the model's own numbers. Pixels with decimals come from a script's arithmetic."""
+        """Whether the script has certainly converted them, so that they are not the model's own numbers.
+
+        Models write whole pixels, so pixels with decimals come from a script's arithmetic.
+        """
         have_decimals = np.count_nonzero(self.numbers % 0.5 > 0) > np.count_nonzero(self.numbers > 0) / 10
         return self.follow_stages or bool(have_decimals and not self.are_fractions)
 
     @property
     def decodings(self) -> list[Decoding]:
-        """The ways in which scripts save predictions: like the ground truth, or as the corners in pixels."""
+        """The decodings in which a script may have saved them: that of the ground truth, or corners in pixels."""
         if self.listed and not self.listed.kind.has_frames:
             plain = self.listed.kind.plain_decodings()
             return [one for one in plain if (one.convention.scale == 1) == self.are_fractions][:1]
@@ -115,10 +121,11 @@ class ReportedScores(NamedTuple):
 
     hit: Mask
     overlap: Floats | None = None
+    """Each row's IoU, if it was saved."""
     unread: Mask | None = None
-    """The rows of which it says itself that it could not read them."""
+    """The rows whose answers the script says that it could not parse."""
     predictions: ScriptPredictions | None = None
-    """What a harness scored, going by its protocol. Unlike a dump's, these never stand in for the answers."""
+    """The predictions that a harness scored. Unlike a dump's, these are never scored in place of the answers."""
 
     def of_rows(self, rows: Indices) -> ReportedScores:
         return ReportedScores(
@@ -130,7 +137,7 @@ class ReportedScores(NamedTuple):
 
 
 class AmbiguousRows(NamedTuple):
-    """Rows whose answers may belong to any of them. That is harmless if they are all graded alike."""
+    """Rows whose answers cannot be assigned to their examples. `otherwise` is raised unless they score alike."""
 
     rows: Sequence[int]
     otherwise: Refusal
@@ -138,60 +145,62 @@ class AmbiguousRows(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class SavedAnswers:
-    """A result's answers, each beside its example."""
+    """A result's answers, in the same order as their examples."""
 
     dataset: str
     examples: Examples
     texts: pl.Series
     answers: Answers
-    """`as_answers` of the texts."""
+    """The texts, ready for parsing."""
     hints: DecodingHints
     script_predictions: ScriptPredictions | None = None
     has_text: bool = True
-    """False where the answers are the script's predictions."""
+    """False if the script's predictions stand in for the model's text."""
     harness_boxes: HarnessBoxes | None = None
-    """For each example, in fractions of its image. None where there is no earlier protocol."""
+    """What the harness compared for each example, or None if its scoring cannot be redone."""
     logged_rows: LoggedRows | None = None
     reported: ReportedScores | None = None
-    """Where there is no protocol to recompute, the old score is their mean."""
+    """The per-row scores in the file. Without `harness_boxes`, their mean is the old score."""
     published: Mapping[str, float] = field(default_factory=dict)
-    """Where the answers' own file has the figures."""
+    """The overall scores that the answers' own file reports, by metric."""
     recomputed: Mapping[str, float] = field(default_factory=dict)
-    """What those should be, going by `reported` on all of its rows."""
+    """The same scores, recomputed from the per-row scores of all rows."""
     schema: DumpSchema | None = None
     are_the_truth: bool = False
+    """Whether the answers equal the ground truth, as in training data."""
     missing_sizes: MissingSizes | None = None
     other_targets: OtherTargets | None = None
     own_ids: Sequence[str] | None = None
-    """Where the result's ids are not those of the examples."""
+    """The ids in the result's files, if they differ from those of the examples."""
     labels: pl.DataFrame = field(default_factory=pl.DataFrame)
-    """Any further columns by which the source may tell its examples apart, such as a category."""
+    """Further columns by which the examples can be grouped, such as a category."""
     source_ids: pl.Series | None = None
-    """Where we number the rows ourselves: what the file calls each, or null."""
+    """The id that the file gives each row, or null, if the examples' ids are row numbers."""
     ambiguous_rows: Sequence[AmbiguousRows] = ()
     config: Mapping[str, object] = field(default_factory=dict)
     may_be_a_copy: bool = False
-    """Whether the harness copies an earlier evaluation's answers into a new one."""
+    """Whether the harness may have copied these answers from an earlier evaluation."""
     tags: Mapping[str, object] = field(default_factory=dict)
     partial: bool = False
     warnings: Sequence[ResultWarning] = ()
     doubt: Refusal | None = None
-    """What blocks the result if its published figures cannot be reproduced."""
+    """A sign that the files may not belong together. It is raised unless the reported scores are reproduced."""
 
     def can_place(self, decoding: Decoding) -> bool:
-        """Return whether the images' sizes are known, or cancel out under this decoding."""
+        """Return whether answers can be placed on their images: the sizes are known, or this decoding needs none."""
         return self.missing_sizes is None or replace(self.examples.targets, unsized=self.missing_sizes.units).can_place(
             decoding
         )
 
     def with_predictions_as_answers(self) -> SavedAnswers:
+        """Return the same result, with the script's predictions in place of the model's text."""
         assert self.script_predictions
         return replace(
             self, texts=self.script_predictions.texts, answers=self.script_predictions.answers, has_text=False
         )
 
     def of_rows(self, rows: Indices) -> SavedAnswers:
-        """Return some of the rows of a result with `other_targets`. Its examples are all a standard set's."""
+        """Return only some rows, marked as partial. This is valid only for the examples of a standard set."""
         texts = self.texts.gather(rows)
         return replace(
             self,
@@ -204,16 +213,18 @@ class SavedAnswers:
         )
 
     def id_of(self, row: int) -> str:
+        """Return the id that a user knows a row by."""
         return self.own_ids[row] if self.own_ids else str(self.examples.table["id"][row])
 
     def row_of(self, example_id: str) -> int | None:
+        """Return the position of the example with this id, or None."""
         if self.own_ids and example_id in self.own_ids:
             return self.own_ids.index(example_id)
         return self.examples.table["id"].index_of(example_id)
 
 
 def as_answers(texts: pl.Series) -> Answers:
-    """Polars finds the numbers of bare lists three times as fast as the core does."""
+    """Return the texts as `Answers`. Bare lists of numbers are parsed here, as Polars does that three times as fast."""
     is_bare = texts.str.contains(rf"\A{BARE_LIST}\z")
     numbers = np.full((4, len(texts)), np.nan)
     if is_bare.any():

@@ -1,4 +1,4 @@
-"""TRI-ML's vlm-evaluation harness: a folder of rank files, whose truth is the harness's own metadata."""
+"""TRI-ML's vlm-evaluation harness. A result is a folder of rank files, and its ground truth is the metadata."""
 
 from __future__ import annotations
 
@@ -39,6 +39,8 @@ class _Metrics(msgspec.Struct):
 
 
 class VlmEvaluation(Harness):
+    """Reads the results for one family of datasets, which is `refcoco` or `ocid-ref`."""
+
     name = "vlm-evaluation"
     has_metadata = True
     follows_its_run = True
@@ -141,10 +143,12 @@ class VlmEvaluation(Harness):
 
 
 def _metadata_folder(place: Location) -> Location:
+    """Return the folder of the metadata, given that folder or a file in it."""
     return place.parent if place.name.endswith(".json") else place
 
 
 def _mismatch_if_written_far_apart(result: ResultFiles) -> Refusal | None:
+    """Return a refusal if the rank files were written too far apart in time to be from one evaluation."""
     oldest = min(result.predictions, key=lambda file: file.modified)
     newest = max(result.predictions, key=lambda file: file.modified)
     hours = (newest.modified - oldest.modified) / 3600
@@ -156,7 +160,7 @@ def _mismatch_if_written_far_apart(result: ResultFiles) -> Refusal | None:
 
 
 def _read_metrics(file: File) -> _Metrics:
-    """The harness puts `examples`, which is nearly all of the file, last. Then it need not be read."""
+    """Read the summary in a `metrics.json`. Its `examples`, which come last and fill the file, are skipped."""
     head, examples, _ = file.ends()[:8192].partition(b',\n  "examples": {')
     is_whole = examples and b'\n  "summary"' in head and b'\n  "dataset"' in head
     return decode_json(head + b"}" if is_whole else file.read(), _Metrics, file)

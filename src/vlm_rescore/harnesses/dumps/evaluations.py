@@ -1,4 +1,4 @@
-"""Files that hold several evaluations, told apart by a field such as `model`, `step` or `lang`."""
+"""Separating the evaluations in a file that holds several, by a field such as `model`, `step` or `lang`."""
 
 from __future__ import annotations
 
@@ -21,25 +21,25 @@ from vlm_rescore.storage.user_tables.table import LIST_NAME
 from vlm_rescore.storage.user_tables.text_columns import as_text
 
 _SAME_TARGETS = 0.95
-"""A field that is drawn at random for each of an object's few expressions stays well below this."""
+"""The share of their targets that two evaluations have in common. A label that varies by row stays well below."""
 _LONGEST_LABEL = 40
 
 
 def row_hashes(rows: DumpRows, roles: Iterable[Role]) -> pl.Series:
-    """Return a number for each row, which is equal for rows that agree on the roles."""
+    """Return a hash for each row, which is equal for rows that have the same values for `roles`."""
     columns = {role: as_text(rows.values[role]) for role in roles if role in rows.values}
     return pl.DataFrame(columns or {"row": rows.ids}).hash_rows()
 
 
 def target_hashes(rows: DumpRows) -> pl.Series:
-    """Return hashes without the expression, which changes with the prompt and the language, if the rest will do."""
+    """Return a hash of each row's target. Expressions are left out if possible, as they change with the prompt."""
     if "ground truth" in rows.values:
         return row_hashes(rows, ("image", "ground truth"))
     return row_hashes(rows, ("id",) if "id" in rows.values else ("image", "expression"))
 
 
 def evaluations_in(rows: DumpRows, field_names: Iterable[str]) -> list[Where]:
-    """Return what selects the rows of each evaluation. For a single evaluation, that is one empty selection."""
+    """Return the field values that select each evaluation's rows. A single evaluation gives one empty selection."""
     table = pl.DataFrame([as_text(rows.others[name]).fill_null("").alias(name) for name in field_names])
     varying = [column for column in table if column.n_unique() > 1 and not _names_splits(column)]
     if not varying:
@@ -57,6 +57,7 @@ def evaluations_in(rows: DumpRows, field_names: Iterable[str]) -> list[Where]:
 
 
 def selected(rows: DumpRows, where: Where) -> DumpRows:
+    """Return the rows that have the field values in `where`, or refuse if there are none."""
     if not where:
         return rows
     is_selected = np.ones(len(rows), bool)
@@ -73,7 +74,7 @@ def selected(rows: DumpRows, where: Where) -> DumpRows:
 
 
 def label_of(where: Where) -> str:
-    """Return a selection in a form that can be part of a file's name, such as `.step=100`."""
+    """Return a selection as text that can be part of a file's name, such as `.step=100`."""
     labels = []
     for name, value in where:
         safe = re.sub(r"[^\w.+-]+", "-", value)
@@ -84,7 +85,10 @@ def label_of(where: Where) -> str:
 
 
 def _names_splits(column: pl.Series) -> bool:
-    """RefCOCO and RefCOCO+ ask for the same objects, and are subsets of one evaluation."""
+    """Return whether the column holds names of lists, each of which names another split of RefCOCO.
+
+    RefCOCO and RefCOCO+ share their objects, so such lists would otherwise look like several evaluations.
+    """
     names = column.unique().to_list()
     return (
         column.name == LIST_NAME
@@ -94,7 +98,10 @@ def _names_splits(column: pl.Series) -> bool:
 
 
 def _repeats_the_targets(column: pl.Series, targets: pl.Series) -> bool:
-    """Return whether the targets of every value but one, which may be the fullest, also occur with another value."""
+    """Return whether the values of `column` cover the same targets again and again, as evaluations do.
+
+    One value may have targets of its own, since the other evaluations may be incomplete.
+    """
     pairs = pl.DataFrame({"value": column, "target": targets}).unique()
     shares = pairs.with_columns(is_shared=pl.col("target").is_duplicated()).group_by("value").agg(pl.mean("is_shared"))
     return bool((shares["is_shared"] < _SAME_TARGETS).sum() <= 1 and pairs.height >= 1.2 * targets.n_unique())

@@ -1,4 +1,4 @@
-"""The fields of a dump that describe its examples, made ready for step 4, which attaches the ground truth."""
+"""Step 4 of reading a dump: turn the fields that describe its examples into a table, and attach the ground truth."""
 
 from __future__ import annotations
 
@@ -30,6 +30,7 @@ from vlm_rescore.storage.user_tables.table import LIST_NAME
 from vlm_rescore.storage.user_tables.text_columns import as_numbers, as_text
 
 _PROMPT = r"(?s)^.*(?:describes|description): *|\.$"
+"""Matches the prompt around a referring expression, such as "... this sentence describes: " and its full stop."""
 
 
 def examples_of(rows: DumpRows, schema: DumpSchema, result: ResultFiles) -> tuple[ExampleRows, GroundTruth]:
@@ -56,6 +57,7 @@ def _path_ending(rows: DumpRows) -> str:
 
 
 def example_rows(rows: DumpRows, schema: DumpSchema) -> ExampleRows:
+    """Return the images, expressions, labels, sizes and targets that the rows state, or refuse incomplete rows."""
     truth, shapes, kind = schema.get("ground truth"), None, KINDS[schema.kind]
     are_clicks, list_kind = kind.has_outlines, kind if isinstance(kind, ListKind) else None
     if truth and list_kind:
@@ -98,12 +100,13 @@ def example_rows(rows: DumpRows, schema: DumpSchema) -> ExampleRows:
 
 
 def declared_format(field: DumpField | None) -> BoxFormat:
+    """Return the order and units that a field's name declares, such as `xywh` in `gt_xywh`."""
     words: set[Any] = set(field.format if field else ())
     return BoxFormat(min(words & field_names.ORDERS, default=None), min(words & field_names.UNITS, default=None))
 
 
 def _unify_spelling(labels: pl.Series | None) -> pl.Series | None:
-    """Give labels that differ only in case, spaces or Unicode normalization the commonest of their spellings."""
+    """Return the labels, with those that differ only in case, spacing or Unicode form spelled the commonest way."""
     if labels is None:
         return None
     counts: Counter[str] = Counter()
@@ -118,7 +121,7 @@ def _unify_spelling(labels: pl.Series | None) -> pl.Series | None:
 
 
 def _named_splits(rows: DumpRows) -> pl.Series | None:
-    """Return `split`, after `dataset` where the table has both and the split does not name its own."""
+    """Return each row's split, prefixed with its dataset if the split's own name does not include it."""
     split, dataset = _unify_spelling(rows.text("split")), _unify_spelling(rows.text("dataset"))
     if split is None or dataset is None or splits.family_named(split[0] or ""):
         return dataset if split is None else split
@@ -126,7 +129,10 @@ def _named_splits(rows: DumpRows) -> pl.Series | None:
 
 
 def _subsets_from_other_fields(rows: DumpRows, named_splits: pl.Series | None) -> pl.Series | None:
-    """Return fields that name several of RefCOCO's splits, or the keys of several lists of rows."""
+    """Return subsets for a dump without a subset field, or None.
+
+    Rows form subsets if they name several splits of RefCOCO, or if they stand in several named lists of a JSON file.
+    """
     if named_splits is not None and named_splits.n_unique() > 1 and splits.family_named(named_splits[0] or ""):
         return named_splits
     lists = {name: name.split("/") for name in set(rows.others.get(LIST_NAME, ())) if name}
@@ -138,6 +144,10 @@ def _subsets_from_other_fields(rows: DumpRows, named_splits: pl.Series | None) -
 
 
 def _sizes(rows: DumpRows, pair: DumpField | None, shapes: TrueShapes | None) -> Sequence[pl.Series | None]:
+    """Return each image's width and height, or None for a side that no field gives.
+
+    `pair` is a field that holds both sides. A video's duration is returned as its width.
+    """
     if "duration" in rows.values:
         return as_text(rows.values["duration"]).cast(pl.Float64, strict=False), None
     if "width" in rows.values or "height" in rows.values or pair is None:
@@ -156,6 +166,7 @@ def _sizes(rows: DumpRows, pair: DumpField | None, shapes: TrueShapes | None) ->
 
 
 def _numbers(rows: DumpRows, values: Sequence[Any], name: str) -> pl.Series:
+    """Return the values as numbers, or refuse the first that is not one. `name` is the field, for the message."""
     if all(value is None or type(value) in (int, float) for value in values):
         return pl.Series(np.array(values, float), nan_to_null=True)
     return as_numbers(as_text(values).alias(name), rows.origins.lines.tolist(), rows.origins.files[0])

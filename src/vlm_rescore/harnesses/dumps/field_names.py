@@ -1,4 +1,4 @@
-"""What people call the fields of a dump. Every name and word that the schema goes by is here."""
+"""The names and words by which the fields of a dump are recognized."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ NAMES: dict[Role, str] = {
     "group": "group platform",
     "element": "ui_type data_type",
 }
-"""Whole names, in order of preference."""
+"""The usual whole names of the field for each role, in order of preference."""
 
 COLUMNS: dict[str, Role] = {
     "model_output": "answer",
@@ -59,14 +59,16 @@ COLUMNS: dict[str, Role] = {
     **{role: role for role in ("width", "height", "size", "image", "expression", "id", "sample", "correct", "iou")},
     **{role: role for role in ("subset", "split", "element", "duration")},
 }
-"""What `--column` calls each role."""
+"""The role that each name in `--column NAME=FIELD` stands for."""
 
 TRUE = _words("gt gts truth truths groundtruth true gold golden")
+"""Words that say that a field holds ground truth. The `MAYBE_` sets add words that only suggest it."""
 MAYBE_TRUE = TRUE | _words("solution target label labels reference expected annotation correct")
 MODEL = _words(
     "pred preds predict predicted prediction predictions output outputs response responses resps generated generation "
     "generations completion completions reply raw model extracted parsed"
 )
+"""Words that say that a field comes from the model."""
 MAYBE_MODEL = MODEL | _words("answer answers result text content click final rollouts")
 TEXT = _words("raw response responses output outputs text completion reply content generated generation answer")
 BOX = _words("box boxes bbox bboxes polygon region rect coordinates")
@@ -75,6 +77,7 @@ NEVER_COORDINATES = _words(
     "prompt question instruction query problem input conversations size shape hw wh resolution thw id ids time "
     "timestamp scale crop thinking think thought reasoning logs debug tokens distance dist error confidence span"
 )
+"""Words of fields that may contain numbers, but never a target or a prediction."""
 SPAN = _words(
     "span spans window windows timestamp timestamps segment segments interval intervals moment moments time times range"
 )
@@ -86,8 +89,9 @@ UNSUPPORTED = {
     "rotated boxes": list(map(_words, ("obb", "rbox", "rotated", "oriented"))),
     "3D boxes": [_words("3 d")],
 }
-"""The words that together name a kind of target that is not supported."""
+"""For each unsupported kind of target, the sets of words that name it."""
 OF_UNSUPPORTED = _words("counts path file").union(*(words for spellings in UNSUPPORTED.values() for words in spellings))
+"""All words that may occur in the name of a field with an unsupported target, such as `mask_path`."""
 SAMPLES = _words("samples rollouts generations completions responses choices")
 CORRECT = _words("correct correctness hit acc accuracy match matched success inside")
 NEVER_A_SCORE = _words("format parse parsed valid json any pass oracle best num")
@@ -95,22 +99,24 @@ EVALUATION = _words(
     "model checkpoint ckpt step epoch prompt template lang language temperature temp seed method mode variant setting "
     "condition strategy style run experiment"
 )
+"""Words of fields that identify an evaluation."""
 SETTINGS = _words("reasoning thinking think cot query")
-"""These name an evaluation only beside a word such as `use` or `type`. Alone, they hold a row's text."""
+"""Words that identify an evaluation only beside a filler, as in `use_cot`. Alone, they name a row's text."""
 ONE_MODEL = _words("model checkpoint ckpt")
-"""Rows that differ in one of these are never one result, even if their examples differ too."""
+"""Words of fields that name the model. Rows that differ in such a field never belong to one result."""
 EVALUATION_FILLERS = _words("name id idx type path version global instruction eval use enable with")
+"""Words that do not change what an evaluation field means, such as `name` in `model_name`."""
 ROW_LISTS = _words(
     "results result details samples data predictions outputs items records examples rows logs per sample"
 )
-"""Keys above a list of rows that say nothing about those rows."""
+"""Keys of a list of rows that say nothing about which rows it holds."""
 
 ORDERS = _words("xyxy xywh cxcywh yxyx")
 UNITS = _words("pixels fractions percent thousandths")
 RESCALED = _words("norm normalized normalised rel relative resized scaled 1000 999")
 IN_PIXELS = _words("px pixel pixels abs absolute orig original")
 GENERIC = MAYBE_TRUE | MAYBE_MODEL | BOX | POINT | SPAN | ORDERS | RESCALED | IN_PIXELS | _words("ground 2 d list str")
-"""Fields whose names differ only in these words hold the same thing, in another form."""
+"""Words that say only what form a value has. Fields whose names differ only in these hold the same thing."""
 
 PARTS = {
     "xyxy": ("x1 y1 x2 y2", "x0 y0 x1 y1", "xmin ymin xmax ymax", "x_min y_min x_max y_max", "left top right bottom"),
@@ -119,10 +125,10 @@ PARTS = {
     "xy": ("x y",),
     "span": ("start end", "s e", "st ed", "begin end"),
 }
-"""The names of the numbers of a box, a point or a span, where each has a field of its own."""
+"""The names of the separate coordinates of a box, a point or a span, by their order."""
 
 HEADERS = frozenset(" ".join([*NAMES.values(), *PARTS["xyxy"], *CORRECT, "iou", "start", "end"]).split())
-"""What tells the header of a CSV file from a title above it."""
+"""Column names that show a line of a CSV file to be its header, and not a title above the header."""
 
 
 @lru_cache(maxsize=4096)

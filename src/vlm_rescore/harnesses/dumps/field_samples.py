@@ -1,4 +1,4 @@
-"""The fields of a dump, nested ones included, each with its values in a few rows."""
+"""Listing the fields of a dump, nested ones included, each with its values in a few rows."""
 
 from __future__ import annotations
 
@@ -29,19 +29,25 @@ Columns = Mapping[str, Sequence[Any]]
 
 @dataclass(frozen=True, eq=False)
 class FieldSample:
+    """One field of a dump, with its values in the sampled rows."""
+
     name: str
     paths: tuple[FieldPath, ...]
+    """The way from a row to its value, or one for each number of a box that is spread over several fields."""
     values: Sequence[Any]
 
     @cached_property
     def words(self) -> frozenset[str]:
+        """The words of its name, in lower case."""
         return words_of(self.name)
 
     def has_word_in(self, words: frozenset[str]) -> bool:
+        """Return whether its name contains any of `words`."""
         return not self.words.isdisjoint(words)
 
     @cached_property
     def last_name(self) -> str:
+        """The part of its name after the last dot."""
         return plain(self.name).rpartition(".")[2]
 
     @property
@@ -55,6 +61,7 @@ class FieldSample:
 
     @cached_property
     def distinct(self) -> int:
+        """The number of different values that are not empty."""
         return len(set(map(repr, self.filled)))
 
     @cached_property
@@ -63,25 +70,25 @@ class FieldSample:
 
     @cached_property
     def texts(self) -> list[str]:
-        """Each value that is text, or the first text of a list."""
+        """The values that are text. Of a list of texts, the first is taken."""
         firsts = (value[0] if isinstance(value, list) else value for value in self.filled)
         return [value for value in firsts if isinstance(value, str)]
 
     @cached_property
     def numbers(self) -> int:
-        """How many numbers most of its values hold, if they hold nothing else."""
+        """The median count of numbers in a value. A value that holds anything but numbers counts as 0."""
         counts = sorted(sum(map(len, lists)) if lists else 0 for lists in map(number_lists, self.filled))
         return counts[len(counts) // 2] if counts else 0
 
     @cached_property
     def has_several_items(self) -> bool:
-        """Whether a value is a list of several texts or several lists."""
+        """Whether any value is a list of several texts or of several lists."""
         lists = (value for value in self.filled if isinstance(value, list) and len(value) > 1)
         return len(self.paths) == 1 and any(isinstance(value[0], str | list) for value in lists)
 
     @cached_property
     def share_with_coordinates(self) -> float:
-        """The share of its values that hold a point or a box, even if only as a draft."""
+        """The share of its values that hold a point or a box anywhere, even inside the model's reasoning."""
         if self.numbers or self.holds_image_names:
             return len(self.filled) / len(self.values) if self.numbers > 1 else 0.0
         return sum(map(_has_coordinates, self.texts)) / max(1, len(self.filled))
@@ -95,17 +102,21 @@ class FieldSample:
 
     @cached_property
     def holds_boxes(self) -> bool:
+        """Whether most values are boxes or lists of boxes, as numbers or as text."""
         if 2 * sum(value is None for value in self.values) > len(self.values) and not self.has_word_in(TRUE):
             return False
         if self.numbers:
             if self.numbers > 5 and self.has_word_in(BOX) and set(map(len, number_lists(self.filled) or [[]])) == {4}:
                 return True
-            return self.numbers in (4, 5) or (self.numbers > 5 and self.words <= GENERIC)  # or else any list would
+            return self.numbers in (4, 5) or (
+                self.numbers > 5 and self.words <= GENERIC
+            )  # Not every long list is a polygon.
         is_possible = self.share_with_coordinates > 0.5
         return is_possible and 2 * sum(bool(box_in_text(text[-10_000:])) for text in self.texts) > len(self.filled)
 
     @cached_property
     def holds_points(self) -> bool:
+        """Whether its values are pairs of numbers, or texts that answer with a point more often than with a box."""
         if not self.texts:
             return self.numbers == 2
         found = filter(None, (syntax.first_point_or_box(final_part(text)) for text in self.texts))
@@ -122,6 +133,7 @@ class FieldSample:
 
     @property
     def holds_prose(self) -> bool:
+        """Whether most values are text of several words."""
         return not self.numbers and 2 * sum(" " in text for text in self.texts) > len(self.filled)
 
 
@@ -146,7 +158,7 @@ def field_samples(columns: Columns) -> list[FieldSample]:
 
 
 def values_at(columns: Columns, paths: Sequence[FieldPath]) -> list[Any]:
-    """Return a field's value in each row. With several paths, that is a list of their values, or None."""
+    """Return a field's value in each row. For several paths that is a list of their values, or None if one is null."""
     if len(paths) > 1:
         parts = zip(*(values_at(columns, (path,)) for path in paths), strict=True)
         return [None if None in values else _as_one_value(values) for values in parts]
@@ -164,7 +176,7 @@ def values_at(columns: Columns, paths: Sequence[FieldPath]) -> list[Any]:
 
 
 def _as_one_value(parts: Sequence[Any]) -> list[Any]:
-    """Return the numbers of one box or, where each part is from a list of objects, of each of those."""
+    """Combine a row's separate coordinates into one box, or into several boxes if each coordinate is a list."""
     if all(isinstance(part, list) for part in parts):
         return list(map(list, zip(*parts, strict=False)))
     return list(map(_with_decimal_point, parts))
@@ -175,6 +187,7 @@ def _with_decimal_point(number: Any) -> Any:
 
 
 def _value_at(value: Any, path: Sequence[str | int]) -> Any:
+    """Return what `path` leads to inside one value, or None if it leads nowhere."""
     for place, step in enumerate(path):
         if step == EACH:
             found = [_value_at(item, path[place + 1 :]) for item in (value if isinstance(value, list) else [value])]
@@ -187,7 +200,7 @@ def _value_at(value: Any, path: Sequence[str | int]) -> Any:
 
 
 def _paths_in(values: Sequence[Any], path: FieldPath) -> Iterator[FieldPath]:
-    """Yield the paths to the plain values. An object whose keys change from row to row is one value."""
+    """Yield the path of each field nested in `values`. An object whose keys vary by row counts as one field."""
     if {list, dict}.isdisjoint(map(type, values)):
         yield path
         return
@@ -202,7 +215,7 @@ def _paths_in(values: Sequence[Any], path: FieldPath) -> Iterator[FieldPath]:
 
 
 def _join_coordinate_fields(fields: list[FieldSample], columns: Columns) -> list[FieldSample]:
-    """Replace `gt_x1` to `gt_y2` by one field, `gt_xyxy`, and likewise `pred.x` and `pred.y`."""
+    """Return the fields with separate coordinates joined: `gt_x1` to `gt_y2` become one field, `gt_xyxy`."""
     unassigned = {plain(field.name): field for field in fields}
     whole = []
     for order, spellings in PARTS.items():

@@ -1,4 +1,4 @@
-"""The results among the files of a folder that no harness knows by name."""
+"""Finding the dumps in a folder, among the files that no other harness recognizes by name."""
 
 from __future__ import annotations
 
@@ -21,15 +21,18 @@ from vlm_rescore.storage.tree import Folder, Tree
 SOURCE = "table"
 
 Candidates = Mapping[File, Mapping[str, str] | None]
-"""Files that may be dumps. For one that a pin names, and so declares to be a dump, the columns that it chooses."""
+"""Files that may be dumps. The value is None, or the chosen columns if a pin declares the file to be a dump."""
 
 
 class FoundDumps(NamedTuple):
+    """The results in a folder, and the files that could not be opened."""
+
     results: list[ResultFiles]
     unreadable: list[tuple[File, Refusal]]
 
 
 def candidates_in(folder: Folder, tree: Tree) -> Candidates:
+    """Return the files of a folder that are named like tables, or that a pin names."""
     naming = pins.naming_files(folder.at, tree) if folder.files else []
     candidates: dict[File, Mapping[str, str] | None] = {}
     for name, file in folder.files.items():
@@ -42,7 +45,10 @@ def candidates_in(folder: Folder, tree: Tree) -> Candidates:
 
 
 def find_dumps(candidates: Candidates, memory: Memory) -> FoundDumps:
-    """Return the results in the files of one folder. One without ground truth gets the files that may hold it."""
+    """Return the results in the files of one folder.
+
+    A dump without ground truth is given the folder's files that hold only ground truth.
+    """
     dumps, truth_files, unreadable = {}, {}, []
     for file, columns in candidates.items():
         start = catch_refusal(partial(recognize, memory=memory, chosen=columns or {}), file)
@@ -56,6 +62,7 @@ def find_dumps(candidates: Candidates, memory: Memory) -> FoundDumps:
 
 
 def as_result(group: DumpGroup, truth_files: Mapping[File, DumpSchema] = {}) -> ResultFiles:
+    """Return a group of files as a result. `truth_files` are the folder's files that hold only ground truth."""
     folder, schema = group.files[0].parent, group.schema
     return ResultFiles(
         folder,
@@ -73,7 +80,7 @@ def as_result(group: DumpGroup, truth_files: Mapping[File, DumpSchema] = {}) -> 
 
 @lru_cache(maxsize=256)
 def _interned(schema: DumpSchema) -> DumpSchema:
-    """Return the first equal schema that was seen, so that thousands of results keep one copy."""
+    """Return the first equal schema that was seen, so that thousands of results share one object."""
     return schema
 
 

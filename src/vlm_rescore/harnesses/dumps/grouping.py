@@ -1,4 +1,4 @@
-"""Step 3: decide which files of a folder make up which results. The order of the files does not matter."""
+"""Step 3 of reading a dump: decide which files of a folder make up which results."""
 
 from __future__ import annotations
 
@@ -25,14 +25,16 @@ from vlm_rescore.storage.user_tables.table import LIST_NAME
 from vlm_rescore.storage.user_tables.text_columns import as_text
 
 _MOST_REPEATED = 0.05
-"""A distributed sampler evens out its shards with a few repeats."""
+"""The share of examples that shards may repeat. A distributed sampler pads its shards to equal lengths."""
 _SAME_TARGETS = 0.95
 
 _Grouping = list[tuple[list[int], Where]]
-"""For each result: the positions of its files in their series, and what selects its rows."""
+"""For each result, the positions of its files in their series and the field values that select its rows."""
 
 
 class DumpGroup(NamedTuple):
+    """The files of one result. `where` selects its rows if the files hold several evaluations."""
+
     files: tuple[File, ...]
     schema: DumpSchema | None
     where: Where = ()
@@ -45,13 +47,18 @@ class DumpGroup(NamedTuple):
 
 
 class _Series(NamedTuple):
+    """Files whose names suggest that they are the shards of one result."""
+
     files: list[File]
     is_named: bool
-    """Whether the names plainly say that these are shards. A bare number may mean anything."""
+    """Whether the names say so explicitly, as `rank3` does. A bare number may mean anything."""
 
 
 def group_dumps(dumps: Mapping[File, FirstRows], memory: Memory) -> list[DumpGroup]:
-    """Return the results in some dumps. Rows are read only where names and first rows leave a doubt."""
+    """Return the results that some dumps make up, whatever the order of the files.
+
+    A file's rows are read in full only if its name and its first rows do not decide this.
+    """
     groups = []
     for files, is_named in _series_by_name(dumps):
         is_certain = is_named or len(files) == 1
@@ -71,7 +78,7 @@ def group_dumps(dumps: Mapping[File, FirstRows], memory: Memory) -> list[DumpGro
 
 
 def _series_by_name(dumps: Mapping[File, FirstRows]) -> Iterator[_Series]:
-    """Yield every file once, with the others whose names differ only in a shard number or a part of a split."""
+    """Yield the files in series whose names differ only in a shard number or in the part of a split."""
     named: dict[Hashable, list[File]] = defaultdict(list)
     others = []
     for file in sorted(dumps, key=lambda file: natural_order(file.name)):
@@ -93,6 +100,7 @@ def _series_by_name(dumps: Mapping[File, FirstRows]) -> Iterator[_Series]:
 
 
 def _split_by_timestamp(files: list[File]) -> list[list[File]]:
+    """Return the files as one series or, if a shard number occurs twice, as one series for each timestamp."""
     shards = {file: shard_names.named_shard(file.name) for file in files}
     if len({shard.number if shard else file for file, shard in shards.items()}) == len(files):
         return [files]
@@ -103,6 +111,7 @@ def _split_by_timestamp(files: list[File]) -> list[list[File]]:
 
 
 def _series_by_bare_number(files: Sequence[File], dumps: Mapping[File, FirstRows]) -> Iterator[_Series]:
+    """Yield series such as `preds_0`, `preds_1`, ..., and then each remaining file as a series of its own."""
     candidates: dict[Hashable, dict[File, int]] = defaultdict(dict)
     for file in files if len(files) > 1 else ():
         for shard in shard_names.possible_shards(file.name):
@@ -119,7 +128,7 @@ def _series_by_bare_number(files: Sequence[File], dumps: Mapping[File, FirstRows
 
 
 def _fullest_schema(starts: Sequence[FirstRows]) -> DumpSchema | None:
-    """Return one schema for all shards. The first rows of some may happen to leave a field empty."""
+    """Return the most complete of the shards' schemas. A field may be empty in the first rows of some shards."""
     schemas = [start.schema for start in starts if start.schema]
     kinds = Counter(schema.kind for schema in schemas)
 
@@ -134,6 +143,11 @@ def _one_result_per_file(files: Sequence[File]) -> _Grouping:
 
 
 def _group_by_rows(files: Sequence[File], schema: DumpSchema, is_certain: bool) -> _Grouping:
+    """Group the files of a series into results by reading all their rows.
+
+    `is_certain` says that the names already show the files to be shards, so that only several evaluations can part
+    them.
+    """
     field_names = [field.name for field in schema.evaluation_fields]
     try:
         rows = read_dump_rows(files, schema)
@@ -147,19 +161,23 @@ def _group_by_rows(files: Sequence[File], schema: DumpSchema, is_certain: bool) 
                 parts += [(shards, where) for where in found]
     except Failure:
         raise
-    except Refusal:  # scoring will meet the same fault, and report it
+    except Refusal:  # Scoring reads the same rows, and reports the refusal then.
         return [(list(range(len(files))), ())] if is_certain else _one_result_per_file(files)
     return parts
 
 
 def _rows_of_files(rows: DumpRows, places: Sequence[int]) -> DumpRows:
+    """Return the rows that come from the files at the given positions."""
     if len(places) == len(rows.origins.files):
         return rows
     return rows.of_rows(pl.Series(rows.origins.file_of_row).is_in(places).arg_true().to_numpy())
 
 
 def _group_by_evaluation(rows: DumpRows, field_names: Sequence[str]) -> list[list[int]]:
-    """Group the files by the evaluation fields that are constant in each. Ranks often have a seed of their own."""
+    """Return the positions of the files, grouped by the evaluation fields that are constant within each file.
+
+    Seeds are ignored, because the ranks of one evaluation often have different seeds.
+    """
     names = [name for name in field_names if name != LIST_NAME and "seed" not in name]
     table = pl.DataFrame(
         [pl.Series(LIST_NAME, rows.origins.file_of_row), *(as_text(rows.others[name]).alias(name) for name in names)]
@@ -181,7 +199,8 @@ def _are_shards(rows: DumpRows, schema: DumpSchema) -> bool:
 
     if share_in_several_files(evaluations.row_hashes(rows, EXAMPLE_ROLES)) > 2 * _MOST_REPEATED:
         return False
-    # Ranks take examples in turn, so each gets some of an object's expressions. Two prompts have all objects alike.
+    # Shards share some objects, since an object has several expressions. Files that share nearly all objects are
+    # evaluations with different prompts.
     if share_in_several_files(evaluations.target_hashes(rows)) >= _SAME_TARGETS:
         return False
     if "ground truth" not in rows.values:

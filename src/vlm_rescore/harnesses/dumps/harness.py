@@ -1,14 +1,16 @@
-"""Dumps as a harness: from a result's files to `SavedAnswers`."""
+"""The harness that reads dumps, from a result's files to `SavedAnswers`."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 from msgspec import structs
 
+from vlm_rescore.core.arrays import Indices
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.commands import as_flags, score_command
 from vlm_rescore.core.errors import Refusal, Skipped
@@ -23,6 +25,7 @@ from vlm_rescore.grounding.boxes import Boxes
 from vlm_rescore.grounding.conventions import ANY_SYNTAX
 from vlm_rescore.grounding.grading import TargetKind
 from vlm_rescore.grounding.kinds import KINDS
+from vlm_rescore.grounding.list_kinds import ListKind
 from vlm_rescore.grounding.model_names import mentioned_in
 from vlm_rescore.harnesses.ambiguity import Ambiguous
 from vlm_rescore.harnesses.answered import answered_examples
@@ -48,24 +51,29 @@ from vlm_rescore.storage.user_tables.text_columns import as_text
 
 
 class Dumps(Harness):
+    """Reads the dumps that hold one kind of target."""
+
     name = finding.SOURCE
     protocol = 2
 
     def __init__(self, kind: TargetKind) -> None:
         self._kind = kind
+        self._truth_column = "box" if kind.has_frames else "span"
         self.follows_its_run = kind.has_frames
         self.looks_for = f"tables with a model's {kind.words.several} and their ground truth"
 
     def find(self, folder: Folder, tree: Tree) -> list[ResultFiles]:
-        """A dump is known by its content, and not by its name: see `finding`."""
+        """Return nothing, because dumps are recognized by their content and not by their names. See `finding`."""
         return []
 
     def given(self, path: Location, tree: Tree) -> list[ResultFiles]:
+        """Return the dumps in a folder, or a single file as a result of its own."""
         if path.is_folder():
             return finding.find_dumps(finding.candidates_in(tree[path], tree), tree.memory).results
         return [replace(finding.as_result(DumpGroup((path.file(),), None)), is_one_file=True)]
 
     def truth(self, result: ResultFiles, place: Location | None, tree: Tree) -> tuple[File, ...]:
+        """Return the files beside the dump, or at `place`, that may hold its ground truth or its images' sizes."""
         provided = image_lookup.annotation_files(place, tree, of_refcoco=True)
         if place and place in [file.with_path(file.path) for file in provided]:  # `--truth` names this very file
             return provided
@@ -81,27 +89,25 @@ class Dumps(Harness):
         return replace(super().run_files(result, tree, configs), transform=tree[result.folder].input(TRANSFORM_FILE))
 
     def load(self, result: ResultFiles) -> SavedAnswers:
+        """Read a dump's answers, its ground truth, and whatever predictions and scores its script saved."""
         rows, schema, warnings = self._read(result)
         example_rows, truth = examples_of(rows, schema, result)
         texts = as_text(rows.values["answer" if "answer" in rows.values else "prediction"]).fill_null("")
         hints = _decoding_hints(rows, result)
         hints = hints if self._kind.has_frames else replace(hints, model=None)
         saved, kept = answered_examples(example_rows, truth, texts, hints, result, self._kind.benchmark)
-        if not saved.examples.split or saved.partial:  # rows that are a whole split lack nothing, whatever their names
+        # If the rows are a whole standard split, no shard is missing, whatever the files' names suggest.
+        if not saved.examples.split or saved.partial:
             warnings += _check_shards(result)
         if not example_rows.are_clicks and (truth.screens or schema.is_osworld):
             warnings.append(BenchmarkIsClicks("points", str(result.predictions[0])))
         if (field := schema.get("prediction")) and "prediction" in rows.values:
-            values, listed = rows.values["prediction"], None
-            if kind := example_rows.list_kind:
-                listed = ListedPredictions(kind, reported.listed_predictions(values).gather(kept))
-                numbers = kind.parse(Answers(listed.texts.to_list()), ANY_SYNTAX).numbers
-            else:
-                numbers = reported.predicted_numbers(values)[:, kept]
+            numbers, listed = _saved_predictions(rows.values["prediction"], kept, example_rows.list_kind)
             order = declared_format(field).order
             predictions = ScriptPredictions(field.name, numbers, order, truth.format, schema.has_stages, listed)
             saved = replace(saved, script_predictions=predictions)
-            saved = saved if "answer" in rows.values else saved.with_predictions_as_answers()
+            if "answer" not in rows.values:
+                saved = saved.with_predictions_as_answers()
 
         ious = rows.values.get("iou") if self._kind.words.overlap == "IoU" else None
         scores = reported.reported_scores(rows.values.get("correct"), ious, self._kind.threshold)
@@ -122,6 +128,7 @@ class Dumps(Harness):
         )
 
     def _read(self, result: ResultFiles) -> tuple[DumpRows, DumpSchema, list[ResultWarning]]:
+        """Return the rows of the one evaluation that `result` stands for, joined to any separate ground truth."""
         schema = self._checked_schema(result)
         is_joined = bool(result.truth) and bool(truth_files.truth_tables(result) or not schema.has("ground truth"))
         rows = read_dump_rows(result.predictions, schema, all_columns=is_joined or result.with_labels)
@@ -141,12 +148,12 @@ class Dumps(Harness):
         if not (schema.has("ground truth") or schema.screens):
             fields = list_field_names(schema.field_names)
             detail = f"it has answers, but no field holds true boxes or spans. Its fields are: {fields}"
-            column = "box" if self._kind.has_frames else "span"
-            remedy = f"{image_lookup.PROVIDE_TARGETS} If a field has the ground truth, add --column {column}=FIELD"
+            remedy = f"{image_lookup.PROVIDE_TARGETS} If a field has the ground truth, add --column {self._truth_column}=FIELD"
             raise Skipped(Cause.NO_TRUTH, result.predictions[0], detail, remedy)
         return one_row_for_each_sample(rows, schema), schema, list(warnings)
 
     def _checked_schema(self, result: ResultFiles) -> DumpSchema:
+        """Return the dump's schema, or refuse a dump whose fields are ambiguous or hold another kind of target."""
         schema, file = schema_of(result), result.predictions[0]
         if KINDS[schema.kind].has_frames and not self._kind.has_frames:
             schema = schema_of(result, as_spans=True)
@@ -157,7 +164,7 @@ class Dumps(Harness):
         if schema.unsupported and (schema.has("ground truth") or not result.truth):
             raise Skipped(Cause.UNSUPPORTED_TARGET, file, schema.unsupported, NOT_SUPPORTED)
         for role, tied in schema.ties:
-            column = "model_output" if role != "ground truth" else "box" if self._kind.has_frames else "span"
+            column = self._truth_column if role == "ground truth" else "model_output"
             options = {
                 as_flags({"column": f"{column}={name}"}): replace(
                     result, chosen={**result.chosen, "columns": {**_chosen_columns(result), column: name}}
@@ -174,7 +181,7 @@ class Dumps(Harness):
         return structs.replace(schema, kind=self._kind.name)
 
     def _are_the_truth(self, answers: Answers, truth: Boxes) -> bool:
-        """Return whether nearly all answers have their target's very numbers, as in training data. No model does."""
+        """Return whether nearly all answers equal their ground truth, which means that this is training data."""
         predicted = self._kind.parse(answers, ANY_SYNTAX).numbers
         tolerance = 0.501 if np.nanmax(truth, initial=0) > 1.5 else 1e-6
         predicted, truth = self._kind.compared(predicted), self._kind.compared(truth)
@@ -182,7 +189,7 @@ class Dumps(Harness):
 
 
 def schema_of(result: ResultFiles, *, as_spans: bool = False) -> DumpSchema:
-    """Return the schema that the search found or, for a file that a user names or with their columns, infer it."""
+    """Return the schema that discovery inferred, or infer it now if there is none or the user chose columns."""
     if result.schema and "columns" not in result.chosen and not as_spans:
         return result.schema
     file, chosen = result.predictions[0], dict(_chosen_columns(result))
@@ -199,7 +206,7 @@ def schema_of(result: ResultFiles, *, as_spans: bool = False) -> DumpSchema:
 
 
 def whole_schema_of(result: ResultFiles) -> DumpSchema:
-    """Return the schema of a file that a user names, with the kind that all of its ground truth shows."""
+    """Return the schema of a file that a user names, taking its kind of target from all of its rows."""
     schema = with_kind_of_whole_file(schema_of(result), result.predictions[0])
     tables = [] if schema.has("ground truth") else truth_files.truth_tables(result)
     return with_kind_of_truth_files(
@@ -207,13 +214,25 @@ def whole_schema_of(result: ResultFiles) -> DumpSchema:
     )
 
 
+def _saved_predictions(
+    values: Sequence[Any], rows: Indices, list_kind: ListKind | None
+) -> tuple[Boxes, ListedPredictions | None]:
+    """Return one predicted box or point for each of `rows` and, for sets and spans, the whole lists."""
+    if list_kind is None:
+        return reported.predicted_numbers(values)[:, rows], None
+    listed = ListedPredictions(list_kind, reported.listed_predictions(values).gather(rows))
+    return list_kind.parse(Answers(listed.texts.to_list()), ANY_SYNTAX).numbers, listed
+
+
 def _chosen_columns(result: ResultFiles) -> Mapping[str, str]:
+    """Return the fields that a pin or `--column` assigns to roles. The flag overrides the pin."""
     pinned = next((entry.columns for entry in pins.entries_for(result) if entry.columns), {})
     given = result.chosen.get("columns")
     return {**pinned, **given} if isinstance(given, dict) else pinned
 
 
 def _no_answers_refusal(file: File) -> Refusal:
+    """Return the refusal for a file without answers, saying what it holds instead."""
     _, table = read_schema(file, {})
     fields = field_samples(table.columns)
     if not table.lines:
@@ -228,13 +247,14 @@ def _no_answers_refusal(file: File) -> Refusal:
 
 
 def _holds_points(file: File, schema: DumpSchema) -> bool:
+    """Return whether the answers in the file's first rows are mostly points."""
     answer = schema.get("answer") or schema.get("prediction")
     fields = field_samples(read_schema(file, {})[1].columns)
     return any(field.holds_points for field in fields if answer and field.paths == answer.paths)
 
 
 def _check_shards(result: ResultFiles) -> list[ResultWarning]:
-    """Refuse a series that lacks a shard, unless a user named a single shard of it."""
+    """Refuse a result that lacks a shard. If the user named a single shard, only return a warning."""
     if result.is_one_file:
         shard = shard_names.named_shard(result.predictions[0].name)
         return [OneShard()] if shard and shard.total != 1 else []
@@ -248,7 +268,7 @@ def _check_shards(result: ResultFiles) -> list[ResultWarning]:
 
 
 def _overall_score(rows: DumpRows, scores: ReportedScores | None) -> float | None:
-    """Return the mean of what the files state, weighted by their rows, if each states an accuracy."""
+    """Return the mean of the accuracies that the files report, weighted by rows, or None if one reports none."""
     total = 0.0
     for place, heading in enumerate(rows.headings):
         is_own = rows.origins.file_of_row == place
@@ -260,7 +280,11 @@ def _overall_score(rows: DumpRows, scores: ReportedScores | None) -> float | Non
 
 
 def _decoding_hints(rows: DumpRows, result: ResultFiles) -> DecodingHints:
-    """Look for a model's name in the heading, in fields that are the same in every row, and then in the path."""
+    """Return the model that the dump names, if any, and the refusal to raise if its decoding stays unknown.
+
+    The model's name is looked for in the file's top-level values, then in fields that are the same in every row, and
+    then in the file's path.
+    """
     declared = [value for key, value in rows.headings[0].items() if "model" in field_names.words_of(key)]
     for name, values in rows.others.items():
         if (name == LIST_NAME or field_names.words_of(name) & field_names.ONE_MODEL) and values[0] == values[-1]:
@@ -273,7 +297,7 @@ def _decoding_hints(rows: DumpRows, result: ResultFiles) -> DecodingHints:
 
 
 def _label_columns(rows: DumpRows, schema: DumpSchema) -> pl.DataFrame:
-    """Return the fields that may group the rows."""
+    """Return, as text, the fields by which a user may want to group the examples."""
     grouping = ("element", "subset", "split", "dataset", "group")
     used = {field.paths for role, field in schema.roles if role not in grouping}
     fields = [field for field in field_samples(rows.others) if field.paths not in used and field.is_scalar]

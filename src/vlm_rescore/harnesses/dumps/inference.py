@@ -1,4 +1,4 @@
-"""Step 1: infer a dump's schema from a few of its rows. A field's content says more than its name."""
+"""Step 1 of reading a dump: infer its schema from a few rows. A field's content counts for more than its name."""
 
 from __future__ import annotations
 
@@ -25,12 +25,14 @@ _BY_NAME_ALONE: tuple[Role, ...] = (
     "image", "expression", "sample", "id", "annotation id", "subset", "split", "dataset",
     "group", "element",
 )  # fmt: skip
+"""The roles that go to a field because of its name, with no look at its values."""
 _OSWORLD = re.compile(r"(?i)os[-_ ]?world[-_ ]?g|(?<![a-z])os[-_]g(?![a-z])")
 _USUAL_THRESHOLD = frozenset(("is", "in", "at", "top", "iou", "0.5", "0", "5", "05", "50", "1"))
+"""Words that leave a score's name meaning the usual accuracy, as in `correct_at_iou_0.5`."""
 
 
 def infer_schema(columns: Columns, chosen: Mapping[str, str], file: File, *, as_spans: bool = False) -> DumpSchema:
-    """Return the schema of some rows. `chosen` is what `--column` or a pin says, and goes first."""
+    """Return the schema of some rows. `chosen` maps roles to the fields that `--column` or a pin names."""
     fields = field_samples(columns)
     roles = Roles(fields, columns, chosen, file)
     if as_spans := as_spans or _are_spans(roles):
@@ -62,8 +64,12 @@ def infer_schema(columns: Columns, chosen: Mapping[str, str], file: File, *, as_
     is_osworld = "GUI_types" in columns or any(_OSWORLD.search(text[:200]) for text in (file.name, *constants))
     is_on_screens = bool(screens or is_osworld or screenspot.set_named(file.name) or _has_gui_elements(roles))
     truth, are_points = roles.get("ground truth"), not as_spans and (is_on_screens or _are_clicks(roles))
-    kind: type[TargetKind] = SpanKind if as_spans else PointKind if are_points else BoxKind
-    if kind is BoxKind and truth and target_kinds.are_sets(truth.values):
+    kind: type[TargetKind] = BoxKind
+    if as_spans:
+        kind = SpanKind
+    elif are_points:
+        kind = PointKind
+    elif truth and target_kinds.are_sets(truth.values):
         kind = BoxSetKind
     is_supported = as_spans or is_on_screens or "ground truth" in roles.chosen
     return DumpSchema(
@@ -80,7 +86,7 @@ def infer_schema(columns: Columns, chosen: Mapping[str, str], file: File, *, as_
 
 
 def _are_spans(roles: Roles) -> bool:
-    """Return whether the targets are time spans. True boxes win over them, as in a video with a box on each frame."""
+    """Return whether the targets are time spans. A video with a ground-truth box on each frame counts as boxes."""
     unassigned = roles.unassigned()
     has_videos = span_fields.is_about_videos([*unassigned, *roles.fields.values()]) or "duration" in roles.chosen
     if truth := roles.get("ground truth"):
@@ -104,6 +110,7 @@ def _are_spans(roles: Roles) -> bool:
 
 
 def _assign_spans(roles: Roles) -> None:
+    """Assign the roles of ground truth, answer and prediction in a dump of time spans."""
     roles.assign(
         "ground truth", _without_duplicates(span_fields.true_spans(roles.unassigned(), has_videos=True), "ground truth")
     )
@@ -122,7 +129,7 @@ def _assign_spans(roles: Roles) -> None:
 
 
 def _ground_truth_fields(unassigned: Sequence[FieldSample]) -> list[FieldSample]:
-    """Return the likeliest field, or several that are as likely."""
+    """Return the field that most likely holds the ground-truth boxes, or several that are equally likely."""
     others = [field for field in unassigned if field.has_word_in(names.TRUE) or not field.has_word_in(names.MODEL)]
     boxes = [field for field in others if not field.has_word_in(names.NEVER_COORDINATES) and field.holds_boxes]
     model_fields = [field for field in unassigned if field.has_word_in(names.MODEL) and field.has_any_coordinates]
@@ -140,6 +147,7 @@ def _ground_truth_fields(unassigned: Sequence[FieldSample]) -> list[FieldSample]
 
 
 def _answer_fields(unassigned: Sequence[FieldSample], truth: FieldSample | None) -> list[FieldSample]:
+    """Return the field that most likely holds the model's text, or several that are equally likely."""
     texts = [field for field in unassigned if field.texts and not is_parsed(field) and _may_be_model_output(field)]
     texts = [field for field in texts if not _has_same_values(field, truth)] or texts
     named = [field for field in texts if field.has_word_in(names.MAYBE_MODEL)]
@@ -148,6 +156,10 @@ def _answer_fields(unassigned: Sequence[FieldSample], truth: FieldSample | None)
 
 
 def _prediction_fields(roles: Roles) -> list[FieldSample]:
+    """Return the field that most likely holds the numbers that a script parsed from the model's text.
+
+    If the dump has no text, several equally likely fields may be returned.
+    """
     unassigned, truth = roles.unassigned(), roles.get("ground truth")
     lists = [
         field
@@ -158,11 +170,11 @@ def _prediction_fields(roles: Roles) -> list[FieldSample]:
     candidates = [field for field in lists if field.has_word_in(names.MAYBE_MODEL)]
     if roles.get("answer"):
         own_words = roles.fields["answer"].words
-        # The text is of the field whose name has no word of its own, or else the same words as the text's.
+        # The prediction that was parsed from the text has a generic name, or shares the words of the text's name.
         alike = [field for field in _final_fields(candidates) if field.words - names.GENERIC <= own_words]
         found = _without_duplicates(alike or _final_fields(candidates), "prediction")
         return found if len(found) == 1 else []
-    # Annotations often have a second box or a point, so one with no telling name needs some sign of an evaluation.
+    # Annotations often have a second box or a point, so a field with a vague name counts only in an evaluation.
     is_an_evaluation = truth is not None and (truth.has_word_in(names.TRUE) or any(map(_is_a_score, unassigned)))
     if truth is None:  # a pair of counts under `text` or `result` is no reason to take a file for a dump
         candidates = [
@@ -174,6 +186,7 @@ def _prediction_fields(roles: Roles) -> list[FieldSample]:
 
 
 def _may_be_model_output(field: FieldSample) -> bool:
+    """Return whether a field's name and values allow it to hold the model's answers or predictions."""
     if field.has_word_in(names.NEVER_COORDINATES | names.TRUE):
         return False
     if field.has_word_in(names.MODEL):
@@ -188,21 +201,24 @@ def _has_same_values(field: FieldSample, truth: FieldSample | None) -> bool:
 
 
 def _has_mostly_same_values(field: FieldSample, other: FieldSample) -> bool:
-    """Return whether a field is a tidied copy of another, such as a predicted box that was clipped to the image."""
+    """Return whether two fields agree on most rows, as a predicted box and its clipped copy do."""
     return 2 * sum(str(one) == str(two) for one, two in zip(field.values, other.values, strict=True)) > len(
         field.values
     )
 
 
 def _final_fields(fields: Sequence[FieldSample]) -> list[FieldSample]:
-    """Return the fields that are called final, else those outside any list of an agent's steps, else all."""
+    """Return the fields with a method's final result.
+
+    Those are the fields named `final`, or else the fields outside any list of an agent's steps, or else all fields.
+    """
     final = [field for field in fields if "final" in field.words]
     outside = [field for field in fields if not (EACH in field.paths[0] and field.has_several_items)]
     return final or outside or list(fields)
 
 
 def _without_duplicates(fields: Sequence[FieldSample], role: Role) -> list[FieldSample]:
-    """Return one of each group of fields that hold the same thing: in pixels, and under the usual name if possible."""
+    """Return one field of each group that holds the same thing, preferring pixels and the role's usual name."""
     groups: dict[frozenset[str], list[FieldSample]] = {}
     for field in fields:
         same_values = next((words for words, group in groups.items() if _has_same_values(field, group[0])), None)
@@ -220,7 +236,10 @@ def _is_a_score(field: FieldSample) -> bool:
 
 
 def _score_fields(roles: Roles, role: Role) -> list[FieldSample]:
-    """Return the fields with the script's own scores. Where a row has several answers, each has its own."""
+    """Return the fields that hold the script's scores for `role`, which is `iou` or `correct`, best first.
+
+    A row may have several answers with a score each. Only scores whose name fits the chosen answer's name are returned.
+    """
     scored = roles.get("prediction") or roles.get("answer")
     if scored is None:
         return []
@@ -242,7 +261,8 @@ def _score_fields(roles: Roles, role: Role) -> list[FieldSample]:
 
 
 def _fields_that_fit(role: Role, unassigned: Sequence[FieldSample]) -> list[FieldSample]:
-    if role in ("width", "height"):  # a nested one is as likely a box's
+    """Return the fields whose values could serve the role, whatever their names are."""
+    if role in ("width", "height"):  # A nested width or height is just as likely to be that of a box.
         return [
             field
             for field in unassigned
@@ -261,21 +281,24 @@ def _fields_that_fit(role: Role, unassigned: Sequence[FieldSample]) -> list[Fiel
 
 
 def _is_an_expression(field: FieldSample) -> bool:
+    """Return whether a field with a vague name, such as `text`, holds the referring expressions."""
     return field.name in ("text", "answer", "ref") and field.distinct > 1 and not field.has_any_coordinates
 
 
 def _has_gui_elements(roles: Roles) -> bool:
+    """Return whether the rows are labelled as text or icon, as those of screen benchmarks are."""
     element = roles.get("element")
     return element is not None and {text.strip().lower() for text in element.texts} <= {"text", "icon"}
 
 
 def _are_clicks(roles: Roles) -> bool:
-    """A box stands for its centre where the lab's own script made a point of it."""
+    """Return whether the answers are points, or the lab's script turned them into points."""
     answers = [roles.get("prediction"), roles.get("answer"), *(tied[0] for tied in roles.ties.values())]
     return any(field and field.holds_points for field in answers)
 
 
 def _evaluation_fields(roles: Roles) -> list[FieldSample]:
+    """Return the fields that may identify an evaluation, such as `model` or `step`, if they have few values."""
     found = list(roles.evaluation)
     for field in roles.unassigned():
         if field.name == LIST_NAME:

@@ -1,4 +1,4 @@
-"""Telling a dump from the other files of a tree, by the schema of its first rows."""
+"""Recognizing dumps among the other files of a tree, by the schema of their first rows."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ _NEVER_A_DUMP = re.compile(
 )
 _OF_VLMEVALKIT = re.compile("_(RefCOCO|ScreenSpot)")
 _HEAD_BYTES = (2**15, 2**20)
-"""The second is read only if the first holds too few rows, or ground truth and no answer yet."""
+"""How much of a file is read. The larger amount is read only if the smaller holds too few rows or no answer."""
 _FEWEST_ROWS = 8
 _LEAST_SHARE_WITH_COORDINATES = 0.3
 _LARGEST_SEARCHED_BYTES = 64 * 2**20
@@ -42,32 +42,37 @@ EXAMPLE_ROLES: tuple[Role, ...] = ("image", "expression", "ground truth", "id")
 
 
 class FirstRows(Struct, frozen=True, array_like=True):
-    """What the start of a file tells. The store's cache keeps it until the file changes."""
+    """What the first rows of a file show. The store's cache keeps this until the file changes."""
 
     schema: DumpSchema | None = None
-    """None for a file that seems to be a dump, and cannot be read. Scoring it will say why."""
+    """None if the file seems to be a dump but cannot be read. Scoring it will report the reason."""
     first_examples: int = 0
-    """A hash of the first few examples."""
+    """A hash of the first few examples, or 0 if the rows do not identify their examples."""
     evaluation: tuple[str, ...] = ()
-    """What its heading says of the model, the step and the like."""
+    """The top-level values that identify the evaluation, such as `model=qwen` or `step=100`."""
 
     @property
     def is_a_dump(self) -> bool:
-        """The other files that are remembered hold only ground truth."""
+        """Whether the file holds answers. Otherwise it holds only ground truth."""
         return self.schema is None or self.schema.has_answers
 
 
 @lru_cache(maxsize=1024)
 def may_be_a_dump(name: str) -> bool:
+    """Return whether a file with this name is worth opening to see if it is a dump."""
     return may_be_a_table(name) and not name.startswith(OUR_FILES) and not _NEVER_A_DUMP.fullmatch(name)
 
 
 def first_rows_key(chosen: Mapping[str, str]) -> str:
+    """Return the name under which a file's `FirstRows` is cached, given the columns that a pin chooses."""
     return f"first rows {sorted(chosen.items())}"
 
 
 def recognize(file: File, memory: Memory, chosen: Mapping[str, str]) -> FirstRows | None:
-    """Return None for a file that holds neither answers nor ground truth. Only a fault of the storage raises."""
+    """Return what a file's first rows show, or None if it holds neither answers nor ground truth.
+
+    This raises only if the storage fails. `chosen` maps roles to the fields that a pin names.
+    """
     return memory.recall(first_rows_key(chosen), [file], FirstRows | None, lambda: _recognize(file, chosen))
 
 
@@ -94,6 +99,7 @@ def read_schema(file: File, chosen: Mapping[str, str], *, as_spans: bool = False
 
 
 def _recognize(file: File, chosen: Mapping[str, str]) -> FirstRows | None:
+    """Do the work of `recognize`, without the cache."""
     try:
         schema, table = read_schema(file, chosen)
     except (Failure, NotFound):
@@ -119,7 +125,7 @@ def _recognize(file: File, chosen: Mapping[str, str]) -> FirstRows | None:
 
 
 def _is_question_answering(schema: DumpSchema, table: Table) -> bool:
-    """Return whether a file has no targets, and answers that only now and then hold numbers, as those of VQA do."""
+    """Return whether a file looks like VQA answers: it has no targets, and few of its answers hold coordinates."""
     answer = schema.get("answer")
     if answer is None or schema.has("ground truth", "prediction") or schema.screens:
         return False
@@ -128,7 +134,7 @@ def _is_question_answering(schema: DumpSchema, table: Table) -> bool:
 
 
 def _row_tests(chosen_keys: Collection[str]) -> list[RowTest]:
-    """Return what marks the rows among other JSON, the surest first."""
+    """Return tests of whether a JSON object with some keys is a row. The most reliable test comes first."""
 
     def has_a_chosen_key(keys: Collection[str]) -> bool:
         return any(key in chosen_keys for key in keys)
@@ -143,6 +149,7 @@ def _row_tests(chosen_keys: Collection[str]) -> list[RowTest]:
 
 
 def _has_a_truth_key(keys: Collection[str]) -> bool:
+    """Return whether any key is named like a ground-truth field, and not like a model's output."""
     words = map(names.words_of, keys)
     return any(
         own & (names.MAYBE_TRUE | names.BOX | {"bottom", "targets", "relevant", "timestamps"})
@@ -156,7 +163,7 @@ def _has_an_answer_key(keys: Collection[str]) -> bool:
 
 
 def _has_the_keys_of_a_dump(data: bytes) -> bool:
-    """Return whether keys for an answer and for a box each occur several times, as they do in rows."""
+    """Return whether keys for an answer and for a box each occur several times in some JSON text."""
     keys = {key.decode() for key, times in Counter(_KEY.findall(data)).items() if times > 2}
     return _has_an_answer_key(keys) and any(names.words_of(key) & (names.TRUE | names.BOX) for key in keys)
 
@@ -166,14 +173,14 @@ def _is_text(file: File) -> bool:
 
 
 def _may_have_rows_later(file: File) -> bool:
-    """Search a JSON object for the keys of a dump, without decoding it. Of a huge one, only the end is searched."""
+    """Return whether a JSON object has the keys of a dump anywhere. Only the ends of a huge file are searched."""
     if not file.name.lower().endswith(".json") or not file.head(100).lstrip().startswith(b"{"):
         return False
     return _has_the_keys_of_a_dump(file.read() if file.size <= _LARGEST_SEARCHED_BYTES else file.ends())
 
 
 def _is_derived_table(schema: DumpSchema, file: File) -> bool:
-    """Return whether it is a table of our store, what `examples` printed, or VLMEvalKit's copy of its predictions."""
+    """Return whether the file only repeats a result: one of our own tables, or VLMEvalKit's copy of its answers."""
     fields = set(schema.field_names)
     is_ours = "score_id" in fields or fields >= {"old_hit", "reason"}
     return is_ours or (fields >= {"index", "question", "prediction"} and bool(_OF_VLMEVALKIT.search(file.name)))

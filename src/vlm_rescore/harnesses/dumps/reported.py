@@ -1,4 +1,4 @@
-"""What a lab's own script made of the answers: its predictions, its per-row scores and its overall score."""
+"""Reading what a lab's script saved beside the answers: its predictions, per-row scores and overall score."""
 
 from __future__ import annotations
 
@@ -28,12 +28,12 @@ _OVERALL_SCORE = re.compile(
 
 
 def as_hit(value: object) -> bool | None:
-    """Return what a per-row score says, or None for a value that is neither a hit nor a miss."""
+    """Return whether a per-row score means a hit, or None if it means neither a hit nor a miss."""
     return _HITS.get("" if value is None else str(value).strip().lower())
 
 
 def predicted_numbers(values: Sequence[Any]) -> Boxes:
-    """Return each row's first box or point, as written. A point is a box of no size, and no prediction is NaN."""
+    """Return each row's first box or point, as written. A point is a box of no size, and NaN means none."""
     numbers = as_number_rows(values)
     if numbers is None or numbers.shape[1] not in (2, 4):
         numbers = np.array(list(map(_first_box_or_point, values)), float).reshape(-1, 4)
@@ -43,7 +43,7 @@ def predicted_numbers(values: Sequence[Any]) -> Boxes:
 
 
 def listed_predictions(values: Sequence[Any]) -> pl.Series:
-    """Return each row's predictions as the text of a list. Null is no answer, and an empty list declines."""
+    """Return each row's predictions as the text of a JSON list. A row without any prediction gets empty text."""
 
     def as_text_form(lists: list[list[float]] | None) -> str:
         return "" if lists is None else json.dumps([[round(number, 4) for number in numbers] for numbers in lists])
@@ -52,15 +52,18 @@ def listed_predictions(values: Sequence[Any]) -> pl.Series:
 
 
 def _first_box_or_point(value: Any) -> Sequence[float]:
+    """Return the four edges of the first box or point in one cell, or NaN if it holds neither."""
     lists = number_lists(value) or [[]]
     first = lists[0] + lists[1] if len(lists) == 2 and len(lists[0]) == 2 else lists[0]
-    return first * 2 if len(first) == 2 else first[:4] if len(first) in (4, 5) else [np.nan] * 4
+    if len(first) == 2:
+        return first * 2
+    return first[:4] if len(first) in (4, 5) else [np.nan] * 4
 
 
 def reported_scores(
     correct: Sequence[Any] | None, ious: Sequence[Any] | None, threshold: float
 ) -> ReportedScores | None:
-    """Return the script's per-row scores. Where it saved only IoU, a hit is one that reaches `threshold`."""
+    """Return the script's per-row scores, or None. If it saved only IoU, a row that reaches `threshold` is a hit."""
     overlap = None
     if ious is not None:
         numbers = as_text(ious).cast(pl.Float64, strict=False).fill_nan(None)
@@ -76,7 +79,11 @@ def reported_scores(
 
 
 def overall_score(heading: Mapping[str, object], hits: Mask | None) -> float | None:
-    """Return the accuracy that a file states, as a fraction. A rounding of its rows' mean is given exactly."""
+    """Return the accuracy that a file reports, as a fraction, or None.
+
+    `heading` holds the file's top-level values. If the reported number is the mean of `hits` after rounding, the exact
+    mean is returned.
+    """
     names = sorted(
         (name for name in heading if "acc" in name.lower() and _OVERALL_SCORE.fullmatch(plain(name))), key=len
     )

@@ -1,4 +1,4 @@
-"""The roles that a dump's fields have been given, by the user's choice or by `inference.py`."""
+"""Keeping track of which field of a dump has which role, while its schema is inferred."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from vlm_rescore.storage.user_tables.table import LIST_NAME, ROW_KEY, plain
 
 
 class Roles:
-    """The fields that have been given a role so far."""
+    """The fields that have been assigned a role so far. It starts with those that the user chose."""
 
     def __init__(self, fields: list[FieldSample], columns: Columns, chosen: Mapping[str, str], file: File) -> None:
         self._all, self._columns, self._file = fields, columns, file
@@ -42,17 +42,20 @@ class Roles:
         return self.fields.get(role)
 
     def unassigned(self) -> list[FieldSample]:
+        """Return the fields that have no role yet, and are not tied for one."""
         taken = {field.paths for field in (*self.fields.values(), *self.evaluation)}
         taken |= {field.paths for tied in self.ties.values() for field in tied}
         return [field for field in self._all if field.paths not in taken and field.name != ROW_KEY]
 
     def assign(self, role: Role, candidates: Sequence[FieldSample]) -> None:
+        """Give a role to its only candidate, or record a tie between several. A role that has a field keeps it."""
         if role not in self.fields and len(candidates) == 1:
             self.fields[role] = candidates[0]
         elif role not in self.fields and candidates:
             self.ties[role] = list(candidates)
 
     def describe(self, role: Role) -> DumpField:
+        """Return the schema's record of the field that has this role."""
         field, chosen = self.fields[role], self.chosen.get(role)
         words = names.words_of(chosen or "") & (names.ORDERS | names.UNITS | {"hw", "wh"})
         words = words or field.words & (names.ORDERS | {"hw", "wh", "shape"})
@@ -75,7 +78,11 @@ class Roles:
         )
 
     def _holds_samples(self, role: Role) -> bool:
-        """A list of texts beside one prediction has the steps of a method. A list of boxes may be one answer."""
+        """Return whether each value of the role's field is a list of several sampled answers.
+
+        A list of texts beside a single prediction holds the steps of a method instead, and a list of boxes may be one
+        answer.
+        """
         field, prediction = self.fields[role], self.get("prediction")
         if not field.has_several_items or (role == "answer" and prediction and not prediction.has_several_items):
             return False
@@ -83,6 +90,7 @@ class Roles:
         return field.has_word_in(names.SAMPLES) or (role == "answer" and is_evenly_long and EACH not in field.paths[0])
 
     def _role_of(self, column: str) -> Role:
+        """Return the role that a name in `--column NAME=FIELD` stands for, or refuse an unknown name."""
         role, *details = column.split("_")
         if role == "box" and set(details) <= names.ORDERS | names.UNITS:
             return "ground truth"
@@ -92,7 +100,10 @@ class Roles:
         return names.COLUMNS[column]
 
     def _field(self, column: str, wanted: str) -> FieldSample:
-        """Return the field that a user means: by its name or the end of it, with any position in a list."""
+        """Return the field that the user means by `wanted`, or refuse if no field or several fields match.
+
+        `wanted` may be the end of a dotted name, and may give positions in lists, as in `steps.2.box`.
+        """
         parts = (FieldSample(".".join(map(str, path)), (path,), []) for whole in self._all for path in whole.paths)
         by_name = {field.name: field for field in (*parts, *self._all)}
         general = plain(re.sub(r"\.(?:\d+|\*)(?=\.)", ".*", wanted))
@@ -115,23 +126,25 @@ class Roles:
 
 
 def list_field_names(fields: Sequence[FieldSample | str]) -> str:
+    """Return the fields' names as text for a message, without the columns that we added."""
     listed = [field if isinstance(field, str) else field.name for field in fields]
     return abbreviate([name for name in listed if name not in (LIST_NAME, ROW_KEY)], 30)
 
 
 def _with_list_positions(path: FieldPath, wanted: str) -> FieldPath:
+    """Return `path` with each `EACH` replaced by the list position that the name `wanted` gives, if it gives one."""
     positions = iter(re.findall(r"\.(\d+|\*)(?=\.)", wanted)[-path.count(EACH) :] if EACH in path else [])
     steps = (next(positions, EACH) if step == EACH else None for step in path)
     return tuple(int(given) if given and given != EACH else step for step, given in zip(path, steps, strict=True))
 
 
 def is_parsed(field: FieldSample) -> bool:
-    """Return whether a field has numbers that a script saved, and not a model's text that happens to be bare."""
+    """Return whether a field holds numbers that a script parsed, and not model text that consists of numbers."""
     return field.numbers > 1 and (not field.texts or not field.has_word_in(names.TEXT) or field.has_word_in(names.BOX))
 
 
 def with_usual_name(fields: Sequence[FieldSample], role: Role) -> list[FieldSample]:
-    """Return the fields that have the first of the role's usual names that any has. Nested ones come last."""
+    """Return the fields with the most preferred of the role's usual names. Top-level fields beat nested ones."""
     for name in names.NAMES.get(role, "").split():
         if found := [field for field in fields if field.last_name == name]:
             return [field for field in found if not field.is_nested] or found

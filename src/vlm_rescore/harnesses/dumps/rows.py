@@ -1,4 +1,4 @@
-"""Step 2: read the rows of a dump's files, decoding only the fields that its schema uses."""
+"""Step 2 of reading a dump: read the rows of its files, decoding only the fields that its schema uses."""
 
 from __future__ import annotations
 
@@ -29,23 +29,27 @@ ANSWER_ROLES: tuple[Role, ...] = ("answer", "prediction", "correct", "iou")
 
 @dataclass(frozen=True)
 class DumpRows:
+    """The rows of a dump's files, as columns."""
+
     values: Mapping[Role, Sequence[Any]]
-    """As they were decoded."""
+    """The decoded values of the field that has each role."""
     others: Mapping[str, Sequence[Any]]
-    """By name: the schema's evaluation fields, the name of each row's list, and on request every other column."""
+    """More columns by name: the evaluation fields, the name of each row's list and, on request, all others."""
     ids: Sequence[str]
-    """Each row's line, counted on from one file to the next."""
+    """Each row's line number or, for several files, its position in all of them together."""
     origins: Origins
     headings: Sequence[Mapping[str, object]]
-    """One for each file."""
+    """For each file, the top-level values that stand beside its rows."""
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def text(self, role: Role) -> pl.Series | None:
+        """Return the values of a role as text, or None if no field has that role."""
         return as_text(self.values[role]) if role in self.values else None
 
     def of_rows(self, rows: Indices) -> DumpRows:
+        """Return only the rows at the given positions."""
         places = rows.tolist()
         return DumpRows(
             {role: [values[row] for row in places] for role, values in self.values.items()},
@@ -57,6 +61,7 @@ class DumpRows:
 
 
 def read_dump_rows(files: Sequence[File], schema: DumpSchema, *, all_columns: bool = False) -> DumpRows:
+    """Return the rows of all `files`, one file after another, without any lines of totals or summaries."""
     tables = [_read_file(file, schema, all_columns) for file in files]
     lines = [np.array(table.lines, np.intp) for table in tables]
     origins = Origins(files, np.repeat(np.arange(len(files)), list(map(len, lines))), np.concatenate(lines))
@@ -73,7 +78,10 @@ def read_dump_rows(files: Sequence[File], schema: DumpSchema, *, all_columns: bo
 
 
 def one_row_for_each_sample(rows: DumpRows, schema: DumpSchema) -> DumpRows:
-    """Spread each row's list of samples over rows. A per-row score stays only if there is one for each sample."""
+    """Return a row for each sample, where a row holds a list of several sampled answers.
+
+    A script's predictions and per-row scores are kept only if it saved one for each sample.
+    """
     listed = next((rows.values[role] for role, field in schema.roles if field.type == "samples"), None)
     if listed is None:
         return rows
@@ -90,6 +98,7 @@ def one_row_for_each_sample(rows: DumpRows, schema: DumpSchema) -> DumpRows:
 
 
 def _read_file(file: File, schema: DumpSchema, all_columns: bool) -> Table:
+    """Return one file's rows, or refuse a file that has none or lacks the schema's main field."""
     fields = [*(field for _, field in schema.roles), *schema.evaluation_fields]
     keys = {str(path[0]) for field in fields for path in field.paths} - {LIST_NAME, ROW_KEY}
     main = next(filter(None, map(schema.get, _MAIN_ROLES)), None)
@@ -110,14 +119,14 @@ def _read_file(file: File, schema: DumpSchema, all_columns: bool) -> Table:
 
 
 def _without_totals(rows: DumpRows) -> DumpRows:
-    """Leave out a spreadsheet's last line of totals, whose sums could pass for a target."""
+    """Return the rows without a spreadsheet's last line of totals, whose sums could be mistaken for a target."""
     labels = (rows.values[role][-1] for role in ("id", "image") if role in rows.values and len(rows) > 1)
     is_total = any(str(label).strip().lower() in ("total", "sum", "mean", "average") for label in labels)
     return rows.of_rows(np.arange(len(rows) - 1)) if is_total else rows
 
 
 def _without_summaries(rows: DumpRows) -> DumpRows:
-    """Leave out lines with no answer, no target and no name, such as the summary that ends a JSON Lines file."""
+    """Return the rows that have an answer, a target or a name. A JSON Lines file often ends with a summary."""
     roles: tuple[Role, ...] = (*_MAIN_ROLES, "id", "image", "expression")
     columns = [rows.values[role] for role in roles if role in rows.values]
     if not columns or any(None not in values for values in columns):

@@ -1,4 +1,4 @@
-"""What a file's name says about the shard, or the part of a standard split, that it holds."""
+"""Reading, from a file's name, which shard or which part of a standard split the file holds."""
 
 from __future__ import annotations
 
@@ -26,8 +26,10 @@ _TIME = re.compile(r"\d{6,}|\d\d[-_:]\d\d[-_:]\d\d")
 
 
 class ShardName(NamedTuple):
+    """The name of a shard's file, taken apart."""
+
     pattern: str
-    """The name without its shard number, which is the same for a whole series."""
+    """The name with a placeholder for its shard number, which is the same for a whole series."""
     number: int
     total: int | None = None
     word: str = ""
@@ -35,16 +37,17 @@ class ShardName(NamedTuple):
     digits: int = 1
 
     def numbered(self, number: int) -> str:
+        """Return the name of the series' file with another shard number."""
         return self.pattern.replace(_PLACEHOLDER, f"{number:0{self.digits}}")
 
     @property
     def without_time(self) -> str:
-        """Ranks that put the time into their files' names finish at different times."""
+        """The pattern without any timestamp, since the ranks of one evaluation finish at different times."""
         return _TIME.sub("", self.pattern)
 
 
 def named_shard(name: str) -> ShardName | None:
-    """Return the shard of a name that plainly has one: `rank3`, `2of4` or `00002-of-00004`."""
+    """Return the shard that a name states explicitly, as `rank3`, `2of4` and `00002-of-00004` do, or None."""
     for pattern in _NAMED_NUMBERS:
         if matches := list(pattern.finditer(name)):
             return _shard(name, matches[-1])
@@ -52,7 +55,7 @@ def named_shard(name: str) -> ShardName | None:
 
 
 def possible_shards(name: str) -> list[ShardName]:
-    """Return each way in which a bare number may be a shard's: `preds_2.json`, or LLaVA's `4_2.jsonl`."""
+    """Return each way to read a bare number in a name as a shard number, as in `preds_2.json` or `4_2.jsonl`."""
     match = _TOTAL_THEN_NUMBER.search(name)
     found = [_shard(name, match)] if match and int(match["number"]) < int(match["total"]) else []
     bare = (match for match in _BARE_NUMBER.finditer(name) if not _NO_SHARD.search(name, 0, match.start()))
@@ -63,7 +66,7 @@ def possible_shards(name: str) -> list[ShardName]:
 
 
 def without_part(name: str) -> str | None:
-    """Return what is left of a name without the part of a ScreenSpot set that it names, or None if it names none."""
+    """Return a name's words without those that name a part of ScreenSpot, or None if it has no such words."""
     words = re.findall(r"[a-z]+|\d+", name.lower())
     others = [word for word in words if word not in screenspot.part_words()]
     return " ".join(others) if len(others) < len(words) else None
@@ -88,7 +91,7 @@ def missing_shards(names: Sequence[str]) -> list[str]:
 
 
 def combined_name(names: Sequence[str]) -> str:
-    """Return the words that the names share, with + for the rest: `preds_rank+.json`."""
+    """Return one name for several files, with + in place of the words that differ: `preds_rank+.json`."""
     if len(names) == 1:
         return names[0]
     words = [re.findall(r"\d+|[^\W\d_]+|.", name) for name in names]
@@ -98,6 +101,7 @@ def combined_name(names: Sequence[str]) -> str:
 
 
 def _series(names: Sequence[str]) -> list[ShardName]:
+    """Return the shard of each name if the names form one numbered series, and otherwise an empty list."""
     named = [shard for shard in map(named_shard, names) if shard]
     if len(named) == len(names) or len(names) == 1:
         return named
@@ -120,4 +124,5 @@ def _shard(name: str, match: re.Match[str]) -> ShardName:
 
 
 def _common_start(names: Sequence[Sequence[str]]) -> list[str]:
+    """Return the words that all names begin with."""
     return [words[0] for words in takewhile(lambda words: len(set(words)) == 1, zip(*names, strict=False))]

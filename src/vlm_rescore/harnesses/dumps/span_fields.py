@@ -1,4 +1,4 @@
-"""Which fields of a dump hold time spans. A pair of numbers is a span where the ground truth is no part of an image."""
+"""Recognizing the fields of a dump that hold time spans, which look just like points."""
 
 from __future__ import annotations
 
@@ -12,10 +12,11 @@ from vlm_rescore.harnesses.dumps.field_samples import FieldSample
 
 _MAYBE_TRUE = names.MAYBE_TRUE | {"targets", "relevant"}
 _FEWEST_IN_ORDER = 12
-"""Half of all points have x below y, so that fewer may all do so by chance."""
+"""How many pairs must all ascend to count as spans. Half of all points have x below y, so fewer could be chance."""
 
 
 def is_about_videos(fields: Sequence[FieldSample]) -> bool:
+    """Return whether any field is named after videos, or holds the names of video files."""
     return any(field.has_word_in(names.VIDEO) or field.holds_video_names for field in fields)
 
 
@@ -27,7 +28,10 @@ def share_with_spans(field: FieldSample) -> float:
 
 
 def true_spans(unassigned: Sequence[FieldSample], *, has_videos: bool) -> list[FieldSample]:
-    """Return the likeliest fields for the true spans. With no sign of a video, their name must say what they are."""
+    """Return the fields that most likely hold the ground-truth spans.
+
+    Unless the dump is about videos, a field must be named as ground truth to count.
+    """
     others = [field for field in unassigned if field.has_word_in(names.TRUE) or not field.has_word_in(names.MODEL)]
     others = [field for field in others if not field.has_word_in(names.NEVER_SPANS | names.BOX | names.POINT)]
     if not has_videos:
@@ -45,26 +49,31 @@ def true_spans(unassigned: Sequence[FieldSample], *, has_videos: bool) -> list[F
 
 
 def _can_only_be_spans(field: FieldSample) -> bool:
+    """Return whether a field holds spans even though nothing else in the dump suggests a video."""
     if field.has_word_in(names.SPAN):
         return share_with_spans(field) >= 0.9
     return field.numbers == 2 and len(field.filled) >= _FEWEST_IN_ORDER and share_with_spans(field) == 1
 
 
 def answer_texts(unassigned: Sequence[FieldSample]) -> list[FieldSample]:
+    """Return the fields that may hold the model's text, preferring those named `raw`."""
     texts = [field for field in _model_fields(unassigned) if field.texts and not _is_parsed(field)]
     return [field for field in texts if "raw" in field.words] or texts
 
 
 def predictions(unassigned: Sequence[FieldSample]) -> list[FieldSample]:
+    """Return the fields that may hold the spans that a script parsed, preferring those with generic names."""
     parsed = [field for field in _model_fields(unassigned) if _is_parsed(field)]
     return [field for field in parsed if field.words <= names.GENERIC] or parsed
 
 
 def _model_fields(unassigned: Sequence[FieldSample]) -> list[FieldSample]:
+    """Return the fields that are named like a model's output, and hold a span or a failed call."""
     named = [field for field in unassigned if field.has_word_in(names.MAYBE_MODEL)]
     named = [field for field in named if not field.has_word_in(names.TRUE | names.NEVER_SPANS)]
     return [field for field in named if share_with_spans(field) > 0 or any(map(is_failed_call, field.texts))]
 
 
 def _is_parsed(field: FieldSample) -> bool:
+    """Return whether a field holds spans that a script parsed, and not model text that consists of numbers."""
     return field.numbers > 1 and (len(field.paths) > 1 or not (field.texts and field.has_word_in(names.TEXT)))

@@ -1,10 +1,11 @@
-"""Which kind of target a dump's true boxes are: single boxes, sets of boxes, or something that is not supported."""
+"""Deciding whether a dump's targets are single boxes, sets of boxes, or of a kind that is not supported."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from msgspec.structs import replace
 
 from vlm_rescore.datasets.listed_targets import targets_in
@@ -21,12 +22,13 @@ from vlm_rescore.storage.concurrency import catch_refusal
 from vlm_rescore.storage.location import File
 
 _FEWEST_NULLS, _LEAST_SHARE_OF_NULLS = 3, 0.02
-"""Fewer true boxes that are null are more likely damage, and a majority more likely lacks its labels."""
+"""How many null targets mean "no such object". Fewer are probably damage, and a majority are missing labels."""
 
 
 def are_sets(truths: Sequence[Any]) -> bool:
-    """Return whether any example has several true boxes, or none on purpose."""
-    others = [truths[row] for row in (~(plain_boxes(truths).max(axis=0, initial=0) > 0)).nonzero()[0].tolist()]
+    """Return whether any example has several ground-truth boxes, or deliberately has none."""
+    is_single_box = plain_boxes(truths).max(axis=0, initial=0) > 0
+    others = [truths[row] for row in np.flatnonzero(~is_single_box).tolist()]
     if max(_FEWEST_NULLS, _LEAST_SHARE_OF_NULLS * len(truths)) <= others.count(None) <= len(truths) / 2:
         return True
     found = (targets_in(BoxSetKind(), value) for value in others if value not in (None, ""))
@@ -34,7 +36,10 @@ def are_sets(truths: Sequence[Any]) -> bool:
 
 
 def with_kind_of_whole_file(schema: DumpSchema, file: File) -> DumpSchema:
-    """Return the schema with the kind that the whole file has. Its first rows may each have one box by chance."""
+    """Return the schema, changed from boxes to sets if any row of the whole file shows that it holds sets.
+
+    The first rows of a file of sets may all have exactly one box by chance.
+    """
     truth = schema.get("ground truth")
     if truth is None or KINDS[schema.kind] != BoxKind():
         return schema
@@ -45,19 +50,19 @@ def with_kind_of_whole_file(schema: DumpSchema, file: File) -> DumpSchema:
 
 
 def with_kind_of_truth_files(schema: DumpSchema, of_truth_files: Sequence[DumpSchema]) -> DumpSchema:
-    """Return the schema of answers whose ground truth is in another file, which may show that they are lists."""
+    """Return the schema, changed to sets or spans if the dump's separate ground-truth files hold those."""
     kinds = {own.kind for own in of_truth_files if own.has("ground truth")}
     if schema.has("ground truth") or schema.screens or len(kinds) != 1:
         return schema
     kind = KINDS[kinds.pop()]
-    is_possible = KINDS[schema.kind] == BoxKind() or not kind.has_frames  # a span passes for a point
+    is_possible = KINDS[schema.kind] == BoxKind() or not kind.has_frames  # Spans look like points.
     return replace(schema, kind=kind.name) if is_possible and isinstance(kind, ListKind) else schema
 
 
 def unsupported_target(fields: Sequence[FieldSample], truth: FieldSample | None, *, are_points: bool) -> str | None:
-    """Return what the ground truth is, if the fields show it to be masks, rotated boxes or 3D boxes.
+    """Return a description of the ground truth if it is masks, rotated boxes or 3D boxes, and otherwise None.
 
-    A box that stands beside a mask is the target of an answer that is a box, and not of a point.
+    A dump with both a box and a mask is supported if the answers are boxes. Points would be scored against the mask.
     """
     others = [field for field in fields if field.filled and not field.has_word_in(names.MODEL)]
     angles = [

@@ -1,4 +1,4 @@
-"""Answers in one table and their ground truth in another, joined by an id and never by position."""
+"""Joining a dump to a separate table of ground truth. Rows are matched by an id, and never by their position."""
 
 from __future__ import annotations
 
@@ -29,18 +29,20 @@ _ANSWER_ROLES: tuple[Role, ...] = ("answer", "prediction", "correct", "iou", "sa
 
 
 class JoinedRows(NamedTuple):
+    """A dump's rows and schema, with the fields of its ground-truth file added."""
+
     rows: DumpRows
     schema: DumpSchema
     warnings: Sequence[ResultWarning] = ()
 
 
 def truth_tables(result: ResultFiles) -> list[File]:
-    """Return the truth files that are tables. One in COCO's format only gives sizes, and objects by their ids."""
+    """Return the result's ground-truth files that are tables, leaving out annotations in COCO's format."""
     return [file for file in result.truth if not image_lookup.is_coco(file)]
 
 
 def columns_of_truth_file(chosen: Mapping[str, str], field_names: Sequence[str]) -> dict[str, str]:
-    """Return the chosen columns that may be a truth table's, because the answers' own file lacks the field."""
+    """Return the chosen columns that must belong to a ground-truth file, because the dump lacks their fields."""
     roles = {column: COLUMNS.get(column) for column in chosen}
     return {
         column: name
@@ -50,7 +52,10 @@ def columns_of_truth_file(chosen: Mapping[str, str], field_names: Sequence[str])
 
 
 def with_truth_file(rows: DumpRows, schema: DumpSchema, result: ResultFiles, chosen: Mapping[str, str]) -> JoinedRows:
-    """Return the rows with the fields of the one truth file that has their ids. `rows` must have all columns."""
+    """Return the rows, joined to the ground-truth file that has their ids. `rows` must have all columns.
+
+    This refuses if several files have the ids but disagree on the targets.
+    """
     if not schema.has("ground truth") and "annotation id" in rows.values:
         images, boxes = image_lookup.objects_of(as_text(rows.values["annotation id"]).to_list(), result)
         if any(boxes):
@@ -76,6 +81,7 @@ def with_truth_file(rows: DumpRows, schema: DumpSchema, result: ResultFiles, cho
 
 
 def _join_truth_file(rows: DumpRows, schema: DumpSchema, file: File, chosen: Mapping[str, str]) -> JoinedRows:
+    """Return the rows with the fields of `file` added, or raise `Skipped` if that file does not cover them."""
     answers = rows.origins.files[0]
     truth_schema, _ = read_schema(file, chosen, as_spans=not KINDS[schema.kind].has_frames)
     truth_roles = {role: field for role, field in truth_schema.roles if role not in _ANSWER_ROLES}
@@ -122,7 +128,7 @@ def _join_truth_file(rows: DumpRows, schema: DumpSchema, file: File, chosen: Map
 
 
 def _possible_joins(rows: DumpRows, truth: DumpRows) -> Iterator[tuple[str, pl.Series]]:
-    """Yield each field that tells the truth's rows apart, with the place there of each answer."""
+    """Yield each key that identifies the rows of `truth`, with the matching row of `truth` for each of `rows`."""
     shared = [name for name in rows.others if name in truth.others and name != LIST_NAME]
     ours, theirs = (pl.DataFrame([as_text(own.others[name]).alias(name) for name in shared]) for own in (rows, truth))
     keys = [[name] for name in shared if _is_unique_key(theirs.select(name))]
@@ -141,6 +147,7 @@ def _is_unique_key(key: pl.DataFrame) -> bool:
 
 
 def _matching_rows(ours: pl.DataFrame, theirs: pl.DataFrame) -> pl.Series:
+    """Return, for each row of `ours`, the position of the equal row of `theirs`, or null."""
     return ours.join(theirs.with_row_index(LIST_NAME), ours.columns, "left", maintain_order="left")[LIST_NAME]
 
 
