@@ -316,7 +316,7 @@ def _not_utf8_problem(discovered: DiscoveredResult) -> Problem:
 def _no_results_problem(folder: Location) -> Problem:
     layouts = "; ".join(f"{benchmark.looks_for} ({name})" for name, benchmark in BENCHMARKS.items())
     return Problem(
-        Cause.NO_RESULTS, str(folder), f"looked in every folder below it for {layouts}", "Check --runs-root."
+        Cause.NO_RESULTS, str(folder), f"every folder below it was searched for {layouts}", "Check --runs-root."
     )
 
 

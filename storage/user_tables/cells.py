@@ -51,7 +51,7 @@ def read_csv(text: str, known: Collection[str], file: File, *, is_whole: bool = 
         rows[number] = row
         lacks_a_column = any(plain(name) in known for name in header[len(row) :])
         if is_whole and (lacks_a_column or _has_text(row[len(header) :])):
-            detail = f"line {number} has {len(row)} cells under {len(header)} headers"
+            detail = f"line {number} has {len(row)} cells, but the header has {len(header)}"
             remedy = f"Complete the line, and quote cells that hold {best.separator!r}."
             raise Refusal(Cause.RAGGED_TABLE, file, detail, remedy)
     return _as_table(header, rows)
@@ -102,7 +102,7 @@ def _check_extent(sheet: bytes, file: File) -> None:
     if columns * last_row > _MOST_CELLS:
         detail = f"a sheet reaches to {last_column[:8]}{last_row}, and the limit is {_MOST_CELLS:,} cells"
         raise Refusal(
-            Cause.FILE_TOO_LARGE, file, detail, "Delete any stray cell far from the table, or save it as .tsv."
+            Cause.FILE_TOO_LARGE, file, detail, "Delete any cell that is far from the table, or save it as .tsv."
         )
 
 

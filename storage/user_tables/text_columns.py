@@ -35,7 +35,9 @@ def read_table(file: File, numbers: Sequence[str], texts: Sequence[str], optiona
         found = [name for name in names if plain(name) == wanted]
         if len(found) > 1 or (not found and wanted in required):
             detail = f"it has {len(found)} columns named {wanted}, among {abbreviate(names, 12)}"
-            raise Refusal(Cause.WRONG_COLUMNS, file, detail, f"Give it one each of {', '.join(required)}.")
+            raise Refusal(
+                Cause.WRONG_COLUMNS, file, detail, f"It needs exactly one column for each of {', '.join(required)}."
+            )
         if found:
             column = table[found[0]].alias(wanted)
             columns.append(as_numbers(column, lines.to_list(), file) if wanted in numbers else column)

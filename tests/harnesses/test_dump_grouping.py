@@ -385,7 +385,7 @@ def test_two_ids_that_pair_the_rows_differently_are_refused(tmp_path):
 
 def test_one_reversed_true_box_is_named_and_does_not_turn_the_rest_into_xywh():
     rows = [row | {"width": 2000, "height": 2000} for row in ROWS]
-    with pytest.raises(vlm_rescore.Refusal, match="line 3: the box is"):
+    with pytest.raises(vlm_rescore.Refusal, match=r"line 3: the box .* has its corners reversed"):
         vlm_rescore.score([*rows[:2], rows[2] | {"gt_bbox": [90, 90, 10, 10]}, *rows[3:]], answers="pixels")
 
 

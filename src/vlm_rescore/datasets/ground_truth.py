@@ -142,14 +142,14 @@ class GroundTruth:
             return None
         file, line = example_rows.origins.file(unsized[0]), example_rows.origins.lines[unsized[0]]
         if example_rows.list_kind and not example_rows.list_kind.has_frames:
-            detail = f"the video's duration is unknown for {count(len(unsized), 'row')}, from line {line}"
+            detail = f"the video's duration is unknown for {count(len(unsized), 'row')}, first on line {line}"
             remedy = "Fill it in, or add --column duration=FIELD"
             return MissingSizes(self.units, Skipped(Cause.NO_IMAGE_SIZE, file, detail, remedy))
         has_columns = all(example_rows.table[side].is_not_null().any() for side in _SIDES)
         advice = "Fill in the width and height" if has_columns else "Add --column width=FIELD --column height=FIELD"
         single = "points" if example_rows.are_clicks else "boxes"
         provide = image_lookup.PROVIDE.format(example_rows.list_kind.benchmark if example_rows.list_kind else single)
-        detail = f"the image's size is unknown for {count(len(unsized), 'row')}, from line {line}"
+        detail = f"the image's size is unknown for {count(len(unsized), 'row')}, first on line {line}"
         return MissingSizes(self.units, Skipped(Cause.NO_IMAGE_SIZE, file, detail, f"{advice}. Or: {provide}"))
 
     def _other_targets(self, rows: Indices) -> OtherTargets | None:
@@ -351,9 +351,9 @@ def _infer_format(rows: ExampleRows, shapes: TrueShapes, sizes: Sizes) -> BoxFor
     """Return the format of the rows' boxes, or refuse if several formats fit."""
     formats = fitting_formats(shapes.numbers, sizes, rows.declared)
     if len(formats) > 1:
-        detail = f"its true boxes could be {' or '.join(map(str, formats))}"
+        detail = f"its ground-truth boxes could be {' or '.join(map(str, formats))}"
         columns = " or ".join(f"--column box_{box_format.order}_{box_format.units}=FIELD" for box_format in formats)
-        raise Skipped(Cause.AMBIGUOUS_TRUTH, rows.origins.files[0], detail, f"Say which with {columns}")
+        raise Skipped(Cause.AMBIGUOUS_TRUTH, rows.origins.files[0], detail, f"Choose the format with {columns}")
     return formats[0]
 
 
@@ -401,9 +401,12 @@ def _check_boxes_and_sizes(table: pl.DataFrame, rows: ExampleRows) -> None:
     holds_box = (right <= (1 + OVERHANG) * width) & (bottom <= (1 + OVERHANG) * height)
     faults = table.select(box=(left > right) | (top > bottom), size=~(is_a_size & holds_box)).fill_null(False)
     for row in faults["box"].arg_true()[:1]:
+        box = list(table.select(EDGES).row(row))
         remedy = "Give left, top, right and bottom, in the same units on every line."
-        raise rows.origins.refusal(Cause.BAD_TRUE_BOX, row, f"the box is {list(table.select(EDGES).row(row))}", remedy)
+        raise rows.origins.refusal(Cause.BAD_TRUE_BOX, row, f"the box {box} has its corners reversed", remedy)
     for row in faults["size"].arg_true()[:1]:
-        detail = f"the image is {table['width'][row]} by {table['height'][row]}, the box {table.select(EDGES).row(row)}"
+        image_width, image_height, *box = table.select(*_SIDES, *EDGES).row(row)
+        edges = ", ".join(f"{edge:g}" for edge in box) if None not in box else "unknown"
+        detail = f"the image is {image_width:g} by {image_height:g} pixels, and the box is [{edges}]"
         remedy = "Give the width and height of the original image, in whole pixels, on every line."
         raise rows.origins.refusal(Cause.BAD_IMAGE_SIZE, row, detail, remedy)

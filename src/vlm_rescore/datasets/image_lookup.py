@@ -18,9 +18,9 @@ from vlm_rescore.storage.user_tables.json_rows import is_json_lines
 
 PROVIDE = (
     "Put COCO-format annotations or a folder of images in datasets/{}/ of the dataset root. "
-    "`score` takes them as --truth."
+    "With `score`, name them with --truth."
 )
-PROVIDE_TARGETS = "Put a table with the same ids and the targets beside it. `score` also takes one as --truth."
+PROVIDE_TARGETS = "Put a table with the same ids and the ground truth beside it, or name one with `score --truth`."
 _IMAGE_ENDINGS = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".JPG", ".JPEG", ".PNG")
 
 

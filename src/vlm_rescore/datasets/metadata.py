@@ -94,7 +94,7 @@ def read_image_sizes(entries: Iterable[Entry], metadata: Location) -> ImageSizes
 def missing(file: Location) -> Refusal:
     """Return the refusal for a metadata file that does not exist."""
     return Refusal(
-        Cause.MISSING_METADATA, file, "there is no such file", "Check --dataset-root, which holds datasets/."
+        Cause.MISSING_METADATA, file, "there is no such file", "Check that --dataset-root is the folder with datasets/."
     )
 
 
@@ -136,7 +136,7 @@ def load_index(v1: File | None, v2: File | None, slim: File | None, images_diges
     if not rows or None in subsets:
         odd = [key for key, entry in entries.items() if not entry.subset]
         detail = (
-            f"the refer_dataset or clutter_split of {abbreviate(odd)} is none that we know" if odd else "it is empty"
+            f"the refer_dataset or clutter_split of {abbreviate(odd)} is not a known subset" if odd else "it is empty"
         )
         raise Refusal(Cause.UNEXPECTED_CONTENT, file, detail, "Restore the harness's metadata file.")
 

@@ -102,15 +102,15 @@ def _check(saved: dict[str, Entry], originals: dict[str, Entry], images: ImageSi
     }
     in_both = [key for key in originals if key in saved]
     for name in ("bbox", "img_path", "ref_expression", "subset", "size"):
-        faults[f"entries have another {name} than in {V1}"] = [
+        faults[f"entries have a different {name} in {V1}"] = [
             key for key in in_both if getattr(originals[key], name) not in (None, getattr(saved[key], name))
         ]
-    faults["entries have another size than their image"] = where(
+    faults["entries have a size that differs from that of their image"] = where(
         lambda entry: images.sizes.get(entry.img_path, entry.size) != entry.size
     )
-    faults["entries have a bbox_xyxy that is not their bbox"] = where(_boxes_disagree)
+    faults["entries have a bbox_xyxy that disagrees with their bbox"] = where(_boxes_disagree)
     if found := [f"{len(keys):,} {fault} ({abbreviate(keys)})" for fault, keys in faults.items() if keys]:
-        remedy = "It may be the harness's live index, so it is never replaced. Move it away to have it rebuilt."
+        remedy = "The harness may be using it, so it is never replaced. Move it away to have it rebuilt."
         raise Refusal(Cause.V2_METADATA_MISMATCH, v2, "; ".join(found), remedy)
 
 

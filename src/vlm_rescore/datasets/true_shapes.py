@@ -89,7 +89,7 @@ def read_shapes(values: Sequence[Any], name: str, refuse: Refuse, *, are_clicks:
             for own in lists:
                 refuse_if_unsupported(own, row, name, refuse)
             remedy = "A click has one target. Keep the one that is meant." if are_clicks else _SCORE_SETS
-            raise refuse(Cause.SEVERAL_TRUE_BOXES, row, f"{name} holds {len(lists)} true boxes", remedy, Skipped)
+            raise refuse(Cause.SEVERAL_TRUE_BOXES, row, f"{name} holds {len(lists)} boxes", remedy, Skipped)
         if len(flat) == 4 or (len(flat) == 5 and flat[4] == 0):
             numbers[:, row] = flat[:4]
         elif are_clicks and len(flat) >= 6 and len(flat) % 2 == 0:
@@ -98,7 +98,7 @@ def read_shapes(values: Sequence[Any], name: str, refuse: Refuse, *, are_clicks:
             absent.append(row)
         else:
             refuse_if_unsupported(flat, row, name, refuse)
-            detail = f"{name} is {str(values[row] or '')[:40]!r}"
+            detail = f"{name} is {str(values[row] or '')[:40]!r}, which is not a box"
             raise refuse(Cause.BAD_TRUE_BOX, row, detail, "Write its four numbers, or remove the line.", Refusal)
     absent += np.flatnonzero((numbers <= 0).all(axis=0)).tolist()
     if absent and not are_clicks:
@@ -113,7 +113,7 @@ def refuse_if_unsupported(numbers: Sequence[float], row: int, name: str, refuse:
     """Refuse a row whose target has the numbers of a rotated box, a 3D box or a mask's outline."""
     if len(numbers) > 4 and list(numbers[4:]) != [0]:
         what = {5: "a rotated box", 8: "a rotated box", 6: "a 3D box", 7: "a 3D box", 9: "a 3D box"}
-        detail = f"{name} has {len(numbers)} numbers, as {what.get(len(numbers), 'the outline of a mask')} has"
+        detail = f"{name} has {len(numbers)} numbers, which suggests {what.get(len(numbers), 'the outline of a mask')}"
         raise refuse(Cause.UNSUPPORTED_TARGET, row, detail, NOT_SUPPORTED, Skipped)
 
 

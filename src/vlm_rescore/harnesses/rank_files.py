@@ -185,7 +185,7 @@ def _check_examples(result: ResultFiles, rows: pl.DataFrame, index: MetadataInde
     for name, differing in (("ref_exp", reworded), ("ground_truth_bbox", moved)):
         if differing:
             ids = index.ids[differing].to_list()
-            detail = f"{name} is not what {index.file} says for {count(len(ids), 'id')}: {abbreviate(ids)}"
+            detail = f"{name} differs from {index.file} for {count(len(ids), 'id')}: {abbreviate(ids)}"
             raise Refusal(Cause.FOREIGN_EXAMPLES, result.folder, detail, _USE_SAME_DATASET_ROOT)
 
 
@@ -217,7 +217,7 @@ def _match_by_content(
     expected = _rows_by_content(index.examples.table["expression"], index.boxes)
     if unmatched := [content[0] for content in expected | saved if len(expected[content]) != len(saved[content])]:
         raise refusal(
-            f"by expression and box it has other rows than those {len(index.ids):,} ({abbreviate(unmatched)})"
+            f"its expressions and boxes differ from those {len(index.ids):,} examples ({abbreviate(unmatched)})"
         )
 
     targets, subsets = index.examples.official_targets, index.examples.table["subset"].to_list()
@@ -226,7 +226,9 @@ def _match_by_content(
     for content, group in expected.items():
         expression = content[0]
         if any(sizes_and_boxes[place] != sizes_and_boxes[group[0]] for place in group):
-            raise refusal(f"the expression {expression!r} with its box does not settle the image size and exact box")
+            raise refusal(
+                f"the expression {expression!r} and its box fit several examples with different images or exact boxes"
+            )
         if any(subsets[place] != subsets[group[0]] for place in group):
             detail = (
                 f"matching by content cannot tell which subset earned the right answer to {expression!r}, "

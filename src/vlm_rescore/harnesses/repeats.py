@@ -126,7 +126,7 @@ def _conflicting_answers_refusal(
         files = Counter(origins.file(row).name for row in table.filter(turn=turn)["row"])
         where = f" (in {abbreviate(files)})" if len(origins.files) > 1 else ""
         options[f"the {ordinal} answers{where}"] = replace(result, turn=turn)
-    remedy = "Keep the rows of one evaluation, or add a field such as `model` or `sample` that tells them apart."
+    remedy = "Keep the rows of one evaluation, or add a field such as `model` or `sample` to distinguish them."
     if len(origins.files) > 1:
         remedy = "Files of an earlier evaluation with more GPUs are probably left here. Move them away."
     return Ambiguous(Cause.CONFLICTING_IDS, result.predictions[0], detail, remedy, options)

@@ -69,7 +69,7 @@ def selected(rows: DumpRows, where: Where) -> DumpRows:
         is_selected &= (values == value).to_numpy()
         if not is_selected.any():
             detail = f"no row has {name}={value}. Its values are {abbreviate(values.unique().sort().to_list(), 8)}"
-            raise Refusal(Cause.NO_ROWS, rows.origins.files[0], detail, "Give --where one of them.")
+            raise Refusal(Cause.NO_ROWS, rows.origins.files[0], detail, "Use one of those values with --where.")
     return rows.of_rows(np.flatnonzero(is_selected))
 
 

@@ -75,7 +75,9 @@ def example_rows(rows: DumpRows, schema: DumpSchema) -> ExampleRows:
     for name, column in (("subset", subset), ("image", image)):
         if column is not None and 0 < column.null_count() < len(rows):  # as on a spreadsheet's line of totals
             row, remedy = column.is_null().arg_true()[0], "Fill it in, or remove the line."
-            raise rows.origins.refusal(Cause.INCOMPLETE_ROW, row, f"it has no {name}, though others have", remedy)
+            raise rows.origins.refusal(
+                Cause.INCOMPLETE_ROW, row, f"the row has no {name}, though other rows do", remedy
+            )
     if element is not None:
         element = element.str.to_lowercase().replace_strict({"text": "text", "icon": "icon"}, default=None)
     width, height = _sizes(rows, schema.get("size"), shapes)

@@ -139,7 +139,10 @@ class Dumps(Harness):
             options = {
                 label: replace(result, where=result.where + where) for label, where in zip(flags, found, strict=True)
             }
-            detail, remedy = f"it holds {len(found)} evaluations", "Choose one, or score them all with `run`."
+            detail, remedy = (
+                f"it holds {len(found)} evaluations",
+                "Choose one with --where, or score them all with `run`.",
+            )
             raise Ambiguous(Cause.NOT_ONE_RESULT, result.predictions[0], detail, remedy, options)
         warnings: Sequence[ResultWarning] = ()
         if is_joined:
@@ -147,8 +150,9 @@ class Dumps(Harness):
             rows, schema, warnings = truth_files.with_truth_file(rows, schema, result, chosen)
         if not (schema.has("ground truth") or schema.screens):
             fields = list_field_names(schema.field_names)
-            detail = f"it has answers, but no field holds true boxes or spans. Its fields are: {fields}"
-            remedy = f"{image_lookup.PROVIDE_TARGETS} If a field has the ground truth, add --column {self._truth_column}=FIELD"
+            detail = f"it has answers, but no field holds ground-truth boxes or spans. Its fields are: {fields}"
+            flag = f"--column {self._truth_column}=FIELD"
+            remedy = f"{image_lookup.PROVIDE_TARGETS} If a field has the ground truth, add {flag}"
             raise Skipped(Cause.NO_TRUTH, result.predictions[0], detail, remedy)
         return one_row_for_each_sample(rows, schema), schema, list(warnings)
 
@@ -171,8 +175,15 @@ class Dumps(Harness):
                 )
                 for name in tied
             }
-            detail = f"{abbreviate(tied, 8)} could each be the {role}"
-            raise Ambiguous(Cause.WRONG_COLUMNS, file, detail, "Say which, to `score` or to `pin`.", options, Skipped)
+            detail = f"{abbreviate(tied, 8)} could each hold the {role}"
+            raise Ambiguous(
+                Cause.WRONG_COLUMNS,
+                file,
+                detail,
+                "Choose one by giving --column to `score` or to `pin`.",
+                options,
+                Skipped,
+            )
         if not schema.has_answers:
             raise _no_answers_refusal(file)
         if schema.kind != self._kind.name and self._kind.has_frames and _holds_points(file, schema):
@@ -236,7 +247,7 @@ def _no_answers_refusal(file: File) -> Refusal:
     _, table = read_schema(file, {})
     fields = field_samples(table.columns)
     if not table.lines:
-        return Refusal(Cause.NO_ROWS, file, "it holds no table, or only a header", "Save the answers again.")
+        return Refusal(Cause.NO_ROWS, file, "it has no rows", "Save the answers again.")
     prose = [field for field in fields if field.holds_prose and field.has_word_in(field_names.MAYBE_MODEL)]
     detail = f"no field holds a model's boxes, points or spans. Its fields are: {list_field_names(fields)}"
     if prose:
@@ -291,8 +302,8 @@ def _decoding_hints(rows: DumpRows, result: ResultFiles) -> DecodingHints:
             declared.append(values[0])
     file = result.predictions[0]
     named = mentioned_in([*(name for name in declared if isinstance(name, str)), *file.path.split("/")[:-5:-1]])
-    detail = "no flag, pin or model's name tells how its answers are written, and the answers do not settle it"
-    undecided = Skipped(Cause.UNKNOWN_DECODING, file, detail, "Say how with --answers, to `score` or to `pin`.")
+    detail = "no flag, pin or model name says how its coordinates are written, and the answers do not show it"
+    undecided = Skipped(Cause.UNKNOWN_DECODING, file, detail, "Give --answers to `score` or to `pin`.")
     return DecodingHints(model=named, otherwise=undecided)
 
 

@@ -95,8 +95,8 @@ class Roles:
         if role == "box" and set(details) <= names.ORDERS | names.UNITS:
             return "ground truth"
         if column not in names.COLUMNS:
-            remedy = f"Name one of {', '.join([*names.COLUMNS, 'box_xyxy', 'box_xywh', *EDGES, 'evaluation'])}."
-            raise Refusal(Cause.WRONG_COLUMNS, self._file, f"there is no column {column}", remedy)
+            remedy = f"Use one of {', '.join([*names.COLUMNS, 'box_xyxy', 'box_xywh', *EDGES, 'evaluation'])}."
+            raise Refusal(Cause.WRONG_COLUMNS, self._file, f"{column} is not a name that --column accepts", remedy)
         return names.COLUMNS[column]
 
     def _field(self, column: str, wanted: str) -> FieldSample:
@@ -118,7 +118,9 @@ class Roles:
         choices = {by_name[name].paths for name in found}
         if len(choices) != 1:
             detail = f"{len(choices)} fields are called {wanted}. Its fields are: {list_field_names(self._all)}"
-            raise Refusal(Cause.WRONG_COLUMNS, self._file, detail, f"Give --column {column} one of them.")
+            raise Refusal(
+                Cause.WRONG_COLUMNS, self._file, detail, f"Name exactly one of them with --column {column}=FIELD"
+            )
         paths = tuple(_with_list_positions(path, wanted) for path in choices.pop())
         return FieldSample(
             wanted if wanted.endswith(found[0]) or "." in wanted else found[0], paths, values_at(self._columns, paths)

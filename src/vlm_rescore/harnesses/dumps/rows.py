@@ -111,10 +111,12 @@ def _read_file(file: File, schema: DumpSchema, all_columns: bool) -> Table:
             raise Skipped(refusal.cause, refusal.file, refusal.detail, refusal.remedy) from None
         raise
     if not table.lines:
-        raise Refusal(Cause.NO_ROWS, file, "it holds no table, or only a header", "Save the answers again.")
+        raise Refusal(Cause.NO_ROWS, file, "it has no rows", "Save the answers again.")
     if row_keys.isdisjoint(table.columns):
         detail = f"it lacks the field {next(iter(row_keys))}, which the other shards have"
-        raise Refusal(Cause.WRONG_COLUMNS, file, detail, "Restore it, or move it away if it is no shard.")
+        raise Refusal(
+            Cause.WRONG_COLUMNS, file, detail, "Restore it, or move it away if it is not a shard of this result."
+        )
     return table
 
 

@@ -71,7 +71,7 @@ def unsupported_target(fields: Sequence[FieldSample], truth: FieldSample | None,
     if truth and (angle := next((field for field in angles if any(map(_is_not_zero, field.filled))), None)):
         return f"{angle.name} is the angle of a rotated box"
     if truth and not are_points and truth.numbers in (6, 7, 9) and not truth.has_several_items:
-        return f"{truth.name} has {truth.numbers} numbers, as a 3D box has"
+        return f"{truth.name} has {truth.numbers} numbers, which suggests a 3D box"
     for field in others if truth is None or are_points else [truth]:
         is_a_target = field is truth or field.words <= names.GENERIC | names.OF_UNSUPPORTED
         for what, spellings in names.UNSUPPORTED.items():

@@ -73,8 +73,13 @@ def with_truth_file(rows: DumpRows, schema: DumpSchema, result: ResultFiles, cho
             refusals.append(refusal)
     targets = {str(joined.rows.values.get("ground truth")) for joined in joins.values()}
     if len(targets) > 1:
-        detail = f"{abbreviate([file.name for file in joins])} all have its ids, and different targets"
-        raise Skipped(Cause.AMBIGUOUS_TRUTH, result.predictions[0], detail, "Keep one, or name it with --truth.")
+        detail = f"{abbreviate([file.name for file in joins])} all contain its ids, but give different ground truth"
+        raise Skipped(
+            Cause.AMBIGUOUS_TRUTH,
+            result.predictions[0],
+            detail,
+            "Keep only one of them, or name the right one with --truth.",
+        )
     if not joins and refusals and not (schema.has("ground truth") or schema.screens):
         raise refusals[0]
     return next(iter(joins.values()), JoinedRows(rows, schema))
@@ -93,22 +98,26 @@ def _join_truth_file(rows: DumpRows, schema: DumpSchema, file: File, chosen: Map
     joins = dict(_possible_joins(rows, truth))
     complete = {key: places for key, places in joins.items() if not places.has_nulls()}
     if not complete:
-        detail = f"it has no ground truth, and shares no field with {file.name} that tells the rows apart"
+        detail = f"it has no ground truth, and no field that it shares with {file.name} identifies the rows"
         if joins:
             key = min(joins, key=lambda key: joins[key].null_count())
             line = rows.origins.lines[joins[key].is_null().arg_true()[0]]
-            detail = f"{file.name} lacks the {key} of {joins[key].null_count():,} of its rows, from line {line}"
+            detail = (
+                f"{file.name} has no matching {key} for {joins[key].null_count():,} of its rows, first on line {line}"
+            )
         raise Skipped(Cause.UNKNOWN_IDS, answers, detail, "Give both files a field with each row's id.")
     (key, places), *others = complete.items()
     if not all(places.equals(other) for _, other in others):
-        detail = f"it and {file.name} share {abbreviate(complete)}, which pair their rows differently"
-        raise Refusal(Cause.CONFLICTING_IDS, answers, detail, "Rename the field that is no id.")
+        detail = (
+            f"it and {file.name} share {abbreviate(complete)}, and these fields match up the rows in different ways"
+        )
+        raise Refusal(Cause.CONFLICTING_IDS, answers, detail, "Rename the field that is not an id.")
 
     beside = truth.of_rows(places.to_numpy())
     own = dict(schema.roles)
     if "image" in own.keys() & truth_roles and _file_names(rows.values["image"]) != _file_names(beside.values["image"]):
-        detail = f"{file.name} has its {key}, but for other images"
-        raise Skipped(Cause.UNKNOWN_IDS, answers, detail, "Give it the ground truth of its own examples.")
+        detail = f"its rows match those of {file.name} by {key}, but name other images"
+        raise Skipped(Cause.UNKNOWN_IDS, answers, detail, "Provide the ground truth of the examples that it answers.")
     taken = {role: field for role, field in truth_roles.items() if role not in own or own[role].name == field.name}
     unanswered = len(truth) - places.n_unique()
     return JoinedRows(
