@@ -16,6 +16,8 @@ from vlm_rescore.tasks.record import Progress
 from vlm_rescore.tasks.rescore import Rescored, rescore
 
 _MOST_JOBS = 100
+_JOBS_SORTED_TOGETHER = 200
+"""A folder's outcomes are saved only once all its jobs are done, so sorting must not move them far apart."""
 _FEWEST_BYTES, _MOST_BYTES = 4 * 2**20, 32 * 2**20
 
 
@@ -29,7 +31,9 @@ def rescore_all(
     jobs_of_folder = Counter(job.outcome.folder for job in jobs)
     waiting: dict[str, list[tuple[Job, Rescored]]] = defaultdict(list)
     outcomes: list[ResultOutcome] = []
-    chunks = _make_chunks(jobs, min(_MOST_JOBS, math.ceil(total / (2 * workers.size))), workers.size)
+    parts = in_whole_folders(jobs, _JOBS_SORTED_TOGETHER)
+    ordered = [job for part in parts for job in sorted(part, key=_likely_examples)]
+    chunks = _make_chunks(ordered, min(_MOST_JOBS, math.ceil(total / (2 * workers.size))), workers.size)
     while chunks:
         unfinished = []
         for chunk, answer in workers.map(rescore, chunks):
@@ -59,6 +63,11 @@ def in_whole_folders(jobs: Sequence[Job], size: int) -> list[list[Job]]:
             parts.append([])
         parts[-1] += folder_jobs
     return parts
+
+
+def _likely_examples(job: Job) -> tuple[str, str, str]:
+    """Return a key that is equal for jobs that probably answer the same examples, which a worker prepares once."""
+    return job.outcome.benchmark, job.result.dataset, job.result.name
 
 
 def _make_chunks(jobs: Sequence[Job], most_jobs: int, worker_count: int) -> list[Chunk]:
