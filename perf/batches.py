@@ -68,7 +68,7 @@ def prefect() -> Iterator[str]:
         added = later.seconds - measure(*small.run, "--no-prefect", before=small.reset).seconds
         imported = measure(sys.executable, "-c", "import prefect.server.api.server").seconds
         yield f"4 small results with no flags: {later}; on first use {first}"
-        yield f"the embedded server adds {added:.1f} s: {added / imported:.1f} times its import, of {imported:.1f} s"
+        yield f"the temporary server adds {added:.1f} s: {added / imported:.1f} times its import, of {imported:.1f} s"
         with throwaway_server():
             measure(*tree.run, "--dry-run", "--try-one", min(tree.runs.glob("*clip*")).name, times=1)
             without = measure(*tree.run, "--no-prefect", before=tree.reset)

@@ -35,12 +35,15 @@ def test_boxes_in_each_format(tmp_path, kind):
     [
         (TABLE.drop("height"), "Add --column width=FIELD --column height=FIELD"),
         (TABLE.with_columns(width=pl.Series([None, 640, 640])), "1 row, first on line 2 Fill in the width and height"),
-        (LISTED.with_columns(gt_bbox=pl.Series(["", *["[1, 2, 30, 40]"] * 2])), "gt_bbox is '' Write its four numbers"),
+        (
+            LISTED.with_columns(gt_bbox=pl.Series(["", *["[1, 2, 30, 40]"] * 2])),
+            "gt_bbox is '', which is not a box Write its four numbers",
+        ),
         (LISTED.with_columns(gt_bbox=pl.lit("mug")), "add --column box=FIELD"),
         (TABLE.with_columns(width=0), "line 2: the image is 0 by 480"),
         (TABLE.with_columns(width=pl.lit("1.280")), "bad image size"),
         (TABLE.with_columns(width=300), "bad image size"),
-        (TABLE.with_columns(image=pl.Series(["a", "b", None])), "line 5: it has no image"),
+        (TABLE.with_columns(image=pl.Series(["a", "b", None])), "line 5: the row has no image"),
         (TABLE.with_columns(right=10), "bad true box"),
         (TABLE.with_columns(width=pl.lit("1,280")), "line 2: width is '1,280'"),
         (TABLE.clear(), "no rows"),

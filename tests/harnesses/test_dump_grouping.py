@@ -345,7 +345,7 @@ def test_the_order_of_a_size_is_told_by_the_boxes(sides):
 
 
 def test_a_row_without_the_image_that_the_others_have_is_refused():
-    with pytest.raises(vlm_rescore.Refusal, match="line 4: it has no image"):
+    with pytest.raises(vlm_rescore.Refusal, match="line 4: the row has no image"):
         vlm_rescore.score([*ROWS[:3], ROWS[3] | {"image": " "}, *ROWS[4:]])
 
 

@@ -81,7 +81,7 @@ FAULTS = [
     ("missing image", "ocid-ref/3.png", lambda lab, folder: (lab.data / "download/ocid-ref/3.png").unlink()),
     ("missing image", "ocid-ref/3.png", lambda lab, folder: put(lab.data / "download/ocid-ref/3.png", b"")),
     ("missing metadata", "metadata-full.json", lambda lab, folder: lab.metadata("ocid-ref").unlink()),
-    ("v2 metadata does not fit v1", "another bbox", change_v2),
+    ("v2 metadata does not fit v1", "a different bbox", change_v2),
     ("unexpected content", "clutter_split", misname_a_subset),
     ("metrics file is not ours", "--metrics-suffix", in_result("metrics_v2.json", {"summary": "mine"})),
 ]

@@ -99,7 +99,7 @@ def test_our_metadata_follows_its_inputs(lab, flags):
 
 
 @pytest.mark.parametrize(
-    ("change", "fault"), [(swap_the_subsets, "another subset"), (make_images_square, "another size")]
+    ("change", "fault"), [(swap_the_subsets, "a different subset"), (make_images_square, "a size that differs")]
 )
 def test_anyone_elses_metadata_is_checked_and_never_replaced(lab, change, fault):
     lab.add("run")
