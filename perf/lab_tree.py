@@ -21,7 +21,10 @@ _COPIES = 5
 
 
 def _write_copies(folder: Path) -> None:
-    """Write copies of the tree whose answers differ in their trailing spaces, so that no two files are alike."""
+    """Write copies of the tree that share their examples, and differ in their answers and their scores.
+
+    In each file of copy n, every answer gets n trailing spaces, and the first n right answers are replaced by none.
+    """
     with tarfile.open(_SHARED / "data/lab-tree.tar.xz") as archive:
         archive.extractall(folder, filter="data")
     for file in sorted((folder / "lab-tree").rglob("*.json")):
@@ -29,6 +32,9 @@ def _write_copies(folder: Path) -> None:
             dump = json.loads(file.read_bytes())
             for row in dump["results"]:
                 row["model_output"] += " " * copy
+            for row in [row for row in dump["results"] if row["correct"]][:copy]:
+                row.update(model_output="Not found.", extracted_answer=[0] * len(row["extracted_answer"]), correct=0)
+            dump["accuracy"] = 100 * sum(row["correct"] for row in dump["results"]) / len(dump["results"])
             target = folder / f"copies/{copy}" / file.relative_to(folder / "lab-tree")
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_text(json.dumps(dump, indent=2))
