@@ -177,7 +177,7 @@ def test_examples_and_explain(ablation):
         assert bands.select((pl.col("n") * pl.col("accuracy")).sum()).item() == pytest.approx(98)
     out = ablation.root / "example.png"
     shown = cli("show", "dino+x1", "--store", ablation.store, "--example-id", differing["id"][0], "--out", out)
-    assert f"{differing['iou'][0]:.3f} new" in shown
+    assert f"IoU {differing['iou'][0]:.3f}" in shown.out.partition("now:")[2]
     first, second = (cli("explain", run, "--store", ablation.store).out for run in ("dino+x0", "clip-crop+x0"))
     assert len(first.splitlines()) < 45
     assert re.findall(r"Truth: +(\w{12})", first) == re.findall(r"Truth: +(\w{12})", second) != []

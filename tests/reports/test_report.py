@@ -162,7 +162,7 @@ def test_the_first_screen_answers_the_five_questions(lab, visit):
     assert list(answers) == ["Needs your action", "Conclusions", "New results", "Saved scores"]
     assert "3 blocked" in answers["Needs your action"]
     assert re.match(r"None since the last batch. The batch of .* had 2 rescored\.", answers["New results"])
-    assert [text.endswith("pin changed.") for text in page.locator("#news .said").all_inner_texts()] == [True] * 2
+    assert [text.endswith("pin changed.") for text in page.locator("#news .sentence").all_inner_texts()] == [True] * 2
 
     commands = {(row["run"], row["suggestion"]) for row in lab.ask("audit") if row["suggestion"]}
     assert {SUSPECT, NO_CONFIG} <= {run for run, _ in commands}

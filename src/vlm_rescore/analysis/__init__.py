@@ -1,1 +1,1 @@
-"""Statistics and comparisons. Nothing here renders."""
+"""Compares, ranks and groups the results in a store. Formatting the outcome is left to `reports`."""

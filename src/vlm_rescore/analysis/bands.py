@@ -1,4 +1,4 @@
-"""A run's accuracy in bands of its examples, with each band's paired difference from the old marks or another run."""
+"""Breaks a run's accuracy down into bands of examples, such as by target size, each with a paired difference."""
 
 from __future__ import annotations
 
@@ -29,25 +29,28 @@ _SHARE_OF_THE_IMAGE = (
 )
 
 
-class _Scale(NamedTuple):
+class _Binning(NamedTuple):
+    """A way to sort examples into named bands by comparing a measured value with increasing limits."""
+
     measure: pl.Expr
     limits: Sequence[float]
     names: Sequence[str]
 
     @property
     def band(self) -> pl.Expr:
-        place = pl.sum_horizontal((self.measure >= limit).cast(pl.Int8) for limit in self.limits)
-        return pl.when(self.measure.is_not_null()).then(place.replace_strict(dict(enumerate(self.names))))
+        """An expression for the name of each example's band. It is null where the measure is unknown."""
+        index = pl.sum_horizontal((self.measure >= limit).cast(pl.Int8) for limit in self.limits)
+        return pl.when(self.measure.is_not_null()).then(index.replace_strict(dict(enumerate(self.names))))
 
 
-_SCALES = {
-    "length": _Scale(
+_BINNINGS = {
+    "length": _Binning(
         pl.col("expression").str.count_matches(r"\S+"),
         (3, 5, 8, 12),
         ("1 or 2 words", "3 or 4 words", "5 to 7 words", "8 to 11 words", "12 words or more"),
     ),
-    "aspect": _Scale(pl.col("width") / pl.col("height"), ASPECT_LIMITS, ASPECTS),
-    "spatial": _Scale(
+    "aspect": _Binning(pl.col("width") / pl.col("height"), ASPECT_LIMITS, ASPECTS),
+    "spatial": _Binning(
         pl.col("expression").str.contains(rf"(?i)\b(?:{_SPATIAL_WORDS})\b").cast(pl.Int8),
         (1,),
         ("no spatial word", "a spatial word"),
@@ -55,14 +58,15 @@ _SCALES = {
 }
 
 
-def _sizes(limits: Sequence[float]) -> _Scale:
+def _size_binning(limits: Sequence[float]) -> _Binning:
+    """Return the bands of target size. `limits` are fractions of the image's area."""
     ends = [f"{100 * limit:g}" for limit in limits]
     names = [f"under {ends[0]}%", *(f"{low} to {high}%" for low, high in pairwise(ends)), f"over {ends[-1]}%"]
-    return _Scale(pl.when(_SHARE_OF_THE_IMAGE > 0).then(_SHARE_OF_THE_IMAGE), limits, names)
+    return _Binning(pl.when(_SHARE_OF_THE_IMAGE > 0).then(_SHARE_OF_THE_IMAGE), limits, names)
 
 
 class Band(Struct, kw_only=True):
-    """Its fields are the keys of `examples --by`."""
+    """One band of a result's examples. Its fields are the keys of `examples --by`."""
 
     run: str
     result: str
@@ -75,23 +79,23 @@ class Band(Struct, kw_only=True):
     old_accuracy: float | None
     mean_iou: float | None
     share: float
-    """Of all the result's examples."""
+    """The fraction of all the result's examples that are in this band."""
     old_share: float | None = None
-    """For a kind of miss: how often the other run makes it."""
+    """For a kind of miss, the fraction of examples on which the other run makes it."""
     delta: float | None = None
-    """In accuracy or, for a kind of miss, in its share."""
+    """The difference in accuracy or, for a kind of miss, the difference in `share`."""
     ci_low: float | None = None
     ci_high: float | None = None
 
 
-def bands_of(examples: pl.DataFrame, by: str, kind: TargetKind) -> list[Band]:
-    """Of one result. `by` is one of `BUILT_IN`, or a column of `examples`."""
+def split_into_bands(examples: pl.DataFrame, by: str, kind: TargetKind) -> list[Band]:
+    """Return the bands of one result's examples. `by` is one of `BUILT_IN`, or a column of `examples`."""
     if by == "error":
         return _by_kind_of_miss(examples)
-    scale = _sizes(kind.size_limits) if by == "size" else _SCALES.get(by)
-    if scale:
-        names = examples.select(scale.band.fill_null(UNKNOWN)).to_series()
-        in_order = [name for name in (*scale.names, UNKNOWN) if name in names]
+    binning = _size_binning(kind.size_limits) if by == "size" else _BINNINGS.get(by)
+    if binning:
+        names = examples.select(binning.band.fill_null(UNKNOWN)).to_series()
+        in_order = [name for name in (*binning.names, UNKNOWN) if name in names]
     else:
         names = examples[by].cast(pl.String).replace("", None).fill_null(UNKNOWN)
         in_order = sorted(names.unique(), key=natural_order)
@@ -103,7 +107,10 @@ def bands_of(examples: pl.DataFrame, by: str, kind: TargetKind) -> list[Band]:
 
 
 def _by_kind_of_miss(examples: pl.DataFrame) -> list[Band]:
-    """A run is wrong on all of its own misses, so two runs are compared by how often each makes that kind."""
+    """Return a band for each kind of miss.
+
+    A run's accuracy on its misses is always 0, so two runs are compared by how often each makes that kind of miss.
+    """
     bands = []
     for kind in misses.IN_ORDER:
         ours = examples["error"].eq_missing(kind)
@@ -118,6 +125,7 @@ def _by_kind_of_miss(examples: pl.DataFrame) -> list[Band]:
 
 
 def _band(name: str, rows: pl.DataFrame, examples: pl.DataFrame) -> Band:
+    """Return the band called `name`, which holds `rows` of a result's `examples`."""
     return Band(
         **examples.select("run", "result", "name", "dataset", "space").row(0, named=True),
         band=name,
@@ -134,7 +142,10 @@ def _mean(values: pl.Series) -> float | None:
 
 
 def _with_difference(band: Band, ours: pl.Series, theirs: pl.Series, images: pl.Series) -> Band:
-    """Paired, and clustered by image. A band on one image has no interval."""
+    """Fill in the band's mean difference of `ours` minus `theirs`, with a paired interval that is clustered by image.
+
+    A band whose examples are all on one image gets no interval.
+    """
     if theirs.has_nulls():
         return band
     differences = (ours.cast(pl.Float64) - theirs.cast(pl.Float64)).to_numpy()

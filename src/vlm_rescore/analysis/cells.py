@@ -1,4 +1,4 @@
-"""The headings under which papers print the parts of a benchmark, such as ScreenSpot's `Mobile text`."""
+"""Names the parts of a benchmark as papers print them, such as ScreenSpot's `Mobile text`. Such a part is a cell."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from vlm_rescore.core.scores import MetricScore
 
 
 def cell_heading(score: MetricScore) -> tuple[str, str]:
-    """Return the group and the name of a score's column, in a table that has cells."""
+    """Return the upper and the lower heading of a score's column, such as `("Mobile", "text")` or `("", "Overall")`."""
     subset = score.key.subset
     group, _, element = subset.rpartition("_")
     if element in ELEMENTS:
@@ -18,6 +18,7 @@ def cell_heading(score: MetricScore) -> tuple[str, str]:
 
 
 def printed_name(score: MetricScore) -> str:
+    """Return a score's column heading as one string, such as `Mobile text`."""
     return " ".join(filter(None, cell_heading(score)))
 
 

@@ -1,4 +1,4 @@
-"""Which of its checkpoints stand for a training run."""
+"""Chooses the checkpoints that represent a training run: its last, its best or all of them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Literal
 
 from vlm_rescore.analysis.fields import step_or_final, training_run_of
 from vlm_rescore.analysis.pairing import pool_of
-from vlm_rescore.analysis.selection import ResultScore, Selection, Space, results_named
+from vlm_rescore.analysis.selection import ResultScore, Selection, Space, match_results
 from vlm_rescore.core.outcomes import Identity, ResultOutcome
 from vlm_rescore.stats.statistics import TIE_DECIMALS
 
@@ -17,68 +17,95 @@ Checkpoints = Literal["last", "best", "all"]
 
 
 def of_checkpoints(
-    figures: Sequence[ResultScore], which: Checkpoints, selection: Selection, outcomes: Collection[ResultOutcome]
+    result_scores: Sequence[ResultScore], which: Checkpoints, selection: Selection, outcomes: Collection[ResultOutcome]
 ) -> list[ResultScore]:
-    """Keep the scores of each training run's last or best checkpoint.
+    """Return only the scores of each training run's last or best checkpoint, or all scores if `which` is `all`.
 
-    The choice is made within what each `--run` pattern names among `outcomes`, so a step that is named is kept.
+    The choice is made separately among the `outcomes` that each `--run` pattern matches, so a step that the user names
+    is always included.
     """
     if which == "all":
-        return list(figures)
-    named = [results_named("--run", [pattern], outcomes) for pattern in selection.runs] or [list(outcomes)]
-    kept: set[Identity] = set()
-    for results in named:
+        return list(result_scores)
+    results_by_pattern = [match_results("--run", [pattern], outcomes) for pattern in selection.runs] or [list(outcomes)]
+    chosen_results: set[Identity] = set()
+    for results in results_by_pattern:
         identities = {outcome.identity for outcome in results}
-        own = without_small_results([figure for figure in figures if figure.outcome.identity in identities])
-        chosen = _last(own, _series) if which == "last" else _best(own, selection.space, _on_a_benchmark)
-        kept |= {figure.outcome.identity for figure in chosen}
-    return [figure for figure in figures if figure.outcome.identity in kept]
+        candidates = without_small_results(
+            [result_score for result_score in result_scores if result_score.outcome.identity in identities]
+        )
+        selected = (
+            _keep_last_step(candidates, _split_key)
+            if which == "last"
+            else _keep_best_step(candidates, selection.space, _benchmark_key)
+        )
+        chosen_results |= {result_score.outcome.identity for result_score in selected}
+    return [result_score for result_score in result_scores if result_score.outcome.identity in chosen_results]
 
 
-def of_one_step(figures: Sequence[ResultScore], which: Checkpoints, space: Space) -> list[ResultScore]:
-    """Keep each training run's last or best checkpoint, the same one on all benchmarks."""
-    large = without_small_results(figures)
-    return _best(large, space, _training_run) if which == "best" else _last(large, _training_run)
+def select_one_step(result_scores: Sequence[ResultScore], which: Checkpoints, space: Space) -> list[ResultScore]:
+    """Return only the scores of each training run's last or best checkpoint, choosing one step for all benchmarks."""
+    large = without_small_results(result_scores)
+    return (
+        _keep_best_step(large, space, _training_run_key)
+        if which == "best"
+        else _keep_last_step(large, _training_run_key)
+    )
 
 
-def without_small_results(figures: Sequence[ResultScore]) -> list[ResultScore]:
-    """Leave out each checkpoint that has under half of its run's usual examples, as a debugging run does."""
+def without_small_results(result_scores: Sequence[ResultScore]) -> list[ResultScore]:
+    """Return the scores without those that have under half of their run's usual examples, such as a debugging run's."""
     sizes: dict[Hashable, list[int]] = defaultdict(list)
-    for figure in figures:
-        sizes[_series(figure), figure.score.metric].append(figure.score.n)
-    usual = {series: median_high(own) for series, own in sizes.items()}
-    return [figure for figure in figures if 2 * figure.score.n >= usual[_series(figure), figure.score.metric]]
+    for result_score in result_scores:
+        sizes[_split_key(result_score), result_score.score.metric].append(result_score.score.n)
+    usual = {series: median_high(series_sizes) for series, series_sizes in sizes.items()}
+    return [
+        result_score
+        for result_score in result_scores
+        if 2 * result_score.score.n >= usual[_split_key(result_score), result_score.score.metric]
+    ]
 
 
-def _training_run(figure: ResultScore) -> Hashable:
-    return figure.outcome.root, training_run_of(figure.outcome)
+def _training_run_key(result_score: ResultScore) -> Hashable:
+    return result_score.outcome.root, training_run_of(result_score.outcome)
 
 
-def _on_a_benchmark(figure: ResultScore) -> Hashable:
-    return _training_run(figure), pool_of(figure.outcome)
+def _benchmark_key(result_score: ResultScore) -> Hashable:
+    """Return a key that is equal for the checkpoints of one training run on one benchmark."""
+    return _training_run_key(result_score), pool_of(result_score.outcome)
 
 
-def _series(figure: ResultScore) -> Hashable:
-    return _training_run(figure), figure.score.split or figure.outcome.dataset
+def _split_key(result_score: ResultScore) -> Hashable:
+    """Return a key that is equal for the checkpoints of one training run on one split."""
+    return _training_run_key(result_score), result_score.score.split or result_score.outcome.dataset
 
 
-def _last(figures: Sequence[ResultScore], within: Callable[[ResultScore], Hashable]) -> list[ResultScore]:
-    in_order = sorted(figures, key=lambda figure: step_or_final(figure.outcome))
-    last = {within(figure): figure.outcome.step for figure in in_order}
-    return [figure for figure in figures if figure.outcome.step == last[within(figure)]]
+def _keep_last_step(
+    result_scores: Sequence[ResultScore], group_key: Callable[[ResultScore], Hashable]
+) -> list[ResultScore]:
+    """Return the scores of the last step in each group of scores with the same `group_key`."""
+    in_order = sorted(result_scores, key=lambda result_score: step_or_final(result_score.outcome))
+    last = {group_key(result_score): result_score.outcome.step for result_score in in_order}
+    return [
+        result_score for result_score in result_scores if result_score.outcome.step == last[group_key(result_score)]
+    ]
 
 
-def _best(figures: Sequence[ResultScore], space: Space, within: Callable[[ResultScore], Hashable]) -> list[ResultScore]:
-    """Choose one step for several splits, by the mean of its main scores. A tie goes to the later."""
+def _keep_best_step(
+    result_scores: Sequence[ResultScore], space: Space, group_key: Callable[[ResultScore], Hashable]
+) -> list[ResultScore]:
+    """Return the scores of the best step in each group of scores with the same `group_key`.
+
+    The best step has the highest mean of its main scores over the splits. A tie goes to the later step.
+    """
     runs: dict[Hashable, dict[float, list[ResultScore]]] = defaultdict(lambda: defaultdict(list))
-    for figure in figures:
-        runs[within(figure)][step_or_final(figure.outcome)].append(figure)
+    for result_score in result_scores:
+        runs[group_key(result_score)][step_or_final(result_score.outcome)].append(result_score)
 
-    def merit(own: Sequence[ResultScore]) -> tuple[int, float, float]:
-        main = [figure for figure in own if figure.score.headline] or own
-        scores = [figure.in_space(space) for figure in main]
+    def rank_key(step_scores: Sequence[ResultScore]) -> tuple[int, float, float]:
+        main = [result_score for result_score in step_scores if result_score.score.headline] or step_scores
+        scores = [result_score.in_space(space) for result_score in main]
         mean = fmean((score.new or 0) * (-1 if score.lower_is_better else 1) for score in scores)
         # A step that was evaluated on the easiest split alone must not win.
-        return len(set(map(_series, main))), round(mean, TIE_DECIMALS), step_or_final(own[0].outcome)
+        return len(set(map(_split_key, main))), round(mean, TIE_DECIMALS), step_or_final(step_scores[0].outcome)
 
-    return [figure for steps in runs.values() for figure in max(steps.values(), key=merit)]
+    return [result_score for steps in runs.values() for result_score in max(steps.values(), key=rank_key)]

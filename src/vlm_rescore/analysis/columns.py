@@ -1,4 +1,4 @@
-"""The order and the names of a table's columns."""
+"""Orders and names the columns of a table."""
 
 from __future__ import annotations
 
@@ -10,19 +10,19 @@ from vlm_rescore.datasets import splits
 
 
 def column_order(split: str | None) -> int:
-    """Papers list the standard splits in one order."""
+    """Return a split's position in the order that papers use. Anything but a standard split comes last."""
     return splits.IN_ORDER.index(split) if split in splits.IN_ORDER else len(splits.IN_ORDER)
 
 
 def column_names(sections: Sequence[Section]) -> list[str]:
-    """As short as tells them apart."""
+    """Return a unique name for each section's column, with no more detail than it takes to tell the columns apart."""
     has_several_quantities = len({section.key.quantity for section in sections}) > 1
 
     def name(number: int, detail: int) -> str:
         section = sections[number]
         split, examples = section.score.split, section.score.n
-        place = split or section.key.subset or section.dataset
-        parts = [place]
+        base_name = split or section.key.subset or section.dataset
+        parts = [base_name]
         if split and section.score.cell:
             parts.append(section.key.subset)
         if has_several_quantities:
@@ -30,7 +30,7 @@ def column_names(sections: Sequence[Section]) -> list[str]:
         # A reader takes the bare name of a standard split for the whole of it.
         if detail >= 2 or (split and not section.score.cell and examples < splits.size(split) - 1):
             parts.append(f"n={examples:,}")
-        if detail >= 1 and section.dataset != place:
+        if detail >= 1 and section.dataset != base_name:
             parts.append(f"({section.dataset})")
         if detail >= 3:
             parts.append(f"#{number + 1}")
@@ -38,6 +38,6 @@ def column_names(sections: Sequence[Section]) -> list[str]:
 
     names = [name(number, 0) for number in range(len(sections))]
     for detail in (1, 2, 3):
-        times = Counter(names)
-        names = [name(number, detail) if times[short] > 1 else short for number, short in enumerate(names)]
+        name_counts = Counter(names)
+        names = [name(number, detail) if name_counts[short] > 1 else short for number, short in enumerate(names)]
     return names

@@ -1,4 +1,4 @@
-"""Which comparisons between runs were reversed by rescoring, lost their significance, or gained it."""
+"""Finds the comparisons between runs that rescoring reversed, made significant or made no longer significant."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ import numpy as np
 from msgspec import Struct
 
 from vlm_rescore.analysis.checkpoints import Checkpoints, of_checkpoints
-from vlm_rescore.analysis.comparison import baselines_named, figures_by_result, partial_results, store_warnings
+from vlm_rescore.analysis.comparison import find_baselines, group_by_result, partial_warnings, store_warnings
 from vlm_rescore.analysis.copies import Copies, find_copies
-from vlm_rescore.analysis.families import Family, correct, families_of
-from vlm_rescore.analysis.labels import unmatched
+from vlm_rescore.analysis.families import Family, correct_p_values, families_of
+from vlm_rescore.analysis.labels import unmatched_label_warnings
 from vlm_rescore.analysis.pair_tests import Differences, PairTester, PairTests
 from vlm_rescore.analysis.pairing import pool_of
 from vlm_rescore.analysis.ranking import add_labels
@@ -32,7 +32,7 @@ Conclusion = Literal["reversed", "gone", "new", "same"]
 
 
 class Pair(Struct, kw_only=True, gc=False):
-    """Two runs on one metric. Its fields are the keys of `compare --pairs --format json`."""
+    """A comparison of two runs on one metric. Its fields are the keys of `compare --pairs --format json`."""
 
     run: str
     baseline: str
@@ -41,11 +41,11 @@ class Pair(Struct, kw_only=True, gc=False):
     conclusion: Conclusion = "same"
     old_delta: float | None
     delta: float | None
-    """Both are `run` minus `baseline`."""
+    """The score of `run` minus that of `baseline`. `old_delta` is the same for the old scores."""
     old_p_value: float | None = None
     p_value: float | None = None
     comparisons: int = 0
-    """How many tests these p-values were corrected for."""
+    """The number of tests that the p-values were corrected for."""
     old_p_uncorrected: float | None
     p_uncorrected: float | None
     old_margin: float | None
@@ -65,18 +65,22 @@ class Pair(Struct, kw_only=True, gc=False):
 
 
 class Conclusions(NamedTuple):
+    """The comparisons of all pairs of runs, with any warnings."""
+
     pairs: list[Pair]
-    """Those that were reversed, then those that are gone, new and the same. The largest changes come first."""
+    """The pairs, ordered by conclusion (reversed, gone, new, same) and then by the size of the change."""
     warnings: list[ComparisonWarning]
     runs: Collection[str] = ()
     """All runs, selected or not, among which a short name must be unique."""
 
     @property
     def changed(self) -> list[Pair]:
+        """The pairs whose conclusion rescoring changed."""
         return [pair for pair in self.pairs if pair.conclusion != "same"]
 
     @property
     def counts(self) -> Counter[Conclusion]:
+        """The number of pairs with each conclusion."""
         return Counter(pair.conclusion for pair in self.pairs)
 
 
@@ -88,107 +92,131 @@ def conclusions(
     checkpoints: Checkpoints = "last",
 ) -> Conclusions:
     """Compare every two selected runs, or each with `baseline`, by the old scores and by the new."""
-    chosen = select_results(outcomes, selection)
-    bases = one_model_among("--baseline", baseline, baselines_named(store, baseline, outcomes)) if baseline else []
-    against = {base.identity for base in bases}
-    figures = _main_figures(store, [outcome for outcome in chosen if outcome.is_scored], selection)
-    figures = of_checkpoints(figures, checkpoints, selection, outcomes)
+    selected = select_results(outcomes, selection)
+    bases = one_model_among("--baseline", baseline, find_baselines(store, baseline, outcomes)) if baseline else []
+    base_ids = {base.identity for base in bases}
+    result_scores = _scores_to_compare(store, [outcome for outcome in selected if outcome.is_scored], selection)
+    result_scores = of_checkpoints(result_scores, checkpoints, selection, outcomes)
     if bases:
-        shown = set(map(_what_is_scored, figures))
-        figures = [figure for figure in figures if figure.outcome.identity not in against]
-        figures += [figure for figure in select_scores(store, bases, Selection()) if _what_is_scored(figure) in shown]
-    figures = _on_the_most_examples(figures)
-    with_copies = figures_by_result(figures)
+        compared_metrics = set(map(_metric_on_split, result_scores))
+        result_scores = [
+            result_score for result_score in result_scores if result_score.outcome.identity not in base_ids
+        ]
+        result_scores += [
+            result_score
+            for result_score in select_scores(store, bases, Selection())
+            if _metric_on_split(result_score) in compared_metrics
+        ]
+    result_scores = _without_smaller_evaluations(result_scores)
+    with_copies = group_by_result(result_scores)
     copies = find_copies(store, with_copies)
-    results = _counted_once(with_copies, copies, against)
-    figures = [figure for own in results.values() for figure in own]
+    results = _without_copies(with_copies, copies, base_ids)
+    result_scores = [result_score for scores in results.values() for result_score in scores]
 
-    tester, names = PairTester(store), _names(figures)
+    tester, names = PairTester(store), _result_names(result_scores)
     by_name = sorted(names, key=lambda identity: natural_order(names[identity]))
     name_order = {identity: index for index, identity in enumerate(by_name)}
-    family_of = dict(zip(figures, families_of(figures), strict=True))
+    family_of = dict(zip(result_scores, families_of(result_scores), strict=True))
     pairs: list[Pair] = []
     families: list[Family] = []
-    for tests in tester.tests(results, against):
-        pairs += _pairs(tests, names, name_order, against)
-        families += [family_of[tests.figure]] * (len(pairs) - len(families))
-    _conclude(pairs, families)
-    order = {conclusion: place for place, conclusion in enumerate(get_args(Conclusion))}
+    for tests in tester.tests(results, base_ids):
+        pairs += _make_pairs(tests, names, name_order, base_ids)
+        families += [family_of[tests.result_score]] * (len(pairs) - len(families))
+    _set_conclusions(pairs, families)
+    order = {conclusion: index for index, conclusion in enumerate(get_args(Conclusion))}
     pairs.sort(key=lambda pair: (order[pair.conclusion], -round(abs((pair.delta or 0) - (pair.old_delta or 0)), 9)))
 
-    warnings = tester.warnings + partial_results(results) + copies.warnings(with_copies)
-    if unscored := [outcome for outcome in chosen if outcome.is_present and not outcome.is_scored]:
+    warnings = tester.warnings + partial_warnings(results) + copies.warnings(with_copies)
+    if unscored := [outcome for outcome in selected if outcome.is_present and not outcome.is_scored]:
         warnings.append(WithoutScore({outcome.title: outcome.reason for outcome in unscored}))
-    warnings += store_warnings(chosen) + unmatched(chosen, selection.labels)
+    warnings += store_warnings(selected) + unmatched_label_warnings(selected, selection.labels)
     return Conclusions(pairs, warnings, {outcome.run for outcome in outcomes})
 
 
-def _main_figures(store: Store, outcomes: Collection[ResultOutcome], selection: Selection) -> list[ResultScore]:
-    figures = select_scores(store, outcomes, selection)
-    if selection.space == "image" or any(figure.score.view == "image" for figure in figures):
+def _scores_to_compare(store: Store, outcomes: Collection[ResultOutcome], selection: Selection) -> list[ResultScore]:
+    """Return the main scores, or those that `--metric` selects. Metrics of image space raise a usage error."""
+    result_scores = select_scores(store, outcomes, selection)
+    if selection.space == "image" or any(result_score.score.view == "image" for result_score in result_scores):
         raise UsageError(
             "--pairs needs each example's old score, which is stored only for the official metrics. "
             "Leave out --space image, and any metric of image space, such as accuracy@0.9."
         )
-    return [figure for figure in figures if selection.metrics or figure.score.headline]
+    return [result_score for result_score in result_scores if selection.metrics or result_score.score.headline]
 
 
-def _what_is_scored(figure: ResultScore) -> Hashable:
+def _metric_on_split(result_score: ResultScore) -> Hashable:
     """Return a key that is equal for one metric on one split, which harnesses name differently."""
-    outcome, score, _ = figure
+    outcome, score, _ = result_score
     return pool_of(outcome), score.split, score.key.quantity if score.split and not score.cell else score.metric
 
 
-def _on_the_most_examples(figures: Sequence[ResultScore]) -> list[ResultScore]:
-    """A trial on a few examples does not count beside its run's whole evaluation."""
+def _without_smaller_evaluations(result_scores: Sequence[ResultScore]) -> list[ResultScore]:
+    """Return the scores without those on part of a split, where the same checkpoint also has a larger evaluation."""
 
-    def place(figure: ResultScore) -> Hashable:
-        return figure.outcome.root, figure.outcome.run, figure.outcome.step, _what_is_scored(figure)
+    def checkpoint_metric(result_score: ResultScore) -> Hashable:
+        return (
+            result_score.outcome.root,
+            result_score.outcome.run,
+            result_score.outcome.step,
+            _metric_on_split(result_score),
+        )
 
-    most = {place(figure): figure.score.n for figure in sorted(figures, key=lambda figure: figure.score.n)}
+    most_examples = {
+        checkpoint_metric(result_score): result_score.score.n
+        for result_score in sorted(result_scores, key=lambda result_score: result_score.score.n)
+    }
     return [
-        figure
-        for figure in figures
-        if figure.score.n == most[place(figure)] or not (figure.score.split or figure.outcome.partial)
+        result_score
+        for result_score in result_scores
+        if result_score.score.n == most_examples[checkpoint_metric(result_score)]
+        or not (result_score.score.split or result_score.outcome.partial)
     ]
 
 
-def _counted_once(
-    results: Mapping[ResultOutcome, list[ResultScore]], copies: Copies, against: Collection[Identity]
+def _without_copies(
+    results: Mapping[ResultOutcome, list[ResultScore]], copies: Copies, base_ids: Collection[Identity]
 ) -> dict[ResultOutcome, list[ResultScore]]:
-    """Keep one of each set of copies. Copies whose old scores differ both stay, since that difference is gone."""
+    """Return the results with only one of each set of copies, preferring a baseline and then the original.
+
+    Copies whose old scores differ all stay, because rescoring removed a difference between them.
+    """
     originals = copies.originals(results)
     counted: dict[Hashable, ResultOutcome] = {}
-    for outcome in sorted(results, key=lambda one: (one.identity not in against, one.identity in originals)):
-        old_scores = frozenset(round(figure.score.old or 0, 9) for figure in results[outcome])
+    for outcome in sorted(results, key=lambda result: (result.identity not in base_ids, result.identity in originals)):
+        old_scores = frozenset(round(result_score.score.old or 0, 9) for result_score in results[outcome])
         counted.setdefault((copies.answers(outcome), old_scores), outcome)
-    kept = set(counted.values())
-    return {outcome: figures for outcome, figures in results.items() if outcome in kept}
+    representatives = set(counted.values())
+    return {outcome: result_scores for outcome, result_scores in results.items() if outcome in representatives}
 
 
-def _names(figures: Sequence[ResultScore]) -> dict[Identity, str]:
-    """Name each result by its run and, where the run has several on the same split, by what tells them apart."""
-    alike: dict[Hashable, list[Line]] = defaultdict(list)
-    for figure in figures:
-        place = figure.score.split or figure.outcome.dataset
-        alike[pool_of(figure.outcome), place, figure.score.metric].append(Line.of(figure, "official"))
+def _result_names(result_scores: Sequence[ResultScore]) -> dict[Identity, str]:
+    """Name each result by its run. Where a run has several results on one split, add what tells them apart."""
+    by_metric: dict[Hashable, list[Line]] = defaultdict(list)
+    for result_score in result_scores:
+        split = result_score.score.split or result_score.outcome.dataset
+        by_metric[pool_of(result_score.outcome), split, result_score.score.metric].append(
+            Line.of(result_score, "official")
+        )
     names: dict[Identity, str] = {}
-    for lines in alike.values():
+    for lines in by_metric.values():
         add_labels(lines)
         for line in lines:
             names[line.outcome.identity] = max(line.label, names.get(line.outcome.identity, ""), key=len)
     return names
 
 
-def _pairs(
-    tests: PairTests, names: Mapping[Identity, str], order: Mapping[Identity, int], against: Collection[Identity]
+def _make_pairs(
+    tests: PairTests, names: Mapping[Identity, str], order: Mapping[Identity, int], base_ids: Collection[Identity]
 ) -> Iterator[Pair]:
-    """The baseline is the run that was named as such, or else the one whose name sorts first."""
-    score = tests.figure.score
-    for (run, base), old, new in zip(tests.pairs, _numbers(tests.old), _numbers(tests.new), strict=True):
+    """Yield a `Pair` for each test. Its baseline is the one in `base_ids`, or else the run whose name sorts first."""
+    score = tests.result_score.score
+    for (run, base), old, new in zip(
+        tests.pairs, _each_difference(tests.old), _each_difference(tests.new), strict=True
+    ):
         if names[run.identity] == names[base.identity]:
             continue
-        if run.identity in against if against else order[run.identity] < order[base.identity]:
+        is_reversed = (run.identity in base_ids) if base_ids else (order[run.identity] < order[base.identity])
+        if is_reversed:
             run, base, old, new = base, run, old.swapped(), new.swapped()
         yield Pair(
             run=names[run.identity],
@@ -216,6 +244,8 @@ def _pairs(
 
 
 class _Difference(NamedTuple):
+    """Two scores, with the margin and the p-value of the first minus the second."""
+
     first: float | None
     second: float | None
     margin: float | None
@@ -229,19 +259,21 @@ class _Difference(NamedTuple):
         return _Difference(self.second, self.first, self.margin, self.p_value)
 
 
-def _numbers(differences: Differences) -> Iterator[_Difference]:
-    return map(_Difference, *([_or_none(value) for value in column.tolist()] for column in differences))
+def _each_difference(differences: Differences) -> Iterator[_Difference]:
+    """Yield the arrays' entries pair by pair, with None for NaN."""
+    return map(_Difference, *([_nan_to_none(value) for value in column.tolist()] for column in differences))
 
 
-def _or_none(value: float) -> float | None:
+def _nan_to_none(value: float) -> float | None:
     return None if math.isnan(value) else value
 
 
-def _conclude(pairs: Sequence[Pair], families: Sequence[Family]) -> None:
-    old = correct(np.array([pair.old_p_uncorrected for pair in pairs], float), families)
-    new = correct(np.array([pair.p_uncorrected for pair in pairs], float), families)
+def _set_conclusions(pairs: Sequence[Pair], families: Sequence[Family]) -> None:
+    """Correct the old and the new p-values for multiple comparisons, and set each pair's conclusion from them."""
+    old = correct_p_values(np.array([pair.old_p_uncorrected for pair in pairs], float), families)
+    new = correct_p_values(np.array([pair.p_uncorrected for pair in pairs], float), families)
     for pair, old_p, p, tests in zip(pairs, old.p_values.tolist(), new.p_values.tolist(), new.tests, strict=True):
-        pair.old_p_value, pair.p_value, pair.comparisons = _or_none(old_p), _or_none(p), tests
+        pair.old_p_value, pair.p_value, pair.comparisons = _nan_to_none(old_p), _nan_to_none(p), tests
         if old_p < SIGNIFICANT and p < SIGNIFICANT:
             pair.conclusion = "reversed" if (pair.old_delta or 0) * (pair.delta or 0) < 0 else "same"
         elif old_p < SIGNIFICANT <= p:

@@ -1,4 +1,4 @@
-"""Results with identical answers, such as one evaluation of a base model that was copied into every experiment."""
+"""Finds results with identical answers, such as one evaluation of a base model copied into every experiment."""
 
 from __future__ import annotations
 
@@ -22,8 +22,10 @@ from vlm_rescore.storage.store.store import Store
 
 @dataclass(frozen=True)
 class Copies:
+    """The sets of results that have identical answers."""
+
     sets: Mapping[Identity, Sequence[ResultOutcome]] = field(default_factory=dict)
-    """For each result that has copies: all results with its answers, the likeliest original first."""
+    """For each result that has copies, all results with the same answers. The most likely original comes first."""
 
     def of(self, outcome: ResultOutcome) -> Sequence[ResultOutcome]:
         """Return all results with the answers of `outcome`, including itself."""
@@ -34,26 +36,28 @@ class Copies:
         return self.of(outcome)[0].identity
 
     def originals(self, outcomes: Iterable[ResultOutcome]) -> dict[Identity, ResultOutcome]:
-        """Map each of `outcomes` that repeats another of them to the one that counts."""
-        firsts: dict[Identity, ResultOutcome] = {}
-        repeats = {}
-        for outcome in sorted((one for one in outcomes if one.identity in self.sets), key=_originals_first):
-            first = firsts.setdefault(self.answers(outcome), outcome)
+        """Map each of `outcomes` that is a copy of another of them to that original, which counts in its place."""
+        first_by_answers: dict[Identity, ResultOutcome] = {}
+        originals = {}
+        for outcome in sorted(
+            (candidate for candidate in outcomes if candidate.identity in self.sets), key=_originals_first
+        ):
+            first = first_by_answers.setdefault(self.answers(outcome), outcome)
             if first.identity != outcome.identity:
-                repeats[outcome.identity] = first
-        return repeats
+                originals[outcome.identity] = first
+        return originals
 
     def warnings(self, outcomes: Collection[ResultOutcome]) -> list[ComparisonWarning]:
         """Return one warning for each set of copies among `outcomes`."""
-        originals, runs, within_a_run = self.originals(outcomes), defaultdict(list), []
-        told = repeated_evaluations(outcomes)
+        originals, copies_by_run, within_a_run = self.originals(outcomes), defaultdict(list), []
+        repeats = repeated_evaluations(outcomes)
         for outcome in outcomes:
             original = originals.get(outcome.identity)
             if original and original.run != outcome.run:
-                runs[original.run].append(outcome.run)
-            elif original and outcome not in told and original not in told:
+                copies_by_run[original.run].append(outcome.run)
+            elif original and outcome not in repeats and original not in repeats:
                 within_a_run.append(SameAnswers(outcome.title, original.title))
-        across_runs = (CopiesCountOnce(run, list(dict.fromkeys(others))) for run, others in runs.items())
+        across_runs = (CopiesCountOnce(run, list(dict.fromkeys(others))) for run, others in copies_by_run.items())
         return [*across_runs, *within_a_run]
 
 
@@ -64,34 +68,37 @@ def find_copies(store: Store, outcomes: Iterable[ResultOutcome]) -> Copies:
     for score in store.scores(by_id, "official"):
         scores[score.score_id].append((score.metric, score.example_set, score.n, round(score.new or 0, 9)))
     candidates: dict[Hashable, list[ResultOutcome]] = defaultdict(list)
-    for score_id, own in scores.items():
-        candidates[by_id[score_id].benchmark, frozenset(own)].append(by_id[score_id])
+    for score_id, values in scores.items():
+        candidates[by_id[score_id].benchmark, frozenset(values)].append(by_id[score_id])
     sets: dict[Identity, Sequence[ResultOutcome]] = {}
-    for same in _with_the_same_answers(store, [alike for alike in candidates.values() if len(alike) > 1]):
-        if len(same) > 1:
-            sets |= dict.fromkeys((outcome.identity for outcome in same), sorted(same, key=_originals_first))
+    for identical in _group_by_answers(store, [group for group in candidates.values() if len(group) > 1]):
+        if len(identical) > 1:
+            sets |= dict.fromkeys((outcome.identity for outcome in identical), sorted(identical, key=_originals_first))
     return Copies(sets)
 
 
-def _with_the_same_answers(
-    store: Store, candidates: Iterable[Sequence[ResultOutcome]]
-) -> Iterator[list[ResultOutcome]]:
-    """Split each list by its results' files and then, where the store keeps answers, join those that agree on them."""
-    with_inputs, stored = cache(store.recorded), StoredRows(store, with_answers=True)
-    for alike in candidates:
+def _group_by_answers(store: Store, candidates: Iterable[Sequence[ResultOutcome]]) -> Iterator[list[ResultOutcome]]:
+    """Split each list of candidates into groups with identical answers.
+
+    Results with identical prediction files form a group. Groups whose stored answers are equal are then merged.
+    """
+    full_outcomes, stored_rows = cache(store.recorded), StoredRows(store, with_answers=True)
+    for group in candidates:
         by_files: dict[Hashable, list[ResultOutcome]] = defaultdict(list)
-        in_a_folder = Counter(outcome.folder for outcome in alike)
-        for outcome in alike:
-            files = (outcome if outcome.inputs else with_inputs().get(outcome.identity, outcome)).files("predictions")
+        results_per_folder = Counter(outcome.folder for outcome in group)
+        for outcome in group:
+            # An outcome that was read in brief lacks its input files.
+            complete = outcome if outcome.inputs else full_outcomes().get(outcome.identity, outcome)
+            files = complete.files("predictions")
             hashes = tuple(sorted(file.sha256 for file in files))
-            # The evaluations of one file have the same hash, and can tie.
-            part = outcome.name if in_a_folder[outcome.folder] > 1 else ""
+            # Several results in one file share its hash, and may have equal scores by chance.
+            part = outcome.name if results_per_folder[outcome.folder] > 1 else ""
             by_files[(hashes, part) if hashes and all(hashes) else outcome.identity].append(outcome)
         by_answers: dict[Hashable, list[ResultOutcome]] = defaultdict(list)
-        for key, same in by_files.items():
-            keeps_answers = len(by_files) > 1 and "answer" in BENCHMARKS[same[0].benchmark].columns
-            rows = stored.rows(same[0]) if keeps_answers else None
-            by_answers[key if rows is None else _hash_of_answers(rows)] += same
+        for key, results in by_files.items():
+            keeps_answers = len(by_files) > 1 and "answer" in BENCHMARKS[results[0].benchmark].columns
+            rows = stored_rows.rows(results[0]) if keeps_answers else None
+            by_answers[key if rows is None else _hash_of_answers(rows)] += results
         yield from by_answers.values()
 
 
@@ -103,5 +110,5 @@ def _hash_of_answers(rows: pl.DataFrame) -> bytes:
 
 
 def _originals_first(outcome: ResultOutcome) -> tuple[int, int, list[tuple[float, str]], Identity]:
-    """Sort a base model before a checkpoint that repeats it, and a short name before its variants."""
+    """Return a sort key that puts a base model before a checkpoint that copies it, and a short name first."""
     return outcome.step or 0, len(outcome.run), natural_order(outcome.run), outcome.identity

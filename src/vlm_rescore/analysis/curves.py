@@ -1,4 +1,4 @@
-"""A figure against the training step, for each training run and split."""
+"""Builds training curves: a score against the training step, for each training run and split."""
 
 from __future__ import annotations
 
@@ -14,17 +14,17 @@ from msgspec import Struct
 from vlm_rescore.analysis.checkpoints import without_small_results
 from vlm_rescore.analysis.columns import column_order
 from vlm_rescore.analysis.comparison import (
-    baselines_named,
-    counterparts_of,
-    figures_by_result,
+    find_baselines,
+    group_by_result,
+    match_to_baselines,
     may_cover,
-    partial_results,
+    partial_warnings,
     store_warnings,
 )
 from vlm_rescore.analysis.copies import Copies, find_copies
 from vlm_rescore.analysis.fields import training_run_of
-from vlm_rescore.analysis.labels import Label, unmatched
-from vlm_rescore.analysis.leads import lead_of
+from vlm_rescore.analysis.labels import Label, unmatched_label_warnings
+from vlm_rescore.analysis.leads import assess_lead
 from vlm_rescore.analysis.pairing import StoredRows, pool_of
 from vlm_rescore.analysis.rows import Lead
 from vlm_rescore.analysis.selection import (
@@ -49,12 +49,12 @@ from vlm_rescore.storage.store.store import Store
 
 
 class Point(Struct, kw_only=True):
-    """Its fields are the keys of `curve --format json`."""
+    """One checkpoint's score on a curve. Its fields are the keys of `curve --format json`."""
 
     run: str
-    """The same for all checkpoints of one training run."""
+    """The name of the training run, which is the same for all its checkpoints."""
     step: int | None
-    """None for the baseline."""
+    """The training step, or None for the baseline."""
     split: str
     metric: str
     value: float
@@ -62,11 +62,14 @@ class Point(Struct, kw_only=True):
     ci_high: float | None
     n: int
     checkpoint: str
-    """What the other commands call this run."""
+    """The run name that the other commands use for this checkpoint."""
     space: Space
     best: bool = False
     beats_last: bool | None = None
-    """For a best step that is not the last: whether it is significantly better than the last."""
+    """Whether the best step is significantly better than the last.
+
+    It is None for other steps, or if they are the same.
+    """
     suspect: bool
     inferred: bool
     partial: bool
@@ -74,17 +77,20 @@ class Point(Struct, kw_only=True):
 
 @dataclass
 class Curve:
+    """One training run's scores on one split, in the order of their steps."""
+
     run: str
     labels: Mapping[str, str]
     points: list[Point]
     gaps: Sequence[int] = ()
-    """The steps at which the run has a checkpoint, and no score here."""
-    rival: Point | None = None
-    """The step that the best is tested against: the last or, if that is the best, the second best."""
+    """The steps at which the run has a checkpoint but no score on this split."""
+    alternative: Point | None = None
+    """The point that the best is tested against: the last one or, if that is the best, the second best."""
     lead: Lead | None = None
 
     @property
     def best(self) -> Point:
+        """The point with the best score."""
         return next(point for point in self.points if point.best)
 
 
@@ -94,22 +100,26 @@ class Panel:
 
     split: str
     score: MetricScore
-    """Of one of its points, for the metric's name and units."""
+    """The score of one of the points, which gives the metric's name and units."""
     curves: list[Curve]
     baseline: Point | None
     most_examples: int
-    """Of any one of its results."""
+    """The largest number of examples that any single result in the panel has."""
 
     @property
     def examples(self) -> int:
+        """The number of examples that all points share."""
         return self.curves[0].points[0].n
 
 
 class Curves(NamedTuple):
+    """The panels of the `curve` command, with any warnings."""
+
     panels: list[Panel]
     warnings: list[ComparisonWarning]
 
     def points(self) -> list[Point]:
+        """Return the points of all curves and baselines."""
         points = []
         for panel in self.panels:
             points += [point for curve in panel.curves for point in curve.points]
@@ -118,64 +128,80 @@ class Curves(NamedTuple):
 
 
 def curves(store: Store, selection: Selection, baseline: str | None) -> Curves:
+    """Return the curves of the selected training runs, with the score of the `baseline` run on the same examples."""
     outcomes = store.latest(brief=True).values()
     selected = select_results(outcomes, selection)
-    chosen = [outcome for outcome in selected if outcome.is_scored]
-    if all(outcome.step is None for outcome in chosen):
+    scored = [outcome for outcome in selected if outcome.is_scored]
+    if all(outcome.step is None for outcome in scored):
         raise UsageError(
             "None of the selected results has a training step. Steps are read from names such as checkpoint-3000, "
             r"global_step200 and step-000500. For other names, add a label such as --label 'step=epoch(\d+)'."
         )
-    bases = baselines_named(store, baseline, outcomes) if baseline else []
-    checkpoints = [outcome for outcome in chosen if outcome.step is not None]
-    figures = [
-        figure for figure in select_scores(store, checkpoints, selection) if selection.metrics or figure.score.headline
+    bases = find_baselines(store, baseline, outcomes) if baseline else []
+    checkpoints = [outcome for outcome in scored if outcome.step is not None]
+    result_scores = [
+        result_score
+        for result_score in select_scores(store, checkpoints, selection)
+        if selection.metrics or result_score.score.headline
     ]
-    base_figures = figures_by_result(select_scores(store, bases, Selection()))
+    base_scores = group_by_result(select_scores(store, bases, Selection()))
     copies = find_copies(store, checkpoints)
-    maker = PanelMaker(StoredRows(store), selection.space, selection.labels, baseline, base_figures, copies)
+    maker = PanelMaker(StoredRows(store), selection.space, selection.labels, baseline, base_scores, copies)
     # A result that could not be read has no known benchmark, so only its run can select it.
-    of_the_runs = select_results(outcomes, replace(selection, benchmarks=()))
-    panels = maker.panels(figures, [outcome for outcome in of_the_runs if outcome.is_present and not outcome.is_scored])
-    warnings = maker.warnings + partial_results(checkpoints) + copies.warnings(checkpoints) + store_warnings(selected)
-    return Curves(panels, warnings + unmatched(chosen, selection.labels))
+    all_of_selected_runs = select_results(outcomes, replace(selection, benchmarks=()))
+    panels = maker.panels(
+        result_scores, [outcome for outcome in all_of_selected_runs if outcome.is_present and not outcome.is_scored]
+    )
+    warnings = maker.warnings + partial_warnings(checkpoints) + copies.warnings(checkpoints) + store_warnings(selected)
+    return Curves(panels, warnings + unmatched_label_warnings(scored, selection.labels))
 
 
 class _PanelKey(NamedTuple):
+    """Identifies a panel by its pool of comparable results, its split and its metric."""
+
     pool: str
     split: str
     metric: str
 
 
-def _panel_of(figure: ResultScore) -> _PanelKey:
-    """A standard split is the same whichever harness saved it. Any other dump is known by its file's name."""
-    outcome, score = figure.outcome, figure.score
+def _panel_key(result_score: ResultScore) -> _PanelKey:
+    """Return the key of the panel that a score belongs in.
+
+    A standard split has one panel whichever harness saved it. Any other dump is identified by its file name.
+    """
+    outcome, score = result_score.outcome, result_score.score
     if score.split:
         return _PanelKey(pool_of(outcome), score.split, score.metric if score.cell else score.key.quantity)
     is_dump = bool(outcome.reading and outcome.reading.fields)
     name = checkpoint_of(outcome.name).training_run
-    place = name if is_dump and name != "." else outcome.dataset
-    return _PanelKey(pool_of(outcome), place, score.metric)
+    split = name if is_dump and name != "." else outcome.dataset
+    return _PanelKey(pool_of(outcome), split, score.metric)
 
 
 _StepsByRun = Mapping[tuple[str, str], set[int]]
 
 
 class _MissingSteps(NamedTuple):
+    """The steps that each training run is known to have, from which the gaps in its curves are found."""
+
     tried: _StepsByRun
     """The steps of each training run that have a result on this split, or one that could not be scored."""
     elsewhere: _StepsByRun
-    """Those that were scored on any split of the benchmark."""
+    """The steps of each training run that were scored on any split of the benchmark."""
 
-    def of(self, figures: Sequence[ResultScore]) -> list[int]:
-        """Return the gaps in one curve. A split that is evaluated only now and then has none for that reason."""
-        run = figures[0].outcome.root, training_run_of(figures[0].outcome)
-        drawn = {figure.outcome.step or 0 for figure in figures}
+    def gaps(self, result_scores: Sequence[ResultScore]) -> list[int]:
+        """Return the steps that are missing from one curve.
+
+        A step that was scored only on other splits is a gap only if this split has most of the steps. Otherwise the
+        split is probably evaluated less often on purpose.
+        """
+        run = result_scores[0].outcome.root, training_run_of(result_scores[0].outcome)
+        drawn = {result_score.outcome.step or 0 for result_score in result_scores}
         skipped = self.elsewhere[run] - drawn
         return sorted((self.tried[run] - drawn) | (skipped if len(skipped) < len(drawn) else set()))
 
 
-def _steps(outcomes: Iterable[ResultOutcome]) -> _StepsByRun:
+def _steps_by_run(outcomes: Iterable[ResultOutcome]) -> _StepsByRun:
     steps = defaultdict(set)
     for outcome in outcomes:
         if outcome.step is not None:
@@ -183,139 +209,177 @@ def _steps(outcomes: Iterable[ResultOutcome]) -> _StepsByRun:
     return steps
 
 
-def _usual_size(figures: Sequence[ResultScore]) -> int:
-    return median_high(figure.score.n for figure in figures)
+def _usual_size(result_scores: Sequence[ResultScore]) -> int:
+    """Return the median number of examples."""
+    return median_high(result_score.score.n for result_score in result_scores)
 
 
 @dataclass
 class PanelMaker:
+    """Groups checkpoints' scores into panels of curves, and collects warnings about what it leaves out."""
+
     rows: StoredRows
     space: Space
     labels: Sequence[Label] = ()
     baseline: str | None = None
     bases: Mapping[ResultOutcome, Sequence[ResultScore]] = field(default_factory=dict)
-    """The results that `baseline` names. A lab's experiments may each have such a run, on splits of their own."""
+    """The scores of each result that `baseline` matches.
+
+    Each of a lab's experiments may have one, on its own splits.
+    """
     copies: Copies = field(default_factory=Copies)
     warnings: list[ComparisonWarning] = field(default_factory=list)
 
-    def panels(self, figures: Iterable[ResultScore], unscored: Collection[ResultOutcome] = ()) -> list[Panel]:
+    def panels(self, result_scores: Iterable[ResultScore], unscored: Collection[ResultOutcome] = ()) -> list[Panel]:
         """Make the panels from the scores of checkpoints. `unscored` results leave gaps in their runs' curves."""
         by_panel: dict[_PanelKey, list[ResultScore]] = defaultdict(list)
-        for figure in figures:
-            if figure.score.new is not None:
-                by_panel[_panel_of(figure)].append(figure)
-        scored, panels = {figure.outcome for own in by_panel.values() for figure in own}, []
+        for result_score in result_scores:
+            if result_score.score.new is not None:
+                by_panel[_panel_key(result_score)].append(result_score)
+        scored, panels = (
+            {result_score.outcome for panel_scores in by_panel.values() for result_score in panel_scores},
+            [],
+        )
         for key in sorted(by_panel, key=lambda key: (column_order(key.split), key.split)):
             large = without_small_results(by_panel[key])
-            self._note_small(key.split, by_panel[key], large)
+            self._warn_of_small_results(key.split, by_panel[key], large)
             missing = _MissingSteps(
-                _steps([*unscored, *{figure.outcome for figure in by_panel[key]}]),
-                _steps(outcome for outcome in scored if pool_of(outcome) == key.pool),
+                _steps_by_run([*unscored, *{result_score.outcome for result_score in by_panel[key]}]),
+                _steps_by_run(outcome for outcome in scored if pool_of(outcome) == key.pool),
             )
-            panels += self._of_a_split(key.split, self._series(large), missing)
+            panels += self._panels_of_split(key.split, self._series_by_run(large), missing)
         return panels
 
-    def _of_a_split(
+    def _panels_of_split(
         self, split: str, series: Mapping[str, Sequence[ResultScore]], missing: _MissingSteps
     ) -> list[Panel]:
-        """Make one panel for all runs, and one for each that has too few examples, or none, in common with them."""
-        figures = list(chain.from_iterable(series.values()))
-        usual = {run: own for run, own in series.items() if 2 * _usual_size(own) >= _usual_size(figures)}
-        together = self._panel(split, usual, missing)
-        panels = [together] if together else []
-        for run, own in series.items():
-            if together and run in usual:
+        """Return one panel for all runs on a split, and a separate one for each run that shares too few examples with
+        them.
+        """
+        result_scores = list(chain.from_iterable(series.values()))
+        full_size_runs = {
+            run: run_scores
+            for run, run_scores in series.items()
+            if 2 * _usual_size(run_scores) >= _usual_size(result_scores)
+        }
+        shared_panel = self._panel(split, full_size_runs, missing)
+        panels = [shared_panel] if shared_panel else []
+        for run, run_scores in series.items():
+            if shared_panel and run in full_size_runs:
                 continue
-            if together and len(own) == 1:
-                self._note_small(split, own, list(chain.from_iterable(usual.values())))
-            elif alone := self._panel(split, {run: own}, missing):
-                panels.append(alone)
+            if shared_panel and len(run_scores) == 1:
+                self._warn_of_small_results(split, run_scores, list(chain.from_iterable(full_size_runs.values())))
+            elif separate_panel := self._panel(split, {run: run_scores}, missing):
+                panels.append(separate_panel)
             else:
                 self.warnings.append(NoCurve(run, split))
         return panels
 
-    def _note_small(self, split: str, figures: Sequence[ResultScore], kept: Sequence[ResultScore]) -> None:
-        shown = {figure.outcome for figure in kept}
-        for outcome, score, _ in figures:
+    def _warn_of_small_results(
+        self, split: str, result_scores: Sequence[ResultScore], shown_scores: Sequence[ResultScore]
+    ) -> None:
+        """Warn of each of `result_scores` that is not among `shown_scores`."""
+        shown = {result_score.outcome for result_score in shown_scores}
+        for outcome, score, _ in result_scores:
             if outcome not in shown:
-                self.warnings.append(TooFewExamples(outcome.title, split, score.n, _usual_size(kept)))
+                self.warnings.append(TooFewExamples(outcome.title, split, score.n, _usual_size(shown_scores)))
 
-    def _series(self, figures: Sequence[ResultScore]) -> dict[str, list[ResultScore]]:
-        """Each training run's figures, by step. Files that every checkpoint has several of are a series each."""
+    def _series_by_run(self, result_scores: Sequence[ResultScore]) -> dict[str, list[ResultScore]]:
+        """Return each training run's scores in the order of their steps, under the run's title.
+
+        If every checkpoint has several files on this split, each file name gets a series of its own.
+        """
         by_run: dict[tuple[str, str], list[ResultScore]] = defaultdict(list)
-        for figure in figures:
-            by_run[training_run_of(figure.outcome), figure.outcome.root].append(figure)
-        roots_of_a_run = Counter(run for run, _ in by_run)
+        for result_score in result_scores:
+            by_run[training_run_of(result_score.outcome), result_score.outcome.root].append(result_score)
+        roots_per_run = Counter(run for run, _ in by_run)
         series: dict[str, dict[int, ResultScore]] = defaultdict(dict)
-        for (run, root), own in by_run.items():
-            names = [checkpoint_of(figure.outcome.name).training_run for figure in own]
-            has_several = len({figure.outcome.step for figure in own}) < len(own) and len(set(names)) < len(names)
-            for figure, name in zip(own, names, strict=True):
-                details = [root] if roots_of_a_run[run] > 1 else []
+        for (run, root), run_scores in by_run.items():
+            names = [checkpoint_of(result_score.outcome.name).training_run for result_score in run_scores]
+            has_several = len({result_score.outcome.step for result_score in run_scores}) < len(run_scores) and len(
+                set(names)
+            ) < len(names)
+            for result_score, name in zip(run_scores, names, strict=True):
+                details = [root] if roots_per_run[run] > 1 else []
                 details += [name] if has_several else []
-                title, step = f"{run} ({', '.join(details)})" if details else run, figure.outcome.step or 0
+                title, step = f"{run} ({', '.join(details)})" if details else run, result_score.outcome.step or 0
                 if step in series[title]:
-                    self.warnings.append(SeveralAtAStep(title, step, figure.outcome.title))
-                series[title][step] = figure
+                    self.warnings.append(SeveralAtAStep(title, step, result_score.outcome.title))
+                series[title][step] = result_score
         return {run: [series[run][step] for step in sorted(series[run])] for run in sorted(series, key=natural_order)}
 
     def _panel(self, split: str, series: Mapping[str, Sequence[ResultScore]], missing: _MissingSteps) -> Panel | None:
-        figures = list(chain.from_iterable(series.values()))
-        base = self._baseline_of(figures[0])
-        shared = SharedExamples.of(self.rows, [*figures, base], self.space) if base else None
-        if shared and base and 2 * self._examples_of(base) < _usual_size(figures):
-            examples = self._examples_of(base)
-            self.warnings.append(TooFewExamples(base.outcome.title, split, examples, _usual_size(figures)))
+        """Return the panel of `series` on the examples that they all share, or None if they share none.
+
+        The baseline is left out if it has none of those examples, or under half of the usual number.
+        """
+        result_scores = list(chain.from_iterable(series.values()))
+        base = self._baseline_of(result_scores[0])
+        shared = SharedExamples.of(self.rows, [*result_scores, base], self.space) if base else None
+        if shared and base and 2 * self._baseline_size(base) < _usual_size(result_scores):
+            examples = self._baseline_size(base)
+            self.warnings.append(TooFewExamples(base.outcome.title, split, examples, _usual_size(result_scores)))
             shared = None
         if shared is None:
-            base, shared = None, SharedExamples.of(self.rows, figures, self.space)
+            base, shared = None, SharedExamples.of(self.rows, result_scores, self.space)
             if shared is None:
                 return None
             if self.baseline:
                 self.warnings.append(NoBaselineLine(self.baseline, split))
-        level = _point(base.outcome.run, None, split, base, shared) if base else None
-        drawn = [self._curve(run, split, own, shared, missing.of(own)) for run, own in series.items()]
-        self.warnings += [GapsInCurve(curve.run, split, curve.gaps) for curve in drawn if curve.gaps]
-        most_examples = max(figure.score.n for figure in (*figures, *filter(None, [base])))
-        return Panel(split, figures[0].score, drawn, level, most_examples)
+        baseline_point = _point(base.outcome.run, None, split, base, shared) if base else None
+        panel_curves = [
+            self._curve(run, split, run_scores, shared, missing.gaps(run_scores)) for run, run_scores in series.items()
+        ]
+        self.warnings += [GapsInCurve(curve.run, split, curve.gaps) for curve in panel_curves if curve.gaps]
+        most_examples = max(result_score.score.n for result_score in (*result_scores, *filter(None, [base])))
+        return Panel(split, result_scores[0].score, panel_curves, baseline_point, most_examples)
 
-    def _examples_of(self, base: ResultScore) -> int:
-        return max(figure.score.n for figure in self.bases[base.outcome] if may_cover([figure], base))
+    def _baseline_size(self, base: ResultScore) -> int:
+        """Return the number of examples that the baseline's result has on this split."""
+        return max(result_score.score.n for result_score in self.bases[base.outcome] if may_cover([result_score], base))
 
-    def _baseline_of(self, figure: ResultScore) -> ResultScore | None:
-        """That result of the baseline, with this figure's metric."""
-        possible = [base for base, figures in self.bases.items() if may_cover(figures, figure)]
-        if not (self.baseline and possible):
+    def _baseline_of(self, result_score: ResultScore) -> ResultScore | None:
+        """Return the baseline's result that matches a score, or None.
+
+        It carries that score's metric, but not its value.
+        """
+        candidates = [base for base, result_scores in self.bases.items() if may_cover(result_scores, result_score)]
+        if not (self.baseline and candidates):
             return None
-        of_one_run = {base: self.bases[base] for base in one_model_among("--baseline", self.baseline, possible)}
-        (base,) = counterparts_of([figure], of_one_run)
-        return figure._replace(outcome=base, score=figure.score.replace(example_set=None))
+        of_one_model = {base: self.bases[base] for base in one_model_among("--baseline", self.baseline, candidates)}
+        (base,) = match_to_baselines([result_score], of_one_model)
+        return result_score._replace(outcome=base, score=result_score.score.replace(example_set=None))
 
     def _curve(
-        self, run: str, split: str, figures: Sequence[ResultScore], shared: SharedExamples, gaps: Sequence[int]
+        self, run: str, split: str, result_scores: Sequence[ResultScore], shared: SharedExamples, gaps: Sequence[int]
     ) -> Curve:
-        points = [_point(run, figure.outcome.step, split, figure, shared) for figure in figures]
-        sign, last = -1 if figures[0].score.lower_is_better else 1, len(points) - 1
+        """Return one run's curve, with its best step flagged and tested against the last or the second best."""
+        points = [_point(run, result_score.outcome.step, split, result_score, shared) for result_score in result_scores]
+        sign, last = -1 if result_scores[0].score.lower_is_better else 1, len(points) - 1
         best, *others = sorted(
-            range(len(points)), key=lambda place: (round(sign * points[place].value, TIE_DECIMALS), place), reverse=True
+            range(len(points)), key=lambda index: (round(sign * points[index].value, TIE_DECIMALS), index), reverse=True
         )
-        values = {label.name: label.value_of(figures[0].outcome) for label in self.labels if label.name != "step"}
+        values = {label.name: label.value_of(result_scores[0].outcome) for label in self.labels if label.name != "step"}
         curve = Curve(run, {name: value for name, value in values.items() if value}, points, gaps)
         points[best].best = True
-        answers = [self.copies.answers(figure.outcome) for figure in figures]
-        if others := [place for place in others if answers[place] != answers[best]]:
-            # The last step is fixed, so any other could have been its rival. The first two need no such allowance.
-            rival, rivals = (others[0], 1) if best == last else (last, len(set(answers)) - 1)
-            change = shared.difference(figures[best], figures[rival])
-            curve.rival, curve.lead = points[rival], lead_of(points[best].value - points[rival].value, change, rivals)
+        answers = [self.copies.answers(result_score.outcome) for result_score in result_scores]
+        others = [index for index in others if answers[index] != answers[best]]
+        if others:
+            # Any other step might have beaten the last by chance, so that test is corrected for their number.
+            # The test of the best against the second best needs no correction.
+            alternative, choices = (others[0], 1) if best == last else (last, len(set(answers)) - 1)
+            change = shared.difference(result_scores[best], result_scores[alternative])
+            curve.alternative = points[alternative]
+            curve.lead = assess_lead(points[best].value - points[alternative].value, change, choices)
             points[best].beats_last = None if best == last else curve.lead.is_significant
         return curve
 
 
-def _point(run: str, step: int | None, split: str, figure: ResultScore, shared: SharedExamples) -> Point:
-    estimate = shared.estimate(figure)
+def _point(run: str, step: int | None, split: str, result_score: ResultScore, shared: SharedExamples) -> Point:
+    """Return a result's score on the shared examples as a point, with its 95% interval."""
+    estimate = shared.estimate(result_score)
     value, low, high = estimate.new or 0.0, None, None
-    if estimate.se:  # a sample with no spread cannot say how wide its interval is
+    if estimate.se:  # a standard error of 0, as when every answer is right, gives no usable interval
         margin = statistics.margin(estimate.se, estimate.clusters)
         low, high = value - margin, value + margin
         if estimate.fraction:
@@ -324,14 +388,14 @@ def _point(run: str, step: int | None, split: str, figure: ResultScore, shared: 
         run=run,
         step=step,
         split=split,
-        metric=figure.score.metric,
+        metric=result_score.score.metric,
         value=value,
         ci_low=low,
         ci_high=high,
         n=estimate.n,
-        checkpoint=figure.outcome.run,
+        checkpoint=result_score.outcome.run,
         space="image" if estimate.view == "image" else "official",
-        suspect=figure.outcome.is_suspect,
-        inferred=figure.outcome.is_inferred,
-        partial=figure.outcome.partial,
+        suspect=result_score.outcome.is_suspect,
+        inferred=result_score.outcome.is_inferred,
+        partial=result_score.outcome.partial,
     )

@@ -1,7 +1,7 @@
-"""What it takes to give any two results' paired interval later, without their rows.
+"""Reduces each score to a vector, from which the report page computes any two results' paired interval.
 
-A paired standard error is the distance between two vectors, each of which has an entry for every cluster. So one vector
-a result stands in for a table of all pairs.
+The standard error of a paired difference is proportional to the distance between two vectors that have an entry for
+each cluster of examples. One vector for each result therefore replaces a table of all pairs.
 """
 
 from __future__ import annotations
@@ -20,57 +20,68 @@ from vlm_rescore.core.arrays import Indices
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.scores import MetricScore
 from vlm_rescore.stats import statistics
-from vlm_rescore.stats.metrics import influences, label_codes
+from vlm_rescore.stats.metrics import Mean, influences, label_codes
 from vlm_rescore.storage.concurrency import concurrently
 from vlm_rescore.storage.store.store import Store
 
 
 class Vector(NamedTuple):
+    """One score's value for each cluster of examples."""
+
     examples: str
-    """Equal for vectors whose entries are of the same clusters."""
+    """A key that is equal for vectors whose entries refer to the same clusters."""
     entries: NDArray[Any]
-    """Each cluster's share of the figure's error or, with `sizes`, its sum over the cluster's examples."""
+    """Each cluster's contribution to the score's error or, if `sizes` is given, the sum of its per-row scores."""
     sizes: Indices | None = None
+    """The number of examples in each cluster."""
 
 
 class Block(NamedTuple):
-    """Results on the same examples. The margin of b minus a is `scales[b] * norm(vectors[b] - vectors[a])`."""
+    """The vectors of results on the same examples.
+
+    The margin of b minus a is `scales[b] * norm(vectors[b] - vectors[a])`.
+    """
 
     members: list[int]
-    """Their places among the scores that were given."""
+    """The index of each result among the scores that were given to `make_blocks`."""
     vectors: NDArray[np.uint8] | NDArray[np.float32]
     scales: list[float]
     sizes: Indices | None
-    """With these the vectors count hits, which takes far less room. `difference * sizes` is then taken off first."""
+    """The size of each cluster, if the vectors hold counts of hits, which take far less space.
+
+    The difference of the two scores times `sizes` must then be subtracted before taking the norm.
+    """
     critical_t: float
-    """A margin is this many standard errors."""
+    """The number of standard errors in a margin."""
 
 
-def vectors_of(
+def read_vectors(
     store: Store, wanted: Sequence[tuple[ResultOutcome, Sequence[MetricScore]]]
 ) -> dict[MetricScore, Vector]:
-    """A score whose rows are gone, or that has no error, has no vector."""
-    rows, by_truth = StoredRows(store), defaultdict(list)
-    found: dict[MetricScore, Vector] = {}
+    """Return the vector of each wanted score. A score has none if its rows are gone or it has no standard error."""
+    stored_rows, by_truth = StoredRows(store), defaultdict(list)
+    vectors: dict[MetricScore, Vector] = {}
     for outcome, scores in wanted:
         with_errors = [score for score in scores if score.se is not None]
         by_truth[outcome.benchmark, outcome.truth_id].append((outcome, with_errors))
     for (_, truth_id), results in by_truth.items():
-        found.update(_sums(store, rows, results) if truth_id else _influences(rows, results))
-    return found
+        vectors.update(
+            _sum_vectors(store, stored_rows, results) if truth_id else _influence_vectors(stored_rows, results)
+        )
+    return vectors
 
 
-def blocks(scores: Sequence[MetricScore], vectors: dict[MetricScore, Vector]) -> Iterator[Block]:
-    """`scores` are several results' on one metric."""
-    alike: dict[str, list[int]] = defaultdict(list)
-    for place, score in enumerate(scores):
+def make_blocks(scores: Sequence[MetricScore], vectors: dict[MetricScore, Vector]) -> Iterator[Block]:
+    """Group several results' scores on one metric by their examples, and yield each group of two or more as a block."""
+    by_examples: dict[str, list[int]] = defaultdict(list)
+    for index, score in enumerate(scores):
         if score in vectors:
-            alike[vectors[score].examples].append(place)
-    for members in alike.values():
+            by_examples[vectors[score].examples].append(index)
+    for members in by_examples.values():
         if len(members) < 2:
             continue
-        first, matrix = scores[members[0]], np.array([vectors[scores[place]].entries for place in members])
-        clusters, sizes = np.array([scores[place].clusters for place in members], float), vectors[first].sizes
+        first, matrix = scores[members[0]], np.array([vectors[scores[index]].entries for index in members])
+        clusters, sizes = np.array([scores[index].clusters for index in members], float), vectors[first].sizes
         scales = statistics.margins(np.sqrt(clusters / (clusters - 1)), clusters)
         critical_t = float(statistics.margins(np.ones(1), clusters[:1])[0])
         if sizes is not None and matrix.dtype == np.uint8:
@@ -83,11 +94,12 @@ def blocks(scores: Sequence[MetricScore], vectors: dict[MetricScore, Vector]) ->
         yield Block(members, rotated, scales.tolist(), None, critical_t)
 
 
-def _influences(
-    stored: StoredRows, results: Sequence[tuple[ResultOutcome, list[MetricScore]]]
+def _influence_vectors(
+    stored_rows: StoredRows, results: Sequence[tuple[ResultOutcome, list[MetricScore]]]
 ) -> Iterator[tuple[MetricScore, Vector]]:
+    """Yield each score with its clusters' contributions to its error. This works for any metric, but reads all rows."""
     for outcome, scores in results:
-        rows = stored.rows(outcome)
+        rows = stored_rows.rows(outcome)
         if rows is not None:
             examples = hashlib.sha256(rows.select("id", "cluster").sort("id").write_csv().encode()).hexdigest()
             metrics = metrics_by_key(outcome, rows)
@@ -96,43 +108,70 @@ def _influences(
             yield from ((score, Vector(examples, share)) for score, share in zip(scores, shares, strict=True))
 
 
-def _sums(
-    store: Store, stored: StoredRows, results: Sequence[tuple[ResultOutcome, list[MetricScore]]]
+class _SumPlan(NamedTuple):
+    """How to sum one metric's column by cluster, for any result on one ground truth."""
+
+    column: str
+    rows: Indices
+    """The rows that the metric covers, sorted by cluster."""
+    starts: Indices
+    """The position in `rows` at which each cluster starts."""
+    template: Vector
+    """A vector with no entries yet, but with their type."""
+
+
+def _sum_vectors(
+    store: Store, stored_rows: StoredRows, results: Sequence[tuple[ResultOutcome, list[MetricScore]]]
 ) -> Iterator[tuple[MetricScore, Vector]]:
-    """Results on one truth have their rows in one order, so only a column or two of each is read."""
-    first, scores = results[0]
-    truth = stored.truth(first)
-    all_rows = (stored.rows(outcome) for outcome, _ in results)
+    """Yield the vectors of results that share one ground truth.
+
+    Their rows are in the same order. So for a metric that is the mean of one column, only that column is read.
+    """
+    first, first_scores = results[0]
+    truth = stored_rows.truth(first)
+    all_rows = (stored_rows.rows(outcome) for outcome, _ in results)
     labels = next((rows for rows in all_rows if rows is not None), None)
-    if truth is None or labels is None or not scores:
+    if truth is None or labels is None or not first_scores:
         return
-    # Harnesses name an image differently. By their objects, which all name alike, images come in one order.
+    simple_means = {
+        key: metric.terms[0]
+        for key, metric in metrics_by_key(first, labels).items()
+        if len(metric.terms) == 1 and not labels[metric.terms[0].column].has_nulls()
+    }
+    for outcome, scores in results:
+        if other_scores := [score for score in scores if (score.view, score.metric) not in simple_means]:
+            yield from _influence_vectors(stored_rows, [(outcome, other_scores)])
+    # Harnesses name images differently but objects alike, so an image is identified by its first object.
     images = truth.select(pl.col("object").min().over("image")).to_series()
-    metrics, plans = metrics_by_key(first, labels), {}
-    plain = {key for key, one in metrics.items() if len(one.terms) == 1 and not labels[one.terms[0].column].has_nulls()}
-    others = [(outcome, [one for one in own if (one.view, one.metric) not in plain]) for outcome, own in results]
-    yield from _influences(stored, [result for result in others if result[1]])
-    for score in (one for one in scores if (one.view, one.metric) in plain):
-        column, group, by = metrics[score.view, score.metric].terms[0]
-        chosen = np.flatnonzero((labels[by] == group).to_numpy()) if group else np.arange(labels.height)
-        clusters = label_codes(images.gather(chosen))[1]
-        sizes, by_cluster = np.bincount(clusters), chosen[clusters.argsort()]
-        kind = np.uint8 if labels[column].dtype == pl.Boolean and sizes.max() < 256 else np.float64
-        alike = Vector(f"{score.example_set} {hash(sizes.tobytes())}", np.empty(0, kind), sizes)
-        plans[score.view, score.metric] = column, by_cluster, sizes.cumsum() - sizes, alike
-    names = sorted({column for column, *_ in plans.values()})
+    plans = {
+        (score.view, score.metric): _plan_sum(score, simple_means[score.view, score.metric], labels, images)
+        for score in first_scores
+        if (score.view, score.metric) in simple_means
+    }
+    names = sorted({plan.column for plan in plans.values()})
 
     def read(result: tuple[ResultOutcome, list[MetricScore]]) -> list[tuple[MetricScore, Vector]]:
-        outcome, own = result
+        outcome, scores = result
         table = store.columns(outcome.benchmark, outcome.score_id or "", names)
         if table is None:
             return []
         values, vectors = {name: table[name].to_numpy() for name in names}, []
-        for score in (one for one in own if (one.view, one.metric) in plain):
-            column, by_cluster, starts, alike = plans[score.view, score.metric]
-            sums = np.add.reduceat(values[column][by_cluster], starts, dtype=alike.entries.dtype)
-            vectors.append((score, alike._replace(entries=sums)))
+        for score in scores:
+            if (score.view, score.metric) in simple_means:
+                column, rows, starts, template = plans[score.view, score.metric]
+                sums = np.add.reduceat(values[column][rows], starts, dtype=template.entries.dtype)
+                vectors.append((score, template._replace(entries=sums)))
         return vectors
 
     for vectors in concurrently(read, results):
         yield from vectors
+
+
+def _plan_sum(score: MetricScore, mean: Mean, labels: pl.DataFrame, images: pl.Series) -> _SumPlan:
+    """Return the plan for summing the column of `mean` over each image's rows."""
+    rows = np.flatnonzero((labels[mean.by] == mean.group).to_numpy()) if mean.group else np.arange(labels.height)
+    clusters = label_codes(images.gather(rows))[1]
+    sizes = np.bincount(clusters)
+    dtype = np.uint8 if labels[mean.column].dtype == pl.Boolean and sizes.max() < 256 else np.float64
+    template = Vector(f"{score.example_set} {hash(sizes.tobytes())}", np.empty(0, dtype), sizes)
+    return _SumPlan(mean.column, rows[clusters.argsort()], sizes.cumsum() - sizes, template)

@@ -1,4 +1,4 @@
-"""A run's examples one by one, or in bands."""
+"""Lists a run's examples for the `examples` command, either one by one or summarized in bands."""
 
 from __future__ import annotations
 
@@ -26,7 +26,10 @@ from vlm_rescore.storage.store.store import Store
 
 Only = Literal["gained", "lost", "wrong", "invalid"]
 ReadAgain = Callable[[ResultOutcome], pl.DataFrame | None]
-"""Gives `Benchmark.as_saved` of a result, or None if its files are no longer those that were scored."""
+"""Reads a result's files again, as `Benchmark.as_saved` does.
+
+It returns None if they changed since they were scored.
+"""
 
 _ONLY = {
     "gained": pl.col("hit") & ~pl.col("old_hit"),
@@ -34,42 +37,49 @@ _ONLY = {
     "wrong": ~pl.col("hit"),
     "invalid": pl.col("reason").is_not_null(),
 }
-_OF_ONE_TARGET = [name for name, kind in KINDS.items() if not isinstance(kind, ListKind)]
+_SINGLE_TARGET_KINDS = [name for name, kind in KINDS.items() if not isinstance(kind, ListKind)]
 _STORED_LABELS = ("subset", "split", "element", "cell")
 
 
-class _Listed(NamedTuple):
+class _ResultExamples(NamedTuple):
+    """The examples of one result."""
+
     outcome: ResultOutcome
     table: pl.DataFrame
     labels: pl.DataFrame
-    """Those that the store has, for the same rows."""
+    """The labels that the store has for the rows of `table`, such as their subset."""
     kind: TargetKind
 
 
 class RunExamples:
-    """With `against`, `old` is the other run, on the examples that both have."""
+    """The examples of one run. The `old_` columns hold the old grades or, with `against`, those of that other run."""
 
     def __init__(
         self, store: Store, run: str, against: str | None, selection: Selection, read_again: ReadAgain
     ) -> None:
         latest = [outcome for outcome in store.latest().values() if outcome.score_id]
-        ours = [outcome for outcome in select_results(one_model("RUN", run, latest), selection) if outcome.frame]
-        if not ours:
+        results = [outcome for outcome in select_results(one_model("RUN", run, latest), selection) if outcome.frame]
+        if not results:
             raise UsageError(f"`examples` lists boxes, points and time spans, and {run} has no scored result with any.")
         self._others = one_model("--against", against, latest) if against else []
-        self.warnings = store_warnings([*ours, *self._others])
+        self.warnings = store_warnings([*results, *self._others])
         self._space = selection.space
         self._rows, self._read_again = StoredRows(store, with_answers=True), read_again
-        self._results = list(filter(None, map(self._listed, ours)))
+        self._results = list(filter(None, map(self._read_result, results)))
         if not self._results:
             raise UsageError(f"{run} and {against} have no examples in common.")
 
     @property
     def other_run(self) -> str | None:
+        """The full name of the run that `against` matched, or None."""
         return self._others[0].run if self._others else None
 
     def listing(self, only: Only | None, ids: Sequence[str] = ()) -> pl.DataFrame:
-        """Against another run, and with nothing else chosen, only those on which the two differ."""
+        """Return a row for each example, filtered by `only` and `ids`.
+
+        If the run is compared with another and no filter is given, only the examples on which they disagree are
+        returned.
+        """
         if only not in (None, *_ONLY):
             raise UsageError(f"--only must be one of {', '.join(_ONLY)}.")
         table = pl.concat(map(self._with_whole_answers, self._results), how="diagonal")
@@ -83,58 +93,66 @@ class RunExamples:
             table = table.filter(_ONLY[only])
         elif self._others and not ids:
             table = table.filter(pl.col("hit") != pl.col("old_hit"))
-        truth = pl.when(pl.col("kind").is_in(_OF_ONE_TARGET)).then(pl.concat_list(EDGES))
+        truth = pl.when(pl.col("kind").is_in(_SINGLE_TARGET_KINDS)).then(pl.concat_list(EDGES))
         return table.with_columns(truth=truth).drop(*EDGES, "other", "old_id", strict=False)
 
     def in_bands(self, by: str) -> list[bands.Band]:
+        """Return the accuracy in each band of examples. `by` is a built-in grouping or a label of the examples."""
         if by in bands.BUILT_IN:
-            return [band for one in self._results for band in bands.bands_of(one.table, by, one.kind)]
-        found: list[bands.Band] = []
+            return [band for result in self._results for band in bands.split_into_bands(result.table, by, result.kind)]
+        label_bands: list[bands.Band] = []
         known = list(bands.BUILT_IN)
         for result in self._results:
             labels = result.labels if by in result.labels else self._all_labels(result)
             known += labels.columns
             if by in labels:
-                found += bands.bands_of(result.table.with_columns(label=labels[by]), "label", result.kind)
-        if not found:
-            raise UsageError(f"--by: these examples have no label called {by}. {self._why_no_label(known)}")
-        return found
+                label_bands += bands.split_into_bands(result.table.with_columns(label=labels[by]), "label", result.kind)
+        if not label_bands:
+            raise UsageError(f"--by: these examples have no label called {by}. {self._label_advice(known)}")
+        return label_bands
 
-    def _why_no_label(self, known: Sequence[str]) -> str:
+    def _label_advice(self, known: Sequence[str]) -> str:
+        """Return the end of the error for an unknown label, which lists the `known` ones."""
         choices = f"Choose from {abbreviate(dict.fromkeys(known), 30)}."
         if any(self._read_again(result.outcome) is None for result in self._results):
             return f"Further labels come from the predictions file, which has changed or cannot be read. {choices}"
         return choices
 
-    def _all_labels(self, result: _Listed) -> pl.DataFrame:
+    def _all_labels(self, result: _ResultExamples) -> pl.DataFrame:
+        """Return the stored labels together with any others that the result's predictions file has."""
         saved = self._read_again(result.outcome)
         if saved is None or "labels" not in saved:
             return result.labels
-        own = result.table.select("id").join(saved, on="id", how="left", maintain_order="left")["labels"]
-        return result.labels.with_columns(own.struct.unnest()) if result.labels.width else own.struct.unnest()
+        file_labels = result.table.select("id").join(saved, on="id", how="left", maintain_order="left")["labels"]
+        return (
+            result.labels.with_columns(file_labels.struct.unnest())
+            if result.labels.width
+            else file_labels.struct.unnest()
+        )
 
-    def _listed(self, outcome: ResultOutcome) -> _Listed | None:
-        own, truth = self._rows.rows(outcome), self._rows.truth(outcome)
-        if own is None or truth is None:
+    def _read_result(self, outcome: ResultOutcome) -> _ResultExamples | None:
+        """Return one result's examples, or None if it shares none with the other run."""
+        result_rows, truth = self._rows.rows(outcome), self._rows.truth(outcome)
+        if result_rows is None or truth is None:
             detail = "its examples are not in the store, or were stored by a version that kept no expressions"
             raise Refusal(Cause.EXAMPLES_ARE_NOT_STORED, outcome.folder, detail, "Run `vlm-rescore run` again.")
-        rows = self._paired(outcome, own.height) if self._others else own
+        rows = self._paired(outcome, result_rows.height) if self._others else result_rows
         if rows.is_empty():
             return None
-        described = truth.select("id", "image", "expression", "width", "height", *EDGES, "^targets$")
-        rows = rows.join(described, on="id", maintain_order="left")
+        descriptions = truth.select("id", "image", "expression", "width", "height", *EDGES, "^targets$")
+        rows = rows.join(descriptions, on="id", maintain_order="left")
         kind, objects = BENCHMARKS[outcome.benchmark].kind, misses.annotated_objects(truth)
         assert kind
-        table = _columns(outcome, kind, rows, self._space if "image_hit" in rows else "official")
+        table = _example_columns(outcome, kind, rows, self._space if "image_hit" in rows else "official")
         for prefix in ("", OLD) if self._others else ("",):
             if isinstance(kind, ListKind):
                 kinds = rows[f"{prefix}error"].cast(pl.String)
-                table = table.hstack(_lists(kind, rows, prefix))
+                table = table.hstack(_list_columns(kind, rows, prefix))
             else:
                 kinds = misses.kinds_of_misses(kind, table, table[f"{prefix}predicted"], table[f"{prefix}hit"], objects)
             table = table.with_columns(kinds.alias(f"{prefix}error"))
         labels = [rows[name] for name in _STORED_LABELS if name in rows and rows[name].fill_null("").ne("").any()]
-        return _Listed(outcome, table, pl.DataFrame(labels), kind)
+        return _ResultExamples(outcome, table, pl.DataFrame(labels), kind)
 
     def _paired(self, outcome: ResultOutcome, examples: int) -> pl.DataFrame:
         """Return the result's rows beside those of the other run, and warn if either has examples that the other lacks.
@@ -164,25 +182,28 @@ class RunExamples:
             )
         return rows
 
-    def _with_whole_answers(self, result: _Listed) -> pl.DataFrame:
-        """The store keeps only an excerpt of a long answer."""
+    def _with_whole_answers(self, result: _ResultExamples) -> pl.DataFrame:
+        """Return the result's table with full answers from the predictions files, where those are unchanged.
+
+        The store keeps only an excerpt of a long answer. The column `is_whole` says whether the answers could be read.
+        """
         table, saved = result.table, self._read_again(result.outcome)
         table = table.with_columns(excerpt="answer", is_whole=saved is not None, source_id=pl.lit(None, pl.String))
         if saved is not None:
             table = table.update(saved.select("id", "answer", "source_id"), on="id")
-        for place in table["other"].unique() if self._others else ():
-            theirs = self._read_again(self._others[place])
-            if theirs is None:
-                table = table.with_columns(is_whole=pl.col("is_whole") & (pl.col("other") != place))
+        for index in table["other"].unique() if self._others else ():
+            other_saved = self._read_again(self._others[index])
+            if other_saved is None:
+                table = table.with_columns(is_whole=pl.col("is_whole") & (pl.col("other") != index))
             else:
                 table = table.update(
-                    theirs.select(other=place, old_id="id", old_answer="answer"), on=["other", "old_id"]
+                    other_saved.select(other=index, old_id="id", old_answer="answer"), on=["other", "old_id"]
                 )
         return table
 
 
-def _lists(kind: ListKind, rows: pl.DataFrame, prefix: str) -> pl.DataFrame:
-    """Return what an answer that is a list has in place of `predicted` and `truth`."""
+def _list_columns(kind: ListKind, rows: pl.DataFrame, prefix: str) -> pl.DataFrame:
+    """Return the columns that sets of boxes and time spans have in place of `predicted` and `truth`."""
 
     def rounded(lists: str) -> pl.Expr:
         return pl.col(lists).list.eval(pl.element().list.eval(pl.element().cast(pl.Float64).round(2)))
@@ -198,7 +219,8 @@ def _lists(kind: ListKind, rows: pl.DataFrame, prefix: str) -> pl.DataFrame:
     return rows.select(columns)
 
 
-def _columns(outcome: ResultOutcome, kind: TargetKind, rows: pl.DataFrame, space: Space) -> pl.DataFrame:
+def _example_columns(outcome: ResultOutcome, kind: TargetKind, rows: pl.DataFrame, space: Space) -> pl.DataFrame:
+    """Return the columns that `examples` gives for every kind of target, with the grades taken in `space`."""
     is_paired = "other" in rows
     hit, overlap = ("image_hit", "image_iou") if space == "image" else ("hit", "iou")
     old_hit, old_overlap = (OLD + hit, OLD + overlap) if is_paired else ("old_hit", "old_iou")
@@ -210,7 +232,7 @@ def _columns(outcome: ResultOutcome, kind: TargetKind, rows: pl.DataFrame, space
         return pl.when(numbers[0].is_not_null()).then(pl.concat_list(numbers)).alias(f"{prefix}predicted")
 
     def rounded(column: str) -> pl.Expr:
-        """A point has no IoU."""
+        """Round a column of overlaps. It is null for points, which have none."""
         return pl.col(column).cast(pl.Float64).round(4) if column in rows else pl.lit(None, pl.Float64)
 
     table = rows.select(

@@ -1,7 +1,7 @@
-"""The one rule for which tests are corrected together.
+"""Decides which significance tests are corrected together for multiple comparisons.
 
-A family is the tests of one kind that a command shows: those of the main metrics, those of their subsets, and those of
-each further metric. Rows that are not shown by default therefore never change the p-value of a row that is.
+The tests that a command shows fall into families: one for the main metrics, one for their subsets, and one for each
+further metric. Asking for more metrics therefore never changes the p-value of a main metric.
 """
 
 from __future__ import annotations
@@ -19,46 +19,54 @@ from vlm_rescore.stats import statistics
 
 
 class Family(NamedTuple):
+    """Identifies a family of tests. Tests with equal values are corrected together."""
+
     metric: str = ""
-    """Empty for the main metrics."""
+    """The name of a further metric, or an empty string for the main metrics."""
     is_of_subsets: bool = False
     is_shown: bool = True
 
 
 class Corrected(NamedTuple):
+    """P-values after Holm's correction."""
+
     p_values: Floats
-    """NaN where there was no test."""
+    """The corrected values, with NaN where there was no test."""
     tests: list[int]
-    """For each p-value, how many tests its family has."""
+    """For each p-value, the number of tests in its family."""
 
 
-def correct(p_values: Floats, families: Sequence[Family]) -> Corrected:
-    """Apply Holm's correction within each family. A NaN is no test, and is not counted."""
+def correct_p_values(p_values: Floats, families: Sequence[Family]) -> Corrected:
+    """Apply Holm's correction within each family. A NaN stands for a missing test, and is not counted."""
     members: dict[Family, list[int]] = defaultdict(list)
-    for place, family in enumerate(families):
-        members[family].append(place)
+    for index, family in enumerate(families):
+        members[family].append(index)
     corrected, tests = np.full(len(p_values), np.nan), np.zeros(len(p_values), int)
-    for places in members.values():
-        corrected[places] = statistics.holm(p_values[places])
-        tests[places] = np.count_nonzero(~np.isnan(p_values[places]))
+    for indices in members.values():
+        corrected[indices] = statistics.holm(p_values[indices])
+        tests[indices] = np.count_nonzero(~np.isnan(p_values[indices]))
     return Corrected(corrected, tests.tolist())
 
 
-def families_of(figures: Sequence[ResultScore]) -> list[Family]:
-    """Return the family of each of the scores that are shown together."""
-    alike: dict[Hashable, dict[str, MetricScore]] = defaultdict(dict)
-    for outcome, score, _ in figures:
-        alike[outcome.identity, score.view, score.key.quantity][score.metric] = score
+def families_of(result_scores: Sequence[ResultScore]) -> list[Family]:
+    """Return the family of each score, given all the scores that are shown together."""
+    by_quantity: dict[Hashable, dict[str, MetricScore]] = defaultdict(dict)
+    for outcome, score, _ in result_scores:
+        by_quantity[outcome.identity, score.view, score.key.quantity][score.metric] = score
     families = []
-    for outcome, score, _ in figures:
-        siblings = list(alike[outcome.identity, score.view, score.key.quantity].values())
+    for outcome, score, _ in result_scores:
+        siblings = list(by_quantity[outcome.identity, score.view, score.key.quantity].values())
         metric = "" if score.headline or score.cell else score.key.quantity
         families.append(Family(metric, score.cell or any(is_part_of(score, whole, siblings) for whole in siblings)))
     return families
 
 
 def is_part_of(score: MetricScore, whole: MetricScore, siblings: Sequence[MetricScore]) -> bool:
-    """Return whether `whole` has the examples of all `siblings`. A standard split is a benchmark, and not a subset."""
+    """Return whether `score` covers a subset of the examples of `whole`.
+
+    `siblings` are all of the result's scores of that quantity. `whole` is their total if it names no subset, or if it
+    has as many examples as all the others together. A standard split never counts as a subset.
+    """
     if score.split or not score.key.subset or score is whole:
         return False
     return not whole.key.subset or (len(siblings) > 2 and 2 * whole.n == sum(sibling.n for sibling in siblings))

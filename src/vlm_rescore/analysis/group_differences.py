@@ -1,4 +1,4 @@
-"""One group of runs against another. Each run is one observation."""
+"""Compares groups of runs with a baseline group by Welch's t-test, in which each run is one observation."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ import numpy as np
 from msgspec import Struct
 
 from vlm_rescore.analysis.checkpoints import Checkpoints
-from vlm_rescore.analysis.families import Family, correct
-from vlm_rescore.analysis.fields import is_called, last_name
-from vlm_rescore.analysis.groups import Cell, Table, grouped
+from vlm_rescore.analysis.families import Family, correct_p_values
+from vlm_rescore.analysis.fields import key_matches, last_key_part
+from vlm_rescore.analysis.groups import Cell, Table, group_runs
 from vlm_rescore.analysis.selection import Selection, Space
 from vlm_rescore.core.errors import UsageError
 from vlm_rescore.core.warnings.base import ComparisonWarning
@@ -28,13 +28,19 @@ _ENOUGH_RUNS = 3
 def against_group(
     store: Store, name: str, baseline: str, selection: Selection, checkpoints: Checkpoints
 ) -> tuple[list[Difference], Table]:
-    table = grouped(store, [name], selection, checkpoints)
-    baseline = _group_named(baseline, table)
+    """Group the runs by the field `name`, and compare each group with the one whose value is `baseline`.
+
+    Return the differences, and the table of group means that they were computed from.
+    """
+    table = group_runs(store, [name], selection, checkpoints)
+    baseline = _find_group(baseline, table)
     bases = {cell.column: cell for cell in table.cells if cell.group == baseline}
     pairs = [(cell, bases[cell.column]) for cell in table.cells if cell.column in bases and cell.group != baseline]
-    tests = [statistics.welch(table.values(cell), table.values(base)) for cell, base in pairs]
+    tests = [statistics.welch(table.run_scores(cell), table.run_scores(base)) for cell, base in pairs]
     families = table.families()
-    corrected = correct(np.array([test.p for test in tests], dtype=float), [families[cell.column] for cell, _ in pairs])
+    corrected = correct_p_values(
+        np.array([test.p for test in tests], dtype=float), [families[cell.column] for cell, _ in pairs]
+    )
     differences = [
         _difference(cell, base, test, p, size, families[cell.column])
         for (cell, base), test, p, size in zip(pairs, tests, corrected.p_values.tolist(), corrected.tests, strict=True)
@@ -49,28 +55,30 @@ def against_group(
 
 
 def of_the_best_groups(differences: Sequence[Difference], top: int) -> list[Difference]:
-    """Those of the `top` groups that gain most, or with 0 of all."""
+    """Return the differences of the `top` groups that gain most over the baseline. A `top` of 0 keeps all."""
     by_gain = sorted(differences, key=lambda row: (row.is_main, row.gain), reverse=True)
     best = list(dict.fromkeys(row.group for row in by_gain))[: top or None]
     return [row for row in differences if row.group in best]
 
 
-def _group_named(wanted: str, table: Table) -> str:
+def _find_group(wanted: str, table: Table) -> str:
+    """Return the group whose name is `wanted`, or else the only one whose name contains it."""
     groups = sorted({cell.group for cell in table.cells})
     if wanted.strip() in groups:
         return wanted.strip()
-    named = [group for group in groups if wanted.strip() in group]
-    if len(named) != 1:
+    matches = [group for group in groups if wanted.strip() in group]
+    if len(matches) != 1:
         choices = abbreviate(groups, 12) or "none"
         raise UsageError(
             f"--baseline: {wanted} does not select one value of {table.fields[0]}. The values are {choices}."
         )
-    return named[0]
+    return matches[0]
 
 
 def _difference(
     cell: Cell, base: Cell, test: statistics.Test, corrected_p: float, comparisons: int, family: Family
 ) -> Difference:
+    """Return the output row for the test of `cell` against the baseline group's cell `base`."""
     delta = cell.mean - base.mean
     return Difference(
         group=cell.group,
@@ -101,7 +109,7 @@ def _difference(
 
 
 def _confounders(table: Table, name: str, baseline: str) -> Iterator[ComparisonWarning]:
-    """Other fields that tell a group from the baseline just as well."""
+    """Yield a warning for each group that also differs from the baseline in another config field, in all its runs."""
     configs: dict[str, list[dict[str, str]]] = defaultdict(list)
     for (_, (_, group)), lines in table.lines.items():
         configs[group] += [{setting.key: setting.value for setting in line.outcome.config} for line in lines]
@@ -110,15 +118,15 @@ def _confounders(table: Table, name: str, baseline: str) -> Iterator[ComparisonW
         for key in configs[group][0]:
             ours = {config.get(key) for config in configs[group]}
             theirs = {config.get(key) for config in configs[baseline]}
-            is_the_same_thing = is_called(key, name) or ours == {group}
-            if len(ours) == len(theirs) == 1 and ours != theirs and not is_the_same_thing:
-                fields.append(last_name(key))
+            is_the_grouping_field = key_matches(key, name) or ours == {group}
+            if len(ours) == len(theirs) == 1 and ours != theirs and not is_the_grouping_field:
+                fields.append(last_key_part(key))
         if fields:
             yield Confounded(group, baseline, fields)
 
 
 class Difference(Struct, kw_only=True):
-    """One group against the baseline group on one metric. Its fields are the keys of `compare --by`."""
+    """One group's difference from the baseline group on one metric. Its fields are the keys of `compare --by`."""
 
     group: str
     metric: str
@@ -129,9 +137,9 @@ class Difference(Struct, kw_only=True):
     runs: int
     p_uncorrected: float | None
     comparisons: int
-    """How many tests `p_value` was corrected for."""
+    """The number of tests that `p_value` was corrected for."""
     is_main: bool
-    """Whether it is of a main metric, and not of a subset or a further metric."""
+    """Whether the metric is a main one, rather than a subset or a further metric."""
     partial: bool
     mean: float
     sd: float | None
@@ -149,8 +157,10 @@ class Difference(Struct, kw_only=True):
 
     @property
     def gain(self) -> float:
+        """The difference, with its sign chosen so that positive is better."""
         return -self.delta if self.lower_is_better else self.delta
 
     @property
     def is_significant(self) -> bool:
+        """Whether the corrected p-value is below 0.05."""
         return self.p_value is not None and self.p_value < SIGNIFICANT

@@ -1,4 +1,4 @@
-"""Groups of runs, such as the seeds of one config, in the table for a paper."""
+"""Builds the table for a paper, in which a row is a run or a group of runs, such as the seeds of one config."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ from msgspec import Struct
 
 from vlm_rescore.analysis.checkpoints import Checkpoints, of_checkpoints, without_small_results
 from vlm_rescore.analysis.columns import column_names, column_order
-from vlm_rescore.analysis.comparison import Pairer, partial_results, store_warnings
+from vlm_rescore.analysis.comparison import Pairer, partial_warnings, store_warnings
 from vlm_rescore.analysis.copies import Copies, find_copies
-from vlm_rescore.analysis.families import Family, correct, families_of
+from vlm_rescore.analysis.families import Family, correct_p_values, families_of
 from vlm_rescore.analysis.fields import field_reader
 from vlm_rescore.analysis.headings import Heading, headings_of
-from vlm_rescore.analysis.labels import unmatched
-from vlm_rescore.analysis.members import LeftOut, not_runs_of_their_own
+from vlm_rescore.analysis.labels import unmatched_label_warnings
+from vlm_rescore.analysis.members import LeftOut, find_non_independent
 from vlm_rescore.analysis.pairing import pool_of
 from vlm_rescore.analysis.ranking import add_statistics, tabulate
 from vlm_rescore.analysis.rows import Line, Section
@@ -39,12 +39,14 @@ from vlm_rescore.storage.store.store import Store
 
 
 class RowName(NamedTuple):
+    """Identifies a row of a table. `section` is the heading above it, which only a spec gives."""
+
     section: str
     group: str
 
 
 class Cell(Struct, kw_only=True):
-    """One group on one metric. Its fields are the keys of `table --format json`."""
+    """One group's score on one metric. Its fields are the keys of `table --format json`."""
 
     group: str
     metric: str
@@ -58,39 +60,43 @@ class Cell(Struct, kw_only=True):
     n: int
     best: bool = False
     near_best: bool = False
-    """Whether it was tested, and the best is not significantly better."""
+    """Whether it was tested against the best of its column, and is not significantly worse."""
     untested: bool = False
-    """Whether it has too few runs, or too little in common with the best, for a test."""
+    """Whether it has too few runs, or shares too few examples with the best, to be tested."""
     suspect: bool
     inferred: bool
     fraction: bool
     lower_is_better: bool
     run_names: tuple[str, ...]
     section: str = ""
-    """In a spec: the group of rows that it is in."""
+    """The heading that a spec puts above its row."""
     published: bool = False
-    """Whether a spec typed it in. Such a figure is never tested, nor the best."""
+    """Whether the score was typed into a spec. Such a score is never tested, and is never the best."""
     on_other_examples: bool = False
-    """Whether it is on other examples than the rest of its column, and so is not ranked."""
+    """Whether its examples differ from those of the rest of its column, in which case it is not ranked."""
     partial: bool = False
     step: int | None = None
-    """Of its checkpoints, where they are all at one step."""
+    """The training step, if all its checkpoints have the same one."""
     p_value: float | None = None
-    """Of its test against the best of its column."""
+    """The corrected p-value of its test against the best of its column."""
     comparisons: int = 0
-    """How many tests `p_value` was corrected for."""
+    """The number of tests that `p_value` was corrected for."""
 
     @property
     def row(self) -> RowName:
+        """The row that the cell is in."""
         return RowName(self.section, self.group)
 
     @property
-    def merit(self) -> float:
+    def sort_value(self) -> float:
+        """The mean, negated if lower is better, and rounded so that ties are equal."""
         return round(-self.mean if self.lower_is_better else self.mean, TIE_DECIMALS)
 
 
 @dataclass
 class Table:
+    """The cells of a paper's table, with the results behind them and those that were left out."""
+
     fields: Sequence[str]
     space: Space
     signatures: list[Signature]
@@ -100,38 +106,40 @@ class Table:
     checkpoints: Checkpoints
     cells: list[Cell] = field(default_factory=list)
     lines: dict[tuple[str, RowName], list[Line]] = field(default_factory=dict)
-    """For each column and row."""
+    """The scores behind each cell, by its column and row."""
     headings: dict[str, Heading] = field(default_factory=dict)
-    """Of the columns that a reader is shown, in their order."""
+    """The heading of each column that is printed, in order. JSON and CSV may have further columns."""
     spec: TableSpec | None = None
     runs: Collection[str] = ()
     """All runs, selected or not, among which a short name must be unique."""
     not_averaged: Sequence[str] = ()
-    """The columns whose examples other columns have too."""
+    """The columns that the average leaves out, because other columns cover their examples too."""
 
     def lines_of(self, cell: Cell) -> list[Line]:
+        """Return the scores behind a cell. A published score or an average has none."""
         return self.lines.get((cell.column, cell.row), [])
 
-    def values(self, cell: Cell) -> list[float]:
-        return list(figures_by_run(self.lines_of(cell)).values())
+    def run_scores(self, cell: Cell) -> list[float]:
+        """Return one score for each run in a cell."""
+        return list(mean_score_by_run(self.lines_of(cell)).values())
 
     def add_cells(self) -> None:
-        """Add one for each entry of `lines`, from the results that are runs of their own."""
+        """Add a cell for each entry of `lines`, after dropping copies and shared baselines from it."""
         in_table = {line.outcome.identity for lines in self.lines.values() for line in lines}
-        for (column, row), named in self.lines.items():
-            left_out = not_runs_of_their_own([line.outcome for line in named], self.copies, in_table)
-            self.left_out += [one._replace(pool=pool_of(named[0].outcome)) for one in left_out.values()]
-            self.lines[column, row] = lines = [line for line in named if line.outcome.identity not in left_out]
+        for (column, row), all_lines in self.lines.items():
+            left_out = find_non_independent([line.outcome for line in all_lines], self.copies, in_table)
+            self.left_out += [omission._replace(pool=pool_of(all_lines[0].outcome)) for omission in left_out.values()]
+            self.lines[column, row] = lines = [line for line in all_lines if line.outcome.identity not in left_out]
             self.cells.append(_cell(column, row, lines))
             if self.cells[-1].runs < len(lines):
                 self.warnings.append(SeveralResultsARun(row.group, column))
-        self.warnings += partial_results(line.outcome for lines in self.lines.values() for line in lines)
+        self.warnings += partial_warnings(line.outcome for lines in self.lines.values() for line in lines)
 
     def families(self) -> dict[str, Family]:
         """Return each column's family of tests."""
         columns = [column for (column, _), lines in self.lines.items() for _ in lines]
-        figures = [line.figure for lines in self.lines.values() for line in lines]
-        return defaultdict(Family, zip(columns, families_of(figures), strict=True))
+        result_scores = [line.result_score for lines in self.lines.values() for line in lines]
+        return defaultdict(Family, zip(columns, families_of(result_scores), strict=True))
 
     def answers_of(self, cell: Cell) -> Hashable:
         """Return a key that is equal for cells of one column that rest on the same answers."""
@@ -140,101 +148,115 @@ class Table:
 
 
 def table(store: Store, fields: Sequence[str], selection: Selection, checkpoints: Checkpoints) -> Table:
-    made = grouped(store, fields, selection, checkpoints)
-    pairer = Pairer(store, made.space, warnings=made.warnings)
-    mark_the_best(made, partial(p_against_the_best, made, pairer))
-    return made
+    """Return the table of the selected runs, grouped by `fields`, with the best of each column flagged."""
+    paper_table = group_runs(store, fields, selection, checkpoints)
+    pairer = Pairer(store, paper_table.space, warnings=paper_table.warnings)
+    flag_best_cells(paper_table, partial(p_value_against_best, paper_table, pairer))
+    return paper_table
 
 
-def mark_the_best(made: Table, p_value: Callable[[Cell, Cell], float | None]) -> None:
-    """Mark the best of each column, and those that are not significantly worse."""
+def flag_best_cells(table: Table, p_value: Callable[[Cell, Cell], float | None]) -> None:
+    """Flag the best cell of each column, and the cells that are not significantly worse.
+
+    `p_value` tests a cell against the best one. Cells with identical answers count as one test.
+    """
     columns: dict[str, list[Cell]] = defaultdict(list)
-    for cell in made.cells:
+    for cell in table.cells:
         if not (cell.published or cell.on_other_examples):
             columns[cell.column].append(cell)
     tested: dict[Hashable, list[Cell]] = defaultdict(list)
-    bests = {column: max(rivals, key=lambda cell: cell.merit) for column, rivals in columns.items()}
+    best_cells = {column: max(cells, key=lambda cell: cell.sort_value) for column, cells in columns.items()}
     for cell in chain.from_iterable(columns.values()):
-        cell.best = cell.merit == bests[cell.column].merit
+        cell.best = cell.sort_value == best_cells[cell.column].sort_value
         if not cell.best:
-            tested[made.answers_of(cell)].append(cell)
-    firsts, families = [same[0] for same in tested.values()], made.families()
-    for column in columns.keys() - made.headings.keys():  # only JSON and CSV have these
+            tested[table.answers_of(cell)].append(cell)
+    distinct, families = [copies[0] for copies in tested.values()], table.families()
+    for column in columns.keys() - table.headings.keys():  # only JSON and CSV have these
         families[column] = families[column]._replace(is_shown=False)
-    p_values = np.array([p_value(cell, bests[cell.column]) for cell in firsts], dtype=float)
-    corrected = correct(p_values, [families[cell.column] for cell in firsts])
-    for same, p, tests in zip(tested.values(), corrected.p_values.tolist(), corrected.tests, strict=True):
-        for cell in same:
+    p_values = np.array([p_value(cell, best_cells[cell.column]) for cell in distinct], dtype=float)
+    corrected = correct_p_values(p_values, [families[cell.column] for cell in distinct])
+    for copies, p, tests in zip(tested.values(), corrected.p_values.tolist(), corrected.tests, strict=True):
+        for cell in copies:
             cell.untested, cell.near_best = math.isnan(p), p >= SIGNIFICANT
             cell.p_value, cell.comparisons = (None, 0) if cell.untested else (p, tests)
 
 
-def grouped(store: Store, fields: Sequence[str], selection: Selection, checkpoints: Checkpoints) -> Table:
-    """Without `fields`, each run is a group."""
+def group_runs(store: Store, fields: Sequence[str], selection: Selection, checkpoints: Checkpoints) -> Table:
+    """Return the table of means without any tests. Runs with equal `fields` form a group, or else each run is one."""
     if fields and "step" not in fields and checkpoints == "all":
         raise UsageError(
             "--checkpoints all would average a run's checkpoints as if they were seeds. "
             "Group by step too, or choose --checkpoints last or best."
         )
     outcomes = store.latest(brief=True).values()
-    chosen = select_results(outcomes, selection)
-    groups, left_out = _groups(chosen, fields)
-    figures = select_scores(store, groups, selection)
+    selected = select_results(outcomes, selection)
+    groups, left_out = _assign_groups(selected, fields)
+    result_scores = select_scores(store, groups, selection)
     if fields:
         by_group: dict[str, list[ResultScore]] = defaultdict(list)
-        for figure in figures:
-            by_group[groups[figure.outcome]].append(figure)
-        in_one_space = Selection(space=selection.space)
-        kept = [one for own in by_group.values() for one in of_checkpoints(own, checkpoints, in_one_space, groups)]
+        for result_score in result_scores:
+            by_group[groups[result_score.outcome]].append(result_score)
+        only_space = Selection(space=selection.space)
+        shown = [
+            shown_score
+            for group_scores in by_group.values()
+            for shown_score in of_checkpoints(group_scores, checkpoints, only_space, groups)
+        ]
     else:
-        kept = of_checkpoints(figures, checkpoints, selection, outcomes)
-    left_out += other_checkpoints(figures, kept)
+        shown = of_checkpoints(result_scores, checkpoints, selection, outcomes)
+    left_out += omitted_checkpoints(result_scores, shown)
     copies = find_copies(store, outcomes)
     if not fields:
-        originals = copies.originals(figure.outcome for figure in kept)
+        originals = copies.originals(result_score.outcome for result_score in shown)
         left_out += [
             LeftOut(outcome.run, "copy", originals[outcome.identity].run, pool=pool_of(outcome))
             for outcome in groups
             if outcome.identity in originals
         ]
-        kept = [figure for figure in kept if figure.outcome.identity not in originals]
-    lines = [Line.of(figure, selection.space) for figure in kept]
+        shown = [result_score for result_score in shown if result_score.outcome.identity not in originals]
+    lines = [Line.of(result_score, selection.space) for result_score in shown]
     sections = [section for section in tabulate(lines, ranked=False) if selection.metrics or _is_listed(section)]
-    sections, parts = _without_parts(sections)
-    warnings = store_warnings(chosen) + unmatched(chosen, selection.labels)
-    signatures = signatures_of({figure.outcome for figure in kept}, selection.space)
-    made = Table(fields, selection.space, sorted(signatures, key=str), left_out + parts, warnings, copies, checkpoints)
-    made.runs, columns = {outcome.run for outcome in outcomes}, column_names(sections)
-    for place, heading in headings_of(sections, are_chosen=bool(selection.metrics)).items():
-        made.headings[columns[place]] = heading
+    sections, parts = _without_partial_columns(sections)
+    warnings = store_warnings(selected) + unmatched_label_warnings(selected, selection.labels)
+    signatures = signatures_of({result_score.outcome for result_score in shown}, selection.space)
+    table = Table(fields, selection.space, sorted(signatures, key=str), left_out + parts, warnings, copies, checkpoints)
+    table.runs, columns = {outcome.run for outcome in outcomes}, column_names(sections)
+    for index, heading in headings_of(sections, show_all=bool(selection.metrics)).items():
+        table.headings[columns[index]] = heading
     for section, column in zip(sections, columns, strict=True):
         for line in section.lines:
             if line.ranked_new is not None:
                 group = groups[line.outcome] if fields else line.label
-                made.lines.setdefault((column, RowName("", group)), []).append(line)
-    made.add_cells()
-    made.cells.sort(key=lambda cell: column_order(cell.split))
-    return made
+                table.lines.setdefault((column, RowName("", group)), []).append(line)
+    table.add_cells()
+    table.cells.sort(key=lambda cell: column_order(cell.split))
+    return table
 
 
-def other_checkpoints(figures: Sequence[ResultScore], kept: Sequence[ResultScore]) -> list[LeftOut]:
-    """Return why each result of `figures` that was not `kept` was left out."""
-    shown, large = ({figure.outcome for figure in some} for some in (kept, without_small_results(figures)))
+def omitted_checkpoints(result_scores: Sequence[ResultScore], shown_scores: Sequence[ResultScore]) -> list[LeftOut]:
+    """Return each result in `result_scores` that is not in `shown_scores`, with the reason why it was left out."""
+    shown, large = (
+        {result_score.outcome for result_score in scores}
+        for scores in (shown_scores, without_small_results(result_scores))
+    )
     return [
         LeftOut(outcome.run, "other checkpoint" if outcome in large else "few examples", pool=pool_of(outcome))
-        for outcome in dict.fromkeys(figure.outcome for figure in figures)
+        for outcome in dict.fromkeys(result_score.outcome for result_score in result_scores)
         if outcome not in shown
     ]
 
 
 def _is_listed(section: Section) -> bool:
+    """Return whether a metric is in the table when the user selects none."""
     return (
         section.score.headline or section.score.cell or (section.score.view, section.metric) == ("official", "mean_iou")
     )
 
 
-def _groups(outcomes: Sequence[ResultOutcome], fields: Sequence[str]) -> tuple[dict[ResultOutcome, str], list[LeftOut]]:
-    """Each result's values of `fields`, and the results that are in no group."""
+def _assign_groups(
+    outcomes: Sequence[ResultOutcome], fields: Sequence[str]
+) -> tuple[dict[ResultOutcome, str], list[LeftOut]]:
+    """Return each result's group name, which joins its values of `fields`, and the results that are in no group."""
     scored = [outcome for outcome in outcomes if outcome.is_scored]
     left_out = [
         LeftOut(outcome.run, "not scored", outcome.dataset or outcome.benchmark, outcome.state, pool_of(outcome))
@@ -252,35 +274,36 @@ def _groups(outcomes: Sequence[ResultOutcome], fields: Sequence[str]) -> tuple[d
     return groups, left_out
 
 
-def _without_parts(sections: Sequence[Section]) -> tuple[list[Section], list[LeftOut]]:
-    """A run with --limit gets no column beside that of the whole split."""
+def _without_partial_columns(sections: Sequence[Section]) -> tuple[list[Section], list[LeftOut]]:
+    """Return the columns without those on part of a split that also has a whole column, and the runs left out."""
 
-    def is_part(section: Section) -> bool:
+    def is_partial(section: Section) -> bool:
         return all(line.row.partial for line in section.lines)
 
-    def whole_of(section: Section) -> tuple[str, str]:
+    def split_key(section: Section) -> tuple[str, str]:
         return (section.score.split, "") if section.score.split else (section.dataset, section.metric)
 
-    whole_splits = {whole_of(section) for section in sections if not is_part(section)}
-    kept, left_out = [], []
+    whole_splits = {split_key(section) for section in sections if not is_partial(section)}
+    remaining, left_out = [], []
     for section in sections:
-        if is_part(section) and whole_of(section) in whole_splits:
-            left_out += [LeftOut(line.label, "part of a split", whole_of(section)[0]) for line in section.lines]
+        if is_partial(section) and split_key(section) in whole_splits:
+            left_out += [LeftOut(line.label, "part of a split", split_key(section)[0]) for line in section.lines]
         else:
-            kept.append(section)
-    return kept, left_out
+            remaining.append(section)
+    return remaining, left_out
 
 
-def figures_by_run(lines: Sequence[Line]) -> dict[tuple[str, str], float]:
-    """Return one score for each run, by its root and name. Two evaluations of one checkpoint are one run."""
-    figures: dict[tuple[str, str], list[float]] = defaultdict(list)
+def mean_score_by_run(lines: Sequence[Line]) -> dict[tuple[str, str], float]:
+    """Return one score for each training run, by its root and name. Several evaluations of one run are averaged."""
+    scores: dict[tuple[str, str], list[float]] = defaultdict(list)
     for line in lines:
-        figures[line.row.root, line.row.training_run].append(line.ranked_new or 0)
-    return {run: fmean(own) for run, own in figures.items()}
+        scores[line.row.root, line.row.training_run].append(line.ranked_new or 0)
+    return {run: fmean(run_scores) for run, run_scores in scores.items()}
 
 
 def _cell(column: str, row: RowName, lines: Sequence[Line]) -> Cell:
-    by_run, first = figures_by_run(lines), lines[0].row
+    """Return the cell that holds the mean and the standard deviation of the runs in `lines`."""
+    by_run, first = mean_score_by_run(lines), lines[0].row
     return Cell(
         group=row.group,
         section=row.section,
@@ -303,25 +326,28 @@ def _cell(column: str, row: RowName, lines: Sequence[Line]) -> Cell:
     )
 
 
-def p_against_the_best(made: Table, pairer: Pairer, cell: Cell, best: Cell) -> float | None:
-    """Two single results are paired by example. Groups are compared by their runs."""
-    ours, theirs = made.lines_of(cell), made.lines_of(best)
+def p_value_against_best(table: Table, pairer: Pairer, cell: Cell, best: Cell) -> float | None:
+    """Return the uncorrected p-value of a cell's difference from the best cell, or None if it cannot be tested.
+
+    Two single results get a paired test over their examples. Groups get Welch's test over their runs.
+    """
+    ours, theirs = table.lines_of(cell), table.lines_of(best)
     if len(ours) > 1 or len(theirs) > 1:
-        return statistics.welch(made.values(cell), made.values(best)).p
-    paired = pairer.lines([ours[0].figure], theirs[0].outcome, best.group)
+        return statistics.welch(table.run_scores(cell), table.run_scores(best)).p
+    paired = pairer.lines([ours[0].result_score], theirs[0].outcome, best.group)
     add_statistics(paired)
     return paired[0].row.p_uncorrected if paired else None
 
 
 def signatures_of(outcomes: Iterable[ResultOutcome], space: Space) -> list[Signature]:
-    """What all results of a benchmark have in common, and each value of what they do not."""
+    """Return one signature for each benchmark. A setting that differs between its results lists all its values."""
     settings: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for outcome in outcomes:
-        own = {**Signature.parse(outcome.signature or "").settings}
-        own.pop("data", None)
+        result_settings = {**Signature.parse(outcome.signature or "").settings}
+        result_settings.pop("data", None)
         if outcome.frame:
-            own |= {"frame": outcome.frame, "space": space}
-        for name, value in own.items():
+            result_settings |= {"frame": outcome.frame, "space": space}
+        for name, value in result_settings.items():
             settings[outcome.benchmark][name].add(value)
     return [
         Signature(benchmark, {name: ",".join(sorted(values)) for name, values in by_name.items()})

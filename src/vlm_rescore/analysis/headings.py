@@ -1,4 +1,4 @@
-"""Which table each figure belongs in, and under which heading, as papers lay them out."""
+"""Assigns each metric to a table and gives it a column heading, in the way that papers lay them out."""
 
 from __future__ import annotations
 
@@ -20,34 +20,47 @@ _REFCOCO = "RefCOCO"
 
 
 class Heading(NamedTuple):
+    """A column's table, the heading that it shares with its neighbours, and its own heading."""
+
     table: str
     group: str
     name: str
 
 
-def headings_of(sections: Sequence[Section], *, are_chosen: bool) -> dict[int, Heading]:
-    """By the places of those that a reader is shown, in their order. Unless they `are_chosen`, that is not all."""
-    smallest_first = sorted((one for one in sections if one.score.headline), key=lambda section: section.score.n)
+def headings_of(sections: Sequence[Section], *, show_all: bool) -> dict[int, Heading]:
+    """Return the headings of the sections that are printed, by their index in `sections` and in the order of the
+    columns.
+
+    Unless `show_all` is set, only main metrics and the cells of a benchmark are printed.
+    """
+    smallest_first = sorted(
+        (candidate for candidate in sections if candidate.score.headline), key=lambda section: section.score.n
+    )
     examples = {line.outcome: section.score.n for section in smallest_first for line in section.lines}
     tables: dict[str, list[int]] = defaultdict(list)
-    for place, section in enumerate(sections):
-        if are_chosen or section.score.headline or section.score.cell:
-            tables[_table_of(section, examples)].append(place)
+    for index, section in enumerate(sections):
+        if show_all or section.score.headline or section.score.cell:
+            tables[_table_title(section, examples)].append(index)
     headings: dict[int, Heading] = {}
-    for table, places in sorted(tables.items(), key=lambda pair: column_order(sections[pair[1][0]].score.split)):
-        places.sort(key=lambda place: column_order(sections[place].score.split))
-        own = {place: sections[place] for place in places}
-        has_cells = any(section.score.cell for section in own.values())
-        headings |= _of_cells(table, own, are_chosen=are_chosen) if has_cells else _of_splits(table, own)
+    for table, indices in sorted(tables.items(), key=lambda pair: column_order(sections[pair[1][0]].score.split)):
+        indices.sort(key=lambda index: column_order(sections[index].score.split))
+        table_sections = {index: sections[index] for index in indices}
+        has_cells = any(section.score.cell for section in table_sections.values())
+        headings |= (
+            _cell_headings(table, table_sections, show_all=show_all)
+            if has_cells
+            else _split_headings(table, table_sections)
+        )
     return headings
 
 
-def _table_of(section: Section, examples: Mapping[ResultOutcome, int]) -> str:
+def _table_title(section: Section, examples: Mapping[ResultOutcome, int]) -> str:
+    """Return the title of the table that a section belongs in. `examples` holds the size of each result."""
     split, outcome = section.score.split, section.lines[0].outcome
     if split in splits.SPLITS:
         return _REFCOCO
     if split is None and isinstance(KINDS.get(outcome.kind or ""), ListKind):
-        # Each has several columns, and no packaged set tells one of a lab's data sets from another.
+        # Sets and spans have no standard splits, so only the size tells a lab's datasets apart.
         return f"{section.dataset}, n={max(examples.get(outcome, 0), section.score.n):,}"
     if split is None:
         return section.dataset
@@ -58,29 +71,36 @@ def _table_of(section: Section, examples: Mapping[ResultOutcome, int]) -> str:
     )
 
 
-def _of_splits(table: str, sections: Mapping[int, Section]) -> dict[int, Heading]:
-    """What the names of several standard splits would all end in, such as `n=2,000`, is said once, in the title."""
+def _split_headings(table: str, sections: Mapping[int, Section]) -> dict[int, Heading]:
+    """Return the headings of a table that has a column for each split.
+
+    An ending that all RefCOCO columns share, such as `n=2,000`, moves to the table's title.
+    """
     names = dict(zip(sections, column_names(list(sections.values())), strict=True))
     if table != _REFCOCO:
-        return {place: Heading(table, "", name) for place, name in names.items()}
-    endings = {place: name.removeprefix(sections[place].score.split or "") for place, name in names.items()}
+        return {index: Heading(table, "", name) for index, name in names.items()}
+    endings = {index: name.removeprefix(sections[index].score.split or "") for index, name in names.items()}
     ending, *others = set(endings.values())
     if ending and not others and len(sections) > 1:
         table, endings = f"{table},{ending}", dict.fromkeys(endings, "")
     headings = {}
-    for place, section in sections.items():
+    for index, section in sections.items():
         family, part = paper_name(section.score.split or "").split()
-        headings[place] = Heading(table, family, part + endings[place])
+        headings[index] = Heading(table, family, part + endings[index])
     return headings
 
 
-def _of_cells(table: str, sections: Mapping[int, Section], *, are_chosen: bool) -> dict[int, Heading]:
-    """Each group by text and icon, and then the same for all rows, with the overall figure last."""
+def _cell_headings(table: str, sections: Mapping[int, Section], *, show_all: bool) -> dict[int, Heading]:
+    """Return the headings of a table of cells: text and icon for each group of examples, and the overall score last."""
     parts: dict[int, Heading] = {}
     overall: dict[int, Heading] = {}
-    for place, section in sections.items():
-        (parts if section.key.subset else overall)[place] = Heading(table, *cell_heading(section.score))
-    if not are_chosen:  # a group's own figure would make the table half as wide again
+    for index, section in sections.items():
+        (parts if section.key.subset else overall)[index] = Heading(table, *cell_heading(section.score))
+    if not show_all:  # each group's total would make the table 50% wider
         divided = {heading.group for heading in parts.values() if heading.name in ELEMENTS}
-        parts = {place: own for place, own in parts.items() if own.name in ELEMENTS or own.group not in divided}
+        parts = {
+            index: heading
+            for index, heading in parts.items()
+            if heading.name in ELEMENTS or heading.group not in divided
+        }
     return parts | overall

@@ -1,4 +1,4 @@
-"""What each batch changed."""
+"""Works out from the store what each batch changed."""
 
 from __future__ import annotations
 
@@ -30,11 +30,11 @@ class BatchRow(Record, frozen=True, kw_only=True):
     vanished: int
     problems: tuple[str, ...]
     runs: tuple[str, ...]
-    """Those that it changed."""
+    """The runs that the batch changed."""
 
 
 class ChangeRow(Record, frozen=True, kw_only=True):
-    """A row of `store history RUN`: one figure of a result that a batch changed."""
+    """A row of `store history RUN`, which gives one score of a result that a batch changed."""
 
     batch: str
     time: datetime
@@ -51,17 +51,24 @@ class ChangeRow(Record, frozen=True, kw_only=True):
 
 
 class Change(NamedTuple):
+    """A result before and after a batch changed it. `before` is None for a new result."""
+
     before: ResultOutcome | None
     after: ResultOutcome
 
     @property
     def kind(self) -> str:
+        """One of `added`, `rescored`, `vanished` and `stopped`.
+
+        A stopped result is still there, but could not be scored.
+        """
         if not self.after.is_scored:
             return "vanished" if self.after.state == "vanished" else "stopped"
         return "rescored" if self.before and self.before.score_id else "added"
 
     @property
     def why(self) -> str:
+        """The reason for the change, in a few words."""
         if not self.after.is_scored:
             return f"{self.after.state}: {self.after.reason}"
         if self.before is None or self.kind == "added":
@@ -75,7 +82,7 @@ class Change(NamedTuple):
 
     @property
     def inputs(self) -> str:
-        """The roles of the inputs that differ between the two scores."""
+        """The kinds of input that differ between the two scores, as text such as `config, predictions`."""
         before, after = self.before or self.after, self.after
         old, new = ({(file.role, file.sha256) for file in outcome.inputs} for outcome in (before, after))
         roles: set[str] = {role for role, _ in old ^ new if role != "output"}
@@ -88,7 +95,7 @@ class Change(NamedTuple):
 
 
 class Move(NamedTuple):
-    """One leading figure of a changed result. One with no new figures, or whose figures were pruned, has no score."""
+    """The change in one main score of a result. `score` is None if the result has no score now, or it was pruned."""
 
     change: Change
     score: MetricScore | None = None
@@ -96,17 +103,21 @@ class Move(NamedTuple):
 
     @property
     def now(self) -> float | None:
+        """The value after the change."""
         return self.score.new if self.score else None
 
     @property
     def run(self) -> str:
+        """The name of the result's run."""
         return self.change.after.run
 
     @property
     def metric(self) -> str:
+        """The name of the metric, or an empty string if there is no score."""
         return self.score.metric if self.score else ""
 
     def as_row(self) -> ChangeRow:
+        """Return the change as a row of `store history RUN`."""
         outcome = self.change.after
         return ChangeRow(
             **{key: getattr(outcome, key) for key in ("batch", "time", "run", "result", "name", "dataset", "state")},
@@ -119,33 +130,36 @@ class Move(NamedTuple):
 
 
 def changes(store: Store) -> list[Change]:
-    """Oldest first."""
+    """Return every change to a result in the store's history, oldest first."""
     last: dict[Identity, ResultOutcome] = {}
-    found = []
+    all_changes = []
     for outcome in store.history():
         before = last.get(outcome.identity)
         if outcome.differs_from(before):
-            found.append(Change(before, outcome))
+            all_changes.append(Change(before, outcome))
         last[outcome.identity] = outcome
-    return found
+    return all_changes
 
 
 def changes_of(outcomes: Sequence[ResultOutcome], changed: Mapping[Identity, ResultOutcome | None]) -> list[Change]:
+    """Return the changes of one batch. `changed` maps each changed result to its earlier outcome."""
     return [Change(changed[outcome.identity], outcome) for outcome in outcomes if outcome.identity in changed]
 
 
 def read_batch(store: Store, batch: BatchRecord) -> BatchResult:
-    """Return a batch with the news that its summary had, and with every result as the store has it now."""
-    told, latest = store.announced_before(batch.batch), store.latest()
+    """Rebuild a batch's result from the store: every result as it is now, and the changes that the batch announced."""
+    announced, latest = store.announced_before(batch.batch), store.latest()
     changed = {
-        identity: told.get(identity)
+        identity: announced.get(identity)
         for identity, outcome in latest.items()
-        if is_within(outcome.folder, batch.searched or [outcome.root]) and outcome.differs_from(told.get(identity))
+        if is_within(outcome.folder, batch.searched or [outcome.root]) and outcome.differs_from(announced.get(identity))
     }
     return BatchResult(
         id=batch.batch,
         dry_run=False,
-        outcomes=tuple(one for one in latest.values() if one.state != "vanished" or one.identity in changed),
+        outcomes=tuple(
+            result for result in latest.values() if result.state != "vanished" or result.identity in changed
+        ),
         problems=batch.problems,
         changed=changed,
         store=store.at,
@@ -154,11 +168,13 @@ def read_batch(store: Store, batch: BatchRecord) -> BatchResult:
 
 
 def last_batch(store: Store) -> BatchResult:
+    """Return the result of the store's most recent batch, or an empty one if there has been none."""
     batches = store.batches()
     return read_batch(store, batches[-1]) if batches else BatchResult(id="", dry_run=False, store=store.at)
 
 
 def batch_rows(store: Store) -> list[BatchRow]:
+    """Return a row for each batch, with the number of results that it changed in each way."""
     by_batch: dict[str, list[Change]] = defaultdict(list)
     for change in changes(store):
         by_batch[change.after.batch].append(change)
@@ -180,29 +196,31 @@ def batch_rows(store: Store) -> list[BatchRow]:
 
 
 def moves_of_runs(store: Store, runs: Sequence[str]) -> list[Move]:
-    theirs = {outcome.identity for outcome in select_results(store.recorded().values(), Selection(runs))}
-    return moves(store, [change for change in changes(store) if change.after.identity in theirs])
+    """Return every change in the main scores of the runs that the patterns match."""
+    selected = {outcome.identity for outcome in select_results(store.recorded().values(), Selection(runs))}
+    return moves(store, [change for change in changes(store) if change.after.identity in selected])
 
 
 def moves(store: Store, changed: Sequence[Change]) -> list[Move]:
+    """Return the change in each main score of each changed result."""
     ids = {outcome.score_id for outcome in chain.from_iterable(changed) if outcome and outcome.score_id}
-    leading: dict[str | None, dict[str, MetricScore]] = defaultdict(dict)
+    main_scores: dict[str | None, dict[str, MetricScore]] = defaultdict(dict)
     for score in store.scores(ids, "official"):
         if score.headline:
-            leading[score.score_id][score.metric] = score
-    found = []
+            main_scores[score.score_id][score.metric] = score
+    score_changes = []
     for change in changed:
-        earlier = leading[change.before.score_id] if change.before else {}
-        scores = leading[change.after.score_id] if change.after.is_scored else {}
+        earlier = main_scores[change.before.score_id] if change.before else {}
+        scores = main_scores[change.after.score_id] if change.after.is_scored else {}
         for metric, score in scores.items():
-            found.append(Move(change, score, earlier[metric].new if metric in earlier else None))
+            score_changes.append(Move(change, score, earlier[metric].new if metric in earlier else None))
         if not scores:
-            found.append(Move(change))
-    return found
+            score_changes.append(Move(change))
+    return score_changes
 
 
 def largest_first(candidates: Iterable[Move]) -> list[Move]:
-    """Figures that moved, then those that are new, and last those that stayed."""
+    """Sort changes by their relative size, with new scores after those that changed and before those that did not."""
 
     def weight(move: Move) -> float:
         if move.score is None or move.now is None or move.was is None:

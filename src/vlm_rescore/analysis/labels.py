@@ -1,4 +1,4 @@
-"""Fields taken from runs' names, for runs that have no config to say such things."""
+"""Implements `--label`, which takes a field such as the seed from a run's name."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from vlm_rescore.analysis.fields import OWN_FIELDS
+from vlm_rescore.analysis.fields import BUILT_IN_FIELDS
 from vlm_rescore.core.errors import UsageError
 from vlm_rescore.core.outcomes import ConfigField, ResultOutcome
 from vlm_rescore.core.warnings.base import ComparisonWarning
@@ -16,15 +16,18 @@ from vlm_rescore.core.words import abbreviate, natural_order
 
 @dataclass(frozen=True)
 class Label:
+    """A field whose value is found by a regular expression."""
+
     name: str
     pattern: re.Pattern[str]
-    """The value is its first group that matched or, with no group, all of the match."""
+    """The expression. The value is its first group that matched, or the whole match if it has no groups."""
 
     @classmethod
     def of(cls, name: str, regex: str) -> Label:
+        """Return the label for `--label NAME=REGEX`, or raise a usage error if either part is invalid."""
         if not name or not regex:
             raise UsageError(r"--label takes NAME=REGEX, such as 'seed=seed(\d+)'.")
-        if name in OWN_FIELDS and name != "step":
+        if name in BUILT_IN_FIELDS and name != "step":
             raise UsageError(f"--label: every result has a field called {name} already. Choose another name.")
         try:
             return cls(name, re.compile(regex))
@@ -32,7 +35,7 @@ class Label:
             raise UsageError(f"--label {name}: {regex} is not a valid regular expression: {error}.") from None
 
     def value_of(self, outcome: ResultOutcome) -> str | None:
-        """From its run's name or, failing that, from the rest of its path."""
+        """Return the label's value from the run's name or else from the rest of the result's path, or None."""
         match = self.pattern.search(outcome.run) or self.pattern.search(f"{outcome.result}/{outcome.name}")
         if match is None:
             return None
@@ -43,7 +46,8 @@ class Label:
             )
         return value or None
 
-    def applied(self, outcome: ResultOutcome) -> ResultOutcome:
+    def apply_to(self, outcome: ResultOutcome) -> ResultOutcome:
+        """Return the result with the label's value added to its config. A label called `step` sets its step."""
         value = self.value_of(outcome)
         if value is None:
             return outcome
@@ -54,16 +58,18 @@ class Label:
 
 
 def with_labels(outcomes: Iterable[ResultOutcome], labels: Sequence[Label]) -> list[ResultOutcome]:
+    """Return the results with all labels applied. A label that matches no result raises a usage error."""
     labelled = list(outcomes)
     for label in labels:
         if labelled and not any(map(label.value_of, labelled)):
             runs = abbreviate(dict.fromkeys(outcome.run for outcome in labelled))
             raise UsageError(f"--label {label.name}: {label.pattern.pattern} matches no run. The runs are {runs}.")
-        labelled = list(map(label.applied, labelled))
+        labelled = list(map(label.apply_to, labelled))
     return labelled
 
 
-def unmatched(outcomes: Collection[ResultOutcome], labels: Sequence[Label]) -> list[ComparisonWarning]:
+def unmatched_label_warnings(outcomes: Collection[ResultOutcome], labels: Sequence[Label]) -> list[ComparisonWarning]:
+    """Return a warning for each label that some scored runs do not match."""
     warnings: list[ComparisonWarning] = []
     for label in labels:
         runs = {outcome.run for outcome in outcomes if outcome.is_scored and label.value_of(outcome) is None}

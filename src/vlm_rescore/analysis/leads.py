@@ -1,4 +1,4 @@
-"""Whether the run with the highest score is significantly better than the one that had it before."""
+"""Tests whether the best of several results is significantly ahead of another."""
 
 from __future__ import annotations
 
@@ -12,23 +12,29 @@ from vlm_rescore.stats import statistics
 from vlm_rescore.storage.store.store import Store
 
 
-def lead_of(delta: float, change: Estimate | None, rivals: int) -> Lead:
-    """Test a lead. Any of the `rivals` might have come out on top, so it counts as that many tests (Bonferroni)."""
+def assess_lead(delta: float, change: Estimate | None, alternatives: int) -> Lead:
+    """Return the margin and the p-value of a lead of `delta`, given the paired estimate `change`.
+
+    Any of the `alternatives` might have come out on top by chance, so the p-value is multiplied by their number
+    (Bonferroni's correction).
+    """
     if change is None or change.delta_se is None:
-        return Lead(delta, None, None, rivals)
+        return Lead(delta, None, None, alternatives)
     p_value = statistics.p_value(delta, change.delta_se, change.clusters)
-    return Lead(delta, statistics.margin(change.delta_se, change.clusters), min(1.0, rivals * p_value), rivals)
+    return Lead(
+        delta, statistics.margin(change.delta_se, change.clusters), min(1.0, alternatives * p_value), alternatives
+    )
 
 
 def add_leads(store: Store, sections: Iterable[Section]) -> None:
-    """Give each section whose first place changed hands the test of its new leader against the former one."""
-    stored = StoredRows(store)
+    """In each section whose first place changed, test the new leader against the former one and set `section.lead`."""
+    stored_rows = StoredRows(store)
     for section in sections:
         if not section.has_new_leader:
             continue
         before, now = section.leaders()
         former, leader = before[0], now[0]
-        shared = SharedExamples.of(stored, [leader.figure, former.figure], leader.row.space)
-        change = shared.difference(leader.figure, former.figure) if shared else None
-        rivals = sum(bool(line.row.rank_new) and line.row.copy_of is None for line in section.lines) - 1
-        section.lead = lead_of((leader.ranked_new or 0) - (former.ranked_new or 0), change, max(1, rivals))
+        shared = SharedExamples.of(stored_rows, [leader.result_score, former.result_score], leader.row.space)
+        change = shared.difference(leader.result_score, former.result_score) if shared else None
+        alternatives = sum(bool(line.row.rank_new) and line.row.copy_of is None for line in section.lines) - 1
+        section.lead = assess_lead((leader.ranked_new or 0) - (former.ranked_new or 0), change, max(1, alternatives))

@@ -1,4 +1,4 @@
-"""Which of the results that a table's row names are its runs. Copies are not seeds."""
+"""Decides which results count as independent runs in a table's row. Copies of one evaluation are not seeds."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ _MANY_COPIES = 3
 
 
 class LeftOut(NamedTuple):
+    """A run that is not in a table, with the reason."""
+
     run: str
     why: Literal[
         "not scored",
@@ -22,18 +24,21 @@ class LeftOut(NamedTuple):
         "part of a split",
         "copy",
         "shared baseline",
-        "namesake",
+        "differs from copies",
     ]
     what: str = ""
-    """The dataset, the field, the split, or the run that counts in its place."""
+    """The dataset, field or split that the reason refers to, or the run that counts in this one's place."""
     state: str = ""
     pool: str = ""
 
 
-def not_runs_of_their_own(
+def find_non_independent(
     results: Sequence[ResultOutcome], copies: Copies, in_table: Collection[Identity]
 ) -> dict[Identity, LeftOut]:
-    """Return those of one cell's results that do not count in its mean, with the reason. At least one does count."""
+    """Return the results of one cell that do not count in its mean, with the reason. At least one result always counts.
+
+    `in_table` holds the results of all the table's cells.
+    """
     left_out: dict[Identity, LeftOut] = {}
     shared = list(_shared_baselines(results, copies, in_table))
     if len(shared) < len(results):
@@ -43,39 +48,41 @@ def not_runs_of_their_own(
     for outcome in results:
         if original := originals.get(outcome.identity):
             left_out[outcome.identity] = LeftOut(outcome.run, "copy", original.run)
-    return left_out | dict(_namesakes(results, originals))
+    return left_out | dict(_differing_from_copies(results, originals))
 
 
 def _shared_baselines(
     results: Sequence[ResultOutcome], copies: Copies, in_table: Collection[Identity]
 ) -> Iterator[ResultOutcome]:
-    """Yield each base model's evaluation that was copied into this experiment, and says nothing about it.
+    """Yield the evaluations of a base model that were copied into this experiment from elsewhere.
 
-    One copy elsewhere is no evidence by itself, since it may be a backup of a real run.
+    A single copy elsewhere is not enough evidence by itself, because it may be a backup of a real run.
     """
     inside = {outcome.identity for outcome in results}
     has_checkpoints = any(outcome.step for outcome in results)
     for outcome in results:
         elsewhere = [copy for copy in copies.of(outcome) if copy.identity not in inside]
-        in_another_row = any(copy.identity in in_table and _name(copy) == _name(outcome) for copy in elsewhere)
+        in_another_row = any(
+            copy.identity in in_table and _folder_name(copy) == _folder_name(outcome) for copy in elsewhere
+        )
         if elsewhere and not outcome.step and (has_checkpoints or in_another_row or len(elsewhere) > 1):
             yield outcome
 
 
-def _name(outcome: ResultOutcome) -> str:
+def _folder_name(outcome: ResultOutcome) -> str:
     return outcome.run.rpartition("/")[2]
 
 
-def _namesakes(
+def _differing_from_copies(
     results: Sequence[ResultOutcome], originals: dict[Identity, ResultOutcome]
 ) -> Iterator[tuple[Identity, LeftOut]]:
-    """Yield the exceptions, where most experiments hold one and the same evaluation of a model under one name.
+    """Yield the results that differ from the rest, if all have the same name and most are copies of one evaluation.
 
-    That model has no seeds, so a result of its name with other answers was evaluated in another way.
+    Such a model has no seeds. A result with its name but other answers must have been evaluated in another way.
     """
     for original, repeats in Counter(originals.values()).most_common(1):
-        is_everywhere = repeats + 1 >= _MANY_COPIES and 2 * (repeats + 1) > len(results)
-        if is_everywhere and len(set(map(_name, results))) == 1 and not original.step:
+        is_mostly_copies = repeats + 1 >= _MANY_COPIES and 2 * (repeats + 1) > len(results)
+        if is_mostly_copies and len(set(map(_folder_name, results))) == 1 and not original.step:
             for outcome in results:
                 if originals.get(outcome.identity, outcome) != original:
-                    yield outcome.identity, LeftOut(outcome.run, "namesake", original.run)
+                    yield outcome.identity, LeftOut(outcome.run, "differs from copies", original.run)

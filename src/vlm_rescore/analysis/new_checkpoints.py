@@ -1,4 +1,4 @@
-"""How a new checkpoint compares with the previous one of its training run, and with the highest-scoring earlier one."""
+"""Compares each new checkpoint with the previous one of its training run, and with the best earlier one."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from vlm_rescore.analysis.checkpoints import without_small_results
 from vlm_rescore.analysis.fields import step_or_final, training_run_of
-from vlm_rescore.analysis.leads import lead_of
+from vlm_rescore.analysis.leads import assess_lead
 from vlm_rescore.analysis.pairing import StoredRows, pool_of
 from vlm_rescore.analysis.selection import ResultScore
 from vlm_rescore.analysis.shared_examples import SharedExamples
@@ -28,67 +28,97 @@ class Difference:
     delta: float
     examples: int
     p_value: float | None
-    """After Holm's correction over all new checkpoints. Against the highest, it also allows for that choice."""
+    """The p-value after Holm's correction over all new checkpoints.
+
+    A test against the best earlier checkpoint is also corrected for the number that it was chosen from.
+    """
 
     @property
     def is_significant(self) -> bool:
+        """Whether the corrected p-value is below 0.05."""
         return self.p_value is not None and self.p_value < statistics.SIGNIFICANT
 
     @property
     def is_worse(self) -> bool:
+        """Whether the new checkpoint scores worse than the earlier one."""
         return self.delta > 0 if self.other.score.lower_is_better else self.delta < 0
 
 
 @dataclass
 class NewCheckpoint:
-    figure: ResultScore
+    """A new checkpoint's score, with its differences from earlier checkpoints."""
+
+    result_score: ResultScore
     previous: Difference
     highest: Difference
-    """The very same object as `previous` where that is also the highest."""
+    """The difference from the best earlier checkpoint. It is the same object as `previous` if that one is the best."""
+
+    @property
+    def figure(self) -> ResultScore:
+        return self.result_score
 
     @property
     def differences(self) -> list[Difference]:
+        """The distinct differences, of which there are one or two."""
         return [self.previous] if self.highest is self.previous else [self.previous, self.highest]
 
 
-def new_checkpoints(store: Store, figures: Iterable[ResultScore], added: Container[Identity]) -> list[NewCheckpoint]:
-    """Compare each added checkpoint with earlier ones. Of a training run that is new as a whole, only the last."""
+def new_checkpoints(
+    store: Store, result_scores: Iterable[ResultScore], added: Container[Identity]
+) -> list[NewCheckpoint]:
+    """Compare each `added` checkpoint with earlier ones. If a whole training run is new, only its last is compared."""
     by_series: dict[Hashable, list[ResultScore]] = defaultdict(list)
-    for figure in figures:
-        outcome, score, _ = figure
-        what = (score.split, score.key.quantity) if score.split else (outcome.dataset, score.metric)
-        by_series[outcome.root, training_run_of(outcome), pool_of(outcome), what].append(figure)
-    rows = StoredRows(store)
-    found = [checkpoint for series in by_series.values() for checkpoint in _of_a_series(rows, series, added)]
-    tests = [difference for checkpoint in found for difference in checkpoint.differences]
+    for result_score in result_scores:
+        outcome, score, _ = result_score
+        metric = (score.split, score.key.quantity) if score.split else (outcome.dataset, score.metric)
+        by_series[outcome.root, training_run_of(outcome), pool_of(outcome), metric].append(result_score)
+    stored_rows = StoredRows(store)
+    checkpoints = [
+        checkpoint for series in by_series.values() for checkpoint in _compare_in_series(stored_rows, series, added)
+    ]
+    tests = [difference for checkpoint in checkpoints for difference in checkpoint.differences]
     corrected = statistics.holm(np.array([test.p_value for test in tests], float))
     for test, p_value in zip(tests, corrected.tolist(), strict=True):
         test.p_value = None if math.isnan(p_value) else p_value
-    return found
+    return checkpoints
 
 
-def _of_a_series(
-    rows: StoredRows, series: Sequence[ResultScore], added: Container[Identity]
+def _compare_in_series(
+    stored_rows: StoredRows, series: Sequence[ResultScore], added: Container[Identity]
 ) -> Iterator[NewCheckpoint]:
-    in_order = sorted(series, key=lambda figure: step_or_final(figure.outcome))
-    new = [figure for figure in in_order if figure.outcome.identity in added]
-    sound = without_small_results(in_order) if new else []
-    for figure in new[-1:] if len(new) == len(in_order) else new:
-        earlier = [other for other in sound if step_or_final(other.outcome) < step_or_final(figure.outcome)]
-        # Scores on other examples cannot say which checkpoint is the highest.
-        alike = [other for other in earlier if other.score.example_set == figure.score.example_set] or earlier[-1:]
-        previous = _difference(rows, figure, earlier[-1], rivals=1) if earlier else None
-        if previous:
-            sign = -1 if figure.score.lower_is_better else 1
-            top = max(reversed(alike), key=lambda other: round(sign * (other.score.new or 0), statistics.TIE_DECIMALS))
-            highest = None if top is earlier[-1] else _difference(rows, figure, top, rivals=len(alike))
-            yield NewCheckpoint(figure, previous, highest or previous)
+    """Yield the comparisons of the added checkpoints among one training run's scores on one metric."""
+    in_order = sorted(series, key=lambda checkpoint: step_or_final(checkpoint.outcome))
+    new = [checkpoint for checkpoint in in_order if checkpoint.outcome.identity in added]
+    if not new:
+        return
+    if len(new) == len(in_order):
+        new = new[-1:]
+    full_size = without_small_results(in_order)
+    for checkpoint in new:
+        earlier = [other for other in full_size if step_or_final(other.outcome) < step_or_final(checkpoint.outcome)]
+        previous = _difference(stored_rows, checkpoint, earlier[-1], alternatives=1) if earlier else None
+        if previous is None:
+            continue
+        # Scores on different examples cannot show which checkpoint is the best.
+        comparable = [other for other in earlier if other.score.example_set == checkpoint.score.example_set]
+        comparable = comparable or earlier[-1:]
+        sign = -1 if checkpoint.score.lower_is_better else 1
+        best = max(
+            reversed(comparable), key=lambda other: round(sign * (other.score.new or 0), statistics.TIE_DECIMALS)
+        )
+        highest = None if best is earlier[-1] else _difference(stored_rows, checkpoint, best, len(comparable))
+        yield NewCheckpoint(checkpoint, previous, highest or previous)
 
 
-def _difference(rows: StoredRows, figure: ResultScore, other: ResultScore, rivals: int) -> Difference | None:
-    shared = SharedExamples.of(rows, [figure, other], "official")
+def _difference(
+    stored_rows: StoredRows, result_score: ResultScore, other: ResultScore, alternatives: int
+) -> Difference | None:
+    """Return the paired difference from `other`, which was chosen among `alternatives`, or None if they share no
+    example.
+    """
+    shared = SharedExamples.of(stored_rows, [result_score, other], "official")
     if shared is None:
         return None
-    ours, theirs = shared.estimate(figure), shared.estimate(other)
-    lead = lead_of((ours.new or 0) - (theirs.new or 0), shared.difference(figure, other), rivals)
+    ours, theirs = shared.estimate(result_score), shared.estimate(other)
+    lead = assess_lead((ours.new or 0) - (theirs.new or 0), shared.difference(result_score, other), alternatives)
     return Difference(other, lead.delta, ours.n, lead.p_value)

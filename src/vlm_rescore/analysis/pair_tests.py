@@ -1,7 +1,7 @@
-"""The paired difference of every two results, by their old scores and by their new.
+"""Tests the paired difference between every two results, by their old scores and by their new ones.
 
-A paired standard error is the distance between two vectors with an entry for each image. So each result is read once,
-and results on the same examples are compared as the rows of one matrix.
+A paired standard error is proportional to the distance between two vectors with an entry for each image. So each result
+is read once, and results on the same examples are compared as the rows of one matrix.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ from vlm_rescore.storage.store.store import Store
 
 
 class Differences(NamedTuple):
-    """For each pair: its two scores, and the test of the first minus the second. NaN where there is none."""
+    """Arrays with each pair's two scores and the test of the first minus the second. A missing value is NaN."""
 
     first: Floats
     second: Floats
@@ -47,8 +47,8 @@ class Differences(NamedTuple):
 class PairTests(NamedTuple):
     """The tests of one metric, on one set of examples."""
 
-    figure: ResultScore
-    """Of one of the results, for the metric's name and units."""
+    result_score: ResultScore
+    """The score of one of the results, which gives the metric's name and units."""
     pairs: list[tuple[ResultOutcome, ResultOutcome]]
     examples: int
     old: Differences
@@ -60,12 +60,14 @@ class _Block:
     """Results whose rows are the same examples in the same order."""
 
     labels: pl.DataFrame
-    """All rows of the first result."""
+    """All rows of the first result, which give every example's cluster and subset."""
     truth: pl.DataFrame | None
     columns: list[str]
-    figures: dict[str, ResultScore] = field(default_factory=dict)
+    """The columns of per-row scores that the metrics use."""
+    result_scores: dict[str, ResultScore] = field(default_factory=dict)
     outcomes: list[ResultOutcome] = field(default_factory=list)
     values: list[pl.DataFrame] = field(default_factory=list)
+    """Those columns for each of `outcomes`."""
 
     @cached_property
     def keys(self) -> pl.DataFrame | None:
@@ -74,42 +76,49 @@ class _Block:
 
     @property
     def splits(self) -> set[str | None]:
-        return {figure.score.split for figure in self.figures.values()}
+        """The standard splits of the block's scores. None stands for examples outside the standard splits."""
+        return {result_score.score.split for result_score in self.result_scores.values()}
 
 
 class PairTester:
+    """Runs the paired tests, and collects warnings about results that share few or no examples."""
+
     def __init__(self, store: Store) -> None:
         self._store, self._stored = store, StoredRows(store)
         self.warnings: list[ComparisonWarning] = []
 
     def tests(
-        self, results: Mapping[ResultOutcome, Sequence[ResultScore]], against: Collection[Identity] = ()
+        self, results: Mapping[ResultOutcome, Sequence[ResultScore]], base_ids: Collection[Identity] = ()
     ) -> Iterator[PairTests]:
-        """Test every two results that share examples or, with `against`, those pairs that have one of them."""
+        """Test every two results that share examples. With `base_ids`, test only those against all the others."""
         pools: dict[str, dict[ResultOutcome, Sequence[ResultScore]]] = defaultdict(dict)
-        for outcome, figures in results.items():
-            pools[pool_of(outcome)][outcome] = figures
-        for own in pools.values():
-            for ours, theirs in combinations_with_replacement(self._blocks(own) if len(own) > 1 else [], 2):
-                places = [
-                    (one, other)
-                    for one, first in enumerate(ours.outcomes)
-                    for other, second in enumerate(theirs.outcomes)
-                    if (ours is not theirs or one < other)
-                    and (not against or (first.identity in against) != (second.identity in against))
+        for outcome, result_scores in results.items():
+            pools[pool_of(outcome)][outcome] = result_scores
+        for pool in pools.values():
+            if len(pool) < 2:
+                continue
+            for ours, theirs in combinations_with_replacement(self._read_blocks(pool), 2):
+                may_share_examples = ours.splits & theirs.splits or None in ours.splits | theirs.splits
+                index_pairs = [
+                    (our_index, their_index)
+                    for our_index, first in enumerate(ours.outcomes)
+                    for their_index, second in enumerate(theirs.outcomes)
+                    if (ours is not theirs or our_index < their_index)
+                    and (not base_ids or (first.identity in base_ids) != (second.identity in base_ids))
                 ]
-                if places and (ours.splits & theirs.splits or None in ours.splits | theirs.splits):
-                    yield from self._between(ours, theirs, places)
+                if index_pairs and may_share_examples:
+                    yield from self._test_blocks(ours, theirs, index_pairs)
 
-    def _blocks(self, results: Mapping[ResultOutcome, Sequence[ResultScore]]) -> list[_Block]:
+    def _read_blocks(self, results: Mapping[ResultOutcome, Sequence[ResultScore]]) -> list[_Block]:
+        """Read the results' per-row scores, and group them into blocks of results with the same examples."""
         blocks: dict[Hashable, _Block] = {}
-        for outcome, figures in results.items():
+        for outcome, result_scores in results.items():
             key: Hashable = outcome.benchmark, outcome.truth_id
-            if key in blocks:  # its labels are known, so a column or two is all that must be read
+            if key in blocks:  # the block has the labels already, so only the scores are read
                 rows = self._store.columns(outcome.benchmark, outcome.score_id or "", blocks[key].columns)
             elif (rows := self._stored.rows(outcome)) is not None:
                 truth = self._stored.truth(outcome)
-                if truth is None:  # the rows themselves must then tell which results have the same examples
+                if truth is None:  # without stored ground truth, the ids show which results have the same examples
                     rows = rows.sort("id")
                     key = outcome.benchmark, rows.select("id", "cluster").write_csv()
                 if key not in blocks:
@@ -120,55 +129,69 @@ class PairTester:
             block = blocks[key]
             block.outcomes.append(outcome)
             block.values.append(_with_old_values(rows.select(block.columns)))
-            block.figures = {figure.score.metric: figure for figure in figures} | block.figures
+            block.result_scores = {
+                result_score.score.metric: result_score for result_score in result_scores
+            } | block.result_scores
         return list(blocks.values())
 
-    def _between(self, ours: _Block, theirs: _Block, places: Sequence[tuple[int, int]]) -> Iterator[PairTests]:
+    def _test_blocks(self, ours: _Block, theirs: _Block, index_pairs: Sequence[tuple[int, int]]) -> Iterator[PairTests]:
+        """Yield each metric's tests on the examples that two blocks share. Each index pair has a result of each."""
         our_rows, their_rows = _shared_rows(ours, theirs)
         if not len(our_rows):
             if ours.splits & theirs.splits:
                 self.warnings.append(NothingShared(ours.outcomes[0].title, theirs.outcomes[0].title))
             return
-        labels, first = ours.labels[our_rows], ours.outcomes[0]
+        labels = ours.labels[our_rows]
         is_whole = labels.height == ours.labels.height == theirs.labels.height
-        usable = {key: metric for key, metric in metrics_by_key(first, labels).items() if is_whole or metric.by_row}
-        wanted = {
-            figure: usable[figure.score.view, figure.score.metric]
-            for figure in ours.figures.values()
-            if (figure.score.view, figure.score.metric) in usable
-            and all(term.column in theirs.columns for term in usable[figure.score.view, figure.score.metric].terms)
-            and (figure.score.split is None or theirs.splits & {figure.score.split, None})
-        }
-        if not wanted:
+        metrics = _shared_metrics(ours, theirs, labels, is_whole=is_whole)
+        if not metrics:
             return
+        pairs = [(ours.outcomes[our_index], theirs.outcomes[their_index]) for our_index, their_index in index_pairs]
         if not is_whole and not all(covers_whole_splits(labels, block.labels) for block in (ours, theirs)):
-            one, other = ours.outcomes[places[0][0]], theirs.outcomes[places[0][1]]
             sizes = ours.labels.height, theirs.labels.height, labels.height
-            self.warnings.append(PartlyShared(one.title, other.title, *sizes))
-        values = [own[our_rows] for own in ours.values]
-        offset = 0 if ours is theirs else len(values)
-        values += [] if ours is theirs else [own[their_rows] for own in theirs.values]
-        firsts, seconds = np.array(places).T
-        pairs = [(ours.outcomes[one], theirs.outcomes[other]) for one, other in places]
-        evaluated = zip(*sides(labels, values, list(wanted.values())), strict=True)
-        for (figure, metric), results in zip(wanted.items(), evaluated, strict=True):
-            old, new = (_differences(own, metric, firsts, seconds + offset) for own in zip(*results, strict=True))
-            yield PairTests(figure, pairs, int(max(side.counts.sum() for _, side in results)), old, new)
+            self.warnings.append(PartlyShared(pairs[0][0].title, pairs[0][1].title, *sizes))
+        values = [table[our_rows] for table in ours.values]
+        firsts, seconds = np.array(index_pairs).T
+        if theirs is not ours:
+            seconds = seconds + len(values)
+            values += [table[their_rows] for table in theirs.values]
+        sides_by_metric = zip(*sides(labels, values, list(metrics.values())), strict=True)
+        for (result_score, metric), old_and_new in zip(metrics.items(), sides_by_metric, strict=True):
+            old, new = zip(*old_and_new, strict=True)
+            examples = int(max(side.counts.sum() for side in new))
+            differences = (_differences(old, metric, firsts, seconds), _differences(new, metric, firsts, seconds))
+            yield PairTests(result_score, pairs, examples, *differences)
+
+
+def _shared_metrics(ours: _Block, theirs: _Block, labels: pl.DataFrame, *, is_whole: bool) -> dict[ResultScore, Metric]:
+    """Return the metric of each of our scores that both blocks can compute on the shared rows `labels`."""
+    available, shared = metrics_by_key(ours.outcomes[0], labels), {}
+    for result_score in ours.result_scores.values():
+        score = result_score.score
+        metric = available.get((score.view, score.metric))
+        if metric is None or not (is_whole or metric.by_row):
+            continue
+        has_columns = all(term.column in theirs.columns for term in metric.terms)
+        if has_columns and (score.split is None or theirs.splits & {score.split, None}):
+            shared[result_score] = metric
+    return shared
 
 
 def _columns_of_metrics(outcome: ResultOutcome, rows: pl.DataFrame) -> list[str]:
+    """Return the names of the columns that the official metrics use, with their old versions."""
     metrics = [metric for metric in BENCHMARKS[outcome.benchmark].metrics(rows) if metric.view == "official"]
     columns = sorted({term.column for metric in metrics for term in metric.terms})
     return [name for column in columns for name in (column, OLD + column) if name in rows]
 
 
 def _with_old_values(values: pl.DataFrame) -> pl.DataFrame:
-    """A result with no earlier scores keeps its new ones as its old, as it does in `compare`."""
+    """Fill each empty column of old scores with the new scores, as `compare` does for a result that had none."""
     empty = [column.name for column in values if column.name.startswith(OLD) and column.null_count() == len(column)]
     return values.with_columns(pl.col(name.removeprefix(OLD)).alias(name) for name in empty)
 
 
 def _shared_rows(ours: _Block, theirs: _Block) -> tuple[Indices, Indices]:
+    """Return the row numbers, in each block, of the examples that both have."""
     if ours is theirs:
         return np.arange(ours.labels.height), np.arange(ours.labels.height)
     if ours.keys is None or theirs.keys is None:
@@ -180,6 +203,7 @@ def _shared_rows(ours: _Block, theirs: _Block) -> tuple[Indices, Indices]:
 
 
 def _differences(results: Sequence[Side], metric: Metric, firsts: Indices, seconds: Indices) -> Differences:
+    """Return the paired tests of `results[firsts]` minus `results[seconds]`."""
     values = np.array([side.value for side in results], float)
     has_examples = np.any([side.counts > 0 for side in results], axis=0)
     influences = np.array([side.influence[has_examples] for side in results])

@@ -1,4 +1,4 @@
-"""Two results' rows side by side, on the examples that they share."""
+"""Reads results' per-row scores, and lines two results up on the examples that they share."""
 
 from __future__ import annotations
 
@@ -14,13 +14,15 @@ from vlm_rescore.storage.store.store import ROW_LABELS, Store
 
 
 class Paired(NamedTuple):
+    """Two results' rows side by side, with the total number of examples that each result has."""
+
     rows: pl.DataFrame
     ours: int
     theirs: int
-    """How many examples each result has in all."""
 
     @property
     def is_whole(self) -> bool:
+        """Whether the two results have exactly the same examples."""
         return self.rows.height == self.ours == self.theirs
 
 
@@ -43,27 +45,31 @@ class StoredRows:
         return self._store.rows(outcome.benchmark, outcome.score_id or "", columns)
 
     def truth(self, outcome: ResultOutcome) -> pl.DataFrame | None:
+        """Return a result's table of ground truth, or None if the store has none."""
         return self._truth(outcome.truth_id)
 
     def paired(self, ours: ResultOutcome, theirs: ResultOutcome) -> Paired | None:
-        """Our rows, with their values as `old_<column>`."""
-        rows, others = self.rows(ours), self.rows(theirs)
-        if rows is None or others is None:
+        """Return our rows on the shared examples, with the other result's values added as `old_<column>`.
+
+        Return None if the rows of either result are gone.
+        """
+        rows, their_rows = self.rows(ours), self.rows(theirs)
+        if rows is None or their_rows is None:
             return None
         values = [name for name in rows.columns if name not in ROW_LABELS and not name.startswith(OLD)]
-        mine, other = rows.select(*ROW_LABELS, *values), others.select(pl.col("id", *values).name.prefix(OLD))
+        left, right = rows.select(*ROW_LABELS, *values), their_rows.select(pl.col("id", *values).name.prefix(OLD))
         truth, their_truth = self.truth(ours), self.truth(theirs)
         if ours.truth_id == theirs.truth_id and truth is not None:
-            shared = mine.hstack(other)
+            shared = left.hstack(right)
         elif truth is None or their_truth is None:
-            keyed = other.with_columns(id=others["id"], cluster=others["cluster"])
-            shared = mine.join(keyed, on=["id", "cluster"], maintain_order="left")
+            keyed = right.with_columns(id=their_rows["id"], cluster=their_rows["cluster"])
+            shared = left.join(keyed, on=["id", "cluster"], maintain_order="left")
         else:
             quality = "iou" if "iou" in rows else "hit"
-            sides = content_keys(truth, rows[quality]), content_keys(their_truth, others[quality])
+            sides = content_keys(truth, rows[quality]), content_keys(their_truth, their_rows[quality])
             pairs = pair_by_content(*sides, loosely=ours.source != theirs.source)
-            shared = mine[pairs["row"]].hstack(other[pairs["their_row"]])
-        return Paired(shared, rows.height, others.height)
+            shared = left[pairs["row"]].hstack(right[pairs["their_row"]])
+        return Paired(shared, rows.height, their_rows.height)
 
 
 def covers_whole_splits(shared: pl.DataFrame, all_rows: pl.DataFrame) -> bool:
@@ -121,8 +127,10 @@ def _join_on_key(ours: pl.DataFrame, theirs: pl.DataFrame) -> pl.DataFrame:
 
 
 def pool_of(outcome: ResultOutcome) -> str:
+    """Return the name of a result's pool. Only results in the same pool can have examples in common."""
     return BENCHMARKS[outcome.benchmark].pool(outcome.dataset)
 
 
 def metrics_by_key(outcome: ResultOutcome, rows: pl.DataFrame) -> dict[tuple[str, str], Metric]:
+    """Return the metrics that the result's benchmark defines for `rows`, by their view and name."""
     return {(metric.view, metric.key): metric for metric in BENCHMARKS[outcome.benchmark].metrics(rows)}

@@ -1,4 +1,4 @@
-"""A comparison's rows."""
+"""Defines a comparison and its parts: sections of lines, each of which holds one output row."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from vlm_rescore.stats.statistics import SIGNIFICANT
 
 
 class Row(Struct, kw_only=True, gc=False):
-    """One metric of one result. Its fields are the keys of `compare --format json`."""
+    """One result's score on one metric. Its fields are the keys of `compare --format json`."""
 
     run: str
     result: str
@@ -31,7 +31,7 @@ class Row(Struct, kw_only=True, gc=False):
     old: float | None
     new: float | None
     delta: float | None = None
-    """`new` minus `old` or, against a baseline, minus `baseline_new`."""
+    """The value of `new` minus `old` or, in a comparison with a baseline, minus `baseline_new`."""
     baseline: str | None = None
     baseline_old: float | None = None
     baseline_new: float | None = None
@@ -40,7 +40,7 @@ class Row(Struct, kw_only=True, gc=False):
     p_value: float | None = None
     p_uncorrected: float | None = None
     comparisons: int = 0
-    """How many tests `p_value` was corrected for."""
+    """The number of tests that `p_value` was corrected for."""
     new_ci_low: float | None = None
     new_ci_high: float | None = None
     gained: int | None
@@ -68,27 +68,35 @@ class Row(Struct, kw_only=True, gc=False):
     decided_by: str | None
     training_run: str
     copy_of: str | None = None
-    """The run with the same answers that counts in its place."""
+    """The run that has the same answers and counts in this one's place."""
 
 
 class Line(Struct, gc=False):
-    """A row, with what it was made from."""
+    """An output row, together with the stored score that it was made from and what is needed to rank it."""
 
     row: Row
-    figure: ResultScore
+    result_score: ResultScore
     estimate: Estimate
-    """The two sides of the row's test: the stored score, or a comparison with another result."""
+    """The two values that the row's test compares: the old and the new score, or another result's and this one's."""
     ranked_old: float | None
     ranked_new: float | None
-    """The figures that its ranks go by."""
+    """The score that decides the new rank. `ranked_old` decides the old one."""
     label: str = ""
     is_test: bool = True
-    """Whether it counts in the correction. A copy does not, nor a baseline against itself or a result that is gone."""
+    """Whether its test counts in the correction for multiple comparisons.
+
+    It does not for a copy, for a baseline against itself, or for a result with no current score.
+    """
     has_baselines_config: bool = False
+    """Whether the run differs from the baseline only in seeds and names."""
 
     @classmethod
-    def of(cls, figure: ResultScore, space: Space, estimate: Estimate | None = None) -> Line:
-        outcome, score, in_image = figure
+    def of(cls, result_score: ResultScore, space: Space, estimate: Estimate | None = None) -> Line:
+        """Return the line of a stored score, ranked in `space`.
+
+        An `estimate` replaces the stored old and new values.
+        """
+        outcome, score, in_image = result_score
         shown = estimate or score
         row = Row(
             run=outcome.run,
@@ -121,48 +129,58 @@ class Line(Struct, gc=False):
         )
         if estimate is None:
             row.by_reading, row.by_frame, row.by_clamping = score.by_reading, score.by_frame, score.by_clamping
-        return cls(row, figure, shown, shown.old, figure.in_space(space).new, is_test=outcome.is_scored)
+        return cls(row, result_score, shown, shown.old, result_score.in_space(space).new, is_test=outcome.is_scored)
 
     @property
     def outcome(self) -> ResultOutcome:
-        return self.figure.outcome
+        """The result that the line is about."""
+        return self.result_score.outcome
 
     @property
     def score(self) -> MetricScore:
-        return self.figure.score
+        """The stored score."""
+        return self.result_score.score
 
     @property
     def is_significant(self) -> bool:
+        """Whether the corrected p-value is below 0.05."""
         return self.row.p_value is not None and self.row.p_value < SIGNIFICANT
 
     @property
-    def merit(self) -> float:
-        """The more, the better."""
-        return self._as_merit(self.ranked_new or 0)
+    def sort_value(self) -> float:
+        """The new score, negated if lower is better."""
+        return self._as_sort_value(self.ranked_new or 0)
 
     @property
-    def old_merit(self) -> float:
-        return self._as_merit(self.ranked_old or 0)
+    def old_sort_value(self) -> float:
+        """The old score, negated if lower is better."""
+        return self._as_sort_value(self.ranked_old or 0)
 
     @property
     def quantity(self) -> str:
+        """What the metric measures, without its subset, such as `accuracy`."""
         return self.score.key.quantity
 
-    def _as_merit(self, value: float) -> float:
+    def _as_sort_value(self, value: float) -> float:
         return -value if self.row.lower_is_better else value
 
 
 class Lead(NamedTuple):
-    """How far the best of several results is ahead of one that was fixed beforehand."""
+    """How far the best of several results is ahead of a result that was fixed beforehand."""
 
     delta: float
     margin: float | None
     p_value: float | None
-    """Corrected for the number of `rivals` that the best was chosen from."""
-    rivals: int
+    """The p-value, corrected for the number of `alternatives` that the best was chosen from."""
+    alternatives: int
+
+    @property
+    def rivals(self) -> int:
+        return self.alternatives
 
     @property
     def is_significant(self) -> bool:
+        """Whether the corrected p-value is below 0.05."""
         return self.p_value is not None and self.p_value < SIGNIFICANT
 
 
@@ -174,56 +192,61 @@ class Section:
     metric: str
     lines: list[Line]
     lead: Lead | None = None
-    """Of a new leader over the former one, once `add_leads` has tested it."""
+    """The lead of a new first place over the former one, once `add_leads` has tested it."""
 
     @property
     def score(self) -> MetricScore:
+        """The first line's score, which gives the metric's units and the number of examples."""
         return self.lines[0].score
 
     @property
     def key(self) -> MetricKey:
+        """The parsed name of the metric."""
         return parse_metric_key(self.metric)
 
     @property
     def has_one_protocol(self) -> bool:
-        """Whether `old` merely repeats `new`."""
+        """Whether no line has a separate old score, so that `old` only repeats `new`."""
         return all(
             line.estimate.delta_se is None and not line.row.delta and line.row.gained is None for line in self.lines
         )
 
     def leaders(self) -> tuple[list[Line], list[Line]]:
-        """Who was first before, and who is first now."""
+        """Return the lines that ranked first before, and those that rank first now."""
         lines = [line for line in self.lines if line.row.copy_of is None]
         return [line for line in lines if line.row.rank_old == 1], [line for line in lines if line.row.rank_new == 1]
 
     @property
     def has_new_leader(self) -> bool:
+        """Whether none of the former leaders is still first."""
         before, now = self.leaders()
         return bool(before and now and not any(line.row.rank_old == 1 for line in now))
 
     def absent_leaders(self) -> list[Line]:
-        """Unranked results whose last figures, old or new, were ahead of all that are ranked."""
+        """Return the lines with no current score whose last score, old or new, was ahead of all ranked lines."""
         ranked = [line for line in self.lines if line.row.rank_new]
         absent = [line for line in self.lines if not line.outcome.is_scored and line.ranked_new is not None]
         if not (ranked and absent):
             return []
-        best_old = max((line.old_merit for line in ranked if line.ranked_old is not None), default=math.inf)
-        return [line for line in absent if line.merit > ranked[0].merit or line.old_merit > best_old]
+        best_old = max((line.old_sort_value for line in ranked if line.ranked_old is not None), default=math.inf)
+        return [line for line in absent if line.sort_value > ranked[0].sort_value or line.old_sort_value > best_old]
 
 
 @dataclass
 class Comparison:
-    """Old with new, unless it has a `baseline` or `batches`."""
+    """The output of `compare`. It compares old scores with new ones, unless `baseline` or `batches` is set."""
 
     sections: list[Section]
     warnings: list[ComparisonWarning]
     show_all: bool
-    """Whether tables for people also list the metrics that are not headlines."""
+    """Whether printed tables list every metric, and not only the main ones."""
     baseline: str | None = None
     batches: tuple[str, str] | None = None
 
     def rows(self, top: int = 0) -> list[Row]:
+        """Return the first `top` rows of every section. A `top` of 0 returns all."""
         return [line.row for section in self.sections for line in section.lines[: top or None]]
 
     def shown(self) -> list[Section]:
+        """Return the sections that printed tables show."""
         return [section for section in self.sections if self.show_all or section.score.headline]

@@ -1,4 +1,7 @@
-"""Naming runs and metrics, in one way for every command."""
+"""Selects results and scores by the patterns that a user gives, in the same way for every command.
+
+A parameter called `flag` is the option that a pattern came from. It is used only in error messages.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +31,7 @@ Space = Literal["official", "image"]
 
 @dataclass(frozen=True)
 class Selection:
-    """Patterns, of which none means all."""
+    """The patterns that select runs, benchmarks and metrics. An empty list selects everything."""
 
     runs: Sequence[str] = ()
     benchmarks: Sequence[str] = ()
@@ -38,64 +41,75 @@ class Selection:
 
 
 class ResultScore(NamedTuple):
-    """One metric of one result."""
+    """One result's score on one metric."""
 
     outcome: ResultOutcome
     score: MetricScore
     in_image: MetricScore | None
-    """The same in image space, where there is such a thing."""
+    """The same metric in image space, if the benchmark has one."""
 
     def in_space(self, space: Space) -> MetricScore:
+        """Return the score in `space`, or the official score if there is none in that space."""
         return self.in_image if space == "image" and self.in_image else self.score
 
 
 def has_two_spaces(outcome: ResultOutcome) -> bool:
+    """Return whether a result's benchmark has scores in image space as well as official ones."""
     return "image_hit" in BENCHMARKS[outcome.benchmark].columns
 
 
 def select_results(outcomes: Collection[ResultOutcome], selection: Selection) -> list[ResultOutcome]:
-    chosen = results_named("--run", selection.runs, outcomes)
-    chosen = matching("--benchmark", selection.benchmarks, chosen, lambda outcome: (outcome.benchmark, outcome.dataset))
-    return with_labels(chosen, selection.labels)
+    """Return the results that match the selection's runs and benchmarks, with its labels applied."""
+    selected = match_results("--run", selection.runs, outcomes)
+    selected = matching(
+        "--benchmark", selection.benchmarks, selected, lambda outcome: (outcome.benchmark, outcome.dataset)
+    )
+    return with_labels(selected, selection.labels)
 
 
-def one_run(what: str, pattern: str, outcomes: Collection[ResultOutcome]) -> list[ResultOutcome]:
-    """The results that `pattern` names, which must all be of one run."""
-    return _of_one_run(what, pattern, results_named(what, [pattern], outcomes))
+def one_run(flag: str, pattern: str, outcomes: Collection[ResultOutcome]) -> list[ResultOutcome]:
+    """Return the results that `pattern` matches, or raise a usage error if they belong to several runs."""
+    return _require_one_run(flag, pattern, match_results(flag, [pattern], outcomes))
 
 
-def _of_one_run(what: str, pattern: str, chosen: list[ResultOutcome]) -> list[ResultOutcome]:
-    runs = sorted({outcome.run for outcome in chosen})
+def _require_one_run(flag: str, pattern: str, matches: list[ResultOutcome]) -> list[ResultOutcome]:
+    runs = sorted({outcome.run for outcome in matches})
     if len(runs) > 1:
-        raise UsageError(f"{what}: {pattern} matches {count(len(runs), 'run')}. Name one: {abbreviate(runs, 8)}.")
-    return chosen
+        raise UsageError(f"{flag}: {pattern} matches {count(len(runs), 'run')}. Name one: {abbreviate(runs, 8)}.")
+    return matches
 
 
-def one_model(what: str, pattern: str, outcomes: Collection[ResultOutcome]) -> list[ResultOutcome]:
-    """`one_run`, where a training run's name stands for its last checkpoint."""
-    return one_model_among(what, pattern, results_named(what, [pattern], outcomes))
+def one_model(flag: str, pattern: str, outcomes: Collection[ResultOutcome]) -> list[ResultOutcome]:
+    """Return the results of the one run that `pattern` matches. A training run's name selects its last checkpoint."""
+    return one_model_among(flag, pattern, match_results(flag, [pattern], outcomes))
 
 
-def one_model_among(what: str, pattern: str, chosen: list[ResultOutcome]) -> list[ResultOutcome]:
-    """`one_model`, from the results that `pattern` has been found to name."""
-    if len({(outcome.root, training_run_of(outcome)) for outcome in chosen}) == 1:
-        last = max(chosen, key=step_or_final)
-        if all(step_or_final(outcome) < step_or_final(last) for outcome in chosen if outcome.run != last.run):
-            return [outcome for outcome in chosen if (outcome.run, outcome.step) == (last.run, last.step)]
-    return _of_one_run(what, pattern, chosen)
+def one_model_among(flag: str, pattern: str, matches: list[ResultOutcome]) -> list[ResultOutcome]:
+    """Return the results of one run among the `matches` of `pattern`, or raise a usage error if that is ambiguous.
+
+    If the matches are the checkpoints of one training run, the last checkpoint is chosen.
+    """
+    if len({(outcome.root, training_run_of(outcome)) for outcome in matches}) == 1:
+        last = max(matches, key=step_or_final)
+        if all(step_or_final(outcome) < step_or_final(last) for outcome in matches if outcome.run != last.run):
+            return [outcome for outcome in matches if (outcome.run, outcome.step) == (last.run, last.step)]
+    return _require_one_run(flag, pattern, matches)
 
 
-def scored_among(what: str, pattern: str, outcomes: Collection[ResultOutcome]) -> list[ResultOutcome]:
-    """Return the results that have a current score, or say why `pattern` names none of them."""
-    named = results_named(what, [pattern], outcomes)
-    if not any(outcome.is_scored for outcome in named):
-        first = named[0]
-        raise UsageError(f"{what}: {first.title} has no current score. It is {first.state}: {first.reason}.")
+def require_scored(flag: str, pattern: str, outcomes: Collection[ResultOutcome]) -> list[ResultOutcome]:
+    """Return all results that have a current score, or raise a usage error if `pattern` matches none of those."""
+    matches = match_results(flag, [pattern], outcomes)
+    if not any(outcome.is_scored for outcome in matches):
+        first = matches[0]
+        raise UsageError(f"{flag}: {first.title} has no current score. It is {first.state}: {first.reason}.")
     return [outcome for outcome in outcomes if outcome.is_scored]
 
 
 def select_scores(store: Store, outcomes: Collection[ResultOutcome], selection: Selection) -> list[ResultScore]:
-    """A metric is looked for in the space that was asked for, and then among those of image space."""
+    """Return the scores of `outcomes` on the selected metrics.
+
+    A metric pattern is matched in the selected space first, and in image space if it matches nothing there.
+    """
     repeated = repeated_evaluations(outcomes)
     in_order = sorted(
         (outcome for outcome in outcomes if outcome not in repeated), key=lambda outcome: outcome.identity
@@ -107,66 +121,76 @@ def select_scores(store: Store, outcomes: Collection[ResultOutcome], selection: 
     for score_id in by_id.keys() - {score.score_id for score in scores}:
         if by_id[score_id].is_scored:
             store.missing.add(f"a file of {store.at}/scores")
-    twins: dict[tuple[str, str], MetricScore] = {}
+    image_scores: dict[tuple[str, str], MetricScore] = {}
     in_image = []
     for score in scores:
         if score.view == "image":
-            twins |= {(score.score_id, name): score for name in _aliases(score.key, score.headline)}
+            image_scores |= {(score.score_id, name): score for name in _aliases(score.key, score.headline)}
             in_image.append(ResultScore(by_id[score.score_id], score, score))
     official = [
-        ResultScore(by_id[score.score_id], score, twins.get((score.score_id, score.metric)))
+        ResultScore(by_id[score.score_id], score, image_scores.get((score.score_id, score.metric)))
         for score in scores
         if score.view == "official"
     ]
     preferred, others = official, in_image
-    if selection.space == "image":  # a benchmark without boxes has only its own figures
-        with_boxes = {figure.outcome for figure in in_image}
-        preferred, others = in_image + [figure for figure in official if figure.outcome not in with_boxes], []
+    if selection.space == "image":  # a benchmark without an image space keeps its official scores
+        with_boxes = {result_score.outcome for result_score in in_image}
+        preferred, others = (
+            in_image + [result_score for result_score in official if result_score.outcome not in with_boxes],
+            [],
+        )
     if not selection.metrics:
         return preferred
 
-    chosen: set[MetricScore] = set()
+    selected: set[MetricScore] = set()
     for pattern in selection.metrics:
-        found = named_by(pattern, preferred, names_of_metric) or named_by(pattern, others, names_of_metric)
-        if not found:
-            raise _no_match("--metric", pattern, [figure.score.metric for figure in preferred + others])
-        chosen.update(figure.score for figure in found)
-    return [figure for figure in preferred + others if figure.score in chosen]
+        matches = named_by(pattern, preferred, _names_of_metric) or named_by(pattern, others, _names_of_metric)
+        if not matches:
+            raise no_match_error(
+                "--metric", pattern, [result_score.score.metric for result_score in preferred + others]
+            )
+        selected.update(result_score.score for result_score in matches)
+    return [result_score for result_score in preferred + others if result_score.score in selected]
 
 
 def repeated_evaluations(outcomes: Iterable[ResultOutcome]) -> dict[ResultOutcome, ResultOutcome]:
-    """Each result that only repeats an earlier evaluation of its run, with that evaluation."""
-    firsts: dict[Hashable, ResultOutcome] = {}
-    found = {}
+    """Map each result that has the same answers as another evaluation of its run to that other evaluation."""
+    first_by_answers: dict[Hashable, ResultOutcome] = {}
+    repeats = {}
     copyable = [outcome for outcome in outcomes if outcome.answers_id and outcome.is_scored]
     for outcome in sorted(copyable, key=lambda outcome: (outcome.published_matches is None, outcome.identity)):
-        first = firsts.setdefault((outcome.root, outcome.run, outcome.answers_id), outcome)
+        first = first_by_answers.setdefault((outcome.root, outcome.run, outcome.answers_id), outcome)
         if first is not outcome:
-            found[outcome] = first
-    return found
+            repeats[outcome] = first
+    return repeats
 
 
 def parts_of_path(outcome: ResultOutcome) -> list[str]:
-    """What a label may add to a run's name."""
+    """Return the folder and file names that can tell a result from the others of its run."""
     return [*outcome.folder.split("/"), outcome.name.removesuffix(f"_{outcome.dataset}")]
 
 
-def results_named(what: str, patterns: Sequence[str], outcomes: Collection[ResultOutcome]) -> list[ResultOutcome]:
+def match_results(flag: str, patterns: Sequence[str], outcomes: Collection[ResultOutcome]) -> list[ResultOutcome]:
+    """Return the results that any of `patterns` matches, or all if there are none.
+
+    A pattern is tried as a table's label, a training run's name, a name or glob or part of one, and a short name, in
+    that order. A pattern that matches nothing raises a usage error.
+    """
     if not patterns:
         return list(outcomes)
-    chosen: set[ResultOutcome] = set()
+    selected: set[ResultOutcome] = set()
     for pattern in patterns:
         labelled = [outcome for outcome in outcomes if _has_label(outcome, pattern.strip())]
-        named = (
+        matches = (
             labelled
             or _checkpoints_of(pattern, outcomes)
             or named_by(pattern, list(outcomes), _names_of_run)
             or _with_short_name(pattern, outcomes)
         )
-        if not named:
-            raise _no_match(what, pattern, [outcome.run for outcome in outcomes])
-        chosen.update(named)
-    return [outcome for outcome in outcomes if outcome in chosen]
+        if not matches:
+            raise no_match_error(flag, pattern, [outcome.run for outcome in outcomes])
+        selected.update(matches)
+    return [outcome for outcome in outcomes if outcome in selected]
 
 
 def _with_short_name(name: str, outcomes: Collection[ResultOutcome]) -> list[ResultOutcome]:
@@ -175,7 +199,7 @@ def _with_short_name(name: str, outcomes: Collection[ResultOutcome]) -> list[Res
 
 
 def _checkpoints_of(name: str, outcomes: Collection[ResultOutcome]) -> list[ResultOutcome]:
-    """Of the training run of that very name, unless a run has the name too."""
+    """Return the checkpoints of the training run called `name`, unless that is also the name of a run."""
     name = name.strip().rstrip("/")
     if any(name in _names_of_run(outcome) for outcome in outcomes):
         return []
@@ -183,60 +207,67 @@ def _checkpoints_of(name: str, outcomes: Collection[ResultOutcome]) -> list[Resu
 
 
 def _has_label(outcome: ResultOutcome, label: str) -> bool:
-    """As tables call one of a run's several results: `run (part/part)`."""
+    """Return whether `label` refers to this result in the form that tables use: `run (folder/file)`."""
     opening = f"{outcome.run} ("
     if not (label.startswith(opening) and label.endswith(")")):
         return False
     return set(label[len(opening) : -1].split("/")) <= set(parts_of_path(outcome))
 
 
-def matching(what: str, patterns: Sequence[str], items: list[T], names_of: Callable[[T], tuple[str, ...]]) -> list[T]:
+def matching(flag: str, patterns: Sequence[str], items: list[T], names_of: Callable[[T], tuple[str, ...]]) -> list[T]:
+    """Return the items that any of `patterns` matches, or all if there are none. A pattern must match some item."""
     if not patterns:
         return items
-    chosen: set[tuple[str, ...]] = set()
+    selected: set[tuple[str, ...]] = set()
     for pattern in patterns:
-        found = named_by(pattern, items, names_of)
-        if not found:
-            raise _no_match(what, pattern, [names_of(item)[0] for item in items])
-        chosen.update(map(names_of, found))
-    return [item for item in items if names_of(item) in chosen]
+        matches = named_by(pattern, items, names_of)
+        if not matches:
+            raise no_match_error(flag, pattern, [names_of(item)[0] for item in items])
+        selected.update(map(names_of, matches))
+    return [item for item in items if names_of(item) in selected]
 
 
 def named_by(pattern: str, items: list[T], names_of: Callable[[T], tuple[str, ...]]) -> list[T]:
-    """The items that a pattern names: exactly if it can (names hold brackets), else as a glob, else as a part."""
-    named = [(names_of(item), item) for item in items]
-    everything, trimmed = {names for names, _ in named}, pattern.strip().rstrip("/") or pattern
-    found = (
-        {names for names in everything if pattern in names or trimmed in names}
-        or {names for names in everything if fnmatchcase(names[0], trimmed)}
-        or {names for names in everything if any(fnmatchcase(name, trimmed) for name in names)}
-        or {names for names in everything if trimmed in names[0]}
+    """Return the items that a pattern matches: exactly, or else as a glob, or else as part of their first name.
+
+    Exact matches come first because names may contain brackets, which a glob would misread.
+    """
+    items_with_names = [(names_of(item), item) for item in items]
+    all_names, trimmed = {names for names, _ in items_with_names}, pattern.strip().rstrip("/") or pattern
+    matches = (
+        {names for names in all_names if pattern in names or trimmed in names}
+        or {names for names in all_names if fnmatchcase(names[0], trimmed)}
+        or {names for names in all_names if any(fnmatchcase(name, trimmed) for name in names)}
+        or {names for names in all_names if trimmed in names[0]}
     )
-    return [item for names, item in named if names in found]
+    return [item for names, item in items_with_names if names in matches]
 
 
-def _no_match(what: str, pattern: str, names: Iterable[str]) -> UsageError:
+def no_match_error(flag: str, pattern: str, names: Iterable[str]) -> UsageError:
+    """Return the error for a pattern that matches none of `names`, with suggestions."""
     known = sorted(set(names))
     near = difflib.get_close_matches(pattern, known) if len(known) > 8 else []
     hint = f"The nearest names are {abbreviate(near)}." if near else f"The names are {abbreviate(known, 8)}."
-    return UsageError(f"{what}: nothing matches {pattern}. {hint if known else 'There is nothing to choose from.'}")
+    return UsageError(f"{flag}: nothing matches {pattern}. {hint if known else 'There is nothing to choose from.'}")
 
 
 def _names_of_run(outcome: ResultOutcome) -> tuple[str, ...]:
     return outcome.run, outcome.result, outcome.folder, outcome.title, *filter(None, [outcome.name])
 
 
-def names_of_metric(figure: ResultScore) -> tuple[str, ...]:
-    score = figure.score
-    if score.cell:  # `accuracy` and the split's name mean the whole
+def _names_of_metric(result_score: ResultScore) -> tuple[str, ...]:
+    """Return every name by which `--metric` can select a score."""
+    score = result_score.score
+    if score.cell:  # `accuracy` and the split's name select the total, and not its cells
         return score.metric, score.key.subset, printed_name(score)
     names = _spellings(score.key, score.view == "image" and score.headline, score.split)
     return (*names, printed_name(score)) if score.headline and not score.key.subset else names
 
 
+# These two run once for every score, of which a store can hold a million. A call takes 3 to 6 µs without the cache.
 @cache
 def _spellings(key: MetricKey, is_image_headline: bool, split: str | None) -> tuple[str, ...]:
-    """As `accuracy@0.5__RefCOCO`, `accuracy__RefCOCO`, `accuracy@0.5`, `RefCOCO` or `refcoco_val`."""
+    """Return a metric's names, such as `accuracy@0.5__RefCOCO`, `accuracy@0.5`, `RefCOCO` and `refcoco_val`."""
     names = list(_aliases(key, is_image_headline))
     keys = list(map(parse_metric_key, names))
     names += [spelling.quantity for spelling in keys]
@@ -249,7 +280,7 @@ def _spellings(key: MetricKey, is_image_headline: bool, split: str | None) -> tu
 
 @cache
 def _aliases(key: MetricKey, is_image_headline: bool) -> tuple[str, ...]:
-    """An image-space figure at its benchmark's own threshold also goes by the official figure's name."""
+    """Return a metric's name and, for the main metric of image space, also the name of its official counterpart."""
     if is_image_headline and key.threshold:
         return str(key), str(key._replace(threshold=""))
     return (str(key),)

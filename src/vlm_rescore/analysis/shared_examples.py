@@ -1,4 +1,4 @@
-"""Several results' figures on the examples that all of them have."""
+"""Computes several results' scores on the examples that all of them have."""
 
 from __future__ import annotations
 
@@ -15,53 +15,65 @@ from vlm_rescore.storage.store.store import ROW_LABELS
 
 
 class SharedExamples:
-    """Every result is paired with the first, whose rows and metric then stand for all."""
+    """The scores of several results on their shared examples.
 
-    def __init__(self, stored: StoredRows, first: ResultScore, space: Space) -> None:
-        self._stored, self._first, self._space = stored, first, space
+    Every result is paired with the first, whose ids, labels and metric are then used for all.
+    """
+
+    def __init__(self, stored_rows: StoredRows, first: ResultScore, space: Space) -> None:
+        self._stored_rows, self._first, self._space = stored_rows, first, space
         self._ids: pl.Series | None = None
-        """Of the first result's examples, those that are shared. None where that is known to be all."""
+        """The first result's ids of the shared examples, or None if all its examples are shared."""
         self._estimates: dict[Identity, Estimate] = {}
 
     @classmethod
-    def of(cls, stored: StoredRows, figures: Sequence[ResultScore], space: Space) -> SharedExamples | None:
-        """None if they share no example, or the rows of one are gone."""
-        first = figures[0]
-        shared = cls(stored, first, space)
-        unlike = [figure for figure in figures if not _has_the_same_examples(figure, first)]
-        for figure in unlike:
-            rows = shared._rows(figure)
+    def of(cls, stored_rows: StoredRows, result_scores: Sequence[ResultScore], space: Space) -> SharedExamples | None:
+        """Return the scores on the shared examples, or None if there are none or a result's rows are gone."""
+        first = result_scores[0]
+        shared = cls(stored_rows, first, space)
+        on_other_examples = [
+            result_score for result_score in result_scores if not _has_the_same_examples(result_score, first)
+        ]
+        for result_score in on_other_examples:
+            rows = shared._rows(result_score)
             if rows is None or rows.is_empty():
                 return None
             shared._ids = rows["id"]
-        first_rows = stored.rows(first.outcome) if unlike else None
+        first_rows = stored_rows.rows(first.outcome) if on_other_examples else None
         is_whole = first_rows is None or shared._ids is None or len(shared._ids) == first_rows.height
-        for figure in figures:
-            if is_whole and figure not in unlike:
-                estimated: Estimate | None = figure.in_space(space)
+        for result_score in result_scores:
+            if is_whole and result_score not in on_other_examples:
+                estimated: Estimate | None = result_score.in_space(space)
             else:
-                estimated = shared._estimate_of(shared._rows(figure))
+                estimated = shared._estimate_of(shared._rows(result_score))
             if estimated is None or estimated.new is None:
                 return None
-            shared._estimates[figure.outcome.identity] = estimated
+            shared._estimates[result_score.outcome.identity] = estimated
         return shared
 
-    def estimate(self, figure: ResultScore) -> Estimate:
-        return self._estimates[figure.outcome.identity]
+    def estimate(self, result_score: ResultScore) -> Estimate:
+        """Return one result's score on the shared examples."""
+        return self._estimates[result_score.outcome.identity]
 
-    def difference(self, figure: ResultScore, other: ResultScore) -> Estimate | None:
-        """With `other` as the old side."""
-        ours, theirs = self._rows(figure), self._rows(other)
+    def difference(self, result_score: ResultScore, other: ResultScore) -> Estimate | None:
+        """Return the paired estimate that has `result_score` as its new value and `other` as its old one."""
+        ours, theirs = self._rows(result_score), self._rows(other)
         if ours is None or theirs is None:
             return None
         return self._estimate_of(ours.hstack(theirs.drop(ROW_LABELS).select(pl.all().name.prefix(OLD))))
 
-    def _rows(self, figure: ResultScore) -> pl.DataFrame | None:
-        """Its values on the shared examples, under the first result's ids and labels."""
-        if self._ids is None and figure.outcome.truth_id and figure.outcome.truth_id == self._first.outcome.truth_id:
-            own = self._stored.rows(figure.outcome)  # results with one ground truth have their rows in one order
-            return None if own is None else own.select(pl.exclude(f"^{OLD}.*$"))
-        paired = self._stored.paired(self._first.outcome, figure.outcome)
+    def _rows(self, result_score: ResultScore) -> pl.DataFrame | None:
+        """Return a result's per-row scores on the shared examples, with the first result's ids and labels."""
+        if (
+            self._ids is None
+            and result_score.outcome.truth_id
+            and result_score.outcome.truth_id == self._first.outcome.truth_id
+        ):
+            result_rows = self._stored_rows.rows(
+                result_score.outcome
+            )  # results with one ground truth have their rows in one order
+            return None if result_rows is None else result_rows.select(pl.exclude(f"^{OLD}.*$"))
+        paired = self._stored_rows.paired(self._first.outcome, result_score.outcome)
         if paired is None:
             return None
         rows = paired.rows if self._ids is None else paired.rows.filter(pl.col("id").is_in(self._ids.implode()))
@@ -69,6 +81,7 @@ class SharedExamples:
         return rows.select(*ROW_LABELS, *(pl.col(OLD + name).alias(name) for name in values))
 
     def _estimate_of(self, rows: pl.DataFrame | None) -> Estimate | None:
+        """Return the first result's metric on `rows`, or None if it cannot be computed on them."""
         if rows is None:
             return None
         score = self._first.in_space(self._space)
@@ -78,5 +91,5 @@ class SharedExamples:
         return estimate(rows, [metric])[0]
 
 
-def _has_the_same_examples(figure: ResultScore, other: ResultScore) -> bool:
-    return figure.score.example_set is not None and figure.score.example_set == other.score.example_set
+def _has_the_same_examples(result_score: ResultScore, other: ResultScore) -> bool:
+    return result_score.score.example_set is not None and result_score.score.example_set == other.score.example_set

@@ -1,4 +1,4 @@
-"""Which scores a column of a spec names."""
+"""Finds the scores that a column of a table spec refers to."""
 
 from __future__ import annotations
 
@@ -16,60 +16,73 @@ from vlm_rescore.datasets import splits
 from vlm_rescore.storage.store.store import Store
 
 
-def figures_of_column(
+def scores_of_column(
     store: Store,
     scored: Sequence[ResultOutcome],
     rows: Sequence[Collection[ResultOutcome]],
     column: ColumnSpec,
     space: Space,
 ) -> list[ResultScore]:
-    """Return the column's score for each result that has one. A heading is of the benchmark that most `rows` have."""
+    """Return the column's score for each result that has one, or raise a usage error if it is unknown or ambiguous.
+
+    `rows` holds the results of each row of the table. If several benchmarks have the column's heading, the one that
+    most rows have is chosen.
+    """
     metrics = [column.metric] if column.metric else []
     try:
-        figures = select_scores(store, scored, Selection(metrics=metrics, space=space))
+        result_scores = select_scores(store, scored, Selection(metrics=metrics, space=space))
     except UsageError as error:
         raise UsageError(f"The column {column.split}: {error}") from None
-    figures = [figure for figure in figures if figure.score.new is not None]
-    main = [figure for figure in figures if metrics or figure.score.headline]
+    result_scores = [result_score for result_score in result_scores if result_score.score.new is not None]
+    main = [result_score for result_score in result_scores if metrics or result_score.score.headline]
     name = re.sub(r",? n=[\d,]+$", "", column.split)
-    wanted = {name, splits.split_named(name), _words(name).replace(" ", "_")} - {None}
-    found = (
-        [figure for figure in main if figure.score.split in wanted]
-        or [figure for figure in main if name == figure.score.key.subset]
-        or [figure for figure in main if name == figure.outcome.dataset]
-        or [figure for figure in figures if _words(name) in _headings(figure)]
+    wanted = {name, splits.split_named(name), _normalized(name).replace(" ", "_")} - {None}
+    matches = (
+        [result_score for result_score in main if result_score.score.split in wanted]
+        or [result_score for result_score in main if name == result_score.score.key.subset]
+        or [result_score for result_score in main if name == result_score.outcome.dataset]
+        or [result_score for result_score in result_scores if _normalized(name) in _headings(result_score)]
     )
-    if not found:
-        known = sorted({figure.score.split or figure.outcome.dataset for figure in main})
+    if not matches:
+        known = sorted({result_score.score.split or result_score.outcome.dataset for result_score in main})
         raise UsageError(
             f"No result covers the split {column.split}. Available splits: {abbreviate(known, 20) or 'none'}."
         )
-    in_rows = Counter(split for row in rows for split in {one.score.split for one in found if one.outcome in row})
-    found = [figure for figure in found if in_rows[figure.score.split] == max(in_rows.values(), default=0)]
-    if len(places := sorted({figure.score.split for figure in found if figure.score.split})) > 1:
+    rows_per_split = Counter(
+        split for row in rows for split in {match.score.split for match in matches if match.outcome in row}
+    )
+    matches = [
+        result_score
+        for result_score in matches
+        if rows_per_split[result_score.score.split] == max(rows_per_split.values(), default=0)
+    ]
+    split_names = sorted({result_score.score.split for result_score in matches if result_score.score.split})
+    if len(split_names) > 1:
         raise UsageError(
-            f"The column {column.split} exists in {abbreviate(places, 20)}. Name one, as in split: {places[0]} {name}."
+            f"The column {column.split} exists in {abbreviate(split_names, 20)}. "
+            f"Name one, as in split: {split_names[0]} {name}."
         )
-    if len({_what_is_measured(figure) for figure in found}) > 1:
-        keys = abbreviate(sorted({figure.score.metric for figure in found}), 20)
+    if len({_metric_name(result_score) for result_score in matches}) > 1:
+        keys = abbreviate(sorted({result_score.score.metric for result_score in matches}), 20)
         raise UsageError(f"The column {column.split} matches several metrics. Set `metric` to one of {keys}.")
-    return found
+    return matches
 
 
-def _headings(figure: ResultScore) -> set[str]:
-    """Return what `table` calls a cell or the total beside it, alone and after the name of its benchmark."""
-    outcome, score, _ = figure
+def _headings(result_score: ResultScore) -> set[str]:
+    """Return the headings that `table` prints for a cell or a total, both alone and after the benchmark's name."""
+    outcome, score, _ = result_score
     if not (score.cell or (score.headline and not score.key.subset)):
         return set()
     names = list(filter(None, (printed_name(score), score.key.subset)))
-    return {_words(f"{place} {name}") for place in ("", score.split or outcome.dataset) for name in names}
+    return {_normalized(f"{prefix} {name}") for prefix in ("", score.split or outcome.dataset) for name in names}
 
 
-def _words(name: str) -> str:
+def _normalized(name: str) -> str:
+    """Return a name in lower case, with single spaces in place of dashes and underscores."""
     return " ".join(re.split(r"[-_\s]+", name.casefold())).strip()
 
 
-def _what_is_measured(figure: ResultScore) -> str:
-    """Harnesses name one split's score differently."""
-    score = figure.score
+def _metric_name(result_score: ResultScore) -> str:
+    """Return a name for the score's metric that is the same for one split in every harness."""
+    score = result_score.score
     return score.key.quantity if score.split and not score.cell else score.metric

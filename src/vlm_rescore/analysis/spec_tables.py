@@ -1,4 +1,4 @@
-"""The table that a spec lays out."""
+"""Builds a paper's table from a spec, which lists its rows and columns."""
 
 from __future__ import annotations
 
@@ -6,22 +6,22 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 
-from vlm_rescore.analysis.averages import AVERAGE, add_averages, p_of_averages
+from vlm_rescore.analysis.averages import AVERAGE, add_averages, p_value_of_averages
 from vlm_rescore.analysis.cells import printed_name
-from vlm_rescore.analysis.checkpoints import Checkpoints, of_one_step
+from vlm_rescore.analysis.checkpoints import Checkpoints, select_one_step
 from vlm_rescore.analysis.comparison import Pairer, store_warnings
 from vlm_rescore.analysis.copies import find_copies
 from vlm_rescore.analysis.groups import (
     Cell,
     RowName,
     Table,
-    mark_the_best,
-    other_checkpoints,
-    p_against_the_best,
+    flag_best_cells,
+    omitted_checkpoints,
+    p_value_against_best,
     signatures_of,
 )
 from vlm_rescore.analysis.headings import Heading
-from vlm_rescore.analysis.labels import unmatched
+from vlm_rescore.analysis.labels import unmatched_label_warnings
 from vlm_rescore.analysis.members import LeftOut
 from vlm_rescore.analysis.pairing import StoredRows
 from vlm_rescore.analysis.rows import Line
@@ -29,12 +29,12 @@ from vlm_rescore.analysis.selection import (
     ResultScore,
     Selection,
     Space,
+    match_results,
     named_by,
-    results_named,
-    scored_among,
+    require_scored,
     select_results,
 )
-from vlm_rescore.analysis.spec_columns import figures_of_column
+from vlm_rescore.analysis.spec_columns import scores_of_column
 from vlm_rescore.analysis.specs import ColumnSpec, RowSpec, TableSpec
 from vlm_rescore.core.errors import UsageError
 from vlm_rescore.core.outcomes import ResultOutcome
@@ -44,112 +44,129 @@ from vlm_rescore.storage.store.store import Store
 
 
 def table_of(store: Store, spec: TableSpec, selection: Selection, checkpoints: Checkpoints) -> Table:
+    """Return the table that `spec` describes, with the best of each column flagged."""
     outcomes = store.latest(brief=True).values()
-    chosen = select_results(outcomes, selection)
-    scored = [outcome for outcome in chosen if outcome.is_scored]
-    named = {RowName(row.group, row.name): (row, _named_by(row, chosen)) for row in spec.rows if row.run}
-    in_rows = [results for _, results in named.values()]
+    selected = select_results(outcomes, selection)
+    scored = [outcome for outcome in selected if outcome.is_scored]
+    row_matches = {RowName(row.group, row.name): (row, _results_of_row(row, selected)) for row in spec.rows if row.run}
+    in_rows = [results for _, results in row_matches.values()]
     columns = dict(zip(_column_names(spec), spec.columns, strict=True))
-    figures = {
-        name: figures_of_column(store, scored, in_rows, column, selection.space) for name, column in columns.items()
+    column_scores = {
+        name: scores_of_column(store, scored, in_rows, column, selection.space) for name, column in columns.items()
     }
-    in_columns = list(chain.from_iterable(figures.values()))
-    rows, left_out = {}, _not_scored(spec, chosen)
-    for name, (row, results) in named.items():
-        own = [figure for figure in in_columns if figure.outcome in results]
-        kept = _at_its_step(row, own, checkpoints, selection.space)
-        rows[name] = {figure.outcome for figure in kept}
-        left_out += other_checkpoints(own, kept) if row.step is None else []
+    in_columns = list(chain.from_iterable(column_scores.values()))
+    rows, left_out = {}, _not_scored(spec, selected)
+    for name, (row, results) in row_matches.items():
+        row_scores = [result_score for result_score in in_columns if result_score.outcome in results]
+        at_one_step = _select_step(row, row_scores, checkpoints, selection.space)
+        rows[name] = {result_score.outcome for result_score in at_one_step}
+        left_out += omitted_checkpoints(row_scores, at_one_step) if row.step is None else []
     used = [outcome for outcome in scored if any(outcome in results for results in rows.values())]
-    warnings = store_warnings(used) + unmatched(chosen, selection.labels)
+    warnings = store_warnings(used) + unmatched_label_warnings(selected, selection.labels)
     signatures, copies = signatures_of(used, selection.space), find_copies(store, outcomes)
-    made = Table((), selection.space, signatures, left_out, warnings, copies, checkpoints, spec=spec)
+    table = Table((), selection.space, signatures, left_out, warnings, copies, checkpoints, spec=spec)
     for column_name, column in columns.items():
-        made.headings[column_name] = Heading("", column.group, column.name or _heading(column, figures[column_name][0]))
+        table.headings[column_name] = Heading(
+            "", column.group, column.name or _heading(column, column_scores[column_name][0])
+        )
         for name, results in rows.items():
-            lines = [Line.of(figure, selection.space) for figure in figures[column_name] if figure.outcome in results]
+            lines = [
+                Line.of(result_score, selection.space)
+                for result_score in column_scores[column_name]
+                if result_score.outcome in results
+            ]
             if lines:
-                made.lines[column_name, name] = _on_the_most_examples(lines)
-    made.add_cells()
-    _mark_other_examples(made)
-    largest = {name: max(own, key=lambda figure: figure.score.n) for name, own in figures.items()}
-    made.cells += _typed_in(spec, largest)
+                table.lines[column_name, name] = _without_smaller_evaluations(lines)
+    table.add_cells()
+    _flag_other_examples(table)
+    largest = {
+        name: max(row_scores, key=lambda result_score: result_score.score.n)
+        for name, row_scores in column_scores.items()
+    }
+    table.cells += _published_cells(spec, largest)
     if spec.average:
-        add_averages(made, largest)
-    pairer, stored = Pairer(store, selection.space, warnings=made.warnings), StoredRows(store)
+        add_averages(table, largest)
+    pairer, stored_rows = Pairer(store, selection.space, warnings=table.warnings), StoredRows(store)
 
     def p_value(cell: Cell, best: Cell) -> float | None:
         if cell.column == AVERAGE:
-            return p_of_averages(made, stored, cell, best)
-        return p_against_the_best(made, pairer, cell, best)
+            return p_value_of_averages(table, stored_rows, cell, best)
+        return p_value_against_best(table, pairer, cell, best)
 
-    mark_the_best(made, p_value)
+    flag_best_cells(table, p_value)
     order = [RowName(row.group, row.name) for row in spec.rows]
-    made.cells.sort(key=lambda cell: (order.index(cell.row), list(made.headings).index(cell.column)))
-    return made
+    table.cells.sort(key=lambda cell: (order.index(cell.row), list(table.headings).index(cell.column)))
+    return table
 
 
-def _heading(column: ColumnSpec, figure: ResultScore) -> str:
-    """A cell that `metric` chose is not the whole split, and must not be headed as if it were."""
-    return printed_name(figure.score) if column.metric and figure.score.cell else paper_name(column.split)
+def _heading(column: ColumnSpec, result_score: ResultScore) -> str:
+    """Return a column's default heading.
+
+    A cell that `metric` selects is named as such, and not after the whole split.
+    """
+    return printed_name(result_score.score) if column.metric and result_score.score.cell else paper_name(column.split)
 
 
 def _column_names(spec: TableSpec) -> list[str]:
+    """Return a unique key for each column of the spec."""
     names = [" ".join(filter(None, (column.group, column.name or column.split))) for column in spec.columns]
-    times = Counter([*names, AVERAGE])
-    return [name if times[name] == 1 else f"{name} #{number}" for number, name in enumerate(names, 1)]
+    name_counts = Counter([*names, AVERAGE])
+    return [name if name_counts[name] == 1 else f"{name} #{number}" for number, name in enumerate(names, 1)]
 
 
-def _named_by(row: RowSpec, chosen: Sequence[ResultOutcome]) -> set[ResultOutcome]:
-    what, pattern = f"The row {row.name}", row.run or ""
-    return set(results_named(what, [pattern], scored_among(what, pattern, chosen)))
+def _results_of_row(row: RowSpec, selected: Sequence[ResultOutcome]) -> set[ResultOutcome]:
+    context, pattern = f"The row {row.name}", row.run or ""
+    return set(match_results(context, [pattern], require_scored(context, pattern, selected)))
 
 
-def _at_its_step(
-    row: RowSpec, figures: Sequence[ResultScore], checkpoints: Checkpoints, space: Space
+def _select_step(
+    row: RowSpec, result_scores: Sequence[ResultScore], checkpoints: Checkpoints, space: Space
 ) -> list[ResultScore]:
-    """Keep one checkpoint of each training run for all columns: that of the row's `step`, or the last or best."""
-    if not figures:
+    """Return the scores of one checkpoint of each training run: that of the row's `step`, or else the last or best."""
+    if not result_scores:
         raise UsageError(f"The row {row.name}: {row.run} has no result in any of the columns.")
     if row.step is None:
-        return of_one_step(figures, checkpoints, space)
-    steps = sorted({figure.outcome.step for figure in figures if figure.outcome.step is not None})
+        return select_one_step(result_scores, checkpoints, space)
+    steps = sorted(
+        {result_score.outcome.step for result_score in result_scores if result_score.outcome.step is not None}
+    )
     if row.step not in steps:
         raise UsageError(
             f"The row {row.name}: {row.run} has no step {row.step}. It has {abbreviate(steps, 40) or 'none'}."
         )
-    return [figure for figure in figures if figure.outcome.step == row.step]
+    return [result_score for result_score in result_scores if result_score.outcome.step == row.step]
 
 
 def _not_scored(spec: TableSpec, outcomes: Sequence[ResultOutcome]) -> list[LeftOut]:
-    stopped = [outcome for outcome in outcomes if outcome.is_present and not outcome.is_scored]
-    named = (named_by(row.run, stopped, lambda outcome: (outcome.run,)) for row in spec.rows if row.run)
+    """Return the results that the spec's rows match but that have no current score."""
+    unscored = [outcome for outcome in outcomes if outcome.is_present and not outcome.is_scored]
+    matches = (named_by(row.run, unscored, lambda outcome: (outcome.run,)) for row in spec.rows if row.run)
     return [
         LeftOut(outcome.run, "not scored", outcome.dataset or outcome.benchmark, outcome.state)
-        for outcome in chain.from_iterable(named)
+        for outcome in chain.from_iterable(matches)
     ]
 
 
-def _on_the_most_examples(lines: Sequence[Line]) -> list[Line]:
-    """A trial with --limit does not count beside its run's whole evaluation."""
-    most = {line.row.run: line.row.n for line in sorted(lines, key=lambda line: line.row.n)}
-    return [line for line in lines if line.row.n == most[line.row.run]]
+def _without_smaller_evaluations(lines: Sequence[Line]) -> list[Line]:
+    """Return only each run's largest evaluation, so that a quick test with --limit is not averaged in."""
+    most_examples = {line.row.run: line.row.n for line in sorted(lines, key=lambda line: line.row.n)}
+    return [line for line in lines if line.row.n == most_examples[line.row.run]]
 
 
-def _mark_other_examples(made: Table) -> None:
-    """A column's examples are those that most of its results are on, or among equals the larger set."""
-    for column in made.headings:
-        cells = [cell for cell in made.cells if cell.column == column]
-        sets = Counter((line.score.n, line.score.example_set) for cell in cells for line in made.lines_of(cell))
+def _flag_other_examples(table: Table) -> None:
+    """Flag the cells whose examples differ from those that most of their column has. A tie goes to the larger set."""
+    for column in table.headings:
+        cells = [cell for cell in table.cells if cell.column == column]
+        sets = Counter((line.score.n, line.score.example_set) for cell in cells for line in table.lines_of(cell))
         usual = max(sets, key=lambda examples: (sets[examples], examples[0]), default=None)
         for cell in cells:
             cell.on_other_examples = any(
-                (line.score.n, line.score.example_set) != usual for line in made.lines_of(cell)
+                (line.score.n, line.score.example_set) != usual for line in table.lines_of(cell)
             )
 
 
-def _typed_in(spec: TableSpec, columns: Mapping[str, ResultScore]) -> Iterator[Cell]:
-    """Each column comes with one of our figures in it, for its metric and its units."""
+def _published_cells(spec: TableSpec, columns: Mapping[str, ResultScore]) -> Iterator[Cell]:
+    """Yield the cells of the spec's published scores. `columns` has a stored score for each column, for its units."""
     for row in spec.rows:
         for (column, (outcome, score, _)), value in zip(columns.items(), row.published or (), strict=False):
             if value is not None:

@@ -1,4 +1,4 @@
-"""A comparison as a terminal table, Markdown, LaTeX, CSV or JSON."""
+"""Formats the output of `compare` as a terminal table, Markdown, LaTeX, CSV or JSON."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ _MANY_METRICS = 6
 
 
 def render(comparison: Comparison, form: str, top: int | None) -> str:
+    """Return a comparison in the format `form`, with `top` rows for each metric. A `top` of 0 gives all rows."""
     if form == "table":
         return as_terminal(comparison, DEFAULT_TOP if top is None else top)
     if form in ("json", "csv"):
@@ -39,6 +40,7 @@ def render(comparison: Comparison, form: str, top: int | None) -> str:
 
 
 def as_terminal(comparison: Comparison, top: int) -> str:
+    """Return a comparison as text: a table for each metric, or one table for a benchmark that has many metrics."""
     if not comparison.sections:
         return paragraphs(wrapped(sentences.caption(comparison)), "Nothing to compare.")
     by_dataset: dict[str, list[Section]] = defaultdict(list)
@@ -56,19 +58,21 @@ def as_terminal(comparison: Comparison, top: int) -> str:
 
 
 def _legend(comparison: Comparison) -> str:
+    """Return the text below the tables, which explains their symbols."""
     sections = comparison.shown()
     if all(_is_leaderboard(comparison, section) for section in sections):
         return "Ranks go by score alone: `compare --pairs` tests the differences between runs."
     correction = sentences.correction(line.row.comparisons for section in sections for line in section.lines)
-    swapped = (
+    about_ranks = (
         ""
         if comparison.baseline
         else " !: changed order with another run. Ranks go by score alone; `compare --pairs` tests the differences."
     )
-    return f"±: 95% interval of the change; *: p < 0.05 {correction}.{swapped}"
+    return f"±: 95% interval of the change; *: p < 0.05 {correction}.{about_ranks}"
 
 
 def label(line: Line) -> str:
+    """Return a line's name, followed in brackets by anything that a reader must know before quoting its score."""
     applies = {
         line.row.state: not line.outcome.is_scored,
         "suspect": line.outcome.is_suspect,
@@ -77,13 +81,14 @@ def label(line: Line) -> str:
         "copy": line.row.copy_of is not None,
         "same config": line.has_baselines_config,
     }
-    marks = [mark for mark, holds in applies.items() if holds]
+    flags = [flag for flag, applies_to_line in applies.items() if applies_to_line]
     if line.row.changed:
-        marks.append(line.row.changed)
-    return f"{line.label} [{'; '.join(marks)}]" if marks else line.label
+        flags.append(line.row.changed)
+    return f"{line.label} [{'; '.join(flags)}]" if flags else line.label
 
 
 def _is_leaderboard(comparison: Comparison, section: Section) -> bool:
+    """Return whether a section has only one score for each run, and so no change to show."""
     return not (comparison.baseline or comparison.batches) and section.has_one_protocol
 
 
@@ -94,6 +99,7 @@ def _headers_of_old_and_new(comparison: Comparison) -> tuple[str, str]:
 
 
 def _cells(comparison: Comparison, line: Line, is_leaderboard: bool) -> dict[str, str]:
+    """Return the formatted cells of one line, by their column headings."""
     row = line.row
     cells = {"publ.": quoted(line, row.published)}
     if is_leaderboard:
@@ -115,26 +121,27 @@ def _cells(comparison: Comparison, line: Line, is_leaderboard: bool) -> dict[str
 
 
 def _table(comparison: Comparison, section: Section, lines: Sequence[Line]) -> list[list[str]]:
-    """Headers first."""
+    """Return the cells of a section's table, with the headings as the first row and without empty columns."""
     is_leaderboard = _is_leaderboard(comparison, section)
     cells = [_cells(comparison, line, is_leaderboard) for line in lines]
-    figures = text.without_empty_columns(cells, always=(_headers_of_old_and_new(comparison)[1], "score"))
-    return [[name, *row] for name, row in zip(["run", *map(label, lines)], figures, strict=True)]
+    score_rows = text.without_empty_columns(cells, always=(_headers_of_old_and_new(comparison)[1], "score"))
+    return [[name, *row] for name, row in zip(["run", *map(label, lines)], score_rows, strict=True)]
 
 
 def _section(comparison: Comparison, section: Section, top: int) -> str:
+    """Return one section as text, with its title, its `top` rows and sentences about what changed."""
     lines = section.lines[: top or None]
-    if not any(line.row.rank_old == 1 for line in lines):  # whoever led before stays in view, however far they fell
+    if not any(line.row.rank_old == 1 for line in lines):  # the former leader is shown however far it fell
         lines += section.leaders()[0][:1]
     headers, *body = _table(comparison, section, lines)
-    remarks = [sentences.new_best(section), sentences.absent_leader(section), sentences.what_moved(section.lines)]
-    if rest := len(section.lines) - len(lines):
-        remarks.append(f"{rest:,} more: narrow `compare` with --run, or see all with --top 0.")
-    return "\n".join([wrapped(sentences.title(section)), grid(headers, body), *map(wrapped, filter(None, remarks))])
+    notes_below = [sentences.new_best(section), sentences.absent_leader(section), sentences.what_moved(section.lines)]
+    if omitted := len(section.lines) - len(lines):
+        notes_below.append(f"{omitted:,} more: narrow `compare` with --run, or see all with --top 0.")
+    return "\n".join([wrapped(sentences.title(section)), grid(headers, body), *map(wrapped, filter(None, notes_below))])
 
 
 def _metrics_by_runs(sections: Sequence[Section], top: int) -> str:
-    """One table for a benchmark of many figures. Its runs are numbered, to keep the columns narrow."""
+    """Return one table with a row for each metric and a column for each run. Runs are numbered to keep it narrow."""
     runs = list(dict.fromkeys(label(line) for section in sections for line in section.lines))
     shown, rows = runs[: top or None], []
     for section in sections:

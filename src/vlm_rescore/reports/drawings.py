@@ -67,6 +67,8 @@ DETAIL_ASPECT = 0.75
 
 
 class _Item(NamedTuple):
+    """One box, point or span to draw."""
+
     coordinates: Sequence[float]
     """Four numbers for a box or a span, or two for a point. They are pixels of the original image, or seconds."""
     is_matched: bool = False
@@ -181,6 +183,7 @@ def _listed_items(kind: ListKind, lists: Sequence[Sequence[Any]], matched: Seque
 
 
 def _to_pixels(fractions: Box, frame_xywh: Sequence[float]) -> Box:
+    """Convert a box in fractions of a frame to pixels of the image, given the frame's place in the image."""
     (left, top, right, bottom), (x, y, width, height) = fractions, frame_xywh
     return x + left * width, y + top * height, x + right * width, y + bottom * height
 

@@ -1,4 +1,4 @@
-"""`examples`, in each format."""
+"""Formats the output of `examples` as text, Markdown, CSV or JSON."""
 
 from __future__ import annotations
 
@@ -14,10 +14,11 @@ from vlm_rescore.reports import text
 from vlm_rescore.reports.escaping import terminal
 
 _DEFAULT_TOP = 20
-_MOST_ITEMS = 6
+_MAX_LISTED_ITEMS = 6
 
 
 def render(table: pl.DataFrame, form: str, top: int | None, against: str | None) -> str:
+    """Return the first `top` examples or bands in the format `form`. `against` is the name of the other run, if any."""
     has_bands = "band" in table
     if top is None and form == "table" and not has_bands:
         top = _DEFAULT_TOP
@@ -29,14 +30,15 @@ def render(table: pl.DataFrame, form: str, top: int | None, against: str | None)
     parts = []
     for (result, name, space), rows in shown.group_by("result", "name", "space", maintain_order=True):
         title = text.with_detail(result, name) + (", in image space" if space == "image" else "")
-        layout = _bands if has_bands else _examples
+        layout = _band_table if has_bands else _example_list
         parts.append(layout(title, rows, form, against))
     if shown.height < table.height:
         parts.append(f"{table.height - shown.height:,} more: see all with --top 0.")
     return text.paragraphs(*parts)
 
 
-def _bands(title: str, rows: pl.DataFrame, form: str, against: str | None) -> str:
+def _band_table(title: str, rows: pl.DataFrame, form: str, against: str | None) -> str:
+    """Return one result's bands as a text or Markdown table."""
     are_misses = rows["band"].is_in(misses.IN_ORDER).all()
     headers, *body = text.without_empty_columns([_band_cells(row, are_misses, against) for row in rows.to_dicts()])
     if form == "markdown":
@@ -45,6 +47,8 @@ def _bands(title: str, rows: pl.DataFrame, form: str, against: str | None) -> st
 
 
 def _band_cells(row: Mapping[str, Any], are_misses: bool, against: str | None) -> dict[str, str]:
+    """Return the formatted cells of one band, by their column headings."""
+
     def percent(key: str, sign: str = "") -> str:
         return text.figure(row[key], True, sign)
 
@@ -59,7 +63,8 @@ def _band_cells(row: Mapping[str, Any], are_misses: bool, against: str | None) -
     return cells | {"mean IoU": percent("mean_iou")}
 
 
-def _examples(title: str, rows: pl.DataFrame, form: str, against: str | None) -> str:
+def _example_list(title: str, rows: pl.DataFrame, form: str, against: str | None) -> str:
+    """Return one result's examples as a Markdown table, or as text with three lines for each."""
     old, body = against or "old", list(map(_cells, rows.iter_rows(named=True)))
     if form == "markdown":
         return text.markdown_table([title, "expression", "answer", "prediction", "ground truth", "grade", old], body, 5)
@@ -72,26 +77,30 @@ def _examples(title: str, rows: pl.DataFrame, form: str, against: str | None) ->
 
 
 def _cells(row: Mapping[str, Any]) -> list[str]:
-    def place(numbers: list[float] | None) -> str:
-        return str([round(number) for number in numbers]) if numbers else f"none ({row['reason']})"
-
-    def places(lists: list[list[float | None]], are_matched: list[bool]) -> str:
-        said = [
-            ("invalid" if None in numbers else f"[{', '.join(f'{number:g}' for number in numbers)}]") + "✓" * is_matched
-            for numbers, is_matched in zip(lists, are_matched, strict=True)
-        ]
-        return abbreviate(said, _MOST_ITEMS) or "none"
-
-    def grade(overlap: float | None, is_hit: bool | None) -> str:
-        if overlap is not None:
-            return f"IoU {overlap:.2f}"
-        return {True: "right", False: "wrong", None: "-"}[is_hit]
-
-    texts = [row[key] or "" for key in ("id", "expression", "excerpt")]
-    ours = ", ".join(filter(None, (grade(row["iou"], row["hit"]), row["error"])))
+    """Return an example's id, expression, answer, prediction, ground truth, grade and old grade, all as text."""
+    invalid = f"none ({row['reason']})"
     if row.get("targets") is None:
-        shapes = place(row["predicted"]), place(row["truth"])
+        prediction, truth = (
+            str([round(number) for number in row[key]]) if row[key] else invalid for key in ("predicted", "truth")
+        )
     else:
-        predicted = place(None) if row["reason"] else places(row["predictions"], row["matched"])
-        shapes = predicted, places(row["targets"], row["found"])
-    return [*texts, *shapes, ours, grade(row["old_iou"], row["old_hit"])]
+        prediction = invalid if row["reason"] else _format_items(row["predictions"], row["matched"])
+        truth = _format_items(row["targets"], row["found"])
+    texts = [row[key] or "" for key in ("id", "expression", "excerpt")]
+    grade = ", ".join(filter(None, (_format_grade(row["iou"], row["hit"]), row["error"])))
+    return [*texts, prediction, truth, grade, _format_grade(row["old_iou"], row["old_hit"])]
+
+
+def _format_items(items: list[list[float | None]], matched: list[bool]) -> str:
+    """Format a list of boxes or spans, with a tick after each that is matched."""
+    texts = []
+    for numbers, is_matched in zip(items, matched, strict=True):
+        coordinates = "invalid" if None in numbers else f"[{', '.join(f'{number:g}' for number in numbers)}]"
+        texts.append(f"{coordinates}✓" if is_matched else coordinates)
+    return abbreviate(texts, _MAX_LISTED_ITEMS) or "none"
+
+
+def _format_grade(iou: float | None, is_hit: bool | None) -> str:
+    if iou is not None:
+        return f"IoU {iou:.2f}"
+    return {True: "right", False: "wrong", None: "-"}[is_hit]

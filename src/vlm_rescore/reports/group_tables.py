@@ -1,4 +1,4 @@
-"""The table for a paper, and one group against another, in each format."""
+"""Formats the output of `table` and of `compare --by` as text, Markdown, LaTeX, CSV or JSON."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from vlm_rescore.analysis.pairing import pool_of
 from vlm_rescore.core.steps import checkpoint_of
 from vlm_rescore.core.words import abbreviate, count, natural_order
 from vlm_rescore.reports import escaping, latex_tables, text
-from vlm_rescore.reports.layouts import Entry, LaidRow, Layout, layouts_of
+from vlm_rescore.reports.layouts import Entry, Layout, LayoutRow, layouts_of
 from vlm_rescore.reports.sentences import correction, p_value
 from vlm_rescore.reports.text import figure, paragraphs, with_detail, wrapped
 
@@ -29,13 +29,13 @@ _LEFT_OUT = {
     "not scored": "{what}: {state}",
     "no field": "has no field {what}",
     "few examples": "under half of its run's usual examples",
-    "namesake": "its answers differ from those of most results with its name",
+    "differs from copies": "its answers differ from those of most results with its name",
     "part of a split": "covers only part of {what}",
 }
 
 
 def paper_table(table: Table, form: str, command: str) -> str:
-    """`command` is the one that makes it."""
+    """Return the table in the format `form`. LaTeX output records `command`, which makes the same table again."""
     if form in ("json", "csv"):
         return text.as_json(table.cells) if form == "json" else text.records_as_csv(table.cells, Cell)
     layouts = layouts_of(table)
@@ -48,33 +48,42 @@ def paper_table(table: Table, form: str, command: str) -> str:
 
 
 def _as_latex(table: Table, layout: Layout, command: str) -> str:
-    """Its caption speaks only of its own benchmark, since a paper may print it alone."""
+    """Return one layout as a LaTeX float.
+
+    Its caption covers only its own benchmark, since a paper may print it alone.
+    """
     outcomes = [line.outcome for cell in layout.cells for line in table.lines_of(cell)]
-    own = {"", *map(pool_of, outcomes)}
+    pools = {"", *map(pool_of, outcomes)}
     splits = {cell.split for cell in layout.cells}
-    left = [run for run in table.left_out if (run.what in splits if run.why == "part of a split" else run.pool in own)]
+    # Part of a split belongs to the table of that split, and anything else to the table of its benchmark.
+    left_out = [
+        run for run in table.left_out if (run.what in splits if run.why == "part of a split" else run.pool in pools)
+    ]
     title = f"{layout.title.rstrip('/')}." if layout.title else ""
-    caption = text.joined(title, *_legend(layout.cells, table, "latex"), *omissions(table, left))
+    caption = text.joined(title, *_legend(layout.cells, table, "latex"), *omissions(table, left_out))
     data = [(cell.section, cell.group, cell.column, round(cell.mean, 10), cell.runs, cell.n) for cell in layout.cells]
     digest = hashlib.sha256(text.as_json([data, [row.entries for row in layout.rows]]).encode()).hexdigest()[:12]
     signatures = list(map(str, signatures_of(outcomes, table.space)))
     comments = [f"% {escaping.terminal(command)}", f"% data: {digest}"]
-    return "\n".join([*comments, latex_tables.floating(layout, caption, signatures)])
+    return "\n".join([*comments, latex_tables.latex_float(layout, caption, signatures)])
 
 
 def _as_text(layouts: Sequence[Layout], legend: str, signatures: Sequence[str], form: str) -> str:
+    """Return the layouts as terminal text or Markdown, followed by the legend and the signatures."""
     if form == "markdown":
         tables = [_as_markdown(layout, is_titled=len(layouts) > 1) for layout in layouts]
         return paragraphs(*tables, escaping.markdown(legend), *map(escaping.markdown, signatures))
-    return paragraphs(*map(_for_a_terminal, layouts), wrapped(legend), "\n".join(map(escaping.terminal, signatures)))
+    return paragraphs(*map(_as_terminal, layouts), wrapped(legend), "\n".join(map(escaping.terminal, signatures)))
 
 
-def _for_a_terminal(layout: Layout) -> str:
+def _as_terminal(layout: Layout) -> str:
     lines: list[list[str]] = []
     for section, rows in groupby(layout.rows, key=lambda row: row.section):
         lines += [[section]] if section else []
         indent = "  " if section else ""
-        lines += [[indent + row.name + row.marks, *(_entry(entry, "table") for entry in row.entries)] for row in rows]
+        lines += [
+            [indent + row.name + row.symbols, *(_format_entry(entry, "table") for entry in row.entries)] for row in rows
+        ]
     return "\n".join(filter(None, [wrapped(layout.title), text.wide_grid(_headers(layout), lines)]))
 
 
@@ -83,8 +92,8 @@ def _as_markdown(layout: Layout, *, is_titled: bool) -> str:
     for section, rows in groupby(layout.rows, key=lambda row: row.section):
         lines += [[f"_{escaping.markdown(section)}_", *[""] * len(layout.columns)]] if section else []
         for row in rows:
-            name = escaping.markdown(with_detail(row.name + row.marks, row.cite))
-            lines.append([name, *(_entry(entry, "markdown") for entry in row.entries)])
+            name = escaping.markdown(with_detail(row.name + row.symbols, row.cite))
+            lines.append([name, *(_format_entry(entry, "markdown") for entry in row.entries)])
     return paragraphs(f"### {escaping.markdown(layout.title)}" if is_titled else "", text.markdown_lines(lines))
 
 
@@ -92,13 +101,17 @@ def _headers(layout: Layout) -> list[str]:
     return [layout.corner, *(text.joined(*heading) for heading in layout.columns)]
 
 
-def _entry(entry: Entry, form: str) -> str:
+def _format_entry(entry: Entry, form: str) -> str:
+    """Return an entry as terminal text or Markdown, with its emphasis, spread and footnote symbols."""
     escape = escaping.markdown if form == "markdown" else str
-    said = _EMPHASIS[form][entry.emphasis].format(escape(entry.text.strip() if form == "markdown" else entry.text))
-    return said + (f" ± {entry.spread}" if entry.spread else "") + escape(entry.marks)
+    emphasized = _EMPHASIS[form][entry.emphasis].format(
+        escape(entry.text.strip() if form == "markdown" else entry.text)
+    )
+    return emphasized + (f" ± {entry.spread}" if entry.spread else "") + escape(entry.symbols)
 
 
 def differences(rows: Sequence[Difference], table: Table, form: str) -> str:
+    """Return the groups' differences from the baseline group in the format `form`."""
     if form in ("json", "csv"):
         return text.as_json(rows) if form == "json" else text.records_as_csv(rows, Difference)
     if not rows:
@@ -115,31 +128,31 @@ def differences(rows: Sequence[Difference], table: Table, form: str) -> str:
         legend.append("†: includes a result whose decoding the audit suspects is wrong.")
     if any(row.inferred for row in rows):
         legend.append(_INFERRED)
-    said = text.joined(*legend, *omissions(table))
-    (corner, *headers), *others = body
-    laid = [LaidRow("", name, list(map(Entry, cells))) for name, *cells in others]
-    layout, signatures = (
-        Layout("", corner, [("", header) for header in headers], laid),
-        list(map(str, table.signatures)),
-    )
+    caption = text.joined(*legend, *omissions(table))
+    (corner, *headers), *body_rows = body
+    layout_rows = [LayoutRow("", name, list(map(Entry, cells))) for name, *cells in body_rows]
+    layout = Layout("", corner, [("", header) for header in headers], layout_rows)
+    signatures = list(map(str, table.signatures))
     if form == "latex":
-        return f"{latex_tables.PREAMBLE_COMMENT}\n{latex_tables.floating(layout, said, signatures)}"
-    return _as_text([layout], said, signatures, form)
+        return f"{latex_tables.PREAMBLE_COMMENT}\n{latex_tables.latex_float(layout, caption, signatures)}"
+    return _as_text([layout], caption, signatures, form)
 
 
 def _difference_cells(row: Difference) -> list[str]:
-    def quoted(value: float | None, sign: str = "") -> str:
+    """Return the formatted cells of one row of `compare --by`."""
+
+    def formatted(value: float | None, sign: str = "") -> str:
         return figure(value, row.fraction, sign, row.mean)
 
-    interval = "-" if row.p_value is None else f"{quoted(row.ci_low, '+')} to {quoted(row.ci_high, '+')}"
-    name = row.group + "".join(mark for mark, holds in (("†", row.suspect), ("§", row.inferred)) if holds)
-    change = quoted(row.delta, "+") + ("*" if row.is_significant else " ")
+    interval = "-" if row.p_value is None else f"{formatted(row.ci_low, '+')} to {formatted(row.ci_high, '+')}"
+    name = row.group + ("†" if row.suspect else "") + ("§" if row.inferred else "")
+    change = formatted(row.delta, "+") + ("*" if row.is_significant else " ")
     runs = f"{row.runs}:{row.baseline_runs}"
     return [
         f"{name}: {row.column}",
         runs,
-        quoted(row.mean),
-        quoted(row.baseline_mean),
+        formatted(row.mean),
+        formatted(row.baseline_mean),
         change,
         interval,
         p_value(row.p_value),
@@ -147,12 +160,15 @@ def _difference_cells(row: Difference) -> list[str]:
 
 
 def _verdicts(rows: Sequence[Difference]) -> list[str]:
-    """Count the main metrics alone where there are any, since a subset is no further evidence."""
+    """Return a sentence for each group that counts the metrics on which it is significantly better or worse.
+
+    Only main metrics are counted if there are any, because their subsets add no independent evidence.
+    """
     rows, verdicts = [row for row in rows if row.is_main] or rows, []
     for group in sorted({row.group for row in rows}, key=natural_order):
         tested = [row for row in rows if row.group == group and row.p_value is not None]
-        clear = [row.gain for row in tested if row.is_significant]
-        better, worse = sum(gain > 0 for gain in clear), sum(gain < 0 for gain in clear)
+        significant_gains = [row.gain for row in tested if row.is_significant]
+        better, worse = sum(gain > 0 for gain in significant_gains), sum(gain < 0 for gain in significant_gains)
         tally = f"significantly better on {better} and significantly worse on {worse} of {count(len(tested), 'score')}"
         verdict = tally if tested else "not tested, because a test needs more runs"
         verdicts.append(f"Against {rows[0].baseline}, {group} is {verdict}.")
@@ -160,6 +176,7 @@ def _verdicts(rows: Sequence[Difference]) -> list[str]:
 
 
 def _legend(cells: Sequence[Cell], table: Table, form: str) -> list[str]:
+    """Return the sentences that explain the emphasis, the tests and the footnote symbols that `cells` use."""
     legend, tests = [], []
     if all(cell.fraction for cell in cells):
         legend.append("Percentages.")
@@ -179,7 +196,7 @@ def _legend(cells: Sequence[Cell], table: Table, form: str) -> list[str]:
         corrected = correction(cell.comparisons for cell in cells)
         legend.append(f"{near}: not significantly worse (p is 0.05 or more {corrected}, by {', or '.join(tests)}).")
     if table.spec:
-        legend += _of_a_spec(cells, table)
+        legend += _spec_legend(cells, table)
     if has_typed_in:
         legend.append("*: as published elsewhere, and not rescored or tested.")
     if any(cell.on_other_examples for cell in cells):
@@ -195,50 +212,54 @@ def _legend(cells: Sequence[Cell], table: Table, form: str) -> list[str]:
     return legend
 
 
-def _of_a_spec(cells: Sequence[Cell], table: Table) -> list[str]:
-    """Say what its author's headings do not: which splits are not whole, and which columns are not averaged."""
-    said = []
+def _spec_legend(cells: Sequence[Cell], table: Table) -> list[str]:
+    """Return what a spec's own headings do not show: which splits are partial, and which columns are not averaged."""
+    sentences = []
     parts = [cell for cell in cells if cell.partial and table.lines_of(cell) and not cell.on_other_examples]
     if sizes := {text.joined(*table.headings[cell.column][1:]): cell.n for cell in parts}:
-        said.append(
+        sentences.append(
             f"Only part of the split was evaluated: {', '.join(f'{name} (n={n:,})' for name, n in sizes.items())}."
         )
     if names := [text.joined(*table.headings[column][1:]) for column in table.not_averaged]:
-        said.append(f"The average leaves out {', '.join(names)}, whose examples are in other columns too.")
-    return said
+        sentences.append(f"The average leaves out {', '.join(names)}, whose examples are in other columns too.")
+    return sentences
 
 
-def omissions(table: Table, left: Sequence[LeftOut] | None = None) -> list[str]:
-    """Say which results are not in the table, or which of `left`, and why."""
-    left = list(dict.fromkeys(table.left_out if left is None else left))
-    said = []
-    if any(one.why == "other checkpoint" for one in left):
-        which = "best" if table.checkpoints == "best" else "last scored"
-        flattered = (
-            ", which was chosen on these same examples, so its score is optimistic"
-            if table.checkpoints == "best"
-            else ""
-        )
-        unless = (
-            "Unless its row names a step, each" if table.spec and any(row.step for row in table.spec.rows) else "Each"
-        )
-        said.append(f"{unless} training run is shown at its {which} checkpoint{flattered}.")
-    alike: dict[tuple[str, str], set[str]] = defaultdict(set)
-    for one in left:
-        if one.why == "copy":
-            alike[one.what, one.why].add(one.run)
-        elif one.why == "shared baseline":
-            alike[one.run.rpartition("/")[2], one.why].add(one.run)
-        elif one.why != "other checkpoint":
-            alike[checkpoint_of(one.run).training_run, _LEFT_OUT[one.why].format(**one._asdict())].add(one.run)
-    named = [_named_together(name, why, runs) for (name, why), runs in alike.items()]
-    return [*said, f"Left out: {abbreviate(named, 10, longest=300)}."] if named else said
+def omissions(table: Table, left_out: Sequence[LeftOut] | None = None) -> list[str]:
+    """Return sentences that say which results are not in the table, and why. `left_out` limits them to some."""
+    left_out = list(dict.fromkeys(table.left_out if left_out is None else left_out))
+    sentences = [_checkpoint_sentence(table)] if any(omitted.why == "other checkpoint" for omitted in left_out) else []
+    runs_by_reason: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for omitted in left_out:
+        if omitted.why == "copy":
+            runs_by_reason[omitted.what, omitted.why].add(omitted.run)
+        elif omitted.why == "shared baseline":
+            runs_by_reason[omitted.run.rpartition("/")[2], omitted.why].add(omitted.run)
+        elif omitted.why != "other checkpoint":
+            reason = _LEFT_OUT[omitted.why].format(**omitted._asdict())
+            runs_by_reason[checkpoint_of(omitted.run).training_run, reason].add(omitted.run)
+    if phrases := [_describe_omitted_runs(name, reason, runs) for (name, reason), runs in runs_by_reason.items()]:
+        sentences.append(f"Left out: {abbreviate(phrases, 10, longest=300)}.")
+    return sentences
 
 
-def _named_together(name: str, why: str, runs: Collection[str]) -> str:
+def _checkpoint_sentence(table: Table) -> str:
+    """Return the sentence that says which checkpoint of each training run the table shows."""
+    has_named_steps = table.spec and any(row.step for row in table.spec.rows)
+    subject = "Unless its row names a step, each training run" if has_named_steps else "Each training run"
+    if table.checkpoints != "best":
+        return f"{subject} is shown at its last scored checkpoint."
+    return (
+        f"{subject} is shown at its best checkpoint, which was chosen on these same examples, "
+        "so its score is optimistic."
+    )
+
+
+def _describe_omitted_runs(name: str, reason: str, runs: Collection[str]) -> str:
+    """Describe runs that were left out for one reason. `name` is their original or their training run."""
     copies = f"{len(runs):,} {'copy' if len(runs) == 1 else 'copies'} of {name}"
-    if why == "copy":
+    if reason == "copy":
         return f"{copies} (the same answers)" if len(runs) > 1 else f"{min(runs)} (the same answers as {name})"
-    if why == "shared baseline":
+    if reason == "shared baseline":
         return f"{copies} (a baseline that other experiments have too)"
-    return f"{min(runs)} ({why})" if len(runs) == 1 else f"{len(runs)} checkpoints of {name} ({why})"
+    return f"{min(runs)} ({reason})" if len(runs) == 1 else f"{len(runs)} checkpoints of {name} ({reason})"

@@ -22,7 +22,7 @@ _MAX_COLUMNS, _MAX_COLUMNS_WITH_SPREAD = 15, 9
 """A table with more columns is set in several parts, because shrinking it would make it unreadable."""
 
 
-def floating(layout: Layout, caption: str, signatures: Sequence[str]) -> str:
+def latex_float(layout: Layout, caption: str, signatures: Sequence[str]) -> str:
     """Return a `table` or `table*` environment with the layout, its caption and the signatures of its scores."""
     names = [layout.corner, *(row.name for row in layout.rows), *(row.section for row in layout.rows)]
     is_narrow = len(layout.columns) <= _NARROW_COLUMNS and max(map(len, names)) <= _NARROW_NAME_LENGTH
@@ -51,7 +51,7 @@ def _split(layout: Layout) -> list[Layout]:
     while starts[-1] + size < len(columns):
         start = starts[-1] + size
         starts.append(start + 1 if start not in group_starts and start + 1 in group_starts else start)
-    return [layout.of_columns(columns[start:end]) for start, end in pairwise([*starts, len(columns)])]
+    return [layout.with_columns_at(columns[start:end]) for start, end in pairwise([*starts, len(columns)])]
 
 
 def _groups(layout: Layout) -> list[tuple[str, list[int]]]:
@@ -61,44 +61,47 @@ def _groups(layout: Layout) -> list[tuple[str, list[int]]]:
 
 
 def _tabular(layout: Layout) -> str:
+    """Return a layout as a booktabs `tabular` environment."""
     columns = len(layout.columns)
     lines = [rf"\begin{{tabular}}{{l{'r' * columns}}}", r"\toprule", *_group_headings(layout)]
-    lines.append(_line([escaping.latex(name) for name in (layout.corner, *(name for _, name in layout.columns))]))
+    lines.append(_table_row([escaping.latex(name) for name in (layout.corner, *(name for _, name in layout.columns))]))
     for section, rows in groupby(layout.rows, key=lambda row: row.section):
         lines.append(r"\midrule")
         if section:
-            lines.append(_line([rf"\multicolumn{{{columns + 1}}}{{l}}{{\textit{{{escaping.latex(section)}}}}}"]))
+            lines.append(_table_row([rf"\multicolumn{{{columns + 1}}}{{l}}{{\textit{{{escaping.latex(section)}}}}}"]))
         for row in rows:
             indent = r"\quad " if section else ""
             citation = rf"~\cite{{{row.cite}}}" if row.cite else ""
-            name = indent + escaping.latex(row.name) + _marks(row.marks) + citation
-            lines.append(_line([name, *map(_entry, row.entries)]))
+            name = indent + escaping.latex(row.name) + _symbols(row.symbols) + citation
+            lines.append(_table_row([name, *map(_entry, row.entries)]))
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])
 
 
 def _group_headings(layout: Layout) -> list[str]:
+    """Return the line of headings that span several columns, and the rules under them. Most tables have none."""
     groups = _groups(layout)
     if not any(group for group, _ in groups):
         return []
-    spans = [rf"\multicolumn{{{len(places)}}}{{c}}{{{escaping.latex(group)}}}" for group, places in groups]
-    rules = [rf"\cmidrule(lr){{{places[0] + 2}-{places[-1] + 2}}}" for group, places in groups if group]
-    return [_line(["", *spans]), " ".join(rules)]
+    spans = [rf"\multicolumn{{{len(indices)}}}{{c}}{{{escaping.latex(group)}}}" for group, indices in groups]
+    rules = [rf"\cmidrule(lr){{{indices[0] + 2}-{indices[-1] + 2}}}" for group, indices in groups if group]
+    return [_table_row(["", *spans]), " ".join(rules)]
 
 
-def _line(cells: Sequence[str]) -> str:
+def _table_row(cells: Sequence[str]) -> str:
     return " & ".join(cells) + r" \\"
 
 
 def _entry(entry: Entry) -> str:
     spread = rf"{{\tiny$\pm${entry.spread}}}" if entry.spread else ""
-    return _EMPHASIS[entry.emphasis].format(escaping.latex(entry.text.strip())) + spread + _marks(entry.marks)
+    return _EMPHASIS[entry.emphasis].format(escaping.latex(entry.text.strip())) + spread + _symbols(entry.symbols)
 
 
-def _marks(marks: str) -> str:
-    return escaping.latex(marks).replace("{*}", "$^*$")
+def _symbols(symbols: str) -> str:
+    """Return footnote symbols as LaTeX superscripts."""
+    return escaping.latex(symbols).replace("{*}", "$^*$")
 
 
 def _breakable(text: str) -> str:
-    """Runs' names are long, and have no spaces."""
+    """Escape text for LaTeX, and allow line breaks after separators, because run names are long and have no spaces."""
     pieces = re.split(r"(?<=[/_|])|(?<=\S,)(?=\S)(?!\d)", text)
     return r"\allowbreak{}".join(map(escaping.latex, filter(None, pieces)))

@@ -1,4 +1,4 @@
-"""A table for people, apart from any format: its headings, its rows in their sections, and each figure's marks."""
+"""Arranges a paper's table into headings and rows of formatted entries, which any output format can then print."""
 
 from __future__ import annotations
 
@@ -16,47 +16,57 @@ from vlm_rescore.core.words import natural_order
 from vlm_rescore.reports.text import figure, metric_heading, to_decimals
 
 SUSPECT, UNTESTED, INFERRED, TYPED_IN, OTHER_EXAMPLES = "†", "‡", "§", "*", "¶"
-_LONGEST_NAME = 60
+_MAX_NAME_LENGTH = 60
 
 
 class Entry(NamedTuple):
+    """One formatted cell of a table."""
+
     text: str
     spread: str = ""
-    marks: str = ""
+    """The formatted standard deviation, if the cell is a mean of several runs."""
+    symbols: str = ""
+    """Footnote symbols, such as † for a suspect result."""
     emphasis: Literal["best", "near best"] | None = None
 
 
-class LaidRow(NamedTuple):
+class LayoutRow(NamedTuple):
+    """One row of a table. `section` is the heading above it, and `symbols` are the footnote symbols after its name."""
+
     section: str
     name: str
     entries: Sequence[Entry]
-    marks: str = ""
+    symbols: str = ""
     cite: str | None = None
 
 
 @dataclass
 class Layout:
+    """One table, ready to be printed."""
+
     title: str
     corner: str
-    """What stands above the rows' names."""
+    """The heading of the column of row names."""
     columns: Sequence[tuple[str, str]]
-    """Each heading, after that of its group."""
-    rows: Sequence[LaidRow]
+    """For each column, the heading that it shares with its neighbours and its own heading."""
+    rows: Sequence[LayoutRow]
     cells: Sequence[Cell] = ()
 
-    def of_columns(self, places: Sequence[int]) -> Layout:
-        rows = [row._replace(entries=[row.entries[place] for place in places]) for row in self.rows]
-        return replace(self, columns=[self.columns[place] for place in places], rows=rows)
+    def with_columns_at(self, indices: Sequence[int]) -> Layout:
+        """Return the layout with only the columns at `indices`."""
+        rows = [row._replace(entries=[row.entries[index] for index in indices]) for row in self.rows]
+        return replace(self, columns=[self.columns[index] for index in indices], rows=rows)
 
 
 def layouts_of(table: Table) -> list[Layout]:
-    """One for each benchmark or, from a spec, one."""
+    """Return a layout for each benchmark in the table. A table from a spec has just one."""
     titles = dict.fromkeys(heading.table for heading in table.headings.values())
     layouts = (_layout(table, title) for title in titles)
     return [layout for layout in layouts if layout.rows]
 
 
 def _layout(table: Table, title: str) -> Layout:
+    """Lay out the columns that belong under `title`. The rows follow the spec, or else the groups' or runs' names."""
     headings = {column: heading for column, heading in table.headings.items() if heading.table == title}
     cells = [cell for cell in table.cells if cell.column in headings]
     by_row: dict[RowName, dict[str, Cell]] = defaultdict(dict)
@@ -64,71 +74,80 @@ def _layout(table: Table, title: str) -> Layout:
         by_row[cell.row][cell.column] = cell
     lower_is_better = {cell.column for cell in cells if cell.lower_is_better}
     columns = [
-        (own.group, metric_heading(own.name, lower_is_better=key in lower_is_better)) for key, own in headings.items()
+        (heading.group, metric_heading(heading.name, lower_is_better=column in lower_is_better))
+        for column, heading in headings.items()
     ]
     decimals = table.spec.decimals if table.spec else None
-    rows = {name: _row(name, [own.get(column) for column in headings], decimals) for name, own in by_row.items()}
+    rows = {name: _row(name, [by_row[name].get(column) for column in headings], decimals) for name in by_row}
     if table.spec:
-        laid = [
-            rows[name]._replace(cite=row.cite)
-            for row in table.spec.rows
-            if (name := RowName(row.group, row.name)) in rows
-        ]
-        return Layout(title, "", columns, laid, cells)
+        citations = {RowName(row.group, row.name): row.cite for row in table.spec.rows}
+        spec_rows = [rows[name]._replace(cite=cite) for name, cite in citations.items() if name in rows]
+        return Layout(title, "", columns, spec_rows, cells)
     names = sorted(rows, key=lambda name: natural_order(name.group))
     if table.fields:
-        laid = [rows[name]._replace(entries=[_runs(by_row[name].values()), *rows[name].entries]) for name in names]
-        return Layout(title, ", ".join(table.fields), [("", "runs"), *columns], laid, cells)
+        group_rows = [
+            rows[name]._replace(entries=[_run_count_entry(by_row[name].values()), *rows[name].entries])
+            for name in names
+        ]
+        return Layout(title, ", ".join(table.fields), [("", "runs"), *columns], group_rows, cells)
     outcomes = [table.lines_of(next(iter(by_row[name].values())))[0].outcome for name in names]
-    folder, laid = _under_their_training_runs([rows[name] for name in names], outcomes)
-    if any(len(row.name) > _LONGEST_NAME for row in laid):
-        short = ShortNames(table.runs)
-        laid = [row._replace(name=_shortened(folder, row, short)) for row in laid]
-    return Layout(f"{title}: runs in {folder}" if folder else title, "run", columns, laid, cells)
+    folder, run_rows = _nest_checkpoints([rows[name] for name in names], outcomes)
+    if any(len(row.name) > _MAX_NAME_LENGTH for row in run_rows):
+        short_names = ShortNames(table.runs)
+        run_rows = [row._replace(name=_shortened(folder, row, short_names)) for row in run_rows]
+    return Layout(f"{title}: runs in {folder}" if folder else title, "run", columns, run_rows, cells)
 
 
-def _shortened(folder: str, row: LaidRow, short: ShortNames) -> str:
-    return row.name if row.section else min(row.name, short.of_run(folder + row.name), key=len)
+def _shortened(folder: str, row: LayoutRow, short_names: ShortNames) -> str:
+    """Return the row's name or its run's short name, whichever is shorter. A checkpoint's row keeps its name."""
+    return row.name if row.section else min(row.name, short_names.of_run(folder + row.name), key=len)
 
 
-def _under_their_training_runs(rows: Sequence[LaidRow], outcomes: Sequence[ResultOutcome]) -> tuple[str, list[LaidRow]]:
-    """With the folder that all of the runs are in, which their names then leave out."""
+def _nest_checkpoints(rows: Sequence[LayoutRow], outcomes: Sequence[ResultOutcome]) -> tuple[str, list[LayoutRow]]:
+    """Return the folder that holds all the runs, and the rows with that folder removed from their names.
+
+    The checkpoints of a training run become rows such as `step 500` in a section of their own.
+    """
     runs = list(map(training_run_of, outcomes))
     levels = zip(*(run.split("/")[:-1] for run in runs), strict=False)
     folder = "".join(f"{names[0]}/" for names in takewhile(lambda names: len(set(names)) == 1, levels))
-    checkpoints: dict[str, list[tuple[ResultOutcome, LaidRow]]] = defaultdict(list)
+    checkpoints: dict[str, list[tuple[ResultOutcome, LayoutRow]]] = defaultdict(list)
     for run, outcome, row in zip(runs, outcomes, rows, strict=True):
         checkpoints[run].append((outcome, row))
     alone, nested = [], []
-    for run, own in checkpoints.items():
-        if 1 < len(own) == len({outcome.step for outcome, _ in own}):
-            for outcome, row in sorted(own, key=lambda pair: step_or_final(pair[0])):
+    for run, members in checkpoints.items():
+        if 1 < len(members) == len({outcome.step for outcome, _ in members}):
+            for outcome, row in sorted(members, key=lambda pair: step_or_final(pair[0])):
                 name = "final" if outcome.step is None else f"step {outcome.step}"
                 nested.append(row._replace(section=run.removeprefix(folder), name=name))
         else:
-            alone += [row._replace(name=_with_step(row.name, outcome).removeprefix(folder)) for outcome, row in own]
+            alone += [row._replace(name=_with_step(row.name, outcome).removeprefix(folder)) for outcome, row in members]
     return folder, alone + nested
 
 
 def _with_step(name: str, outcome: ResultOutcome) -> str:
-    """Name a checkpoint by its step too, where only a file's name has it."""
+    """Add a checkpoint's step to its name, unless the name already has it."""
     return name if outcome.step is None or str(outcome.step) in name else f"{name}, step {outcome.step}"
 
 
-def _runs(cells: Iterable[Cell]) -> Entry:
+def _run_count_entry(cells: Iterable[Cell]) -> Entry:
+    """Return the entry that gives a group's number of runs, or their range if it varies between columns."""
     runs = sorted({cell.runs for cell in cells})
     return Entry(f"{runs[0]}" if len(runs) == 1 else f"{runs[0]} to {runs[-1]}")
 
 
-def _row(name: RowName, cells: Sequence[Cell | None], decimals: int | None) -> LaidRow:
-    """A mark that all of a row's several figures have is given once, after its name."""
-    marks = [_marks(cell) for cell in cells if cell]
-    shared = [mark for mark in marks[0] if len(marks) > 1 and all(mark in own for own in marks)]
+def _row(name: RowName, cells: Sequence[Cell | None], decimals: int | None) -> LayoutRow:
+    """Return a row of entries. A footnote symbol that all its cells have is put once, after the row's name."""
+    symbols = [_symbols(cell) for cell in cells if cell]
+    shared = [
+        symbol for symbol in symbols[0] if len(symbols) > 1 and all(symbol in cell_symbols for cell_symbols in symbols)
+    ]
     entries = [_entry(cell, decimals, shared) if cell else Entry("-") for cell in cells]
-    return LaidRow(name.section, name.group, entries, "".join(shared))
+    return LayoutRow(name.section, name.group, entries, "".join(shared))
 
 
-def _marks(cell: Cell) -> list[str]:
+def _symbols(cell: Cell) -> list[str]:
+    """Return the footnote symbols that apply to a cell."""
     applies = {
         SUSPECT: cell.suspect,
         UNTESTED: cell.untested,
@@ -136,19 +155,21 @@ def _marks(cell: Cell) -> list[str]:
         TYPED_IN: cell.published,
         OTHER_EXAMPLES: cell.on_other_examples,
     }
-    return [mark for mark, holds in applies.items() if holds]
+    return [symbol for symbol, holds in applies.items() if holds]
 
 
-def _entry(cell: Cell, decimals: int | None, told: Sequence[str]) -> Entry:
-    def quoted(value: float) -> str:
+def _entry(cell: Cell, decimals: int | None, row_symbols: Sequence[str]) -> Entry:
+    """Format a cell, leaving out the footnote symbols that its row's name already has."""
+
+    def formatted(value: float) -> str:
         if decimals is None:
             return figure(value, cell.fraction, size=cell.mean)
         return to_decimals(value, cell.fraction, decimals)
 
     entry = Entry(
-        quoted(cell.mean),
-        spread="" if cell.sd is None else quoted(cell.sd),
-        marks="".join(mark for mark in _marks(cell) if mark not in told),
+        formatted(cell.mean),
+        spread="" if cell.sd is None else formatted(cell.sd),
+        symbols="".join(symbol for symbol in _symbols(cell) if symbol not in row_symbols),
     )
     if cell.best:
         return entry._replace(emphasis="best")

@@ -1,1 +1,1 @@
-"""Figures for a paper, drawn with matplotlib: a column wide, with real text."""
+"""Draws figures with matplotlib, sized for a paper and with text that stays text in a PDF or SVG."""

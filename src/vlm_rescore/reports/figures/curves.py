@@ -1,4 +1,4 @@
-"""Curves for a paper: a panel for each split, one above the other."""
+"""Draws training curves for a paper, with a panel for each split."""
 
 from __future__ import annotations
 
@@ -26,71 +26,78 @@ from vlm_rescore.reports.figures import paper
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#000000", "#e69f00", "#56b4e9")
 _MARKERS = ("o", "s", "^", "D", "v")
 _DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1.5, 1, 1.5)))
-_BASELINE = "#555555"
-_LEVEL, _GAP = "", "/"
-"""What the baseline's line and the mark of a missing score go by among the runs' lines."""
-_PANEL_INCHES, _KEY_LINE_INCHES = 1.55, 0.135
-_MOST_STACKED = 4
-_LETTERS_A_LINE = 52
+_BASELINE_COLOUR = "#555555"
+_BASELINE_ENTRY, _GAP_ENTRY = "", "/"
+"""The legend's keys for the baseline and for a missing score. No run can have these names."""
+_PANEL_INCHES, _LEGEND_LINE_INCHES = 1.55, 0.135
+_MAX_STACKED = 4
+_LEGEND_CHARACTERS = 52
 
 
-def draw(found: Curves, *, bands: bool) -> Figure:
-    panels = found.panels
-    columns = math.ceil(len(panels) / _MOST_STACKED) if len(panels) <= 3 * _MOST_STACKED else 3
+def draw(curves: Curves, *, bands: bool) -> Figure:
+    """Return the figure of all panels with one legend. With `bands`, each curve has its 95% interval around it."""
+    panels = curves.panels
+    columns = math.ceil(len(panels) / _MAX_STACKED) if len(panels) <= 3 * _MAX_STACKED else 3
     rows = math.ceil(len(panels) / columns)
-    names = _names(found)
-    key_height = _KEY_LINE_INCHES * sum(name.count("\n") + 1 for name in names.values())
+    names = _legend_labels(curves)
+    legend_height = _LEGEND_LINE_INCHES * sum(name.count("\n") + 1 for name in names.values())
     width = paper.COLUMN_INCHES if columns == 1 else paper.PAGE_INCHES
-    figure = Figure((width, rows * _PANEL_INCHES + key_height + 0.3), layout="constrained")
+    figure = Figure((width, rows * _PANEL_INCHES + legend_height + 0.3), layout="constrained")
     lines: dict[str, Any] = {}
-    for place, panel in enumerate(panels, 1):
-        axes = figure.add_subplot(rows, columns, place)
-        lines |= _draw_panel(axes, panel, [run for run in names if run not in (_LEVEL, _GAP)], bands=bands)
-        if place > len(panels) - columns:
+    for number, panel in enumerate(panels, 1):
+        axes = figure.add_subplot(rows, columns, number)
+        lines |= _draw_panel(
+            axes, panel, [run for run in names if run not in (_BASELINE_ENTRY, _GAP_ENTRY)], bands=bands
+        )
+        if number > len(panels) - columns:
             axes.set_xlabel("Training step")
-    key = figure.legend([lines[run] for run in names], ["-"] * len(names), loc="outside lower center", handlelength=3)
-    for entry, name in zip(key.get_texts(), names.values(), strict=True):
+    legend = figure.legend(
+        [lines[run] for run in names], ["-"] * len(names), loc="outside lower center", handlelength=3
+    )
+    for entry, name in zip(legend.get_texts(), names.values(), strict=True):
         entry.set_text(name)  # afterwards, because matplotlib drops an entry whose name starts with an underscore
     return figure
 
 
-def _names(found: Curves) -> dict[str, str]:
-    """Each run's entry in the key: its labels if they tell it from the others, else the end of its name."""
-    curves = {curve.run: curve for panel in found.panels for curve in panel.curves}
-    of_checkpoints = ShortNames(point.checkpoint for curve in curves.values() for point in curve.points)
+def _legend_labels(curves: Curves) -> dict[str, str]:
+    """Return each run's text in the legend: its labels if they tell it from the other runs, or else the end of its
+    name.
+    """
+    by_run = {curve.run: curve for panel in curves.panels for curve in panel.curves}
+    short_names = ShortNames(point.checkpoint for curve in by_run.values() for point in curve.points)
     short = [
-        min(ending, of_checkpoints.of_training_run(run).removesuffix("@all"), key=len)
-        for run, ending in zip(curves, shortest_endings(list(curves)), strict=True)
+        min(ending, short_names.of_training_run(run).removesuffix("@all"), key=len)
+        for run, ending in zip(by_run, shortest_endings(list(by_run)), strict=True)
     ]
-    by_labels = [", ".join(f"{name} {value}" for name, value in curve.labels.items()) for curve in curves.values()]
-    are_labels_enough = all(by_labels) and len(set(by_labels)) == len(curves)
-    names = dict(zip(curves, by_labels if are_labels_enough else short, strict=False))
-    for run, curve in curves.items():
+    by_labels = [", ".join(f"{name} {value}" for name, value in curve.labels.items()) for curve in by_run.values()]
+    are_labels_enough = all(by_labels) and len(set(by_labels)) == len(by_run)
+    names = dict(zip(by_run, by_labels if are_labels_enough else short, strict=False))
+    for run, curve in by_run.items():
         if any(point.suspect for point in curve.points):
             names[run] += " (suspect)"
-    if baselines := {panel.baseline.run.rpartition("/")[2] for panel in found.panels if panel.baseline}:
-        names[_LEVEL] = f"{', '.join(sorted(baselines))} (baseline)"
-    if any(curve.gaps for panel in found.panels for curve in panel.curves):
-        names[_GAP] = "checkpoint with no score"
-    return {run: textwrap.fill(terminal(name), _LETTERS_A_LINE) for run, name in names.items()}
+    if baselines := {panel.baseline.run.rpartition("/")[2] for panel in curves.panels if panel.baseline}:
+        names[_BASELINE_ENTRY] = f"{', '.join(sorted(baselines))} (baseline)"
+    if any(curve.gaps for panel in curves.panels for curve in panel.curves):
+        names[_GAP_ENTRY] = "checkpoint with no score"
+    return {run: textwrap.fill(terminal(name), _LEGEND_CHARACTERS) for run, name in names.items()}
 
 
 def _colours(runs: int) -> list[str]:
     """Return a colour for each run. Beyond the usual seven, hues are evenly spaced, and dark and light in turn."""
     if runs <= len(_COLOURS):
         return list(_COLOURS)
-    return [to_hex(colorsys.hls_to_rgb(place / runs, 0.55 if place % 2 else 0.3, 0.8)) for place in range(runs)]
+    return [to_hex(colorsys.hls_to_rgb(index / runs, 0.55 if index % 2 else 0.3, 0.8)) for index in range(runs)]
 
 
 def _draw_panel(axes: Axes, panel: Panel, runs: list[str], *, bands: bool) -> dict[str, Any]:
-    """Draw the panel, and return each run's line for the key."""
+    """Draw the panel, and return each run's line for the legend."""
     unit, lines, colours = 100 if panel.score.fraction else 1, {}, _colours(len(runs))
     for curve in panel.curves:
         by_step = dict.fromkeys(curve.gaps, (math.nan,) * 3)  # a line is not drawn through NaN
         by_step |= {point.step or 0: _with_interval(point) for point in curve.points}
-        place, steps = runs.index(curve.run), sorted(by_step)
+        index, steps = runs.index(curve.run), sorted(by_step)
         values, lows, highs = unit * np.array([by_step[step] for step in steps]).T
-        colour = colours[place]
+        colour = colours[index]
         if bands:
             axes.fill_between(steps, lows, highs, color=colour, alpha=0.15, linewidth=0)
             alone = np.convolve(~np.isnan(values), [1, 0, 1])[1:-1] == 0  # a band needs two neighbouring points
@@ -98,14 +105,16 @@ def _draw_panel(axes: Axes, panel: Panel, runs: list[str], *, bands: bool) -> di
         (lines[curve.run],) = axes.plot(
             steps, values, color=colour, linewidth=1.1, markersize=2.8 if len(steps) < 20 else 2
         )
-        lines[curve.run].set(marker=_MARKERS[place % len(_MARKERS)], linestyle=_DASHES[place % len(_DASHES)])
+        lines[curve.run].set(marker=_MARKERS[index % len(_MARKERS)], linestyle=_DASHES[index % len(_DASHES)])
         if curve.gaps:
             on_the_axis: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "clip_on": False}
             axes.plot(curve.gaps, [0] * len(curve.gaps), "x", color=colour, markersize=4, **on_the_axis)
-            lines[_GAP] = Line2D([], [], color=_BASELINE, marker="x", markersize=4, linestyle="none")
+            lines[_GAP_ENTRY] = Line2D([], [], color=_BASELINE_COLOUR, marker="x", markersize=4, linestyle="none")
     if panel.baseline:
-        level = axes.axhline(unit * panel.baseline.value, color=_BASELINE, linewidth=0.8, linestyle=(0, (7, 3)))
-        lines[_LEVEL] = level
+        baseline_line = axes.axhline(
+            unit * panel.baseline.value, color=_BASELINE_COLOUR, linewidth=0.8, linestyle=(0, (7, 3))
+        )
+        lines[_BASELINE_ENTRY] = baseline_line
         axes.autoscale(axis="y")  # or the line may lie on the axis
     quantity = curve_tables.quantity(panel)
     axes.set_title(f"{terminal(curve_tables.title(panel, paper_name))} (n = {panel.examples:,})")
@@ -118,6 +127,7 @@ def _draw_panel(axes: Axes, panel: Panel, runs: list[str], *, bands: bool) -> di
 
 
 def _with_interval(point: Point) -> tuple[float, float, float]:
+    """Return a point's value with the ends of its interval, which are the value itself if it has none."""
     if point.ci_low is None or point.ci_high is None:
         return point.value, point.value, point.value
     return point.value, point.ci_low, point.ci_high

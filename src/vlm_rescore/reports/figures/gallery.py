@@ -80,6 +80,7 @@ def _example_figure(example: DrawnExample, image: Image.Image | None) -> Figure:
 
 
 def _paint(axes: Axes, drawing: Drawing, image: Image.Image | None) -> None:
+    """Paint a drawing onto `axes`, over its image if that was found."""
     width, height = drawing.size
     for shape in drawing.background:
         axes.add_patch(_patch(shape)).set(linewidth=0, zorder=-1)
@@ -138,5 +139,6 @@ def _add_legend(figure: Figure, cells: Sequence[Drawing]) -> None:
 
 
 def _wrap(text: str, inches: float, max_lines: int) -> str:
+    """Wrap a user's text to a width, and cut it off after `max_lines`."""
     one_line = terminal(" ".join(text.split()))
     return textwrap.fill(one_line, round(_CHARACTERS_PER_INCH * inches), max_lines=max_lines, placeholder=" …")

@@ -1,4 +1,4 @@
-"""What all figures share: their size, their type, and how they are saved."""
+"""Holds what all figures share: their widths, their font and line settings, and the way they are saved."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 COLUMN_INCHES, PAGE_INCHES = 3.25, 6.75
-"""Those of ICML's two-column style, and just under CVPR's."""
+"""The widths of a column and of the page in ICML's style. CVPR's are slightly larger."""
 
 _STYLE = {
     "font.size": 7,
@@ -22,7 +22,7 @@ _STYLE = {
     "xtick.major.width": 0.6,
     "ytick.major.width": 0.6,
     "legend.frameon": False,
-    "text.parse_math": False,  # a dollar sign in a name or an expression is only that
+    "text.parse_math": False,  # a dollar sign in a name or an expression must not start a formula
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "svg.fonttype": "none",
     "svg.hashsalt": "vlm-rescore",
@@ -31,7 +31,10 @@ _WITH_NO_DATE = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}
 
 
 def rendered(draw: Callable[[], Figure], form: str, dpi: int = 300) -> bytes:
-    """Whatever the user's matplotlibrc says, the same data gives the same bytes."""
+    """Call `draw` and return its figure as a PDF, PNG or SVG file.
+
+    The user's matplotlibrc is ignored and no date is written, so the same data always gives the same bytes.
+    """
     stream = io.BytesIO()
     with matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()

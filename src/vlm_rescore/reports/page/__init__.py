@@ -1,1 +1,1 @@
-"""The HTML report."""
+"""Builds the HTML report."""

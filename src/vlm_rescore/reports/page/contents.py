@@ -1,4 +1,4 @@
-"""All that the report says, read from the store once."""
+"""Reads from the store, once, everything that the parts of the report share."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from vlm_rescore.analysis.columns import column_names, column_order
 from vlm_rescore.analysis.copies import Copies, find_copies
 from vlm_rescore.analysis.families import Family, families_of
 from vlm_rescore.analysis.fields import training_run_of
-from vlm_rescore.analysis.labels import Label, unmatched, with_labels
+from vlm_rescore.analysis.labels import Label, unmatched_label_warnings, with_labels
 from vlm_rescore.analysis.ranking import tabulate
 from vlm_rescore.analysis.rows import Line, Section
 from vlm_rescore.analysis.selection import ResultScore, Selection, Space, has_two_spaces, select_scores
@@ -25,59 +25,77 @@ from vlm_rescore.datasets.splits import paper_name
 from vlm_rescore.reports.summary.context import last_checkpoints, names_of_namesakes
 from vlm_rescore.storage.store.store import Store
 
-BOXES = "Localization"
-"""The one table of all benchmarks of box answers. Every other dataset has its own."""
+BOXES_TABLE = "Localization"
+"""The title of the table that all benchmarks of single boxes share. Every other dataset has a table of its own."""
 
 
 @dataclass
 class Column:
-    """A headline figure of the results that can be ranked against each other."""
+    """A column of the leaderboard: one main metric, with the results that can be ranked against each other on it."""
 
     name: str
     table: str
     sections: dict[Space, Section]
-    """The same results, as each space ranks them."""
+    """The same results, as they rank in each space."""
 
     @property
     def section(self) -> Section:
+        """The results as they rank by the official metric."""
         return self.sections["official"]
 
 
 class Contents:
+    """The store's latest results with their scores, ranks and history. The page refers to a result by its `index`."""
+
     def __init__(self, store: Store, labels: Sequence[Label] = ()) -> None:
         self.store, self.batches = store, store.batches()
         latest = with_labels(store.latest().values(), labels)
-        self.unmatched = unmatched(latest, labels)
+        self.label_warnings = unmatched_label_warnings(latest, labels)
         self._names = names_of_namesakes(latest)
-        self.outcomes = list(map(self.named, latest))
+        self.outcomes = list(map(self.with_unique_name, latest))
         self.names = ShortNames(outcome.run for outcome in latest)
-        self.place = {outcome.identity: place for place, outcome in enumerate(self.outcomes)}
-        self._of_boxes = {
+        self.index = {outcome.identity: index for index, outcome in enumerate(self.outcomes)}
+        self._box_benchmarks = {
             outcome.benchmark
             for outcome in self.outcomes
             if has_two_spaces(outcome) and (outcome.frame or outcome.audit)
         }
 
     def table_of(self, outcome: ResultOutcome) -> str:
-        return BOXES if outcome.benchmark in self._of_boxes else paper_name(outcome.dataset or outcome.benchmark)
+        """Return the title of the leaderboard table that a result is in."""
+        return (
+            BOXES_TABLE
+            if outcome.benchmark in self._box_benchmarks
+            else paper_name(outcome.dataset or outcome.benchmark)
+        )
 
     @cached_property
-    def figures(self) -> dict[MetricScore, ResultScore]:
-        return {figure.score: figure for figure in select_scores(self.store, self.outcomes, Selection())}
+    def result_scores(self) -> dict[MetricScore, ResultScore]:
+        """Every result's official scores, by their stored record."""
+        return {
+            result_score.score: result_score for result_score in select_scores(self.store, self.outcomes, Selection())
+        }
 
     @cached_property
     def spaces(self) -> tuple[Space, ...]:
-        return ("official", "image") if any(figure.in_image for figure in self.figures.values()) else ("official",)
+        """The spaces that any result has scores in."""
+        return (
+            ("official", "image")
+            if any(result_score.in_image for result_score in self.result_scores.values())
+            else ("official",)
+        )
 
     @cached_property
     def sections(self) -> dict[Space, list[Section]]:
-        """Every score with its test. Only the last checkpoint of a training run has a rank, as only it has a row."""
+        """Every score with its test, in each space. Of a training run's checkpoints, only the last has a rank."""
         sections = {}
         for space in self.spaces:
             sections[space] = tabulate(
-                [Line.of(one, space) for one in self.figures.values()], self.copies, ranked=False
+                [Line.of(result_score, space) for result_score in self.result_scores.values()],
+                self.copies,
+                ranked=False,
             )
-            listed = [Line.of(figure, space) for figure in self._listed]
+            listed = [Line.of(result_score, space) for result_score in self._ranked_scores]
             tabulate(listed, self.copies)
             ranks = {line.score: (line.row.rank_old, line.row.rank_new) for line in listed}
             for line in chain.from_iterable(section.lines for section in sections[space]):
@@ -85,44 +103,54 @@ class Contents:
         return sections
 
     @cached_property
-    def _listed(self) -> list[ResultScore]:
-        return last_checkpoints(list(self.figures.values()), self.outcomes)
+    def _ranked_scores(self) -> list[ResultScore]:
+        """The scores that get a rank, which leaves out all but the last checkpoint of each training run."""
+        return last_checkpoints(list(self.result_scores.values()), self.outcomes)
 
     @cached_property
     def earlier_checkpoints(self) -> set[Identity]:
-        with_scores = {figure.outcome.identity for figure in self.figures.values() if figure.outcome.is_scored}
-        return with_scores - {figure.outcome.identity for figure in self._listed}
+        """The scored results that are not the last checkpoint of their training run."""
+        with_scores = {
+            result_score.outcome.identity
+            for result_score in self.result_scores.values()
+            if result_score.outcome.is_scored
+        }
+        return with_scores - {result_score.outcome.identity for result_score in self._ranked_scores}
 
     @cached_property
     def copies(self) -> Copies:
+        """The sets of results with identical answers."""
         return find_copies(self.store, self.outcomes)
 
     @cached_property
     def families(self) -> dict[ResultScore, Family]:
-        figures = list(self.figures.values())
-        return dict(zip(figures, families_of(figures), strict=True))
+        """The family of tests that each score is corrected in."""
+        result_scores = list(self.result_scores.values())
+        return dict(zip(result_scores, families_of(result_scores), strict=True))
 
     @cached_property
     def columns(self) -> list[Column]:
+        """The leaderboard's columns, in order. The table with the most results comes first."""
         tables: dict[str, list[Column]] = defaultdict(list)
-        for alike in zip(*self.sections.values(), strict=True):
-            if alike[0].score.headline:
-                table = self.table_of(alike[0].lines[0].outcome)
-                tables[table].append(Column("", table, dict(zip(self.spaces, alike, strict=True))))
+        for in_each_space in zip(*self.sections.values(), strict=True):
+            if in_each_space[0].score.headline:
+                table = self.table_of(in_each_space[0].lines[0].outcome)
+                tables[table].append(Column("", table, dict(zip(self.spaces, in_each_space, strict=True))))
         for columns in tables.values():
             columns[:] = _in_order(columns)
             for column, name in zip(columns, column_names([column.section for column in columns]), strict=True):
                 column.name = name
-        boxes_first = sorted(tables.values(), key=lambda columns: columns[0].table != BOXES)
+        boxes_first = sorted(tables.values(), key=lambda columns: columns[0].table != BOXES_TABLE)
         return list(chain.from_iterable(sorted(boxes_first, key=_most_results, reverse=True)))
 
     @cached_property
     def changes(self) -> list[history.Change]:
-        return [change._replace(after=self.named(change.after)) for change in history.changes(self.store)]
+        """Every change in the store's history, oldest first."""
+        return [change._replace(after=self.with_unique_name(change.after)) for change in history.changes(self.store)]
 
     @cached_property
     def aspects(self) -> dict[str | None, list[MetricScore]]:
-        """For each score, its accuracy in each band of aspect ratio. Together they cover all of its examples."""
+        """Each result's accuracy in each band of aspect ratio, by its score id."""
         bands: dict[str | None, list[MetricScore]] = defaultdict(list)
         for score in self.store.scores({outcome.score_id for outcome in self.outcomes if outcome.score_id}, "aspect"):
             bands[score.score_id].append(score)
@@ -130,13 +158,15 @@ class Contents:
 
     @cached_property
     def flips(self) -> dict[Identity, list[Flip]]:
+        """The stored examples of each result that rescoring turned from wrong to right, or back."""
         results = {outcome.score_id: outcome.identity for outcome in self.outcomes if outcome.score_id}
         flips = defaultdict(list)
         for flip in self.store.flips(results):
             flips[results[flip.score_id]].append(flip)
         return flips
 
-    def named(self, outcome: ResultOutcome) -> ResultOutcome:
+    def with_unique_name(self, outcome: ResultOutcome) -> ResultOutcome:
+        """Return the result with its root added to its run's name, if another root has a run of the same name."""
         name = self._names.get((outcome.root, outcome.run))
         if name is None:
             return outcome
@@ -144,7 +174,10 @@ class Contents:
 
 
 def _in_order(columns: Iterable[Column]) -> list[Column]:
-    """Keep the standard splits together, as papers order them. The dataset with the most results comes first."""
+    """Sort columns by dataset, with the most results first.
+
+    The standard splits stay together, in the order of papers.
+    """
     datasets: dict[str, list[Column]] = defaultdict(list)
     for column in sorted(columns, key=lambda column: column_order(column.section.score.split)):
         datasets["" if column.section.score.split else column.section.dataset].append(column)

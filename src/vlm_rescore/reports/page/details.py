@@ -1,4 +1,4 @@
-"""What the page shows of each result once its run is opened. A table is a list of rows, with the headers first."""
+"""Builds the data that the page shows for each result when its run is opened."""
 
 from __future__ import annotations
 
@@ -21,31 +21,33 @@ from vlm_rescore.reports.sentences import interval, move_cells, p_value, quoted
 from vlm_rescore.reports.text import figure, metric_heading, with_detail, without_empty_columns
 
 Table = list[list[str]]
-_MOST_EXAMPLES, _MOST_READINGS, _MOST_HISTORY = 3, 6, 30
+"""Rows of formatted cells, with the headings as the first row."""
+_MAX_EXAMPLES, _MAX_DECODINGS, _MAX_HISTORY = 3, 6, 30
 
 
 def details(contents: Contents, pictures: Collection[str]) -> list[dict[str, Any]]:
+    """Return the details of every result, in the order of `contents.outcomes`. `pictures` names the embedded images."""
     lines: dict[Identity, list[Line]] = defaultdict(list)
     for section in contents.sections["official"]:
         for line in section.lines:
             lines[line.outcome.identity].append(line)
-    past: dict[Identity, list[Move]] = defaultdict(list)
+    history_of: dict[Identity, list[Move]] = defaultdict(list)
     for move in history.moves(contents.store, contents.changes):
-        past[move.change.after.identity].append(move)
-    on_truth: dict[str | None, dict[str, None]] = defaultdict(dict)
+        history_of[move.change.after.identity].append(move)
+    runs_by_truth: dict[str | None, dict[str, None]] = defaultdict(dict)
     for outcome in contents.outcomes:
-        on_truth[outcome.truth_id][outcome.run] = None
+        runs_by_truth[outcome.truth_id][outcome.run] = None
     return [
         {
             "folder": with_detail(outcome.folder, outcome.name),
-            "figures": _figures(lines[outcome.identity]),
+            "scores": _score_table(lines[outcome.identity]),
             "facts": explanation.facts(
-                outcome, [line.figure for line in lines[outcome.identity]], [*on_truth[outcome.truth_id]]
+                outcome, [line.result_score for line in lines[outcome.identity]], [*runs_by_truth[outcome.truth_id]]
             ),
             "warnings": outcome.warnings,
             "command": outcome.suggestion,
-            "readings": _readings(outcome.audit, with_iou=has_two_spaces(outcome)) if outcome.audit else [],
-            "history": _history(past[outcome.identity][::-1][:_MOST_HISTORY]),
+            "decodings": _decoding_table(outcome.audit, with_iou=has_two_spaces(outcome)) if outcome.audit else [],
+            "history": _history_table(history_of[outcome.identity][::-1][:_MAX_HISTORY]),
             "config": [(field.key, field.value) for field in outcome.config],
             **_flip_counts(contents.aspects[outcome.score_id], lines[outcome.identity]),
             "examples": list(_examples(contents.flips.get(outcome.identity, []), pictures)),
@@ -63,7 +65,9 @@ def _flip_counts(aspect_bands: Sequence[MetricScore], lines: Sequence[Line]) -> 
     return {"gained": sum(score.gained or 0 for score in scores), "lost": sum(score.lost or 0 for score in scores)}
 
 
-def _figures(lines: Sequence[Line]) -> Table:
+def _score_table(lines: Sequence[Line]) -> Table:
+    """Return the table of a result's old and new scores on every metric."""
+
     def cells(line: Line) -> dict[str, str]:
         row = line.row
 
@@ -85,21 +89,22 @@ def _figures(lines: Sequence[Line]) -> Table:
     return without_empty_columns(list(map(cells, lines)), always=["New"]) if lines else []
 
 
-def _readings(audit: Audit, *, with_iou: bool) -> Table:
+def _decoding_table(audit: Audit, *, with_iou: bool) -> Table:
+    """Return the table of how well each decoding that the audit tried fits the answers."""
     rows = [
         [
             " = ".join([f"{evidence.frame}/{evidence.answers}", *evidence.same_as]),
             *(figure(value, True) for value in (evidence.accuracy, evidence.mean_iou)),
             "-" if evidence.z is None else f"{evidence.z:+.1f}",
         ]
-        for evidence in audit.readings[:_MOST_READINGS]
+        for evidence in audit.readings[:_MAX_DECODINGS]
     ]
     if with_iou:
         return [["Frame / answers", "Accuracy@0.5", "Mean IoU", "z"], *rows]
     return [["Frame / answers", "Accuracy", "z"], *([name, accuracy, z] for name, accuracy, _, z in rows)]
 
 
-def _history(moves: Sequence[Move]) -> Table:
+def _history_table(moves: Sequence[Move]) -> Table:
     cells = [[f"{move.change.after.time:%Y-%m-%d %H:%M}", move.metric or "-", *move_cells(move)] for move in moves]
     return [["Batch (UTC)", "Metric", "Was", "Now", "Change", "Why"], *cells]
 
@@ -109,7 +114,7 @@ def _examples(flips: Sequence[Flip], pictures: Collection[str]) -> Iterator[dict
     for is_gain in (True, False):
         candidates = [flip for flip in flips if flip.new_hit == is_gain]
         candidates.sort(key=lambda flip: flip.image in pictures, reverse=True)
-        for flip in candidates[:_MOST_EXAMPLES]:
+        for flip in candidates[:_MAX_EXAMPLES]:
             yield {
                 "isGain": is_gain,
                 "id": flip.id,

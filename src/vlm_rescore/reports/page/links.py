@@ -1,4 +1,4 @@
-"""Links from the names in the summary's sentences to the pages of their runs."""
+"""Turns the run names in the summary's sentences into links to those runs' pages."""
 
 from __future__ import annotations
 
@@ -13,20 +13,22 @@ from vlm_rescore.reports.page.contents import Contents
 
 
 class Piece(NamedTuple):
+    """A part of a sentence."""
+
     text: str
     run: str | None
-    """The run that the text names."""
+    """The run that the text links to, or None for plain text."""
 
 
 def pieces(contents: Contents, names: ShortNames, text: str, results: Sequence[ResultOutcome]) -> list[Piece]:
-    """Split a sentence at the names of `results`. A training run's name leads to its last checkpoint among them."""
+    """Split a sentence at the names of `results`. A training run's name links to its last checkpoint among them."""
     runs = {}
     for outcome in sorted(results, key=step_or_final):
-        run = contents.named(outcome).run
+        run = contents.with_unique_name(outcome).run
         runs[names.of_training_run(training_run_of(outcome))] = run
         runs[names.of_run(outcome.run) if run == outcome.run else run] = run
-    named = sorted((name for name in runs if name in text), key=len, reverse=True)
-    if not named:
+    mentioned = sorted((name for name in runs if name in text), key=len, reverse=True)
+    if not mentioned:
         return [Piece(text, None)]
-    parts = re.split(rf"(?<!\S)({'|'.join(map(re.escape, named))})(?=[;:,.]?(?: |$))", text)
-    return [Piece(part, runs[part] if place % 2 else None) for place, part in enumerate(parts) if part]
+    parts = re.split(rf"(?<!\S)({'|'.join(map(re.escape, mentioned))})(?=[;:,.]?(?: |$))", text)
+    return [Piece(part, runs[part] if index % 2 else None) for index, part in enumerate(parts) if part]

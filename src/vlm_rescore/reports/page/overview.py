@@ -1,4 +1,4 @@
-"""The data of the report's tables and charts: a little of every result."""
+"""Builds the data for the report's leaderboard and charts, which covers every result briefly."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from vlm_rescore.analysis.fields import OWN_FIELDS, field_reader, last_name, training_run_of
+from vlm_rescore.analysis.fields import BUILT_IN_FIELDS, field_reader, last_key_part, training_run_of
 from vlm_rescore.analysis.rows import Line
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.scores import MetricScore
@@ -16,26 +16,29 @@ from vlm_rescore.reports import sentences
 from vlm_rescore.reports.page.contents import Column, Contents
 from vlm_rescore.reports.page.curves import curves
 
-_MOST_VALUES = 50
-"""A field with more is a name, and groups nothing."""
+_MAX_FIELD_VALUES = 50
+"""A field with more distinct values than this is probably a name, and is not offered for grouping."""
 
 
 def overview(contents: Contents, baseline: str | None) -> dict[str, Any]:
+    """Return the data that the page needs as soon as it opens. `baseline` names the baseline of the training curves."""
     outcomes = contents.outcomes
     fields = _fields(outcomes)
-    originals = contents.copies.originals(one for one in outcomes if one.identity not in contents.earlier_checkpoints)
+    originals = contents.copies.originals(
+        outcome for outcome in outcomes if outcome.identity not in contents.earlier_checkpoints
+    )
     results = [
         {
             "run": outcome.run,
             "shortName": contents.names.of_run(outcome.run),
-            "copyOf": contents.place[originals[outcome.identity].identity] if outcome.identity in originals else None,
-            "answersOf": contents.place[contents.copies.answers(outcome)],
+            "copyOf": contents.index[originals[outcome.identity].identity] if outcome.identity in originals else None,
+            "answersOf": contents.index[contents.copies.answers(outcome)],
             "trainingRun": training_run_of(outcome),
             "step": outcome.step,
             "table": contents.table_of(outcome),
             "state": outcome.standing,
-            "marks": marks(outcome),
-            "fields": [values[place] for values in fields.values()],
+            "flags": _flags(outcome),
+            "fields": [values[index] for values in fields.values()],
             "isEarlierCheckpoint": outcome.identity in contents.earlier_checkpoints,
             "aspects": _aspects(contents.aspects[outcome.score_id]) if outcome.is_scored else None,
             "benchmark": outcome.benchmark,
@@ -43,7 +46,7 @@ def overview(contents: Contents, baseline: str | None) -> dict[str, Any]:
             "frame": outcome.frame,
             "answers": outcome.answers,
         }
-        for place, outcome in enumerate(outcomes)
+        for index, outcome in enumerate(outcomes)
     ]
     return {
         "store": shlex.quote(str(contents.store.at)),
@@ -59,8 +62,8 @@ def overview(contents: Contents, baseline: str | None) -> dict[str, Any]:
     }
 
 
-def marks(outcome: ResultOutcome) -> list[str]:
-    """What a reader must know before quoting a result."""
+def _flags(outcome: ResultOutcome) -> list[str]:
+    """Return the words that a reader must see before quoting a result's score, such as `suspect` or `partial`."""
     applies = {
         outcome.state: not outcome.is_scored,
         "suspect": outcome.is_suspect,
@@ -69,22 +72,26 @@ def marks(outcome: ResultOutcome) -> list[str]:
         "partial": outcome.partial,
         "warning": outcome.warnings,
     }
-    return [mark for mark, holds in applies.items() if holds]
+    return [flag for flag, holds in applies.items() if holds]
 
 
 def _column(contents: Contents, column: Column) -> dict[str, Any]:
+    """Return one column of the leaderboard, with a cell for each of its results."""
     section = column.section
-    ranked = {space: {line.score: line.row for line in own.lines} for space, own in column.sections.items()}
+    ranked = {
+        space: {line.score: line.row for line in ranked_section.lines}
+        for space, ranked_section in column.sections.items()
+    }
 
     def cell(line: Line) -> dict[str, Any]:
         return {
-            "result": contents.place[line.outcome.identity],
-            "which": line.label.removeprefix(line.row.run).strip(),
+            "result": contents.index[line.outcome.identity],
+            "variant": line.label.removeprefix(line.row.run).strip(),
             "metric": line.row.metric,
             "old": line.row.old,
             "new": line.row.new,
             "image": line.row.new_in_image_space,
-            "isSubset": contents.families[line.figure].is_of_subsets,
+            "isSubset": contents.families[line.result_score].is_of_subsets,
             "isSignificant": line.is_significant,
             "ranks": {space: (rows[line.score].rank_old, rows[line.score].rank_new) for space, rows in ranked.items()},
         }
@@ -103,21 +110,24 @@ def _column(contents: Contents, column: Column) -> dict[str, Any]:
 
 
 def _fields(outcomes: list[ResultOutcome]) -> dict[str, list[str | None]]:
-    """Each result's value of the fields that tell some results from others. A key goes by its last name if it can."""
+    """Return each result's value for every field that is useful for grouping.
+
+    A config key is shortened to its last part, unless another field has the same name.
+    """
     configs = [{field.key: field.value for field in outcome.config} for outcome in outcomes]
     keys = sorted({key for config in configs for key in config})
-    times_named = Counter([*OWN_FIELDS, *map(last_name, keys)])
-    fields = {name: list(map(field_reader(name, ()), outcomes)) for name in OWN_FIELDS}
+    times_named = Counter([*BUILT_IN_FIELDS, *map(last_key_part, keys)])
+    fields = {name: list(map(field_reader(name, ()), outcomes)) for name in BUILT_IN_FIELDS}
     for key in keys:
-        name = last_name(key)
+        name = last_key_part(key)
         if times_named[name] > 1:
-            name = f"config.{key}" if key in OWN_FIELDS else key
+            name = f"config.{key}" if key in BUILT_IN_FIELDS else key
         fields[name] = [config.get(key) for config in configs]
-    return {name: values for name, values in fields.items() if 1 < len({*values} - {None}) <= _MOST_VALUES}
+    return {name: values for name, values in fields.items() if 1 < len({*values} - {None}) <= _MAX_FIELD_VALUES}
 
 
 def _aspects(scores: Sequence[MetricScore]) -> list[tuple[int, int, int]] | None:
-    """For each band of aspect ratio: the old hits, the new hits, and the examples."""
+    """Return the old hits, the new hits and the number of examples in each band of aspect ratio."""
     bands = dict.fromkeys(ASPECTS, (0, 0, 0))
     for score in scores:
         bands[score.metric] = round((score.old or 0) * score.n), round((score.new or 0) * score.n), score.n

@@ -1,4 +1,4 @@
-"""The data from which the page works out any two runs' paired interval."""
+"""Builds the data from which the page computes the paired interval of any two runs."""
 
 from __future__ import annotations
 
@@ -13,23 +13,28 @@ from vlm_rescore.reports.page.contents import Contents
 
 
 def pairs(contents: Contents) -> list[dict[str, Any]]:
+    """Return a block of vectors for each leaderboard column, space and set of examples. See `analysis.differences`."""
     wanted: dict[Identity, list[MetricScore]] = defaultdict(list)
-    for outcome, score, in_image in contents.figures.values():
+    for outcome, score, in_image in contents.result_scores.values():
         if outcome.is_scored and score.headline:
             wanted[outcome.identity] += filter(None, (score, in_image))
-    results = [(contents.outcomes[contents.place[identity]], scores) for identity, scores in wanted.items()]
-    return list(_blocks(contents, differences.vectors_of(contents.store, results)))
+    results = [(contents.outcomes[contents.index[identity]], scores) for identity, scores in wanted.items()]
+    return list(_blocks(contents, differences.read_vectors(contents.store, results)))
 
 
 def _blocks(contents: Contents, vectors: dict[MetricScore, differences.Vector]) -> Iterator[dict[str, Any]]:
+    """Yield the blocks of each leaderboard column in the form that the page's script reads."""
     for number, column in enumerate(contents.columns):
-        figures = [line.figure for line in column.section.lines]
-        for space in contents.spaces if any(figure.in_image for figure in figures) else ("official",):
-            for block in differences.blocks([figure.in_space(space) for figure in figures], vectors):
+        result_scores = [line.result_score for line in column.section.lines]
+        has_image_space = any(result_score.in_image for result_score in result_scores)
+        for space in contents.spaces if has_image_space else ("official",):
+            for block in differences.make_blocks(
+                [result_score.in_space(space) for result_score in result_scores], vectors
+            ):
                 yield {
                     "column": number,
                     "space": space,
-                    "results": [contents.place[figures[member].outcome.identity] for member in block.members],
+                    "results": [contents.index[result_scores[member].outcome.identity] for member in block.members],
                     "vectors": block.vectors.astype(block.vectors.dtype.newbyteorder("<")).tobytes(),
                     "scales": block.scales,
                     "criticalT": block.critical_t,

@@ -1,7 +1,7 @@
-"""The HTML report: one file, with no request to anywhere.
+"""Renders the HTML report, which is a single file that makes no network request.
 
-What a reader must not miss is plain HTML. The scripts in `templates/` draw the rest from data in the page: `overview`
-at once, and the larger parts only when a run, or a pair of runs, is opened.
+The summary is plain HTML, so it shows even without JavaScript. The scripts in `templates/` draw the rest from data in
+the page. They read `overview` at once, and unpack the larger parts only when a run or a pair of runs is opened.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ def render_report(
     """Return the report of a store. It opens with the summary of `batch`, which by default is the store's last."""
     contents = Contents(store, labels)
     flips = contents.flips.values()
-    pictures = in_thread(lambda: thumbnails.thumbnails(flips, store))  # Pillow lets go of the GIL
+    pictures = in_thread(lambda: thumbnails.thumbnails(flips, store))  # Pillow releases the GIL
     data = {"overview": _as_json(overview.overview(contents, baseline)), "pairs": _packed(pairs.pairs(contents))}
     data |= {"details": _packed(details.details(contents, pictures.result())), "pictures": _as_json(pictures.result())}
     batch = history.last_batch(store) if batch is None else batch
@@ -57,7 +57,7 @@ def render_report(
         as_of=max((batch.time for batch in contents.batches), default=None),
         summary=summary,
         sections=_sections(contents, summary, batch),
-        unmatched=map(str, contents.unmatched),
+        label_warnings=map(str, contents.label_warnings),
         pieces=partial(links.pieces, contents, summary.names),
         data=data,
         style=_asset("report.css"),
@@ -66,23 +66,28 @@ def render_report(
 
 
 def _sections(contents: Contents, summary: Summary, batch: BatchResult) -> list[Section]:
-    """Return the summary's sections. After idle nights, the last news is still listed, with its date."""
+    """Return the summary's sections. If the batch changed nothing, the last batch that did is listed, with its date."""
     if batch.changed or not contents.changes:
         return list(summary.sections)
     last = next(record for record in contents.batches if record.batch == contents.changes[-1].after.batch)
     news = new_results.section(Context(history.read_batch(contents.store, last)))
     earlier = f" The batch of {last.time:%Y-%m-%d %H:%M} UTC had {news.answer}" if news.items else ""
-    return [replace(news, answer=own.answer + earlier) if own.key == news.key else own for own in summary.sections]
+    return [
+        replace(news, answer=section.answer + earlier) if section.key == news.key else section
+        for section in summary.sections
+    ]
 
 
 def _asset(name: str) -> Markup:
+    """Return a script or a style sheet from `templates/`, to be embedded without escaping."""
     return Markup((resources.files(__package__) / "templates" / name).read_text(encoding="utf-8"))
 
 
 def _as_json(value: object) -> Markup:
-    """With no `<` in it, nothing that a name holds can end the element that it is in."""
+    """Encode a value as JSON for a script element. `<` is escaped, so that no name or answer can end the element."""
     return Markup(msgspec.json.encode(value).decode().replace("<", "\\u003c"))
 
 
 def _packed(value: object) -> Markup:
+    """Encode a value as compressed JSON in base64, for the page to unpack on demand."""
     return _as_json(base64.b64encode(zlib.compress(msgspec.json.encode(value), 3)).decode())

@@ -1,4 +1,4 @@
-"""Small copies of the examples' images, each kept once however many results show it."""
+"""Makes the small copies of images that the report embeds. An image is embedded once, however many results show it."""
 
 from __future__ import annotations
 
@@ -16,28 +16,29 @@ from vlm_rescore.storage.location import Location
 from vlm_rescore.storage.store.store import Store
 
 _SIDE, _QUALITY = 320, 60
-_MOST_IMAGES, _MOST_BYTES = 160, 4_000_000
-_PATIENCE_SECONDS = 30
+_MAX_IMAGES, _MAX_BYTES = 160, 4_000_000
+_TIMEOUT_SECONDS = 30
 
 
 def thumbnails(flips_by_result: Iterable[Sequence[Flip]], store: Store) -> dict[str, str]:
-    """Each image's data URL, for the images that serve the most results. Other examples are drawn on a blank."""
+    """Return a data URL for each of the images that the most results use, up to a limit on their number and size."""
     uses: Counter[str] = Counter()
     for flips in flips_by_result:
         uses.update({flip.image for flip in flips if "/" in flip.image})  # a bare name does not say where it is
     roots = [f"{path}/" for path in store.roots.paths.values()]
     reachable = sorted(image for image in uses if image_names.may_be_opened(image, *roots))
-    images = sorted(reachable, key=lambda image: uses[image], reverse=True)[:_MOST_IMAGES]
-    kept, room = {}, _MOST_BYTES
-    made = catch_refusals(lambda image: _thumbnail(store.at.reached(image)), images, _PATIENCE_SECONDS)
-    for image, url in zip(images, made, strict=True):
-        if isinstance(url, str) and len(url) <= room:
-            kept[image] = url
-            room -= len(url)
-    return kept
+    images = sorted(reachable, key=lambda image: uses[image], reverse=True)[:_MAX_IMAGES]
+    embedded, bytes_left = {}, _MAX_BYTES
+    urls = catch_refusals(lambda image: _thumbnail(store.at.reached(image)), images, _TIMEOUT_SECONDS)
+    for image, url in zip(images, urls, strict=True):
+        if isinstance(url, str) and len(url) <= bytes_left:
+            embedded[image] = url
+            bytes_left -= len(url)
+    return embedded
 
 
 def _thumbnail(file: Location) -> str:
+    """Return a small JPEG of an image as a data URL."""
     image = Image.open(io.BytesIO(file.read()))
     image.thumbnail((_SIDE, _SIDE), Image.Resampling.BILINEAR, reducing_gap=1)
     stream = io.BytesIO()

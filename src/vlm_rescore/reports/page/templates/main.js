@@ -1,11 +1,12 @@
-// Shows the view that the address names, and turns what the reader does into a new address.
+// Shows the view that the address names, and turns each action of the reader into a new address.
 
 const CONTROLS = ["find", "only", "group", "sort"];
 const TYPING_PAUSE_MS = 150;
-let typing;
-let drawn;
-let left;
+let typingTimer;
+let drawnView; // the settings with which the overview was last drawn
+let overviewPosition; // the focus and scroll position to restore when the reader returns to the overview
 
+// Shows the overview, a run or a pair of runs, as the address says, and keeps the keyboard focus in a sensible place.
 async function show() {
   const view = address.read();
   const focused = document.activeElement;
@@ -13,32 +14,32 @@ async function show() {
   Object.assign(document.documentElement.dataset, { space: spaceOf(view), theme: view.theme ?? "", all: view.all ?? "" });
   byId("space").value = spaceOf(view);
   for (const key of [...CONTROLS, "theme", "all"]) {
-    const isBeingTyped = key === "find" && typing;
+    const isBeingTyped = key === "find" && typingTimer;
     if (!isBeingTyped && byId(key).value !== (view[key] ?? "")) byId(key).value = view[key] ?? "";
   }
 
   if (view.run) {
     const content = await (view.baseline ? pairPage : runPage)(view);
     if (JSON.stringify(view) !== JSON.stringify(address.read())) return;
-    if (!overview.hidden) left = { focused, scrollY };
+    if (!overview.hidden) overviewPosition = { focused, scrollY };
     const back = html("a", { href: address.with({ run: "", baseline: "" }) }, "← All runs");
     page.replaceChildren(html("div", {}, html("p", { class: "for-screen" }, back), content));
     [overview.hidden, page.hidden] = [true, false];
-    const again = byId(focused.id);
-    if (again?.checkVisibility()) return again.focus();
+    const sameControl = byId(focused.id);
+    if (sameControl?.checkVisibility()) return sameControl.focus();
     scrollTo(0, 0);
     return page.querySelector("h2").focus({ preventScroll: true });
   }
 
   const wanted = JSON.stringify([spaceOf(view), view.all, CONTROLS.map((key) => view[key])]);
-  if (wanted !== drawn) drawOverview(view);
-  drawn = wanted;
-  for (const tick of overview.querySelectorAll(".runs input")) tick.checked = tick.value === view.baseline;
+  if (wanted !== drawnView) drawOverview(view);
+  drawnView = wanted;
+  for (const checkbox of overview.querySelectorAll(".runs input")) checkbox.checked = checkbox.value === view.baseline;
   const isReturn = overview.hidden;
   [overview.hidden, page.hidden] = [false, true];
-  if (isReturn && left) {
-    left.focused.focus({ preventScroll: true });
-    scrollTo(0, left.scrollY);
+  if (isReturn && overviewPosition) {
+    overviewPosition.focused.focus({ preventScroll: true });
+    scrollTo(0, overviewPosition.scrollY);
   } else byId(focused.id)?.focus({ preventScroll: true });
 }
 
@@ -47,17 +48,17 @@ byId("no-script").remove();
 for (const key of ["only", "group", "sort", "space", "theme", "all"]) {
   byId(key).addEventListener("change", ({ target }) => address.go({ [key]: target.value }));
 }
-// The tables are drawn once the typing pauses. One step of Back undoes a whole search, and not one letter of it.
+// The tables are redrawn when the typing pauses. A search adds one entry to the history, so Back undoes all of it.
 byId("find").addEventListener("input", ({ target }) => {
-  clearTimeout(typing);
-  typing = setTimeout(() => {
-    typing = undefined;
+  clearTimeout(typingTimer);
+  typingTimer = setTimeout(() => {
+    typingTimer = undefined;
     const changes = { find: target.value };
     if (address.read().find) location.replace(address.with(changes));
     else address.go(changes);
   }, TYPING_PAUSE_MS);
 });
-// A run's link keeps the rest of the view.
+// Following a run's link keeps the other settings in the address.
 addEventListener("click", (event) => {
   const link = event.target.closest("a.name");
   if (link) link.href = address.with({ run: new URLSearchParams(link.hash.slice(1)).get("run"), baseline: "" });
@@ -71,6 +72,7 @@ addEventListener("click", ({ target }) => {
   target.textContent = document.execCommand("copy") ? "Copied" : "Press Ctrl+C";
 });
 
+// Returns to the overview, and moves the focus to the element `id`.
 function goTo(id) {
   history.pushState(null, "", address.with({ run: "" }));
   show().then(() => byId(id).focus());
@@ -83,14 +85,14 @@ addEventListener("keydown", (event) => {
   goTo("find");
 });
 
-// Paper has no scroll bars and no clicks, so it gets every column and, if everything is to be printed, all that was folded.
+// A printout cannot be scrolled or unfolded. So wide tables are split, and folded parts are opened if the reader asked for them.
 addEventListener("beforeprint", () => {
   const folded = !address.read().all && !address.read().run ? [] : document.querySelectorAll("details:not([open])");
-  for (const each of folded) each.open = true;
+  for (const element of folded) element.open = true;
   if (!address.read().run) drawOverview(address.read(), true);
   addEventListener("afterprint", () => {
-    for (const each of folded) each.open = false;
-    drawn = undefined;
+    for (const element of folded) element.open = false;
+    drawnView = undefined;
     show();
   }, { once: true });
 });

@@ -1,52 +1,58 @@
-// Two runs: their paired difference on each figure. analysis/differences.py has the reasoning.
+// Shows two runs' paired difference on each metric. analysis/differences.py explains the vectors that it is computed from.
 
 const pairBlocks = once(() => unpacked("pairs"));
 const shellWord = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 
-// Half the width of the 95% interval, and the uncorrected p. Neither, where the report lacks the rows of one.
-function testOf(blocks, base, cell, space) {
-  const places = [base, cell].map(({ result }) => result.place);
-  const isInImage = space === "image" && cell.column.cells.some((each) => each.image != null);
-  const block = blocks.find((each) =>
-    each.column === cell.column.place && (each.space === "image") === isInImage && places.every((place) => each.results.includes(place)));
+function formatP(p) {
+  if (p === undefined) return "-";
+  return p < 0.001 ? "< 0.001" : p.toFixed(3);
+}
+
+// Returns half the width of the 95% interval and the uncorrected p-value, or neither if the report lacks a result's
+// vector.
+function pairedTest(blocks, base, cell, space) {
+  const indices = [base, cell].map(({ result }) => result.index);
+  const isInImage = space === "image" && cell.column.cells.some((other) => other.image != null);
+  const block = blocks.find(({ column, space: blockSpace, results }) =>
+    column === cell.column.index && (blockSpace === "image") === isInImage && indices.every((index) => results.includes(index)));
   if (!block) return {};
   block.entries ??= block.sizes ? bytesOf(block.vectors) : new Float32Array(bytesOf(block.vectors).buffer);
   const width = block.entries.length / block.results.length;
-  const [a, b] = places.map((place) => block.results.indexOf(place));
+  const [a, b] = indices.map((index) => block.results.indexOf(index));
   const delta = valueOf(cell, space) - valueOf(base, space);
   let squares = 0;
-  for (let at = 0; at < width; at++) {
-    squares += (block.entries[b * width + at] - block.entries[a * width + at] - delta * (block.sizes?.[at] ?? 0)) ** 2;
+  for (let entry = 0; entry < width; entry++) {
+    squares += (block.entries[b * width + entry] - block.entries[a * width + entry] - delta * (block.sizes?.[entry] ?? 0)) ** 2;
   }
   const margin = block.scales[b] * Math.sqrt(squares);
   return { margin, p: pairedP(delta, margin / block.criticalT, cell.column.clusters) };
 }
 
+// Returns a row for each metric on which the run and the baseline can be compared, with corrected p-values.
 function differences(blocks, view) {
   const space = spaceOf(view);
   const rows = data.columns.flatMap((column) => {
     const cellsOf = (run) => column.cells.filter((cell) => cell.result.run === run && isScored(cell.result) && cell.new != null);
     return cellsOf(view.baseline).flatMap((base) => cellsOf(view.run).filter((cell) => cell !== base).map((cell) => {
       const [from, to] = [valueOf(base, space), valueOf(cell, space)];
-      const { margin, p } = testOf(blocks, base, cell, space);
+      const { margin, p } = pairedTest(blocks, base, cell, space);
       const delta = to - from;
-      const name = [column.name, cell.which, base.which && `against ${base.which}`].filter(Boolean).join(" ");
-      const interval = margin === undefined ? "-" : [delta - margin, delta + margin].map((end) => signed(column, end, to)).join(" to ");
-      const figures = [column.n.toLocaleString("en"), figure(column, from, to), figure(column, to)];
-      const difference = signed(column, delta, to);
-      return { column, cell, name, delta, margin, p, figures, difference, interval, unit: unitOf(column, space) };
+      const name = [column.name, cell.variant, base.variant && `against ${base.variant}`].filter(Boolean).join(" ");
+      const interval = margin === undefined ? "-" : [delta - margin, delta + margin].map((end) => formatSigned(column, end, to)).join(" to ");
+      const scores = [column.n.toLocaleString("en"), formatScore(column, from, to), formatScore(column, to)];
+      const difference = formatSigned(column, delta, to);
+      return { column, cell, name, delta, margin, p, scores, difference, interval, unit: unitOf(column, space) };
     }));
   });
   for (const family of Map.groupBy(rows, (row) => row.cell.isSubset).values()) applyHolm(family);
   for (const row of rows) {
     const starred = row.difference + (row.isSignificant ? "*" : "");
-    const p = row.p === undefined ? "-" : row.p < 0.001 ? "< 0.001" : row.p.toFixed(3);
-    Object.assign(row, { cells: [...row.figures, starred, row.interval, p], text: `${starred} (${row.interval})` });
+    Object.assign(row, { cells: [...row.scores, starred, row.interval, formatP(row.p)], text: `${starred} (${row.interval})` });
   }
   return rows;
 }
 
-// It selects the page's figures, so that its p-values are corrected for as many tests.
+// Returns the equivalent command. It selects the same metrics, so that its p-values are corrected for the same tests.
 function compareCommand(rows, view) {
   const words = [`vlm-rescore compare --store ${data.store} --baseline=${shellWord(view.baseline)} --run=${shellWord(view.run)}`];
   if (rows.some((row) => row.cell.image != null)) words.push(`--space ${spaceOf(view)}`);
@@ -54,9 +60,9 @@ function compareCommand(rows, view) {
   return words.join(" ");
 }
 
+// Returns the elements of the page that compares two runs.
 async function pairPage(view) {
   const rows = differences(await pairBlocks(), view);
-  const space = spaceOf(view);
   const resultsOf = (run) => data.results.filter((result) => result.run === run);
   const scoredRuns = [...new Set(data.results.filter(isScored).map((result) => result.run))].sort(byName);
   const picker = (key, text) => {
@@ -64,7 +70,7 @@ async function pairPage(view) {
     select.value = view[key];
     return html("label", {}, text, " ", select);
   };
-  const named = (text, run) => html("p", {}, text, runLink(run), " ", marksOf(resultsOf(run)));
+  const named = (text, run) => html("p", {}, text, runLink(run), " ", flagBadges(resultsOf(run)));
   const headers = ["Metric", "n", "Baseline", "Run", "Difference", "95% interval", "p"];
   const table = plainTable(headers, rows.map((row) => [[row.name, " ", html("small", {}, row.unit)], ...row.cells]), { id: "differences" });
   const byUnit = Map.groupBy(rows.filter((row) => row.margin !== undefined), (row) => `${row.column.table} ${row.unit || row.name}`);
@@ -85,6 +91,6 @@ async function pairPage(view) {
       html("p", { class: "quiet" }, "This command gives the same numbers, and also compares runs that share only some of their examples:"),
       command(compareCommand(rows, view)),
     ],
-    [...byUnit.values()].map((own) => differenceChart(title(own[0].unit), own)),
+    [...byUnit.values()].map((unitRows) => differenceChart(title(unitRows[0].unit), unitRows)),
   ];
 }

@@ -1,4 +1,4 @@
-// One run: each of its results, with where its figures come from.
+// Shows one run: each of its results, with its scores and where they come from.
 
 const LINE_WIDTH = 2.5;
 const details = once(() => unpacked("details"));
@@ -35,9 +35,10 @@ function examplesLegend(examples) {
   return html("p", { class: "legend" }, [...styles].map(([text, style]) => html("span", {}, sample(style), text)));
 }
 
+// Returns the section of one result. `about` is its entry in the data of page/details.py.
 function resultSection(result, about) {
-  const titled = (title, [headers, ...rows], note) =>
-    rows.length && [html("h4", {}, title), note && html("p", { class: "quiet" }, note), plainTable(headers, rows)];
+  const titled = (title, [headers, ...rows], explanation) =>
+    rows.length && [html("h4", {}, title), explanation && html("p", { class: "quiet" }, explanation), plainTable(headers, rows)];
   const shown = (isGain, total, verb) =>
     `${about.examples.filter((example) => example.isGain === isGain).length} of the ${total.toLocaleString("en")} ${verb}`;
   const ranks = (space) =>
@@ -47,13 +48,13 @@ function resultSection(result, about) {
   const inImage = space === "image" && result.cells.some((cell) => cell.image != null);
   const facts = [[inImage ? "Rank in image space" : "Rank", ranks(space)], ["Folder", about.folder], ...about.facts];
   return html("section", {},
-    html("h3", {}, result.dataset || result.benchmark, " ", marksOf([result])),
-    about.warnings.map((warning) => html("p", { class: "caveat" }, `Warning: ${warning}.`)),
-    titled("Scores", about.figures, about.figures[0]?.includes("p") && `The p-values test the change from old to new, ${data.correction}.`),
+    html("h3", {}, result.dataset || result.benchmark, " ", flagBadges([result])),
+    about.warnings.map((warning) => html("p", { class: "warning" }, `Warning: ${warning}.`)),
+    titled("Scores", about.scores, about.scores[0]?.includes("p") && `The p-values test the change from old to new, ${data.correction}.`),
     html("h4", {}, "Provenance"),
     plainTable(null, facts.filter(([, text]) => text), { class: "facts" }),
     about.command && html("div", {}, "If you agree with the audit, run this command and then rescore:", command(about.command)),
-    titled("The audit's evidence", about.readings, 
+    titled("The audit's evidence", about.decodings, 
       "How well each decoding of the answers fits the ground truth, in image space, on a sample of the examples. " +
       "z is above 0 where a decoding fits better than the one in use."),
     about.examples.length && [
@@ -66,6 +67,7 @@ function resultSection(result, about) {
     about.config.length && html("details", {}, html("summary", {}, "Config"), plainTable(null, about.config, { class: "facts" })));
 }
 
+// Returns the elements of the page of one run.
 async function runPage({ run }) {
   const results = data.results.filter((result) => result.run === run);
   const about = await details();
@@ -77,6 +79,6 @@ async function runPage({ run }) {
     leader && results.some(isScored) &&
       html("p", { class: "for-screen" }, html("a", { href: address.with({ baseline: leader.result.run }) }, "Compare it with another run")),
     html("div", { class: "cards" }, curvesOf(results)),
-    results.map((result) => resultSection(result, about[result.place])),
+    results.map((result) => resultSection(result, about[result.index])),
   ];
 }

@@ -1,8 +1,9 @@
-// The tests of stats/statistics.py, so that the page and the command line star the same differences.
+// Repeats the tests of stats/statistics.py, so that the page finds the same differences significant as the commands do.
 
 const SIGNIFICANT = 0.05;
 
-// Two-sided, by the finite series for whole degrees of freedom (Abramowitz and Stegun, 26.7.3 and 26.7.4).
+// Returns the two-sided p-value of Student's t, by the finite series for whole degrees of freedom (Abramowitz and
+// Stegun, 26.7.3 and 26.7.4).
 function studentP(t, freedom) {
   const angle = Math.atan(Math.abs(t) / Math.sqrt(freedom));
   const [sine, cosine, isOdd] = [Math.sin(angle), Math.cos(angle), freedom % 2 === 1];
@@ -15,17 +16,19 @@ function studentP(t, freedom) {
   return Math.max(0, 1 - (isOdd ? (2 / Math.PI) * (angle + sine * sum) : sine * sum));
 }
 
+// Returns the p-value of a paired difference. If every cluster moved alike, the standard error is 0 and a sign test is
+// used.
 function pairedP(delta, error, clusters) {
   if (delta === 0) return 1;
   return error < 1e-12 ? Math.min(1, 2 ** (1 - clusters)) : studentP(delta / error, Math.max(1, clusters - 1));
 }
 
-// Corrects the `p` of each row that has one.
+// Applies Holm's correction to the `p` of each row that has one, and sets `isSignificant`.
 function applyHolm(rows) {
   const tested = rows.filter((row) => row.p !== undefined).sort((a, b) => a.p - b.p);
-  let least = 0;
-  for (const [place, row] of tested.entries()) {
-    least = Math.min(1, Math.max(least, row.p * (tested.length - place)));
-    Object.assign(row, { p: least, isSignificant: least < SIGNIFICANT });
+  let corrected = 0;
+  for (const [index, row] of tested.entries()) {
+    corrected = Math.min(1, Math.max(corrected, row.p * (tested.length - index)));
+    Object.assign(row, { p: corrected, isSignificant: corrected < SIGNIFICANT });
   }
 }
