@@ -9,7 +9,7 @@ from statistics import fmean, stdev
 import numpy as np
 from msgspec import structs
 
-from vlm_rescore.analysis.cells import cell_heading
+from vlm_rescore.analysis.cell_names import cell_heading
 from vlm_rescore.analysis.families import is_part_of
 from vlm_rescore.analysis.groups import Cell, RowName, Table, mean_score_by_run
 from vlm_rescore.analysis.headings import Heading

@@ -4,29 +4,25 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
+from vlm_rescore.analysis.baselines import ambiguous_baseline, find_baselines, match_to_baselines
 from vlm_rescore.analysis.copies import find_copies
-from vlm_rescore.analysis.fields import training_run_of
 from vlm_rescore.analysis.history import Change
 from vlm_rescore.analysis.labels import unmatched_label_warnings
 from vlm_rescore.analysis.leads import add_leads
-from vlm_rescore.analysis.pairing import StoredRows, pool_of
+from vlm_rescore.analysis.paired_lines import Pairer
+from vlm_rescore.analysis.pairing import pool_of
 from vlm_rescore.analysis.ranking import tabulate
 from vlm_rescore.analysis.rows import Comparison, Line, Section
 from vlm_rescore.analysis.selection import (
     ResultScore,
     Selection,
     Space,
-    match_results,
     one_model_among,
     repeated_evaluations,
-    require_scored,
     select_results,
     select_scores,
 )
-from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.core.errors import UsageError
 from vlm_rescore.core.outcomes import Identity, ResultOutcome
 from vlm_rescore.core.warnings.base import ComparisonWarning
@@ -34,12 +30,9 @@ from vlm_rescore.core.warnings.comparison import (
     FileIsDamaged,
     FileIsMissing,
     NoCounterpart,
-    NothingShared,
     OnlySeedsDiffer,
-    PartlyShared,
     ResultsArePartial,
     RootIsGone,
-    RowsAreGone,
     SameAnswers,
     ScoresAreOutdated,
     StandingChanged,
@@ -47,7 +40,6 @@ from vlm_rescore.core.warnings.comparison import (
     WithoutScore,
 )
 from vlm_rescore.core.words import abbreviate
-from vlm_rescore.stats.metrics import estimate
 from vlm_rescore.storage.store.store import Store
 
 
@@ -105,16 +97,6 @@ def against_baseline(store: Store, baseline: str, selection: Selection) -> Compa
     return Comparison(sections, warnings, bool(selection.metrics), baseline=baseline)
 
 
-def find_baselines(store: Store, pattern: str, outcomes: Collection[ResultOutcome]) -> list[ResultOutcome]:
-    """Return the scored results that a `--baseline` pattern matches, leaving out runs that only copy another match."""
-    matches = match_results("--baseline", [pattern], require_scored("--baseline", pattern, outcomes))
-    if len({training_run_of(outcome) for outcome in matches}) == 1:
-        return matches
-    originals = find_copies(store, matches).originals(matches)
-    runs = {outcome.run for outcome in matches if outcome.identity not in originals}
-    return [outcome for outcome in matches if outcome.run in runs]
-
-
 def _old_score(result_scores: Iterable[ResultScore], line: Line) -> float | None:
     """Return a result's stored old score on exactly the line's metric and examples, if it has one."""
     for _, score, _ in result_scores:
@@ -152,49 +134,6 @@ def between_batches(store: Store, first: str, second: str, selection: Selection)
     sections = [section for section in sections if section.lines]
     warnings = _state_changes(before, after) + pairer.warnings
     return Comparison(sections, warnings, bool(selection.metrics), batches=(first, second))
-
-
-@dataclass
-class Pairer:
-    """Compares two results on the examples that they share, and collects warnings about those that they do not."""
-
-    store: Store
-    space: Space
-    keep_space: bool = False
-    """Whether each score stays in its own space, whatever `space` is. This is for comparing a result with its past."""
-    warnings: list[ComparisonWarning] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self._rows = StoredRows(self.store)
-
-    def lines(self, result_scores: Sequence[ResultScore], other: ResultOutcome, other_name: str) -> list[Line]:
-        """Return a line for each of one result's scores, with that score as `new` and the score of `other` as `old`."""
-        outcome = result_scores[0].outcome
-        paired = self._rows.paired(outcome, other)
-        if paired is None:
-            self.warnings.append(RowsAreGone(outcome.title, other_name))
-            return []
-        if paired.rows.is_empty():
-            self.warnings.append(NothingShared(outcome.title, other_name))
-            return []
-        metrics = BENCHMARKS[outcome.benchmark].metrics(paired.rows)
-        usable = {(metric.view, metric.key): metric for metric in metrics if paired.is_whole or metric.by_row}
-        metric_of = {}
-        for result_score in result_scores:
-            score = result_score.score if self.keep_space else result_score.in_space(self.space)
-            if (score.view, score.metric) in usable:
-                metric_of[result_score] = usable[score.view, score.metric]
-        estimates = estimate(paired.rows, list(metric_of.values()))
-        lines = [
-            Line.of(result_score, self.space, shared) for result_score, shared in zip(metric_of, estimates, strict=True)
-        ]
-        # Harnesses divide the splits into files differently, so only the compared splits need to be complete.
-        whole_splits = [line for line in lines if line.score.split and line.row.n == line.score.n]
-        is_whole = paired.is_whole or (outcome.source != other.source and len(whole_splits) == len(result_scores))
-        if not is_whole:
-            shared_rows = paired.rows.height
-            self.warnings.append(PartlyShared(outcome.title, other_name, paired.ours, paired.theirs, shared_rows))
-        return lines
 
 
 def damage_in(store: Store) -> list[ComparisonWarning]:
@@ -235,12 +174,6 @@ def _require_a_comparison(sections: Sequence[Section], bases: Collection[ResultO
         ]
         if len(baseline_results) > 1:
             raise ambiguous_baseline(baseline_results)
-
-
-def ambiguous_baseline(bases: Sequence[ResultOutcome]) -> UsageError:
-    """Return the error for a `--baseline` that matches several results equally well."""
-    titles = abbreviate([base.title for base in bases], longest=500)
-    return UsageError(f"--baseline matches several {bases[0].dataset} results. Name one: {titles}.")
 
 
 def size_mismatch_warnings(lines: Sequence[Line]) -> list[ComparisonWarning]:
@@ -297,61 +230,6 @@ def _state_changes(
         if was != now:
             changes.append(StandingChanged(outcome.title, was, now))
     return changes
-
-
-class _Similarity(NamedTuple):
-    """How well a result of the baseline matches a score. It compares as a tuple, so earlier fields matter more."""
-
-    is_same_result: bool
-    has_same_examples: bool
-    has_same_dataset: bool
-    has_same_name: bool
-    shared_folders: int
-    examples: int
-
-
-def match_to_baselines(
-    result_scores: Sequence[ResultScore], bases: Mapping[ResultOutcome, Sequence[ResultScore]]
-) -> dict[ResultOutcome, list[ResultScore]]:
-    """Group `result_scores` by the result in `bases` that is most similar to each.
-
-    A score with no match is left out.
-    """
-    matched: dict[ResultOutcome, list[ResultScore]] = defaultdict(list)
-    for result_score in result_scores:
-        similarity = {
-            base: _similarity(result_score, base_scores)
-            for base, base_scores in bases.items()
-            if may_cover(base_scores, result_score)
-        }
-        best = [base for base in similarity if similarity[base] == max(similarity.values())]
-        if len(best) > 1:
-            raise ambiguous_baseline(best)
-        if best:
-            matched[best[0]].append(result_score)
-    return matched
-
-
-def may_cover(base_scores: Sequence[ResultScore], result_score: ResultScore) -> bool:
-    """Return whether the result that has `base_scores` is on the same benchmark, and may have this score's split."""
-    if pool_of(base_scores[0].outcome) != pool_of(result_score.outcome):
-        return False
-    return not result_score.score.split or any(
-        other.score.split in (result_score.score.split, None) for other in base_scores
-    )
-
-
-def _similarity(result_score: ResultScore, base_scores: Sequence[ResultScore]) -> _Similarity:
-    outcome, base, score = result_score.outcome, base_scores[0].outcome, result_score.score
-    base_sets = {other.score.example_set for other in base_scores}
-    return _Similarity(
-        is_same_result=base.identity == outcome.identity,
-        has_same_examples=score.example_set is not None and score.example_set in base_sets,
-        has_same_dataset=base.dataset == outcome.dataset,
-        has_same_name=base.name == outcome.name,
-        shared_folders=len(set(base.result.removeprefix(base.run).split("/")) & set(outcome.result.split("/"))),
-        examples=max((other.score.n for other in base_scores if other.score.split == score.split), default=0),
-    )
 
 
 def _is_another_seed(outcome: ResultOutcome, other: ResultOutcome) -> bool:

@@ -10,8 +10,9 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 from msgspec import Struct
 
+from vlm_rescore.analysis.baselines import find_baselines
 from vlm_rescore.analysis.checkpoints import Checkpoints, of_checkpoints
-from vlm_rescore.analysis.comparison import find_baselines, group_by_result, partial_warnings, store_warnings
+from vlm_rescore.analysis.comparison import group_by_result, partial_warnings, store_warnings
 from vlm_rescore.analysis.copies import Copies, find_copies
 from vlm_rescore.analysis.families import Family, correct_p_values, families_of
 from vlm_rescore.analysis.labels import unmatched_label_warnings

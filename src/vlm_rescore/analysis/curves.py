@@ -11,16 +11,10 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from vlm_rescore.analysis.baselines import find_baselines, match_to_baselines, may_cover
 from vlm_rescore.analysis.checkpoints import without_small_results
 from vlm_rescore.analysis.columns import column_order
-from vlm_rescore.analysis.comparison import (
-    find_baselines,
-    group_by_result,
-    match_to_baselines,
-    may_cover,
-    partial_warnings,
-    store_warnings,
-)
+from vlm_rescore.analysis.comparison import group_by_result, partial_warnings, store_warnings
 from vlm_rescore.analysis.copies import Copies, find_copies
 from vlm_rescore.analysis.fields import training_run_of
 from vlm_rescore.analysis.labels import Label, unmatched_label_warnings

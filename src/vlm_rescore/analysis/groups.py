@@ -16,13 +16,14 @@ from msgspec import Struct
 
 from vlm_rescore.analysis.checkpoints import Checkpoints, of_checkpoints, without_small_results
 from vlm_rescore.analysis.columns import column_names, column_order
-from vlm_rescore.analysis.comparison import Pairer, partial_warnings, store_warnings
+from vlm_rescore.analysis.comparison import partial_warnings, store_warnings
 from vlm_rescore.analysis.copies import Copies, find_copies
 from vlm_rescore.analysis.families import Family, correct_p_values, families_of
 from vlm_rescore.analysis.fields import field_reader
 from vlm_rescore.analysis.headings import Heading, headings_of
+from vlm_rescore.analysis.independent_runs import LeftOut, find_non_independent
 from vlm_rescore.analysis.labels import unmatched_label_warnings
-from vlm_rescore.analysis.members import LeftOut, find_non_independent
+from vlm_rescore.analysis.paired_lines import Pairer
 from vlm_rescore.analysis.pairing import pool_of
 from vlm_rescore.analysis.ranking import add_statistics, tabulate
 from vlm_rescore.analysis.rows import Line, Section

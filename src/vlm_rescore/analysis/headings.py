@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from vlm_rescore.analysis.cells import cell_heading
+from vlm_rescore.analysis.cell_names import cell_heading
 from vlm_rescore.analysis.columns import column_names, column_order
 from vlm_rescore.analysis.rows import Section
 from vlm_rescore.benchmarks.localization.points import ELEMENTS

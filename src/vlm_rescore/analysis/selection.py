@@ -12,7 +12,7 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import Literal, NamedTuple, TypeVar
 
-from vlm_rescore.analysis.cells import printed_name
+from vlm_rescore.analysis.cell_names import printed_name
 from vlm_rescore.analysis.fields import step_or_final, training_run_of
 from vlm_rescore.analysis.labels import Label, with_labels
 from vlm_rescore.benchmarks.registry import BENCHMARKS

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from vlm_rescore.analysis.cells import printed_name
+from vlm_rescore.analysis.cell_names import printed_name
 from vlm_rescore.analysis.selection import ResultScore, Selection, Space, select_scores
 from vlm_rescore.analysis.specs import ColumnSpec
 from vlm_rescore.core.errors import UsageError

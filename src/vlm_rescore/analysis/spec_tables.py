@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 
 from vlm_rescore.analysis.averages import AVERAGE, add_averages, p_value_of_averages
-from vlm_rescore.analysis.cells import printed_name
+from vlm_rescore.analysis.cell_names import printed_name
 from vlm_rescore.analysis.checkpoints import Checkpoints, select_one_step
-from vlm_rescore.analysis.comparison import Pairer, store_warnings
+from vlm_rescore.analysis.comparison import store_warnings
 from vlm_rescore.analysis.copies import find_copies
 from vlm_rescore.analysis.groups import (
     Cell,
@@ -21,8 +21,9 @@ from vlm_rescore.analysis.groups import (
     signatures_of,
 )
 from vlm_rescore.analysis.headings import Heading
+from vlm_rescore.analysis.independent_runs import LeftOut
 from vlm_rescore.analysis.labels import unmatched_label_warnings
-from vlm_rescore.analysis.members import LeftOut
+from vlm_rescore.analysis.paired_lines import Pairer
 from vlm_rescore.analysis.pairing import StoredRows
 from vlm_rescore.analysis.rows import Line
 from vlm_rescore.analysis.selection import (

@@ -9,7 +9,7 @@ from itertools import groupby
 
 from vlm_rescore.analysis.group_differences import Difference
 from vlm_rescore.analysis.groups import Cell, Table, signatures_of
-from vlm_rescore.analysis.members import LeftOut
+from vlm_rescore.analysis.independent_runs import LeftOut
 from vlm_rescore.analysis.pairing import pool_of
 from vlm_rescore.core.steps import checkpoint_of
 from vlm_rescore.core.words import abbreviate, count, natural_order

@@ -6,29 +6,29 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from vlm_rescore.analysis import differences
+from vlm_rescore.analysis import error_vectors
 from vlm_rescore.core.outcomes import Identity
 from vlm_rescore.core.scores import MetricScore
 from vlm_rescore.reports.page.contents import Contents
 
 
 def pairs(contents: Contents) -> list[dict[str, Any]]:
-    """Return a block of vectors for each leaderboard column, space and set of examples. See `analysis.differences`."""
+    """Return a block of vectors for each leaderboard column, space and set of examples. See `analysis.error_vectors`."""
     wanted: dict[Identity, list[MetricScore]] = defaultdict(list)
     for outcome, score, in_image in contents.result_scores.values():
         if outcome.is_scored and score.headline:
             wanted[outcome.identity] += filter(None, (score, in_image))
     results = [(contents.outcomes[contents.index[identity]], scores) for identity, scores in wanted.items()]
-    return list(_blocks(contents, differences.read_vectors(contents.store, results)))
+    return list(_blocks(contents, error_vectors.read_vectors(contents.store, results)))
 
 
-def _blocks(contents: Contents, vectors: dict[MetricScore, differences.Vector]) -> Iterator[dict[str, Any]]:
+def _blocks(contents: Contents, vectors: dict[MetricScore, error_vectors.Vector]) -> Iterator[dict[str, Any]]:
     """Yield the blocks of each leaderboard column in the form that the page's script reads."""
     for number, column in enumerate(contents.columns):
         result_scores = [line.result_score for line in column.section.lines]
         has_image_space = any(result_score.in_image for result_score in result_scores)
         for space in contents.spaces if has_image_space else ("official",):
-            for block in differences.make_blocks(
+            for block in error_vectors.make_blocks(
                 [result_score.in_space(space) for result_score in result_scores], vectors
             ):
                 yield {

@@ -1,4 +1,4 @@
-// Shows two runs' paired difference on each metric. analysis/differences.py explains the vectors that it is computed from.
+// Shows two runs' paired difference on each metric. analysis/error_vectors.py explains the vectors that it is computed from.
 
 const pairBlocks = once(() => unpacked("pairs"));
 const shellWord = (text) => `'${text.replaceAll("'", "'\\''")}'`;

@@ -1,0 +1,66 @@
+"""Makes the lines that compare two results on the examples that they share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from vlm_rescore.analysis.pairing import StoredRows
+from vlm_rescore.analysis.rows import Line
+from vlm_rescore.analysis.selection import (
+    ResultScore,
+    Space,
+)
+from vlm_rescore.benchmarks.registry import BENCHMARKS
+from vlm_rescore.core.outcomes import ResultOutcome
+from vlm_rescore.core.warnings.base import ComparisonWarning
+from vlm_rescore.core.warnings.comparison import (
+    NothingShared,
+    PartlyShared,
+    RowsAreGone,
+)
+from vlm_rescore.stats.metrics import estimate
+from vlm_rescore.storage.store.store import Store
+
+
+@dataclass
+class Pairer:
+    """Compares two results on the examples that they share, and collects warnings about those that they do not."""
+
+    store: Store
+    space: Space
+    keep_space: bool = False
+    """Whether each score stays in its own space, whatever `space` is. This is for comparing a result with its past."""
+    warnings: list[ComparisonWarning] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._rows = StoredRows(self.store)
+
+    def lines(self, result_scores: Sequence[ResultScore], other: ResultOutcome, other_name: str) -> list[Line]:
+        """Return a line for each of one result's scores, with that score as `new` and the score of `other` as `old`."""
+        outcome = result_scores[0].outcome
+        paired = self._rows.paired(outcome, other)
+        if paired is None:
+            self.warnings.append(RowsAreGone(outcome.title, other_name))
+            return []
+        if paired.rows.is_empty():
+            self.warnings.append(NothingShared(outcome.title, other_name))
+            return []
+        metrics = BENCHMARKS[outcome.benchmark].metrics(paired.rows)
+        usable = {(metric.view, metric.key): metric for metric in metrics if paired.is_whole or metric.by_row}
+        metric_of = {}
+        for result_score in result_scores:
+            score = result_score.score if self.keep_space else result_score.in_space(self.space)
+            if (score.view, score.metric) in usable:
+                metric_of[result_score] = usable[score.view, score.metric]
+        estimates = estimate(paired.rows, list(metric_of.values()))
+        lines = [
+            Line.of(result_score, self.space, shared) for result_score, shared in zip(metric_of, estimates, strict=True)
+        ]
+        # Harnesses divide the splits into files differently, so only the compared splits need to be complete.
+        whole_splits = [line for line in lines if line.score.split and line.row.n == line.score.n]
+        is_whole = paired.is_whole or (outcome.source != other.source and len(whole_splits) == len(result_scores))
+        if not is_whole:
+            shared_rows = paired.rows.height
+            self.warnings.append(PartlyShared(outcome.title, other_name, paired.ours, paired.theirs, shared_rows))
+        return lines
