@@ -103,7 +103,7 @@ def test_the_latex_compiles(ablation, tmp_path):
     assert "50%" in text
 
 
-def test_blocked_runs_are_named_and_suspect_ones_marked(lab):
+def test_blocked_runs_are_named_and_suspect_ones_flagged(lab):
     lab.add("good"), lab.add("doubtful", "resize-naive", answers_in="letterbox", right=120)
     leader = lab.add("leader", right=118)
     lab.run()
@@ -158,7 +158,7 @@ def test_a_group_of_one_run_is_untested_and_not_tied(ablation):
     assert "58.33‡" in cli("table", *flags)
 
 
-def test_what_moved_a_figure(lab):
+def test_the_cause_of_a_changed_score_is_given(lab):
     folder = lab.add("prose", "resize-naive")
     for rank in folder.glob("results+*"):
         rank.write_text(rank.read_text().replace('"model_output": "', '"model_output": "It is at '))
@@ -183,7 +183,7 @@ def test_examples_and_explain(ablation):
     assert re.findall(r"Truth: +(\w{12})", first) == re.findall(r"Truth: +(\w{12})", second) != []
 
 
-def test_an_idle_night_fits_a_screen(ablation):
+def test_the_summary_of_an_unchanged_batch_fits_a_screen(ablation):
     assert len(ablation.run().out.splitlines()) < 20
 
 

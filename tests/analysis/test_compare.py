@@ -25,7 +25,7 @@ def rescored(lab):
     return lab
 
 
-def test_a_reversal_is_marked(rescored):
+def test_a_reversal_is_flagged(rescored):
     padded, stretched = rescored.compare("--metric", "RefCOCO")
     assert (padded["run"], padded["rank_old"], padded["rank_new"], padded["reversal"]) == ("padded", 2, 1, True)
     assert padded["new"] == 55 / 60
@@ -100,9 +100,9 @@ def test_the_table_fits_80_columns_with_many_long_names(lab):
 def test_names_stay_text(lab):
     for number, name in enumerate(HOSTILE):
         lab.add(name, right=90 + number)
-    said = lab.run().out + compare(lab).out
-    assert "\x1b" not in said
-    assert all(name in said for name in HOSTILE[:-1])
+    text = lab.run().out + compare(lab).out
+    assert "\x1b" not in text
+    assert all(name in text for name in HOSTILE[:-1])
     assert {row["run"] for row in lab.compare()} == set(HOSTILE)
 
     cells = {row["run"] for row in csv.DictReader(io.StringIO(compare(lab, "--format", "csv").out))}

@@ -33,7 +33,7 @@ def hits_of(run, entries):
         truths = entry["bbox"], reference.in_frame(entry["pixels"], entry["size"], *frame)
         old, new = (box is not None and reference.overlap(box, truth) >= 0.5 for truth in truths)
         hits.setdefault(reference.keys_of(entry)[0], []).append((old, new, int(entry["img_path"][-16:-4])))
-    return {metric: np.array(own, float).T for metric, own in hits.items()}
+    return {metric: np.array(values, float).T for metric, values in hits.items()}
 
 
 def paired_test(differences, images):
@@ -95,9 +95,9 @@ def test_a_conclusion_is_reversed_or_gone(lab):
     lab.run()
     done = cli("compare", "--store", lab.store, "--pairs", "--baseline", "padded", "--metric", "RefCOCO")
     assert "changed 2 of 2 comparisons between runs: 1 reversed, 1 no longer significant" in done
-    said = " ".join(done.out.split())
-    assert re.search(r"stretched was significantly better than padded \(\+.*now significantly worse \(-16.67", said)
-    assert re.search(r"perfect was significantly better than padded \(\+.*no longer is \(\+0.00 ± 0.00, p = 1", said)
+    text = " ".join(done.out.split())
+    assert re.search(r"stretched was significantly better than padded \(\+.*now significantly worse \(-16.67", text)
+    assert re.search(r"perfect was significantly better than padded \(\+.*no longer is \(\+0.00 ± 0.00, p = 1", text)
 
 
 def test_a_baseline_keeps_only_its_own_pairs(four_runs):

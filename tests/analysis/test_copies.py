@@ -60,7 +60,7 @@ def test_an_experiment_is_not_averaged_with_its_copy_of_the_baseline(sweep):
     assert of_rows(sweep, "t1/*") == {"t1/*": (0.8, 1)}
 
 
-def test_a_namesake_is_no_seed_of_a_model_that_was_copied_everywhere(sweep):
+def test_a_differing_result_is_not_a_seed_of_a_model_that_was_copied_everywhere(sweep):
     assert of_rows(sweep, "*/base") == {"*/base": (0.6, 1)}
 
 

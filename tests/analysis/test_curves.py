@@ -70,8 +70,8 @@ def test_a_last_step_that_leads_is_tested_against_the_second_best(tmp_path):
     for step, right in {1: 0.4, 2: 0.8, 3: 0.805}.items():
         add(tmp_path, f"ours-step{step}", right)
     scored(tmp_path)
-    said = "Step 3, the last, has the best score, 80.67, but is not significantly better than the second best, step 2"
-    assert said in cli("curve", "--runs-root", tmp_path)
+    text = "Step 3, the last, has the best score, 80.67, but is not significantly better than the second best, step 2"
+    assert text in cli("curve", "--runs-root", tmp_path)
 
 
 def test_colours_differ_bands_are_optional_and_names_stay_text(tmp_path):

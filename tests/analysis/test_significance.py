@@ -50,8 +50,8 @@ def test_the_parts_of_a_total_are_their_own_family(lab):
 def test_a_small_lead_is_not_called_better(lab):
     lab.add("padded", "letterbox", right=82), lab.add("stretched", "resize-naive", right=80)
     lab.run()
-    said = "padded now ranks first, but is not significantly better than the former first, stretched (+1.67 ± 3.41"
-    assert said in cli("compare", "--store", lab.store, "--metric", "RefCOCO")
+    text = "padded now ranks first, but is not significantly better than the former first, stretched (+1.67 ± 3.41"
+    assert text in cli("compare", "--store", lab.store, "--metric", "RefCOCO")
 
 
 def row_of(clicks, columns):

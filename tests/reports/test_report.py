@@ -1,4 +1,4 @@
-"""The report in a browser, on 200 simulated runs with long names. Its figures are checked against the commands'."""
+"""The report in a browser, on 200 simulated runs with long names. Its scores are checked against the commands'."""
 
 import re
 import shlex
@@ -127,8 +127,8 @@ def test_each_cell_is_what_compare_gives(lab, visit, space):
     for row in expected:
         value, rank = row["new_in_image_space" if space == "image" else "new"], row["rank_new"]
         if space == "image" and rank:
-            rivals = [other for other in expected if other["metric"] == row["metric"] and other["rank_new"]]
-            rank = 1 + sum(other["new_in_image_space"] > value + 1e-10 for other in rivals)
+            ranked = [other for other in expected if other["metric"] == row["metric"] and other["rank_new"]]
+            rank = 1 + sum(other["new_in_image_space"] > value + 1e-10 for other in ranked)
         place, was = f"#{rank}" if rank else "unranked", f", was #{row['rank_old']}" * (rank != row["rank_old"])
         change = percent(row["delta"], "+") + "*" * (row["p_value"] < 0.05)
         cell = f"{percent(value)} {place} {percent(row['old'])} → {percent(row['new'])} {change}{was}"
@@ -146,8 +146,8 @@ def test_a_new_leader_is_named_with_its_test(tmp_path, visit):
     lab.run()
     cli("report", "--store", lab.store, "--out", tmp_path / "report.html")
     page = visit(tmp_path / "report.html")
-    said = page.text_content("#conclusions")
-    assert "padded now ranks first, and is significantly better than the former first, stretch (+25.00" in said
+    text = page.text_content("#conclusions")
+    assert "padded now ranks first, and is significantly better than the former first, stretch (+25.00" in text
     page.locator("#conclusions").get_by_role("link", name="padded").first.click()
     expect(page.locator("#page h2")).to_have_text("padded")
 
@@ -356,7 +356,7 @@ def test_a_real_labs_report(shared, tmp_path, visit):
     assert (printed.count("\f") <= 3, printed.count("training step")) == (True, curves.count())
 
 
-def test_every_figure_and_command_can_reach_the_paper(lab, visit):
+def test_every_score_and_command_can_be_printed(lab, visit):
     page = visit(lab.out, theme="dark")
     page.select_option("#all", "yes")
     expect(page.locator("html")).to_have_attribute("data-all", "yes")
@@ -429,7 +429,7 @@ def test_only_scored_runs_are_offered_for_comparison(lab, visit):
 def mixed(tmp_path):
     """Two roots with a run of one name, a benchmark without boxes, and a partial log that moved most."""
     lab = Lab(tmp_path)
-    lab.add("twin", right=100), lab.add("../second/twin", right=60), lab.add("gone", right=120)
+    lab.add("same-name", right=100), lab.add("../second/same-name", right=60), lab.add("gone", right=120)
     broken = lab.add("broken", right=118)
     for run, right in (("job-a", 3), ("job-b", 8)):
         put(lab.runs / run / "result/val.json", classification(right))
@@ -452,16 +452,19 @@ def test_standard_splits_keep_their_order_however_many_runs_each_has(tmp_path, v
     assert [heading.split()[0] for heading in headings] == ["refcoco_val", "refcoco_testB"]
 
 
-def test_a_mixed_store_is_told_as_it_is(mixed, visit):
+def test_a_store_with_several_roots_and_benchmarks_is_shown_correctly(mixed, visit):
     page = visit(mixed)
     findings = page.text_content("#conclusions")
     assert all(
         f"{run} was ahead when last scored, and is now {state}" in findings
         for run, state in (("gone", "vanished"), ("broken", "blocked"))
     )
-    assert names(page)[:2] == ["twin (runs)", "twin (second)"]
+    assert names(page)[:2] == ["same-name (runs)", "same-name (second)"]
     assert page.locator(".runs thead button").first.inner_text() == "RefCOCO"
-    for baseline, run, difference in (("twin (runs)", "twin (second)", "-33.33"), ("job-a", "job-b", "+50.00")):
+    for baseline, run, difference in (
+        ("same-name (runs)", "same-name (second)", "-33.33"),
+        ("job-a", "job-b", "+50.00"),
+    ):
         command = visit(mixed, baseline=baseline, run=run).inner_text("#page code")
         assert difference in cli(*shlex.split(command)[1:])
 
@@ -515,7 +518,7 @@ def test_the_pages_statistics_are_those_of_python(browser):
         f"([all, few]) => {{ {source}; const rows = few.map({test}); applyHolm(rows); return [all.map({test}), rows] }}"
     )
     raw, corrected = browser.new_page().evaluate(script, [cases, few])
-    expected = [statistics.p_values(*np.array(own, float).T) for own in (cases, few)]
+    expected = [statistics.p_values(*np.array(values, float).T) for values in (cases, few)]
     assert [row["p"] for row in raw] == pytest.approx(expected[0].tolist(), abs=1e-9)
     assert [row["p"] for row in corrected] == pytest.approx(statistics.holm(expected[1]).tolist(), abs=1e-9)
     assert [row["isSignificant"] for row in corrected] == (
