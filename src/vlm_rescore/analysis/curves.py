@@ -117,7 +117,8 @@ class Curves(NamedTuple):
         points = []
         for panel in self.panels:
             points += [point for curve in panel.curves for point in curve.points]
-            points += [panel.baseline] if panel.baseline else []
+            if panel.baseline:
+                points.append(panel.baseline)
         return points
 
 
@@ -295,7 +296,8 @@ class PanelMaker:
             ) < len(names)
             for result_score, name in zip(run_scores, names, strict=True):
                 details = [root] if roots_per_run[run] > 1 else []
-                details += [name] if has_several else []
+                if has_several:
+                    details.append(name)
                 title, step = f"{run} ({', '.join(details)})" if details else run, result_score.outcome.step or 0
                 if step in series[title]:
                     self.warnings.append(SeveralAtAStep(title, step, result_score.outcome.title))
@@ -333,9 +335,9 @@ class PanelMaker:
         return max(result_score.score.n for result_score in self.bases[base.outcome] if may_cover([result_score], base))
 
     def _baseline_of(self, result_score: ResultScore) -> ResultScore | None:
-        """Return the baseline's result that matches a score, or None.
+        """Return a copy of `result_score` that points at the baseline's matching result, or None if it has none.
 
-        It carries that score's metric, but not its value.
+        The copy has no `example_set`, which makes `SharedExamples` compute its value from the baseline's rows.
         """
         candidates = [base for base, result_scores in self.bases.items() if may_cover(result_scores, result_score)]
         if not (self.baseline and candidates):

@@ -58,6 +58,7 @@ class RunExamples:
         self, store: Store, run: str, against: str | None, selection: Selection, read_again: ReadAgain
     ) -> None:
         latest = [outcome for outcome in store.latest().values() if outcome.score_id]
+        # Only results that locate something have a frame.
         results = [outcome for outcome in select_results(one_model("RUN", run, latest), selection) if outcome.frame]
         if not results:
             raise UsageError(f"`examples` lists boxes, points and time spans, and {run} has no scored result with any.")
@@ -159,20 +160,21 @@ class RunExamples:
 
         The column `other` holds the index of the other run's result that each row was paired with.
         """
-        pairings, their_examples, theirs_are_whole = [], 0, True
-        warnings_before = len(self.warnings)
+        pairings, their_examples = [], 0
+        theirs_are_whole, rows_are_gone = True, False
         for index, other in enumerate(self._others):
             if pool_of(other) != pool_of(outcome):
                 continue
             paired, their_rows = self._rows.paired(outcome, other), self._rows.rows(other)
             if paired is None or their_rows is None:
                 self.warnings.append(RowsAreGone(outcome.title, other.title))
+                rows_are_gone = True
             elif not paired.rows.is_empty():
                 pairings.append(paired.rows.with_columns(other=index))
                 their_examples += paired.theirs
                 theirs_are_whole &= paired.rows.height == paired.theirs or covers_whole_splits(paired.rows, their_rows)
         if not pairings:
-            if len(self.warnings) == warnings_before:
+            if not rows_are_gone:
                 self.warnings.append(NothingShared(outcome.title, self._others[0].run))
             return pl.DataFrame()
         rows = pl.concat(sorted(pairings, key=len, reverse=True)).unique("id", keep="first", maintain_order=True)
@@ -221,7 +223,7 @@ def _list_columns(kind: ListKind, rows: pl.DataFrame, prefix: str) -> pl.DataFra
 
 def _example_columns(outcome: ResultOutcome, kind: TargetKind, rows: pl.DataFrame, space: Space) -> pl.DataFrame:
     """Return the columns that `examples` gives for every kind of target, with the grades taken in `space`."""
-    is_paired = "other" in rows
+    is_paired = "other" in rows  # only rows that were paired with another run have this column
     hit, overlap = ("image_hit", "image_iou") if space == "image" else ("hit", "iou")
     old_hit, old_overlap = (OLD + hit, OLD + overlap) if is_paired else ("old_hit", "old_iou")
 

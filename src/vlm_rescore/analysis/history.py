@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from itertools import chain
 from typing import NamedTuple
 
 from vlm_rescore.analysis.selection import Selection, select_results
@@ -203,7 +202,8 @@ def moves_of_runs(store: Store, runs: Sequence[str]) -> list[Move]:
 
 def moves(store: Store, changed: Sequence[Change]) -> list[Move]:
     """Return the change in each main score of each changed result."""
-    ids = {outcome.score_id for outcome in chain.from_iterable(changed) if outcome and outcome.score_id}
+    outcomes = [outcome for change in changed for outcome in (change.before, change.after) if outcome]
+    ids = {outcome.score_id for outcome in outcomes if outcome.score_id}
     main_scores: dict[str | None, dict[str, MetricScore]] = defaultdict(dict)
     for score in store.scores(ids, "official"):
         if score.headline:

@@ -80,9 +80,11 @@ def _differing_from_copies(
 
     Such a model has no seeds. A result with its name but other answers must have been evaluated in another way.
     """
-    for original, repeats in Counter(originals.values()).most_common(1):
-        is_mostly_copies = repeats + 1 >= _MANY_COPIES and 2 * (repeats + 1) > len(results)
-        if is_mostly_copies and len(set(map(_folder_name, results))) == 1 and not original.step:
-            for outcome in results:
-                if originals.get(outcome.identity, outcome) != original:
-                    yield outcome.identity, LeftOut(outcome.run, "differs from copies", original.run)
+    if not originals:
+        return
+    original, repeats = Counter(originals.values()).most_common(1)[0]
+    is_mostly_copies = repeats + 1 >= _MANY_COPIES and 2 * (repeats + 1) > len(results)
+    if is_mostly_copies and len(set(map(_folder_name, results))) == 1 and not original.step:
+        for outcome in results:
+            if originals.get(outcome.identity, outcome) != original:
+                yield outcome.identity, LeftOut(outcome.run, "differs from copies", original.run)

@@ -158,6 +158,7 @@ def repeated_evaluations(outcomes: Iterable[ResultOutcome]) -> dict[ResultOutcom
     first_by_answers: dict[Hashable, ResultOutcome] = {}
     repeats = {}
     copyable = [outcome for outcome in outcomes if outcome.answers_id and outcome.is_scored]
+    # An evaluation that has reported scores sorts first, so that it is the one that counts.
     for outcome in sorted(copyable, key=lambda outcome: (outcome.published_matches is None, outcome.identity)):
         first = first_by_answers.setdefault((outcome.root, outcome.run, outcome.answers_id), outcome)
         if first is not outcome:

@@ -61,7 +61,8 @@ def table_of(store: Store, spec: TableSpec, selection: Selection, checkpoints: C
         row_scores = [result_score for result_score in in_columns if result_score.outcome in results]
         at_one_step = _select_step(row, row_scores, checkpoints, selection.space)
         rows[name] = {result_score.outcome for result_score in at_one_step}
-        left_out += omitted_checkpoints(row_scores, at_one_step) if row.step is None else []
+        if row.step is None:
+            left_out += omitted_checkpoints(row_scores, at_one_step)
     used = [outcome for outcome in scored if any(outcome in results for results in rows.values())]
     warnings = store_warnings(used) + unmatched_label_warnings(selected, selection.labels)
     signatures, copies = signatures_of(used, selection.space), find_copies(store, outcomes)

@@ -63,12 +63,11 @@ def _legend(comparison: Comparison) -> str:
     if all(_is_leaderboard(comparison, section) for section in sections):
         return "Ranks go by score alone: `compare --pairs` tests the differences between runs."
     correction = sentences.correction(line.row.comparisons for section in sections for line in section.lines)
-    about_ranks = (
-        ""
-        if comparison.baseline
-        else " !: changed order with another run. Ranks go by score alone; `compare --pairs` tests the differences."
-    )
-    return f"±: 95% interval of the change; *: p < 0.05 {correction}.{about_ranks}"
+    legend = f"±: 95% interval of the change; *: p < 0.05 {correction}."
+    if not comparison.baseline:
+        legend += " !: changed order with another run."
+        legend += " Ranks go by score alone; `compare --pairs` tests the differences."
+    return legend
 
 
 def label(line: Line) -> str:

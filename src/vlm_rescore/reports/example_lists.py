@@ -23,8 +23,10 @@ def render(table: pl.DataFrame, form: str, top: int | None, against: str | None)
     if top is None and form == "table" and not has_bands:
         top = _DEFAULT_TOP
     shown = table.head(top) if top else table
-    if form in ("json", "csv"):
-        return text.as_json(shown.to_dicts()) if form == "json" else text.as_csv(shown.columns, shown.iter_rows())
+    if form == "json":
+        return text.as_json(shown.to_dicts())
+    if form == "csv":
+        return text.as_csv(shown.columns, shown.iter_rows())
     if table.is_empty():
         return "No example matches."
     parts = []
@@ -80,15 +82,18 @@ def _cells(row: Mapping[str, Any]) -> list[str]:
     """Return an example's id, expression, answer, prediction, ground truth, grade and old grade, all as text."""
     invalid = f"none ({row['reason']})"
     if row.get("targets") is None:
-        prediction, truth = (
-            str([round(number) for number in row[key]]) if row[key] else invalid for key in ("predicted", "truth")
-        )
+        prediction = _format_pixels(row["predicted"]) if row["predicted"] else invalid
+        truth = _format_pixels(row["truth"]) if row["truth"] else invalid
     else:
         prediction = invalid if row["reason"] else _format_items(row["predictions"], row["matched"])
         truth = _format_items(row["targets"], row["found"])
     texts = [row[key] or "" for key in ("id", "expression", "excerpt")]
     grade = ", ".join(filter(None, (_format_grade(row["iou"], row["hit"]), row["error"])))
     return [*texts, prediction, truth, grade, _format_grade(row["old_iou"], row["old_hit"])]
+
+
+def _format_pixels(coordinates: list[float]) -> str:
+    return str([round(number) for number in coordinates])
 
 
 def _format_items(items: list[list[float | None]], matched: list[bool]) -> str:

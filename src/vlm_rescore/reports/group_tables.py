@@ -36,8 +36,10 @@ _LEFT_OUT = {
 
 def paper_table(table: Table, form: str, command: str) -> str:
     """Return the table in the format `form`. LaTeX output records `command`, which makes the same table again."""
-    if form in ("json", "csv"):
-        return text.as_json(table.cells) if form == "json" else text.records_as_csv(table.cells, Cell)
+    if form == "json":
+        return text.as_json(table.cells)
+    if form == "csv":
+        return text.records_as_csv(table.cells, Cell)
     layouts = layouts_of(table)
     if not layouts:
         return paragraphs("There are no scores to put in a table.", *map(wrapped, omissions(table)))
@@ -79,7 +81,8 @@ def _as_text(layouts: Sequence[Layout], legend: str, signatures: Sequence[str], 
 def _as_terminal(layout: Layout) -> str:
     lines: list[list[str]] = []
     for section, rows in groupby(layout.rows, key=lambda row: row.section):
-        lines += [[section]] if section else []
+        if section:
+            lines.append([section])
         indent = "  " if section else ""
         lines += [
             [indent + row.name + row.symbols, *(_format_entry(entry, "table") for entry in row.entries)] for row in rows
@@ -90,7 +93,8 @@ def _as_terminal(layout: Layout) -> str:
 def _as_markdown(layout: Layout, *, is_titled: bool) -> str:
     lines = [list(map(escaping.markdown, _headers(layout)))]
     for section, rows in groupby(layout.rows, key=lambda row: row.section):
-        lines += [[f"_{escaping.markdown(section)}_", *[""] * len(layout.columns)]] if section else []
+        if section:
+            lines.append([f"_{escaping.markdown(section)}_", *[""] * len(layout.columns)])
         for row in rows:
             name = escaping.markdown(with_detail(row.name + row.symbols, row.cite))
             lines.append([name, *(_format_entry(entry, "markdown") for entry in row.entries)])
@@ -112,8 +116,10 @@ def _format_entry(entry: Entry, form: str) -> str:
 
 def differences(rows: Sequence[Difference], table: Table, form: str) -> str:
     """Return the groups' differences from the baseline group in the format `form`."""
-    if form in ("json", "csv"):
-        return text.as_json(rows) if form == "json" else text.records_as_csv(rows, Difference)
+    if form == "json":
+        return text.as_json(rows)
+    if form == "csv":
+        return text.records_as_csv(rows, Difference)
     if not rows:
         return "Nothing to compare: no other group has a result on the baseline's examples."
     body = [[table.fields[0], "runs", "mean", "base", "change", "95% interval", "p"]]

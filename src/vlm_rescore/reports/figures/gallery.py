@@ -73,7 +73,8 @@ def _example_figure(example: DrawnExample, image: Image.Image | None) -> Figure:
         axes = figure.add_subplot(1, len(panels), number, title=title)
         _paint(axes, panel, image)
         captions = [f"Answer: {excerpt(example.answer)}"] if number == 1 else []
-        captions += [drawings.describe_grades(example)] if number == len(panels) else []
+        if number == len(panels):
+            captions.append(drawings.describe_grades(example))
         axes.set_xlabel("\n".join(_wrap(caption, width / len(panels), max_lines=3) for caption in captions))
     _add_legend(figure, [graded])
     return figure

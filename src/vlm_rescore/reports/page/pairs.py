@@ -13,7 +13,7 @@ from vlm_rescore.reports.page.contents import Contents
 
 
 def pairs(contents: Contents) -> list[dict[str, Any]]:
-    """Return a block of vectors for each leaderboard column, space and set of examples. See `analysis.error_vectors`."""
+    """Return a block of vectors for each column, space and set of examples. See `analysis.error_vectors`."""
     wanted: dict[Identity, list[MetricScore]] = defaultdict(list)
     for outcome, score, in_image in contents.result_scores.values():
         if outcome.is_scored and score.headline:
