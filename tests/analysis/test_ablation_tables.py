@@ -163,7 +163,7 @@ def test_the_cause_of_a_changed_score_is_given(lab):
     for rank in folder.glob("results+*"):
         rank.write_text(rank.read_text().replace('"model_output": "', '"model_output": "It is at '))
     cli("pin", lab.runs / "prose", "--answers", "llava", "--frame", "resize-naive")
-    assert "+75.00 from reading the answers in the model's convention" in lab.run("--verbose")
+    assert "+75.00 from reading the answers in the model's coordinate convention" in lab.run("--verbose")
     assert [(row["by_reading"], row["by_frame"]) for row in lab.compare(*METRIC)] == [(0.75, 0)]
 
 
@@ -180,7 +180,7 @@ def test_examples_and_explain(ablation):
     assert f"IoU {differing['iou'][0]:.3f}" in shown.out.partition("now:")[2]
     first, second = (cli("explain", run, "--store", ablation.store).out for run in ("dino+x0", "clip-crop+x0"))
     assert len(first.splitlines()) < 45
-    assert re.findall(r"Truth: +(\w{12})", first) == re.findall(r"Truth: +(\w{12})", second) != []
+    assert re.findall(r"\bid\s+(\w{12})", first) == re.findall(r"\bid\s+(\w{12})", second) != []
 
 
 def test_the_summary_of_an_unchanged_batch_fits_a_screen(ablation):

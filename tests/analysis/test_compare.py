@@ -33,7 +33,7 @@ def test_a_reversal_is_flagged(rescored):
     assert 0 < padded["ci_low"] < padded["delta"] < padded["ci_high"]
     assert padded["p_value"] == pytest.approx(2 * padded["p_uncorrected"])
     assert (stretched["delta"], stretched["p_value"], stretched["published"]) == (0, 1, None)
-    assert "padded now ranks first, and is significantly better than the former first, stretched" in compare(rescored)
+    assert "padded now ranks first, and is significantly better than the former leader, stretched" in compare(rescored)
 
 
 def test_filters(rescored):

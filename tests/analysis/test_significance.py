@@ -10,7 +10,7 @@ CELLS = [f"{group} {element}" for group in ("Mobile", "Desktop", "Web") for elem
 
 
 @pytest.fixture(scope="module")
-def clicks(tmp_path_factory):
+def clicks_root(tmp_path_factory):
     """Three runs on all of ScreenSpot-v2, of which two miss some more examples."""
     root = tmp_path_factory.mktemp("clicks")
     for name, every in {"a": 10**6, "b": 101, "c": 53}.items():
@@ -18,10 +18,15 @@ def clicks(tmp_path_factory):
         rows = [row | ({} if number % every else {"response": "click(-5, 5)"}) for number, row in enumerate(rows)]
         put_lines(root / f"qwen3-vl-{name}/screenspot_v2.jsonl", rows)
     vlm_rescore.run(root, no_prefect=True)
-    return vlm_rescore.open_store(root)
+    return root
 
 
-def test_hidden_rows_do_not_change_a_p_value(clicks):
+@pytest.fixture
+def clicks(clicks_root):
+    return vlm_rescore.open_store(clicks_root)
+
+
+def test_hidden_rows_do_not_change_a_p_value(clicks, clicks_root):
     alone = clicks.compare(baseline="qwen3-vl-a", metric="accuracy").filter(run="qwen3-vl-b").row(0, named=True)
     assert (alone["p_value"], alone["comparisons"]) == (pytest.approx(alone["p_uncorrected"]), 2)
     assert 0 < alone["p_value"] < 0.05
@@ -33,7 +38,9 @@ def test_hidden_rows_do_not_change_a_p_value(clicks):
         ):
             assert rows.filter(metric="accuracy")["p_value"].item() == pytest.approx(alone["p_value"])
     assert set(clicks.compare(baseline="qwen3-vl-a").filter(metric="accuracy__web_icon")["comparisons"]) == {22}
-    assert "Holm's correction for 2 comparisons" in cli("compare", "--store", clicks.at, "--baseline", "qwen3-vl-a")
+    assert "Holm's correction for 2 comparisons" in cli(
+        "compare", "--runs-root", clicks_root, "--baseline", "qwen3-vl-a"
+    )
 
 
 def test_the_parts_of_a_total_are_their_own_family(lab):
@@ -50,7 +57,7 @@ def test_the_parts_of_a_total_are_their_own_family(lab):
 def test_a_small_lead_is_not_called_better(lab):
     lab.add("padded", "letterbox", right=82), lab.add("stretched", "resize-naive", right=80)
     lab.run()
-    text = "padded now ranks first, but is not significantly better than the former first, stretched (+1.67 ± 3.41"
+    text = "padded now ranks first, but is not significantly better than the former leader, stretched (+1.67 ± 3.41"
     assert text in cli("compare", "--store", lab.store, "--metric", "RefCOCO")
 
 
@@ -60,8 +67,8 @@ def row_of(clicks, columns):
     return table["metric"].to_list()[:-1], table["mean"].to_list()
 
 
-def test_a_spec_takes_the_headings_that_we_print(clicks):
-    printed = cli("table", "--store", clicks.at, "--format", "markdown").out.splitlines()[0]
+def test_a_spec_takes_the_headings_that_we_print(clicks_root, clicks):
+    printed = cli("table", "--runs-root", clicks_root, "--format", "markdown").out.splitlines()[0]
     headings = [heading.strip() for heading in printed.split("|")[2:-1]]
     assert headings == [*CELLS, "All text", "All icon", "Overall"]
     keys = [*(f"accuracy__{cell.lower().replace(' ', '_')}" for cell in CELLS), "accuracy__text", "accuracy__icon"]

@@ -147,7 +147,7 @@ def test_a_new_leader_is_named_with_its_test(tmp_path, visit):
     cli("report", "--store", lab.store, "--out", tmp_path / "report.html")
     page = visit(tmp_path / "report.html")
     text = page.text_content("#conclusions")
-    assert "padded now ranks first, and is significantly better than the former first, stretch (+25.00" in text
+    assert "padded now ranks first, and is significantly better than the former leader, stretch (+25.00" in text
     page.locator("#conclusions").get_by_role("link", name="padded").first.click()
     expect(page.locator("#page h2")).to_have_text("padded")
 
@@ -159,7 +159,7 @@ def test_the_first_screen_answers_the_five_questions(lab, visit):
         assert box["y"] + box["height"] < height
     assert page.inner_text("#status").startswith("Failed: no results. 400 results:")
     answers = dict(zip(*(page.locator(f"#answers {tag}").all_inner_texts() for tag in ("dt", "dd")), strict=True))
-    assert list(answers) == ["Needs your action", "Conclusions", "New results", "Saved scores"]
+    assert list(answers) == ["Needs your action", "Conclusions", "New results", "Reported scores"]
     assert "3 blocked" in answers["Needs your action"]
     assert re.match(r"None since the last batch. The batch of .* had 2 rescored\.", answers["New results"])
     assert [text.endswith("pin changed.") for text in page.locator("#news .sentence").all_inner_texts()] == [True] * 2
@@ -340,7 +340,7 @@ def print_out(page, file):
 def test_the_main_parts_fit_three_pages(lab, visit):
     printed = print_out(visit(lab.out), lab.root / "short.pdf")
     assert printed.count("\f") <= 3
-    assert all(text in printed for text in ("Needs your action", "Saved scores", "#1", "And 180 more runs"))
+    assert all(text in printed for text in ("Needs your action", "Reported scores", "#1", "And 180 more runs"))
 
 
 def test_a_real_labs_report(shared, tmp_path, visit):

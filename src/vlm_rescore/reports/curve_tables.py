@@ -60,7 +60,7 @@ def best_step(panel: Panel, curve: Curve) -> str:
     last = "the last with a score" if any(step > (curve.points[-1].step or 0) for step in curve.gaps) else "the last"
     is_last = best is curve.points[-1]
     step = f"Step {best.step:,}, {last}," if is_last else f"Step {best.step:,}"
-    opening = f"{step} has the best score, {text.figure(best.value, fraction)}"
+    opening = f"{step} has the best score, {text.format_score(best.value, fraction)}"
     alternative = f"{'the second best' if is_last else last}, step {curve.alternative.step:,}"
     selection_warning = "" if is_last else "It was chosen on these same examples, so its score is optimistic."
     if curve.lead.p_value is None:
@@ -99,7 +99,7 @@ def _table(panel: Panel, curve: Curve) -> str:
     """Return one curve as a text table with a row for each step, and the baseline first."""
     by_step = {step: [str(step), "-", "-", "no score"] for step in curve.gaps}
     for point in filter(None, [panel.baseline, *curve.points]):
-        formatted = partial(text.figure, fraction=panel.score.fraction, size=point.value)
+        formatted = partial(text.format_score, fraction=panel.score.fraction, size=point.value)
         name = "baseline" if point.step is None else str(point.step)
         name += ("†" if point.suspect else "") + ("§" if point.inferred else "")
         interval = "-" if point.ci_low is None else f"{formatted(point.ci_low)} to {formatted(point.ci_high)}"

@@ -52,7 +52,7 @@ def _band_cells(row: Mapping[str, Any], are_misses: bool, against: str | None) -
     """Return the formatted cells of one band, by their column headings."""
 
     def percent(key: str, sign: str = "") -> str:
-        return text.figure(row[key], True, sign)
+        return text.format_score(row[key], True, sign)
 
     cells = {"miss" if are_misses else "band": row["band"], "n": f"{row['n']:,}"}
     if are_misses:

@@ -16,7 +16,7 @@ from vlm_rescore.core.words import abbreviate, count, natural_order
 from vlm_rescore.reports import escaping, latex_tables, text
 from vlm_rescore.reports.layouts import Entry, Layout, LayoutRow, layouts_of
 from vlm_rescore.reports.sentences import correction, p_value
-from vlm_rescore.reports.text import figure, paragraphs, with_detail, wrapped
+from vlm_rescore.reports.text import format_score, paragraphs, with_detail, wrapped
 
 _EMPHASIS = {
     "table": {"best": "[{}]", "near best": "({})", None: "{}"},
@@ -148,7 +148,7 @@ def _difference_cells(row: Difference) -> list[str]:
     """Return the formatted cells of one row of `compare --by`."""
 
     def formatted(value: float | None, sign: str = "") -> str:
-        return figure(value, row.fraction, sign, row.mean)
+        return format_score(value, row.fraction, sign, row.mean)
 
     interval = "-" if row.p_value is None else f"{formatted(row.ci_low, '+')} to {formatted(row.ci_high, '+')}"
     name = row.group + ("†" if row.suspect else "") + ("§" if row.inferred else "")

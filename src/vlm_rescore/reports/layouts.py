@@ -13,7 +13,7 @@ from vlm_rescore.analysis.groups import Cell, RowName, Table
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.short_names import ShortNames
 from vlm_rescore.core.words import natural_order
-from vlm_rescore.reports.text import figure, metric_heading, to_decimals
+from vlm_rescore.reports.text import format_score, metric_heading, to_decimals
 
 SUSPECT, UNTESTED, INFERRED, TYPED_IN, OTHER_EXAMPLES = "†", "‡", "§", "*", "¶"
 _MAX_NAME_LENGTH = 60
@@ -163,7 +163,7 @@ def _entry(cell: Cell, decimals: int | None, row_symbols: Sequence[str]) -> Entr
 
     def formatted(value: float) -> str:
         if decimals is None:
-            return figure(value, cell.fraction, size=cell.mean)
+            return format_score(value, cell.fraction, size=cell.mean)
         return to_decimals(value, cell.fraction, decimals)
 
     entry = Entry(

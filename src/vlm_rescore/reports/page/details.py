@@ -18,7 +18,7 @@ from vlm_rescore.reports import explanation
 from vlm_rescore.reports.drawings import describe_grades, draw_as_graded
 from vlm_rescore.reports.page.contents import Contents
 from vlm_rescore.reports.sentences import interval, move_cells, p_value, quoted
-from vlm_rescore.reports.text import figure, metric_heading, with_detail, without_empty_columns
+from vlm_rescore.reports.text import format_score, metric_heading, with_detail, without_empty_columns
 
 Table = list[list[str]]
 """Rows of formatted cells, with the headings as the first row."""
@@ -94,7 +94,7 @@ def _decoding_table(audit: Audit, *, with_iou: bool) -> Table:
     rows = [
         [
             " = ".join([f"{evidence.frame}/{evidence.answers}", *evidence.same_as]),
-            *(figure(value, True) for value in (evidence.accuracy, evidence.mean_iou)),
+            *(format_score(value, True) for value in (evidence.accuracy, evidence.mean_iou)),
             "-" if evidence.z is None else f"{evidence.z:+.1f}",
         ]
         for evidence in audit.readings[:_MAX_DECODINGS]
