@@ -1,4 +1,4 @@
-"""The extension point (docs/adding-a-benchmark.md). A benchmark reads files; it never writes one."""
+"""The base class of benchmarks (see docs/adding-a-benchmark.md). A benchmark reads files, and never writes one."""
 
 from __future__ import annotations
 
@@ -28,59 +28,61 @@ T = TypeVar("T")
 
 
 class Benchmark(ABC, Generic[T]):
+    """Finds, loads and scores the results of one benchmark. `T` is what `load` passes to `score`."""
+
     name: str
     looks_for: str
-    """What marks a result folder, for the message when none is found."""
+    """A description of the files that make up a result, for the message when none is found."""
     kind: TargetKind | None = None
-    """For a benchmark of localization, its kind of target."""
+    """The kind of target, if this is a localization benchmark."""
     folder_name: str | None = None
-    """The name of a result's folder, if that holds only subfolders. `find` sees no other folder without files."""
+    """The name of a result's folder, if that holds only subfolders. `find` is given no other folder without files."""
     columns: ClassVar[Mapping[str, pl.DataType]]
-    """The per-example values that the store keeps."""
+    """The per-row columns that the store keeps, with their types."""
     protocol = 1
-    """Raise it with any change that could alter a stored figure: every result is then rescored."""
+    """The version of the scoring rules. Raise it whenever a stored score could change, and all results are rescored."""
     has_metadata = False
-    """Whether `build-metadata` has anything to do for it."""
+    """Whether `build-metadata` has anything to do for this benchmark."""
     tolerance = 1e-9
-    """The relative difference within which a published figure counts as reproduced."""
+    """The relative difference within which a published score counts as reproduced."""
 
     def find(self, folder: Folder, tree: Tree) -> list[ResultFiles]:
-        """The results in a folder, going by names alone."""
+        """Return the results in a folder, judging by file names alone."""
         return []
 
     def recognizes(self, result: ResultFiles) -> bool:
-        """A look at the content, where names do not settle it. An unchanged result is not asked about again."""
+        """Return whether a result's content is of this benchmark. An unchanged result is not checked again."""
         return True
 
     def knows_by_name(self, file: File, tree: Tree) -> bool:
-        """Whether `score` takes a file for this benchmark's without being told."""
+        """Return whether `score` can tell from a file's name and folder that it belongs to this benchmark."""
         folder = Folder(file.real().parent, tree[file.real().parent].files)
         return any(result.has_file(file.real()) and self.recognizes(result) for result in self.find(folder, tree))
 
     def strays(self, folder: Folder) -> list[BatchWarning]:
-        """What to tell the user of a folder in which no result was found, though it seems to hold one."""
+        """Return warnings about files that look like a result, in a folder in which no result was found."""
         return []
 
     def given(self, path: Location, tree: Tree) -> ResultFiles:
-        """The result that a user means by `path` in `score`."""
+        """Return the result that `score` is given as `path`, which is a file or a folder with exactly one result."""
         if not path.is_folder():
             return ResultFiles(path.parent, (path.file(),))
-        found = self.find(tree[path], tree)
-        if len(found) != 1:
-            what = f"several: {abbreviate([result.name for result in found])}" if found else f"no {self.looks_for}"
+        results = self.find(tree[path], tree)
+        if len(results) != 1:
+            what = f"several: {abbreviate([result.name for result in results])}" if results else f"no {self.looks_for}"
             raise Refusal(Cause.NOT_ONE_RESULT, path, f"it holds {what}", "Name the predictions themselves.")
-        return found[0]
+        return results[0]
 
     def truth(self, result: ResultFiles, place: Location | None, tree: Tree) -> tuple[File, ...]:
-        """The files that scoring may read in `place`: DATA/datasets/<name>, or what `--truth` names."""
+        """Return the ground-truth files in `place`, which is DATA/datasets/<name> or what `--truth` names."""
         return ()
 
     def image_folders(self, result: ResultFiles, place: Location | None, tree: Tree) -> tuple[Location, ...]:
-        """The folders in `place` whose images scoring may open."""
+        """Return the folders in `place` whose images scoring may open."""
         return ()
 
     def completed(self, result: ResultFiles, place: Location | None, tree: Tree) -> ResultFiles:
-        """The result with every file that `load` may read."""
+        """Return the result with every file that `load` may read."""
         truth, images = self.truth(result, place, tree), self.image_folders(result, place, tree)
         digest = "".join(map(tree.digest, images)) or None
         return replace(
@@ -88,60 +90,62 @@ class Benchmark(ABC, Generic[T]):
         )
 
     def metadata(self, place: Location, suffix: str) -> Metadata | None:
-        """Check the truth in `place` against its images, once for all results that have `needs_metadata`."""
+        """Check the ground truth in `place` against its images, once for all results that have `needs_metadata`."""
         return None
 
     def run_files(self, result: ResultFiles, tree: Tree) -> RunFiles:
-        """The configs, transform and pins that bear on a result."""
+        """Return the configs, the transform and the pins that apply to a result."""
         return RunFiles(tuple(file for run in result.runs for file in tree.lookup(run, *CONFIG_FILES)))
 
     def backfill(self, result: ResultFiles) -> Backfill | None:
-        """None for a result that has no use for an `image_transform.json`."""
+        """Return the `image_transform.json` to write for a result, or None if it needs none."""
         return None
 
     def check_choices(self, chosen: Mapping[str, object]) -> None:
-        """Refuse the flags of `score` that mean nothing here."""
+        """Raise a usage error for flags of `score` that do not apply to this benchmark."""
         if chosen:
             raise UsageError(f"{self.name} has no frame, answer convention or columns to choose.")
 
     def pool(self, dataset: str) -> str:
-        """Results of one pool may share examples, and are compared on those that they do."""
+        """Return the name of a dataset's pool. Results in one pool are compared on the examples that they share."""
         return dataset
 
     def protocol_of(self, result: ResultFiles) -> int:
+        """Return the version of the scoring rules that apply to this result."""
         return self.protocol
 
     @abstractmethod
     def load(self, result: ResultFiles) -> T:
-        """Read and check a result and its truth."""
+        """Read and check a result and its ground truth."""
 
     def shared_decoding(self, checkpoints: Sequence[ResultFiles]) -> Decoding | None:
-        """What the results of one training run suggest together, where nothing declares how they are decoded."""
+        """Return the decoding that a training run's checkpoints suggest together, for when none is declared."""
         return None
 
     @abstractmethod
-    def score(self, loaded: T) -> Scored: ...
+    def score(self, loaded: T) -> Scored:
+        """Return the per-row scores of a loaded result."""
 
     @abstractmethod
     def metrics(self, rows: pl.DataFrame) -> list[Metric]:
-        """How rows aggregate into the summary. The rows may come from the store, and may be a part of the whole."""
+        """Return the metrics that summarize these rows. The rows may come from the store, and may be a subset."""
 
     def published(self, result: ResultFiles, scored: Scored) -> Mapping[str, object]:
-        """The summary that the original scorer left, if any."""
+        """Return the scores that the original scorer saved, if any."""
         return {}
 
     def example(self, loaded: T, example_id: str | None) -> DrawnExample:
-        """One example to draw."""
+        """Return the example with this id for drawing, or an informative one if the id is None."""
         raise UsageError(f"`show` draws boxes and points, and {self.name} has none.")
 
     def as_saved(self, result: ResultFiles) -> pl.DataFrame:
-        """What the store leaves out: each example's `id`, whole `answer`, `source_id`, and any `labels`."""
+        """Return what the store leaves out: each example's `id`, whole `answer`, `source_id`, and any `labels`."""
         raise UsageError(f"`examples` lists boxes and points, and {self.name} has none.")
 
     def faults(self, submission: Location, truth: Location | None) -> list[str]:
-        """All that a leaderboard would reject in a submission. Of a folder, all that would stop `pack`."""
+        """Return everything that a leaderboard would reject in a submission, or that would stop `pack` in a folder."""
         raise UsageError(f"{self.name} has no submission format to validate. Try `score`.")
 
     def packing(self, folder: Location, truth: Location | None, zip_name: str | None) -> Packing:
-        """A folder of predictions as the leaderboard takes it."""
+        """Return a folder of predictions arranged as the leaderboard takes it."""
         raise UsageError(f"{self.name} has no leaderboard that takes a zip. Try `validate` or `score`.")

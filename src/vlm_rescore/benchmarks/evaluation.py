@@ -26,21 +26,22 @@ Match = Literal["old", "new", "clamped", "neither"]
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The scores of one result."""
+    """The scores of one result, and how they compare with the published ones."""
 
     benchmark: str
     scored: Scored
     metrics: list[Metric]
     estimates: list[Estimate]
-    """One for each of `metrics`."""
+    """The value of each of `metrics`."""
     published: dict[str, float]
-    """What the harness wrote."""
+    """The scores that the harness saved."""
     published_matches: Match | None
-    """None if nothing was published."""
+    """Which of our scores the published ones equal, or None if nothing was published."""
     warnings: list[ResultWarning]
 
 
 def evaluate(benchmark: Benchmark[Any], result: ResultFiles) -> Evaluation:
+    """Load and score a result, and compare its scores with those that the harness published."""
     scored = benchmark.score(benchmark.load(result))
     rows, warnings = scored.rows, list(scored.warnings)
     # For localization, the metrics and the groups of rows depend only on the examples.
@@ -49,44 +50,46 @@ def evaluate(benchmark: Benchmark[Any], result: ResultFiles) -> Evaluation:
     estimates = estimate(rows, metrics, groups)
     try:
         published = _numbers(benchmark.published(result, scored))
-    except Refusal as refusal:  # the predictions are sound, so the new figures are too
+    except Refusal as refusal:  # the new scores do not depend on the published ones
         if isinstance(refusal, Failure | NotFound) and refusal.cause != Cause.PERMISSION_DENIED:
             raise
         published = {}
         warnings.append(PublishedUnreadable(posixpath.basename(refusal.file), refusal.detail))
 
     old = {**summary(estimates, old=True), **scored.recomputed}
-    unlike_old = _first_difference(published, old, benchmark.tolerance)
+    difference_from_old = _first_difference(published, old, benchmark.tolerance)
     matches: Match | None
     if published.keys().isdisjoint(old):
         matches = None
         if scored.doubt:
             warnings.append(FilesMayNotMatch(scored.doubt.detail))
-    elif unlike_old is None:
+    elif difference_from_old is None:
         matches = "old"
     elif _first_difference(published, summary(estimates), benchmark.tolerance) is None:
         matches = "new"
     elif scored.summary_clamped and _first_difference(published, scored.summary_clamped, benchmark.tolerance) is None:
         matches = "clamped"
     elif doubt := scored.doubt:
-        detail = f"{doubt.detail}, and the published {unlike_old.metric} matches neither old nor new"
+        detail = f"{doubt.detail}, and the published {difference_from_old.metric} matches neither old nor new"
         raise Refusal(doubt.cause, doubt.file, detail, doubt.remedy)
     else:
         matches = "neither"
-        warnings.append(unlike_old)
+        warnings.append(difference_from_old)
     return Evaluation(benchmark.name, scored, metrics, estimates, published, matches, warnings)
 
 
 def _first_difference(
-    published: Mapping[str, float], ours: Mapping[str, float | None], tolerance: float
+    published: Mapping[str, float], computed: Mapping[str, float | None], tolerance: float
 ) -> PublishedDiffers | None:
-    for key, value in ours.items():
+    """Return a warning about the first published score that differs from the computed one, if any does."""
+    for key, value in computed.items():
         if key in published and (value is None or not math.isclose(published[key], value, rel_tol=tolerance)):
             return PublishedDiffers(key, published[key], value)
     return None
 
 
 def _numbers(values: Mapping[str, object]) -> dict[str, float]:
+    """Return those of the values that are finite numbers, or texts of such numbers."""
     numbers = {}
     for key, value in values.items():
         try:

@@ -1,4 +1,4 @@
-"""What a benchmark makes of one result."""
+"""The records in which a benchmark returns the per-row scores of one result."""
 
 from __future__ import annotations
 
@@ -25,75 +25,83 @@ if TYPE_CHECKING:
 TEXT, FLAG, REAL, WHOLE = pl.String(), pl.Boolean(), pl.Float64(), pl.Int32()
 
 
-class Disagreeing(NamedTuple):
-    """A row that its own file marks otherwise."""
+class DisagreeingRow(NamedTuple):
+    """A row whose reported score differs from ours."""
 
     row: int
     is_gain: bool
+    """Whether we count the row as correct, while the file does not."""
 
 
 @dataclass(frozen=True)
 class Grounded:
-    """How the answers of a localization result were read."""
+    """The details of a localization result: how its answers were decoded, and what the audit found."""
 
     decision: ResolvedDecoding
     findings: AuditFindings
     predictions: Predictions
     examples: Examples
-    """With these, rows pair with another result's by their content, and not by their ids."""
+    """The examples, by whose content the rows are paired with those of another result."""
     flips: Sequence[DrawnExample]
+    """Some examples that rescoring changed from wrong to right, or from right to wrong."""
     texts: pl.Series
     schema: DumpSchema | None
     specimen: DrawnExample
-    """One that shows how the answers were read."""
-    disagreements: Mapping[DisagreementCause, Sequence[Disagreeing]]
+    """An example that shows how the answers were decoded."""
+    disagreements: Mapping[DisagreementCause, Sequence[DisagreeingRow]]
+    """The rows whose reported scores differ from ours, by cause."""
     cause_details: Mapping[DisagreementCause, str]
+    """What the evaluation script did, for the causes that have details."""
     corrects_its_file: bool
+    """Whether the reported scores were reproduced and are wrong, and not merely different from ours."""
     several_boxes: int
     """How many answers list several boxes, of which only the first is graded."""
 
 
 @dataclass(frozen=True)
 class Scored:
+    """The per-row scores of one result, with everything else that its benchmark knows about it."""
+
     rows: pl.DataFrame
-    """id, subset, cluster, status, and the benchmark's `columns`."""
+    """The columns id, subset, cluster and status, and the benchmark's `columns`."""
     dataset: str
-    """Results are ranked against those of the same dataset."""
+    """The name of the dataset. Results are ranked against those on the same dataset."""
     warnings: Sequence[ResultWarning] = ()
     grounded: Grounded | None = None
     examples_json: bytes | None = None
-    """`examples` in the metrics file of a vlm-evaluation result."""
+    """The encoded value of `examples` in the metrics file of a vlm-evaluation result."""
     published: Mapping[str, float] = field(default_factory=dict)
-    """Where the predictions' own file has the figures."""
+    """The scores that the file of predictions itself reports."""
     recomputed: Mapping[str, float] = field(default_factory=dict)
-    """What a published figure should equal, where it covers other rows than `old` does."""
+    """What each published score should equal, if it covers other rows than the old score does."""
     summary_clamped: Mapping[str, float] | None = None
-    """For a crop of vlm-evaluation: the original scripts' scores, which clamp each true box to the crop."""
+    """For a crop in vlm-evaluation, the scores of the original scripts, which clamp the ground truth to the crop."""
     causes: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
-    """For a metric, the parts of its change, as `MetricScore` names them."""
+    """For each metric, the parts of its change by cause, under the names that `MetricScore` gives them."""
     doubt: Refusal | None = None
-    """What blocks the result if its published figures cannot be reproduced."""
+    """The refusal to raise if the published scores cannot be reproduced."""
     answers_id: str | None = None
-    """Where a harness copies its results: equal for the copies."""
+    """For a harness that copies results, a hash that is equal for the copies."""
     config: Mapping[str, object] = field(default_factory=dict)
-    """What the predictions' own files say of the run."""
+    """The settings of the run that the files of predictions record."""
     tags: Mapping[str, object] = field(default_factory=dict)
-    """`experiment_tags` in the metrics file."""
+    """The value of `experiment_tags` in the metrics file."""
     partial: bool = False
+    """Whether the result covers only a part of its dataset."""
 
     def example_set(self, metric: Metric) -> str | None:
-        """Only figures with the same one are ranked against each other."""
+        """Return a hash of the examples that a metric covers. Only scores with equal hashes are ranked together."""
         if self.grounded is None:
             return example_set(self.rows, metric)
         if metric.view == "aspect":
             return None
-        if metric.cell:  # which may happen to hold all the examples, and is still another figure
+        if metric.cell:  # a cell is a separate score even if it happens to hold all the examples
             return hashlib.sha256(f"{metric.key} {self.grounded.examples.example_sets[None]}".encode()).hexdigest()[:12]
         return self.grounded.examples.example_sets[metric.terms[0].group]
 
 
 class FrameUnknown(Refusal):
-    """Why nothing names a result's frame, together with what its answers suggest."""
+    """The refusal of a result whose frame is unknown, together with what the audit suggests."""
 
     def __init__(self, why: Refusal, findings: AuditFindings) -> None:
         super().__init__(why.cause, why.file, why.detail, why.remedy)
@@ -102,6 +110,6 @@ class FrameUnknown(Refusal):
 
 
 def rows_of(ids: Sequence[object] | pl.Series, subset: object = "all", **columns: object) -> pl.DataFrame:
-    """Rows from columns. Unless told otherwise, each is its own cluster, and its status is `scored`."""
+    """Build per-row scores from columns. By default each row is its own cluster, and has the status `scored`."""
     labels = ids.cast(TEXT) if isinstance(ids, pl.Series) else pl.Series(map(str, ids), dtype=TEXT)
     return pl.DataFrame({"id": labels, "subset": subset, "cluster": labels, "status": "scored"} | columns)

@@ -1,4 +1,4 @@
-"""The core: answers, a decoding and targets go in, and grades and an audit come out. It needs only NumPy.
+"""Parsing, grading and auditing of answers against their ground truth. This package needs only NumPy.
 
     grades = BoxKind(threshold=0.5).grade(Answers(texts), Decoding.named("letterbox", "llava"), targets)
 

@@ -1,4 +1,4 @@
-"""From the text of a result's answers to the numbers in them. The truth never helps to choose."""
+"""Parsing of a result's answers into numbers. The ground truth plays no part in it."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from vlm_rescore.grounding.failed_calls import is_failed_call
 from vlm_rescore.grounding.memo import Memo
 from vlm_rescore.grounding.plain_replies import parse_plain_replies
 from vlm_rescore.grounding.problems import AnswerProblem
-from vlm_rescore.grounding.reasoning import conclusion
+from vlm_rescore.grounding.reasoning import strip_reasoning
 from vlm_rescore.grounding.syntax import (
     FALLBACKS,
     NAMED_SYNTAXES,
@@ -34,52 +34,56 @@ NOT_FOUND = -1
 
 _IN_SQUARE_BRACKETS, _A_PAIR = SYNTAXES.index("square brackets"), SYNTAXES.index("a pair")
 _SYNTAX_BY_COUNT = np.array([NOT_FOUND, NOT_FOUND, _A_PAIR, NOT_FOUND, _IN_SQUARE_BRACKETS], np.int8)
-# Both are indexed by a syntax's place, and end with an entry for `NOT_FOUND`.
+# Both are indexed like `SYNTAXES`, and end with an entry for `NOT_FOUND`.
 _IS_NAMED = np.array([name in NAMED_SYNTAXES for name in SYNTAXES] + [False])
 _IS_IN_PERCENT = np.array([name in PERCENT_SYNTAXES for name in SYNTAXES] + [False])
 
 
 class ParsedNumbers(NamedTuple):
-    """The four numbers of each answer as it wrote them, or NaN."""
+    """The four numbers of each answer as they were written, or NaN if it has none."""
 
     numbers: Boxes
     syntaxes: NDArray[np.int8]
-    """The place in `SYNTAXES` of the one that they were found in."""
+    """The index in `SYNTAXES` of the syntax that each answer is in, or `NOT_FOUND`."""
 
     @property
     def found(self) -> Mask:
+        """Return which answers have numbers."""
         found: Mask = self.syntaxes != NOT_FOUND
         return found
 
     def found_in(self, name: Syntax) -> Mask:
+        """Return which answers are in this syntax."""
         found: Mask = self.syntaxes == SYNTAXES.index(name)
         return found
 
     @property
     def are_points(self) -> Mask:
-        """These have their two numbers twice."""
+        """Return which answers are points. A point has its two numbers twice."""
         are_points: Mask = self.syntaxes >= SYNTAXES.index(POINT_SYNTAXES[0])
         return are_points
 
     @property
     def are_named(self) -> Mask:
-        """These have x first, whatever the convention's order."""
+        """Return which answers name their coordinates. These have x first, whatever the convention's order."""
         return _IS_NAMED.take(self.syntaxes)
 
     @property
     def are_percentages(self) -> Mask:
-        """These have their numbers as fractions, whatever the convention's scale."""
+        """Return which answers are percentages. These are stored as fractions, whatever the convention's scale."""
         return _IS_IN_PERCENT.take(self.syntaxes)
 
     def of_rows(self, rows: Indices) -> ParsedNumbers:
+        """Return the numbers of some of the rows."""
         return ParsedNumbers(self.numbers.take(rows, axis=1), self.syntaxes[rows])
 
     def count_syntaxes(self, rows: Mask) -> dict[str, int]:
+        """Return how many of the selected rows are in each syntax."""
         counts = np.bincount(self.syntaxes[rows], minlength=len(SYNTAXES)).tolist()
         return {name: number for name, number in zip(SYNTAXES, counts, strict=True) if number}
 
 
-class _PlainReplies(NamedTuple):
+class _QuickParse(NamedTuple):
     """The result of the fast parser, which handles bare lists and plain replies."""
 
     parsed: ParsedNumbers
@@ -91,7 +95,10 @@ class Answers:
     """One result's answers. They are parsed once for all conventions that write numbers alike."""
 
     def __init__(self, texts: Sequence[str], bare_lists: Boxes | None = None) -> None:
-        """A caller with a faster parser may give the numbers of the texts that are a `BARE_LIST`, and else NaN."""
+        """Take the texts, and optionally the numbers of those that match `BARE_LIST`, with NaN for the others.
+
+        A caller that has the texts in a data frame can parse bare lists faster than this class does.
+        """
         self.texts = texts
         self.derived = Memo()
         self._bare_lists = bare_lists
@@ -102,6 +109,7 @@ class Answers:
         return len(self.texts)
 
     def sample(self, rows: Indices) -> Answers:
+        """Return the answers of some rows, in ascending order. They reuse what is already parsed."""
         if len(rows) == len(self):
             return self
         bare_lists = None if self._bare_lists is None else self._bare_lists.take(rows, axis=1)
@@ -110,29 +118,35 @@ class Answers:
         return sample
 
     def parsed(self, convention: Convention) -> ParsedNumbers:
+        """Return the first box of each answer, trying the convention's syntax first."""
         return self.derived.get((convention.syntax, convention.merges), lambda: self._parse_boxes(convention))
 
     @property
     def points_or_boxes(self) -> ParsedNumbers:
+        """Return the first point or box of each answer, in any syntax."""
         return self.derived.get("points or boxes", self._parse_points_or_boxes)
 
     def count_with_several_boxes(self, convention: Convention) -> int:
         """Return how many answers list more than one box. A plain reply never does."""
-        rows = _rows_of(self.parsed(convention).found & ~self._plain.parsed.found) if not convention.is_strict else []
-        return sum(len(syntax.all_boxes(self.conclusion(row), convention.syntax)) > 1 for row in rows)
+        rows = (
+            _selected_rows(self.parsed(convention).found & ~self._plain.parsed.found)
+            if not convention.is_strict
+            else []
+        )
+        return sum(len(syntax.all_boxes(self.final_part(row), convention.syntax)) > 1 for row in rows)
 
-    def conclusion(self, row: int) -> str:
-        """Return the final part of an answer. It is empty if `why_no_answer` has a reason."""
+    def final_part(self, row: int) -> str:
+        """Return the part of a reply that holds its answer. It is empty if `reply_problem` gives a reason."""
         part = self._final_part_or_problem(row)
         return "" if isinstance(part, AnswerProblem) else part
 
-    def conclusions(self, rows: Iterable[int]) -> list[str]:
-        """Return the `conclusion` of each of these rows, or its whole text if it has none."""
+    def final_parts(self, rows: Iterable[int]) -> list[str]:
+        """Return the final part of each of these replies, or its whole text if it has none."""
         plain = self._plain.final_parts
-        return [plain[row] or self.conclusion(row) or self.texts[row] for row in rows]
+        return [plain[row] or self.final_part(row) or self.texts[row] for row in rows]
 
-    def why_no_answer(self, row: int) -> AnswerProblem | None:
-        """Return what keeps a reply from being an answer, whatever is looked for in it."""
+    def reply_problem(self, row: int) -> AnswerProblem | None:
+        """Return why a reply cannot be an answer at all, such as a failed call, or None if it can be one."""
         part = self._final_part_or_problem(row)
         return part if isinstance(part, AnswerProblem) else None
 
@@ -143,13 +157,14 @@ class Answers:
         return self._final_parts[text]
 
     @property
-    def _plain(self) -> _PlainReplies:
-        return self.derived.get("plain", self._parse_plain_replies)
+    def _plain(self) -> _QuickParse:
+        """Return what the fast parser finds, which runs only once."""
+        return self.derived.get("plain", self._parse_quickly)
 
-    def _parse_plain_replies(self) -> _PlainReplies:
+    def _parse_quickly(self) -> _QuickParse:
         if self._sample_of:
             whole, sampled = self._sample_of
-            return _PlainReplies(whole._plain.parsed.of_rows(sampled), [""] * len(self))
+            return _QuickParse(whole._plain.parsed.of_rows(sampled), [""] * len(self))
         if self._bare_lists is None or not is_box(self._bare_lists).any():
             return _parse_plain_replies(self.texts)
         parsed, rows = self._bare_lists_in("square brackets"), np.flatnonzero(~is_box(self._bare_lists))
@@ -158,49 +173,54 @@ class Answers:
         final_parts = [""] * len(self)
         for row, part in zip(rows.tolist(), others.final_parts, strict=True):
             final_parts[row] = part
-        return _PlainReplies(parsed, final_parts)
+        return _QuickParse(parsed, final_parts)
 
     def _bare_lists_in(self, name: Syntax) -> ParsedNumbers:
+        """Return a copy of the bare lists' numbers, recorded as being in this syntax."""
         numbers = np.full((4, len(self)), np.nan) if self._bare_lists is None else self._bare_lists.copy()
         return ParsedNumbers(numbers, np.where(is_box(numbers), np.int8(SYNTAXES.index(name)), np.int8(NOT_FOUND)))
 
     def _parse_boxes(self, convention: Convention) -> ParsedNumbers:
+        """Parse with the full rules those answers in which the fast parser found no box."""
         if convention.is_strict:
             known = self._bare_lists_in("Python list")
-            short_rows = (row for row in _rows_of(~known.found) if not is_too_long(self.texts[row]))
+            short_rows = (row for row in _selected_rows(~known.found) if not is_too_long(self.texts[row]))
             return _with_rows(known, {row: _first_box(self.texts[row], convention) for row in short_rows})
         plain = self._plain.parsed
-        others = _rows_of(plain.syntaxes != _IN_SQUARE_BRACKETS)
-        return _with_rows(plain, {row: _first_box(self.conclusion(row), convention) for row in others})
+        others = _selected_rows(plain.syntaxes != _IN_SQUARE_BRACKETS)
+        return _with_rows(plain, {row: _first_box(self.final_part(row), convention) for row in others})
 
     def _parse_points_or_boxes(self) -> ParsedNumbers:
         plain = self._plain.parsed
-        others = _rows_of(plain.syntaxes == NOT_FOUND)
-        return _with_rows(plain, {row: syntax.first_point_or_box(self.conclusion(row)) for row in others})
+        others = _selected_rows(plain.syntaxes == NOT_FOUND)
+        return _with_rows(plain, {row: syntax.first_point_or_box(self.final_part(row)) for row in others})
 
 
-def _parse_plain_replies(texts: Sequence[str]) -> _PlainReplies:
+def _parse_plain_replies(texts: Sequence[str]) -> _QuickParse:
     if texts and 4 * max(map(len, texts)) > MAX_ANSWER_BYTES:
         texts = ["" if is_too_long(text) else text for text in texts]
     numbers, counts, final_parts = parse_plain_replies(texts)
-    return _PlainReplies(ParsedNumbers(numbers, _SYNTAX_BY_COUNT.take(counts)), final_parts)
+    return _QuickParse(ParsedNumbers(numbers, _SYNTAX_BY_COUNT.take(counts)), final_parts)
 
 
-def _rows_of(chosen: Mask) -> list[int]:
+def _selected_rows(chosen: Mask) -> list[int]:
+    """Return the indices at which a mask is true."""
     rows: list[int] = chosen.nonzero()[0].tolist()
     return rows
 
 
-def _with_rows(known: ParsedNumbers, found: Mapping[int, Found | None]) -> ParsedNumbers:
-    if not found:
+def _with_rows(known: ParsedNumbers, matches: Mapping[int, Found | None]) -> ParsedNumbers:
+    """Return a copy of `known` in which these rows hold what the full parser found."""
+    if not matches:
         return known
     numbers, syntaxes = known.numbers.copy(), known.syntaxes.copy()
-    numbers[:, list(found)] = as_boxes([one[0] if one else syntax.NO_NUMBERS for one in found.values()])
-    syntaxes[list(found)] = [SYNTAXES.index(one[1]) if one else NOT_FOUND for one in found.values()]
+    numbers[:, list(matches)] = as_boxes([match[0] if match else syntax.NO_NUMBERS for match in matches.values()])
+    syntaxes[list(matches)] = [SYNTAXES.index(match[1]) if match else NOT_FOUND for match in matches.values()]
     return ParsedNumbers(numbers, syntaxes)
 
 
 def is_too_long(text: str) -> bool:
+    """Return whether a text has more than `MAX_ANSWER_BYTES` in UTF-8, where a character takes at most 4 bytes."""
     return 4 * len(text) > MAX_ANSWER_BYTES and len(text.encode(errors="replace")) > MAX_ANSWER_BYTES
 
 
@@ -211,21 +231,24 @@ def final_part(text: str) -> str:
 
 
 def _final_part_or_problem(text: str) -> str | AnswerProblem:
+    """Return the part of a reply that holds its answer, or the reason why it cannot be an answer."""
     if is_too_long(text):
         return AnswerProblem.TOO_LONG
     if is_failed_call(text):  # an error's message may well hold four numbers
         return AnswerProblem.FAILED_CALL
-    part = conclusion(text)
+    part = strip_reasoning(text)
     return AnswerProblem.CUT_OFF if part is None else part
 
 
 def _first_box(text: str, convention: Convention) -> Found | None:
+    """Return the first box of a text and its syntax. Except in the strict convention, it may be in percentages."""
     if convention.is_strict:
         return _first_written_box(convention, text)
     return syntax.with_percentages(partial(_first_written_box, convention), text)
 
 
 def _first_written_box(convention: Convention, text: str) -> Found | None:
+    """Return the first box in the convention's syntax or, unless that is strict, in the first fallback that has one."""
     for name in (convention.syntax,) if convention.is_strict else (convention.syntax, *FALLBACKS):
         if numbers := syntax.first_box(text, name):
             if convention.merges:

@@ -1,4 +1,4 @@
-"""Reading answers as boxes."""
+"""Conversion of answers to boxes, with the reason for each answer that gives none."""
 
 from __future__ import annotations
 
@@ -14,10 +14,11 @@ from vlm_rescore.grounding.predictions import Predictions
 from vlm_rescore.grounding.problems import AnswerProblem
 
 _OVERSHOOT = 1.0
-"""How far beyond its frame a box may reach, and be trimmed to it. One that reaches further could not hit untrimmed."""
+"""How far a box may reach beyond its frame and still be trimmed to it, in sides of the frame."""
 
 
 def read_boxes(answers: Answers, decoding: Decoding, seen_size: Sizes) -> Predictions:
+    """Return the predicted boxes. `seen_size` is the size in pixels at which the model saw each frame."""
     convention = decoding.convention
     parsed = answers.parsed(convention)
     untrimmed = untrimmed_boxes(parsed, decoding, seen_size)
@@ -31,11 +32,12 @@ def read_boxes(answers: Answers, decoding: Decoding, seen_size: Sizes) -> Predic
             elif has_numbers[row]:
                 problems[row] = AnswerProblem.OUT_OF_RANGE
             else:
-                problems[row] = answers.why_no_answer(row) or _why_no_numbers(answers.conclusion(row), convention)
+                problems[row] = answers.reply_problem(row) or _why_no_numbers(answers.final_part(row), convention)
     return Predictions(boxes, problems, parsed, convention, untrimmed)
 
 
 def untrimmed_boxes(parsed: ParsedNumbers, decoding: Decoding, seen_size: Sizes) -> Boxes:
+    """Convert parsed numbers to xyxy boxes in fractions of the frame."""
     numbers, order = parsed.numbers, decoding.convention.order
     if order != "xyxy":
         with np.errstate(invalid="ignore", over="ignore"):
@@ -44,7 +46,7 @@ def untrimmed_boxes(parsed: ParsedNumbers, decoding: Decoding, seen_size: Sizes)
 
 
 def trim(boxes: Boxes, convention: Convention) -> Boxes:
-    """Cut to the frame, and NaN for those that are out of range, empty or reversed."""
+    """Cut boxes to the frame, and return NaN for those that are out of range, empty or reversed."""
     inside = boxes.clip(0.0, 1.0)
     is_valid = _is_in_range(boxes, convention) & (inside[0] < inside[2]) & (inside[1] < inside[3])
     np.copyto(inside, np.nan, where=~is_valid)
@@ -52,12 +54,14 @@ def trim(boxes: Boxes, convention: Convention) -> Boxes:
 
 
 def _is_in_range(boxes: Boxes, convention: Convention) -> Mask:
+    """Return which boxes are inside the frame, or near enough to be trimmed if the convention allows that."""
     slack = 0.0 if convention.is_strict else _OVERSHOOT
     inside: Mask = (boxes.min(axis=0) >= -slack) & (boxes.max(axis=0) <= 1 + slack)
     return inside
 
 
 def _why_no_numbers(text: str, convention: Convention) -> AnswerProblem:
+    """Return the reason why the final part of a reply gave no box."""
     listed = syntax.numbers_in_first_list(text)
     if listed == 2 and syntax.first_box(text, "corner pairs"):
         listed = 4

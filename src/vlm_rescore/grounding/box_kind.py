@@ -1,4 +1,4 @@
-"""Boxes as a kind of target: an answer is correct if its IoU with the true box reaches a threshold."""
+"""Boxes as a kind of target. An answer is correct if its IoU with the ground-truth box reaches a threshold."""
 
 from __future__ import annotations
 
@@ -18,15 +18,15 @@ from vlm_rescore.grounding.decoding import Decoding
 from vlm_rescore.grounding.grading import NO_ANSWER, TargetKind, Words
 from vlm_rescore.grounding.predictions import Predictions
 
-_MOST_SIZE_BIAS = 1.25
-_MOSTLY = 0.8
-"""Of a box's area."""
-_NEAR = 0.1
-"""In IoU."""
+_MAX_SIZE_BIAS = 1.25
+_MOSTLY_INSIDE = 0.8
+"""A box lies mostly inside another if they share this much of its area."""
+_NEAR_IOU = 0.1
+"""A miss with this IoU is near its target."""
 
 
-class OfBoxes(TargetKind):
-    """How boxes are placed and audited, whether an answer has one or a set of them."""
+class BoxShapedKind(TargetKind):
+    """The conversion and audit of boxes, which single boxes and sets of boxes share."""
 
     def untrimmed(self, parsed: ParsedNumbers, decoding: Decoding, seen_size: Sizes) -> Boxes:
         return box_answers.untrimmed_boxes(parsed, decoding, seen_size)
@@ -35,20 +35,22 @@ class OfBoxes(TargetKind):
         return box_answers.trim(untrimmed, convention)
 
     def fit(self, pixels: Boxes, truth: Boxes) -> Floats:
-        return fit_of(pixels, truth)
+        return box_fit(pixels, truth)
 
     def usual_candidates(self, sample: Sample, in_use: Decoding) -> list[Candidate]:
-        return alternatives.usual_for_boxes(sample, in_use)
+        return alternatives.usual_box_candidates(sample, in_use)
 
     def unusual_candidates(self, sample: Sample, in_use: Decoding) -> list[Candidate]:
-        return alternatives.unusual(sample, in_use)
+        return alternatives.unusual_candidates(sample, in_use)
 
     def drift(self, candidate: Candidate) -> DriftEstimate | None:
         return drift_of_boxes(candidate)
 
 
 @dataclass
-class BoxKind(OfBoxes):
+class BoxKind(BoxShapedKind):
+    """The kind of target whose answers and ground truth are single boxes."""
+
     threshold: float = 0.5
     name = "box"
     benchmark = "boxes"
@@ -75,29 +77,29 @@ class BoxKind(OfBoxes):
         return iou(pixels, truth) >= self.threshold - 0.01 * slack
 
     def kinds_of_misses(self, predicted: Boxes, truth: Boxes, sizes: Sizes, is_another_object: Mask) -> list[str]:
+        """Return the first kind of error that applies to each box, by how it overlaps its target."""
         shared = np.maximum(np.minimum(predicted[2:], truth[2:]) - np.maximum(predicted[:2], truth[:2]), 0).prod(axis=0)
         area, true_area = sides(predicted).prod(axis=0), sides(truth).prod(axis=0)
-        is_too_large = (shared >= _MOSTLY * true_area) & (area > true_area)
-        is_too_small = (shared >= _MOSTLY * area) & (area < true_area)
-        applies = [is_another_object, is_too_large, is_too_small, iou(predicted, truth) >= _NEAR]
-        kinds: list[str] = np.select(applies, self.misses[1:-1], self.misses[-1]).tolist()
+        is_too_large = (shared >= _MOSTLY_INSIDE * true_area) & (area > true_area)
+        is_too_small = (shared >= _MOSTLY_INSIDE * area) & (area < true_area)
+        conditions = [is_another_object, is_too_large, is_too_small, iou(predicted, truth) >= _NEAR_IOU]
+        kinds: list[str] = np.select(conditions, self.misses[1:-1], self.misses[-1]).tolist()
         return kinds
 
 
-def fit_of(boxes: Boxes, truth: Boxes) -> Floats:
-    """Accuracy averaged over IoU thresholds from 0.25 to 1. Unlike mean IoU, it gives a stray box almost nothing.
+def box_fit(boxes: Boxes, truth: Boxes) -> Floats:
+    """Return each box's accuracy, averaged over IoU thresholds from 0.25 to 1. A poor box gets almost nothing.
 
-    Many models draw every box a little large, which would favour any reading that shrinks them. So boxes first lose
-    the size bias that their hits have, each about its own centre.
+    Many models draw every box a little large, which would favour any decoding that shrinks boxes. So all boxes are
+    first resized about their centres, to remove the median size error of the hits.
     """
     overlap = iou(boxes, truth)
     hits = (overlap >= 0.5).nonzero()[0][:1000]
     if len(hits) >= 10:
         middle, extent = centres(boxes), sides(boxes)
         ratios = np.sort(extent.take(hits, axis=1) / sides(truth.take(hits, axis=1)))
-        bias = (
-            ratios[:, [(len(hits) - 1) // 2]] + ratios[:, [len(hits) // 2]]
-        ) / 2  # np.median takes longer than all this
-        extent /= 2 * np.minimum(np.maximum(bias, 1 / _MOST_SIZE_BIAS), _MOST_SIZE_BIAS)
+        # This is the median, which `np.median` takes longer to compute than all the rest of this function.
+        bias = (ratios[:, (len(hits) - 1) // 2, None] + ratios[:, len(hits) // 2, None]) / 2
+        extent /= 2 * np.minimum(np.maximum(bias, 1 / _MAX_SIZE_BIAS), _MAX_SIZE_BIAS)
         overlap = iou(np.concatenate([middle - extent, middle + extent]), truth)
     return np.maximum(overlap - 0.25, 0.0) / 0.75

@@ -1,4 +1,4 @@
-"""Box arithmetic over whole results at once."""
+"""Arithmetic on arrays of boxes."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from vlm_rescore.core.arrays import Floats, Mask
 
 EDGES = ("left", "top", "right", "bottom")
 Boxes = Floats
-"""Shape (4, n): left, top, right and bottom. A column of NaN is no box."""
+"""An array in the shape (4, n), whose rows are left, top, right and bottom. A column of NaN means no box."""
 
 Order = Literal["xyxy", "yxyx", "xywh", "cxcywh"]
 
@@ -20,17 +20,18 @@ Order = Literal["xyxy", "yxyx", "xywh", "cxcywh"]
 ORDERS: tuple[Order, ...] = get_args(Order)
 
 Sizes = Floats
-"""Shape (2, n): width and height."""
+"""An array in the shape (2, n), whose rows are width and height."""
 
 _FAR = 700.0
+"""A squared distance beyond which closeness is 0."""
 _SLACK_PIXELS = 3.0
-"""Answers are whole numbers, which matters on a target of a few pixels."""
+"""An allowance for answers being whole numbers, which matters on a target of a few pixels."""
 
 
 def iou(a: Boxes, b: Boxes) -> Floats:
-    """Intersection over union, 0 where either is no box.
+    """Return the intersection over union of each pair of boxes, or 0 where either is missing.
 
-    The operations are the harness's, in its order: two-decimal boxes often land exactly on a threshold.
+    The operations are the harness's, in the same order, because two-decimal boxes often land exactly on a threshold.
     """
     with np.errstate(all="ignore"):
         shared = np.minimum(a[2:], b[2:])
@@ -53,7 +54,10 @@ def generalized_iou(a: Boxes, b: Boxes) -> Floats:
 
 
 def closeness(points: Floats, truth: Boxes) -> Floats:
-    """1 at a target's centre, about 0.4 at its edge, and 0 far from it. `points` may have leading axes."""
+    """Return 1 for a point at its target's centre, about 0.4 at its edge and 0 far away.
+
+    `points` has the shape (2, n), and may have further axes in front.
+    """
     offsets = points - centres(truth)
     offsets /= sides(truth) / 2 + _SLACK_PIXELS
     with np.errstate(over="ignore"):
@@ -65,37 +69,43 @@ def closeness(points: Floats, truth: Boxes) -> Floats:
 
 
 def as_boxes(rows: Sequence[Sequence[float]]) -> Boxes:
-    """From four numbers a row."""
+    """Convert rows of four numbers to an array of boxes."""
     return np.fromiter(chain.from_iterable(rows), float, 4 * len(rows)).reshape(-1, 4).T.copy()
 
 
 def as_fractions(pixels: Boxes, sizes: Sizes) -> Boxes:
+    """Convert boxes from pixels to fractions of their images."""
     return (corners(pixels) / sizes).reshape(4, -1)
 
 
 def as_pixels(fractions: Boxes, sizes: Sizes) -> Boxes:
+    """Convert boxes from fractions of their images to pixels."""
     return (corners(fractions) * sizes).reshape(4, -1)
 
 
 def is_box(boxes: Boxes) -> Mask:
-    found: Mask = ~np.isnan(boxes[0])
-    return found
+    """Return which columns hold a box, and not NaN."""
+    has_box: Mask = ~np.isnan(boxes[0])
+    return has_box
 
 
 def corners(boxes: Boxes) -> Floats:
-    """A view of shape (2 corners, 2 axes, n), against which `Sizes` broadcast."""
+    """Return a view in the shape (2 corners, 2 axes, n), against which `Sizes` broadcast."""
     return boxes.reshape(2, 2, -1)
 
 
 def centres(boxes: Boxes) -> Sizes:
+    """Return the x and y of each box's centre."""
     return (boxes[:2] + boxes[2:]) / 2
 
 
 def sides(boxes: Boxes) -> Sizes:
+    """Return the width and height of each box."""
     return boxes[2:] - boxes[:2]
 
 
 def as_xyxy(numbers: Boxes, order: Order) -> Boxes:
+    """Convert boxes from this order to left, top, right and bottom."""
     first, second = numbers[:2], numbers[2:]
     match order:
         case "xyxy":

@@ -1,4 +1,4 @@
-"""The text of a reply, in the shapes that trainers and harnesses hand one over."""
+"""Extraction of a reply's text from the forms in which trainers and harnesses pass it."""
 
 from __future__ import annotations
 
@@ -9,17 +9,16 @@ import numpy as np
 
 
 def text_of(answer: object) -> str:
-    """Of a chat, the model's last message. What has no text gives an empty one."""
+    """Return the text of an answer, which for a chat is the model's last message. It is empty if there is none."""
     parts: Sequence[Any] = answer if isinstance(answer, list | tuple) else [answer]
     if parts and all(isinstance(part, Mapping) and ("role" in part or "content" in part) for part in parts):
         replies = [message for message in parts if message.get("role", "assistant") == "assistant"]
-        return _of_a_message(replies[-1]) if replies else ""
+        return _message_text(replies[-1]) if replies else ""
     return _as_text(parts[0] if len(parts) == 1 else answer)
 
 
-def _of_a_message(message: Mapping[str, Any]) -> str:
-    """A trainer that parses replies keeps their reasoning and their tool calls apart from their content."""
-
+def _message_text(message: Mapping[str, Any]) -> str:
+    """Return a message's content followed by its tool calls, which some trainers keep apart from the content."""
     content, calls = message.get("content"), message.get("tool_calls")
     if isinstance(content, list):
         content = "".join(_as_text(part.get("text") if isinstance(part, Mapping) else part) for part in content)
@@ -27,6 +26,7 @@ def _of_a_message(message: Mapping[str, Any]) -> str:
 
 
 def _as_text(value: object) -> str:
+    """Return any value as a text, which is empty for None or for a value that cannot be printed."""
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     try:

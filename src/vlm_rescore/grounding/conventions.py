@@ -1,4 +1,4 @@
-"""How each family of models writes its coordinates. A new family is one row of `CONVENTIONS`."""
+"""How each family of models writes its coordinates. To add a family, add a row to `CONVENTIONS`."""
 
 from __future__ import annotations
 
@@ -15,38 +15,43 @@ _LARGEST_SCALE = 10**7
 
 @dataclass(frozen=True)
 class Convention:
+    """The syntax, scale and order in which a family of models writes its coordinates."""
+
     name: str
-    """What `--answers` calls it."""
+    """The value of `--answers` that selects this convention."""
     syntax: Syntax
-    """What is tried first."""
+    """The syntax that the parser tries first."""
     scale: int | Literal["pixels", "resized pixels"]
-    """What a whole side of the frame measures."""
+    """The number that stands for a whole side of the frame, or the kind of pixels that the coordinates are in."""
     default_frame: FrameName | None = "resize-naive"
-    """Where the makers' own code puts the box. It applies only if no pin, transform or config names a frame."""
+    """The frame that the model's own code uses. It applies only if no pin, transform or config names a frame."""
     order: Order = "xyxy"
     offset: float = 0.0
-    """0.5 where a number names a bin and stands for its centre."""
+    """What is added to each number. It is 0.5 where a number names a bin, and stands for the bin's centre."""
     merges: bool = False
-    """Whether several boxes in one bracket stand for the box around them."""
+    """Whether several boxes in one bracket stand for the box around all of them."""
     takes_fractions: bool = False
     """Whether four numbers that sum to less than 4 are fractions, whatever the scale."""
     default_limits: tuple[int, int] | None = None
-    """For resized pixels: the `min_pixels` and `max_pixels` in the makers' own code. A run may use others."""
+    """For resized pixels, the `min_pixels` and `max_pixels` in the model's own code. A run may use others."""
 
     @property
     def is_strict(self) -> bool:
+        """Return whether an answer must be a Python list and nothing else."""
         return self.syntax == "Python list"
 
     @property
     def is_in_pixels(self) -> bool:
+        """Return whether the coordinates are pixels, of the original or of the resized image."""
         return not isinstance(self.scale, int)
 
     @property
     def has_pixel_limits(self) -> bool:
+        """Return whether the coordinates are pixels of the image after Qwen's resize."""
         return self.scale == "resized pixels"
 
 
-# Among conventions that read a result alike, the audit names the first whose own syntax the answers are in.
+# The order matters. Of conventions that decode a result alike, the audit names the first whose syntax the answers use.
 CONVENTIONS = {
     convention.name: convention
     for convention in (
@@ -90,13 +95,13 @@ CONVENTIONS = {
     )
 }
 STRICT = CONVENTIONS["strict"]
-"""vlm-evaluation's own: a Python list of four fractions, and nothing else."""
+"""The convention of vlm-evaluation, which accepts a Python list of four fractions and nothing else."""
 ANY_SYNTAX = CONVENTIONS["llava"]
-"""For finding an answer's numbers before it is known what they mean."""
+"""A convention that accepts every syntax. It finds an answer's numbers before their scale is known."""
 
 
 def convention_named(name: str) -> Convention:
-    """A family's, or a bare scale with an optional order, as in `1120` or `pixels,xywh`."""
+    """Return the convention of a family, or of a scale with an optional order, such as `1120` or `pixels,xywh`."""
     if name in CONVENTIONS:
         return CONVENTIONS[name]
     scale, _, typed_order = (part.strip("-") for part in name.partition(","))
@@ -104,7 +109,7 @@ def convention_named(name: str) -> Convention:
     if order in ORDERS and scale == "pixels":
         return Convention(name, "square brackets", "pixels", order=order)
     if order in ORDERS and scale.isdecimal() and 0 < float(scale) < _LARGEST_SCALE:
-        # Pixels are the image's own. Nothing says what any other scale spans.
+        # Unlike pixels, a bare scale does not say which frame it spans.
         return Convention(name, "square brackets", int(scale), default_frame=None, order=order)
     raise ValueError(
         f"answers is {name[:60]!r}, and must be one of {', '.join(CONVENTIONS)}; "
@@ -113,5 +118,5 @@ def convention_named(name: str) -> Convention:
 
 
 def scale_name(scale: int | str, order: Order) -> str:
-    """What `convention_named` takes for a bare scale."""
+    """Return the name that `convention_named` takes for this scale and order."""
     return str(scale) if order == "xyxy" else f"{scale},{order}"

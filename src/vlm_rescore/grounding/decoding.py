@@ -1,4 +1,4 @@
-"""A decoding is all that it takes to put an answer's numbers on the image. One holds for every row of a result."""
+"""A decoding says how to put an answer's numbers on the image. One decoding applies to every row of a result."""
 
 from __future__ import annotations
 
@@ -17,8 +17,10 @@ _NO_LIMITS = PixelLimits(defaults=None)
 
 @dataclass(frozen=True)
 class Decoding:
+    """The frame that coordinates refer to, the convention that they are written in, and any resize of the image."""
+
     frame: Frame | None
-    """None where nothing says which. Such answers can be audited, and not graded."""
+    """The frame, or None if it is unknown. Answers without a frame can be audited, but not graded."""
     convention: Convention = STRICT
     limits: PixelLimits = _NO_LIMITS
 
@@ -37,7 +39,7 @@ class Decoding:
         screen: str | None = None,
         scale_factor: float | None = None,
     ) -> Decoding:
-        """Builds a decoding from the values of the flags of these names. `screen` is a text such as `1366x768`."""
+        """Build a decoding from the values of the flags of these names. `screen` is a text such as `1366x768`."""
         screen_wh = None if screen is None else parse_screen(screen)
         limits = PixelLimits(
             min_pixels, max_pixels, longest_side=longest_side, screen=screen_wh, scale_factor=scale_factor
@@ -46,18 +48,19 @@ class Decoding:
 
     @classmethod
     def resized(cls, limits: PixelLimits) -> Decoding:
-        """Returns the decoding of answers in pixels of the whole image, after a resize with these limits."""
+        """Return the decoding of answers that are in pixels of the whole image, after a resize with these limits."""
         return cls(Frame("resize-naive"), convention_named("qwen2.5-vl" if limits.defaults else "pixels"), limits)
 
     @property
     def known_frame(self) -> Frame:
+        """Return the frame, or raise `ValueError` if there is none."""
         if self.frame is None:
             raise ValueError("this decoding has no frame")
         return self.frame
 
     @property
     def choices(self) -> dict[str, object]:
-        """The keyword arguments from which `named` rebuilds this decoding.
+        """Return the keyword arguments from which `named` rebuilds this decoding.
 
         No flag gives `resized_twice` or a frame's `target_hw`, so they are left out.
         """
@@ -66,33 +69,35 @@ class Decoding:
 
     @property
     def is_in_image_pixels(self) -> bool:
-        """Whether the answers are the image's own pixels or a fixed multiple of them, which need no image size."""
+        """Return whether the answers are pixels of the original image, or a fixed multiple of them."""
         return self.convention.scale == "pixels" and self.limits.choices.keys() <= {"scale_factor"}
 
     def in_frame(self, frame: Frame) -> Decoding:
+        """Return this decoding with another frame."""
         return Decoding(frame, self.convention, self.limits)
 
     def check_limits(self) -> None:
-        """Raises `ValueError` if the limits make no sense together, or for these answers."""
-        convention, stated = self.convention, self.limits.choices
-        if "min_pixels" in stated and not convention.has_pixel_limits:
+        """Raise `ValueError` if the pixel limits contradict each other or do not apply to this convention."""
+        convention, declared = self.convention, self.limits.choices
+        if "min_pixels" in declared and not convention.has_pixel_limits:
             raise ValueError("min_pixels goes with answers that follow Qwen's resize, such as qwen2.5-vl")
-        if stated and not convention.is_in_pixels:
+        if declared and not convention.is_in_pixels:
             raise ValueError(
-                f"{next(iter(stated))} goes with answers in pixels, such as pixels or qwen2.5-vl, "
+                f"{next(iter(declared))} goes with answers in pixels, such as pixels or qwen2.5-vl, "
                 f"and no resize changes the answers {convention.name}"
             )
         self.limits.check()
 
     def to_fractions(self, numbers: Floats, seen_size: Sizes, are_percentages: Mask) -> Floats:
-        """Converts rows of x and y in turn to 0..1 of the frame, which the model saw at `seen_size` pixels."""
-        fractions = self._unscaled(numbers, seen_size)
+        """Convert rows of x and y in turn to fractions of the frame, which the model saw at `seen_size` pixels."""
+        fractions = self._divide_by_scale(numbers, seen_size)
         if not np.count_nonzero(are_percentages):
             return fractions
         # Plain pixels are also scored where the image sizes are unknown, and a percentage cannot be placed there.
         return np.where(are_percentages, np.nan if self.is_in_image_pixels else numbers, fractions)
 
-    def _unscaled(self, numbers: Floats, seen_size: Sizes) -> Floats:
+    def _divide_by_scale(self, numbers: Floats, seen_size: Sizes) -> Floats:
+        """Divide the numbers by the convention's scale, or by `seen_size` if they are pixels."""
         convention = self.convention
         if not isinstance(convention.scale, int):
             pairs = numbers.reshape(len(numbers) // 2, 2, -1)

@@ -1,4 +1,4 @@
-"""What harnesses and scripts save in place of an answer when the call to the model failed."""
+"""Recognition of the texts that harnesses and scripts save in place of an answer when the call to the model failed."""
 
 import re
 
@@ -11,4 +11,5 @@ _PATTERN = re.compile(FAILED_CALL)
 
 
 def is_failed_call(text: str) -> bool:
+    """Return whether a text starts like the error message of a failed call."""
     return _PATTERN.match(text) is not None

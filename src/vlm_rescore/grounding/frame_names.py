@@ -1,4 +1,4 @@
-"""The names of the frames. They stand apart from the geometry, which a harness that only records one need not load."""
+"""The names of the frames. They have a module of their own, so that they can be imported without NumPy."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ FrameName = Literal["resize-naive", "letterbox", "resize-crop", "pad-bottom-righ
 WHOLE_VIDEO: FrameName = "whole-video"
 """The only frame of time spans."""
 FRAMES: tuple[FrameName, ...] = tuple(name for name in get_args(FrameName) if name != WHOLE_VIDEO)
-"""Those of an image."""
+"""The frames that an image can have."""
 
 
 def usual_spelling(name: str) -> str:
-    """Of a frame or a convention, as a person might type it: `Resize_Crop` is `resize-crop`."""
+    """Return the standard spelling of a frame's or convention's name, such as `resize-crop` for `Resize_Crop`."""
     return "-".join(name.lower().replace("_", " ").split())

@@ -1,4 +1,4 @@
-"""Frames: the part of the plane that a model's 0..1 coordinates span."""
+"""Frames. A frame is the rectangle that a model's coordinates span: the image itself, or a padded or cropped one."""
 
 from __future__ import annotations
 
@@ -11,20 +11,24 @@ import numpy as np
 from vlm_rescore.grounding.boxes import Boxes, Sizes, corners
 from vlm_rescore.grounding.frame_names import FRAMES, WHOLE_VIDEO, FrameName
 
-# A square's side cancels out, except in the last bit. The original scripts take 336 when they find none.
+# The side of a square input changes only the last bit of a result. The original scripts also default to 336.
 _ANY_SQUARE = (336, 336)
 
 
 @dataclass(frozen=True)
 class Frame:
+    """The way in which an image was padded or cropped before the model saw it."""
+
     name: FrameName
     target_hw: tuple[int, int] | None = None
+    """The height and width of the model's input, if they are known."""
     canvas_wh: tuple[int, int] | None = None
-    """For `pad-bottom-right`: a canvas to which images are shrunk, but never enlarged. Without it, a snug square."""
+    """For `pad-bottom-right`, the canvas that larger images are shrunk to fit. If None, images are padded to a square.
+    """
 
     @classmethod
     def named(cls, text: str, target_hw: tuple[int, int] | None = None) -> Frame:
-        """One of `FRAMES`, or a canvas such as `pad-bottom-right-1333x800`."""
+        """Return the frame for one of `FRAMES`, or for a name with a canvas, such as `pad-bottom-right-1333x800`."""
         if canvas := re.fullmatch(r"pad-bottom-right-([1-9]\d{1,4})(?:x([1-9]\d{1,4}))?", text):
             width = int(canvas[1])
             return cls("pad-bottom-right", canvas_wh=(width, int(canvas[2] or width)))
@@ -42,31 +46,35 @@ class Frame:
 
     @property
     def crops(self) -> bool:
+        """Return whether this frame cuts off a part of the image."""
         return self.name == "resize-crop"
 
     @property
     def is_whole(self) -> bool:
-        """Whether it is the image or the video as it is, with nothing added or cut off."""
+        """Return whether this frame is the image or video as it is, with nothing added or cut off."""
         return self.name in ("resize-naive", WHOLE_VIDEO)
 
     def project(self, pixels: Boxes, sizes: Sizes) -> Boxes:
-        """True boxes in this frame, clamped to it, bit for bit as the official protocol computes them."""
-        return np.clip(self.project_whole(pixels, sizes), 0.0, 1.0)
+        """Convert pixel boxes to fractions of this frame and clamp them, exactly as the official protocol does."""
+        return np.clip(self.project_unclamped(pixels, sizes), 0.0, 1.0)
 
-    def project_whole(self, pixels: Boxes, sizes: Sizes) -> Boxes:
-        """The same, not clamped. The order of the operations matters to boxes that land exactly on a threshold."""
+    def project_unclamped(self, pixels: Boxes, sizes: Sizes) -> Boxes:
+        """Convert pixel boxes to fractions of this frame, without clamping them.
+
+        The order of the operations must stay, because it decides boxes whose IoU is exactly on a threshold.
+        """
         scale, shift, extent = self._placement(sizes)
         return ((corners(pixels) * scale + shift) / extent).reshape(4, -1)
 
     def canvas(self, sizes: Sizes) -> tuple[Sizes, Sizes]:
-        """This frame's top left corner and its size, in pixels of the original image."""
+        """Return this frame's top left corner and its size, in pixels of the original image."""
         if self.is_whole:
             return np.zeros(sizes.shape), sizes
         scale, shift, extent = self._placement(sizes)
         return -shift / scale, extent / scale
 
     def _placement(self, sizes: Sizes) -> tuple[Sizes | float, Sizes, Sizes]:
-        """Each image is scaled, then shifted, into a frame of some extent."""
+        """Return the scale and then the shift that put each image in the frame, and the size of that frame."""
         if self.name == "letterbox":
             side = np.broadcast_to(sizes.max(axis=0), sizes.shape)
             return 1.0, (side - sizes) / 2, side

@@ -1,4 +1,4 @@
-"""The batch's own grading, for answers in memory: one or many at a time, as a training loop has them."""
+"""The public `Grader`, which grades answers in memory by the same rules as a batch."""
 
 from __future__ import annotations
 
@@ -12,23 +12,18 @@ from numpy.typing import ArrayLike, NDArray
 
 from vlm_rescore.core.arrays import Floats, Mask
 from vlm_rescore.core.errors import BadArgument
-from vlm_rescore.core.words import count
 from vlm_rescore.grounding import grading
 from vlm_rescore.grounding.answers import Answers
-from vlm_rescore.grounding.boxes import Boxes, Sizes, centres
+from vlm_rescore.grounding.boxes import centres
 from vlm_rescore.grounding.chats import text_of
 from vlm_rescore.grounding.decoding import Decoding
 from vlm_rescore.grounding.frame_names import usual_spelling
 from vlm_rescore.grounding.frames import Frame
+from vlm_rescore.grounding.grader_targets import as_columns, box_targets, listed_targets
 from vlm_rescore.grounding.grading import TargetKind
 from vlm_rescore.grounding.kinds import KINDS
 from vlm_rescore.grounding.list_kinds import ListKind
 from vlm_rescore.grounding.model_names import model_named
-from vlm_rescore.grounding.shapes import Shapes
-from vlm_rescore.grounding.targets import Targets
-
-_OVERHANG = 0.05
-"""How far an annotation may reach beyond its image, as a share of its side."""
 
 
 class Grade(NamedTuple):
@@ -111,7 +106,7 @@ class Grader:
         self._kind = KINDS[target].with_threshold(threshold)
         model = model_named(answers) if isinstance(answers, str) else None
         if model:  # the models that we know give times in seconds
-            answers = model.convention.name if self._kind.has_frames else self._kind.own_units.name
+            answers = model.convention.name if self._kind.has_frames else self._kind.native_convention.name
             frame = frame or (str(model.frame) if self._kind.has_frames else None)
         try:
             limits = min_pixels, max_pixels, longest_side, screen, scale_factor
@@ -121,9 +116,9 @@ class Grader:
             raise BadArgument(f"{error}.") from None
         if not self._kind.can_use(decoding):
             raise BadArgument(f"{decoding.choices} means nothing for {self._kind.words.several}.")
-        own_frame = decoding.convention.default_frame
+        default_frame = decoding.convention.default_frame
         self._decoding = decoding.in_frame(
-            decoding.frame or (Frame(own_frame) if own_frame else self._kind.whole_frame)
+            decoding.frame or (Frame(default_frame) if default_frame else self._kind.whole_frame)
         )
 
     def __repr__(self) -> str:
@@ -146,7 +141,7 @@ class Grader:
         Raises:
             ValueError: The ground truth or the size is not valid.
         """
-        kind, grades = self._kind, self._graded([answer], [truth_xyxy], [image_wh])
+        kind, grades = self._kind, self._grade([answer], [truth_xyxy], [image_wh])
         overlap, problem = grades.overlap.item(), grades.predictions.problems.get(0)
         left, top, right, bottom = box = tuple(grades.in_image.ravel().tolist())
         is_placed = not (problem or grades.matching)
@@ -157,7 +152,7 @@ class Grader:
             point_xy=((left + right) / 2, (top + bottom) / 2) if is_placed else None,
             problem=problem and str(problem),
             score=min(overlap, 1.0),
-            predictions=_as_written(kind, grades)[0],
+            predictions=_listed_predictions(kind, grades)[0],
         )
 
     def many(self, answers: Iterable[object], truths_xyxy: Any, images_wh: Any) -> Grades:
@@ -176,91 +171,37 @@ class Grader:
         """
         if isinstance(answers, str):
             raise BadArgument("`many` takes a list of answers. For one, call the grader itself.")
-        kind, grades = self._kind, self._graded(answers, truths_xyxy, images_wh)
+        kind, grades = self._kind, self._grade(answers, truths_xyxy, images_wh)
         problems = np.full(len(grades.correct), None, object)
         problems[list(grades.predictions.problems)] = list(map(str, grades.predictions.problems.values()))
-        nothing = np.full((4, len(grades.correct)), np.nan)
-        placed = grades.in_image if grades.matching is None else nothing
+        missing = np.full((4, len(grades.correct)), np.nan)
+        placed = grades.in_image if grades.matching is None else missing
         return Grades(
             correct=grades.correct,
-            iou=grades.overlap if kind.words.overlap == "IoU" else nothing[0],
-            box_xyxy=(placed if kind.words.overlap else nothing).T,
+            iou=grades.overlap if kind.words.overlap == "IoU" else missing[0],
+            box_xyxy=(placed if kind.words.overlap else missing).T,
             point_xy=centres(placed).T,
             problem=problems,
             score=grades.overlap.clip(0, 1),
-            predictions=_as_written(kind, grades),
+            predictions=_listed_predictions(kind, grades),
         )
 
-    def _graded(self, answers: Iterable[object], truths_xyxy: Any, images_wh: Any) -> grading.Grades:
+    def _grade(self, answers: Iterable[object], truths_xyxy: Any, images_wh: Any) -> grading.Grades:
         kind, texts = self._kind, [answer if type(answer) is str else text_of(answer) for answer in answers]
         if isinstance(kind, ListKind):
-            targets = _listed_targets(kind, list(truths_xyxy), images_wh, len(texts))
+            targets = listed_targets(kind, list(truths_xyxy), images_wh, len(texts))
         else:
-            boxes = _columns(truths_xyxy, len(texts), 4, "true box")
-            targets = _targets(boxes, _columns(images_wh, len(texts), 2, "image size"))
+            boxes = as_columns(truths_xyxy, len(texts), 4, "true box")
+            targets = box_targets(boxes, as_columns(images_wh, len(texts), 2, "image size"))
         return kind.grade(Answers(texts), self._decoding, targets)
 
 
-def _as_written(kind: TargetKind, grades: grading.Grades) -> list[tuple[tuple[float, ...], ...]]:
+def _listed_predictions(kind: TargetKind, grades: grading.Grades) -> list[tuple[tuple[float, ...], ...]]:
+    """Return the valid predictions of each answer as tuples. They are empty unless the answers are lists."""
     lists: list[tuple[tuple[float, ...], ...]] = [()] * len(grades.correct)
     if grades.matching and isinstance(kind, ListKind):
         predicted = grades.matching.predicted
         items = zip(predicted.rows.tolist(), predicted.boxes[list(kind.edges)].T.tolist(), strict=True)
-        for row, own in groupby(items, key=lambda item: item[0]):
-            lists[row] = tuple(tuple(numbers) for _, numbers in own if not math.isnan(numbers[0]))
+        for row, row_items in groupby(items, key=lambda item: item[0]):
+            lists[row] = tuple(tuple(numbers) for _, numbers in row_items if not math.isnan(numbers[0]))
     return lists
-
-
-def _listed_targets(kind: ListKind, truths: Sequence[Any], sizes: Any, answers: int) -> Targets:
-    if len(truths) != answers:
-        raise BadArgument(f"{count(answers, 'answer')} need as many ground truths, not {len(truths)}.")
-    lists = []
-    for row, truth in enumerate(truths):
-        try:
-            numbers = np.array([] if truth is None else truth, float, ndmin=2)
-            found = kind.as_shapes(numbers.tolist() if numbers.size else []) if np.isfinite(numbers).all() else None
-        except (TypeError, ValueError):
-            found = None
-        if found is None:
-            raise BadArgument(f"Answer {row} has the ground truth {truth!r}, which is no list of {kind.words.one}.")
-        lists.append(found)
-    members = Shapes.of_lists(lists)
-    if kind.has_frames:
-        sizes = _columns(sizes, answers, 2, "image size")
-        _targets(members.boxes, sizes[:, members.rows], members.rows)
-    else:
-        sizes = _columns([[duration, 1] for duration in sizes], answers, 2, "duration")
-    if not (np.isfinite(sizes) & (sizes > 0)).all():
-        raise BadArgument(f"Each {kind.words.source} needs a size or a duration above 0.")
-    return Targets(members.at(kind.representatives(members)), sizes, np.arange(answers), members=members)
-
-
-def _columns(rows: Any, answers: int, numbers: int, what: str) -> Floats:
-    try:
-        table = np.array(rows if hasattr(rows, "ndim") and rows.ndim == 2 else list(rows), float)
-    except (TypeError, ValueError):
-        raise BadArgument(f"Each {what} must be {numbers} numbers.") from None
-    if table.shape != (answers, numbers) and (answers or table.size):
-        raise BadArgument(
-            f"{count(answers, 'answer')} need a {what} of {numbers} numbers each, not the shape {table.shape}."
-        )
-    return table.reshape(answers, numbers).T
-
-
-def _targets(boxes: Boxes, sizes: Sizes, rows: Iterable[int] | None = None) -> Targets:
-    rows = range(boxes.shape[1]) if rows is None else rows
-    for row, box, size in zip(rows, boxes.T.tolist(), sizes.T.tolist(), strict=True):
-        if _is_sound(*box, *size):
-            continue
-        given = f"Answer {row} has the true box {box} on an image of {size}."
-        raise BadArgument(
-            f"{given} Give left, top, right and bottom in pixels inside the image, and its width and height."
-        )
-    return Targets(boxes, sizes, np.arange(boxes.shape[1]))
-
-
-def _is_sound(left: float, top: float, right: float, bottom: float, width: float, height: float) -> bool:
-    """Each comparison is false for NaN. A box that ends within the first pixel is in fractions."""
-    fits_across = -_OVERHANG * width <= left < right <= (1 + _OVERHANG) * width < math.inf
-    fits_down = -_OVERHANG * height <= top < bottom <= (1 + _OVERHANG) * height < math.inf
-    return fits_across and fits_down and max(right, bottom) > 1

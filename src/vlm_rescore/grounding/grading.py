@@ -1,4 +1,4 @@
-"""The one grading. What differs between kinds of target, such as boxes and points, is behind `TargetKind`."""
+"""Grading of answers. Everything that differs between kinds of target, such as boxes and points, is in `TargetKind`."""
 
 from __future__ import annotations
 
@@ -25,80 +25,84 @@ NO_ANSWER = "no answer"
 
 
 class Words(NamedTuple):
-    """What messages call the parts of a kind of target."""
+    """The nouns that messages use for a kind of target."""
 
     one: str
+    """The noun for one prediction."""
     several: str
+    """The noun for several predictions."""
     overlap: str | None
-    """The measure of how well an answer meets its target, or None if it only hits or misses."""
+    """The name of the measure of how well a prediction matches its target, or None if it can only hit or miss."""
     source: str = "image"
+    """The noun for what the model looks at."""
 
 
 class TargetKind(ABC):
-    """A kind of target. `kinds.py` lists them, and no other module branches on which one it has."""
+    """A kind of target, with its rules for parsing, grading and auditing. No other module branches on the kind."""
 
     name: ClassVar[str]
-    """As `Grader` takes it."""
+    """The value of `target` that selects this kind in `Grader`."""
     benchmark: ClassVar[str]
-    """The benchmark of dumps with such targets, as `score` takes it."""
+    """The name of the benchmark that scores dumps with this kind of target."""
     words: ClassVar[Words]
     threshold: float
-    """The least overlap that is correct."""
+    """The lowest overlap that counts as correct."""
 
     mark: ClassVar[Literal["outline", "dot", "bar"]] = "outline"
     """How a prediction is drawn."""
     size_limits: ClassVar[Sequence[float]] = (0.05, 0.1, 0.2, 0.4)
-    """Between the bands of a target's size, as shares of its image."""
+    """The limits between the bands of target size, as shares of the image."""
     misses: ClassVar[Sequence[str]]
-    """The kinds of error, in the order in which they are listed."""
+    """The kinds of error, in the order in which reports list them."""
 
     has_outlines: ClassVar[bool] = False
     """Whether the ground truth may be a polygon, or be absent."""
     has_frames: ClassVar[bool] = True
-    """Whether a run's config and its model's family say anything about its answers."""
+    """Whether the frames and conventions of images apply. They do not apply to time spans."""
     whole_frame: ClassVar[Frame] = Frame("resize-naive")
-    nearby: ClassVar[float] = 15
-    """In pixels: how close two decodings put an answer if they are hard to tell apart."""
-    own_units: ClassVar[Convention] = CONVENTIONS["pixels"]
-    """Those in which ground truth needs no size."""
+    """The frame that neither pads nor crops."""
+    nearby_distance: ClassVar[float] = 15
+    """The distance within which two decodings give nearly the same prediction, in pixels or seconds."""
+    native_convention: ClassVar[Convention] = CONVENTIONS["pixels"]
+    """The convention in which answers can be compared with the ground truth without knowing any size."""
     any_syntax: ClassVar[Convention] = ANY_SYNTAX
-    """The convention that the audit starts from where nothing names one."""
+    """The convention that the audit starts from if none is declared."""
     tolerance: ClassVar[float] = 0.2
     """How far a good answer's centre may be from its target's, as a share of the target's side."""
     audit_thresholds: ClassVar[Sequence[float]] = (0.5,)
-    """The overlap at which the audit quotes accuracy, and then any stricter one that shows a small error."""
+    """The overlap at which the audit reports accuracy, followed by any stricter one that reveals small errors."""
 
     @abstractmethod
     def parse(self, answers: Answers, convention: Convention) -> ParsedNumbers:
-        """The numbers of each answer, as it wrote them."""
+        """Return the numbers of each answer, as they were written."""
 
     @abstractmethod
     def untrimmed(self, parsed: ParsedNumbers, decoding: Decoding, seen_size: Sizes) -> Boxes:
-        """In 0..1 of the frame. `seen_size` is as `Targets.seen_size` returns it."""
+        """Convert parsed numbers to fractions of the frame. `seen_size` comes from `Targets.seen_size`."""
 
     @abstractmethod
     def trim(self, untrimmed: Boxes, convention: Convention) -> Boxes:
-        """NaN for those that cannot count."""
+        """Return the predictions as they are graded, with NaN for the invalid ones."""
 
     @abstractmethod
     def read(self, answers: Answers, decoding: Decoding, seen_size: Sizes) -> Predictions:
-        """The three steps above, with the reason for each answer that was not read."""
+        """Parse, convert and trim the answers, and record why any of them was not read."""
 
     @abstractmethod
     def overlap(self, predicted: Boxes, truth: Boxes) -> Floats:
-        """How well each prediction meets a true box, from 0 to 1. Both are in the same units."""
+        """Return how well each prediction matches its ground-truth box, from 0 to 1. Both are in the same units."""
 
     @abstractmethod
     def fit(self, pixels: Boxes, truth: Boxes) -> Floats:
-        """The audit's measure of the same, which also tells near decodings apart."""
+        """Return the audit's measure of each match, from 0 to 1. It separates similar decodings better than IoU."""
 
     @abstractmethod
     def hits(self, pixels: Boxes, truth: Boxes, slack: int) -> Mask:
         """Return which predictions are correct. `slack` makes the test slightly stricter (-1) or more lenient (1)."""
 
     @property
-    def test(self) -> str:
-        """What makes an answer correct, in words."""
+    def criterion(self) -> str:
+        """Return the description of what makes an answer correct."""
         return f"{self.words.overlap} of at least {self.threshold}"
 
     @abstractmethod
@@ -106,7 +110,7 @@ class TargetKind(ABC):
         """Return the decodings that the audit always tries, with the one in use first."""
 
     def unusual_candidates(self, sample: Sample, in_use: Decoding) -> list[Candidate]:
-        """Return those that are worth their time only where the usual ones leave a doubt."""
+        """Return the further decodings that the audit tries if the usual ones do not decide it."""
         return []
 
     @abstractmethod
@@ -114,15 +118,15 @@ class TargetKind(ABC):
         """Return the systematic error that is left under a decoding, or None if too few answers hit to tell."""
 
     def kinds_of_misses(self, predicted: Boxes, truth: Boxes, sizes: Sizes, is_another_object: Mask) -> list[str]:
-        """Return one of `misses` for each prediction, as if it were wrong. A `Matching` has its own."""
+        """Return one of `misses` for each prediction, assuming that it is wrong. Lists use `Matching.misses`."""
         raise NotImplementedError
 
     def with_threshold(self, threshold: float) -> TargetKind:
-        """Return the kind with another least IoU, if it has one."""
+        """Return this kind with another IoU threshold, or unchanged if it uses none."""
         return self
 
     def can_use(self, decoding: Decoding) -> bool:
-        """Return whether a decoding that someone declared means anything for this kind."""
+        """Return whether a declared decoding applies to this kind of target."""
         return WHOLE_VIDEO not in (decoding.convention.default_frame, decoding.frame and decoding.frame.name)
 
     def other_formats(self, decoding: Decoding) -> list[Decoding]:
@@ -134,14 +138,17 @@ class TargetKind(ABC):
         return [Decoding(decoding.frame, convention_named(name)) for name in names]
 
     def grade(self, answers: Answers, decoding: Decoding, targets: Targets) -> Grades:
+        """Decode the answers, and grade them against the targets on the original image."""
         frame = decoding.known_frame
         predictions = self.read(answers, decoding, targets.seen_size(decoding))
         in_image = targets.to_image(predictions.in_frame, frame)
         overlap = self.overlap_in_image(in_image, targets)
         return Grades(predictions, in_image, overlap, overlap >= self.threshold)
 
-    def overlap_of_all(self, answers: Answers, decoding: Decoding, targets: Targets, pixels: Boxes | None) -> Floats:
-        """Return the overlap that `grade` would give. `pixels` are the predictions, if they are already placed."""
+    def overlap_on_all_rows(
+        self, answers: Answers, decoding: Decoding, targets: Targets, pixels: Boxes | None
+    ) -> Floats:
+        """Return the overlap that `grade` would give. `pixels` are the predictions, if the caller has them already."""
         if pixels is None:
             pixels = self.in_image(self.parse(answers, decoding.convention), decoding, targets)
         return self.overlap_in_image(pixels, targets)
@@ -150,12 +157,12 @@ class TargetKind(ABC):
         """Return how many answers list several predictions where only the first is graded."""
         return 0
 
-    def lands_squarely(self, pixels: Boxes, truth: Boxes) -> Mask:
-        """Return which predictions meet their targets too well for chance."""
+    def is_close_match(self, pixels: Boxes, truth: Boxes) -> Mask:
+        """Return which predictions match their targets too well for chance."""
         return self.overlap(pixels, truth) >= 0.8
 
     def in_words(self, pixels: Sequence[float]) -> str:
-        """Return one prediction as messages give it."""
+        """Return the description of one prediction for a message."""
         return f"the box {list(map(round, pixels))}"
 
     def compared(self, numbers: Boxes) -> Floats:
@@ -163,36 +170,39 @@ class TargetKind(ABC):
         return numbers
 
     def overlap_in_image(self, pixels: Boxes, targets: Targets) -> Floats:
+        """Return how well each prediction, in pixels of the original image, matches its target."""
         return self.overlap(pixels, targets.boxes)
 
     def in_image(self, parsed: ParsedNumbers, decoding: Decoding, targets: Targets) -> Boxes:
+        """Convert parsed numbers to predictions in pixels of the original image."""
         frame = decoding.known_frame
         untrimmed = self.untrimmed(parsed, decoding, targets.seen_size(decoding))
         return targets.to_image(self.trim(untrimmed, decoding.convention), frame)
 
 
 class Matching(NamedTuple):
-    """How the items of answers that are lists meet those of their ground truth."""
+    """The matches between the listed predictions and the listed targets of each example."""
 
     predicted: Shapes
-    """In pixels of the original image, or in seconds."""
+    """The predictions, in pixels of the original image or in seconds."""
     is_matched: Mask
+    """For each prediction, whether it matches a target."""
     is_found: Mask
-    """For each true item."""
+    """For each target, whether a prediction matches it."""
     overlap: Floats
     columns: Mapping[str, Floats | Mask]
-    """For each example, what the kind's metrics are the means of. NaN leaves an example out."""
+    """The per-row scores that the kind's metrics average. NaN leaves an example out."""
     misses: Indices
-    """For each example, the place of its kind of error in the kind's `misses`, as if it were wrong."""
+    """For each example, the index of its kind of error in `TargetKind.misses`, assuming that it is wrong."""
 
 
 @dataclass(frozen=True)
 class Grades:
-    """Each answer against its whole target, on the original image."""
+    """The grades of a result's answers on the original images."""
 
     predictions: Predictions
     in_image: Boxes
-    """The predictions, in pixels."""
+    """The predictions, in pixels of the original image."""
     overlap: Floats
     correct: Mask
     matching: Matching | None = None

@@ -1,4 +1,4 @@
-"""The kinds of target. A new one is a module with its `TargetKind`, and one entry here."""
+"""The kinds of target. To add one, write a module with its `TargetKind`, and list it here."""
 
 from __future__ import annotations
 

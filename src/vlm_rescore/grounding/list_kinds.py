@@ -1,4 +1,4 @@
-"""What the kinds of target share whose answers and ground truth are lists, such as sets of boxes and time spans."""
+"""The base of the kinds of target whose answers and ground truth are lists, such as sets of boxes and time spans."""
 
 from __future__ import annotations
 
@@ -22,42 +22,47 @@ from vlm_rescore.grounding.syntax import SYNTAXES, Found, Numbers
 from vlm_rescore.grounding.targets import Targets
 
 MOST_IN_AN_ANSWER = 500
-"""An answer with more is not read. Real ones that loop until they are cut off have about a hundred."""
+"""An answer with more items is not read. Real ones that loop until they are cut off have about a hundred."""
 
 
 class ListMetric(NamedTuple):
+    """A metric of a kind whose answers are lists."""
+
     key: str
     columns: Sequence[str]
-    """The per-example values whose means it is made of. It is left out where they are all NaN."""
+    """The per-row scores whose means it combines. The metric is left out if they are all NaN."""
     combine: Callable[[Floats], float] | None = None
     headline: bool = True
 
 
 class _Listed(NamedTuple):
-    """Everything that the answers list, as they wrote it."""
+    """All items that the answers list, as they were written."""
 
     shapes: Shapes
     parsed: ParsedNumbers
-    """The same numbers, with their syntaxes."""
+    """The numbers of `shapes`, with their syntaxes."""
     declines: Mask
+    """Which answers say that there is no target."""
     has_too_many: Mask
 
 
 class ListKind(TargetKind):
-    """The audit compares one prediction of each answer with one target, and `grade` compares them all."""
+    """A kind whose answers are lists. `grade` compares all items, while the audit uses one item of each side."""
 
     metrics: ClassVar[Sequence[ListMetric]]
-    """The first is `accuracy`."""
+    """The kind's metrics, of which the first is `accuracy`."""
     flags: ClassVar[Sequence[str]]
-    """Those of the metrics' columns that are true or false."""
+    """The columns of the metrics that are true or false."""
     reported_columns: ClassVar[Sequence[str]] = ("hit",)
+    """The columns that can be derived from a file's own per-row scores."""
     edges: ClassVar[Sequence[int]] = (0, 1, 2, 3)
-    """Those of a box that users write."""
+    """The edges of a box that users write and see."""
     nothing_found: ClassVar[AnswerProblem]
+    """The reason that is given for an answer without any item."""
 
     @abstractmethod
     def find_all(self, text: str, convention: Convention) -> list[Found] | None:
-        """Return what the final part of a reply lists. That is empty if it declines, and None if it does neither."""
+        """Return the items in the final part of a reply: an empty list if it declines, or None if it has no answer."""
 
     @abstractmethod
     def as_shapes(self, lists: Sequence[Sequence[float]]) -> list[Numbers] | None:
@@ -65,11 +70,11 @@ class ListKind(TargetKind):
 
     @abstractmethod
     def matching(self, predicted: Shapes, truth: Shapes, was_read: Mask) -> Matching:
-        """Grade each example. A prediction that cannot count is NaN."""
+        """Match the predictions of each example with its targets, and grade it. An invalid prediction is NaN."""
 
     @abstractmethod
-    def other_tests(self, matching: Matching, truth: Shapes) -> Mapping[str, Mask]:
-        """Return the hits under the other tests that scripts use, by their names in words."""
+    def other_criteria(self, matching: Matching, truth: Shapes) -> Mapping[str, Mask]:
+        """Return the hits under the other criteria that evaluation scripts use, by their descriptions."""
 
     @abstractmethod
     def plain_decodings(self) -> list[Decoding]:
@@ -80,22 +85,25 @@ class ListKind(TargetKind):
         return {"hit": hit}
 
     def representatives(self, shapes: Shapes) -> Indices:
-        """Return the place of the one box of each example that the audit goes by."""
-        return shapes.one_each()
+        """Return the index of the one box of each example that the audit uses."""
+        return shapes.index_of_first()
 
     def parse(self, answers: Answers, convention: Convention) -> ParsedNumbers:
+        """Return the numbers of the one item of each answer that the audit uses."""
         listed = self.listed(answers, convention)
-        places = self.representatives(listed.shapes)
-        return ParsedNumbers(listed.shapes.at(places), np.append(listed.parsed.syntaxes, np.int8(NOT_FOUND))[places])
+        indices = self.representatives(listed.shapes)
+        return ParsedNumbers(listed.shapes.at(indices), np.append(listed.parsed.syntaxes, np.int8(NOT_FOUND))[indices])
 
     def listed(self, answers: Answers, convention: Convention) -> _Listed:
+        """Return all items of all answers. They are parsed once for each syntax."""
+
         def parse_all() -> _Listed:
-            found = [self.find_all(answers.conclusion(row), convention) for row in range(len(answers))]
-            kept = [own if own and len(own) <= MOST_IN_AN_ANSWER else [] for own in found]
-            shapes = Shapes.of_lists([[numbers for numbers, _ in own] for own in kept])
-            syntaxes = np.array([SYNTAXES.index(name) for _, name in chain.from_iterable(kept)], np.int8)
-            declines = np.array([own == [] for own in found], bool)
-            has_too_many = np.array([len(own or ()) > MOST_IN_AN_ANSWER for own in found], bool)
+            lists_by_row = [self.find_all(answers.final_part(row), convention) for row in range(len(answers))]
+            usable = [items if items and len(items) <= MOST_IN_AN_ANSWER else [] for items in lists_by_row]
+            shapes = Shapes.of_lists([[numbers for numbers, _ in items] for items in usable])
+            syntaxes = np.array([SYNTAXES.index(name) for _, name in chain.from_iterable(usable)], np.int8)
+            declines = np.array([items == [] for items in lists_by_row], bool)
+            has_too_many = np.array([len(items or ()) > MOST_IN_AN_ANSWER for items in lists_by_row], bool)
             return _Listed(shapes, ParsedNumbers(shapes.boxes, syntaxes), declines, has_too_many)
 
         return answers.derived.get((self.name, convention.syntax), parse_all)
@@ -110,6 +118,7 @@ class ListKind(TargetKind):
         return iou(pixels, truth) >= 0.5 - 0.01 * slack
 
     def grade(self, answers: Answers, decoding: Decoding, targets: Targets) -> Grades:
+        """Decode all items of the answers, and match them with the targets."""
         assert targets.members
         frame = decoding.known_frame
         predictions, in_frame = self._read(answers, decoding, targets.seen_size(decoding))
@@ -117,17 +126,19 @@ class ListKind(TargetKind):
             np.tile(part[:, in_frame.rows], (2, 1))
             for part in (targets.canvas_origin(frame), targets.canvas_size(frame))
         )
-        # The way through fractions must not move an IoU that is exactly on a threshold.
+        # Rounding undoes the error of converting to fractions and back, which could move an IoU across a threshold.
         predicted = Shapes((in_frame.boxes * sizes + origins).round(9), in_frame.counts)
         matching = self.matching(predicted, targets.members, predictions.was_read)
         in_image = targets.to_image(predictions.in_frame, frame)
         return Grades(predictions, in_image, matching.overlap, matching.columns["hit"].astype(bool), matching)
 
-    def overlap_of_all(self, answers: Answers, decoding: Decoding, targets: Targets, pixels: Boxes | None) -> Floats:
+    def overlap_on_all_rows(
+        self, answers: Answers, decoding: Decoding, targets: Targets, pixels: Boxes | None
+    ) -> Floats:
         return self.grade(answers, decoding, targets).overlap
 
     def _read(self, answers: Answers, decoding: Decoding, seen_size: Sizes) -> tuple[Predictions, Shapes]:
-        """Return the predictions, and all of their boxes in 0..1 of the frame."""
+        """Return the predictions, and all of their boxes as fractions of the frame."""
         convention = decoding.convention
         listed, parsed = self.listed(answers, convention), self.parse(answers, convention)
         boxes = self.trim(self.untrimmed(listed.parsed, decoding, seen_size[:, listed.shapes.rows]), convention)
@@ -139,12 +150,11 @@ class ListKind(TargetKind):
             if listed.has_too_many[row]:
                 problems[row] = AnswerProblem.TOO_MANY_NUMBERS
             elif not in_frame.counts[row]:
-                problems[row] = answers.why_no_answer(row) or self.nothing_found
+                problems[row] = answers.reply_problem(row) or self.nothing_found
             elif convention.order in ("xyxy", "yxyx") and (left >= right or top >= bottom):
                 problems[row] = AnswerProblem.EMPTY_OR_REVERSED
             else:
                 problems[row] = AnswerProblem.OUT_OF_RANGE
         untrimmed = self.untrimmed(parsed, decoding, seen_size)
-        return Predictions(
-            self.trim(untrimmed, convention), problems, parsed, convention, untrimmed, was_read
-        ), in_frame
+        predictions = Predictions(self.trim(untrimmed, convention), problems, parsed, convention, untrimmed, was_read)
+        return predictions, in_frame

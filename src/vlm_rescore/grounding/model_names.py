@@ -1,4 +1,4 @@
-"""What a model's name tells of how it answers. docs/decoding.md gives each row's source."""
+"""Recognition of a model's convention and frame from its name. docs/decoding.md gives the source of each row."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -9,15 +9,18 @@ from vlm_rescore.grounding.decoding import Decoding
 from vlm_rescore.grounding.frame_names import FrameName, usual_spelling
 from vlm_rescore.grounding.frames import Frame
 
-_NONE = "(?!)"
+_NEVER_MATCHES = "(?!)"
 
 
 class Model(NamedTuple):
+    """A family of models, and the names by which it is recognized."""
+
     answers: str
+    """The name of the family's convention."""
     checkpoint: str
-    """As its makers or VLMEvalKit name it, in any case."""
-    lmms_eval: str = _NONE
-    """lmms-eval's `--model`, where that class runs no other family."""
+    """A pattern for the names that the makers or VLMEvalKit give its checkpoints, in upper or lower case."""
+    lmms_eval: str = _NEVER_MATCHES
+    """A pattern for lmms-eval's `--model`, if that class runs no other family."""
     frame: FrameName = "resize-naive"
 
 
@@ -43,9 +46,9 @@ MODELS = (
     Model("seed", r"(Doubao-)?Seed-?1[.-][56].*|Doubao-1[.-]5-thinking-vision.*"),
 )
 LLAVA_HF = Model("llava", r"llava-1\.5-(7|13)b-hf", frame="resize-crop")
-"""Its processor crops unless it is told to pad, which only lmms-eval's own class is known not to do."""
+"""LLaVA in transformers. Its processor crops unless told to pad, and lmms-eval's class is known not to pad."""
 _MENTIONS = {
-    # Models that were built on another come first, since their names often say on which.
+    # Models that were built on another come first, since their names often mention the base model too.
     "ui-tars-1.5": r"ui_?tars_?v?(1_?5|2(?![b\d]))",
     "ui-tars": r"ui_?tars",
     "ui-venus-1.5": r"(ui_?)?venus_?v?1_?5",
@@ -80,12 +83,12 @@ _MENTIONS = {
     "ferret": r"ferret",
     "llava": r"llava_?v?1_?5",
 }
-"""How people name each family in a path, with `_` for any mark between words."""
+"""A pattern for how people name each family in a path, where `_` stands for any punctuation between words."""
 _MENTION_PATTERNS = {family: re.compile(f"(?<![a-z])(?:{pattern})") for family, pattern in _MENTIONS.items()}
 
 
 def model_named(model_id: str) -> Decoding | None:
-    """Return how a model answers that is given by its id on the Hub or its folder, such as `Qwen/Qwen3-VL-8B`."""
+    """Return the decoding of a model that is given by its id on the Hub or its folder, such as `Qwen/Qwen3-VL-8B`."""
     if usual_spelling(model_id) in CONVENTIONS:
         return None
     checkpoint = checkpoint_name(model_id)
@@ -94,28 +97,29 @@ def model_named(model_id: str) -> Decoding | None:
 
 
 def mentioned_in(names: Iterable[str]) -> Decoding | None:
-    """How the family answers that the first of `names` to mention one does. A fine-tuned model may not."""
+    """Return the decoding of the first family that any of the names mentions. A fine-tuned model may differ from it."""
     return next(filter(None, map(_mentioned, names)), None)
 
 
 def _mentioned(name: str) -> Decoding | None:
+    """Return the decoding of the first family that a name mentions, if any."""
     words = re.sub(r"[\W_]+", "_", name[:1000].lower())
     for family, pattern in _MENTION_PATTERNS.items():
         if pattern.search(words):
             convention = CONVENTIONS[family]
             is_llava_hf = family == "llava" and "hf" in words.split("_")
-            return Decoding(
-                Frame(LLAVA_HF.frame if is_llava_hf else convention.default_frame or "resize-naive"), convention
-            )
+            frame = LLAVA_HF.frame if is_llava_hf else convention.default_frame
+            return Decoding(Frame(frame or "resize-naive"), convention)
     return None
 
 
 def checkpoint_name(path: str) -> str:
-    """Of a name on the Hub, a folder, or a folder in the Hub's cache: `models--Qwen--Qwen3-VL-8B/snapshots/0c35`."""
+    """Return the checkpoint's name from an id on the Hub, a folder, or a path in the Hub's cache."""
     if cached := re.search(r"models--[^/]+?--([^/]+)", path):
         return cached[1]
     return path.rstrip("/").rpartition("/")[2]
 
 
 def first_matching(checkpoint: str, models: Sequence[Model]) -> Model | None:
+    """Return the first of the models whose pattern matches the checkpoint's name."""
     return next((row for row in models if re.fullmatch(row.checkpoint, checkpoint, re.IGNORECASE)), None)

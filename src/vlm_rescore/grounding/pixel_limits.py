@@ -17,40 +17,40 @@ from vlm_rescore.core.arrays import Floats
 from vlm_rescore.grounding.boxes import Sizes
 
 GRID = 28
-"""Qwen2.5-VL's patches, after merging."""
+"""The side of one of Qwen2.5-VL's merged patches, in pixels."""
 MIN_PIXELS, MAX_PIXELS = 4 * GRID**2, 16384 * GRID**2
-"""The defaults of qwen-vl-utils."""
+"""The default limits of qwen-vl-utils."""
 USUAL_LIMITS = (
-    *((MIN_PIXELS, most) for most in (MAX_PIXELS, 1_605_632, 1_003_520, 802_816, 602_112, 401_408)),
+    *((MIN_PIXELS, maximum) for maximum in (MAX_PIXELS, 1_605_632, 1_003_520, 802_816, 602_112, 401_408)),
     (200_704, 1_605_632),
     (200_704, 1_003_520),
     (1_003_520, MAX_PIXELS),
 )
-"""Those of qwen-vl-utils, transformers, the harnesses and Qwen's own examples."""
+"""The pairs of `min_pixels` and `max_pixels` in qwen-vl-utils, transformers, the harnesses and Qwen's examples."""
 
 _LARGEST = 10**12
 
 
 @dataclass(frozen=True)
 class PixelLimits:
-    """The settings of a resize. One that nobody stated is None."""
+    """The settings of a resize. A setting that was not declared is None."""
 
     min_pixels: int | None = None
     max_pixels: int | None = None
     resized_twice: bool = False
     """Whether qwen-vl-utils first resized the image within its own bounds."""
     longest_side: int | None = None
-    """A larger image is shrunk to this, and keeps its aspect ratio."""
+    """The longest side to which a larger image is shrunk, keeping its aspect ratio."""
     screen: tuple[int, int] | None = None
     """The width and height to which every image is stretched."""
     scale_factor: float | None = None
-    """Image pixels for each unit of an answer: 2 for the logical points of a Retina display."""
+    """The number of image pixels for each unit of an answer, such as 2 for a Retina display."""
     defaults: tuple[int, int] | None = field(default=(MIN_PIXELS, MAX_PIXELS), compare=False, repr=False)
     """The model's own `min_pixels` and `max_pixels`, or None if it does not use Qwen's resize. `Decoding` sets it."""
 
     @property
     def choices(self) -> dict[str, object]:
-        """The stated settings, as the flags of these names take them."""
+        """Return the declared settings, in the form that the flags of these names take."""
         choices = {
             "min_pixels": self.min_pixels,
             "max_pixels": self.max_pixels,
@@ -62,30 +62,30 @@ class PixelLimits:
 
     @property
     def bounds(self) -> tuple[int, int]:
-        """The least and greatest area of Qwen's resize. A default gives way to a stated limit that contradicts it."""
-        least, most = self.defaults or (MIN_PIXELS, MAX_PIXELS)
-        if self.max_pixels and self.max_pixels < least:
-            least = MIN_PIXELS
-        if self.min_pixels and self.min_pixels > most:
-            most = MAX_PIXELS
-        return self.min_pixels or least, self.max_pixels or most
+        """Return the minimum and maximum area of Qwen's resize. A declared limit overrules a conflicting default."""
+        minimum, maximum = self.defaults or (MIN_PIXELS, MAX_PIXELS)
+        if self.max_pixels and self.max_pixels < minimum:
+            minimum = MIN_PIXELS
+        if self.min_pixels and self.min_pixels > maximum:
+            maximum = MAX_PIXELS
+        return self.min_pixels or minimum, self.max_pixels or maximum
 
     def check(self) -> None:
-        """Raises `ValueError` for a value that is out of range, or for settings that exclude each other."""
-        stated = self.choices
-        for name, value in stated.items():
+        """Raise `ValueError` for a value that is out of range, or for settings that exclude each other."""
+        declared = self.choices
+        for name, value in declared.items():
             if name != "screen" and not (isinstance(value, Real) and 1 / _LARGEST < float(value) < _LARGEST):
                 raise ValueError(f"{name} is {value!r}, and must be a number above 0")
         if self.defaults:
-            least, most = self.bounds
-            if least > most:
+            minimum, maximum = self.bounds
+            if minimum > maximum:
                 raise ValueError("min_pixels is above max_pixels")
-            stated = {name: value for name, value in stated.items() if name not in ("min_pixels", "max_pixels")}
-        if len(stated) > 1 and stated.keys() & {"screen", "scale_factor"}:
-            raise ValueError(f"{' and '.join(stated)} are different ways to resize a screenshot, so give only one")
+            declared = {name: value for name, value in declared.items() if name not in ("min_pixels", "max_pixels")}
+        if len(declared) > 1 and declared.keys() & {"screen", "scale_factor"}:
+            raise ValueError(f"{' and '.join(declared)} are different ways to resize a screenshot, so give only one")
 
     def resize(self, sizes: Sizes) -> Sizes:
-        """Returns the size at which the model saw each image."""
+        """Return the size at which the model saw each image."""
         area = None if self.defaults else self.max_pixels
         if self.screen:
             sizes = np.zeros_like(sizes) + np.array(self.screen)[:, None]
@@ -101,7 +101,7 @@ class PixelLimits:
 
 
 def parse_screen(text: str) -> tuple[int, int]:
-    """Returns the width and height in a text such as `1366x768`."""
+    """Return the width and height in a text such as `1366x768`."""
     match = re.fullmatch(r"([1-9][0-9]{0,6}) ?[xX×] ?([1-9][0-9]{0,6})", str(text).strip())  # noqa: RUF001
     if match is None:
         raise ValueError(f"screen is {str(text)[:60]!r}, and must be a width and a height, such as 1366x768")
@@ -109,14 +109,14 @@ def parse_screen(text: str) -> tuple[int, int]:
 
 
 def shrink(sizes: Sizes, longest_side: float | Floats, max_pixels: float | Floats) -> Sizes:
-    """Returns the largest whole sizes within both limits that keep each aspect ratio. No image is enlarged."""
+    """Return the largest whole sizes within both limits that keep each aspect ratio. No image is enlarged."""
     factor = np.minimum(longest_side / sizes.max(axis=0), np.sqrt(max_pixels / _areas(sizes)))
     shrunk = np.maximum(np.floor(sizes * factor.clip(max=1) + 1e-9), 1)
     return np.where(factor < 1, shrunk, sizes)
 
 
 def smart_resize(sizes: Sizes, min_pixels: float | Floats, max_pixels: float | Floats) -> Sizes:
-    """The size at which Qwen2.5-VL sees each image: multiples of `GRID`, with an area within the limits."""
+    """Return the size at which Qwen2.5-VL sees each image: multiples of `GRID`, with an area within the limits."""
     resized: Sizes = np.maximum(np.rint(sizes / GRID), 1) * GRID  # halves go to the even integer, as in Python
     rounded_area = _areas(resized)
     is_too_large, is_too_small = rounded_area > max_pixels, rounded_area < min_pixels

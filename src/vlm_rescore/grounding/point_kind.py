@@ -1,4 +1,4 @@
-"""Points as a kind of target: an answer is correct if it lies in the target. A box stands for its centre."""
+"""Points as a kind of target. An answer is correct if it lies inside the target. A box stands for its centre."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from vlm_rescore.core.arrays import Floats, Mask
 from vlm_rescore.grounding.answers import Answers, ParsedNumbers
 from vlm_rescore.grounding.audit import alternatives
 from vlm_rescore.grounding.audit.candidates import Candidate, DriftEstimate, Sample
+from vlm_rescore.grounding.audit.fitted_scales import scale_of_points
 from vlm_rescore.grounding.audit.point_drift import drift_of_points
 from vlm_rescore.grounding.boxes import Boxes, Sizes, as_xyxy, centres, closeness
 from vlm_rescore.grounding.conventions import Convention, convention_named
@@ -21,50 +22,53 @@ from vlm_rescore.grounding.problems import AnswerProblem
 from vlm_rescore.grounding.targets import Targets
 
 _FLOAT_ERROR = 1e-6
-"""Edges count as inside, also after a point's way through fractions."""
-_REACH = 2.0
-"""In frames. A point that lies further out is on another scale."""
+"""A point on an edge counts as inside, even if converting it to a fraction and back has moved it by this much."""
+_MAX_FRACTION = 2.0
+"""A coordinate above this many times the frame's side must be on another scale."""
 _OUTWARDS = np.array([[-1.0], [-1.0], [1.0], [1.0]])
 _DISTANCE_LIMITS = (0.01, 0.05, 0.2)
-"""From the target's edge, as a share of the screen's diagonal."""
+"""The limits between kinds of miss, as the distance from the target's edge divided by the screen's diagonal."""
 _DISTANCES = ("off by under 1%", "off by 1 to 5%", "off by 5 to 20%", "off by over 20%")
-_SOMEWHERE, _NOT_DECLINED = "off by an unknown share", "no target to click"
+_UNKNOWN_DISTANCE, _NOT_DECLINED = "off by an unknown share", "no target to click"
 
 
 class PointKind(TargetKind):
+    """The kind of target whose answers are points, such as clicks on a screen."""
+
     name = "point"
     benchmark = "points"
     words = Words("point", "points", None)
     threshold = 1.0
     mark = "dot"
     size_limits = (0.0001, 0.0005, 0.002, 0.01)
-    misses = (NO_ANSWER, *_DISTANCES, _SOMEWHERE, _NOT_DECLINED)
+    misses = (NO_ANSWER, *_DISTANCES, _UNKNOWN_DISTANCE, _NOT_DECLINED)
     has_outlines = True
     any_syntax = convention_named("1")
     tolerance = 0.5
 
     @property
-    def test(self) -> str:
+    def criterion(self) -> str:
         return "point-in-box"
 
     def parse(self, answers: Answers, convention: Convention) -> ParsedNumbers:
         return answers.points_or_boxes
 
     def untrimmed(self, parsed: ParsedNumbers, decoding: Decoding, seen_size: Sizes) -> Boxes:
+        """Convert each point, or each box's centre, to a box of no size in fractions of the frame."""
         numbers, order = parsed.numbers, decoding.convention.order
         with np.errstate(invalid="ignore", over="ignore"):
             if order != "xyxy":
-                stay = parsed.are_named
-                if order != "yxyx":  # a point has no size
-                    stay |= parsed.are_points
-                numbers = np.where(stay, numbers, as_xyxy(numbers, order))
+                keeps_order = parsed.are_named
+                if order != "yxyx":  # the other orders give a size, which a point does not have
+                    keeps_order |= parsed.are_points
+                numbers = np.where(keeps_order, numbers, as_xyxy(numbers, order))
             points = decoding.to_fractions(centres(numbers), seen_size, parsed.are_percentages)
         return np.concatenate([points, points])
 
     def trim(self, untrimmed: Boxes, convention: Convention) -> Boxes:
-        """A point beyond the frame stays there: it is a miss, or a way to decline."""
-        is_in_reach = (untrimmed <= _REACH) & np.isfinite(untrimmed)
-        return np.where(is_in_reach[0] & is_in_reach[1], untrimmed, np.nan)
+        """Return NaN for points far outside the frame. Nearer ones are kept, as misses or as a way to decline."""
+        is_in_range = (untrimmed <= _MAX_FRACTION) & np.isfinite(untrimmed)
+        return np.where(is_in_range[0] & is_in_range[1], untrimmed, np.nan)
 
     def read(self, answers: Answers, decoding: Decoding, seen_size: Sizes) -> Predictions:
         parsed = answers.points_or_boxes
@@ -74,16 +78,18 @@ class PointKind(TargetKind):
             if not math.isnan(parsed.numbers[0, row]):
                 problems[row] = AnswerProblem.OUT_OF_RANGE
             else:
-                problems[row] = answers.why_no_answer(row) or AnswerProblem.NO_POINT
+                problems[row] = answers.reply_problem(row) or AnswerProblem.NO_POINT
         return Predictions(points, problems, parsed, decoding.convention, untrimmed=points)
 
     def overlap(self, predicted: Boxes, truth: Boxes) -> Floats:
+        """Return 1 for each point inside its ground-truth box, and 0 for the others."""
         points = centres(predicted)
         is_inside = (points >= truth[:2] - _FLOAT_ERROR) & (points <= truth[2:] + _FLOAT_ERROR)
         hits: Floats = (is_inside[0] & is_inside[1]).astype(float)
         return hits
 
     def overlap_in_image(self, pixels: Boxes, targets: Targets) -> Floats:
+        """Return 1 for each hit. A polygon must contain its point, and an absent target needs a negative point."""
         hits = self.overlap(pixels, targets.boxes)
         for row, polygon in targets.polygons.items():
             if hits[row]:
@@ -98,7 +104,7 @@ class PointKind(TargetKind):
     def hits(self, pixels: Boxes, truth: Boxes, slack: int) -> Mask:
         return self.overlap(pixels, truth + slack * _OUTWARDS) > 0
 
-    def lands_squarely(self, pixels: Boxes, truth: Boxes) -> Mask:
+    def is_close_match(self, pixels: Boxes, truth: Boxes) -> Mask:
         return self.fit(pixels, truth) >= 0.8
 
     def in_words(self, pixels: Sequence[float]) -> str:
@@ -108,30 +114,31 @@ class PointKind(TargetKind):
         return centres(numbers)
 
     def usual_candidates(self, sample: Sample, in_use: Decoding) -> list[Candidate]:
-        return alternatives.usual_for_points(sample, in_use)
+        return alternatives.usual_point_candidates(sample, in_use)
 
     def unusual_candidates(self, sample: Sample, in_use: Decoding) -> list[Candidate]:
-        return alternatives.unusual(sample, in_use, alternatives.scale_of_points)
+        return alternatives.unusual_candidates(sample, in_use, scale_of_points)
 
     def drift(self, candidate: Candidate) -> DriftEstimate | None:
         return drift_of_points(candidate)
 
     def kinds_of_misses(self, predicted: Boxes, truth: Boxes, sizes: Sizes, is_another_object: Mask) -> list[str]:
+        """Return the kind of error of each point, by its distance from the target."""
         gaps = np.maximum(np.maximum(truth[:2] - predicted[:2], predicted[:2] - truth[2:]), 0)
         shares = np.hypot(*gaps) / np.hypot(*sizes)
         by_distance = np.array(_DISTANCES)[np.digitize(shares, _DISTANCE_LIMITS)]
         exceptions = [~truth.any(axis=0), np.isnan(shares)]
-        kinds: list[str] = np.select(exceptions, [_NOT_DECLINED, _SOMEWHERE], by_distance).tolist()
+        kinds: list[str] = np.select(exceptions, [_NOT_DECLINED, _UNKNOWN_DISTANCE], by_distance).tolist()
         return kinds
 
 
 def _is_in_polygon(point: Floats, polygon: Floats) -> bool:
-    """By the even-odd rule, with its outline counting as inside."""
+    """Return whether a point is inside a polygon by the even-odd rule, or lies on its outline."""
     starts = polygon - point[:, None]
     ends = np.roll(starts, -1, axis=1)
     turns = starts[0] * ends[1] - starts[1] * ends[0]
     if ((np.abs(turns) <= _FLOAT_ERROR) & ((starts * ends).sum(axis=0) <= _FLOAT_ERROR)).any():
         return True
-    passes_its_row = (starts[1] > 0) != (ends[1] > 0)
-    on_its_right = (turns > 0) == (ends[1] > starts[1])
-    return bool(np.count_nonzero(passes_its_row & on_its_right) % 2)
+    spans_its_y = (starts[1] > 0) != (ends[1] > 0)
+    is_to_the_right = (turns > 0) == (ends[1] > starts[1])
+    return bool(np.count_nonzero(spans_its_y & is_to_the_right) % 2)

@@ -1,4 +1,4 @@
-"""What a result's answers come to under one decoding, whatever the kind of target."""
+"""The predictions that a result's answers give under one decoding, for any kind of target."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ from vlm_rescore.grounding.boxes import Boxes, is_box
 from vlm_rescore.grounding.conventions import Convention
 from vlm_rescore.grounding.problems import AnswerProblem
 
-_STRAY_SHARE = 0.02
-"""So few answers on another scale are the model's slips."""
+_MAX_SHARE_ON_ANOTHER_SCALE = 0.02
+"""Up to this share of answers on another scale counts as mistakes of the model, and not as mixed scales."""
 
 
 class MixedScales(NamedTuple):
-    """How many answers are fractions, and how many are larger numbers."""
+    """The number of answers that are fractions, and the number that have larger coordinates."""
 
     fractions: int
     larger: int
@@ -27,39 +27,46 @@ class MixedScales(NamedTuple):
 
 @dataclass(frozen=True)
 class Predictions:
+    """The decoded answers of one result."""
+
     in_frame: Boxes
-    """In 0..1 of the frame, and NaN for an answer that was not read. A point is a box of no size."""
+    """The predictions as fractions of the frame, or NaN if an answer was not read. A point is a box of no size."""
     problems: Mapping[int, AnswerProblem]
-    """For each row that was not read."""
+    """The reason for each row whose answer was not read."""
     parsed: ParsedNumbers
     convention: Convention
     untrimmed: Boxes
+    """The predictions before they were cut to the frame."""
     read_rows: Mask | None = None
-    """Where an answer is a list, which is read if it declines or any of its items can count."""
+    """For answers that are lists, which of them were read: those that decline, or have a valid item."""
 
     @property
     def was_read(self) -> Mask:
+        """Return which answers gave a valid prediction."""
         return is_box(self.in_frame) if self.read_rows is None else self.read_rows
 
     @property
     def syntaxes(self) -> Mapping[str, int]:
-        """How many of the answers that were read were in each."""
+        """Return the number of answers that were read in each syntax."""
         return self.parsed.count_syntaxes(self.was_read & self.parsed.found)
 
     @property
     def trimmed(self) -> int:
-        """How many reached beyond the frame, and were cut to it."""
+        """Return the number of predictions that reached beyond the frame, and were cut to it."""
         return int(np.count_nonzero((np.abs(self.untrimmed - self.in_frame) > 1e-9).any(axis=0)))
 
     @property
     def mixed_scales(self) -> MixedScales | None:
-        """Fractions pass for tiny boxes on any larger scale, and larger numbers are out of range among fractions."""
+        """Return the counts if many answers are fractions and many others are not, since no one scale fits both."""
         largest = self.parsed.numbers.max(axis=0)
         fractions = int(np.count_nonzero((largest > 0) & (largest <= 1) & ~self.parsed.are_percentages))
         larger = int(np.count_nonzero(largest > 2))
-        if self.convention.takes_fractions or min(fractions, larger) <= _STRAY_SHARE * (fractions + larger):
+        if self.convention.takes_fractions or min(fractions, larger) <= _MAX_SHARE_ON_ANOTHER_SCALE * (
+            fractions + larger
+        ):
             return None
         return MixedScales(fractions, larger)
 
     def rows_with(self, problem: AnswerProblem) -> list[int]:
-        return [row for row, its_problem in self.problems.items() if its_problem is problem]
+        """Return the rows whose answers were not read for this reason."""
+        return [row for row, row_problem in self.problems.items() if row_problem is problem]

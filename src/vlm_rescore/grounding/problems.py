@@ -1,10 +1,10 @@
-"""Why an answer was not read."""
+"""The reasons why an answer may give no prediction."""
 
 from enum import StrEnum
 
 
 class AnswerProblem(StrEnum):
-    """Why an answer was not read. The values are kept in stores."""
+    """The reason why an answer was not read. Stores hold these values, so they must not change."""
 
     NO_BOX = "no box"
     A_POINT = "a point"

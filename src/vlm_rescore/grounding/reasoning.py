@@ -1,4 +1,4 @@
-"""Telling a model's final answer from its reasoning, which may hold other boxes. It takes time linear in the text."""
+"""Separation of a model's final answer from its reasoning, which may hold other boxes. It takes linear time."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _REASONING_IN_JSON = re.compile(
     r'"(?:think|thought|reason|analysis|rationale)\w{0,4}"\s{0,3}:\s{0,3}"(?:[^"\\]|\\.)*+"'
 )
 _CHANNELS = {"<|channel|>analysis": "<think>", "<|channel|>final": "</think>"}
-_ANSWER_MARK = re.compile(
+_ANSWER_MARKER = re.compile(
     r"<answer>|<\|begin_of_box\|>|<tool_call>|\\boxed|[Aa](?:nswer|ction)\*{0,2}:"
     r"|[Ff]inal (?:[Aa]nswer|[Bb]ounding|b?box|coordinate|point)"
 )
@@ -34,33 +34,33 @@ _GIVEN_AS_FINAL = re.compile(r"<answer>[^<]*+</answer>|\n\**Final [Aa]nswer\**:(
 _PROSE = re.compile(r"[^\W\d_]{2}")
 
 
-def conclusion(text: str) -> str | None:
-    """The part that holds the final answer. None for a reply that ends inside its reasoning, with no answer."""
+def strip_reasoning(text: str) -> str | None:
+    """Return the part of a reply that holds the final answer, or None if the reply ends inside its reasoning."""
     if "<|channel|>" in text:
         for channel, tag in _CHANNELS.items():
             text = text.replace(channel, tag)
-    # This holds in a label too: models list a box labelled with their thoughts, and then one with their answer.
+    # `</think>` also counts inside a label: some models label one box with their thoughts, and then give their answer.
     *_, after_thinking = text.rpartition("</think>")
     if _COORDINATES.search(after_thinking):
         text = after_thinking
     if '"' in text or "'" in text:
         text = _LABEL.sub(_without_tags, _REASONING_IN_JSON.sub("", text))
     parts, unfinished = _outside_the_reasoning(text)
-    if unfinished is not None:  # it may only have forgotten to close its reasoning
+    if unfinished is not None:  # the model may merely have forgotten to close its reasoning
         parts += _GIVEN_AS_FINAL.findall(unfinished)
     for part in reversed(parts):
         if _COORDINATES.search(part):
-            return _from_the_last_mark(part)
+            return _after_the_last_marker(part)
     return parts[-1] if unfinished is None else None
 
 
 def _without_tags(label: re.Match[str]) -> str:
-    """A model may repeat its prompt in a label, with the tags that the prompt asks for."""
-    return _ANSWER_MARK.sub("", _TAG.sub("", label[0]))
+    """Return a JSON label without its tags. A model may repeat its prompt in a label, including the prompt's tags."""
+    return _ANSWER_MARKER.sub("", _TAG.sub("", label[0]))
 
 
 def _outside_the_reasoning(text: str) -> tuple[list[str], str | None]:
-    """The stretches of text between blocks of reasoning, and the block that the text ends in, if any."""
+    """Return the pieces of text between blocks of reasoning, and the unclosed block that the text ends in, if any."""
     if not _OTHER_THAN_ANSWER_TAG.search(text):  # as in nearly every reply, once `</think>` is cut off
         return [text], None
     tags = list(_TAG.finditer(text))
@@ -69,7 +69,7 @@ def _outside_the_reasoning(text: str) -> tuple[list[str], str | None]:
     for tag in tags:
         if tag["name"] not in unfamiliar and not _REASONING.search(tag["name"]):
             continue
-        if _closes(tag):  # also with no opening tag, which the prompt may have held
+        if _is_closing_tag(tag):  # there need be no opening tag, since that may have been in the prompt
             start, is_inside = tag.end(), False
         elif not is_inside:
             parts.append(text[start : tag.start()])
@@ -80,27 +80,27 @@ def _outside_the_reasoning(text: str) -> tuple[list[str], str | None]:
 
 
 def _unfamiliar_reasoning(text: str, tags: list[re.Match[str]]) -> set[str]:
-    """The name of a tag that opens the reply, holds prose, and is followed by coordinates."""
+    """Return the name of the reply's first tag if it acts as reasoning: it holds prose, and coordinates follow it."""
     if not tags or _HOLDS_THE_ANSWER.search(tags[0]["name"]):
         return set()
     name = tags[0]["name"]
     if Counter(tag["name"] for tag in tags)[name] != 2:
         return set()
     opening, closing = (tag for tag in tags if tag["name"] == name)
-    is_reasoning = _closes(closing) and _PROSE.search(text, opening.end(), closing.start())
+    is_reasoning = _is_closing_tag(closing) and _PROSE.search(text, opening.end(), closing.start())
     return {name} if is_reasoning and _COORDINATES.search(text, closing.end()) else set()
 
 
-def _closes(tag: re.Match[str]) -> bool:
+def _is_closing_tag(tag: re.Match[str]) -> bool:
     return bool(tag["end"] or tag["suffix"])
 
 
-def _from_the_last_mark(text: str) -> str:
-    """From the last mark, such as `<answer>` or `Final answer`, that coordinates follow."""
+def _after_the_last_marker(text: str) -> str:
+    """Return the text after the last marker, such as `<answer>` or `Final answer`, that is followed by coordinates."""
     end = len(text)
-    for mark in reversed(list(_ANSWER_MARK.finditer(text))):
-        if _COORDINATES.search(text, mark.end(), end):
-            # Several boxes or calls are a list, and not second thoughts. As everywhere, the first counts.
-            return text.partition(mark[0])[2] if mark[0] in _MAY_BE_LISTED else text[mark.end() :]
-        end = mark.start()
+    for marker in reversed(list(_ANSWER_MARKER.finditer(text))):
+        if _COORDINATES.search(text, marker.end(), end):
+            # Several such boxes or tool calls are a list and not corrections, so the first one counts.
+            return text.partition(marker[0])[2] if marker[0] in _MAY_BE_LISTED else text[marker.end() :]
+        end = marker.start()
     return text

@@ -42,32 +42,37 @@ _FAMILIAR_AREAS = (
 
 @dataclass(frozen=True)
 class Parameter:
+    """A setting of a resize, with the range and the values that the search tries."""
+
     lowest: float
     highest: float
     familiar: tuple[float, ...]
-    """Values that are in common use. They never limit what can be found."""
+    """The values in common use. They are preferred, but any other value can be found too."""
     round_steps: tuple[float, ...]
-    """A round value is a multiple of one of these. The roundest comes first."""
+    """The steps whose multiples count as round values, the roundest first."""
     unit: float = 1
-    """Every value is a multiple of this."""
+    """The step of which every valid value is a multiple."""
     power: int = 1
-    """2 for an area, which changes with the square of the scale."""
+    """The power of the scale with which this value changes: 2 for an area, and 1 for a length."""
     unset: float = math.nan
     """The value that has no effect, or NaN if the resize needs this parameter."""
 
     @property
     def is_optional(self) -> bool:
+        """Return whether the resize also works without this parameter."""
         return not math.isnan(self.unset)
 
 
 @dataclass(frozen=True)
 class ResizeFamily:
+    """A way to resize an image, with up to two parameters."""
+
     parameters: tuple[Parameter, ...]
-    """In the order in which they are fitted."""
+    """The parameters, in the order in which they are fitted."""
     resize: Callable[..., Sizes]
-    """Takes the sizes and a value for each parameter. It broadcasts over an array of values."""
+    """The function from the sizes and a value for each parameter to the resized sizes. It broadcasts over values."""
     limits: Callable[..., PixelLimits]
-    """Takes a value for each parameter, or None for one that is unset."""
+    """The function from a value for each parameter, or None for an unset one, to the `PixelLimits`."""
 
 
 _WIDTH = Parameter(200, 6000, _WIDTHS, (100, 32, GRID, 10))
@@ -81,11 +86,11 @@ def _stretch(sizes: Sizes, width: float | Floats, height: float | Floats) -> Siz
     return np.where([[True], [False]], width, height) * np.ones_like(sizes)
 
 
-def _qwen_limits(most: int | None, least: int | None) -> PixelLimits:
-    return PixelLimits(least and min(least, most or MAX_PIXELS), most)
+def _qwen_limits(max_pixels: int | None, min_pixels: int | None) -> PixelLimits:
+    return PixelLimits(min_pixels and min(min_pixels, max_pixels or MAX_PIXELS), max_pixels)
 
 
-# Between two resizes that the answers cannot tell apart, the earlier family is named.
+# The order matters: of two resizes that fit the answers equally well, the audit names the earlier one.
 FAMILIES = (
     # The first parameter is fitted alone, and either limit may be the one that shrinks most of the images.
     ResizeFamily(
@@ -95,7 +100,7 @@ FAMILIES = (
     ),
     ResizeFamily(
         (replace(_AREA, unset=MAX_PIXELS), replace(_AREA, unset=MIN_PIXELS)),
-        lambda sizes, most, least: smart_resize(sizes, least, most),
+        lambda sizes, max_pixels, min_pixels: smart_resize(sizes, min_pixels, max_pixels),
         _qwen_limits,
     ),
     ResizeFamily(

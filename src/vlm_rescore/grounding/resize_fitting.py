@@ -19,10 +19,10 @@ from vlm_rescore.grounding.boxes import Sizes
 from vlm_rescore.grounding.pixel_limits import PixelLimits
 from vlm_rescore.grounding.resize_families import FAMILIES, Parameter, ResizeFamily
 
-_FEWEST_MATCHES = 5
+_MIN_MATCHES = 5
 _COARSE_ROWS, _FINE_ROWS = 500, 1600
 _COARSE_STEP = 0.02
-"""In scale. The coarse search widens each row's tolerance to this share of its position."""
+"""The step in scale of the coarse search, which widens each row's tolerance to this share of its position."""
 _FINE_WINDOWS = (0.04, 0.003)
 _FINE_VALUES = 64
 _SHARE_OF_THE_BEST = 0.8
@@ -31,54 +31,61 @@ _CHI_SQUARE_CLOSE, _CHI_SQUARE_PLAUSIBLE = 4.0, 9.0
 _CHI_SQUARE_OF_A_ROW = 8.0
 """The most that a single row contributes, so that one lucky match cannot rule out a familiar value."""
 _NEGLIGIBLE_SHIFT = 0.25
-"""In tolerances."""
-_OWN_SCALE_ERROR = 0.004
-"""Real models that point are off by this much in scale by themselves. A familiar value as near as this is kept."""
-_MOST_ALTERNATIVES = 12
+"""Two values are equivalent if no prediction moves by more than this many tolerances between them."""
+_MODEL_SCALE_ERROR = 0.004
+"""Real models that point have a scale error of this size. A familiar value within it is preferred."""
+_MAX_ALTERNATIVES = 12
 
 _Values = tuple[float, ...]
 
 
 class FittedResize(NamedTuple):
+    """A resize that was fitted to the answers."""
+
     limits: PixelLimits
     is_familiar: bool
     """Whether all of its values are in common use."""
     alternatives: tuple[PixelLimits, ...]
-    """The same with other values, which the rows do not rule out."""
+    """The same resize with other values that the rows do not rule out."""
 
 
 class _RoughFit(NamedTuple):
+    """The result of the coarse search in one family."""
+
     family: ResizeFamily
     values: _Values
     matches: float
+    """About how many rows these values fit."""
 
 
 class _Rows:
-    """Positions as the answers give them and on the original image, each in the shape (2, rows)."""
+    """The positions in the answers and on the original images, in units of each row's tolerance."""
 
-    def __init__(self, said: Floats, meant: Floats, tolerance: Floats, sizes: Sizes) -> None:
+    def __init__(self, answered: Floats, expected: Floats, tolerance: Floats, sizes: Sizes) -> None:
         self.tolerance = tolerance
-        self._said, self.meant = said * sizes / tolerance, meant / tolerance
+        self._answered, self.expected = answered * sizes / tolerance, expected / tolerance
         _, first, self._size_of_row = np.unique(sizes[0] + 1j * sizes[1], return_index=True, return_inverse=True)
         self._sizes = sizes[:, first]
-        self._rough_said, self._rough_meant = (part[:, :, None].astype(np.float32) for part in (self._said, self.meant))
+        self._rough_answered, self._rough_expected = (
+            part[:, :, None].astype(np.float32) for part in (self._answered, self.expected)
+        )
 
-    def errors(self, family: ResizeFamily, values: _Values, place: int, tried: Floats, rows: Indices) -> Floats:
-        """Returns the errors in tolerances, in the shape (tried, 2, rows), with each tried value at `place`."""
-        errors = self._seen_sizes(family, values, place, tried).take(self._size_of_row[rows], axis=2)
-        np.divide(self._said.take(rows, axis=1), errors, out=errors)
-        errors -= self.meant.take(rows, axis=1)
+    def errors(self, family: ResizeFamily, values: _Values, index: int, tried: Floats, rows: Indices) -> Floats:
+        """Return the errors of some rows in the shape (tried, 2, rows), with each tried value as parameter `index`."""
+        errors = self._seen_sizes(family, values, index, tried).take(self._size_of_row[rows], axis=2)
+        np.divide(self._answered.take(rows, axis=1), errors, out=errors)
+        errors -= self.expected.take(rows, axis=1)
         return errors
 
-    def closeness(self, family: ResizeFamily, values: _Values, place: int, tried: Floats) -> Floats:
+    def closeness(self, family: ResizeFamily, values: _Values, index: int, tried: Floats) -> Floats:
         """Return 1 for a row with no error and about 0 for a far one, in the shape (rows, tried).
 
         An axis whose scale is not yet known is ignored. The search spends most of its time here, hence 32-bit numbers.
         """
-        seen = self._seen_sizes(family, values, place, tried).transpose(1, 2, 0).astype(np.float32, order="C")
+        seen = self._seen_sizes(family, values, index, tried).transpose(1, 2, 0).astype(np.float32, order="C")
         errors = seen.take(self._size_of_row, axis=1)
-        np.divide(self._rough_said, errors, out=errors)
-        errors -= self._rough_meant
+        np.divide(self._rough_answered, errors, out=errors)
+        errors -= self._rough_expected
         errors *= errors
         errors[np.isnan(seen[:, 0, 0])] = 0
         squares = np.add(*errors)
@@ -86,41 +93,44 @@ class _Rows:
         closeness: Floats = np.exp(np.negative(squares, out=squares), out=squares)
         return closeness
 
-    def _seen_sizes(self, family: ResizeFamily, values: _Values, place: int, tried: Floats) -> Floats:
-        seen = family.resize(self._sizes, *values[:place], tried[:, None, None], *values[place + 1 :])
+    def _seen_sizes(self, family: ResizeFamily, values: _Values, index: int, tried: Floats) -> Floats:
+        """Return each distinct image size after the resize, for each tried value."""
+        seen = family.resize(self._sizes, *values[:index], tried[:, None, None], *values[index + 1 :])
         return np.broadcast_to(seen, (len(tried), *self._sizes.shape))
 
 
-def fit_resizes(said: Floats, meant: Floats, tolerance: Floats, sizes: Sizes) -> list[FittedResize]:
-    """Returns the resizes that map `said` to within about `tolerance` pixels of `meant` on the most rows.
+def fit_resizes(answered: Floats, expected: Floats, tolerance: Floats, sizes: Sizes) -> list[FittedResize]:
+    """Return the resizes that map `answered` to within about `tolerance` pixels of `expected` on the most rows.
 
     All arrays have the shape (2, rows). Resizes with familiar values come first, and then those with fewer settings.
     """
-    usable = np.flatnonzero(((said > 0) & (said < 1e6) & (meant > 0) & (meant < 1e6)).all(axis=0))
-    if len(usable) < _FEWEST_MATCHES:
+    usable = np.flatnonzero(((answered > 0) & (answered < 1e6) & (expected > 0) & (expected < 1e6)).all(axis=0))
+    if len(usable) < _MIN_MATCHES:
         return []
 
-    def sampled(most: int, tolerances: Floats) -> _Rows:
-        rows = usable[np.linspace(0, len(usable) - 1, min(most, len(usable))).astype(np.intp)]
-        return _Rows(*(array.take(rows, axis=1) for array in (said, meant, tolerances, sizes)))
+    def sampled(count: int, tolerances: Floats) -> _Rows:
+        rows = usable[np.linspace(0, len(usable) - 1, min(count, len(usable))).astype(np.intp)]
+        return _Rows(*(array.take(rows, axis=1) for array in (answered, expected, tolerances, sizes)))
 
-    coarse = sampled(_COARSE_ROWS, np.hypot(tolerance, _COARSE_STEP * meant))
+    coarse = sampled(_COARSE_ROWS, np.hypot(tolerance, _COARSE_STEP * expected))
     fine = sampled(_FINE_ROWS, tolerance)
     rough = _best_of([fit for family in FAMILIES for fit in _rough_fits(coarse, family, _whole_range)])
     # A limit that changes the images by a percent or two escapes the coarse search, unless its value is familiar.
     with_limits = (family for family in FAMILIES if len(family.parameters) > 1 and family.parameters[0].is_optional)
     rough += _best_of([fit for family in with_limits for fit in _rough_fits(fine, family, _familiar)])
-    refined = [_refined(fine, fit) for fit in rough]
+    refined = [_refine(fine, fit) for fit in rough]
     distinct = {(fit.limits, fit.limits.defaults): fit for fit in refined if fit}
     return sorted(distinct.values(), key=lambda fit: (not fit.is_familiar, len(fit.limits.choices)))
 
 
 def _best_of(fits: list[_RoughFit]) -> list[_RoughFit]:
-    most = max((fit.matches for fit in fits), default=0)
-    return [fit for fit in fits if fit.matches >= _SHARE_OF_THE_BEST * most]
+    """Return the fits that match nearly as many rows as the best one."""
+    best = max((fit.matches for fit in fits), default=0)
+    return [fit for fit in fits if fit.matches >= _SHARE_OF_THE_BEST * best]
 
 
 def _whole_range(parameter: Parameter) -> Floats:
+    """Return values that cover the parameter's range in steps of equal ratio."""
     lowest, highest = math.log(parameter.lowest), math.log(parameter.highest)
     values: Floats = np.exp(np.arange(lowest, highest, _COARSE_STEP * parameter.power))
     return values
@@ -131,80 +141,85 @@ def _familiar(parameter: Parameter) -> Floats:
 
 
 def _rough_fits(rows: _Rows, family: ResizeFamily, values_of: Callable[[Parameter], Floats]) -> Iterator[_RoughFit]:
-    """Yields a fit for each parameter that matches more rows, given the parameters before it."""
+    """Fit the parameters in turn, and yield a fit after each one that makes more rows match."""
     values = tuple(parameter.unset for parameter in family.parameters)
-    for place, parameter in enumerate(family.parameters):
+    for index, parameter in enumerate(family.parameters):
         tried = values_of(parameter)
         if parameter.is_optional:
             tried = np.append(tried, parameter.unset)
-        matches = rows.closeness(family, values, place, tried).sum(axis=0)
+        matches = rows.closeness(family, values, index, tried).sum(axis=0)
         if parameter.is_optional and matches.max() < matches[-1] + 1:
             continue
-        values = _with(values, place, tried[matches.argmax()])
+        values = _with_value(values, index, tried[matches.argmax()])
         if not any(map(math.isnan, values)):
             yield _RoughFit(family, values, float(matches.max()))
 
 
-def _refined(rows: _Rows, rough: _RoughFit) -> FittedResize | None:
+def _refine(rows: _Rows, rough: _RoughFit) -> FittedResize | None:
+    """Refine each value of a rough fit. Return None if too few rows match it."""
     family, values = rough.family, rough.values
-    places = [place for place, parameter in enumerate(family.parameters) if values[place] != parameter.unset]
-    for place in places[::-1]:
-        values = _with(values, place, _closest(rows, family, values, place))
-    doubts = []
-    for place in places:
-        estimate = _estimate(rows, family, values, place)
+    indices = [index for index, parameter in enumerate(family.parameters) if values[index] != parameter.unset]
+    for index in indices[::-1]:
+        values = _with_value(values, index, _closest(rows, family, values, index))
+    other_values = []
+    for index in indices:
+        estimate = _estimate(rows, family, values, index)
         if estimate is None:
             return None
         value, others = estimate
-        values = _with(values, place, value)
-        doubts += [(place, other) for other in others]
-    is_familiar = all(values[place] in family.parameters[place].familiar for place in places)
-    alternatives = tuple(_limits(family, _with(values, place, other)) for place, other in doubts)
+        values = _with_value(values, index, value)
+        other_values += [(index, other) for other in others]
+    is_familiar = all(values[index] in family.parameters[index].familiar for index in indices)
+    alternatives = tuple(_limits(family, _with_value(values, index, other)) for index, other in other_values)
     return FittedResize(_limits(family, values), is_familiar, alternatives)
 
 
-def _closest(rows: _Rows, family: ResizeFamily, values: _Values, place: int) -> float:
-    """Returns the value near the present one that brings the rows closest."""
-    parameter = family.parameters[place]
-    tried = np.concatenate([_around(parameter, values[place], _FINE_WINDOWS[0]), parameter.familiar])
-    return float(tried[rows.closeness(family, values, place, tried).sum(axis=0).argmax()])
+def _closest(rows: _Rows, family: ResizeFamily, values: _Values, index: int) -> float:
+    """Return the value near the present one that brings the rows closest."""
+    parameter = family.parameters[index]
+    tried = np.concatenate([_around(parameter, values[index], _FINE_WINDOWS[0]), parameter.familiar])
+    return float(tried[rows.closeness(family, values, index, tried).sum(axis=0).argmax()])
 
 
-def _estimate(rows: _Rows, family: ResizeFamily, values: _Values, place: int) -> tuple[float, list[float]] | None:
-    """Returns the simplest value that the rows cannot tell from the best one, and the others that they allow."""
-    parameter = family.parameters[place]
-    near = np.concatenate([_around(parameter, values[place], window) for window in _FINE_WINDOWS])
+def _estimate(rows: _Rows, family: ResizeFamily, values: _Values, index: int) -> tuple[float, list[float]] | None:
+    """Return the simplest value that fits as well as the best one, and other values that the rows allow.
+
+    A familiar value is the simplest, and then a round one. Return None if too few rows match.
+    """
+    parameter = family.parameters[index]
+    near = np.concatenate([_around(parameter, values[index], window) for window in _FINE_WINDOWS])
     rounded = [np.round(np.round(near / step) * step, 3) for step in parameter.round_steps]
     tried = np.unique(np.concatenate([near, parameter.familiar, *rounded]))
     tried = tried[tried > 0]
-    closeness = rows.closeness(family, values, place, tried)
+    closeness = rows.closeness(family, values, index, tried)
     closest = closeness.sum(axis=0).argmax()
     matching = np.flatnonzero(closeness[:, closest] > 0.1)
-    if len(matching) < _FEWEST_MATCHES:
+    if len(matching) < _MIN_MATCHES:
         return None
-    errors = rows.errors(family, values, place, tried, matching)
+    errors = rows.errors(family, values, index, tried, matching)
     chi_square = _chi_square(errors, rows.tolerance[:, matching], int(closest))
     best = chi_square.argmin()
     shifts = np.abs(errors - errors[best])
     is_like_the_best = shifts.max(axis=(1, 2)) <= _NEGLIGIBLE_SHIFT
 
-    def among(allowed: ArrayLike, most: float) -> list[float]:
-        places = np.flatnonzero(np.isin(tried, allowed) & ((chi_square <= most) | is_like_the_best))
-        return [float(tried[place]) for place in places[chi_square[places].argsort(kind="stable")]]
+    def among(allowed: ArrayLike, limit: float) -> list[float]:
+        """Return those of the allowed values whose chi-square is at most `limit`, the best first."""
+        indices = np.flatnonzero(np.isin(tried, allowed) & ((chi_square <= limit) | is_like_the_best))
+        return [float(tried[index]) for index in indices[chi_square[indices].argsort(kind="stable")]]
 
     familiar = among(parameter.familiar, _CHI_SQUARE_PLAUSIBLE)
-    if among(parameter.familiar, _CHI_SQUARE_CLOSE):  # which would be a coincidence if the value were arbitrary
-        return familiar[0], familiar[1:_MOST_ALTERNATIVES]
-    is_within_own_error = (shifts / rows.meant[:, matching]).max(axis=(1, 2)) <= _OWN_SCALE_ERROR
-    familiar += tried[is_within_own_error & np.isin(tried, parameter.familiar)].tolist()
+    if among(parameter.familiar, _CHI_SQUARE_CLOSE):  # an arbitrary value would seldom be this close to a familiar one
+        return familiar[0], familiar[1:_MAX_ALTERNATIVES]
+    is_within_model_error = (shifts / rows.expected[:, matching]).max(axis=(1, 2)) <= _MODEL_SCALE_ERROR
+    familiar += tried[is_within_model_error & np.isin(tried, parameter.familiar)].tolist()
     plausible = tried[chi_square <= _CHI_SQUARE_PLAUSIBLE]
-    others = np.unique(plausible[np.linspace(0, len(plausible) - 1, _MOST_ALTERNATIVES).astype(np.intp)])
+    others = np.unique(plausible[np.linspace(0, len(plausible) - 1, _MAX_ALTERNATIVES).astype(np.intp)])
     round_values = [value for multiples in rounded for value in among(multiples, _CHI_SQUARE_CLOSE / 2)]
     return [*familiar, *round_values, float(tried[best])][0], others.tolist()
 
 
 def _chi_square(errors: Floats, tolerance: Floats, closest: int) -> Floats:
-    """Returns how much worse each tried value fits than the best one.
+    """Return how much worse each tried value fits than the best one.
 
     A model may aim a little to one side, by some pixels or by a share of its target. That offset is removed first,
     since the scale would otherwise absorb it.
@@ -220,16 +235,22 @@ def _chi_square(errors: Floats, tolerance: Floats, closest: int) -> Floats:
 
 
 def _around(parameter: Parameter, value: float, window: float) -> Floats:
+    """Return the valid values whose scale is within `window` of that of `value`."""
     values = value * np.exp(np.linspace(-window, window, _FINE_VALUES) * parameter.power)
     return np.unique(np.round(np.round(values / parameter.unit) * parameter.unit, 3))
 
 
-def _with(values: _Values, place: int, value: float) -> _Values:
-    return (*values[:place], float(value), *values[place + 1 :])
+def _with_value(values: _Values, index: int, value: float) -> _Values:
+    """Return the values with one of them replaced."""
+    return (*values[:index], float(value), *values[index + 1 :])
 
 
 def _limits(family: ResizeFamily, values: _Values) -> PixelLimits:
-    pairs = zip(family.parameters, values, strict=True)
-    return family.limits(
-        *(None if value == one.unset else value if one.unit < 1 else round(value) for one, value in pairs)
-    )
+    """Return the pixel limits that these values of the family stand for."""
+    arguments: list[float | None] = []
+    for parameter, value in zip(family.parameters, values, strict=True):
+        if value == parameter.unset:
+            arguments.append(None)
+        else:
+            arguments.append(value if parameter.unit < 1 else round(value))
+    return family.limits(*arguments)

@@ -1,4 +1,4 @@
-"""Which decoding a script applied to the answers, told from the predictions that it saved in pixels.
+"""Finding the decoding that an evaluation script applied to the answers, from the predictions that it saved in pixels.
 
 The ground truth plays no part: only the image sizes are taken from the targets.
 """
@@ -22,18 +22,20 @@ from vlm_rescore.grounding.resize_fitting import fit_resizes
 from vlm_rescore.grounding.targets import Targets
 
 _TOLERANCE = 1.5
-"""In pixels. Scripts round their predictions."""
+"""How many pixels a reproduced prediction may be off, since scripts round their predictions."""
 _EXACT = 0.01
-_FEWEST_ROWS = 5
-_FEWEST_MORE_ROWS = 2
-"""A fitted value can be made to match any single row."""
+_MIN_ROWS = 5
+_MIN_EXTRA_ROWS = 2
+"""How many more rows a fitted resize must reproduce, since it can be made to match any single row."""
 _UNCONVERTED = Decoding.named("resize-naive", "pixels")
 _SCALES = ("1000", "999", "100", "1")
 _USUAL = (
     *(Decoding.named("resize-naive", name) for name in (*_SCALES, "gemini")),
     *(
-        Decoding.resized(PixelLimits(None if least == MIN_PIXELS else least, None if most == MAX_PIXELS else most))
-        for least, most in USUAL_LIMITS
+        Decoding.resized(
+            PixelLimits(None if minimum == MIN_PIXELS else minimum, None if maximum == MAX_PIXELS else maximum)
+        )
+        for minimum, maximum in USUAL_LIMITS
     ),
 )
 _UNUSUAL = (
@@ -48,12 +50,16 @@ _UNUSUAL = (
 
 
 class Conversion(NamedTuple):
+    """The decoding that best reproduces a script's predictions."""
+
     decoding: Decoding
     share: float
     """The share of the script's predictions that it reproduces."""
 
 
 class _Match(NamedTuple):
+    """How well one decoding reproduces a script's predictions."""
+
     decoding: Decoding
     is_reproduced: Mask
     is_exact: bool
@@ -61,17 +67,18 @@ class _Match(NamedTuple):
 
     @property
     def rows(self) -> int:
+        """Return the number of predictions that it reproduces."""
         return int(np.count_nonzero(self.is_reproduced))
 
 
 def conversion(parsed: ParsedNumbers, saved: Floats, targets: Targets, named: Decoding | None) -> Conversion | None:
-    """Returns the decoding that reproduces the most of the `saved` predictions, or None if there are too few.
+    """Return the decoding that reproduces the most of the `saved` predictions, or None if there are too few.
 
     `saved` holds points in the shape (2, rows) or boxes in the shape (4, rows), in pixels of the original image, and
     NaN where the script saved none. Between equals it prefers no conversion at all, and then the `named` decoding.
     """
     rows = np.flatnonzero(parsed.found & np.isfinite(saved).all(axis=0))
-    if len(rows) < _FEWEST_ROWS:
+    if len(rows) < _MIN_ROWS:
         return None
     script = _Script(parsed.of_rows(rows), saved[:, rows], targets.of_rows(rows))
     best = script.match(_UNCONVERTED)
@@ -81,7 +88,7 @@ def conversion(parsed: ParsedNumbers, saved: Floats, targets: Targets, named: De
         best = script.best_of([best.decoding, *_UNUSUAL])
     if script.fails_on_some_sizes(best):
         fitted = script.best_of([best.decoding, *script.fitted_resizes()])
-        best = fitted if fitted.rows >= best.rows + _FEWEST_MORE_ROWS else best
+        best = fitted if fitted.rows >= best.rows + _MIN_EXTRA_ROWS else best
     return Conversion(best.decoding, best.rows / len(rows))
 
 
@@ -96,10 +103,14 @@ class _Script:
         self._far_corner = np.tile(targets.sizes, (2, 1))
 
     def best_of(self, decodings: Iterable[Decoding]) -> _Match:
-        placeable = (one for one in decodings if one == _UNCONVERTED or self._targets.can_place(one))
+        """Return the match of the decoding that reproduces the most predictions."""
+        placeable = (
+            decoding for decoding in decodings if decoding == _UNCONVERTED or self._targets.can_place(decoding)
+        )
         return max(map(self.match, placeable), key=lambda match: (match.rows, match.is_exact))
 
     def match(self, decoding: Decoding) -> _Match:
+        """Compare the predictions under this decoding with the saved ones."""
         frame, sizes, limits = decoding.known_frame, self._targets.sizes, decoding.limits
         with np.errstate(invalid="ignore", over="ignore"):
             untrimmed = self._kind.untrimmed(self._parsed, decoding, self._targets.seen_size(decoding))
@@ -114,15 +125,16 @@ class _Script:
         return _Match(decoding, worst <= tolerance, bool(np.mean(worst <= _EXACT) > 0.9))
 
     def fails_on_some_sizes(self, match: _Match) -> bool:
-        """Whether most predictions on some image sizes are not reproduced, as happens under a wrong resize."""
+        """Return whether most predictions on some image sizes are not reproduced, as happens under a wrong resize."""
         if self._targets.unsized or match.is_reproduced.all():
             return False
         sizes = self._targets.size_groups
         rows, failures = np.bincount(sizes), np.bincount(sizes, ~match.is_reproduced)
-        return bool(failures[2 * failures > rows].sum() >= _FEWEST_MORE_ROWS)
+        return bool(failures[2 * failures > rows].sum() >= _MIN_EXTRA_ROWS)
 
     def fitted_resizes(self) -> list[Decoding]:
+        """Return the decodings of the resizes that best map the answers to the saved predictions."""
         with np.errstate(invalid="ignore", over="ignore"):
-            said, meant = centres(self._parsed.numbers), centres(self._saved)
-        fits = fit_resizes(said, meant, np.full_like(said, 2 * _TOLERANCE), self._targets.sizes)
+            answered, saved = centres(self._parsed.numbers), centres(self._saved)
+        fits = fit_resizes(answered, saved, np.full_like(answered, 2 * _TOLERANCE), self._targets.sizes)
         return [Decoding.resized(limits) for fit in fits for limits in (fit.limits, *fit.alternatives)]

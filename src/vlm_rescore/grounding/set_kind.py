@@ -1,4 +1,4 @@
-"""Sets of boxes as a kind of target: an answer is correct if every box on both sides is matched."""
+"""Sets of boxes as a kind of target. An answer is correct if every predicted and every ground-truth box is matched."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from vlm_rescore.core.arrays import Floats, Indices, Mask
 from vlm_rescore.grounding import syntax
-from vlm_rescore.grounding.box_kind import OfBoxes
+from vlm_rescore.grounding.box_kind import BoxShapedKind
 from vlm_rescore.grounding.boxes import generalized_iou, iou
 from vlm_rescore.grounding.conventions import Convention
 from vlm_rescore.grounding.decoding import Decoding
@@ -35,8 +35,10 @@ def _harmonic_mean(means: Floats) -> float:
 
 
 @dataclass
-class BoxSetKind(OfBoxes, ListKind):
-    least_iou: float = 0.5
+class BoxSetKind(BoxShapedKind, ListKind):
+    """The kind of target whose answers and ground truth have any number of boxes, including none."""
+
+    iou_threshold: float = 0.5
     name = "boxes"
     benchmark = "sets"
     words = Words("boxes", "sets of boxes", "F1")
@@ -63,54 +65,63 @@ class BoxSetKind(OfBoxes, ListKind):
     nothing_found = AnswerProblem.NO_BOX
 
     @property
-    def test(self) -> str:
+    def criterion(self) -> str:
         return "matching every box by IoU"
 
     def with_threshold(self, threshold: float) -> BoxSetKind:
         return BoxSetKind(threshold)
 
     def find_all(self, text: str, convention: Convention) -> list[Found] | None:
-        found = syntax.all_boxes(text, convention.syntax)
-        if found:
-            return [one for one in found if any(one[0])]
-        # A reply with coordinates that we cannot read has not declined, whatever else it says.
+        boxes = syntax.all_boxes(text, convention.syntax)
+        if boxes:
+            return [box for box in boxes if any(box[0])]
+        # A reply with coordinates has not declined, even if they are no box and whatever else it says.
         return [] if _DECLINES.search(text) and not syntax.first_point_or_box(text) else None
 
     def as_shapes(self, lists: Sequence[Sequence[float]]) -> list[Numbers] | None:
+        """Return the boxes of a table's cell. A fifth number must be 0. Boxes with no positive number are dropped."""
         if any(len(numbers) != 4 and list(numbers[4:]) != [0] for numbers in lists):
             return None
         return [tuple(numbers[:4]) for numbers in lists if max(numbers) > 0]
 
     def representatives(self, shapes: Shapes) -> Indices:
-        """The box nearest the top left is the same one in nearly any order and on any scale."""
-        return shapes.one_each(shapes.boxes[0] + shapes.boxes[1])
+        """Return the box nearest the top left of each set, which is the same box in nearly any order and scale."""
+        return shapes.index_of_first(shapes.boxes[0] + shapes.boxes[1])
 
     def matching(self, predicted: Shapes, truth: Shapes, was_read: Mask) -> Matching:
-        is_matched, is_found = match_greedily(predicted, truth, iou, self.least_iou)
-        by_giou = predicted.count(match_greedily(predicted, truth, generalized_iou, self.least_iou)[0])
-        matches, said, wanted = predicted.count(is_matched), predicted.counts, truth.counts
-        declined_rightly = was_read & (said + wanted == 0)
-        hit = was_read & (2 * matches == said + wanted)
-        f1 = 2 * matches / np.maximum(said + wanted, 1) + declined_rightly
+        """Match the boxes greedily by IoU. A row is a hit if no box on either side is left over."""
+        is_matched, is_found = match_greedily(predicted, truth, iou, self.iou_threshold)
+        by_giou = predicted.count(match_greedily(predicted, truth, generalized_iou, self.iou_threshold)[0])
+        matches, predicted_counts, true_counts = predicted.count(is_matched), predicted.counts, truth.counts
+        declined_rightly = was_read & (predicted_counts + true_counts == 0)
+        hit = was_read & (2 * matches == predicted_counts + true_counts)
+        f1 = 2 * matches / np.maximum(predicted_counts + true_counts, 1) + declined_rightly
         columns: dict[str, Floats | Mask] = {
             "hit": hit,
-            "hit_by_giou": was_read & (2 * by_giou == said + wanted),
-            "precision": matches / np.maximum(said, 1) + declined_rightly,
-            "recall": matches / np.maximum(wanted, 1) + declined_rightly,
-            "hit_without_target": np.where(wanted == 0, hit, np.nan),
+            "hit_by_giou": was_read & (2 * by_giou == predicted_counts + true_counts),
+            "precision": matches / np.maximum(predicted_counts, 1) + declined_rightly,
+            "recall": matches / np.maximum(true_counts, 1) + declined_rightly,
+            "hit_without_target": np.where(true_counts == 0, hit, np.nan),
         }
-        applies = [~was_read, wanted == 0, said == 0, matches == wanted, matches == said, matches > 0]
-        misses = np.select(applies, list(range(len(applies))), len(applies))
+        conditions = [
+            ~was_read,
+            true_counts == 0,
+            predicted_counts == 0,
+            matches == true_counts,
+            matches == predicted_counts,
+            matches > 0,
+        ]
+        misses = np.select(conditions, list(range(len(conditions))), len(conditions))
         return Matching(predicted, is_matched, is_found, f1, columns, misses)
 
-    def other_tests(self, matching: Matching, truth: Shapes) -> Mapping[str, Mask]:
+    def other_criteria(self, matching: Matching, truth: Shapes) -> Mapping[str, Mask]:
         predicted, hit = matching.predicted, matching.columns["hit"].astype(bool)
-        firsts = (shapes.at(shapes.one_each()) for shapes in (predicted, truth))
+        firsts = (shapes.at(shapes.index_of_first()) for shapes in (predicted, truth))
         return {
             "generalized IoU": matching.columns["hit_by_giou"].astype(bool),
             "any one match": hit | (predicted.count(matching.is_matched) > 0),
             "recall alone": matching.columns["recall"] == 1,
-            "only the first boxes": iou(*firsts) >= self.least_iou,
+            "only the first boxes": iou(*firsts) >= self.iou_threshold,
             "a test that no decline passes": hit & (truth.counts > 0),
         }
 

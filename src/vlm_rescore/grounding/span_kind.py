@@ -1,6 +1,6 @@
 """Time spans as a kind of target: an answer is correct if its first span has enough IoU with some true span.
 
-A span is kept as a box of height 1, on an image that is as wide as its video is long. The IoU is then the same.
+A span is kept as a box of height 1, on an image as wide as its video is long. The box's IoU is then the span's.
 """
 
 from __future__ import annotations
@@ -27,12 +27,14 @@ from vlm_rescore.grounding.span_syntax import all_spans
 from vlm_rescore.grounding.syntax import Found, Numbers
 
 _THRESHOLDS = (0.3, 0.5, 0.7)
-_MOSTLY = 0.8
-_FURTHEST = 10**9
+_MOSTLY_INSIDE = 0.8
+_MAX_FRACTION = 10**9
 
 
 @dataclass
 class SpanKind(ListKind):
+    """The kind of target whose answers and ground truth are time spans in a video."""
+
     threshold: float = 0.5
     name = "span"
     benchmark = "spans"
@@ -41,8 +43,8 @@ class SpanKind(ListKind):
     misses = (NO_ANSWER, "a later span hits", "too long", "too short", "early or late", "elsewhere")
     whole_frame = Frame(WHOLE_VIDEO)
     has_frames = False
-    any_syntax = own_units = CONVENTIONS["seconds"]
-    nearby = 0.5
+    any_syntax = native_convention = CONVENTIONS["seconds"]
+    nearby_distance = 0.5
     metrics = (
         ListMetric("accuracy", ["hit"]),
         ListMetric("accuracy@0.3", ["hit_30"]),
@@ -65,12 +67,16 @@ class SpanKind(ListKind):
         return is_a_unit and has_no_resize and decoding.frame in (None, self.whole_frame)
 
     def find_all(self, text: str, convention: Convention) -> list[Found] | None:
-        found = all_spans(text)
-        return found and [((start, 0.0, end, 1.0), found[1]) for start, end in found[0]]
+        parsed = all_spans(text)
+        if parsed is None:
+            return None
+        spans, syntax = parsed
+        return [((start, 0.0, end, 1.0), syntax) for start, end in spans]
 
     def as_shapes(self, lists: Sequence[Sequence[float]]) -> list[Numbers] | None:
+        """Return the spans of a table's cell. A third number is ignored, and a reversed span becomes empty."""
         spans: list[Numbers] = [
-            (own[0], 0.0, own[1] if own[1] > own[0] else own[0], 1.0) for own in lists if 2 <= len(own) <= 3
+            (times[0], 0.0, max(times[0], times[1]), 1.0) for times in lists if 2 <= len(times) <= 3
         ]
         return spans if spans and len(spans) == len(lists) else None
 
@@ -81,46 +87,53 @@ class SpanKind(ListKind):
         return f"the span from {pixels[0]:.1f} to {pixels[2]:.1f} s"
 
     def untrimmed(self, parsed: ParsedNumbers, decoding: Decoding, seen_size: Sizes) -> Boxes:
+        """Convert the start and end of each span to fractions of its video."""
         fractions = decoding.to_fractions(parsed.numbers, seen_size, parsed.are_percentages).copy()
         fractions[1::2] = parsed.numbers[1::2]
         return fractions
 
     def trim(self, untrimmed: Boxes, convention: Convention) -> Boxes:
-        """A span that ends after its video is not cut short, since the official scorers do not cut it either."""
-        return np.where((untrimmed[0] < untrimmed[2]) & (untrimmed[2] < _FURTHEST), untrimmed, np.nan)
+        """Return NaN for empty or reversed spans. Like the official scorers, this does not cut a span to its video."""
+        return np.where((untrimmed[0] < untrimmed[2]) & (untrimmed[2] < _MAX_FRACTION), untrimmed, np.nan)
 
     def matching(self, predicted: Shapes, truth: Shapes, was_read: Mask) -> Matching:
-        first = predicted.at(predicted.one_each())
+        """Grade each answer's first span against the ground-truth span that it overlaps most."""
+        first = predicted.at(predicted.index_of_first())
         overlaps = span_iou(first[:, truth.rows], truth.boxes)
-        nearest = truth.one_each(-overlaps)
+        nearest = truth.index_of_first(-overlaps)
         best, target = overlaps[nearest], truth.at(nearest)
         is_matched, is_found = match_greedily(predicted, truth, span_iou, self.threshold)
+        has_several_targets = truth.counts.max(initial=0) > 1
         columns: dict[str, Floats | Mask] = {
             "hit": best >= self.threshold,
             **_by_overlap(best),
-            "union_iou": _union_iou(predicted, truth)
-            if truth.counts.max(initial=0) > 1
-            else np.full_like(best, np.nan),
+            "union_iou": _union_iou(predicted, truth) if has_several_targets else np.full_like(best, np.nan),
         }
         shared = np.minimum(first[2], target[2]) - np.maximum(first[0], target[0])
         length, true_length = sides(first)[0], sides(target)[0]
-        is_too_long, is_too_short = shared >= _MOSTLY * true_length, shared >= _MOSTLY * length
-        applies = [~was_read, predicted.count(is_matched) > 0, is_too_long, is_too_short, best > 0]
-        misses = np.select(applies, list(range(len(applies))), len(applies))
+        is_too_long, is_too_short = shared >= _MOSTLY_INSIDE * true_length, shared >= _MOSTLY_INSIDE * length
+        conditions = [~was_read, predicted.count(is_matched) > 0, is_too_long, is_too_short, best > 0]
+        misses = np.select(conditions, list(range(len(conditions))), len(conditions))
         return Matching(predicted, is_matched, is_found, best, columns, misses)
 
-    def other_tests(self, matching: Matching, truth: Shapes) -> Mapping[str, Mask]:
+    def other_criteria(self, matching: Matching, truth: Shapes) -> Mapping[str, Mask]:
         predicted, best_of_all = matching.predicted, np.zeros(len(truth.counts))
-        for ours, theirs in pairs(predicted, truth):
-            np.maximum.at(best_of_all, truth.rows[theirs], span_iou(predicted.boxes[:, ours], truth.boxes[:, theirs]))
+        for predictions, targets in pairs(predicted, truth):
+            np.maximum.at(
+                best_of_all, truth.rows[targets], span_iou(predicted.boxes[:, predictions], truth.boxes[:, targets])
+            )
         overlaps = {
             "IoU": matching.overlap,
             "union IoU": _union_iou(predicted, truth),
             "the best span's IoU": best_of_all,
-            "IoU with the first true span": span_iou(predicted.at(predicted.one_each()), truth.at(truth.one_each())),
+            "IoU with the first true span": span_iou(
+                predicted.at(predicted.index_of_first()), truth.at(truth.index_of_first())
+            ),
         }
         return {
-            f"{name} of at least {least}": values >= least for name, values in overlaps.items() for least in _THRESHOLDS
+            f"{name} of at least {threshold}": values >= threshold
+            for name, values in overlaps.items()
+            for threshold in _THRESHOLDS
         }
 
     def plain_decodings(self) -> list[Decoding]:
@@ -130,7 +143,7 @@ class SpanKind(ListKind):
         return np.maximum(iou(pixels, truth) - 0.25, 0.0) / 0.75
 
     def usual_candidates(self, sample: Sample, in_use: Decoding) -> list[Candidate]:
-        return span_units.usual(sample, in_use)
+        return span_units.span_candidates(sample, in_use)
 
     def other_formats(self, decoding: Decoding) -> list[Decoding]:
         return span_units.other_units(decoding)
@@ -148,6 +161,7 @@ def span_iou(a: Boxes, b: Boxes) -> Floats:
 
 
 def _by_overlap(overlap: Floats) -> dict[str, Floats | Mask]:
+    """Return the per-row scores that follow from the IoU, other than the hit itself."""
     return {"hit_30": overlap >= 0.3, "hit_70": overlap >= 0.7, "iou": overlap}
 
 
@@ -160,11 +174,11 @@ def _union_iou(predicted: Shapes, truth: Shapes) -> Floats:
     by_time = np.argsort(times)
     order = by_time[np.argsort(rows[by_time].astype(np.min_scalar_type(len(truth.counts))), kind="stable")]
     steps, is_true = np.repeat([1, -1], len(is_true))[order], np.tile(is_true, 2)[order]
-    is_predicted, is_wanted = (np.cumsum(steps * own)[:-1] > 0 for own in (~is_true, is_true))
+    is_predicted, is_target = (np.cumsum(steps * side)[:-1] > 0 for side in (~is_true, is_true))
     lengths, rows = np.diff(times[order]), rows[order][:-1]
     shared, union = (
         np.bincount(rows, lengths * counted, len(truth.counts))
-        for counted in (is_predicted & is_wanted, is_predicted | is_wanted)
+        for counted in (is_predicted & is_target, is_predicted | is_target)
     )
     overlap: Floats = shared / np.where(union > 0, union, 1)
     return overlap

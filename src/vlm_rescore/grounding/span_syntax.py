@@ -1,4 +1,4 @@
-"""The ways to write a time span. As in `syntax.py`, every pattern takes time linear in the text."""
+"""Parsers for the ways to write a time span. As in `syntax.py`, every pattern takes time linear in the text."""
 
 from __future__ import annotations
 
@@ -26,11 +26,11 @@ _PROSE = re.compile(
 _TOKENS = re.compile(rf"<(?:t|time[_ ]?)?{_TIME}{_UNIT}>\s*+<(?:t|time[_ ]?)?{_TIME}{_UNIT}>")
 _BARE = re.compile(rf"(?:\A|[:>])\s*+{_TIME}{_UNIT}(?:,\s*+|\s++){_TIME}{_UNIT}\s*+(?:\.?\Z|<)")
 _SIGNED_TIME = re.compile(rf"((?:\A|,) ?-)?{_TIME}")
-"""Anywhere else in a list, a dash stands between a start and its end."""
+"""A time in a list. A dash is a minus sign only at the start or after a comma, and otherwise separates times."""
 
 
 def all_spans(text: str) -> tuple[list[Span], Syntax] | None:
-    """Return every complete span in the first syntax that the text has any in."""
+    """Return every complete span of a text, in the first syntax in which it has any, and that syntax."""
     text = text.lower()
     if "min" in text:
         text = _IN_MINUTES.sub(_as_seconds, text)
@@ -50,19 +50,21 @@ def all_spans(text: str) -> tuple[list[Span], Syntax] | None:
 
 
 def _seconds(clock: str) -> float:
+    """Convert a number or a clock time such as `1:05.5` to seconds."""
     if ":" not in clock:
         return float(clock)
     return float(sum(float(part) * 60**place for place, part in enumerate(reversed(clock.split(":")))))
 
 
 def _as_seconds(match: re.Match[str]) -> str:
+    """Rewrite a time or a range in minutes as a text in seconds."""
     times = [_seconds(time) * (1 if ":" in time else 60) for time in match.group(1, 2) if time]
     times[-1] += float(match[3] or 0)
     return " to ".join(f"{time:.3f} s" for time in times)
 
 
 def _named(text: str) -> Iterator[Span]:
-    """Yield each start with its end, in either order. In JSON, a number that ends the text may be cut short."""
+    """Yield each named start with its end, in either order. In JSON, a number that ends the text may be cut off."""
     times: dict[bool, float] = {}
     for match in _NAMED.finditer(text):
         if match.end() < len(text) or "{" not in text:
@@ -72,4 +74,5 @@ def _named(text: str) -> Iterator[Span]:
 
 
 def _times_in(content: str) -> list[float]:
+    """Return the times in the content of a bracket, in seconds."""
     return [-_seconds(time) if sign else _seconds(time) for sign, time in _SIGNED_TIME.findall(content)]

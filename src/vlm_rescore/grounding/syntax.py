@@ -1,6 +1,6 @@
-"""The ways to write a box or a point. What the numbers mean is a convention's business.
+"""Parsers for the ways to write a box or a point. They return numbers as written, which a convention then interprets.
 
-An answer may be huge or odd, so every pattern takes time linear in the text. It starts only at a mark, such as a
+An answer may be huge or odd, so every pattern takes time linear in the text. It starts only at a delimiter such as a
 bracket, and its repeats are possessive (`*+`, `++`): they never give back what they took.
 """
 
@@ -47,13 +47,14 @@ _IN_PERCENT: dict[Syntax, Syntax] = {
     "named x and y": "named x and y in percent",
 }
 PERCENT_SYNTAXES = tuple(_IN_PERCENT.values())
-"""Their numbers come as fractions, whatever the convention's scale."""
+"""The syntaxes whose numbers are returned as fractions, whatever the convention's scale."""
 NAMED_SYNTAXES = tuple(syntax for syntax in SYNTAXES if syntax.startswith("named"))
-"""Their numbers come with x first, whatever the convention's order."""
+"""The syntaxes whose numbers are returned with x first, whatever the convention's order."""
 FALLBACKS = SYNTAXES[SYNTAXES.index("square brackets") : SYNTAXES.index("grid cells")]
-"""What is tried, in this order, on an answer that is not in its convention's own syntax."""
+"""The syntaxes that are tried, in this order, on an answer that is not in its convention's own syntax."""
 Numbers = tuple[float, ...]
 Found = tuple[Numbers, Syntax]
+"""The numbers that a parser found, and their syntax."""
 NO_NUMBERS: Numbers = (math.nan,) * 4
 
 _SPACE = r"\s*+"
@@ -89,12 +90,12 @@ _TWO_OR_FOUR = re.compile(
 _TWO_TOKENS = re.compile(rf"<(?:loc_?)?([0-9]++)>{_SPACE}" * 2)
 _BARE_PAIR = re.compile(_BEFORE_BARE + _NUMBER + _SEPARATOR + _NUMBER + _AFTER_BARE)
 _NAMED_NUMBER = re.compile(rf"""([xXyY])(?<!\w.)1?\\?["']?{_SPACE}(?:[:=]|(?<=<.)>){_SPACE}\\?{_NUMBER}""")
-_ONLY_MARKS = re.compile(r"(?:</[xXyY]>)?\W{0,40}")
+_ONLY_PUNCTUATION = re.compile(r"(?:</[xXyY]>)?\W{0,40}")
 _WITHIN_ONE_OBJECT = re.compile(r"[^{}()]{1,200}")
 _REFUSAL = re.compile(r"\W*refusal\W*", re.IGNORECASE)
-"""What some OSWorld-G prompts ask for in place of (-1, -1)."""
+"""The reply that some OSWorld-G prompts ask for in place of (-1, -1)."""
 _MOLMO2_POINT = re.compile(r"""\bcoords=\\?["'][0-9.]++ [0-9]++ ([0-9]++) ([0-9]++)""")
-"""The image's number and the point's number come before x and y."""
+"""A point of Molmo2, in which the image's number and the point's number come before x and y."""
 _PERCENTAGE = re.compile(r"(?<![0-9.])([0-9]++(?:\.[0-9]*+)?|\.[0-9]++) ?%")
 
 _KEY = r"""(?i:(?<!\w)(?:{}))\\?["']?\s*+[:=>]\s*+"""
@@ -108,7 +109,7 @@ _EDGE_KEYS = (
 _CORNER_KEYS = ("(?:top|upper)[-_ ]?left", "(?:bottom|lower)[-_ ]?right")
 _CORNER_AND_SIZE_KEYS = ("x|left|x_?min", "y|top|y_?min", "w|width", "h|height")
 
-# All that Python could evaluate to a list of four numbers, and little else: only this reaches its parser.
+# This matches every text that Python could evaluate to a list of four numbers. Only those are given to its parser.
 _GAP = r"(?:[\s\\()]++|#[^\r\n]*+)*"
 _ITEM = rf"{_GAP}(?:[-+]{_GAP})?[0-9A-Za-z_.]++(?:[-+][0-9_]++)?{_GAP}"
 _MAYBE_LITERAL = re.compile(rf"{_GAP}\[{_ITEM},{_ITEM},{_ITEM},{_ITEM}(?:,{_GAP})?\]{_GAP}")
@@ -121,13 +122,13 @@ _NUMBER_LIST = re.compile(
 )
 _BETWEEN_BOXES = re.compile(r"(?<=[0-9]);(?= ?[0-9])")
 _FIFTH_NUMBER = re.compile(rf"(\[{_SPACE}{_FOUR_WITH_COMMAS}){_COMMA}(?:0|0?\.[0-9]++|1\.0++)(?={_SPACE}\])")
-"""An angle of 0, or a confidence."""
+"""A box with a fifth number, which is an angle of 0 or a confidence."""
 _POINT_TAG = re.compile(r"(?i)<points?\b")
 _KOSMOS_GRID = 32
 
 
 def first_box(text: str, syntax: Syntax) -> Numbers | None:
-    """The four numbers of the first complete box in this syntax, as written. Named corners come as xyxy."""
+    """Return the four numbers of the first complete box in this syntax, as written. Named corners come as xyxy."""
     if syntax == "Python list":
         return _python_list(text)
     if syntax == "named corners":
@@ -141,7 +142,7 @@ def first_box(text: str, syntax: Syntax) -> Numbers | None:
 
 
 def all_boxes(text: str, first_tried: Syntax) -> list[Found]:
-    """Return every complete box in the first syntax that the text has any in."""
+    """Return every complete box of a text, in the first syntax in which it has any."""
     text = _FIFTH_NUMBER.sub(r"\1", _BETWEEN_BOXES.sub("][", text))
     for syntax in (first_tried, *FALLBACKS):
         if boxes := _boxes_in_syntax(text, syntax):
@@ -170,28 +171,31 @@ def _box_around(corners: Sequence[str]) -> Numbers:
 
 
 def with_percentages(find: Callable[[str], Found | None], text: str) -> Found | None:
-    """Returns what `find` finds in the text. If all of its numbers have a percent sign, they come as fractions."""
-    if "%" in text and (found := find(_PERCENTAGE.sub(r"\1", text))):
-        as_fractions = find(_PERCENTAGE.sub(r"\1e-2", text))
-        if as_fractions and any(found[0]):
+    """Return what `find` finds in the text. If all of its numbers have a percent sign, they come as fractions."""
+    if "%" in text:
+        without_signs, as_fractions = find(_PERCENTAGE.sub(r"\1", text)), find(_PERCENTAGE.sub(r"\1e-2", text))
+        if without_signs and as_fractions and any(without_signs[0]):
             fractions, syntax = as_fractions
-            if all(math.isclose(100 * one, other) for one, other in zip(fractions, found[0], strict=True)):
+            if all(
+                math.isclose(100 * part, percent) for part, percent in zip(fractions, without_signs[0], strict=True)
+            ):
                 return fractions, _IN_PERCENT.get(syntax, "percentages")
     return find(text)
 
 
 def first_point_or_box(text: str) -> Found | None:
-    """Returns the point or the box that comes first. A point comes as a box of no size."""
+    """Return the first point or box of a text. A point comes as a box of no size."""
     return with_percentages(_first_point_or_box, text)
 
 
 def _first_point_or_box(text: str) -> Found | None:
+    """Return the first point or box of a text without percent signs. Named coordinates and lists are tried first."""
     if _REFUSAL.fullmatch(text):
         return (-1.0,) * 4, "a pair"
     if "<points" in text and (molmo2 := _MOLMO2_POINT.search(text)):
         return (float(molmo2[1]), float(molmo2[2])) * 2, "named x and y"
     listed = _TWO_OR_FOUR.search(text)
-    if named := _named_point(text[: listed.start()] if listed else text, _ONLY_MARKS):
+    if named := _named_point(text[: listed.start()] if listed else text, _ONLY_PUNCTUATION):
         edges = None if "<point" in text else _named_corners(text)  # Molmo's x1, y1, x2, y2 are two points
         return (edges, "named corners") if edges else (named * 2, "named x and y")
     if listed and listed[3]:
@@ -208,7 +212,7 @@ def _first_point_or_box(text: str) -> Found | None:
 
 
 def _named_point(text: str, gap: re.Pattern[str]) -> Numbers | None:
-    """Returns the first x and y that are named, in either order, with only such a gap between them."""
+    """Return the first named x and y, in either order, for which the text between them matches `gap`."""
     for first, second in pairwise(_NAMED_NUMBER.finditer(text)):
         if first[1].lower() != second[1].lower() and gap.fullmatch(text, first.end(), second.start()):
             x, y = (first, second) if first[1] in "xX" else (second, first)
@@ -217,18 +221,21 @@ def _named_point(text: str, gap: re.Pattern[str]) -> Numbers | None:
 
 
 def _is_a_corner(pair: re.Match[str], text: str) -> bool:
-    """`(a,b),(c,d)` and `[[a,b],[c,d]]` are boxes. `[a,b], [c,d]` is two tries at a point: few such are upright."""
+    """Return whether a pair of numbers is the first corner of a box, as in `(a,b),(c,d)` and `[[a,b],[c,d]]`.
+
+    It is not in `[a,b], [c,d]`. Models write that for two attempts at a point, which seldom form a valid box.
+    """
     is_a_list_by_itself = pair[0][0] == "[" and not text[: pair.start()].rstrip().endswith("[")
     return not is_a_list_by_itself and _PATTERNS["corner pairs"].match(text, pair.start()) is not None
 
 
 def first_boxes(texts: Iterable[str], syntax: Syntax) -> Boxes:
-    """`first_box` of each text, and NaN where there is none."""
+    """Return the `first_box` of each text, with NaN where there is none."""
     return as_boxes([first_box(text, syntax) or NO_NUMBERS for text in texts])
 
 
 def enclosing_box(text: str) -> Numbers | None:
-    """For `[a,b,c,d;e,f,g,h]`, the box around all of them. None if the first bracket holds a single box."""
+    """Return the box around all boxes of `[a,b,c,d;e,f,g,h]`, or None if the first bracket holds a single box."""
     match = _BOXES_IN_A_BRACKET.search(text)
     if match is None or ";" not in match[0]:
         return None
@@ -237,16 +244,18 @@ def enclosing_box(text: str) -> Numbers | None:
 
 
 def numbers_in_first_list(text: str) -> int:
-    """How many numbers the text lists together, whether or not they make a box."""
+    """Return how many numbers the text's first list has, whether or not they make a box."""
     match = _NUMBER_LIST.search(text)
     return len(re.findall("[0-9.]+", match[0])) if match else 0
 
 
 def names_a_point(text: str) -> bool:
+    """Return whether the text has a point tag, or a named x and y."""
     return bool(_POINT_TAG.search(text) or _named_point(text, _WITHIN_ONE_OBJECT))
 
 
 def _named_corners(text: str) -> Numbers | None:
+    """Return the box of a text that names its edges, its corners, or a corner and a size."""
     if not _HAS_A_KEY.search(text):
         return None
     for keys in _EDGE_KEYS:
@@ -261,7 +270,7 @@ def _named_corners(text: str) -> Numbers | None:
 
 
 def _values_of(keys: Sequence[str], value: str, text: str) -> Numbers | None:
-    """The numbers after each of the keys, if all of them are there."""
+    """Return the numbers after each of the keys, or None if any key is missing."""
     numbers: list[float] = []
     for key in keys:
         match = re.search(_KEY.format(key) + value, text)
@@ -272,7 +281,7 @@ def _values_of(keys: Sequence[str], value: str, text: str) -> Numbers | None:
 
 
 def _python_list(text: str) -> Numbers | None:
-    """vlm-evaluation hands each answer to Python's parser, so we do too."""
+    """Return the four numbers of a Python list. This uses Python's own parser, because vlm-evaluation does."""
     if not _MAYBE_LITERAL.fullmatch(text):
         return None
     try:
@@ -287,7 +296,10 @@ def _python_list(text: str) -> Numbers | None:
 
 
 def _box_of_cells(first: float, last: float) -> Numbers:
-    """Kosmos-2 names two cells of its grid: their centres, or their outer edges if they share a row or column."""
+    """Return the box between two cells of Kosmos-2's grid.
+
+    It joins their centres, or their outer edges if they share a row or a column.
+    """
     if max(first, last) >= _KOSMOS_GRID**2:
         return (math.inf,) * 4
     top, left = divmod(first, _KOSMOS_GRID)

@@ -1,4 +1,4 @@
-"""What a result's answers should have found."""
+"""The ground truth of a set of examples, as arrays."""
 
 from __future__ import annotations
 
@@ -21,22 +21,22 @@ _SAMPLE_ROWS = 4096
 
 @dataclass(frozen=True, eq=False)
 class Targets:
-    """Many results share these, so what depends only on them and a frame is worked out once."""
+    """The ground truth of a set of examples. All results on those examples share one instance."""
 
     boxes: Boxes
-    """In pixels of the original image."""
+    """The ground-truth boxes, in pixels of the original image."""
     sizes: Sizes
-    """Of each example's image."""
+    """The width and height of each example's image."""
     images: Indices
-    """Numbered from 0, and equal for examples on the same image."""
+    """The number of each example's image, counted from 0."""
     polygons: Mapping[int, Floats] = field(default_factory=dict)
-    """By row, the corners of a target that is no box, in the shape (2, corners). `boxes` has the box around it."""
+    """For each row whose target is a polygon, its corners in the shape (2, corners). `boxes` has its bounding box."""
     absent: Indices = field(default_factory=lambda: np.empty(0, np.intp))
-    """The rows that have no target, where declining is right. Their boxes are zeros."""
+    """The rows that have no target, where the correct answer is to decline. Their boxes are all zeros."""
     unsized: Literal["pixels", "fractions"] | None = None
-    """Where the images' sizes are unknown, and `sizes` only stand in for them: what the truth was given in."""
+    """The units of the ground truth if the image sizes are unknown. `sizes` then holds placeholders."""
     members: Shapes | None = None
-    """Where each example has a list of targets: all of them. `boxes` then has the one that the audit goes by."""
+    """All targets of each example, where examples have lists of them. `boxes` then has one each, for the audit."""
     derived: Memo = field(default_factory=Memo, init=False)
     """Values that depend only on these examples, which all results on them share."""
 
@@ -45,34 +45,39 @@ class Targets:
 
     @cached_property
     def fractions(self) -> Boxes:
+        """Return the ground-truth boxes as fractions of their images."""
         return as_fractions(self.boxes, self.sizes)
 
     @cached_property
     def sample(self) -> tuple[Indices, Targets]:
-        """Evenly spread rows, enough for the audit to tell decodings apart, and their targets."""
+        """Return evenly spread rows and their targets, enough of them for the audit to tell decodings apart."""
         rows = np.linspace(0, len(self) - 1, min(len(self), _SAMPLE_ROWS)).round().astype(np.intp)
         return rows, self if len(rows) == len(self) else self.of_rows(rows)
 
     @cached_property
     def size_groups(self) -> Indices:
-        """For each example, a number from 0 that is equal for images of the same size."""
+        """Return a number for each example, counted from 0, that is equal for images of the same size."""
         return np.unique(self.sizes[0] + 1j * self.sizes[1], return_inverse=True)[1]
 
     @cached_property
     def shuffled_rows(self) -> Indices:
-        """The rows in a fixed random order. Answers in that order show what chance alone would score."""
+        """Return the rows in a fixed random order. Answers in that order show what chance alone would score."""
         return np.random.default_rng(0).permutation(len(self))
 
     def of_rows(self, rows: Indices) -> Targets:
+        """Return the targets of some of the rows."""
         images = np.unique(self.images[rows], return_inverse=True)[1]
-        places = enumerate(rows.tolist()) if self.polygons else ()
-        polygons = {place: self.polygons[row] for place, row in places if row in self.polygons}
+        numbered_rows = enumerate(rows.tolist()) if self.polygons else ()
+        polygons = {new_row: self.polygons[row] for new_row, row in numbered_rows if row in self.polygons}
         absent = np.flatnonzero(np.isin(rows, self.absent)) if len(self.absent) else self.absent
         boxes, sizes, members = self.boxes.take(rows, axis=1), self.sizes.take(rows, axis=1), self.members
         return Targets(boxes, sizes, images, polygons, absent, self.unsized, members and members.of_rows(rows))
 
     def can_place(self, decoding: Decoding) -> bool:
-        """With no sizes, only if they cancel out: answers and truth are both fractions of the image, or both pixels."""
+        """Return whether answers in this decoding can be compared with the ground truth.
+
+        If the image sizes are unknown, the answers and the ground truth must both be fractions or both be pixels.
+        """
         if self.unsized is None:
             return True
         if decoding.frame and not decoding.frame.is_whole:
@@ -82,14 +87,15 @@ class Targets:
         return not decoding.convention.is_in_pixels or decoding.limits.screen is not None
 
     def canvas_origin(self, frame: Frame) -> Sizes:
-        """The frame's top left corner, in pixels of each original image."""
+        """Return the frame's top left corner, in pixels of each original image."""
         return self._canvas(frame)[0]
 
     def canvas_size(self, frame: Frame) -> Sizes:
+        """Return the frame's width and height, in pixels of each original image."""
         return self.sizes if frame.is_whole else self._canvas(frame)[1]
 
     def projected(self, frame: Frame) -> Boxes:
-        """The true boxes in 0..1 of `frame`, clamped to it."""
+        """Return the ground-truth boxes as fractions of `frame`, clamped to it."""
         return self.derived.get(("projected", frame), lambda: frame.project(self.boxes, self.sizes))
 
     def seen_size(self, decoding: Decoding) -> Sizes:
@@ -100,11 +106,11 @@ class Targets:
         )
 
     def in_frame(self, frame: Frame) -> Boxes:
-        """The same, not clamped."""
+        """Return the ground-truth boxes as fractions of `frame`, without clamping them."""
         return ((corners(self.boxes) - self.canvas_origin(frame)) / self.canvas_size(frame)).reshape(4, -1)
 
     def to_image(self, boxes: Boxes, frame: Frame) -> Boxes:
-        """Boxes in 0..1 of `frame`, in pixels of the original image."""
+        """Convert boxes from fractions of `frame` to pixels of the original image."""
         if frame.is_whole:
             return as_pixels(boxes, self.sizes)
         origin, size = self._canvas(frame)

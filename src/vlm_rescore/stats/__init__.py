@@ -1,1 +1,1 @@
-"""Figures from rows, and their uncertainty. It knows no benchmark."""
+"""Scores and their uncertainty, computed from per-row scores. This package knows no particular benchmark."""

@@ -1,4 +1,4 @@
-"""From rows to figures, for every benchmark.
+"""Aggregation of per-row scores into metrics with standard errors, for every benchmark.
 
 A metric is a smooth function of the means of some columns. That covers accuracy (one mean), Sherlock (a mean of
 means) and BLEU (a product of ratios of means), and it lets one piece of code give each its standard error, by the
@@ -33,41 +33,48 @@ class Mean(NamedTuple):
 
 @dataclass(frozen=True)
 class Metric:
+    """The definition of one score, as a function of the means of some columns."""
+
     key: str
     terms: Sequence[Mean]
     combine: Callable[[Floats], float] | None = None
-    """From the terms' values to the metric's. The default is their average."""
+    """The function from the means of the terms to the metric's value. The default is their average."""
     scale: float = 1.0
+    """The factor by which the value is multiplied."""
     digits: int | None = None
-    """Where the official scorer rounds."""
+    """The number of decimals to which the official scorer rounds, if it does."""
     view: View = "official"
     lower_is_better: bool = False
     fraction: bool = False
-    """Lies in 0..1, and is shown as a percentage."""
+    """Whether the value lies between 0 and 1, and is shown as a percentage."""
     headline: bool = True
-    """Is shown without being asked for."""
+    """Whether the metric is shown by default."""
     by_row: bool = True
-    """False for a figure of the whole corpus that each row merely repeats. It has no error."""
+    """False for a score of the whole corpus that each row merely repeats. Such a score has no standard error."""
     split: str | None = None
     """The standard split that all of its examples are in."""
     cell: bool = False
+    """Whether it is a part of another score that papers print beside it, such as icons on the web in ScreenSpot."""
 
 
 class Side(NamedTuple):
-    """One metric by the old scores or by the new."""
+    """The value of one metric, computed from either the old or the new per-row scores."""
 
     value: float | None
     influence: Floats
-    """Each cluster's share of the value's error."""
+    """Each cluster's contribution to the error of the value."""
     counts: Floats
+    """The number of rows that the metric covers in each cluster."""
 
 
 class _Grouping(NamedTuple):
+    """The groups that one column of labels divides the rows into."""
+
     names: list[str]
     groups: Indices
-    """Each row's place in `names`."""
+    """The index in `names` of each row's group."""
     cells: Indices
-    """Each row's place in a flat table of groups by clusters."""
+    """The index of each row in a flattened table of groups by clusters."""
     counts: Floats
 
 
@@ -94,12 +101,13 @@ class Groups:
 
 
 def estimate(rows: pl.DataFrame, metrics: Sequence[Metric], groups: Groups | None = None) -> list[Estimate]:
+    """Return each metric's old and new value, with their standard errors. `groups` must be those of these rows."""
     totals = _Totals(rows.to_dict(), groups)
     return [_estimate(totals, metric) for metric in metrics]
 
 
 def influences(rows: pl.DataFrame, metrics: Sequence[Metric]) -> list[Floats]:
-    """For each metric, each cluster's share of its error, with the clusters in the order of their names."""
+    """Return each cluster's contribution to each metric's error, with the clusters in the order of their names."""
     totals = _Totals(rows.to_dict())
     return [_evaluate(totals, metric, "").influence for metric in metrics]
 
@@ -107,19 +115,19 @@ def influences(rows: pl.DataFrame, metrics: Sequence[Metric]) -> list[Floats]:
 def sides(
     labels: pl.DataFrame, results: Iterable[pl.DataFrame], metrics: Sequence[Metric]
 ) -> Iterator[list[tuple[Side, Side]]]:
-    """Yield each metric's old and new side for each of `results`, which hold values for the rows of `labels`."""
+    """Yield the old and new value of each metric for each of `results`, which have the same rows as `labels`."""
     groups = Groups(labels["cluster"])
     for values in results:
         totals = _Totals(labels.to_dict() | values.to_dict(), groups)
         new = [_evaluate(totals, metric, "") for metric in metrics]
         yield [
-            (_evaluate(totals, metric, OLD) if all(OLD + term.column in values for term in metric.terms) else now, now)
-            for metric, now in zip(metrics, new, strict=True)
+            (_evaluate(totals, metric, OLD) if totals.has_old_scores(metric) else side, side)
+            for metric, side in zip(metrics, new, strict=True)
         ]
 
 
 def influence_of_the_change(rows: pl.DataFrame, metric: Metric) -> dict[str, float]:
-    """By name, each cluster's share of the error of new minus old."""
+    """Return each cluster's contribution to the error of new minus old, by the cluster's name."""
     totals = _Totals(rows.to_dict())
     new, old = _evaluate(totals, metric, ""), _evaluate(totals, metric, OLD)
     names, _ = label_codes(rows["cluster"])
@@ -128,7 +136,7 @@ def influence_of_the_change(rows: pl.DataFrame, metric: Metric) -> dict[str, flo
 
 
 def example_set(rows: pl.DataFrame, metric: Metric) -> str:
-    """A hash of the ids of the rows that a metric covers."""
+    """Return a hash of the ids of the rows that a metric covers."""
     covered = (
         pl.col(column).is_not_null() & (pl.col(by) == group if group else True) for column, group, by in metric.terms
     )
@@ -137,17 +145,19 @@ def example_set(rows: pl.DataFrame, metric: Metric) -> str:
 
 
 def summary(estimates: Sequence[Estimate], view: View = "official", *, old: bool = False) -> dict[str, float | None]:
-    return {figure.metric: figure.old if old else figure.new for figure in estimates if figure.view == view}
+    """Return the new values of one view's metrics by their keys, or the old values if `old` is true."""
+    return {score.metric: score.old if old else score.new for score in estimates if score.view == view}
 
 
 def _estimate(totals: _Totals, metric: Metric) -> Estimate:
+    """Return a metric's new value and, if the rows have old scores, its old value and the paired change."""
     new = _evaluate(totals, metric, "")
-    paired = all(OLD + term.column in totals.columns for term in metric.terms)
+    paired = totals.has_old_scores(metric)
     old = _evaluate(totals, metric, OLD) if paired else new
     clusters = int(np.count_nonzero(new.counts))
     has_error = metric.by_row and new.value is not None
     has_change = has_error and paired and old.value is not None
-    gained, lost = totals.moved(metric.terms[0]) if has_change and len(metric.terms) == 1 else (None, None)
+    gained, lost = totals.count_changes(metric.terms[0]) if has_change and len(metric.terms) == 1 else (None, None)
     return Estimate(
         view=metric.view,
         metric=metric.key,
@@ -168,6 +178,7 @@ def _estimate(totals: _Totals, metric: Metric) -> Estimate:
 
 
 def _evaluate(totals: _Totals, metric: Metric, prefix: str) -> Side:
+    """Return a metric's value and its clusters' influence, from the columns whose names have this prefix."""
     terms = [totals.mean(prefix + column, group, by) for column, group, by in metric.terms]
     means = [term.value for term in terms if term.value is not None]
     if len(means) < len(terms):
@@ -175,10 +186,10 @@ def _evaluate(totals: _Totals, metric: Metric, prefix: str) -> Side:
     if metric.combine is None:
         value, slopes = sum(means) / len(means), [1 / len(means)] * len(means)
     else:
-        at = np.array(means)
-        value = float(metric.combine(at))
-        small_steps = np.diag(1e-6 * np.maximum(abs(at), 1e-3))
-        slopes = [(metric.combine(at + step) - value) / step.sum() for step in small_steps]
+        point = np.array(means)
+        value = float(metric.combine(point))
+        small_steps = np.diag(1e-6 * np.maximum(abs(point), 1e-3))
+        slopes = [(metric.combine(point + step) - value) / step.sum() for step in small_steps]
     influence = reduce(
         np.add, [metric.scale * slope * term.influence for slope, term in zip(slopes, terms, strict=True)]
     )
@@ -190,7 +201,7 @@ def _evaluate(totals: _Totals, metric: Metric, prefix: str) -> Side:
 
 
 class _Totals:
-    """Sums and counts for each group and cluster, one pass a column."""
+    """The sums and counts of a result's columns for each group and cluster. Each is computed once."""
 
     def __init__(self, rows: Mapping[str, pl.Series], groups: Groups | None = None) -> None:
         self.columns = rows
@@ -199,7 +210,12 @@ class _Totals:
         self._arrays: dict[str, Floats] = {}
         self._moves: dict[tuple[str, str], Indices] = {}
 
+    def has_old_scores(self, metric: Metric) -> bool:
+        """Return whether the rows have an old score for every term of the metric."""
+        return all(OLD + term.column in self.columns for term in metric.terms)
+
     def mean(self, column: str, group: str | None, by: str) -> Side:
+        """Return the mean of a column over one group of `by`, or over all rows if `group` is None."""
         names = self._grouping(by).names
         sums, counts = self._table(column, by)
         if not group:
@@ -215,7 +231,7 @@ class _Totals:
         return Side(mean, (sums - mean * counts) / examples, counts)
 
     def _table(self, column: str, by: str) -> tuple[Floats, Floats]:
-        """The sum and the number of a column's values, as groups by clusters."""
+        """Return the sum and the number of a column's values, each as a table of groups by clusters."""
         if (column, by) not in self._tables:
             names, _, cells, counts = self._grouping(by)
             values = self._values(column)
@@ -227,14 +243,14 @@ class _Totals:
         return self._tables[column, by]
 
     def _values(self, column: str) -> Floats:
-        """Null is NaN."""
+        """Return a column as an array, with NaN for null."""
         if column not in self._arrays:
             series = self.columns[column]
             self._arrays[column] = (series.cast(pl.Float64) if series.has_nulls() else series).to_numpy()
         return self._arrays[column]
 
-    def moved(self, term: Mean) -> tuple[int, int]:
-        """How many of a term's rows rose, and how many fell."""
+    def count_changes(self, term: Mean) -> tuple[int, int]:
+        """Return how many of a term's rows have a higher new score than old one, and how many a lower."""
         column, group, by = term
         names, groups, _, _ = self._grouping(by)
         if (column, by) not in self._moves:
@@ -250,7 +266,7 @@ class _Totals:
 
 
 def label_codes(labels: pl.Series) -> tuple[pl.Series, Indices]:
-    """The distinct labels, and each row's place among them."""
+    """Return the distinct labels, and the index of each row's label among them."""
     if isinstance(kind := labels.dtype, pl.Enum):
         return kind.categories, labels.to_physical().to_numpy().astype(np.intp)
     return labels.unique().sort(), labels.rank("dense").to_numpy().astype(np.intp) - 1

@@ -12,61 +12,65 @@ from vlm_rescore.core.arrays import Floats, Indices
 
 SIGNIFICANT = 0.05
 TIE_DECIMALS = 10
-"""Equal scores that were summed in another order differ in their last bits."""
+"""Scores are equal if they agree to this many decimals. Summing in another order changes the last bits."""
 
 
 def standard_error(influence: Floats, clusters: int) -> float | None:
-    """The cluster-robust (CR1) standard error, from each cluster's share of the estimate's error."""
+    """Return the cluster-robust (CR1) standard error, from each cluster's contribution to the estimate's error."""
     return math.sqrt(clusters / (clusters - 1) * float(influence @ influence)) if clusters > 1 else None
 
 
 def paired_error(differences: Floats, clusters: Indices) -> float:
-    """The standard error of the mean of `differences`. Clusters are numbered from 0."""
+    """Return the standard error of the mean of `differences`. Clusters are numbered from 0."""
     influence = np.bincount(clusters, differences - differences.sum() / len(differences)) / len(differences)
     error = standard_error(influence, len(influence))
     return math.inf if error is None else error
 
 
 def paired_errors(influences: Floats, firsts: Indices, seconds: Indices) -> Floats:
-    """Return the standard error of each pair's difference. `influences` has a row a result and a column a cluster."""
+    """Return the standard error of each pair's difference. `influences` has the shape (results, clusters)."""
     from scipy.spatial.distance import cdist
 
     clusters = influences.shape[1]
     if clusters < 2:
         return np.full(len(firsts), np.nan)
-    (ours, rows), (theirs, columns) = (np.unique(places, return_inverse=True) for places in (firsts, seconds))
-    return np.asarray(math.sqrt(clusters / (clusters - 1)) * cdist(influences[ours], influences[theirs])[rows, columns])
+    (first, rows), (second, columns) = (np.unique(indices, return_inverse=True) for indices in (firsts, seconds))
+    return np.asarray(
+        math.sqrt(clusters / (clusters - 1)) * cdist(influences[first], influences[second])[rows, columns]
+    )
 
 
 def margins(errors: Floats, clusters: Floats) -> Floats:
-    """Half the width of 95% intervals, on Student's t with one degree of freedom fewer than there are clusters."""
-    from scipy.special import stdtrit  # here, because workers need none of SciPy's import time
+    """Return half the width of each 95% interval, from Student's t with one degree of freedom fewer than clusters."""
+    from scipy.special import stdtrit  # imported here, so that workers do not spend time importing SciPy
 
-    freedoms, which = np.unique(np.maximum(clusters - 1, 1), return_inverse=True)
-    return np.asarray(stdtrit(freedoms, 0.975)[which] * errors)
+    freedoms, inverse = np.unique(np.maximum(clusters - 1, 1), return_inverse=True)
+    return np.asarray(stdtrit(freedoms, 0.975)[inverse] * errors)
 
 
 def margin(error: float, clusters: int) -> float:
+    """Return half the width of one 95% interval."""
     return float(margins(np.array([error]), np.array([float(clusters)]))[0])
 
 
 def p_values(deltas: Floats, errors: Floats, clusters: Floats) -> Floats:
-    """Two-sided. NaN where the error is."""
+    """Return the two-sided p-value of each difference, or NaN where its standard error is NaN."""
     from scipy.special import stdtr
 
     with np.errstate(all="ignore"):
         student = 2 * stdtr(np.maximum(clusters - 1, 1), -np.abs(deltas) / errors)
-    # When every cluster moves alike, t is infinite; the evidence is then that of so many coins falling alike.
+    # If all clusters have the same difference, t is infinite, so the p-value of the sign test is used instead.
     p = np.where(errors < 1e-12, np.minimum(1.0, 2.0 ** (1 - clusters)), student)
     return np.where(np.isnan(errors), np.nan, np.where(deltas == 0, 1.0, p))
 
 
 def p_value(delta: float, error: float, clusters: int) -> float:
+    """Return the two-sided p-value of one difference."""
     return float(p_values(np.array([delta]), np.array([error]), np.array([float(clusters)]))[0])
 
 
 def holm(p: Floats) -> Floats:
-    """Holm's correction over the tests that are defined."""
+    """Return the p-values after Holm's correction. A NaN stays NaN, and does not count as a test."""
     order = np.argsort(p)[: np.count_nonzero(~np.isnan(p))]
     corrected = np.full(len(p), np.nan)
     corrected[order] = np.minimum(1.0, np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)))
@@ -74,20 +78,22 @@ def holm(p: Floats) -> Floats:
 
 
 class Test(NamedTuple):
+    """The outcome of a t-test."""
+
     margin: float | None
     """Half the width of the 95% interval."""
     p: float | None
 
 
-def welch(ours: Sequence[float], theirs: Sequence[float]) -> Test:
-    """Welch's t-test of two groups' means. It is undefined for a group of one, and where neither group varies."""
-    if min(len(ours), len(theirs)) < 2:
+def welch(first: Sequence[float], second: Sequence[float]) -> Test:
+    """Compare the means of two groups by Welch's t-test. It is undefined for a group of one, or if neither varies."""
+    if min(len(first), len(second)) < 2:
         return Test(None, None)
-    sizes = np.array([len(ours), len(theirs)])
-    variances = np.array([np.var(ours, ddof=1), np.var(theirs, ddof=1)]) / sizes
+    sizes = np.array([len(first), len(second)])
+    variances = np.array([np.var(first, ddof=1), np.var(second, ddof=1)]) / sizes
     if variances.sum() < 1e-24:
         return Test(None, None)
     error = np.sqrt(variances.sum(keepdims=True))
     freedom = variances.sum(keepdims=True) ** 2 / (variances**2 / (sizes - 1)).sum()
-    delta = np.array([np.mean(ours) - np.mean(theirs)])
+    delta = np.array([np.mean(first) - np.mean(second)])
     return Test(float(margins(error, freedom + 1)[0]), float(p_values(delta, error, freedom + 1)[0]))

@@ -1,1 +1,1 @@
-"""Localization: boxes, points, sets of boxes and time spans."""
+"""The localization benchmarks, whose answers are boxes, points, sets of boxes or time spans."""

@@ -1,4 +1,4 @@
-"""Trying each way to read an ambiguous result, so that its refusal offers only those that work."""
+"""Scoring of each interpretation of an ambiguous result, so that its refusal offers only those that work."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from vlm_rescore.core.words import count
 from vlm_rescore.harnesses.ambiguity import Ambiguous
 from vlm_rescore.runs.results import ResultFiles
 
-_MOST_TRIED = 8
+_MAX_TRIED = 8
 
 
 def with_each_score(ambiguous: Ambiguous, score: Callable[[ResultFiles], tuple[float, int]]) -> Refusal:
-    """Return the refusal for the user. `score` gives a result's accuracy and its number of examples."""
+    """Return the refusal with the score of each option. `score` gives a result's accuracy and number of examples."""
     scored = []
-    for label, result in list(ambiguous.options.items())[:_MOST_TRIED]:
+    for label, result in list(ambiguous.options.items())[:_MAX_TRIED]:
         try:
             accuracy, examples = score(result)
         except Failure:
@@ -23,7 +23,7 @@ def with_each_score(ambiguous: Ambiguous, score: Callable[[ResultFiles], tuple[f
         except Refusal:
             continue
         scored.append(f"{label} would score {100 * accuracy:.2f} on {count(examples, 'example')}")
-    if untried := list(ambiguous.options)[_MOST_TRIED:]:
+    if untried := list(ambiguous.options)[_MAX_TRIED:]:
         scored.append(f"{len(untried):,} more were not tried")
     detail = f"{ambiguous.detail}: {'; '.join(scored)}" if scored else ambiguous.detail
     return ambiguous.kind(ambiguous.cause, ambiguous.file, detail, ambiguous.remedy)

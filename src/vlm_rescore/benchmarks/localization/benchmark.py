@@ -1,4 +1,4 @@
-"""Expressions that are answered with a place in an image or a video. A subclass has each kind's metrics and columns."""
+"""The base of the localization benchmarks. A subclass adds the metrics and columns of its kind of target."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ import polars as pl
 from vlm_rescore.benchmarks.base import Benchmark
 from vlm_rescore.benchmarks.localization import drawn, harness_rows, stored_rows
 from vlm_rescore.benchmarks.localization.ambiguous import with_each_score
-from vlm_rescore.benchmarks.localization.checkpoints import decoding_of_a_run
+from vlm_rescore.benchmarks.localization.checkpoints import training_run_decoding
 from vlm_rescore.benchmarks.localization.grading import Grading, without_undecidable_rows
 from vlm_rescore.benchmarks.localization.resolver import ResolvedDecoding, Unresolved, resolve_decoding
-from vlm_rescore.benchmarks.scored import Disagreeing, FrameUnknown, Grounded, Scored
+from vlm_rescore.benchmarks.scored import DisagreeingRow, FrameUnknown, Grounded, Scored
 from vlm_rescore.core.arrays import Mask
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.commands import as_flags
@@ -45,27 +45,32 @@ from vlm_rescore.storage.concurrency import catch_refusal
 from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.tree import Folder, Tree
 
-_MOST_LABEL_VALUES = 100
-"""A field with more values names or measures its rows, and does not group them."""
+_MAX_LABEL_VALUES = 100
+"""A field with more distinct values than this is an id or a measurement, and not a label to group rows by."""
 
 
 class AnswersToGrade(NamedTuple):
+    """A loaded result, with its decoding or the reason why it has none."""
+
     result: ResultFiles
     saved: SavedAnswers
     resolved: ResolvedDecoding | Unresolved
 
 
 class Localization(Benchmark[AnswersToGrade]):
-    """It finds and loads results through its harnesses, and grades all of them in one way."""
+    """A benchmark that finds and loads results through its harnesses, and grades all of them in one way."""
 
     kind: TargetKind
     protocol = 3
-    tolerance = 1e-6  # a spreadsheet keeps fewer digits
+    tolerance = 1e-6  # published scores may come from a spreadsheet, which keeps fewer digits
 
     def __init__(
         self, name: str, harnesses: Sequence[Harness], kind: TargetKind, overall: str | None = None, pool: str = ""
     ) -> None:
-        """`overall` is what keys call all subsets together, where there is such a figure. It may be empty."""
+        """Create a benchmark that reads the files of these harnesses.
+
+        `overall` is the name that metric keys give all subsets together. It may be empty, or None for no such score.
+        """
         self.name = name
         self.has_metadata = any(harness.has_metadata for harness in harnesses)
         self.looks_for = ", or ".join(harness.looks_for for harness in harnesses)
@@ -90,16 +95,16 @@ class Localization(Benchmark[AnswersToGrade]):
         return is_named or super().knows_by_name(file, tree)
 
     def strays(self, folder: Folder) -> list[BatchWarning]:
-        return [stray for harness in self._harnesses for stray in harness.strays(folder)]
+        return [warning for harness in self._harnesses for warning in harness.strays(folder)]
 
     def given(self, path: Location, tree: Tree) -> ResultFiles:
         detail = f"it is no {self.looks_for}"
         for harness in self._harnesses:
-            found = harness.given(path, tree)
-            if len(found) == 1:
-                return found[0]
-            if found:
-                detail = f"it holds several: {abbreviate([result.name for result in found])}"
+            results = harness.given(path, tree)
+            if len(results) == 1:
+                return results[0]
+            if results:
+                detail = f"it holds several: {abbreviate([result.name for result in results])}"
                 break
         raise Refusal(Cause.NOT_ONE_RESULT, path, detail, "Name the predictions. For a table, leave the benchmark out.")
 
@@ -119,7 +124,7 @@ class Localization(Benchmark[AnswersToGrade]):
         return self._harness(result).backfill(result)
 
     def check_choices(self, chosen: Mapping[str, object]) -> None:
-        """All of them apply."""
+        """Accept every flag, since all of them apply to localization."""
 
     def pool(self, dataset: str) -> str:
         return self._pool
@@ -131,6 +136,7 @@ class Localization(Benchmark[AnswersToGrade]):
         return scored.published or self._harness(result).published(result)
 
     def load(self, result: ResultFiles) -> AnswersToGrade:
+        """Read a result's answers and resolve their decoding. A file whose answers copy its ground truth is skipped."""
         try:
             saved, declared = self._read(result)
         except Ambiguous as ambiguous:
@@ -144,30 +150,33 @@ class Localization(Benchmark[AnswersToGrade]):
 
     def shared_decoding(self, checkpoints: Sequence[ResultFiles]) -> Decoding | None:
         loaded = (catch_refusal(self._read, result) for result in checkpoints)
-        return decoding_of_a_run(self.kind, (one for one in loaded if not isinstance(one, Refusal)))
+        return training_run_decoding(
+            self.kind, (checkpoint for checkpoint in loaded if not isinstance(checkpoint, Refusal))
+        )
 
     def score(self, loaded: AnswersToGrade) -> Scored:
-        grading = without_undecidable_rows(self._graded(loaded))
-        saved, decision = grading.saved, grading.resolved
-        rows = stored_rows.rows_of_examples(grading, self.own_columns(grading))
-        findings = decision.findings.with_reservations(list(grading.reservations()))
-        warnings = [*decision.warnings, *saved.warnings]
-        if findings.indistinguishable and decision.decided_by in ("name", "inferred"):
+        """Grade a loaded result, and gather its rows, warnings and findings."""
+        grading = without_undecidable_rows(self._grade(loaded))
+        saved, resolved = grading.saved, grading.resolved
+        rows = stored_rows.rows_of_examples(grading, self.kind_columns(grading))
+        findings = resolved.findings.with_further_findings(list(grading.reservations()))
+        warnings = [*resolved.warnings, *saved.warnings]
+        if findings.indistinguishable and resolved.decided_by in ("name", "inferred"):
             warnings.append(
                 IndistinguishableDecoding(
                     as_flags(findings.indistinguishable.decoding.choices), findings.indistinguishable.accuracy
                 )
             )
         disagreements = defaultdict(list)
-        for row, why in grading.differences.causes.items():
-            disagreements[why].append(Disagreeing(row, is_gain=bool(grading.official.hit[row])))
+        for row, cause in grading.differences.causes.items():
+            disagreements[cause].append(DisagreeingRow(row, is_gain=bool(grading.official.hit[row])))
         subsets = saved.examples.targets.derived.get((self, "subsets"), lambda: self._rows_of_subsets(rows))
         return Scored(
             rows,
             saved.dataset,
             [*warnings, *grading.warnings()],
             grounded=Grounded(
-                decision,
+                resolved,
                 findings,
                 grading.predictions,
                 saved.examples,
@@ -177,7 +186,7 @@ class Localization(Benchmark[AnswersToGrade]):
                 specimen=drawn.specimen(grading),
                 disagreements=disagreements,
                 cause_details=grading.differences.details,
-                several_boxes=self.kind.count_with_several(saved.answers, decision.decoding.convention),
+                several_boxes=self.kind.count_with_several(saved.answers, resolved.decoding.convention),
                 corrects_its_file=_corrects_its_file(grading, findings),
             ),
             published=saved.published,
@@ -185,7 +194,7 @@ class Localization(Benchmark[AnswersToGrade]):
             recomputed=grading.recomputed(),
             summary_clamped=_accuracies(grading.clamped.hit, subsets) if grading.clamped else None,
             causes={accuracy_key(name): grading.causes(chosen) for name, chosen in subsets.items()},
-            answers_id=_answers_id(saved, decision.decoding) if saved.may_be_a_copy else None,
+            answers_id=_answers_id(saved, resolved.decoding) if saved.may_be_a_copy else None,
             config=saved.config,
             tags=saved.tags,
             partial=saved.partial,
@@ -193,15 +202,15 @@ class Localization(Benchmark[AnswersToGrade]):
         )
 
     @abstractmethod
-    def own_columns(self, grading: Grading) -> dict[str, object]:
+    def kind_columns(self, grading: Grading) -> dict[str, object]:
         """Return the stored columns that are particular to this kind of target."""
 
     def example(self, loaded: AnswersToGrade, example_id: str | None) -> DrawnExample:
         if isinstance(loaded.resolved, Unresolved):
             raise loaded.resolved.refusal
-        grading = self._graded(loaded)
+        grading = self._grade(loaded)
         result, saved = loaded.result, grading.saved
-        row = drawn.most_telling_row(grading) if example_id is None else saved.row_of(example_id)
+        row = drawn.most_informative_row(grading) if example_id is None else saved.row_of(example_id)
         if row is None:
             raise UsageError(f"{result.folder} has no example {example_id}. Its ids are like {saved.id_of(0)}.")
         return drawn.example(grading, row)
@@ -209,25 +218,27 @@ class Localization(Benchmark[AnswersToGrade]):
     def as_saved(self, result: ResultFiles) -> pl.DataFrame:
         saved = self._read(replace(result, with_labels=True))[0]
         ids = saved.examples.table["id"]
-        labels = pl.DataFrame([column for column in saved.labels if column.n_unique() <= _MOST_LABEL_VALUES])
+        labels = pl.DataFrame([column for column in saved.labels if column.n_unique() <= _MAX_LABEL_VALUES])
         own_ids = pl.Series(saved.own_ids, dtype=pl.String) if saved.own_ids else ids
         source_ids = own_ids if saved.source_ids is None else saved.source_ids
         table = pl.DataFrame({"id": ids, "answer": saved.texts, "source_id": source_ids})
         return table.with_columns(labels=labels.to_struct()) if labels.width else table
 
     def _read(self, result: ResultFiles) -> tuple[SavedAnswers, Declarations]:
+        """Return a result's saved answers, and what its flags, pins and configs declare about their decoding."""
         harness = self._harness(result)
         saved = harness.load(result)
         return saved, read_declarations(result, run_frame(result) if harness.follows_its_run else RunFrame())
 
-    def _graded(self, loaded: AnswersToGrade) -> Grading:
+    def _grade(self, loaded: AnswersToGrade) -> Grading:
+        """Grade a loaded result, or refuse it if its decoding is unresolved."""
         if isinstance(loaded.resolved, Unresolved):
             raise FrameUnknown(loaded.resolved.refusal, loaded.resolved.findings)
         return Grading(self.kind, loaded.saved, loaded.resolved)
 
     def _accuracy(self, result: ResultFiles) -> tuple[float, int]:
         """Return a result's accuracy and number of examples, or refuse it, also if the audit rejects its decoding."""
-        grading = self._graded(self.load(result))
+        grading = self._grade(self.load(result))
         if grading.resolved.findings.verdict == "suspect":
             raise Refusal(Cause.UNKNOWN_DECODING, result.predictions[0], "the audit rejects its decoding", "")
         return float(grading.official.hit.mean()), len(grading.official.hit)
@@ -236,13 +247,14 @@ class Localization(Benchmark[AnswersToGrade]):
         return next(harness for harness in self._harnesses if harness.name == result.source)
 
     def _rows_of_subsets(self, rows: pl.DataFrame) -> dict[str, Mask]:
+        """Return a mask of the rows of each subset, by the name that metric keys give it."""
         return {
             name: (rows["subset"] == subset).to_numpy() if subset else np.ones(rows.height, bool)
             for name, subset in self._subsets(rows).items()
         }
 
     def _subsets(self, rows: pl.DataFrame) -> dict[str, str | None]:
-        """What each key calls its rows, and their subset. None is all rows."""
+        """Return each subset by the name that metric keys give it. None stands for all rows."""
         subsets: dict[str, str | None] = {name: name for name in sorted(rows["subset"].unique()) if name}
         if self._overall is None:
             return subsets
@@ -252,6 +264,7 @@ class Localization(Benchmark[AnswersToGrade]):
 
 
 def by_aspect(rows: pl.DataFrame) -> list[Metric]:
+    """Return the accuracy metrics of the bands of aspect ratio that the rows have."""
     present = set(rows["aspect"].unique())
     return [
         Metric(band, [Mean("hit", band, by="aspect")], view="aspect", fraction=True)
@@ -267,9 +280,9 @@ def _corrects_its_file(grading: Grading, findings: AuditFindings) -> bool:
         grading.resolved.decided_by in ("flag", "pin", "transform", "config") and findings.verdict != "suspect"
     )
     # Only a standard set prescribes a metric. On their own data, a lab may count hits as it likes.
-    has_its_own_metric = "other_metric" in causes and grading.saved.examples.table["split"].has_nulls()
+    uses_custom_metric = "other_metric" in causes and grading.saved.examples.table["split"].has_nulls()
     reported = grading.saved.reported
-    if not (causes and reported) or has_its_own_metric or reported.hit.sum() == grading.official.hit.sum():
+    if not (causes and reported) or uses_custom_metric or reported.hit.sum() == grading.official.hit.sum():
         return False
     return is_declared or findings.verdict == "confirmed"
 
@@ -279,5 +292,6 @@ def _accuracies(hits: Mask, subsets: Mapping[str, Mask]) -> dict[str, float]:
 
 
 def _answers_id(saved: SavedAnswers, decoding: Decoding) -> str:
+    """Return a hash that is equal for results with the same examples, decoding and answers."""
     what = saved.examples.id, decoding.choices, saved.texts.to_list()
     return hashlib.sha256(msgspec.json.encode(what)).hexdigest()[:24]

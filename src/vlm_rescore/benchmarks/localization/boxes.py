@@ -1,4 +1,4 @@
-"""Expressions that are answered with one box: RefCOCO, OCID-Ref, and any table of such answers."""
+"""The benchmarks whose answers are single boxes: RefCOCO, OCID-Ref, and any table of such answers."""
 
 from __future__ import annotations
 
@@ -34,9 +34,12 @@ COLUMNS: Mapping[str, pl.DataType] = {
 
 
 class SingleBoxes(Localization):
+    """A localization benchmark with one box for each example."""
+
     columns = COLUMNS
 
     def metrics(self, rows: pl.DataFrame) -> list[Metric]:
+        """Return each subset's official accuracy and scores on the original images, and accuracy by aspect ratio."""
         subsets = self._subsets(rows)
         splits = _standard_splits(rows, subsets.values())
         official, in_image = [], []
@@ -53,7 +56,7 @@ class SingleBoxes(Localization):
             official.append(Metric("mean_iou", [Mean("iou")], fraction=True, headline=False, split=splits[None]))
         return official + in_image + by_aspect(rows)
 
-    def own_columns(self, grading: Grading) -> dict[str, object]:
+    def kind_columns(self, grading: Grading) -> dict[str, object]:
         saved = grading.saved
         columns: dict[str, object] = {
             "iou": grading.official.overlap,
@@ -63,28 +66,31 @@ class SingleBoxes(Localization):
         }
         if saved.harness_boxes:
             targets = saved.examples.targets
-            old_in_image = grading.mark(as_pixels(saved.harness_boxes.predicted, targets.sizes), targets.boxes)
+            old_in_image = grading.score_boxes(as_pixels(saved.harness_boxes.predicted, targets.sizes), targets.boxes)
             columns |= {"old_hit": grading.old.hit, "old_iou": grading.old.overlap}
             columns |= _in_image_space(old_in_image.overlap, prefix=OLD)
-        elif marks := saved.reported:
-            if marks.overlap is not None:
-                columns |= {"old_iou": marks.overlap, **_in_image_space(marks.overlap, prefix=OLD)}
-            columns |= {"old_hit": marks.hit, OLD + THRESHOLDS[grading.kind.threshold]: marks.hit}
+        elif reported := saved.reported:
+            if reported.overlap is not None:
+                columns |= {"old_iou": reported.overlap, **_in_image_space(reported.overlap, prefix=OLD)}
+            columns |= {"old_hit": reported.hit, OLD + THRESHOLDS[grading.kind.threshold]: reported.hit}
         return columns
 
 
 def _in_image_space(overlap: Floats, prefix: str = "") -> dict[str, Floats | Mask]:
-    """Hits have columns of their own, because the store's 32-bit IoU could fall on the other side of a threshold."""
+    """Return the IoU on the original image, and the hits at each threshold.
+
+    Hits have columns of their own, because the store's 32-bit IoU could fall on the other side of a threshold.
+    """
     hits = {prefix + column: overlap >= threshold for threshold, column in THRESHOLDS.items()}
     return {f"{prefix}image_iou": overlap, **hits}
 
 
 def _standard_splits(rows: pl.DataFrame, subsets: Collection[str | None]) -> dict[str | None, str | None]:
-    """The split that all of each subset's examples are in. The whole has one only where it has no parts."""
+    """Return the standard split that each subset's examples are all in, or None. A total of subsets has none."""
     pairs = rows.select("subset", "split").unique().rows()
-    agreed = {}
+    common_splits = {}
     for subset in subsets:
         splits = {split for name, split in pairs if subset in (None, name)}
         is_whole_of_parts = subset is None and len(subsets) > 1
-        agreed[subset] = splits.pop() if len(splits) == 1 and not is_whole_of_parts else None
-    return agreed
+        common_splits[subset] = splits.pop() if len(splits) == 1 and not is_whole_of_parts else None
+    return common_splits

@@ -1,4 +1,4 @@
-"""Judging a training run's checkpoints together, so that neither chance nor drift gives them different decodings."""
+"""Finding one decoding for all checkpoints of a training run, so that their scores are comparable."""
 
 from __future__ import annotations
 
@@ -14,11 +14,17 @@ from vlm_rescore.grounding.grading import TargetKind
 from vlm_rescore.harnesses.saved_answers import SavedAnswers, as_answers
 from vlm_rescore.runs.declarations import Declarations
 
-_MOST_ROWS = 4096
+_MAX_ROWS = 4096
 
 
-def decoding_of_a_run(kind: TargetKind, first_to_last: Iterable[tuple[SavedAnswers, Declarations]]) -> Decoding | None:
-    """Return the named model's decoding if a checkpoint confirms it, else what they confirm together or singly."""
+def training_run_decoding(
+    kind: TargetKind, first_to_last: Iterable[tuple[SavedAnswers, Declarations]]
+) -> Decoding | None:
+    """Return the decoding of a training run, from its checkpoints that declare none.
+
+    That is the named model's decoding if a checkpoint confirms it. Otherwise it is the one that the pooled answers
+    confirm, or else the first that a single checkpoint confirms.
+    """
     undeclared, confirmed = [], []
     for saved, declared in first_to_last:
         if declared.decoding or saved.are_the_truth:
@@ -26,7 +32,7 @@ def decoding_of_a_run(kind: TargetKind, first_to_last: Iterable[tuple[SavedAnswe
         undeclared.append((saved, declared))
         resolved = resolve_decoding(kind, saved, declared)
         if isinstance(resolved, ResolvedDecoding) and _is_confirmed(resolved):
-            if resolved.decided_by == "name":  # which spares reading the others
+            if resolved.decided_by == "name":  # the other checkpoints then need not be read
                 return resolved.decoding
             confirmed.append(resolved.decoding)
     alike = [saved for saved, _ in undeclared if saved.examples.unsized == undeclared[-1][0].examples.unsized]
@@ -38,18 +44,22 @@ def decoding_of_a_run(kind: TargetKind, first_to_last: Iterable[tuple[SavedAnswe
 
 
 def _is_confirmed(resolved: ResolvedDecoding) -> bool:
+    """Return whether the audit confirmed a decoding of the model's own text."""
     return (
-        resolved.findings.verdict == "confirmed" and resolved.decided_by != "saved" and not resolved.is_of_predictions
+        resolved.findings.verdict == "confirmed"
+        and resolved.decided_by != "saved"
+        and not resolved.uses_saved_predictions
     )
 
 
 def _pooled(checkpoints: Sequence[SavedAnswers]) -> SavedAnswers:
+    """Return one result made of rows from all checkpoints, each of which contributes different examples."""
     tables, texts = [], []
-    for turn, saved in enumerate(checkpoints):
-        step = 1 + len(saved.texts) * len(checkpoints) // _MOST_ROWS
+    for index, saved in enumerate(checkpoints):
+        step = 1 + len(saved.texts) * len(checkpoints) // _MAX_ROWS
         table = saved.examples.table.select("id", "subset", "split", "image", "width", "height", *EDGES, "^targets$")
-        tables.append(table.gather_every(step, turn % step))
-        texts.append(saved.texts.gather_every(step, turn % step))
+        tables.append(table.gather_every(step, index % step))
+        texts.append(saved.texts.gather_every(step, index % step))
     last, all_texts = checkpoints[-1], pl.concat(texts)
     return SavedAnswers(
         dataset=last.dataset,

@@ -1,4 +1,4 @@
-"""The examples that are worth drawing: those that rescoring turned from wrong to right, or back."""
+"""The choice of examples to draw, mainly those that rescoring changed from wrong to right or from right to wrong."""
 
 from __future__ import annotations
 
@@ -18,26 +18,33 @@ _OTHER_FLIPS = 3
 
 
 class _Flipped(NamedTuple):
+    """The rows that rescoring changed in one direction."""
+
     rows: Indices
     change: Floats
-    """How far each row's IoU moved."""
+    """How much each row's overlap changed."""
 
     @property
     def clearest(self) -> int:
+        """Return the row whose overlap changed most."""
         return int(self.rows[self.change.argmax()])
 
 
-def most_telling_row(grading: Grading) -> int:
+def most_informative_row(grading: Grading) -> int:
+    """Return the clearest gained row, or else the clearest lost row, or else the first row."""
     return next((flipped.clearest for flipped in _gained_and_lost(grading)), 0)
 
 
 def specimen(grading: Grading) -> DrawnExample:
-    """The first hit or, with none, the first answer that was read."""
+    """Return the first hit or, if there is none, the first answer that was read."""
     return example(grading, int((grading.predictions.was_read.astype(int) + grading.official.hit).argmax()))
 
 
 def flips(grading: Grading) -> list[DrawnExample]:
-    """The clearest, and other clear ones from the first images in one order, so that results share pictures."""
+    """Return the clearest gained and lost examples, and a few other clear ones.
+
+    The others come from the first images in a fixed order, so that different results tend to show the same images.
+    """
     gained_and_lost = _gained_and_lost(grading)
     shown = [flipped.clearest for flipped in gained_and_lost]
     for rows, change in gained_and_lost:
@@ -48,6 +55,7 @@ def flips(grading: Grading) -> list[DrawnExample]:
 
 
 def example(grading: Grading, row: int) -> DrawnExample:
+    """Return everything that is needed to draw one row."""
     saved, frame = grading.saved, grading.frame
     targets = saved.examples.official_targets
 
@@ -79,20 +87,22 @@ def example(grading: Grading, row: int) -> DrawnExample:
 
 
 def _lists(grading: Grading, row: int) -> DrawnLists | None:
+    """Return all valid predictions and all targets of a row, or None if the answers are not lists."""
     matching, truth = grading.matching, grading.saved.examples.targets.members
     if matching is None or truth is None:
         return None
-    ours, theirs = (shapes.places(np.array([row])) for shapes in (matching.predicted, truth))
-    ours = ours[is_box(matching.predicted.boxes[:, ours])]
+    predicted, targets = (shapes.indices_of(np.array([row])) for shapes in (matching.predicted, truth))
+    predicted = predicted[is_box(matching.predicted.boxes[:, predicted])]
     return DrawnLists(
-        predictions=tuple(matching.predicted.boxes[:, ours].T.ravel().tolist()),
-        matched=tuple(matching.is_matched[ours].tolist()),
-        targets=tuple(truth.boxes[:, theirs].T.ravel().tolist()),
-        found=tuple(matching.is_found[theirs].tolist()),
+        predictions=tuple(matching.predicted.boxes[:, predicted].T.ravel().tolist()),
+        matched=tuple(matching.is_matched[predicted].tolist()),
+        targets=tuple(truth.boxes[:, targets].T.ravel().tolist()),
+        found=tuple(matching.is_found[targets].tolist()),
     )
 
 
 def _seen_size(decoding: Decoding, targets: Targets, row: int) -> tuple[float, ...]:
+    """Return the width and height at which the model saw a row's image, or an empty tuple if that is unknown."""
     if decoding.convention.has_pixel_limits:
         return tuple(targets.seen_size(decoding)[:, row].tolist())
     height_and_width = decoding.known_frame.target_hw or ()
@@ -100,6 +110,7 @@ def _seen_size(decoding: Decoding, targets: Targets, row: int) -> tuple[float, .
 
 
 def _gained_and_lost(grading: Grading) -> list[_Flipped]:
+    """Return the gained rows and then the lost rows, leaving out either if there are none."""
     old, new = grading.old, grading.official
     gained, lost = np.flatnonzero(new.hit & ~old.hit), np.flatnonzero(old.hit & ~new.hit)
     return [_Flipped(rows, np.abs(new.overlap[rows] - old.overlap[rows])) for rows in (gained, lost) if len(rows)]

@@ -1,4 +1,4 @@
-"""One result's answers graded three ways: in image space, officially, and as its harness did."""
+"""Grading of one result in three ways: on the original images, by the official protocol, and as its harness did."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import polars as pl
 from vlm_rescore.benchmarks.localization.differences import Differences
 from vlm_rescore.benchmarks.localization.reproduction import explain_differences
 from vlm_rescore.benchmarks.localization.resolver import ResolvedDecoding
-from vlm_rescore.benchmarks.localization.script_predictions import script_use
+from vlm_rescore.benchmarks.localization.script_predictions import find_script_parsing
 from vlm_rescore.core.arrays import Floats, Mask
 from vlm_rescore.core.metric_keys import accuracy_key
 from vlm_rescore.core.warnings.base import ResultWarning
@@ -39,13 +39,17 @@ _NEGLIGIBLE_SHARE = 0.002
 
 
 class RowScores(NamedTuple):
+    """The overlap of each row, and whether it is a hit."""
+
     overlap: Floats
     hit: Mask
 
 
 class Grading:
+    """The per-row scores of one result under its resolved decoding."""
+
     def __init__(self, kind: TargetKind, saved: SavedAnswers, resolved: ResolvedDecoding) -> None:
-        if resolved.is_of_predictions:
+        if resolved.uses_saved_predictions:
             saved = saved.with_predictions_as_answers()
         self.kind, self.saved, self.resolved = kind, saved, resolved
         self.decoding = decoding = resolved.decoding
@@ -54,44 +58,51 @@ class Grading:
         self.predictions, self.predicted_pixels = grades.predictions, grades.in_image
         self.matching = grades.matching
         self.in_image = RowScores(grades.overlap, grades.correct)
+        """The scores on the original images."""
         self.official = self.in_image
+        """The scores by the benchmark's protocol, which for vlm-evaluation compares boxes in the model's frame."""
         self.clamped: RowScores | None = None
-        """For a crop: as the original scripts grade it, against the part of the true box that is inside the crop."""
+        """For a crop, the scores of the original scripts, which clamp each ground-truth box to the crop."""
         if saved.examples.official_boxes is not None:
-            self.official = self.mark(self.predictions.in_frame, self.true_boxes)
+            self.official = self.score_boxes(self.predictions.in_frame, self.true_boxes)
             if self.frame.crops:
                 clamped_boxes = saved.examples.official_targets.projected(self.frame)
-                self.clamped = self.mark(self.predictions.in_frame, clamped_boxes)
-        self.old = self.mark(*saved.harness_boxes) if saved.harness_boxes else self.official
+                self.clamped = self.score_boxes(self.predictions.in_frame, clamped_boxes)
+        self.old = self.score_boxes(*saved.harness_boxes) if saved.harness_boxes else self.official
+        """The scores that the harness or the evaluation script gave."""
         self.differences = Differences()
-        if marks := saved.reported:
-            self.old = RowScores(marks.hit.astype(float) if marks.overlap is None else marks.overlap, marks.hit)
-            script = None if resolved.is_of_predictions else resolved.script
+        if reported := saved.reported:
+            self.old = RowScores(
+                reported.hit.astype(float) if reported.overlap is None else reported.overlap, reported.hit
+            )
+            script = None if resolved.uses_saved_predictions else resolved.script
             self.differences = explain_differences(kind, saved, grades, script)
-        self._check_lookalikes()
+        self._check_ambiguous_rows()
 
     @cached_property
     def true_boxes(self) -> Boxes:
+        """Return the boxes that the answers are scored against, as fractions of the frame."""
         examples, frame = self.saved.examples, self.frame
         return examples.targets.derived.get(("true boxes", frame), lambda: _true_boxes_in_frame(examples, frame))
 
-    def mark(self, predicted: Boxes, truth: Boxes) -> RowScores:
+    def score_boxes(self, predicted: Boxes, truth: Boxes) -> RowScores:
+        """Return the scores of predictions against ground-truth boxes in the same units."""
         overlap = self.kind.overlap(predicted, truth)
         return RowScores(overlap, overlap >= self.kind.threshold)
 
     def recomputed(self) -> dict[str, float]:
-        """The harness's own accuracy over all rows of its log, which is what it published."""
+        """Return the harness's accuracy over all rows of its log, which is what it published."""
         logged = self.saved.logged_rows
         if logged is None:
             return dict(self.saved.recomputed)
-        hits = pl.DataFrame({"subset": logged.subsets, "hit": self.mark(*logged.boxes).hit})
+        hits = pl.DataFrame({"subset": logged.subsets, "hit": self.score_boxes(*logged.boxes).hit})
         return {accuracy_key(subset): accuracy for subset, accuracy in hits.group_by("subset").mean().rows()}
 
     def causes(self, rows: Mask) -> dict[str, float]:
-        """The parts of the change in accuracy on these rows, as `MetricScore` names them."""
-        if self._hits_when_reread is None:
+        """Return the parts of the change in accuracy on these rows, under the names that `MetricScore` gives them."""
+        if self._hits_in_harness_frame is None:
             return {}
-        steps = self.old.hit, self._hits_when_reread, self.official.hit
+        steps = self.old.hit, self._hits_in_harness_frame, self.official.hit
         old, reread, official = (np.count_nonzero(hits & rows) for hits in steps)
         examples = np.count_nonzero(rows)
         return {
@@ -101,6 +112,7 @@ class Grading:
         }
 
     def warnings(self) -> Iterator[ResultWarning]:
+        """Yield warnings about failed calls, replies that are cut off or too long, and mixed scales."""
         if failed := self.predictions.rows_with(AnswerProblem.FAILED_CALL):
             rest = np.delete(self.official.hit, failed)
             yield CallsFailed(len(failed), len(self.official.hit), float(rest.mean()) if len(rest) else None)
@@ -113,6 +125,7 @@ class Grading:
             yield ScalesAreMixed(*self.predictions.mixed_scales)
 
     def reservations(self) -> Iterator[Reservation]:
+        """Yield the findings that keep this result from being confirmed, however well its decoding fits."""
         if failed := self.predictions.rows_with(AnswerProblem.FAILED_CALL):
             yield FailedCalls(len(failed))
         if self.saved.are_the_truth:
@@ -127,30 +140,31 @@ class Grading:
             yield LostWithoutCause(len(lost))
 
     @cached_property
-    def _hits_when_reread(self) -> Mask | None:
-        """The hits against the harness's own true boxes, with the answers parsed in the model's convention."""
+    def _hits_in_harness_frame(self) -> Mask | None:
+        """Return the hits against the harness's own ground truth, with the answers parsed in the model's convention."""
         if self.saved.harness_boxes is None:
             return None
-        return self.mark(self.predictions.in_frame, self.saved.harness_boxes.truth).hit
+        return self.score_boxes(self.predictions.in_frame, self.saved.harness_boxes.truth).hit
 
-    def _check_lookalikes(self) -> None:
+    def _check_ambiguous_rows(self) -> None:
+        """Refuse the result if rows that cannot be told apart are graded differently."""
         for rows, refusal in self.saved.ambiguous_rows:
             if len({(self.official.hit[row], self.old.hit[row]) for row in rows}) > 1:
                 raise refusal
 
 
 def _true_boxes_in_frame(examples: Examples, frame: Frame) -> Boxes:
-    """Return the boxes that answers are scored against, in 0..1 of `frame`. They may reach outside a crop."""
+    """Return the boxes that answers are scored against, as fractions of `frame`. They may reach outside a crop."""
     targets = examples.official_targets
     if examples.official_boxes is None:
         return targets.in_frame(frame)
     if not frame.crops:
         return targets.projected(frame)
-    return frame.project_whole(targets.boxes, targets.sizes)
+    return frame.project_unclamped(targets.boxes, targets.sizes)
 
 
 def without_undecidable_rows(grading: Grading) -> Grading:
-    """A row that may be one of several examples stays only if it is graded alike as each of them."""
+    """Return the grading without the rows that may be any of several examples, and whose grade depends on which."""
     saved, decoding = grading.saved, grading.decoding
     if saved.other_targets is None:
         return grading
@@ -163,5 +177,5 @@ def without_undecidable_rows(grading: Grading) -> Grading:
     if len(undecidable):
         warnings.append(RowsUnidentified(len(undecidable), len(saved.texts)))
         saved = saved.of_rows(np.setdiff1d(np.arange(len(saved.texts)), undecidable))
-    resolved = replace(grading.resolved, script=script_use(grading.kind, saved))
+    resolved = replace(grading.resolved, script=find_script_parsing(grading.kind, saved))
     return Grading(grading.kind, replace(saved, warnings=warnings, other_targets=None), resolved)

@@ -1,4 +1,4 @@
-"""`examples` in a metrics file, where the protocol moves the true boxes: each row as vlm-evaluation saves it.
+"""Encoding of `examples` in the metrics file of a vlm-evaluation result, with each row as that harness saves it.
 
 Only the answers differ between models, so the text around them is encoded once for a dataset and frame.
 """
@@ -17,7 +17,7 @@ _WHOLE_NUMBER = re.compile(rb'"(-?(?:0|[1-9][0-9]*))"')
 
 
 def as_json(grading: Grading) -> bytes:
-    """One row to a line, with the true box in the model's frame."""
+    """Return the JSON object with one row to a line, and each ground-truth box in the model's frame."""
     saved = grading.saved
     derived, own_ids = saved.examples.targets.derived, tuple(saved.own_ids or ())
     template = derived.get(("template", own_ids), lambda: _template(saved.examples.table, own_ids))
@@ -39,4 +39,5 @@ def _template(examples: pl.DataFrame, own_ids: Sequence[str]) -> bytes:
 
 
 def _encode_each(values: Iterable[object]) -> list[bytes]:
+    """Return the JSON of each value. Encoded JSON holds no line break, so the lines can be split."""
     return msgspec.json.Encoder().encode_lines(values).split(b"\n")[:-1]

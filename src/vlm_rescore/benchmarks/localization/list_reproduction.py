@@ -1,4 +1,7 @@
-"""What `reproduction.py` does, for answers that are lists: the rules are graded whole, and not box by box."""
+"""The search for the rule that reproduces a file's per-row scores, for answers that are lists.
+
+Unlike the rules of `reproduction.py`, which move one prediction a row, these grade whole lists.
+"""
 
 from __future__ import annotations
 
@@ -22,20 +25,24 @@ from vlm_rescore.grounding.shapes import Shapes, match_greedily
 from vlm_rescore.harnesses.saved_answers import SavedAnswers
 
 _SAME_PREDICTION = 0.9
-"""In IoU. Scripts round their predictions, and cut them off at the edge."""
+"""The IoU from which two predictions count as the same. Scripts round theirs, and cut them off at the edge."""
 _ROUNDING = 0.006
 
 
 class _Rule(NamedTuple):
+    """The predictions and the criterion that a script may have used, and how well they reproduce its scores."""
+
     grades: Grades
-    """Of what the script may have taken each answer to be."""
+    """The grades of the predictions that the script may have had."""
     test: str
     hits: Mask
     unread: Mask
     errors: int
+    """The number of rows whose reported score it does not reproduce."""
 
 
 def explain_list_differences(kind: ListKind, saved: SavedAnswers, ours: Grades) -> Differences:
+    """Return the cause for each row whose reported score differs from our grade."""
     reported, predictions = saved.reported, saved.script_predictions
     assert reported
     differing = np.flatnonzero(reported.hit != ours.correct).tolist()
@@ -50,11 +57,12 @@ def explain_list_differences(kind: ListKind, saved: SavedAnswers, ours: Grades) 
         for decoding, grades in _in_plain_units(kind, saved)
     }
     units = max(in_other_units, key=lambda name: in_other_units[name].sum())
-    is_on_the_edge = np.abs(rule.grades.overlap - kind.threshold) <= _ROUNDING
+    is_on_the_threshold = np.abs(rule.grades.overlap - kind.threshold) <= _ROUNDING
 
     def cause(row: int) -> DisagreementCause:
+        """Change the script's rule into ours one part at a time, and return the part that changes this row's score."""
         if rule.hits[row] != reported.hit[row]:
-            return "rounding" if is_on_the_edge[row] and kind.threshold < 1 else "unexplained"
+            return "rounding" if is_on_the_threshold[row] and kind.threshold < 1 else "unexplained"
         if rule.unread[row]:
             return "unread_answer"
         if rule.grades.correct[row] == ours.correct[row]:
@@ -69,7 +77,7 @@ def explain_list_differences(kind: ListKind, saved: SavedAnswers, ours: Grades) 
 
     scale = f"on the scale {units}" if units.isdecimal() else f"as {units}"
     details: dict[DisagreementCause, str] = {
-        "other_metric": f"{rule.test} instead of {kind.test}",
+        "other_metric": f"{rule.test} instead of {kind.criterion}",
         "other_frame": f"the numbers {scale}",
     }
     return if_reproduced({row: cause(row) for row in differing}, details, rule.errors, len(reported.hit))
@@ -77,13 +85,13 @@ def explain_list_differences(kind: ListKind, saved: SavedAnswers, ours: Grades) 
 
 def predictions_follow_the_text(kind: ListKind, saved: SavedAnswers, likeliest: Decoding | None) -> bool:
     """Return whether most of a script's predictions are among the numbers of the text, in some units."""
-    of_the_text = [grades for _, grades in _in_plain_units(kind, saved)]
+    text_grades = [grades for _, grades in _in_plain_units(kind, saved)]
     if likeliest and likeliest.frame and saved.can_place(likeliest):
-        of_the_text.append(kind.grade(saved.answers, likeliest, saved.examples.targets))
+        text_grades.append(kind.grade(saved.answers, likeliest, saved.examples.targets))
     return any(
         2 * np.count_nonzero(_are_among(kind, theirs, ours)) >= np.count_nonzero(theirs.predictions.was_read)
-        for theirs in _of_the_script(kind, saved)
-        for ours in of_the_text
+        for theirs in _grade_saved_predictions(kind, saved)
+        for ours in text_grades
     )
 
 
@@ -92,20 +100,21 @@ def _rules(kind: ListKind, saved: SavedAnswers, ours: Grades) -> Iterator[_Rule]
     reported, truth = saved.reported, saved.examples.targets.members
     assert reported
     assert truth
-    of_the_script = list(_of_the_script(kind, saved))
-    for grades in of_the_script or [ours, *(grades for _, grades in _in_plain_units(kind, saved))]:
+    script_grades = list(_grade_saved_predictions(kind, saved))
+    for grades in script_grades or [ours, *(grades for _, grades in _in_plain_units(kind, saved))]:
         assert grades.matching
-        for test, hits in {kind.test: grades.correct, **kind.other_tests(grades.matching, truth)}.items():
+        for test, hits in {kind.criterion: grades.correct, **kind.other_criteria(grades.matching, truth)}.items():
             unread = ~grades.predictions.was_read
-            if of_the_script:  # an empty list is also what a script saves where it read nothing
+            if script_grades:  # an empty list is also what a script saves where it read nothing
                 unread |= (grades.matching.predicted.counts == 0) & ours.predictions.parsed.found
             else:
                 unread |= unreadable_formats(saved, hits)
-            own = hits if of_the_script else hits & ~unread
-            yield _Rule(grades, test, own, unread, int(np.count_nonzero(own != reported.hit)))
+            rule_hits = hits if script_grades else hits & ~unread
+            yield _Rule(grades, test, rule_hits, unread, int(np.count_nonzero(rule_hits != reported.hit)))
 
 
-def _of_the_script(kind: ListKind, saved: SavedAnswers) -> Iterator[Grades]:
+def _grade_saved_predictions(kind: ListKind, saved: SavedAnswers) -> Iterator[Grades]:
+    """Yield the grades of the script's saved predictions, under each decoding that they may be in."""
     predictions = saved.script_predictions
     for decoding in filter(saved.can_place, predictions.decodings if predictions else ()):
         assert predictions
@@ -113,12 +122,13 @@ def _of_the_script(kind: ListKind, saved: SavedAnswers) -> Iterator[Grades]:
 
 
 def _in_plain_units(kind: ListKind, saved: SavedAnswers) -> Iterator[tuple[Decoding, Grades]]:
+    """Yield each of the common units, with the grades of the answers in those units."""
     for decoding in filter(saved.can_place, kind.plain_decodings()):
         yield decoding, kind.grade(saved.answers, decoding, saved.examples.targets)
 
 
 def _are_among(kind: ListKind, theirs: Grades, ours: Grades) -> Mask:
-    """Return the rows for which they have predictions, and each of them is also one of ours."""
+    """Return the rows in which `theirs` was read, and each of its predictions is also a prediction of `ours`."""
     assert theirs.matching
     assert ours.matching
     predicted: Shapes = theirs.matching.predicted

@@ -1,4 +1,4 @@
-"""Expressions that are answered with a list, such as a set of boxes or time spans. The kind says what is measured."""
+"""The benchmarks whose answers are lists, such as sets of boxes or time spans."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ from vlm_rescore.stats.metrics import OLD, Mean, Metric
 
 
 class Lists(Localization):
+    """A localization benchmark whose answers are lists. Its kind of target defines the metrics."""
+
     kind: ListKind
 
     def __init__(self, kind: ListKind, harnesses: Sequence[Harness]) -> None:
@@ -34,9 +36,11 @@ class Lists(Localization):
 
     @property
     def _overlap(self) -> str:
+        """Return the name of the column that holds each row's overlap."""
         return str(self.kind.words.overlap).lower()
 
     def metrics(self, rows: pl.DataFrame) -> list[Metric]:
+        """Return those of the kind's metrics that the rows have values for, and the accuracy of each subset."""
         metrics = [
             Metric(key, list(map(Mean, columns)), combine, fraction=True, headline=headline)
             for key, columns, combine, headline in self.kind.metrics
@@ -46,7 +50,7 @@ class Lists(Localization):
         of_subsets = [Metric(accuracy_key(name), [Mean("hit", name)], fraction=True) for name in subsets]
         return metrics + [metric for metric in of_subsets if all(metric.key != other.key for other in metrics)]
 
-    def own_columns(self, grading: Grading) -> dict[str, object]:
+    def kind_columns(self, grading: Grading) -> dict[str, object]:
         matching, truth, reported = grading.matching, grading.saved.examples.targets.members, grading.saved.reported
         assert matching
         assert truth

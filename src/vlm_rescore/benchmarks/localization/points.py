@@ -1,4 +1,4 @@
-"""Instructions that are answered with a click: the ScreenSpot sets, OSWorld-G, and any table of such answers."""
+"""The benchmarks whose answers are clicks: the ScreenSpot sets, OSWorld-G, and any table of such answers."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ from vlm_rescore.harnesses.base import Harness
 from vlm_rescore.stats.metrics import Mean, Metric
 
 MEAN_OF_CELLS = "accuracy_mean_of_cells"
-"""What the first ScreenSpot paper reports. Later ones count all rows alike."""
+"""The key of the score that the first ScreenSpot paper reports. Later papers weigh all rows equally."""
 ELEMENTS = ("text", "icon")
 _GROUPS = ("mobile", "desktop", "web", "Dev", "Creative", "CAD", "Scientific", "Office", "OS")
-"""As their papers order them."""
+"""The groups of the standard sets, in the order in which their papers list them."""
 COLUMNS: Mapping[str, pl.DataType] = {
     "reason": TEXT,
     "aspect": TEXT,
@@ -36,20 +36,22 @@ COLUMNS: Mapping[str, pl.DataType] = {
 
 
 class Points(Localization):
+    """A localization benchmark with one point for each example."""
+
     columns = COLUMNS
 
     def __init__(self, name: str, harnesses: Sequence[Harness]) -> None:
         super().__init__(name, harnesses, PointKind(), overall="")
 
     def metrics(self, rows: pl.DataFrame) -> list[Metric]:
+        """Return the overall accuracy, and the accuracy of each group, cell, element and band of aspect ratio."""
         splits, subsets = rows["split"].unique().to_list(), set(rows["subset"].unique())
         metric = partial(Metric, fraction=True, split=splits[0] if len(splits) == 1 else None)
         elements = set(rows["element"].unique()) if "element" in rows else set()
         cells = set(rows["cell"].unique()) if "cell" in rows else set()
-        # Where some rows' group is unknown, no group's figure is.
-        groups = (
-            [] if "" in subsets else [*(name for name in _GROUPS if name in subsets), *sorted(subsets - set(_GROUPS))]
-        )
+        groups = [*(name for name in _GROUPS if name in subsets), *sorted(subsets - set(_GROUPS))]
+        if "" in subsets:  # rows whose group is unknown could belong to any, so no group's score is known
+            groups = []
         parts = []
         for group in groups:
             parts += [
@@ -64,7 +66,7 @@ class Points(Localization):
             metrics.append(metric(MEAN_OF_CELLS, of_cells, headline=False, cell=True))
         return metrics + by_aspect(rows)
 
-    def own_columns(self, grading: Grading) -> dict[str, object]:
+    def kind_columns(self, grading: Grading) -> dict[str, object]:
         saved, table = grading.saved, grading.saved.examples.table
         columns = stored_rows.in_whole_pixels("xy", grading.predicted_pixels[:2])
         if "element" in table:
@@ -73,5 +75,6 @@ class Points(Localization):
 
 
 def _elements_and_cells(table: pl.DataFrame) -> dict[str, pl.Series]:
+    """Return each row's element, which is text or icon, and its cell, which is its subset and element together."""
     elements = table["element"].fill_null("")
     return {"element": elements, "cell": table["subset"] + "_" + elements}

@@ -1,4 +1,4 @@
-"""Finding the one rule that reproduces a file's per-row scores. How it differs from ours is why the scores differ."""
+"""The search for the rule that reproduces a file's per-row scores, which explains why they differ from ours."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from vlm_rescore.benchmarks.localization.differences import (
     unreadable_formats,
 )
 from vlm_rescore.benchmarks.localization.list_reproduction import explain_list_differences
-from vlm_rescore.benchmarks.localization.script_predictions import ScriptUse
+from vlm_rescore.benchmarks.localization.script_predictions import ScriptParsing
 from vlm_rescore.core.arrays import Mask
 from vlm_rescore.core.audit_records import DisagreementCause
 from vlm_rescore.grounding import syntax
@@ -31,72 +31,82 @@ _THRESHOLDS = (0.5, 0.25, 0.3, 0.7, 0.75, 0.9, 0.1, 0.4, 0.6, 0.8)
 
 
 class _Placement(NamedTuple):
-    """Where a script may have put each answer."""
+    """The positions on the image that a script may have given the answers."""
 
     pixels: Boxes
     name: str
+    """The description of this placement, for messages."""
     other_numbers: Mask
-    """The rows for which those are other numbers of the reply than ours."""
+    """The rows for which it uses other numbers of the reply than we do."""
     is_explained: Mask
     """The rows for which the numbers are known to come from the reply."""
 
 
 class _Metric(NamedTuple):
+    """A criterion by which a script may have counted hits."""
+
     name: str
     hits: Callable[[Boxes, int], Mask]
-    """Its second argument makes the test slightly stricter (-1) or more lenient (1), as rounding might."""
+    """A function from predictions and a slack to hits. A slack of -1 is slightly stricter, and 1 more lenient."""
 
 
 class _Rule(NamedTuple):
+    """A placement and a criterion, and how well they reproduce the reported scores."""
+
     placement: _Placement
     metric: _Metric
     unread: Mask
+    """The rows whose answers the script did not read."""
     hits: Mask
     is_rounded: Mask
-    """The rows that it gets wrong only for being on the edge."""
+    """The rows that it gets wrong only because they are on the threshold."""
     errors: int
+    """The number of other rows that it gets wrong."""
 
 
-def explain_differences(kind: TargetKind, saved: SavedAnswers, ours: Grades, script: ScriptUse | None) -> Differences:
+def explain_differences(
+    kind: TargetKind, saved: SavedAnswers, our_grades: Grades, script: ScriptParsing | None
+) -> Differences:
+    """Return the cause for each row whose reported score differs from our grade."""
     if isinstance(kind, ListKind):
-        return explain_list_differences(kind, saved, ours)
+        return explain_list_differences(kind, saved, our_grades)
     reported, targets = saved.reported, saved.examples.targets
     assert reported
-    differing = np.flatnonzero(reported.hit != ours.correct).tolist()
+    differing = np.flatnonzero(reported.hit != our_grades.correct).tolist()
     if not differing:
         return Differences()
-    rule = _best_rule(kind, saved, ours, script)
+    rule = _best_rule(kind, saved, our_grades, script)
     has_predictions = script is not None or saved.script_predictions is not None
     if not has_predictions and is_too_little_evidence(reported.hit, rule.errors):
         return Differences(dict.fromkeys(differing, "unexplained"))
     by_our_metric = kind.overlap_in_image(rule.placement.pixels, targets) >= kind.threshold
-    is_nearly_ours = np.abs(centres(rule.placement.pixels) - centres(ours.in_image)).max(axis=0) <= 1
+    is_nearly_ours = np.abs(centres(rule.placement.pixels) - centres(our_grades.in_image)).max(axis=0) <= 1
 
     def cause(row: int) -> DisagreementCause:
-        """Change their rule into ours one part at a time, and return the part that changes this row's score."""
+        """Change the script's rule into ours one part at a time, and return the part that changes this row's score."""
         if rule.hits[row] != reported.hit[row]:
             return "rounding" if rule.is_rounded[row] else "unexplained"
         if rule.unread[row]:
             return "unread_answer"
         if rule.placement.other_numbers[row]:
             return "other_answer"
-        if by_our_metric[row] == ours.correct[row]:
+        if by_our_metric[row] == our_grades.correct[row]:
             return "other_metric"
         if not rule.placement.is_explained[row]:
             return "unexplained"
         return "rounding" if is_nearly_ours[row] else "other_frame"
 
     details: dict[DisagreementCause, str] = {
-        "other_metric": f"{rule.metric.name} instead of {kind.test}",
+        "other_metric": f"{rule.metric.name} instead of {kind.criterion}",
         "other_frame": rule.placement.name,
     }
     return if_reproduced({row: cause(row) for row in differing}, details, rule.errors, len(targets))
 
 
-def _best_rule(kind: TargetKind, saved: SavedAnswers, ours: Grades, script: ScriptUse | None) -> _Rule:
+def _best_rule(kind: TargetKind, saved: SavedAnswers, our_grades: Grades, script: ScriptParsing | None) -> _Rule:
     """Return the rule with the fewest errors. Between equals, that is the one that is most like ours."""
     best = None
-    for rule in _rules(kind, saved, ours, script):
+    for rule in _rules(kind, saved, our_grades, script):
         # Of two rules that are both within rounding, the one that needs less of it is the script's.
         if best is None or (rule.errors, rule.is_rounded.sum()) < (best.errors, best.is_rounded.sum()):
             best = rule
@@ -106,16 +116,18 @@ def _best_rule(kind: TargetKind, saved: SavedAnswers, ours: Grades, script: Scri
     return best
 
 
-def _rules(kind: TargetKind, saved: SavedAnswers, ours: Grades, script: ScriptUse | None) -> Iterator[_Rule]:
+def _rules(kind: TargetKind, saved: SavedAnswers, our_grades: Grades, script: ScriptParsing | None) -> Iterator[_Rule]:
+    """Yield every combination of a placement and a criterion, starting with those most like ours."""
     reported = saved.reported
     assert reported
     has_predictions = script is not None or saved.script_predictions is not None
-    for placement in _placements(kind, saved, ours, script):
+    for placement in _placements(kind, saved, our_grades, script):
         for metric in _metrics(kind, saved):
-            unread = (
-                ~is_box(placement.pixels) if reported.unread is None else ~is_box(placement.pixels) | reported.unread
-            )
-            unread = unread | ~is_box(script.pixels) if script else unread
+            unread = ~is_box(placement.pixels)
+            if reported.unread is not None:
+                unread |= reported.unread
+            if script:
+                unread |= ~is_box(script.pixels)
             hits = metric.hits(placement.pixels, 0) & ~unread
             if not has_predictions:
                 unread = unread | unreadable_formats(saved, hits)
@@ -127,43 +139,50 @@ def _rules(kind: TargetKind, saved: SavedAnswers, ours: Grades, script: ScriptUs
             yield _Rule(placement, metric, unread, hits, is_rounded, int(np.count_nonzero(is_wrong & ~is_rounded)))
 
 
-def _placements(kind: TargetKind, saved: SavedAnswers, ours: Grades, script: ScriptUse | None) -> Iterator[_Placement]:
+def _placements(
+    kind: TargetKind, saved: SavedAnswers, our_grades: Grades, script: ScriptParsing | None
+) -> Iterator[_Placement]:
+    """Yield the script's saved predictions, ours, and the answers' numbers on each common scale.
+
+    If the script saved no predictions, also yield the first numbers of each whole reply, including its reasoning.
+    """
     targets = saved.examples.targets
-    everyone, nobody = np.ones(len(targets), bool), np.zeros(len(targets), bool)
-    if script:
-        name = (
-            "the numbers as pixels"
-            if script.conversion is None
-            else f"the answers as {script.conversion.convention.name}"
-        )
-        said = kind.parse(saved.answers, ANY_SYNTAX).numbers
-        is_plain = np.abs(centres(script.pixels) - centres(said))[:, script.same_numbers].max(initial=0) <= 1.5
-        name = name if script.conversion or is_plain else "another scale"
-        other_numbers = script.earlier_numbers | (script.later_numbers & script.follows_the_text)
-        yield _Placement(script.pixels, name, other_numbers, script.same_numbers)
+    all_rows, no_rows = np.ones(len(targets), bool), np.zeros(len(targets), bool)
     final = kind.parse(saved.answers, ANY_SYNTAX).numbers
-    yield _Placement(ours.in_image, "", nobody, everyone)
-    yield from (_Placement(pixels, name, nobody, everyone) for name, pixels in _on_each_scale(final, targets))
+    if script:
+        other_numbers = script.earlier_numbers | (script.later_numbers & script.follows_the_text)
+        yield _Placement(script.pixels, _describe_conversion(script, final), other_numbers, script.same_numbers)
+    yield _Placement(our_grades.in_image, "", no_rows, all_rows)
+    yield from (_Placement(pixels, name, no_rows, all_rows) for name, pixels in _on_each_scale(final, targets))
     if script is None and saved.script_predictions is None:
-        found = (syntax.first_point_or_box(text[:20_000]) for text in saved.answers.texts)
-        first = as_boxes([one[0] if one else syntax.NO_NUMBERS for one in found])
+        matches = (syntax.first_point_or_box(text[:20_000]) for text in saved.answers.texts)
+        first = as_boxes([match[0] if match else syntax.NO_NUMBERS for match in matches])
         is_other = is_box(first) & (first != final).any(axis=0)
         with np.errstate(all="ignore"):
             scaled_as_ours = np.where(
-                is_other, first * np.tile(centres(ours.in_image) / centres(final), (2, 1)), ours.in_image
+                is_other, first * np.tile(centres(our_grades.in_image) / centres(final), (2, 1)), our_grades.in_image
             )
         scales = [("", scaled_as_ours), *_on_each_scale(first, targets)] if is_other.any() else []
-        yield from (_Placement(pixels, name, is_other, everyone) for name, pixels in scales)
+        yield from (_Placement(pixels, name, is_other, all_rows) for name, pixels in scales)
+
+
+def _describe_conversion(script: ScriptParsing, numbers: Boxes) -> str:
+    """Return the description of how a script converted the answers' numbers to its predictions."""
+    if script.conversion:
+        return f"the answers as {script.conversion.convention.name}"
+    shifts = np.abs(centres(script.pixels) - centres(numbers))[:, script.same_numbers]
+    return "the numbers as pixels" if shifts.max(initial=0) <= 1.5 else "another scale"
 
 
 def _on_each_scale(numbers: Boxes, targets: Targets) -> Iterator[tuple[str, Boxes]]:
+    """Yield the numbers converted to pixels from each common scale, with the description of that scale."""
     yield "the numbers as pixels", numbers
     yield "the numbers as fractions", as_pixels(numbers, targets.sizes)
     yield "the numbers as thousandths", as_pixels(numbers / 1000, targets.sizes)
 
 
 def _metrics(kind: TargetKind, saved: SavedAnswers) -> Iterator[_Metric]:
-    """Yield ours, and then the others that scripts use."""
+    """Yield our criterion, and then the others that scripts use."""
     targets = saved.examples.targets
 
     def in_target(pixels: Boxes, slack: int) -> Mask:
@@ -171,8 +190,10 @@ def _metrics(kind: TargetKind, saved: SavedAnswers) -> Iterator[_Metric]:
             return PointKind().hits(pixels, targets.boxes, slack)
         return PointKind().overlap_in_image(pixels, targets) > 0
 
-    metrics = [_metric(BoxKind(least).test, BoxKind(least), targets.boxes) for least in _THRESHOLDS]
-    yield from sorted([*metrics, _Metric(PointKind().test, in_target)], key=lambda metric: metric.name != kind.test)
+    metrics = [_metric(BoxKind(threshold).criterion, BoxKind(threshold), targets.boxes) for threshold in _THRESHOLDS]
+    yield from sorted(
+        [*metrics, _Metric(PointKind().criterion, in_target)], key=lambda metric: metric.name != kind.criterion
+    )
 
     # A script may also mistake how the ground truth is written, or take a polygon's first two corners for a box.
     written = targets.boxes.copy()
@@ -187,9 +208,10 @@ def _metrics(kind: TargetKind, saved: SavedAnswers) -> Iterator[_Metric]:
         is_polygon = np.isin(np.arange(len(targets)), list(targets.polygons))
         mistaken["with polygons taken for boxes"] = written
         mistaken["with polygons taken for xywh boxes"] = np.where(is_polygon, as_xyxy(written, "xywh"), written)
-    for how, boxes in mistaken.items():
-        yield _metric(f"a test {how}", kind, boxes)
+    for mistake, boxes in mistaken.items():
+        yield _metric(f"a test {mistake}", kind, boxes)
 
 
 def _metric(name: str, kind: TargetKind, truth: Boxes) -> _Metric:
+    """Return the criterion of a kind of target against these ground-truth boxes."""
     return _Metric(name, lambda pixels, slack: kind.hits(pixels, truth, slack))

@@ -1,10 +1,10 @@
-"""How a script got its saved predictions from the model's text, told by comparing the two."""
+"""Finding how an evaluation script got its saved predictions from the model's text, by comparing the two."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,86 +20,90 @@ from vlm_rescore.harnesses.saved_answers import SavedAnswers, ScriptPredictions
 
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 _TOLERANCE = 1.5
-"""In pixels. Scripts round their predictions."""
+"""How many pixels a matching prediction may be off, since scripts round their predictions."""
 _NEARLY_ALL = 0.95
 _LONGEST_SEARCHED = 20_000
 
 _Conversion = Callable[[Boxes, Indices], Boxes]
-"""From the numbers of some rows to pixels."""
+"""A function that converts the numbers of some rows to pixels."""
 
 
 @dataclass(frozen=True)
-class ScriptUse:
+class ScriptParsing:
+    """Which numbers of each reply a script took, and how it converted them to its saved predictions."""
+
     pixels: Boxes
-    """The script's predictions on the image."""
+    """The script's predictions, in pixels of the original image."""
     same_numbers: Mask
     """The rows for which it took the numbers that we take."""
     earlier_numbers: Mask
     """The rows for which it took numbers that stand before the final answer, such as a draft in the reasoning."""
     later_numbers: Mask
+    """The rows for which it took other numbers that stand in or after the final answer."""
     conversion: Decoding | None
     """The known decoding that it applied, if it did anything to the numbers."""
 
     @property
     def follows_the_text(self) -> bool:
-        """Whether the text holds the final answer. It does not where a method crops and asks again, or votes."""
+        """Return whether the predictions come from the text. They do not if a method crops and asks again, or votes."""
         has_prediction = is_box(self.pixels) & (self.pixels.max(axis=0) > 0)
         from_the_text = has_prediction & (self.same_numbers | self.earlier_numbers)
         return bool(np.count_nonzero(from_the_text) >= _NEARLY_ALL * np.count_nonzero(has_prediction))
 
 
-def script_use(kind: TargetKind, saved: SavedAnswers) -> ScriptUse | None:
-    """Return None unless the file has both the model's text and the script's predictions, one for each row."""
-    predictions, targets = (
-        saved.script_predictions or (saved.reported and saved.reported.predictions),
-        saved.examples.targets,
-    )
+def find_script_parsing(kind: TargetKind, saved: SavedAnswers) -> ScriptParsing | None:
+    """Return how the script parsed the text, or None unless each row has both a text and one saved prediction."""
+    predictions = saved.script_predictions or (saved.reported and saved.reported.predictions)
+    targets = saved.examples.targets
     if not predictions or not saved.has_text or predictions.listed:
         return None
     parsed, pixels = kind.parse(saved.answers, ANY_SYNTAX), _on_the_image(kind, predictions, targets)
     are_points = bool((pixels[:2] == pixels[2:])[:, is_box(pixels)].all())
-    tolerance = _TOLERANCE + (
-        0.0006 * targets.sizes.max(axis=0) if predictions.are_fractions else np.zeros(len(targets))
-    )
+    tolerance = np.full(len(targets), _TOLERANCE)
+    if predictions.are_fractions:  # these may be rounded to three decimals
+        tolerance += 0.0006 * targets.sizes.max(axis=0)
     far_corners = np.tile(targets.sizes, (2, 1))
 
     def matches(convert: _Conversion, numbers: Boxes, rows: Indices) -> Mask:
-        ours, theirs, sizes = convert(numbers, rows), pixels.take(rows, axis=1), far_corners.take(rows, axis=1)
+        """Return whether each set of numbers, once converted, is the saved prediction of its row."""
+        converted, expected, sizes = convert(numbers, rows), pixels.take(rows, axis=1), far_corners.take(rows, axis=1)
         if are_points:
-            ours = np.tile(centres(ours), (2, 1))
-        is_near: Mask = (np.abs(ours.clip(0, sizes) - theirs.clip(0, sizes)) <= tolerance[rows]).all(axis=0)
+            converted = np.tile(centres(converted), (2, 1))
+        is_near: Mask = (np.abs(converted.clip(0, sizes) - expected.clip(0, sizes)) <= tolerance[rows]).all(axis=0)
         return is_near
 
-    everyone, uses, elsewhere = np.arange(len(targets)), [], None
+    all_rows, tried = np.arange(len(targets)), []
     for decoding, convert in _conversions(parsed, pixels, saved, are_points=are_points):
-        same = matches(convert, parsed.numbers, everyone)
-        uses.append((np.count_nonzero(same), decoding, convert, same))
-        if uses[-1][0] >= 0.98 * np.count_nonzero(is_box(pixels)):
+        same = matches(convert, parsed.numbers, all_rows)
+        tried.append((decoding, convert, same))
+        if np.count_nonzero(same) >= 0.98 * np.count_nonzero(is_box(pixels)):
             break
-    found = []
-    for _, decoding, convert, same in sorted(uses, key=lambda use: -use[0]):
-        elsewhere = elsewhere or _NumbersInTexts(saved.answers, parsed, np.flatnonzero(is_box(pixels) & ~same))
-        is_theirs = matches(convert, elsewhere.numbers, elsewhere.rows) & ~same[elsewhere.rows]
+    tried.sort(key=lambda attempt: -np.count_nonzero(attempt[2]))
+
+    # Where even the best conversion does not match, the script may have taken other numbers of the reply.
+    _, _, best_matches = tried[0]
+    elsewhere = _NumbersInTexts(saved.answers, parsed, np.flatnonzero(is_box(pixels) & ~best_matches))
+    parsings = []
+    for decoding, convert, same in tried:
+        is_match = matches(convert, elsewhere.numbers, elsewhere.rows) & ~same[elsewhere.rows]
         earlier, later = np.zeros((2, len(targets)), bool)
-        earlier[elsewhere.rows[is_theirs & elsewhere.is_earlier]] = True
-        later[elsewhere.rows[is_theirs & ~elsewhere.is_earlier]] = True
-        found.append(ScriptUse(pixels, same, earlier, later & ~earlier, decoding))
-        if found[-1].follows_the_text:
-            return found[-1]
-    return ScriptUse(pixels, found[0].same_numbers, found[0].earlier_numbers, found[0].later_numbers, None)
+        earlier[elsewhere.rows[is_match & elsewhere.is_earlier]] = True
+        later[elsewhere.rows[is_match & ~elsewhere.is_earlier]] = True
+        parsings.append(ScriptParsing(pixels, same, earlier, later & ~earlier, decoding))
+        if parsings[-1].follows_the_text:
+            return parsings[-1]
+    return replace(parsings[0], conversion=None)
 
 
 def _on_the_image(kind: TargetKind, predictions: ScriptPredictions, targets: Targets) -> Boxes:
-    """Return the predictions in pixels. The formats that they may be in differ so much that the right one is plain."""
+    """Return the predictions in pixels, in whichever of their possible formats overlaps the ground truth most."""
     placements = [
-        _applying(decoding, targets.sizes)(predictions.numbers, np.arange(len(targets)))
+        _as_conversion(decoding, targets.sizes)(predictions.numbers, np.arange(len(targets)))
         for decoding in predictions.decodings
     ]
-    return (
-        max(placements, key=lambda pixels: kind.overlap(pixels, targets.boxes).sum())
-        if len(placements) > 1
-        else placements[0]
-    )
+    if len(placements) == 1:
+        return placements[0]
+    return max(placements, key=lambda pixels: kind.overlap(pixels, targets.boxes).sum())
 
 
 def _conversions(
@@ -111,12 +115,14 @@ def _conversions(
     known = script_decoding.conversion(parsed, centres(pixels) if are_points else pixels, targets, saved.hints.model)
     decodings = [known.decoding] if known and not known.decoding.is_in_image_pixels else []
     for decoding in (*decodings, Decoding.named("resize-naive", "1000"), Decoding.named("resize-naive", "1")):
-        yield decoding, _applying(decoding, targets.sizes)
+        yield decoding, _as_conversion(decoding, targets.sizes)
     scales = _scales_by_image_size(parsed.numbers, pixels, targets, are_points=are_points)
     yield None, lambda numbers, rows: numbers * np.tile(scales[:, rows], (2, 1))
 
 
-def _applying(decoding: Decoding, sizes: Sizes) -> _Conversion:
+def _as_conversion(decoding: Decoding, sizes: Sizes) -> _Conversion:
+    """Return the conversion that applies this decoding on the whole image."""
+
     def convert(numbers: Boxes, rows: Indices) -> Boxes:
         if (order := decoding.convention.order) != "xyxy":
             is_point = (numbers[:2] == numbers[2:]).all(axis=0) & (order != "yxyx")
@@ -130,35 +136,37 @@ def _applying(decoding: Decoding, sizes: Sizes) -> _Conversion:
     return convert
 
 
-def _scales_by_image_size(said: Boxes, pixels: Boxes, targets: Targets, *, are_points: bool) -> Floats:
+def _scales_by_image_size(answered: Boxes, pixels: Boxes, targets: Targets, *, are_points: bool) -> Floats:
     """Return the factors by which a script scaled each axis, which are the same for images of one size."""
     if are_points:
-        said, pixels = centres(said), pixels[:2]
+        answered, pixels = centres(answered), pixels[:2]
     scales, groups = np.full(targets.sizes.shape, np.nan), targets.size_groups
     for rows in np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1]):
         for axis in (0, 1):
-            before, after = said[axis::2, rows].ravel(), pixels[axis::2, rows].ravel()
+            before, after = answered[axis::2, rows].ravel(), pixels[axis::2, rows].ravel()
             is_usable = (before > 0) & (after > 0)
             before, after = before[is_usable], after[is_usable]
             if len(before) > 1:  # a single number fits any factor
                 order = np.argsort(after / before)
-                middle = order[np.searchsorted(np.cumsum(before[order]), before.sum() / 2)]  # large ones are more exact
+                middle = order[
+                    np.searchsorted(np.cumsum(before[order]), before.sum() / 2)
+                ]  # a median weighted by size, as large numbers are more exact
                 scales[axis, rows] = after[middle] / before[middle]
     return scales
 
 
 class _NumbersInTexts:
-    """Every two and every four numbers in a row, in some of the answers."""
+    """Every run of two or four consecutive numbers in some of the answers, and whether it precedes the final answer."""
 
     def __init__(self, answers: Answers, parsed: ParsedNumbers, rows: Indices) -> None:
-        found: list[tuple[float, ...]] = []
+        windows: list[tuple[float, ...]] = []
         for row in rows.tolist():
             text = answers.texts[row][-_LONGEST_SEARCHED:]
-            numbers, ours = list(map(float, _NUMBER.findall(text))), parsed.numbers[:2, row].tolist()
-            places = [place for place in range(len(numbers)) if numbers[place : place + 2] == ours]
-            final = places[-1] if places else len(numbers) - len(_NUMBER.findall(final_part(text)))
-            for place in range(len(numbers) - 1):
-                two, four = numbers[place : place + 2], numbers[place : place + 4]
-                found += [(row, place < final, *window) for window in (two * 2, four) if len(window) == 4]
-        table = np.array(found, float).reshape(-1, 6).T
+            numbers, first_pair = list(map(float, _NUMBER.findall(text))), parsed.numbers[:2, row].tolist()
+            starts = [start for start in range(len(numbers)) if numbers[start : start + 2] == first_pair]
+            final = starts[-1] if starts else len(numbers) - len(_NUMBER.findall(final_part(text)))
+            for start in range(len(numbers) - 1):
+                two, four = numbers[start : start + 2], numbers[start : start + 4]
+                windows += [(row, start < final, *window) for window in (two * 2, four) if len(window) == 4]
+        table = np.array(windows, float).reshape(-1, 6).T
         self.rows, self.is_earlier, self.numbers = table[0].astype(np.intp), table[1].astype(bool), table[2:]

@@ -1,4 +1,4 @@
-"""What the store keeps of each graded example."""
+"""The columns that the store keeps for each graded example."""
 
 from __future__ import annotations
 
@@ -24,7 +24,8 @@ _SHORTENED = _TEXT.str.extract(_NUMBERS, 0).fill_null(_TEXT.str.tail(_EXCERPT_BY
 _EXCERPT = "…" + pl.when(_TEXT.str.len_bytes() <= _EXCERPT_BYTES).then(_TEXT).otherwise(_SHORTENED).str.strip_chars()
 
 
-def rows_of_examples(grading: Grading, own_columns: Mapping[str, object]) -> pl.DataFrame:
+def rows_of_examples(grading: Grading, kind_columns: Mapping[str, object]) -> pl.DataFrame:
+    """Return the per-row scores: the examples' labels, the columns that all kinds share, and `kind_columns`."""
     saved, predictions = grading.saved, grading.predictions
     status = predictions.was_read.astype(np.uint32) + grading.official.hit
     columns: dict[str, object] = {
@@ -32,12 +33,13 @@ def rows_of_examples(grading: Grading, own_columns: Mapping[str, object]) -> pl.
         "reason": _reasons(predictions.problems, len(status)),
         "hit": grading.official.hit,
         "answer": _excerpts(saved),
-        **own_columns,
+        **kind_columns,
     }
     return saved.examples.row_labels.hstack(pl.DataFrame(columns))
 
 
 def in_whole_pixels(names: Iterable[str], pixels: Floats) -> dict[str, pl.Series]:
+    """Return a `predicted_<name>` column for each coordinate, rounded to whole pixels."""
     return {
         f"predicted_{name}": pl.Series(values).cast(WHOLE, strict=False)
         for name, values in zip(names, np.rint(pixels), strict=True)
@@ -45,17 +47,17 @@ def in_whole_pixels(names: Iterable[str], pixels: Floats) -> dict[str, pl.Series
 
 
 def _reasons(problems: Mapping[int, AnswerProblem], rows: int) -> pl.Series:
-    places = np.zeros(rows, np.uint32)
-    places[list(problems)] = [_REASONS.index(problem) for problem in problems.values()]
-    return _REASON_VALUES.gather(places)
+    """Return the reason for each row whose answer was not read, and null for the others."""
+    indices = np.zeros(rows, np.uint32)
+    indices[list(problems)] = [_REASONS.index(problem) for problem in problems.values()]
+    return _REASON_VALUES.gather(indices)
 
 
 def _excerpts(saved: SavedAnswers) -> pl.Series:
-    """Short enough to keep for every example: a long answer's first numbers after its reasoning, or else its end."""
-
+    """Return each answer, with a long one shortened to its first numbers after the reasoning, or else to its end."""
     answers = saved.texts
     long_rows = (answers.str.len_bytes() > _EXCERPT_BYTES).arg_true()
     if long_rows.is_empty():
         return answers
-    conclusions = pl.Series(saved.answers.conclusions(long_rows.to_list()), dtype=TEXT)
-    return answers.clone().scatter(long_rows, conclusions.to_frame().select_seq(_EXCERPT).to_series())
+    final_parts = pl.Series(saved.answers.final_parts(long_rows.to_list()), dtype=TEXT)
+    return answers.clone().scatter(long_rows, final_parts.to_frame().select_seq(_EXCERPT).to_series())

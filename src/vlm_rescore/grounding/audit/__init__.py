@@ -1,1 +1,1 @@
-"""The audit: do the answers themselves agree with the decoding in use? It never changes a score."""
+"""The audit, which checks whether the answers agree with the decoding in use. It never changes a score."""

@@ -1,4 +1,4 @@
-"""Systematic error: the scale and offset on each axis that best map a decoding's boxes to the truth."""
+"""The systematic error of boxes, as the scale and offset on each axis from the ground truth to the predictions."""
 
 from __future__ import annotations
 
@@ -9,27 +9,30 @@ from vlm_rescore.grounding.audit.candidates import Candidate, DriftEstimate
 from vlm_rescore.grounding.audit.findings import Drift
 from vlm_rescore.grounding.boxes import Boxes, centres, corners, iou, sides
 
-_MOST_STARTS = 96
+_MAX_STARTS = 96
 _START_ROWS = 300
 _ROUNDS = 4
-_FEWEST_HITS = 15
+_MIN_HITS = 15
 _NO_SCALE, _NO_OFFSET = np.ones((2, 1)), np.zeros((2, 1))
 
 
 def drift_of_boxes(candidate: Candidate) -> DriftEstimate | None:
-    """A line through the centres of the boxes that hit. Centres, because a box drawn too large keeps its centre."""
+    """Fit a line through the centres of the boxes that hit, or return None if too few hit.
+
+    Centres are used because a box that is drawn too large keeps its centre.
+    """
     truth = candidate.sample.targets.projected(candidate.frame)
     has_size = (sides(candidate.untrimmed) > 0) & (sides(candidate.untrimmed) < 1e6)
     boxes = np.where(has_size, corners(candidate.untrimmed), np.nan).reshape(4, -1)
-    said, true, extent = centres(boxes), centres(truth), sides(truth)
+    predicted, true, extent = centres(boxes), centres(truth), sides(truth)
     # A box at the frame's edge is cut off on one side, which moves its centre.
     is_inner = (truth[:2] > 0.02) & (truth[2:] < 0.98)
 
-    scale, offset = _start(boxes, truth)
+    scale, offset = _initial_drift(boxes, truth)
     earlier_hits = np.empty(0, np.intp)
     for _ in range(_ROUNDS):
-        hits = np.flatnonzero(iou(_undone(boxes, scale, offset), truth) >= 0.4)
-        if len(hits) < _FEWEST_HITS:
+        hits = np.flatnonzero(iou(_undo_drift(boxes, scale, offset), truth) >= 0.4)
+        if len(hits) < _MIN_HITS:
             return None
         if np.array_equal(hits, earlier_hits):
             break
@@ -37,26 +40,29 @@ def drift_of_boxes(candidate: Candidate) -> DriftEstimate | None:
         lines = []
         for axis in range(2):
             inner_hits = hits[is_inner[axis, hits]]
-            rows = inner_hits if len(inner_hits) >= max(_FEWEST_HITS, len(hits) / 5) else hits
-            lines.append(_line(true[axis, rows], said[axis, rows], extent[axis, rows]))
+            rows = inner_hits if len(inner_hits) >= max(_MIN_HITS, len(hits) / 5) else hits
+            lines.append(_fit_line(true[axis, rows], predicted[axis, rows], extent[axis, rows]))
         scale, offset, chi_square = np.array(lines).T[:, :, None]
         if not (scale > 0.01).all():
             return None
 
     fit_of = candidate.sample.kind.fit
-    as_read = fit_of(_undone(boxes, _NO_SCALE, _NO_OFFSET), truth)
-    gain = candidate.sample.gain(fit_of(_undone(boxes, scale, offset), truth), as_read)
+    uncorrected = fit_of(_undo_drift(boxes, _NO_SCALE, _NO_OFFSET), truth)
+    gain = candidate.sample.gain(fit_of(_undo_drift(boxes, scale, offset), truth), uncorrected)
     drift = Drift((scale.item(0), scale.item(1)), (offset.item(0), offset.item(1)))
     return DriftEstimate(drift, gain, float(chi_square.sum()))
 
 
-def _undone(boxes: Boxes, scale: Floats, offset: Floats) -> Boxes:
-    """`scale` and `offset` have the shape (2, 1): x, then y."""
+def _undo_drift(boxes: Boxes, scale: Floats, offset: Floats) -> Boxes:
+    """Return the boxes without the drift, cut to the frame. `scale` and `offset` have the shape (2, 1)."""
     return np.minimum(np.maximum((corners(boxes) - offset) / scale, 0), 1).reshape(4, -1)
 
 
-def _start(boxes: Boxes, truth: Boxes) -> tuple[Floats, Floats]:
-    """No drift, or the drift of whichever single example explains the most others: a far-off decoding has no hits."""
+def _initial_drift(boxes: Boxes, truth: Boxes) -> tuple[Floats, Floats]:
+    """Return the scale and offset to start from.
+
+    That is no drift if enough boxes hit. Otherwise it is the drift of the single example that explains the most others.
+    """
     rows = np.flatnonzero(~np.isnan(boxes).any(axis=0) & (sides(truth) > 0).all(axis=0))
     rows = rows[:: max(1, len(rows) // _START_ROWS)]
     boxes, truth = boxes[:, rows], truth[:, rows]
@@ -65,16 +71,18 @@ def _start(boxes: Boxes, truth: Boxes) -> tuple[Floats, Floats]:
         return starts[0]
     scales = sides(boxes) / sides(truth)
     offsets = centres(boxes) - scales * centres(truth)
-    starts += [(scales[:, [row]], offsets[:, [row]]) for row in range(min(_MOST_STARTS - 1, len(rows)))]
-    return max(starts, key=lambda start: np.maximum(iou(_undone(boxes, *start), truth) - 0.4, 0).sum())
+    starts += [(scales[:, [row]], offsets[:, [row]]) for row in range(min(_MAX_STARTS - 1, len(rows)))]
+    return max(starts, key=lambda start: np.maximum(iou(_undo_drift(boxes, *start), truth) - 0.4, 0).sum())
 
 
-def _line(true: Floats, said: Floats, extent: Floats) -> tuple[float, float, float]:
-    """Slope, intercept, and a chi-square against no drift. Weighted, as a larger box is placed less exactly."""
+def _fit_line(true: Floats, predicted: Floats, extent: Floats) -> tuple[float, float, float]:
+    """Return the slope, the intercept and a chi-square against no drift. Larger boxes weigh less, being less exact."""
     design = np.array([true, np.ones_like(true)])
     weighted = design * (1 / (extent + 0.05) ** 2)
-    inverse = np.linalg.inv(weighted @ design.T + 1e-9 * np.eye(2))  # which also holds where all centres are alike
-    drift = inverse @ (weighted @ (said - true))
-    scores = weighted * (said - true - drift @ design)
+    inverse = np.linalg.inv(
+        weighted @ design.T + 1e-9 * np.eye(2)
+    )  # the small term keeps it invertible if all centres are equal
+    drift = inverse @ (weighted @ (predicted - true))
+    scores = weighted * (predicted - true - drift @ design)
     covariance = inverse @ (scores @ scores.T) @ inverse + 1e-12 * np.eye(2)
     return 1 + drift[0], drift[1], float(drift @ np.linalg.solve(covariance, drift))

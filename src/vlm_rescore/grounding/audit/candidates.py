@@ -1,4 +1,4 @@
-"""Trying a decoding on a sample of a result, and telling whether one candidate beats another."""
+"""Candidate decodings, applied to a sample of a result's answers and compared with each other."""
 
 from __future__ import annotations
 
@@ -21,46 +21,51 @@ from vlm_rescore.grounding.targets import Targets
 from vlm_rescore.stats.statistics import paired_error
 
 _OUTSIDE = 0.05
-"""How far beyond its frame an answer reaches before it counts as having left it."""
-_MOST_OUTSIDE = 0.15
+"""How far an answer may reach beyond its frame before it counts as outside, as a share of the frame's side."""
+_MAX_OUTSIDE = 0.15
 
 
 class Gain(NamedTuple):
-    """How much better one set of boxes fits than another, with its standard error, clustered by image."""
+    """How much better one set of predictions fits than another, with its standard error, clustered by image."""
 
     size: float
     error: float
 
     @property
     def z(self) -> float:
+        """Return the gain in standard errors."""
         return self.size / max(self.error, 1e-9)
 
 
 class _InFrame:
-    """The sample's answers in 0..1 of a frame."""
+    """The sample's answers as fractions of a frame."""
 
     def __init__(self, kind: TargetKind, untrimmed: Boxes, convention: Convention) -> None:
         self._kind, self.untrimmed, self._convention = kind, untrimmed, convention
         outside = np.count_nonzero(np.maximum(untrimmed[2], untrimmed[3]) > 1 + _OUTSIDE)
-        self.is_possible = bool(outside <= _MOST_OUTSIDE * np.count_nonzero(is_box(untrimmed)))
+        self.is_possible = bool(outside <= _MAX_OUTSIDE * np.count_nonzero(is_box(untrimmed)))
 
     @cached_property
     def trimmed(self) -> Boxes:
+        """Return the predictions as they are graded."""
         return self._kind.trim(self.untrimmed, self._convention)
 
 
 @dataclass(frozen=True)
 class Sample:
+    """The rows of a result on which the audit compares candidates."""
+
     kind: TargetKind
     answers: Answers
     targets: Targets
     _decoded: Memo = field(default_factory=Memo, init=False)
 
     def parsed(self, convention: Convention = ANY_SYNTAX) -> ParsedNumbers:
+        """Return the numbers of the sampled answers, as they were written."""
         return self.kind.parse(self.answers, convention)
 
     def in_frame(self, decoding: Decoding) -> _InFrame:
-        """Return the answers in 0..1 of the decoding's frame. Unless they are pixels, all frames share the result."""
+        """Return the answers as fractions of the frame. Unless they are pixels, all frames share the result."""
         convention = decoding.convention
 
         def decode() -> _InFrame:
@@ -71,29 +76,34 @@ class Sample:
 
     @cached_property
     def tolerance(self) -> Sizes:
-        """How many pixels a good answer's centre may be from its target's, on each axis."""
+        """Return how many pixels a good answer's centre may be from its target's centre, on each axis."""
         return np.abs(sides(self.targets.boxes)) * self.kind.tolerance + 3
 
     def gain(self, fit: Floats, over: Floats) -> Gain:
+        """Return how much better the per-row `fit` is than `over`."""
         gains = fit - over
         return Gain(float(gains.sum()) / len(gains), paired_error(gains, self.targets.images))
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
+    """A decoding that the audit tries on the sample. Its predictions and its fit are computed on first use."""
+
     sample: Sample
     decoding: Decoding
     is_fitted: bool = False
-    """Whether a number in it was estimated from these very answers."""
+    """Whether a number in the decoding was estimated from these same answers."""
     alternatives: tuple[Decoding, ...] = ()
-    """The same with other values of that number, which the answers do not rule out."""
+    """The same decoding with other values of that number, which the answers do not rule out."""
 
     @property
     def is_fitted_resize(self) -> bool:
+        """Return whether the fitted number is a setting of a resize, and not a scale."""
         return self.is_fitted and self.decoding.convention.is_in_pixels
 
     @property
     def frame(self) -> Frame:
+        """Return the decoding's frame."""
         return self.decoding.known_frame
 
     @cached_property
@@ -102,54 +112,64 @@ class Candidate:
 
     @property
     def untrimmed(self) -> Boxes:
+        """Return the predictions as fractions of the frame, before they are cut to it."""
         return self._in_frame.untrimmed
 
     @property
     def is_possible(self) -> bool:
-        """From the answers alone. A decoding that keeps putting them outside the frame is not, whatever it scores."""
+        """Return whether most predictions lie inside the frame. If not, the decoding is wrong whatever it scores."""
         return self._in_frame.is_possible
 
     @cached_property
     def pixels(self) -> Boxes:
+        """Return the predictions in pixels of the original image."""
         return self.sample.targets.to_image(self._in_frame.trimmed, self.frame)
 
     @cached_property
     def fit(self) -> Floats:
+        """Return how well each prediction fits its target, from 0 to 1."""
         return self.sample.kind.fit(self.pixels, self.sample.targets.boxes)
 
     @cached_property
     def mean_fit(self) -> float:
+        """Return the mean of `fit`."""
         return float(self.fit.sum()) / len(self.fit)
 
     def gain_over(self, other: Candidate) -> Gain:
+        """Return how much better this candidate fits than another."""
         return self.sample.gain(self.fit, other.fit)
 
     @cached_property
     def gain_over_chance(self) -> Gain:
-        """Over giving each example the answer to another: what knowing only where objects tend to be would earn."""
+        """Return the gain over shuffled answers, which score what knowing only the usual positions of targets earns."""
         targets = self.sample.targets
         shuffled = self.sample.parsed(self.decoding.convention).of_rows(targets.shuffled_rows)
         pixels = self.sample.kind.in_image(shuffled, self.decoding, targets)
         return self.sample.gain(self.fit, self.sample.kind.fit(pixels, targets.boxes))
 
     def share_within(self, pixels: float, other: Candidate) -> float:
-        """The share of rows on which two candidates give nearly the same box, or none."""
+        """Return the share of rows on which two candidates' predictions are this close, or are both missing."""
         neither = np.isnan(self.pixels[0]) & np.isnan(other.pixels[0])
         is_near = np.abs(self.pixels - other.pixels).max(axis=0) <= pixels
         return int(np.count_nonzero(is_near | neither)) / len(is_near)
 
     def share_nearby(self, other: Candidate) -> float:
-        return self.share_within(self.sample.kind.nearby, other)
+        """Return the share of rows on which two candidates give nearly the same prediction."""
+        return self.share_within(self.sample.kind.nearby_distance, other)
 
-    def gives_the_same_boxes(self, other: Candidate) -> bool:
+    def has_same_predictions(self, other: Candidate) -> bool:
+        """Return whether two candidates give the same predictions to about a pixel, on nearly all rows."""
         return (
-            abs(self.mean_fit - other.mean_fit) < 0.1 and self.share_within(self.sample.kind.nearby / 15, other) >= 0.98
+            abs(self.mean_fit - other.mean_fit) < 0.1
+            and self.share_within(self.sample.kind.nearby_distance / 15, other) >= 0.98
         )
 
 
 class DriftEstimate(NamedTuple):
+    """A systematic error of the predictions, and the evidence for it."""
+
     drift: Drift
     gain: Gain
-    """From undoing it."""
+    """The gain in fit from undoing the drift."""
     chi_square: float
-    """Of its four numbers, against no drift at all."""
+    """The chi-square of the drift's scales and offsets, against no drift at all."""

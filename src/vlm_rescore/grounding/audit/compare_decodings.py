@@ -1,4 +1,4 @@
-"""The audit itself: it tries rival decodings on a sample of the answers, and looks for a systematic error."""
+"""The audit itself. It compares candidate decodings on a sample of the answers, and looks for a systematic error."""
 
 from __future__ import annotations
 
@@ -36,24 +36,30 @@ from vlm_rescore.grounding.targets import Targets
 
 _MIN_IMAGES = 20
 _Z_SUSPECT = 4.0
-"""High, because hundreds of results are each tested against many decodings, and a false alarm costs trust."""
+"""The z-score that makes a result suspect. It is high, since hundreds of results each face many candidates."""
 _Z_CONFIRMED = 3.0
+"""The z-score by which a decoding must beat each clearly different alternative to be confirmed."""
 _Z_APART = 2.0
-"""For decodings that put nearly all answers in nearly the same place."""
-_Z_LEANING = 1.0
-"""Enough to doubt a decoding, where its rival would give another score."""
-_GAIN_THAT_MATTERS = 0.003
-"""In fit. A known decoding that gains this much is told apart from the one in use."""
-_DRIFT_THAT_MATTERS = 0.015
-"""In fit. Real models are a pixel or two off by themselves, which is no fault of the decoding."""
-_MOST_LEFT_TO_CHANCE, _MOST_LEFT_TO_A_FIT = 0.009, 0.006
-"""In accuracy: how far another plausible resize may move the score. Only some of a fitted value's range is tried."""
-_MOST_UNREAD = 0.02
+"""The z-score that tells two decodings apart if they put most answers in nearly the same place."""
+_Z_PLAUSIBLE = 1.0
+"""The z-score at which an alternative that would give another score keeps a decoding from being confirmed."""
+_MIN_GAIN = 0.003
+"""The smallest gain in mean fit by which a known decoding can beat the one in use."""
+_MIN_DRIFT_GAIN = 0.015
+"""The smallest gain in mean fit from undoing a drift that counts. Real models are a pixel or two off anyway."""
+_MAX_ACCURACY_SPREAD, _MAX_FITTED_ACCURACY_SPREAD = 0.009, 0.006
+"""How far another plausible resize may move the accuracy, for a known and for a fitted decoding.
+
+The limit for a fitted one is lower, because only some of the values that it might have are tried.
+"""
+_MAX_UNREAD = 0.02
 _CHI_SQUARE_1_PERCENT = 13.3
-_MOST_FITS_LISTED = 6
+_MAX_FITS_LISTED = 6
 
 
 class _Judgement(NamedTuple):
+    """A verdict, the finding behind it, and the decoding to suggest."""
+
     verdict: Verdict
     finding: Finding
     suggested: Candidate | None = None
@@ -61,7 +67,7 @@ class _Judgement(NamedTuple):
 
 
 def audit(kind: TargetKind, answers: Answers, in_use: Decoding, targets: Targets) -> AuditFindings:
-    """With no frame in use, it judges the decoding that fits best, and suggests that."""
+    """Return what the answers say about the decoding in use. If that has no frame, judge the best candidate instead."""
     rows, sampled_targets = targets.sample
     sample = Sample(kind, answers.sample(rows), sampled_targets)
     comparison = _Comparison(answers, targets, kind.usual_candidates(sample, in_use), in_use)
@@ -85,12 +91,12 @@ def audit(kind: TargetKind, answers: Answers, in_use: Decoding, targets: Targets
         indistinguishable=comparison.indistinguishable(),
         words=kind.words,
     )
-    strays = answers_in_another_format(comparison.judged) if judgement.verdict != "suspect" else None
-    return findings.with_reservations([strays] if strays else [])
+    mixed_formats = answers_in_another_format(comparison.judged) if judgement.verdict != "suspect" else None
+    return findings.with_further_findings([mixed_formats] if mixed_formats else [])
 
 
 def _may_hide_a_resize(judged: Candidate, in_use: Decoding) -> bool:
-    """Whether a decoding that fits may do so merely because it is near the resize that was really used."""
+    """Return whether a decoding may fit only because it is near the resize that was really used."""
     decoding = judged.decoding
     if judged.is_fitted or (decoding.convention.scale == "pixels" and decoding.limits.choices):
         return True
@@ -100,7 +106,7 @@ def _may_hide_a_resize(judged: Candidate, in_use: Decoding) -> bool:
 
 
 class _Comparison:
-    """The candidates of one result. The one in use is judged or, with no frame in use, the best."""
+    """The comparison of one result's candidates. It judges the one in use or, if that has no frame, the best one."""
 
     def __init__(self, answers: Answers, targets: Targets, candidates: list[Candidate], in_use: Decoding) -> None:
         self._answers, self._targets = answers, targets
@@ -108,9 +114,10 @@ class _Comparison:
         possible = [
             candidate for candidate in candidates if candidate.is_possible and targets.can_place(candidate.decoding)
         ]
+        # The first candidate is the one in use. Without a frame in use, it is kept only if no known one is possible.
         is_first_needed = in_use.frame or all(candidate.is_fitted for candidate in possible)
         self.candidates = list(dict.fromkeys([candidates[0], *possible])) if is_first_needed else possible
-        self.best = _best(self.candidates)
+        self.best = _best_candidate(self.candidates)
         self.judged = candidates[0] if in_use.frame else self.best
         self._sample = self.judged.sample
         seen_size = self._sample.targets.seen_size(self.judged.decoding)
@@ -118,6 +125,7 @@ class _Comparison:
         self.read_share = float(self.predictions.was_read.mean())
 
     def judge(self) -> _Judgement:
+        """Return the verdict on the judged candidate."""
         judged, best = self.judged, self.best
         if self._sample.targets.images.max() + 1 < _MIN_IMAGES:
             return _Judgement("inconclusive", TooFewImages(_MIN_IMAGES))
@@ -128,118 +136,128 @@ class _Comparison:
         if not _is_clear_gain(best.gain_over_chance, 0.01):
             holds_boxes = self.read_share >= 0.5
             return _Judgement("inconclusive", Undecided.DOES_NOT_LOCALIZE if holds_boxes else Undecided.NOTHING_FITS)
-        if _is_clear_gain(best.gain_over(judged), _GAIN_THAT_MATTERS):
-            return _Judgement("suspect", self._lead_of_the_best(), best, self._is_best_clear())
-        if doubt := self._doubt(estimate if best is judged else self._sample.kind.drift(judged)):
-            return _Judgement("inconclusive", doubt, best, self._is_best_clear())
+        if _is_clear_gain(best.gain_over(judged), _MIN_GAIN):
+            return _Judgement("suspect", self._better_alternative(), best, self._is_best_clear())
+        if reason := self._reason_not_to_confirm(estimate if best is judged else self._sample.kind.drift(judged)):
+            return _Judgement("inconclusive", reason, best, self._is_best_clear())
         return _Judgement("confirmed", Fits(judged.decoding, self._accuracy(judged)), judged)
 
     def fits(self) -> tuple[DecodingFit, ...]:
-        """Of the one judged, the best, and the next best that give other boxes."""
-        twins: dict[Candidate, list[Candidate]] = {self.judged: [], self.best: []}
+        """Return the fits of the judged candidate, the best, and the next best ones that give other predictions."""
+        equivalents: dict[Candidate, list[Candidate]] = {self.judged: [], self.best: []}
         for candidate in self._by_fit():
-            leader = next((listed for listed in twins if candidate.gives_the_same_boxes(listed)), None)
+            leader = next((listed for listed in equivalents if candidate.has_same_predictions(listed)), None)
             if leader is None:
-                if len(twins) >= _MOST_FITS_LISTED:
+                if len(equivalents) >= _MAX_FITS_LISTED:
                     break
-                twins[candidate] = []
-            elif candidate not in twins:
-                twins[leader].append(candidate)
-        fits = [self._fit(candidate, its_twins) for candidate, its_twins in twins.items()]
+                equivalents[candidate] = []
+            elif candidate not in equivalents:
+                equivalents[leader].append(candidate)
+        fits = [self._fit(candidate, others) for candidate, others in equivalents.items()]
         return tuple(sorted(fits, key=lambda listed: listed.fit, reverse=True))
 
     def indistinguishable(self) -> DecodingFit | None:
-        """Of those that cannot be told from the judged one, that whose accuracy differs most."""
+        """Return the candidate whose accuracy differs most among those indistinguishable from the judged one."""
         judged = self.judged
-        twins = [
+        similar = [
             candidate
             for candidate in self.candidates
-            if abs(candidate.mean_fit - judged.mean_fit) < _DRIFT_THAT_MATTERS
+            if abs(candidate.mean_fit - judged.mean_fit) < _MIN_DRIFT_GAIN
             and (judged.is_fitted or not candidate.is_fitted)
-            and not candidate.gives_the_same_boxes(judged)
-            and _cannot_be_told_apart(candidate, judged)
+            and not candidate.has_same_predictions(judged)
+            and _are_indistinguishable(candidate, judged)
         ]
-        furthest = max([judged, *twins], key=lambda candidate: abs(self._accuracy(candidate) - self._accuracy(judged)))
+        furthest = max(
+            [judged, *similar], key=lambda candidate: abs(self._accuracy(candidate) - self._accuracy(judged))
+        )
         return None if furthest is judged else self._fit(furthest)
 
-    def _fit(self, candidate: Candidate, twins: Sequence[Candidate] = ()) -> DecodingFit:
+    def _fit(self, candidate: Candidate, equivalents: Sequence[Candidate] = ()) -> DecodingFit:
+        """Return the record of a candidate's fit. `equivalents` are the candidates that give the same predictions."""
         return DecodingFit(
             candidate.decoding,
             accuracy=self._accuracy(candidate),
             mean_iou=float(self._overlap(candidate).mean()),
             fit=candidate.mean_fit,
             z=None if candidate is self.judged else candidate.gain_over(self.judged).z,
-            same_as=tuple(twin.decoding for twin in twins),
+            same_as=tuple(equivalent.decoding for equivalent in equivalents),
         )
 
     def few_read(self) -> FewAnswersRead | None:
+        """Return the commonest problem and an example of it, if many answers were not read."""
         if self.read_share >= 0.5 and self._unread_share < 0.1:
             return None
         problems = self.predictions.problems
-        times = Counter(problems.values())
-        commonest = max(AnswerProblem, key=lambda problem: times[problem])
+        counts = Counter(problems.values())
+        commonest = max(AnswerProblem, key=lambda problem: counts[problem])
         row = next(row for row, problem in problems.items() if problem is commonest)
         text = self._sample.answers.texts[row]
         return FewAnswersRead(commonest, (final_part(text) or text)[:300])
 
     @cached_property
     def _unread_share(self) -> float:
-        """Of answers that hold a box in some syntax, though the decoding found none in range."""
+        """Return the share of answers that have coordinates in some syntax, but none that this decoding accepts."""
         holds_a_box = self._sample.parsed().found
         problems = self.predictions.problems
         unread = [row for row, problem in problems.items() if problem is not AnswerProblem.EMPTY_OR_REVERSED]
         return int(holds_a_box[unread].sum()) / len(holds_a_box)
 
-    def _doubt(self, estimate: DriftEstimate | None) -> Finding | None:
-        """What keeps a decoding that nothing clearly beats from being confirmed."""
+    def _reason_not_to_confirm(self, estimate: DriftEstimate | None) -> Finding | None:
+        """Return the finding that keeps the judged decoding from being confirmed, although nothing clearly beats it."""
         sizes = self._sample.targets.sizes
         if not self._targets.unsized and np.mean(sizes.min(axis=0) / sizes.max(axis=0) > 0.97) >= 0.98:
             return Undecided.SQUARE_IMAGES
-        if self._unread_share > _MOST_UNREAD or self.predictions.mixed_scales:
+        if self._unread_share > _MAX_UNREAD or self.predictions.mixed_scales:
             return UnreadBoxes(self._unread_share) if self._unread_share else Undecided.MIXED_SCALES
-        if close := self._close_rivals(self.judged):
+        if close := self._close_alternatives(self.judged):
             return CloseAlternative(self.judged.decoding, close[0].decoding)
-        if other := self._other_value_that_matters(self.judged):
+        if other := self._resize_with_another_score(self.judged):
             return CloseAlternative(self.judged.decoding, other)
         if estimate is None:
             return Undecided.TOO_FEW_HITS
-        if estimate.chi_square > _CHI_SQUARE_1_PERCENT and estimate.gain.size > _DRIFT_THAT_MATTERS / 3:
+        if estimate.chi_square > _CHI_SQUARE_1_PERCENT and estimate.gain.size > _MIN_DRIFT_GAIN / 3:
             return PossibleDrift(estimate.drift)
         return None
 
-    def _close_rivals(self, candidate: Candidate) -> list[Candidate]:
-        """Those that may well be better by enough to matter. A fitted one is a little better by chance alone."""
+    def _close_alternatives(self, candidate: Candidate) -> list[Candidate]:
+        """Return the alternatives that may well be better than the candidate, the best first.
 
-        def is_close(rival: Candidate) -> bool:
-            gain = rival.gain_over(candidate)
+        A fitted alternative is a little better by chance alone, so it needs a significant gain, as does a similar one.
+        """
+
+        def is_close(alternative: Candidate) -> bool:
+            gain = alternative.gain_over(candidate)
             if gain.z <= -_Z_CONFIRMED:
                 return False
-            if rival.is_fitted or rival.share_nearby(candidate) > 0.5:
-                return gain.z > _Z_APART and gain.size > _GAIN_THAT_MATTERS / 2
+            if alternative.is_fitted or alternative.share_nearby(candidate) > 0.5:
+                return gain.z > _Z_APART and gain.size > _MIN_GAIN / 2
             return True
 
-        return [rival for rival in self._by_fit() if rival is not candidate and is_close(rival)]
+        return [alternative for alternative in self._by_fit() if alternative is not candidate and is_close(alternative)]
 
-    def _other_value_that_matters(self, candidate: Candidate) -> Decoding | None:
-        """Returns a fitted resize that the answers do not rule out, and that gives another score than the candidate."""
+    def _resize_with_another_score(self, candidate: Candidate) -> Decoding | None:
+        """Return a fitted resize that the answers do not rule out, and that gives another score than the candidate."""
         others = [Candidate(self._sample, other) for other in candidate.alternatives]
-        least_z = -_Z_LEANING if candidate.is_fitted else _Z_LEANING
+        min_z = -_Z_PLAUSIBLE if candidate.is_fitted else _Z_PLAUSIBLE
         others += [
-            rival for rival in self.candidates if rival.is_fitted_resize and rival.gain_over(candidate).z > least_z
+            alternative
+            for alternative in self.candidates
+            if alternative.is_fitted_resize and alternative.gain_over(candidate).z > min_z
         ]
         accuracy = self._accuracy(candidate)
-        most = _MOST_LEFT_TO_A_FIT if candidate.is_fitted_resize else _MOST_LEFT_TO_CHANCE
-        matter = (other for other in others if abs(self._accuracy(other) - accuracy) > most)
-        return next((other.decoding for other in matter), None)
+        max_difference = _MAX_FITTED_ACCURACY_SPREAD if candidate.is_fitted_resize else _MAX_ACCURACY_SPREAD
+        differing = (other.decoding for other in others if abs(self._accuracy(other) - accuracy) > max_difference)
+        return next(differing, None)
 
     def _is_best_clear(self) -> bool:
-        """Whether no decoding that gives quite other boxes fits nearly as well."""
-        return not self._other_value_that_matters(self.best) and not any(
-            rival.gain_over(self.best).z > -1.5 and rival.share_nearby(self.best) <= 0.5
-            for rival in self._close_rivals(self.best)
+        """Return whether no decoding with clearly different predictions fits nearly as well as the best one."""
+        return not self._resize_with_another_score(self.best) and not any(
+            alternative.gain_over(self.best).z > -1.5 and alternative.share_nearby(self.best) <= 0.5
+            for alternative in self._close_alternatives(self.best)
         )
 
-    def _lead_of_the_best(self) -> AlternativeFitsBetter:
+    def _better_alternative(self) -> AlternativeFitsBetter:
+        """Return the finding that the best candidate beats the judged one, at a stricter IoU if the lead is small."""
         best, judged = self.best, self.judged
         is_small = self._accuracy(best) - self._accuracy(judged) < 0.02
         stricter = next(iter(self._sample.kind.audit_thresholds[1:]), None) if is_small else None
@@ -248,60 +266,66 @@ class _Comparison:
         )
 
     def _by_fit(self) -> list[Candidate]:
+        """Return the candidates in descending order of fit."""
         return sorted(self.candidates, key=lambda candidate: candidate.mean_fit, reverse=True)
 
     def _accuracy(self, candidate: Candidate, threshold: float | None = None) -> float:
+        """Return a candidate's accuracy on all rows, by default at the kind's usual threshold."""
         threshold = threshold or self._sample.kind.audit_thresholds[0]
         return int(np.count_nonzero(self._overlap(candidate) >= threshold)) / len(self._targets)
 
     def _overlap(self, candidate: Candidate) -> Floats:
-        """On every row, so that the figures quoted are those that rescoring would give."""
+        """Return a candidate's overlap on all rows and not only the sample, so that its accuracy equals its score."""
         if candidate not in self._overlaps:
             kind, targets = self._sample.kind, self._targets
             pixels = candidate.pixels if targets is self._sample.targets else None
-            self._overlaps[candidate] = kind.overlap_of_all(self._answers, candidate.decoding, targets, pixels)
+            self._overlaps[candidate] = kind.overlap_on_all_rows(self._answers, candidate.decoding, targets, pixels)
         return self._overlaps[candidate]
 
 
-def _cannot_be_told_apart(one: Candidate, other: Candidate) -> bool:
-    return abs(one.gain_over(other).z) <= _Z_APART and one.share_nearby(other) > 0.5
+def _are_indistinguishable(candidate: Candidate, other: Candidate) -> bool:
+    """Return whether two candidates fit about equally well, and put most answers in nearly the same place."""
+    return abs(candidate.gain_over(other).z) <= _Z_APART and candidate.share_nearby(other) > 0.5
 
 
 def _is_clear_gain(gain: Gain, size: float) -> bool:
+    """Return whether a gain is significant, and at least this large."""
     return gain.size >= size and gain.z >= _Z_SUSPECT
 
 
 def _is_clearly_off(estimate: DriftEstimate, candidate: Candidate) -> bool:
-    if not _is_clear_gain(estimate.gain, _DRIFT_THAT_MATTERS) or estimate.chi_square <= 3 * _CHI_SQUARE_1_PERCENT:
+    """Return whether a drift is significant and large enough to make the result suspect."""
+    if not _is_clear_gain(estimate.gain, _MIN_DRIFT_GAIN) or estimate.chi_square <= 3 * _CHI_SQUARE_1_PERCENT:
         return False
-    # A model that does not localize even with the drift undone has no decoding to be wrong about.
+    # If the model does not find its targets even with the drift undone, the decoding is not to blame.
     return estimate.gain.size + candidate.gain_over_chance.size > 0.04
 
 
-def _best(candidates: list[Candidate]) -> Candidate:
-    """The first of the known decodings that is as good as any, unless a fitted one is clearly better.
+def _best_candidate(candidates: list[Candidate]) -> Candidate:
+    """Return the first known decoding that is as good as any other, unless a fitted one is clearly better.
 
-    The one in use comes first, and then the simpler ones. So among near twins the score does not choose.
+    The one in use comes first, and then the simpler ones. So the score never decides between indistinguishable ones.
     """
     known = [candidate for candidate in candidates if not candidate.is_fitted]
     fitted = [candidate for candidate in candidates if candidate.is_fitted]
     best_known = max(known, key=lambda candidate: candidate.mean_fit)
     if fitted:
-        # On large images, a longest side is the same as a padded square, and it is what people do to screenshots.
+        # On large images a longest side equals a padded square. Resizes go first, being usual for screenshots.
         best_fitted = _first_as_good_as_any(sorted(fitted, key=lambda candidate: not candidate.is_fitted_resize))
         gain = best_fitted.gain_over(best_known)
-        if gain.size >= 2 * _GAIN_THAT_MATTERS and gain.z >= _Z_CONFIRMED:
+        if gain.size >= 2 * _MIN_GAIN and gain.z >= _Z_CONFIRMED:
             return best_fitted
     return _first_as_good_as_any(known)
 
 
 def _first_as_good_as_any(candidates: list[Candidate]) -> Candidate:
+    """Return the first candidate that has the same predictions as the best one, or is indistinguishable from it."""
     best = max(candidates, key=lambda candidate: candidate.mean_fit)
     for candidate in candidates:
         shortfall = best.mean_fit - candidate.mean_fit
         lacks_a_limit = best.is_fitted_resize and len(candidate.decoding.choices) < len(best.decoding.choices)
-        if shortfall < _GAIN_THAT_MATTERS and candidate.gives_the_same_boxes(best) and not lacks_a_limit:
+        if shortfall < _MIN_GAIN and candidate.has_same_predictions(best) and not lacks_a_limit:
             return candidate
-        if shortfall < _DRIFT_THAT_MATTERS and _cannot_be_told_apart(candidate, best):
+        if shortfall < _MIN_DRIFT_GAIN and _are_indistinguishable(candidate, best):
             return candidate
     return best

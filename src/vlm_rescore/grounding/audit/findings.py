@@ -1,4 +1,4 @@
-"""What an audit finds, as records. `reports/audits.py` puts them into words."""
+"""The records of what an audit finds. `reports/audits.py` puts them into words."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from vlm_rescore.grounding.problems import AnswerProblem
 
 
 class Drift(NamedTuple):
-    """Answers are `scale * truth + offset`, in 0..1 of the frame or in seconds."""
+    """A systematic error: the answers are `scale * truth + offset`, in fractions of the frame or in seconds."""
 
     scale_xy: tuple[float, ...]
     offset_xy: tuple[float, ...]
@@ -24,62 +24,80 @@ class Drift(NamedTuple):
 
 @dataclass(frozen=True)
 class Fits:
+    """The decoding fits the answers, and no alternative comes close."""
+
     decoding: Decoding
     accuracy: float
 
 
 @dataclass(frozen=True)
 class AlternativeFitsBetter:
-    rival: Decoding
+    """Another decoding fits the answers clearly better than the one in use."""
+
+    alternative: Decoding
     threshold: float | None
-    """The IoU at which the difference shows, if it does not at the usual one."""
+    """The stricter IoU at which the accuracies were measured, if they hardly differ at the usual one."""
     alternative_accuracy: float
     accuracy_in_use: float
 
 
 @dataclass(frozen=True)
 class UnexplainedDrift:
+    """The predictions have a clear systematic error that no known decoding explains."""
+
     drift: Drift
     nearest: Decoding | None
-    """The decoding that it was measured under, unless that is the one in use."""
+    """The decoding under which the drift was measured, or None if that is the one in use."""
 
 
 @dataclass(frozen=True)
 class PossibleDrift:
+    """The predictions may have a systematic error, but the evidence is not clear."""
+
     drift: Drift
 
 
 @dataclass(frozen=True)
 class CloseAlternative:
+    """Another decoding fits about as well, so the answers do not decide between the two."""
+
     decoding: Decoding
-    rival: Decoding
+    alternative: Decoding
 
 
 @dataclass(frozen=True)
 class UnreadBoxes:
+    """This share of the answers has coordinates that the decoding does not accept."""
+
     share: float
 
 
 @dataclass(frozen=True)
 class TooFewImages:
+    """The result has fewer images than the audit needs."""
+
     needed: int
 
 
 @dataclass(frozen=True)
 class FailedCalls:
+    """This many answers are the error messages of failed calls to the model."""
+
     calls: int
 
 
 @dataclass(frozen=True)
 class MixedFormatAnswers:
+    """Some answers match their targets only under another decoding than the rest."""
+
     share: float
-    """Of the answers that find their targets in either way."""
+    """Their share of the answers that match their targets under either decoding."""
     decoding: Decoding
 
 
 @dataclass(frozen=True)
 class AnswersAreTruth:
-    pass
+    """Nearly every answer is a copy of its ground truth."""
 
 
 @dataclass(frozen=True)
@@ -89,18 +107,18 @@ class ScoredAsSaved:
 
 @dataclass(frozen=True)
 class SizesUnknown:
-    """Without the images' sizes, the decodings that need them could not be tried."""
+    """The image sizes are unknown, so the decodings that need them could not be tried."""
 
 
 @dataclass(frozen=True)
 class LostWithoutCause:
-    """Rows that the file itself marks right."""
+    """This many rows are correct according to the file, but are misses here for no known reason."""
 
     rows: int
 
 
 class Undecided(StrEnum):
-    """The findings that have no figure of their own."""
+    """The reasons for an inconclusive verdict that need no further details."""
 
     DOES_NOT_LOCALIZE = "does not localize"
     NOTHING_FITS = "nothing fits"
@@ -119,13 +137,16 @@ Finding = (
     | TooFewImages
     | Undecided
 )
+"""The main result of an audit, which explains its verdict."""
 
 
 Reservation = FailedCalls | MixedFormatAnswers | AnswersAreTruth | ScoredAsSaved | SizesUnknown | LostWithoutCause
-"""What keeps a result from `confirmed`, however well its decoding fits."""
+"""A further finding that keeps a result from being confirmed, however well its decoding fits."""
 
 
 class FewAnswersRead(NamedTuple):
+    """Many answers were not read, most often for this reason."""
+
     commonest_problem: AnswerProblem
     example: str
     """The first answer with that problem, after its reasoning."""
@@ -133,43 +154,47 @@ class FewAnswersRead(NamedTuple):
 
 @dataclass(frozen=True)
 class DecodingFit:
-    """How well one decoding fits the targets, in image space."""
+    """How well one decoding fits the targets, on the original images."""
 
     decoding: Decoding
     accuracy: float
     mean_iou: float
     fit: float
     z: float | None
-    """The paired statistic of its fit against the one in use (or, with none in use, the best)."""
+    """The paired z-score of its fit against the judged decoding, or None for the judged decoding itself."""
     same_as: tuple[Decoding, ...]
-    """Those that give the same boxes."""
+    """The other decodings that give the same predictions."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class AuditFindings:
+    """Everything that the audit found out about one result."""
+
     verdict: Verdict
     finding: Finding
     suggested: Decoding | None
     is_clear: bool
-    """Whether the suggestion beats every other decoding clearly enough to be accepted unseen."""
+    """Whether the suggested decoding beats every other clearly enough to be accepted without review."""
     fits: tuple[DecodingFit, ...]
-    """The best first."""
+    """The decodings that fit best, in descending order of fit."""
     read_share: float
+    """The share of the answers that the judged decoding reads."""
     few_read: FewAnswersRead | None
     mixed_scales: MixedScales | None
     is_possible: bool
-    """Whether the answers stay inside their frame, as the judged decoding reads them."""
+    """Whether the predictions stay inside their frame under the judged decoding."""
     indistinguishable: DecodingFit | None
-    """One that cannot be told from the judged decoding, and gives another accuracy."""
+    """A decoding that is indistinguishable from the judged one, but gives another accuracy."""
     words: Words
     reservations: tuple[Reservation, ...] = ()
 
     @property
     def is_mostly_unread(self) -> bool:
-        """Whether answers that hold numbers come to nothing, as the judged decoding reads them."""
+        """Return whether most answers have numbers that the judged decoding rejects."""
         misread = (AnswerProblem.OUT_OF_RANGE, AnswerProblem.EMPTY_OR_REVERSED, AnswerProblem.NOT_A_BARE_LIST)
         return self.read_share < 0.5 and self.few_read is not None and self.few_read.commonest_problem in misread
 
-    def with_reservations(self, reservations: Sequence[Reservation]) -> AuditFindings:
+    def with_further_findings(self, reservations: Sequence[Reservation]) -> AuditFindings:
+        """Return a copy with these further findings. If there are any, a confirmed verdict becomes inconclusive."""
         verdict = "inconclusive" if reservations and self.verdict == "confirmed" else self.verdict
         return replace(self, verdict=verdict, reservations=(*self.reservations, *reservations))

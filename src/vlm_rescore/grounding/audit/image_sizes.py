@@ -9,21 +9,21 @@ from vlm_rescore.grounding.audit.candidates import Candidate
 from vlm_rescore.grounding.audit.findings import Drift
 from vlm_rescore.grounding.boxes import Sizes, centres
 
-_SHARE_THAT_MATTERS = 0.005
-"""Of all rows."""
+_MIN_AFFECTED_SHARE = 0.005
+"""The share of all rows that must be affected for a difference between image sizes to count."""
 _TIMES_BETTER = 2
-_FEWEST_ROWS = 3
-_MOST_SCALES = 96
+_MIN_ROWS = 3
+_MAX_SCALES = 96
 
 
 def lags_on_some_sizes(candidate: Candidate) -> bool:
-    """Whether the largest or the smallest images fit much worse than the rest, as they do under a wrong limit."""
+    """Return whether the largest or smallest images fit much worse than the rest, as they do under a wrong limit."""
     targets, rows = candidate.sample.targets, len(candidate.fit)
     counts = np.arange(1, rows)
     for order in targets.derived.get("orders by size", lambda: _orders_by_size(targets.sizes)):
         totals = np.cumsum(candidate.fit[order])
         observed, expected = totals[:-1], (totals[-1] - totals[:-1]) / (rows - counts) * counts
-        is_lagging = (observed < 0.6 * expected) & (expected - observed > max(1, _SHARE_THAT_MATTERS * rows))
+        is_lagging = (observed < 0.6 * expected) & (expected - observed > max(1, _MIN_AFFECTED_SHARE * rows))
         if is_lagging[: int(0.9 * rows)].any():
             return True
     return False
@@ -36,22 +36,22 @@ def _orders_by_size(sizes: Sizes) -> list[Indices]:
 
 
 def drift_of_some_sizes(candidate: Candidate) -> Drift | None:
-    """Returns a scale under which the answers on one image size fit much better, if enough rows gain."""
+    """Return a scale under which the answers on one image size fit much better, if enough rows gain."""
     sample = candidate.sample
     positions = np.array([centres(candidate.pixels), centres(sample.targets.boxes), sample.tolerance])
     usable = np.flatnonzero((positions[:2] > 0).all(axis=(0, 1)))
     _, size_of_row, counts = np.unique(sample.targets.size_groups[usable], return_inverse=True, return_counts=True)
     gains = {}
-    for size in np.flatnonzero(counts >= _FEWEST_ROWS):
-        said, meant, tolerance = positions.take(usable[size_of_row == size], axis=2)
-        most_exact = np.argsort((tolerance / meant).max(axis=0))[:_MOST_SCALES]
-        scales = np.concatenate([np.ones((1, 2)), (said / meant).T[most_exact]])
-        squares = ((said / scales[:, :, None] - meant) / tolerance) ** 2
+    for size in np.flatnonzero(counts >= _MIN_ROWS):
+        predicted, expected, tolerance = positions.take(usable[size_of_row == size], axis=2)
+        most_exact = np.argsort((tolerance / expected).max(axis=0))[:_MAX_SCALES]
+        scales = np.concatenate([np.ones((1, 2)), (predicted / expected).T[most_exact]])
+        squares = ((predicted / scales[:, :, None] - expected) / tolerance) ** 2
         fits = np.exp(-np.minimum(squares[:, 0] + squares[:, 1], 50)).sum(axis=1)
         fits[1:] -= 1  # each scale fits the row that it was taken from
         if fits.max() > _TIMES_BETTER * fits[0] + 1:
             gains[tuple(scales[fits.argmax()].tolist())] = fits.max() - fits[0]
-    if sum(gains.values()) <= _SHARE_THAT_MATTERS * len(sample.targets):
+    if sum(gains.values()) <= _MIN_AFFECTED_SHARE * len(sample.targets):
         return None
     across, down = max(gains, key=lambda scale: gains[scale])
     return Drift((across, down), (0.0, 0.0))

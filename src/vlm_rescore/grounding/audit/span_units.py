@@ -1,4 +1,4 @@
-"""The units that time spans might have been meant in, and a shift that no unit explains."""
+"""The candidate units of time spans, and the detection of a shift that no unit explains."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from vlm_rescore.grounding.frame_names import WHOLE_VIDEO
 PLAIN_UNITS = [Decoding.named(WHOLE_VIDEO, name) for name in ("seconds", "100", "1", "1000")]
 _SAMPLED_FRAMES = (8, 12, 16, 20, 24, 32, 40, 48, 64, 80, 128, 160, 200, 256, 300, 384, 512, 768)
 _FRAME_RATES = (1 / 60, 0.25, 0.5, 2, 3, 4, 5, 6, 8, 10, 12, 15, 16, 20, 24, 25, 30, 50, 60, 100, 1000)
-"""Frames a second, with minutes, clips of a few seconds and milliseconds."""
+"""The frame rates to try. They include those that stand for minutes, short clips and milliseconds."""
 _TIMES_BETTER = 1.5
 _NEIGHBOURS = 1.05
 _SHIFTS_TRIED = 40
-_LEAST_GAIN_OF_A_SHIFT = 0.08
+_MIN_GAIN_OF_A_SHIFT = 0.08
 
 
-def usual(sample: Sample, in_use: Decoding) -> list[Candidate]:
+def span_candidates(sample: Sample, in_use: Decoding) -> list[Candidate]:
     """Return the decoding in use, the plain units, and frame numbers if they localize far better than those.
 
     Stretching the answers of a weak model can raise its IoU merely by covering more of each video. So frame numbers
@@ -28,13 +28,15 @@ def usual(sample: Sample, in_use: Decoding) -> list[Candidate]:
     """
     decodings = dict.fromkeys([in_use.in_frame(PLAIN_UNITS[0].known_frame), *PLAIN_UNITS])
     known = [Candidate(sample, decoding) for decoding in decodings]
-    least = _TIMES_BETTER * max((one.gain_over_chance.size for one in known if _can_be(one)), default=0)
+    min_gain = _TIMES_BETTER * max(
+        (candidate.gain_over_chance.size for candidate in known if _is_usable(candidate)), default=0
+    )
     fitted = []
     for values, decoding in ((_SAMPLED_FRAMES, _of_sampled_frames), (_FRAME_RATES, _at_a_frame_rate)):
         tried = {value: Candidate(sample, decoding(value)) for value in values}
-        best = max(tried, key=lambda value: tried[value].mean_fit if _can_be(tried[value]) else 0)
-        if _can_be(tried[best]) and tried[best].gain_over_chance.size > least:
-            # If a value between two familiar ones fits better, the familiar one is only near the truth.
+        best = max(tried, key=lambda value: tried[value].mean_fit if _is_usable(tried[value]) else 0)
+        if _is_usable(tried[best]) and tried[best].gain_over_chance.size > min_gain:
+            # If a value between two familiar ones fits better, the familiar one is only near the real value.
             nearby = (decoding(best * factor) for factor in (1 / _NEIGHBOURS, _NEIGHBOURS))
             better = tuple(other for other in nearby if Candidate(sample, other).gain_over(tried[best]).z > 2)
             fitted.append(Candidate(sample, tried[best].decoding, is_fitted=True, alternatives=better))
@@ -54,26 +56,31 @@ def shift_of_spans(candidate: Candidate) -> DriftEstimate:
     """
     sample, truth = candidate.sample, candidate.sample.targets.boxes
     fits = [(0.0, candidate.fit)]
-    # Shifted seconds fit so badly as they stand that any other unit may seem better.
-    for own in (candidate, Candidate(sample, PLAIN_UNITS[0])):
-        errors = (centres(own.pixels) - centres(truth))[0]
+    # Shifted seconds fit so badly as they stand that any other unit may seem better, so seconds are tried too.
+    for unshifted in (candidate, Candidate(sample, PLAIN_UNITS[0])):
+        errors = (centres(unshifted.pixels) - centres(truth))[0]
         errors = errors[np.isfinite(errors)]
-        for shift in np.quantile(errors, np.linspace(0.05, 0.95, _SHIFTS_TRIED)).tolist() if len(errors) else ():
-            fits.append((shift, sample.kind.fit(own.pixels - np.array([[shift], [0], [shift], [0]]), truth)))
+        if not len(errors):
+            continue
+        for shift in np.quantile(errors, np.linspace(0.05, 0.95, _SHIFTS_TRIED)).tolist():
+            fits.append((shift, sample.kind.fit(unshifted.pixels - np.array([[shift], [0], [shift], [0]]), truth)))
     shift, fit = max(fits, key=lambda tried: tried[1].sum())
     gain = sample.gain(fit, candidate.fit)
-    if gain.size < _LEAST_GAIN_OF_A_SHIFT:
+    if gain.size < _MIN_GAIN_OF_A_SHIFT:
         return DriftEstimate(Drift((1.0,), (0.0,), ["time"]), gain._replace(size=0.0), chi_square=0.0)
     return DriftEstimate(Drift((1.0,), (shift,), ["time"]), gain, chi_square=gain.z**2)
 
 
-def _can_be(candidate: Candidate) -> bool:
+def _is_usable(candidate: Candidate) -> bool:
+    """Return whether a candidate can be applied to these videos, and keeps most spans inside them."""
     return candidate.sample.targets.can_place(candidate.decoding) and candidate.is_possible
 
 
 def _of_sampled_frames(frames: float) -> Decoding:
+    """Return the decoding of answers that count frames, when this many were sampled from each video."""
     return Decoding.named(WHOLE_VIDEO, str(round(frames)))
 
 
 def _at_a_frame_rate(rate: float) -> Decoding:
+    """Return the decoding of answers that count frames, when videos were sampled at this rate."""
     return Decoding.named(WHOLE_VIDEO, "seconds", scale_factor=float(f"{1 / rate:.6g}"))

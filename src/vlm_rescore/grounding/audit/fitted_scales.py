@@ -1,0 +1,110 @@
+"""Estimation of an unknown scale of the answers, such as 1120, from the ground truth."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from vlm_rescore.core.arrays import Floats
+from vlm_rescore.grounding.audit.candidates import Candidate, Sample
+from vlm_rescore.grounding.boxes import Boxes, Order, as_xyxy, centres, iou, sides
+from vlm_rescore.grounding.conventions import convention_named, scale_name
+from vlm_rescore.grounding.decoding import Decoding
+from vlm_rescore.grounding.frames import Frame
+from vlm_rescore.grounding.targets import Targets
+
+_USUAL_SCALES = (
+    224, 256, 336, 384, 448, 500, 512, 640, 672, 768, 800, 896, 1008, 1024, 1120, 1280, 1344, 1536, 2000, 2048,
+)  # fmt: skip
+_FITTED_ORDERS: tuple[Order, ...] = ("xyxy", "yxyx", "xywh")
+MIN_UNFAMILIAR_CHANGE = 0.18
+"""The smallest change in log scale that a fitted resize with unfamiliar values must make.
+
+A model's own answers can drift by several percent, and a fitted resize must not hide that.
+"""
+_RATIO_WINDOW = 0.06
+
+
+class CentredBoxes(NamedTuple):
+    """Boxes with their centres, from which a scale is fitted."""
+
+    boxes: Boxes
+    centres: Floats
+    distances: Floats
+    """The sum of each centre's x and y."""
+
+    @classmethod
+    def of(cls, boxes: Boxes) -> CentredBoxes:
+        """Return the boxes together with their centres."""
+        middle = centres(boxes)
+        return cls(boxes, middle, middle[0] + middle[1])
+
+
+ScaleFinder = Callable[[CentredBoxes, CentredBoxes], float | None]
+"""A function from the answers' numbers and the ground truth in fractions to the scale at which most of them match."""
+
+
+def fitted_scales(sample: Sample, frames: list[Frame], find_scale: ScaleFinder) -> Iterator[Candidate]:
+    """Yield a candidate for each frame and order, with the scale at which most answers land on their targets."""
+    for order in _FITTED_ORDERS:
+        with np.errstate(all="ignore"):
+            numbers = CentredBoxes.of(as_xyxy(sample.parsed().numbers, order))
+        for frame in frames:
+            scale = find_scale(numbers, _projected(sample.targets, frame))
+            if not scale or not 2 < scale < 10**6:
+                continue
+            # A padded square that is smaller than every image is a longest side, which is fitted as a resize.
+            is_padded = frame.name == "pad-bottom-right" and order == "xyxy"
+            is_a_resize = is_padded and np.log(sample.targets.sizes.max(axis=0).min() / scale) > MIN_UNFAMILIAR_CHANGE
+            if not is_a_resize:
+                convention = convention_named(scale_name(_round_scale(scale), order))
+                yield Candidate(sample, Decoding(frame, convention), is_fitted=True)
+
+
+def _projected(targets: Targets, frame: Frame) -> CentredBoxes:
+    """Return the ground truth as fractions of a frame, with its centres."""
+    return targets.derived.get((CentredBoxes, frame), lambda: CentredBoxes.of(targets.projected(frame)))
+
+
+def _round_scale(scale: float) -> int:
+    """Return a usual scale if one is very near, or else the nearest whole number."""
+    nearest = min(_USUAL_SCALES, key=lambda usual_scale: abs(usual_scale - scale))
+    return nearest if abs(nearest / scale - 1) < 0.006 else round(scale)
+
+
+def _commonest_log_ratios(numbers: CentredBoxes, truth: CentredBoxes) -> Floats | None:
+    """Return the sorted log ratios of answers to ground truth that lie in the narrow window which holds the most."""
+    with np.errstate(all="ignore"):
+        log_ratios: Floats = np.log(numbers.distances / truth.distances)
+    ordered = np.sort(log_ratios.compress(np.isfinite(log_ratios)))
+    if len(ordered) < 15:
+        return None
+    in_window = ordered.searchsorted(ordered + _RATIO_WINDOW) - np.arange(len(ordered))
+    first = int(in_window.argmax())
+    return ordered[first : first + in_window[first]]
+
+
+def scale_of_points(numbers: CentredBoxes, truth: CentredBoxes) -> float | None:
+    """Return the commonest ratio of answers to ground truth. Targets of points are too small to refine it on hits."""
+    ratios = _commonest_log_ratios(numbers, truth)
+    scale = None if ratios is None else float(np.exp(np.median(ratios)))
+    return scale if scale and abs(scale - 1000) >= 10 else None  # a scale this near to 1000 is the model's own error
+
+
+def scale_of_boxes(numbers: CentredBoxes, truth: CentredBoxes) -> float | None:
+    """Return the commonest ratio of answers to ground truth, refined on the centres of the answers that then hit."""
+    ratios = _commonest_log_ratios(numbers, truth)
+    if ratios is None:
+        return None
+    with np.errstate(all="ignore"):
+        ratio = np.exp(ratios[0] + _RATIO_WINDOW / 2)
+        for _ in range(2):
+            hits = (iou(numbers.boxes / ratio, truth.boxes) >= 0.5).nonzero()[0]
+            if len(hits) < max(10, 0.03 * len(truth.distances)):
+                return None
+            answered, true = numbers.centres.take(hits, axis=1), truth.centres.take(hits, axis=1)
+            weights = true / (sides(truth.boxes.take(hits, axis=1)) + 0.05 * true.max()) ** 2
+            ratio = np.vdot(weights, answered) / np.vdot(weights, true)
+    return float(ratio)

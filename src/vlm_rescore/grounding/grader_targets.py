@@ -1,0 +1,78 @@
+"""Validation of the ground truth and the sizes that a caller gives to `Grader`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from vlm_rescore.core.arrays import Floats
+from vlm_rescore.core.errors import BadArgument
+from vlm_rescore.core.words import count
+from vlm_rescore.grounding.boxes import Boxes, Sizes
+from vlm_rescore.grounding.list_kinds import ListKind
+from vlm_rescore.grounding.shapes import Shapes
+from vlm_rescore.grounding.targets import Targets
+
+_OVERHANG = 0.05
+"""How far a ground-truth box may reach beyond its image, as a share of the image's side."""
+
+
+def listed_targets(kind: ListKind, truths: Sequence[Any], sizes: Any, answers: int) -> Targets:
+    """Check the ground truth of sets or spans, and return it as targets."""
+    if len(truths) != answers:
+        raise BadArgument(f"{count(answers, 'answer')} need as many ground truths, not {len(truths)}.")
+    lists = []
+    for row, truth in enumerate(truths):
+        try:
+            numbers = np.array([] if truth is None else truth, float, ndmin=2)
+            shapes = kind.as_shapes(numbers.tolist() if numbers.size else []) if np.isfinite(numbers).all() else None
+        except (TypeError, ValueError):
+            shapes = None
+        if shapes is None:
+            raise BadArgument(f"Answer {row} has the ground truth {truth!r}, which is no list of {kind.words.one}.")
+        lists.append(shapes)
+    members = Shapes.of_lists(lists)
+    if kind.has_frames:
+        sizes = as_columns(sizes, answers, 2, "image size")
+        box_targets(members.boxes, sizes[:, members.rows], members.rows)
+    else:
+        sizes = as_columns([[duration, 1] for duration in sizes], answers, 2, "duration")
+    if not (np.isfinite(sizes) & (sizes > 0)).all():
+        raise BadArgument(f"Each {kind.words.source} needs a size or a duration above 0.")
+    return Targets(members.at(kind.representatives(members)), sizes, np.arange(answers), members=members)
+
+
+def as_columns(rows: Any, answers: int, numbers: int, what: str) -> Floats:
+    """Return the rows as an array in the shape (numbers, answers). `what` names a row in error messages."""
+    try:
+        table = np.array(rows if hasattr(rows, "ndim") and rows.ndim == 2 else list(rows), float)
+    except (TypeError, ValueError):
+        raise BadArgument(f"Each {what} must be {numbers} numbers.") from None
+    if table.shape != (answers, numbers) and (answers or table.size):
+        raise BadArgument(
+            f"{count(answers, 'answer')} need a {what} of {numbers} numbers each, not the shape {table.shape}."
+        )
+    return table.reshape(answers, numbers).T
+
+
+def box_targets(boxes: Boxes, sizes: Sizes, rows: Iterable[int] | None = None) -> Targets:
+    """Check that each box lies in its image, and return the targets. `rows` gives each box's answer, for messages."""
+    rows = range(boxes.shape[1]) if rows is None else rows
+    for row, box, size in zip(rows, boxes.T.tolist(), sizes.T.tolist(), strict=True):
+        if _is_valid_box(*box, *size):
+            continue
+        given = f"Answer {row} has the true box {box} on an image of {size}."
+        raise BadArgument(
+            f"{given} Give left, top, right and bottom in pixels inside the image, and its width and height."
+        )
+    return Targets(boxes, sizes, np.arange(boxes.shape[1]))
+
+
+def _is_valid_box(left: float, top: float, right: float, bottom: float, width: float, height: float) -> bool:
+    """Return whether a box is in pixels and inside its image. NaN fails, as does a box that seems to be fractions."""
+    fits_across = -_OVERHANG * width <= left < right <= (1 + _OVERHANG) * width < math.inf
+    fits_down = -_OVERHANG * height <= top < bottom <= (1 + _OVERHANG) * height < math.inf
+    return fits_across and fits_down and max(right, bottom) > 1
