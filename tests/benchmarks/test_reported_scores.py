@@ -99,6 +99,11 @@ def test_the_same_from_the_scores_alone(bug):
     assert named_cause(1, bug, clicks=False, saves_predictions=False)[0] == BUGS[bug]
 
 
+def test_the_scale_that_the_script_assumed_is_named():
+    rows, _ = scripted(0, "takes thousandths for pixels", clicks=False, saves_predictions=True)
+    assert vlm_rescore.score(rows, answers=1000).disagreements[0].detail == "the coordinates to be pixels"
+
+
 def test_a_rule_that_only_shares_the_files_misses_is_not_its_cause():
     causes = {named_cause(seed, "swaps width and height", clicks=True, saves_predictions=False)[0] for seed in range(4)}
     assert causes == {"unexplained"}
@@ -176,7 +181,7 @@ def test_the_final_prediction_of_a_method_is_scored_as_saved(tmp_path, refined_s
     assert not vlm_rescore.score(file, answers=1000).grounded.corrects_its_file
 
 
-if __name__ == "__main__":  # the figures in docs/decoding.md
+if __name__ == "__main__":  # prints the numbers in docs/decoding.md
     outcomes = Counter()
     for seed in range(20):
         for bug, cause in BUGS.items():

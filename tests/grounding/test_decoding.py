@@ -50,8 +50,8 @@ def test_choices_rebuild_the_decoding(choices, frame):
 @pytest.mark.parametrize(
     ("choices", "message"),
     [
-        ({"answers": "1000", "longest_side": 1280}, "longest_side goes with answers in pixels"),
-        ({"min_pixels": 3136}, "min_pixels goes with answers that follow Qwen's resize"),
+        ({"answers": "1000", "longest_side": 1280}, "longest_side applies only to answers in pixels"),
+        ({"min_pixels": 3136}, "min_pixels applies only to answers that follow Qwen's resize"),
         ({"screen": "1366x768", "longest_side": 1280}, "longest_side and screen are different ways"),
         ({"scale_factor": 2, "max_pixels": 10**6}, "max_pixels and scale_factor are different ways"),
         ({"screen": "1366"}, "screen is '1366', and must be a width and a height"),

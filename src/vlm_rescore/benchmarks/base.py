@@ -69,8 +69,12 @@ class Benchmark(ABC, Generic[T]):
             return ResultFiles(path.parent, (path.file(),))
         results = self.find(tree[path], tree)
         if len(results) != 1:
-            what = f"several: {abbreviate([result.name for result in results])}" if results else f"no {self.looks_for}"
-            raise Refusal(Cause.NOT_ONE_RESULT, path, f"it holds {what}", "Name the predictions themselves.")
+            what = (
+                f"several results: {abbreviate([result.name for result in results])}"
+                if results
+                else f"no {self.looks_for}"
+            )
+            raise Refusal(Cause.NOT_ONE_RESULT, path, f"it holds {what}", "Give the path of one file of predictions.")
         return results[0]
 
     def truth(self, result: ResultFiles, place: Location | None, tree: Tree) -> tuple[File, ...]:
@@ -104,7 +108,9 @@ class Benchmark(ABC, Generic[T]):
     def check_choices(self, chosen: Mapping[str, object]) -> None:
         """Raise a usage error for flags of `score` that do not apply to this benchmark."""
         if chosen:
-            raise UsageError(f"{self.name} has no frame, answer convention or columns to choose.")
+            raise UsageError(
+                f"The flags for frames, conventions and fields do not apply to {self.name}. Leave them out."
+            )
 
     def pool(self, dataset: str) -> str:
         """Return the name of a dataset's pool. Results in one pool are compared on the examples that they share."""
@@ -136,16 +142,18 @@ class Benchmark(ABC, Generic[T]):
 
     def example(self, loaded: T, example_id: str | None) -> DrawnExample:
         """Return the example with this id for drawing, or an informative one if the id is None."""
-        raise UsageError(f"`show` draws boxes and points, and {self.name} has none.")
+        raise UsageError(f"`show` draws only localization results, and {self.name} is not a localization benchmark.")
 
     def as_saved(self, result: ResultFiles) -> pl.DataFrame:
         """Return what the store leaves out: each example's `id`, whole `answer`, `source_id`, and any `labels`."""
-        raise UsageError(f"`examples` lists boxes and points, and {self.name} has none.")
+        raise UsageError(
+            f"`examples` lists only localization results, and {self.name} is not a localization benchmark."
+        )
 
     def faults(self, submission: Location, truth: Location | None) -> list[str]:
         """Return everything that a leaderboard would reject in a submission, or that would stop `pack` in a folder."""
-        raise UsageError(f"{self.name} has no submission format to validate. Try `score`.")
+        raise UsageError(f"{self.name} has no submission format to validate. To score a result, use `score`.")
 
     def packing(self, folder: Location, truth: Location | None, zip_name: str | None) -> Packing:
         """Return a folder of predictions arranged as the leaderboard takes it."""
-        raise UsageError(f"{self.name} has no leaderboard that takes a zip. Try `validate` or `score`.")
+        raise UsageError(f"{self.name} has no leaderboard that takes a zip file. Use `validate` or `score` instead.")

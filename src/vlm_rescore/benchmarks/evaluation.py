@@ -70,7 +70,8 @@ def evaluate(benchmark: Benchmark[Any], result: ResultFiles) -> Evaluation:
     elif scored.summary_clamped and _first_difference(published, scored.summary_clamped, benchmark.tolerance) is None:
         matches = "clamped"
     elif doubt := scored.doubt:
-        detail = f"{doubt.detail}, and the published {difference_from_old.metric} matches neither old nor new"
+        metric = difference_from_old.metric
+        detail = f"{doubt.detail}, and the published {metric} matches neither the old nor the new score"
         raise Refusal(doubt.cause, doubt.file, detail, doubt.remedy)
     else:
         matches = "neither"

@@ -112,8 +112,8 @@ def convention_named(name: str) -> Convention:
         # Unlike pixels, a bare scale does not say which frame it spans.
         return Convention(name, "square brackets", int(scale), default_frame=None, order=order)
     raise ValueError(
-        f"answers is {name[:60]!r}, and must be one of {', '.join(CONVENTIONS)}; "
-        f"or a scale (a number, or pixels) and after a comma an order ({', '.join(ORDERS)})"
+        f"answers is {name[:60]!r}, and must be a model family ({', '.join(CONVENTIONS)}) "
+        f"or a scale (a number, or pixels), which may be followed by a comma and an order ({', '.join(ORDERS)})"
     )
 
 

@@ -80,11 +80,11 @@ class Decoding:
         """Raise `ValueError` if the pixel limits contradict each other or do not apply to this convention."""
         convention, declared = self.convention, self.limits.choices
         if "min_pixels" in declared and not convention.has_pixel_limits:
-            raise ValueError("min_pixels goes with answers that follow Qwen's resize, such as qwen2.5-vl")
+            raise ValueError("min_pixels applies only to answers that follow Qwen's resize, such as qwen2.5-vl")
         if declared and not convention.is_in_pixels:
             raise ValueError(
-                f"{next(iter(declared))} goes with answers in pixels, such as pixels or qwen2.5-vl, "
-                f"and no resize changes the answers {convention.name}"
+                f"{next(iter(declared))} applies only to answers in pixels, such as pixels or qwen2.5-vl, "
+                f"and a resize does not change answers in the convention {convention.name}"
             )
         self.limits.check()
 

@@ -101,8 +101,10 @@ class Grader:
         screen: str | None = None,
         scale_factor: float | None = None,
     ) -> None:
-        if target not in KINDS or not 0 < threshold <= 1:
-            raise BadArgument(f"target is one of {', '.join(KINDS)}, and threshold is above 0 and at most 1.")
+        if target not in KINDS:
+            raise BadArgument(f"target is {target!r}, and must be one of {', '.join(KINDS)}.")
+        if not 0 < threshold <= 1:
+            raise BadArgument(f"threshold is {threshold!r}, and must be above 0 and at most 1.")
         self._kind = KINDS[target].with_threshold(threshold)
         model = model_named(answers) if isinstance(answers, str) else None
         if model:  # the models that we know give times in seconds
@@ -115,7 +117,7 @@ class Grader:
         except ValueError as error:
             raise BadArgument(f"{error}.") from None
         if not self._kind.can_use(decoding):
-            raise BadArgument(f"{decoding.choices} means nothing for {self._kind.words.several}.")
+            raise BadArgument(f"The decoding {decoding.choices} does not apply to {self._kind.words.several}.")
         default_frame = decoding.convention.default_frame
         self._decoding = decoding.in_frame(
             decoding.frame or (Frame(default_frame) if default_frame else self._kind.whole_frame)
@@ -170,7 +172,7 @@ class Grader:
             ValueError: A ground truth or a size is not valid, or their number differs from that of the answers.
         """
         if isinstance(answers, str):
-            raise BadArgument("`many` takes a list of answers. For one, call the grader itself.")
+            raise BadArgument("`many` takes a list of answers. To grade a single answer, call the grader itself.")
         kind, grades = self._kind, self._grade(answers, truths_xyxy, images_wh)
         problems = np.full(len(grades.correct), None, object)
         problems[list(grades.predictions.problems)] = list(map(str, grades.predictions.problems.values()))
@@ -191,7 +193,7 @@ class Grader:
         if isinstance(kind, ListKind):
             targets = listed_targets(kind, list(truths_xyxy), images_wh, len(texts))
         else:
-            boxes = as_columns(truths_xyxy, len(texts), 4, "true box")
+            boxes = as_columns(truths_xyxy, len(texts), 4, "ground-truth box")
             targets = box_targets(boxes, as_columns(images_wh, len(texts), 2, "image size"))
         return kind.grade(Answers(texts), self._decoding, targets)
 

@@ -23,7 +23,9 @@ _OVERHANG = 0.05
 def listed_targets(kind: ListKind, truths: Sequence[Any], sizes: Any, answers: int) -> Targets:
     """Check the ground truth of sets or spans, and return it as targets."""
     if len(truths) != answers:
-        raise BadArgument(f"{count(answers, 'answer')} need as many ground truths, not {len(truths)}.")
+        raise BadArgument(
+            f"Each answer needs its ground truth, but {len(truths)} were given for {count(answers, 'answer')}."
+        )
     lists = []
     for row, truth in enumerate(truths):
         try:
@@ -32,7 +34,9 @@ def listed_targets(kind: ListKind, truths: Sequence[Any], sizes: Any, answers: i
         except (TypeError, ValueError):
             shapes = None
         if shapes is None:
-            raise BadArgument(f"Answer {row} has the ground truth {truth!r}, which is no list of {kind.words.one}.")
+            raise BadArgument(
+                f"The ground truth of answer {row} is {truth!r}, which is not valid for {kind.words.several}."
+            )
         lists.append(shapes)
     members = Shapes.of_lists(lists)
     if kind.has_frames:
@@ -53,7 +57,8 @@ def as_columns(rows: Any, answers: int, numbers: int, what: str) -> Floats:
         raise BadArgument(f"Each {what} must be {numbers} numbers.") from None
     if table.shape != (answers, numbers) and (answers or table.size):
         raise BadArgument(
-            f"{count(answers, 'answer')} need a {what} of {numbers} numbers each, not the shape {table.shape}."
+            f"Each answer needs one {what} of {numbers} numbers, "
+            f"but an array of shape {table.shape} was given for {count(answers, 'answer')}."
         )
     return table.reshape(answers, numbers).T
 
@@ -64,9 +69,9 @@ def box_targets(boxes: Boxes, sizes: Sizes, rows: Iterable[int] | None = None) -
     for row, box, size in zip(rows, boxes.T.tolist(), sizes.T.tolist(), strict=True):
         if _is_valid_box(*box, *size):
             continue
-        given = f"Answer {row} has the true box {box} on an image of {size}."
+        given = f"The ground-truth box {box} of answer {row} is not a valid box on an image of size {size}."
         raise BadArgument(
-            f"{given} Give left, top, right and bottom in pixels inside the image, and its width and height."
+            f"{given} Give left, top, right and bottom in pixels inside the image, and the image's width and height."
         )
     return Targets(boxes, sizes, np.arange(boxes.shape[1]))
 

@@ -119,10 +119,10 @@ class BoxSetKind(BoxShapedKind, ListKind):
         firsts = (shapes.at(shapes.index_of_first()) for shapes in (predicted, truth))
         return {
             "generalized IoU": matching.columns["hit_by_giou"].astype(bool),
-            "any one match": hit | (predicted.count(matching.is_matched) > 0),
+            "a test that needs only one matching box": hit | (predicted.count(matching.is_matched) > 0),
             "recall alone": matching.columns["recall"] == 1,
-            "only the first boxes": iou(*firsts) >= self.iou_threshold,
-            "a test that no decline passes": hit & (truth.counts > 0),
+            "the IoU of the first boxes only": iou(*firsts) >= self.iou_threshold,
+            "a test that fails every example without a target": hit & (truth.counts > 0),
         }
 
     def plain_decodings(self) -> list[Decoding]:

@@ -126,7 +126,7 @@ class SpanKind(ListKind):
             "IoU": matching.overlap,
             "union IoU": _union_iou(predicted, truth),
             "the best span's IoU": best_of_all,
-            "IoU with the first true span": span_iou(
+            "IoU with the first ground-truth span": span_iou(
                 predicted.at(predicted.index_of_first()), truth.at(truth.index_of_first())
             ),
         }

@@ -98,15 +98,16 @@ class Localization(Benchmark[AnswersToGrade]):
         return [warning for harness in self._harnesses for warning in harness.strays(folder)]
 
     def given(self, path: Location, tree: Tree) -> ResultFiles:
-        detail = f"it is no {self.looks_for}"
+        detail = f"it is not a result of {self.name} (expected {self.looks_for})"
         for harness in self._harnesses:
             results = harness.given(path, tree)
             if len(results) == 1:
                 return results[0]
             if results:
-                detail = f"it holds several: {abbreviate([result.name for result in results])}"
+                detail = f"it holds several results: {abbreviate([result.name for result in results])}"
                 break
-        raise Refusal(Cause.NOT_ONE_RESULT, path, detail, "Name the predictions. For a table, leave the benchmark out.")
+        remedy = "Give the path of one file of predictions. If it is a table of answers, do not name a benchmark."
+        raise Refusal(Cause.NOT_ONE_RESULT, path, detail, remedy)
 
     def truth(self, result: ResultFiles, place: Location | None, tree: Tree) -> tuple[File, ...]:
         return self._harness(result).truth(result, place, tree)
@@ -142,9 +143,9 @@ class Localization(Benchmark[AnswersToGrade]):
         except Ambiguous as ambiguous:
             raise with_each_score(ambiguous, self._accuracy) from None
         if saved.are_the_truth and not declared.decoding:
-            detail = "nearly every answer has the very numbers of its true target, as training data has"
+            detail = "nearly every answer is a copy of its ground truth, so the file seems to be training data"
             raise Skipped(
-                Cause.ANSWERS_ARE_TRUTH, result.predictions[0], detail, "Leave its folder alone with --exclude."
+                Cause.ANSWERS_ARE_TRUTH, result.predictions[0], detail, "To ignore its folder, use --exclude."
             )
         return AnswersToGrade(result, saved, resolve_decoding(self.kind, saved, declared, result.run_decoding))
 
@@ -212,7 +213,9 @@ class Localization(Benchmark[AnswersToGrade]):
         result, saved = loaded.result, grading.saved
         row = drawn.most_informative_row(grading) if example_id is None else saved.row_of(example_id)
         if row is None:
-            raise UsageError(f"{result.folder} has no example {example_id}. Its ids are like {saved.id_of(0)}.")
+            raise UsageError(
+                f"{result.folder} has no example with the id {example_id}. Its ids look like {saved.id_of(0)}."
+            )
         return drawn.example(grading, row)
 
     def as_saved(self, result: ResultFiles) -> pl.DataFrame:

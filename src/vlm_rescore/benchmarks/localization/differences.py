@@ -34,6 +34,15 @@ class Differences:
     """What the script did, for the causes that have details."""
 
 
+def describe_convention(name: str) -> str:
+    """Return the words that complete "the evaluation script took ..." for coordinates in this convention."""
+    if name.isdecimal():
+        return f"the coordinates to be on a scale of 0 to {name}"
+    if name in ("pixels", "seconds"):
+        return f"the coordinates to be {name}"
+    return f"the coordinates to follow the convention {name}"
+
+
 def if_reproduced(
     causes: Mapping[int, DisagreementCause], details: Mapping[DisagreementCause, str], errors: int, rows: int
 ) -> Differences:

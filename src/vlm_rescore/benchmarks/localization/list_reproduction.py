@@ -12,6 +12,7 @@ import numpy as np
 
 from vlm_rescore.benchmarks.localization.differences import (
     Differences,
+    describe_convention,
     if_reproduced,
     is_too_little_evidence,
     unreadable_formats,
@@ -75,10 +76,9 @@ def explain_list_differences(kind: ListKind, saved: SavedAnswers, ours: Grades) 
             return "rounding" if is_alike else "other_answer"
         return "other_frame" if in_other_units[units][row] else "unexplained"
 
-    scale = f"on the scale {units}" if units.isdecimal() else f"as {units}"
     details: dict[DisagreementCause, str] = {
         "other_metric": f"{rule.test} instead of {kind.criterion}",
-        "other_frame": f"the numbers {scale}",
+        "other_frame": describe_convention(units),
     }
     return if_reproduced({row: cause(row) for row in differing}, details, rule.errors, len(reported.hit))
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from vlm_rescore.benchmarks.localization.differences import (
     Differences,
+    describe_convention,
     if_reproduced,
     is_too_little_evidence,
     unreadable_formats,
@@ -169,16 +170,16 @@ def _placements(
 def _describe_conversion(script: ScriptParsing, numbers: Boxes) -> str:
     """Return the description of how a script converted the answers' numbers to its predictions."""
     if script.conversion:
-        return f"the answers as {script.conversion.convention.name}"
+        return describe_convention(script.conversion.convention.name)
     shifts = np.abs(centres(script.pixels) - centres(numbers))[:, script.same_numbers]
-    return "the numbers as pixels" if shifts.max(initial=0) <= 1.5 else "another scale"
+    return describe_convention("pixels") if shifts.max(initial=0) <= 1.5 else "the coordinates to be on another scale"
 
 
 def _on_each_scale(numbers: Boxes, targets: Targets) -> Iterator[tuple[str, Boxes]]:
     """Yield the numbers converted to pixels from each common scale, with the description of that scale."""
-    yield "the numbers as pixels", numbers
-    yield "the numbers as fractions", as_pixels(numbers, targets.sizes)
-    yield "the numbers as thousandths", as_pixels(numbers / 1000, targets.sizes)
+    yield describe_convention("pixels"), numbers
+    yield describe_convention("1"), as_pixels(numbers, targets.sizes)
+    yield describe_convention("1000"), as_pixels(numbers / 1000, targets.sizes)
 
 
 def _metrics(kind: TargetKind, saved: SavedAnswers) -> Iterator[_Metric]:
@@ -201,15 +202,15 @@ def _metrics(kind: TargetKind, saved: SavedAnswers) -> Iterator[_Metric]:
         written[:, row] = polygon[:, :2].T.reshape(4)
     as_xywh = np.concatenate([targets.boxes[:2], targets.boxes[2:] - targets.boxes[:2]])
     mistaken = {
-        "with the ground truth's corners taken for xywh": as_xyxy(targets.boxes, "xywh"),
-        "with xywh ground truth taken for corners": as_xywh,
+        "xyxy ground truth as xywh": as_xyxy(targets.boxes, "xywh"),
+        "xywh ground truth as xyxy": as_xywh,
     }
     if targets.polygons:
         is_polygon = np.isin(np.arange(len(targets)), list(targets.polygons))
-        mistaken["with polygons taken for boxes"] = written
-        mistaken["with polygons taken for xywh boxes"] = np.where(is_polygon, as_xyxy(written, "xywh"), written)
+        mistaken["polygons as xyxy boxes"] = written
+        mistaken["polygons as xywh boxes"] = np.where(is_polygon, as_xyxy(written, "xywh"), written)
     for mistake, boxes in mistaken.items():
-        yield _metric(f"a test {mistake}", kind, boxes)
+        yield _metric(f"a test that reads {mistake}", kind, boxes)
 
 
 def _metric(name: str, kind: TargetKind, truth: Boxes) -> _Metric:

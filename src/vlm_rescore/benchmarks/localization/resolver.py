@@ -89,8 +89,10 @@ def resolve_decoding(
     declared_decoding = declared.decoding or Decoding(declared.frame, _FRACTIONS)
     if not kind.can_use(declared_decoding):
         file = saved.hints.otherwise.file if saved.hints.otherwise else saved.dataset
-        detail = f"{as_flags(declared.choices)} means nothing for {kind.words.several}"
-        raise Refusal(Cause.UNKNOWN_DECODING, file, detail, "Give this file a flag or a pin that does.")
+        detail = f"{as_flags(declared.choices)} does not apply to {kind.words.several}"
+        raise Refusal(
+            Cause.UNKNOWN_DECODING, file, detail, "Remove that flag or pin, or give this file one that applies."
+        )
     if declared.decoding or saved.hints.protocol or (declared.frame and _are_fractions(kind, saved.answers)):
         resolved = sources.declared()
     else:
