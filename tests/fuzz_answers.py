@@ -1,7 +1,7 @@
 """Fuzz the answer parsers: `pip install atheris`, then `python tests/fuzz_answers.py -max_total_time=300`.
 
 No text may raise or give a box outside its frame, and `strict` must agree with Python's own parser.
-What it finds belongs in test_answers.py.
+What it finds belongs in grounding/test_parse_answers.py.
 """
 
 import ast

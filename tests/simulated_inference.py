@@ -1,4 +1,4 @@
-"""How often inference and the audit of points are right, on simulated models. docs/decoding.md has the figures.
+"""How often inference and the audit of points are right, on simulated models. docs/decoding.md has the results.
 
 python tests/simulated_inference.py RESULTS
 """

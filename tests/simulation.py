@@ -37,7 +37,7 @@ def simulate(rng, n, frame, *, skill=0.7, noise=0.08, size_bias=1.0, scale=1, sh
 
 
 def accuracy(answers, truth, frame, scale):
-    """In image space, under one reading."""
+    """Return the accuracy on the original images, under one frame and scale."""
     side, corner = (np.tile(each, (2, 1)) for each in placement(truth.sizes, frame))
     a, b = (np.array([json.loads(text) for text in answers.texts]).T / scale).clip(0, 1) * side + corner, truth.boxes
     shared = (np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2])).clip(0).prod(axis=0)

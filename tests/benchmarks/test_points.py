@@ -34,7 +34,7 @@ def test_each_real_file_gives_its_hits_and_cells(shared):
             assert {cell: hits(score, f"accuracy__{cell.replace('/', '_')}") for cell in cells} == cells, name
 
 
-def test_each_harness_log_gives_its_hits_and_its_published_figure(shared, tmp_path):
+def test_each_harness_log_gives_its_hits_and_its_published_score(shared, tmp_path):
     root = unpacked(shared, "gui-harness-logs.tar.gz", tmp_path)
     for name, right in get(root / "expected.json").items():
         if name == "_about":

@@ -1,4 +1,4 @@
-"""Real models' answers, whose published figures are known."""
+"""Real models' answers, whose published scores are known."""
 
 import subprocess
 import sys

@@ -1,4 +1,4 @@
-"""Against the plain-Python reference, and against tables whose right reading is known."""
+"""Scores are compared with the plain-Python reference, and with tables whose right decoding is known."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Where a result's decoding comes from, and what is advised where nothing settles it."""
+"""Where a result's decoding comes from, and what is advised when it cannot be resolved."""
 
 import json
 import shlex

@@ -1,4 +1,4 @@
-"""Dumps of time spans and of sets of boxes, from their files to a paper's figures."""
+"""Dumps of time spans and of sets of boxes, from their files to a paper's tables and figures."""
 
 import base64
 import json

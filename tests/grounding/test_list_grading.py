@@ -1,4 +1,4 @@
-"""Reading and grading sets of boxes and time spans, through `Grader`."""
+"""Parsing and grading sets of boxes and time spans, through `Grader`."""
 
 import random
 
