@@ -125,3 +125,9 @@ def test_a_wrong_convention_is_found(template, scale, expected):
     found = audit(answers, scenes, "resize-naive")
     assert (found.verdict, found.suggested) == ("suspect", Decoding.named("resize-naive", expected))
     assert audit(answers, scenes, "resize-naive", expected).verdict == "confirmed"
+
+
+def test_mixed_scales_are_not_blamed_on_a_single_unread_answer():
+    answers, truth = simulate(np.random.default_rng(0), 1000, "letterbox", scale=1000)
+    texts = ["[5000, 5000, 6000, 6000]", *["[0.1, 0.1, 0.2, 0.2]"] * 40, *answers.texts[41:]]
+    assert audit(Answers(texts), truth, "letterbox", "1000").finding is Undecided.MIXED_SCALES

@@ -207,8 +207,10 @@ class _Comparison:
         sizes = self._sample.targets.sizes
         if not self._targets.unsized and np.mean(sizes.min(axis=0) / sizes.max(axis=0) > 0.97) >= 0.98:
             return Undecided.SQUARE_IMAGES
-        if self._unread_share > _MAX_UNREAD or self.predictions.mixed_scales:
-            return UnreadBoxes(self._unread_share) if self._unread_share else Undecided.MIXED_SCALES
+        if self._unread_share > _MAX_UNREAD:
+            return UnreadBoxes(self._unread_share)
+        if self.predictions.mixed_scales:
+            return Undecided.MIXED_SCALES
         if close := self._close_alternatives(self.judged):
             return CloseAlternative(self.judged.decoding, close[0].decoding)
         if other := self._resize_with_another_score(self.judged):
