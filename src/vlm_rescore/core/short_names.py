@@ -8,7 +8,7 @@ printed by an earlier batch still works.
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
@@ -122,10 +122,12 @@ class ShortNames:
     @cached_property
     def _prefix(self) -> str:
         """The whole words that the names start with. A few odd names are ignored if that gives a useful length."""
-        names = sorted(map(_without_repeats, self._by_training_run))
+        names = sorted(self._names)
         if len(names) == 1:
             return names[0][: names[0].rfind("/") + 1]
-        uses = Counter(prefix for name in names for prefix in _prefixes_of(name))
+        # Names with a common prefix are neighbours when sorted, so a prefix that most have is one of the middle name's.
+        candidates = _prefixes_of(names[len(names) // 2]) if names else []
+        uses = {prefix: _count_with_prefix(names, prefix) for prefix in candidates}
         shared = sorted((prefix for prefix in uses if uses[prefix] >= _SHARE_OF_RUNS * len(names)), key=len)
         if not shared:
             return ""
@@ -140,9 +142,14 @@ class ShortNames:
     @cached_property
     def _shared_parts(self) -> list[str]:
         """The later parts, each after a `/` or a `+`, that every name with the prefix has."""
-        names = [name for name in map(_without_repeats, sorted(self._by_training_run)) if name.startswith(self._prefix)]
+        names = [name for name in self._names if name.startswith(self._prefix)]
         parts = [_PART_WITH_SEPARATOR.findall(name.removeprefix(self._prefix))[1:] for name in names]
         return [part for part in parts[0] if all(part in others for others in parts)] if len(parts) > 1 else []
+
+    @cached_property
+    def _names(self) -> list[str]:
+        """The names of the training runs, without their repeated folders."""
+        return [_without_repeats(training_run) for training_run in sorted(self._by_training_run)]
 
     @cached_property
     def _by_training_run(self) -> dict[str, list[str]]:
@@ -182,6 +189,11 @@ def _prefixes_of(name: str) -> list[str]:
     """Return the prefixes of a name that end at a separator: `a-` and `a-b/` for `a-b/c`."""
     words = _WORD_WITH_SEPARATOR.findall(name)
     return ["".join(words[:number]) for number in range(1, len(words))]
+
+
+def _count_with_prefix(names: Iterable[str], prefix: str) -> int:
+    """Return how many names have another word directly after `prefix`."""
+    return len(list(filter(re.compile(re.escape(prefix) + _WORD.pattern).match, names)))
 
 
 def _are_in_order(wanted: Sequence[str], words: Sequence[str]) -> bool:

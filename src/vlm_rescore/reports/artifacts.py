@@ -8,6 +8,7 @@ from __future__ import annotations
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.short_names import ShortNames
@@ -40,7 +41,7 @@ def of_summary(summary: Summary, in_form_words: InFormWords, links: Sequence[tup
     parts = [f"**{markdown(summary.verdict)}** {markdown(summary.headline)}", answers, link_line]
     for section in summary.sections:
         most = _ITEMS_IN_SUMMARY.get(section.key, _ITEMS_OF_OTHER_SECTIONS)
-        items = [item for item in section.items if not item.is_minor][:most]
+        items = list(islice((item for item in section.items if not item.is_minor), most))
         if not items:
             continue
         listed = []

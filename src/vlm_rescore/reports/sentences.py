@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from vlm_rescore.analysis.history import Move
 from vlm_rescore.analysis.rows import Comparison, Lead, Line, Section
@@ -12,6 +12,7 @@ from vlm_rescore.core.words import abbreviate, count
 from vlm_rescore.reports.text import format_score, joined, with_detail
 from vlm_rescore.stats.statistics import SIGNIFICANT
 
+_LONGEST_NAME = 300
 _PARTS_OF_A_CHANGE = {
     "by_reading": "from reading the answers in the model's coordinate convention",
     "by_frame": "from using the model's frame",
@@ -60,10 +61,11 @@ def title(section: Section) -> str:
     return with_detail(f"{section.dataset}: {section.metric}", ", ".join(units))
 
 
-def _name_runs(lines: Sequence[Line]) -> str:
+def _name_runs(lines: Sequence[Line], shorten: Callable[[str], str]) -> str:
     """Return the first run's name, marked if it is suspect, and the number of the others."""
-    names = [f"{line.label} (suspect)" if line.outcome.is_suspect else line.label for line in lines]
-    return abbreviate(names, 1, longest=300)
+    first, *others = lines
+    name = joined(shorten(first.label)[:_LONGEST_NAME], "(suspect)" if first.outcome.is_suspect else "")
+    return f"{name} and {len(others):,} more" if others else name
 
 
 def p_value(p: float | None) -> str:
@@ -107,15 +109,15 @@ def lead_test(lead: Lead, fraction: bool, size: float | None) -> str:
     return f"{test}, corrected for picking the best of {lead.rivals + 1:,}" if lead.rivals > 1 else test
 
 
-def new_best(section: Section) -> str:
+def new_best(section: Section, shorten: Callable[[str], str] = str) -> str:
     """Return a sentence on who now ranks first and whether that lead is significant, or '' if nothing changed."""
     if not section.has_new_leader:
         return ""
     before, now = section.leaders()
     where = " in image space" if now[0].row.space == "image" else ""
     among = " of those with a current score" if section.absent_leaders() else ""
-    first = f"{_name_runs(now)} now ranks first{among}{where}"
-    former, lead = _name_runs(before), section.lead
+    first = f"{_name_runs(now, shorten)} now ranks first{among}{where}"
+    former, lead = _name_runs(before, shorten), section.lead
     if lead is None or lead.p_value is None:
         return f"{first}; its lead over {former} was not tested."
     verdict = "and is significantly better" if lead.is_significant else "but is not significantly better"
@@ -123,14 +125,14 @@ def new_best(section: Section) -> str:
     return f"{first}, {verdict} than the former leader, {former} ({test})."
 
 
-def absent_leader(section: Section) -> str:
+def absent_leader(section: Section, shorten: Callable[[str], str] = str) -> str:
     """Return a sentence on the runs that were ahead when last scored but have no current score, or ''."""
     by_state: dict[str, list[Line]] = defaultdict(list)
     for line in section.absent_leaders():
         by_state[line.row.state].append(line)
     return joined(
         *(
-            f"{_name_runs(lines)} was ahead when last scored, and is now {state}, so its lead is untested."
+            f"{_name_runs(lines, shorten)} was ahead when last scored, and is now {state}, so its lead is untested."
             for state, lines in by_state.items()
         )
     )

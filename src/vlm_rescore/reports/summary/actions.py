@@ -6,17 +6,18 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from vlm_rescore.analysis.comparison import damage_in, store_warnings
+from vlm_rescore.core.audit_records import Audit
 from vlm_rescore.core.batches import BatchRecord
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.commands import as_flags, score_command, store_command
-from vlm_rescore.core.outcomes import ResultOutcome
+from vlm_rescore.core.outcomes import Problem, ResultOutcome
 from vlm_rescore.core.warnings.decoding import DecodingOfTrainingRun
 from vlm_rescore.core.words import abbreviate, count
 from vlm_rescore.grounding.conventions import CONVENTIONS
 from vlm_rescore.reports import attention
 from vlm_rescore.reports.attention import RefusalGroup
 from vlm_rescore.reports.summary.context import Context
-from vlm_rescore.reports.summary.model import Item, Section
+from vlm_rescore.reports.summary.model import Item, LazyItems, Section
 from vlm_rescore.reports.text import joined
 from vlm_rescore.storage.store.store import is_within
 
@@ -52,12 +53,10 @@ def refusal_item(context: Context, group: RefusalGroup) -> Item:
     if outcomes:
         text += f" for {context.describe_results(outcomes)}"
 
-    details = []
+    refusals: list[tuple[Problem, ResultOutcome | None]] = []
     for problem, stopped in group.by_problem.items():
-        fault = f"{problem.file}: {problem.detail}."
-        details += [_refusal_detail(context, outcome, fault, is_alone=len(outcomes) == 1) for outcome in stopped]
-        if not stopped:
-            details.append(Item(fault))
+        refusals += [(problem, outcome) for outcome in stopped] or [(problem, None)]
+    details = LazyItems(refusals, lambda refusal: _refusal_detail(context, *refusal, is_alone=len(outcomes) == 1))
 
     if command := _pin_command(context, outcomes):
         suggested = sum(bool(outcome.suggestion) for outcome in outcomes)
@@ -70,8 +69,14 @@ def refusal_item(context: Context, group: RefusalGroup) -> Item:
     return Item(f"{text}.", outcomes, group.remedy, command, details, is_grave=is_grave, alternative=alternative)
 
 
-def _refusal_detail(context: Context, outcome: ResultOutcome, fault: str, *, is_alone: bool) -> Item:
-    """Return what stopped one result. If it `is_alone` in its group, the group's item already names it."""
+def _refusal_detail(context: Context, problem: Problem, outcome: ResultOutcome | None, *, is_alone: bool) -> Item:
+    """Return what stopped one result, or the batch if `outcome` is None.
+
+    If the result `is_alone` in its group, it is not named, because the group's item names it.
+    """
+    fault = f"{problem.file}: {problem.detail}."
+    if outcome is None:
+        return Item(fault)
     audit = f"The audit says: {outcome.audit.reason}." if outcome.audit else ""
     if is_alone:
         return Item(joined(fault, audit))
@@ -96,23 +101,23 @@ def suspect_items(context: Context, outcomes: Sequence[ResultOutcome]) -> Iterat
     """Yield the suspect results among `outcomes`, as one item for each decoding that the audit suggests."""
     for suggested_flags, group in attention.group_by_suggestion(attention.suspects(outcomes)).items():
         results = [outcome for outcome, _ in group]
+        details = LazyItems(group, lambda audited: _suspect_detail(context, *audited))
         if len(group) == 1:
-            ((outcome, audit),) = group
-            text, details = f"Suspect: {context.result_name(outcome)}: {audit.reason}.", []
+            text = f"Suspect: {details[0].text}"
         else:
             finding = _common_finding(results, suggested_flags)
             text = f"Suspect: the answers in {context.describe_results(results)} {finding}."
-            details = [
-                Item(f"{context.result_name(outcome)}: {audit.reason}.", [outcome], command=outcome.suggestion or "")
-                for outcome, audit in group
-            ]
         remedy = ""
         if command := _pin_command(context, results):
             remedy = "If you agree, pin that decoding and run again:"
         elif context.is_stored:
             remedy = "Look at the answers before you quote such a score:"
             command = store_command(context.store.at, "examples", _as_argument(context.run_name(results[0])))
-        yield Item(text, results, remedy, command, details, is_grave=True)
+        yield Item(text, results, remedy, command, details if len(group) > 1 else (), is_grave=True)
+
+
+def _suspect_detail(context: Context, outcome: ResultOutcome, audit: Audit) -> Item:
+    return Item(f"{context.result_name(outcome)}: {audit.reason}.", [outcome], command=outcome.suggestion or "")
 
 
 def _common_finding(outcomes: Sequence[ResultOutcome], suggested_flags: str) -> str:

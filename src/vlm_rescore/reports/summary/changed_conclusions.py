@@ -64,9 +64,11 @@ def _leader_items(context: Context) -> Iterator[Item]:
     """Yield the first places that rescoring changed, and the leaders that no longer have a score."""
     splits_by_sentence: dict[str, list[str]] = defaultdict(list)
     results_by_sentence: dict[str, list[ResultOutcome]] = defaultdict(list)
+    shorten = context.names.of_run
     for ranking in context.leaderboard:
         before, now = ranking.leaders()
-        for text in filter(None, (sentences.new_best(ranking), sentences.absent_leader(ranking))):
+        texts = sentences.new_best(ranking, shorten), sentences.absent_leader(ranking, shorten)
+        for text in filter(None, texts):
             splits_by_sentence[text].append(scored_on(ranking.lines[0].outcome, ranking.score))
             results_by_sentence[text] += [line.outcome for line in (*before, *now, *ranking.absent_leaders())]
     for text, splits in splits_by_sentence.items():

@@ -71,14 +71,15 @@ class Context:
         """The ranks of all runs in the store, in which a training run counts by its last checkpoint."""
         rankings = tabulate([Line.of(scored, "official") for scored in self.last_checkpoint_scores], self.copies)
         add_leads(self.store, rankings)
-        for ranking in rankings:
-            for line in ranking.lines:
-                line.label = self.names.of_run(line.label)
         return rankings
 
     def run_name(self, outcome: ResultOutcome) -> str:
         """Return a short name for a result's run, which commands accept."""
         return self._labels.get((outcome.root, outcome.run)) or self.names.of_run(outcome.run)
+
+    def run_key(self, outcome: ResultOutcome) -> str:
+        """Return a key that is equal for results with the same `run_name`, and is much quicker to compute."""
+        return self._labels.get((outcome.root, outcome.run)) or outcome.run
 
     def result_name(self, outcome: ResultOutcome) -> str:
         """Return a result's run and its dataset or, if the dataset does not identify it, its folder or file."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Generic, TypeVar
 
 from vlm_rescore.core.outcomes import ResultOutcome
@@ -39,17 +40,18 @@ class Item:
 
 
 class LazyItems(Sequence[Item], Generic[T]):
-    """A list of items that are built only when they are read. Of thousands, a short summary needs only the number."""
+    """A list of items that are built only when they are read. Of thousands, a short summary shows only a few."""
 
     def __init__(self, subjects: Sequence[T], make_item: Callable[[T], Item]) -> None:
-        self._subjects, self._make_item = subjects, make_item
+        self._indices = range(len(subjects))
+        self._item_at = cache(lambda index: make_item(subjects[index]))
 
     def __len__(self) -> int:
-        return len(self._subjects)
+        return len(self._indices)
 
     def __getitem__(self, index: Any) -> Any:
-        chosen = self._subjects[index]
-        return list(map(self._make_item, chosen)) if isinstance(index, slice) else self._make_item(chosen)
+        chosen = self._indices[index]
+        return list(map(self._item_at, chosen)) if isinstance(index, slice) else self._item_at(chosen)
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from vlm_rescore.analysis import history
 from vlm_rescore.analysis.columns import column_order
-from vlm_rescore.analysis.history import Move
+from vlm_rescore.analysis.history import Change, Move
 from vlm_rescore.analysis.new_checkpoints import Difference, NewCheckpoint, new_checkpoints
 from vlm_rescore.analysis.rows import Line
 from vlm_rescore.core.outcomes import Identity, ResultOutcome
@@ -17,7 +18,7 @@ from vlm_rescore.core.scores import MetricScore
 from vlm_rescore.core.words import count
 from vlm_rescore.reports import sentences
 from vlm_rescore.reports.summary.context import Context, scored_on
-from vlm_rescore.reports.summary.model import Item, Section
+from vlm_rescore.reports.summary.model import Item, LazyItems, Section
 from vlm_rescore.reports.text import format_score, joined, tally, with_detail
 
 _KEY, _TITLE = "news", "New results"
@@ -45,17 +46,18 @@ def section(context: Context) -> Section:
     # For a training run that is new as a whole, its rank says more than the change in its last step.
     of_new_runs = [checkpoint for checkpoint in checkpoints if checkpoint.previous.other.outcome.identity in added]
     of_known_runs = set(map(_identity, checkpoints)) - set(map(_identity, of_new_runs))
-    items = [
-        *(_checkpoint_item(context, checkpoint) for checkpoint in worse),
-        *_rescored_items(context, history.moves(context.store, rescored)),
-        *(_checkpoint_item(context, checkpoint) for checkpoint in not_worse if _identity(checkpoint) in of_known_runs),
-        *_ranked_items(context, added - of_known_runs),
-        *(
-            _checkpoint_item(context, checkpoint)
-            for checkpoint in not_worse
-            if _identity(checkpoint) not in of_known_runs
-        ),
-    ]
+    continued = [checkpoint for checkpoint in not_worse if _identity(checkpoint) in of_known_runs]
+    ranked_instead = [checkpoint for checkpoint in not_worse if _identity(checkpoint) not in of_known_runs]
+    items = LazyItems(
+        [
+            *(partial(_checkpoint_item, context, checkpoint) for checkpoint in worse),
+            *(partial(_rescored_item, context, move) for move in _largest_moves(context, rescored)),
+            *(partial(_checkpoint_item, context, checkpoint) for checkpoint in continued),
+            *(partial(_ranked_item, context, scores) for scores in _scores_by_run(context, added - of_known_runs)),
+            *(partial(_checkpoint_item, context, checkpoint) for checkpoint in ranked_instead),
+        ],
+        lambda make_item: make_item(),
+    )
 
     counts = {"new": len(added), "rescored": len(rescored)}
     answer = f"{tally((kind, number) for kind, number in counts.items() if number)}."
@@ -137,35 +139,38 @@ def _run_label(context: Context, outcome: ResultOutcome) -> str:
     return joined(context.run_name(outcome), "(suspect)" if outcome.is_suspect else "")
 
 
-def _rescored_items(context: Context, moves: Sequence[Move]) -> Iterator[Item]:
-    """Yield the score that changed most in each rescored result, with the largest change first."""
+def _largest_moves(context: Context, rescored: Sequence[Change]) -> list[Move]:
+    """Return the score that changed most in each rescored result, with the largest change first."""
     largest: dict[Identity, Move] = {}
-    for move in history.largest_first(moves):
+    for move in history.largest_first(history.moves(context.store, rescored)):
         largest.setdefault(move.change.after.identity, move)
-    for move in largest.values():
-        assert move.score
-        outcome = move.change.after
-        was, now, delta, _ = sentences.move_cells(move)
-        if move.was is None:
-            change = f"scores {now}"
-        elif was == now:
-            change = f"still scores {now}"
-        else:
-            change = f"went from {was} to {now} ({delta})"
-        text = f"{_run_label(context, outcome)} {change} on {scored_on(outcome, move.score)}: {move.change.why}."
-        yield Item(text, [outcome])
+    return list(largest.values())
 
 
-def _ranked_items(context: Context, results: Collection[Identity]) -> Iterator[Item]:
-    """Yield an item for each run of these results, with its scores and ranks. The best-ranked run is first."""
+def _rescored_item(context: Context, move: Move) -> Item:
+    """Return how a score changed when its result was rescored, and why."""
+    assert move.score
+    outcome = move.change.after
+    was, now, delta, _ = sentences.move_cells(move)
+    if move.was is None:
+        change = f"scores {now}"
+    elif was == now:
+        change = f"still scores {now}"
+    else:
+        change = f"went from {was} to {now} ({delta})"
+    text = f"{_run_label(context, outcome)} {change} on {scored_on(outcome, move.score)}: {move.change.why}."
+    return Item(text, [outcome])
+
+
+def _scores_by_run(context: Context, results: Collection[Identity]) -> list[list[_RankedScore]]:
+    """Return the ranked scores of these results, in a list for each run. The best-ranked run is first."""
     by_run: dict[str, list[_RankedScore]] = defaultdict(list)
     for ranking in sorted(context.leaderboard, key=lambda ranking: column_order(ranking.score.split)):
         runs = sum(bool(line.row.rank_new) and line.row.copy_of is None for line in ranking.lines)
         for line in ranking.lines:
             if line.outcome.identity in results:
-                by_run[context.run_name(line.outcome)].append(_RankedScore(line, runs))
-    for scores in sorted(by_run.values(), key=_best_rank):
-        yield _ranked_item(context, scores)
+                by_run[context.run_key(line.outcome)].append(_RankedScore(line, runs))
+    return sorted(by_run.values(), key=_best_rank)
 
 
 def _best_rank(scores: Sequence[_RankedScore]) -> tuple[float, int]:

@@ -109,11 +109,16 @@ def _comes_next(shown: Sequence[int], item: int, details: int) -> bool:
 def _render_shown(summary: Summary, shown: Shown) -> str:
     """Return the summary with only the items and details in `shown`."""
     parts = ["\n".join(_section_lines(section, shown[section.key])) for section in summary.sections]
-    is_cut = any(shown[section.key] != [len(item.details) for item in section.items] for section in summary.sections)
+    is_cut = not all(_is_whole(section, shown[section.key]) for section in summary.sections)
     ending = [wrapped(summary.about_names)] if summary.about_names and any(shown.values()) else []
     if is_cut and summary.command:
         ending += ["To list everything, with full names:", f"  {terminal(summary.command)}"]
     return paragraphs(wrapped(summary.status), *parts, "\n".join(ending))
+
+
+def _is_whole(section: Section, shown: list[int]) -> bool:
+    """Return whether every item of a section is shown, with all of its details."""
+    return len(shown) == len(section.items) and shown == [len(item.details) for item in section.items]
 
 
 def _section_lines(section: Section, shown: Sequence[int]) -> Iterator[str]:

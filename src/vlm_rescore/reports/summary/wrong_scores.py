@@ -22,10 +22,8 @@ _ONE_POINT = 0.01
 """Smaller differences are counted, and are listed only in a full summary."""
 _SMALLEST_VISIBLE = 0.00005
 """Smaller differences do not show in a percentage with two decimals."""
-_HARNESS_CAUSES = {
-    "by_frame": "the harness did not map the ground truth into the model's frame",
-    "by_reading": "the harness did not read the answers in the model's coordinate convention",
-}
+_WRONG_FRAME = "the harness did not map the ground truth into the model's frame"
+_WRONG_CONVENTION = "the harness did not read the answers in the model's coordinate convention"
 
 
 class _Discrepancy(NamedTuple):
@@ -34,14 +32,11 @@ class _Discrepancy(NamedTuple):
     outcome: ResultOutcome
     score: MetricScore
     reported: float
+    size: float
+    """The absolute difference between the two scores."""
     is_wrong: bool
     """Whether we know that the reported score is the wrong one of the two."""
     cause: str
-
-    @property
-    def size(self) -> float:
-        """The absolute difference between the two scores."""
-        return round(abs((self.score.new or 0) - self.reported), 9)
 
 
 def section(context: Context) -> Section:
@@ -85,38 +80,36 @@ def _count_wrong(context: Context, wrong: Sequence[_Discrepancy]) -> str:
 def _largest_discrepancies(context: Context) -> list[_Discrepancy]:
     """Return, for each result that has one, the largest visible discrepancy among its main metrics."""
     by_id = {outcome.score_id: outcome for outcome in context.scored if outcome.score_id}
-    largest: dict[str, _Discrepancy] = {}
-    for score in context.store.scores(by_id, "official"):
-        if not (score.headline and score.fraction):
+    largest: dict[str, tuple[MetricScore, float]] = {}
+    largest_size: dict[str, float] = {}
+    for score in context.store.scores(by_id, "official", only_headlines_of="official"):
+        # A dump's reported score is the mean of its per-row scores, which is our `old`.
+        reported = score.old if by_id[score.score_id].disagreements and score.old is not None else score.published
+        if not score.fraction or score.new is None or reported is None:
             continue
-        discrepancy = _discrepancy(by_id[score.score_id], score)
-        if discrepancy is None or discrepancy.size < _SMALLEST_VISIBLE:
-            continue
-        if score.score_id not in largest or discrepancy.size > largest[score.score_id].size:
-            largest[score.score_id] = discrepancy
-    return list(largest.values())
+        size = round(abs(score.new - reported), 9)
+        if size >= _SMALLEST_VISIBLE and size > largest_size.get(score.score_id, 0):
+            largest[score.score_id], largest_size[score.score_id] = (score, reported), size
+    return [
+        _Discrepancy(by_id[score_id], score, reported, largest_size[score_id], *_explain(by_id[score_id], score))
+        for score_id, (score, reported) in largest.items()
+    ]
 
 
-def _discrepancy(outcome: ResultOutcome, score: MetricScore) -> _Discrepancy | None:
-    """Return one metric's reported score beside ours, or None if either is missing.
+def _explain(outcome: ResultOutcome, score: MetricScore) -> tuple[bool, str]:
+    """Return whether we know that a reported score is wrong, and the cause of the difference or ''.
 
-    A dump's reported score is the mean of its per-row scores. A harness's reported score is called wrong only if the
-    old protocol reproduces it, the change has a known cause, and our decoding is not suspect.
+    A harness's score is called wrong only if the old protocol reproduces it, the change has a known cause, and our
+    decoding is not suspect.
     """
-    if score.new is None:
-        return None
     if outcome.disagreements and score.old is not None:
         main = outcome.disagreements[0]
-        cause = cause_phrase(main.cause, main.detail)
-        return _Discrepancy(outcome, score, score.old, outcome.corrects_its_file, cause)
-    if score.published is None:
-        return None
-    largest_part = max(_HARNESS_CAUSES, key=lambda part: abs(getattr(score, part) or 0))
-    is_explained = outcome.published_matches == "old" and bool(getattr(score, largest_part))
+        return outcome.corrects_its_file, cause_phrase(main.cause, main.detail)
+    by_frame, by_parsing = abs(score.by_frame or 0), abs(score.by_reading or 0)
+    if outcome.published_matches != "old" or not (by_frame or by_parsing):
+        return False, ""
     is_dump = bool(outcome.reading and outcome.reading.fields)
-    is_wrong = is_explained and not is_dump and not outcome.is_suspect
-    cause = _HARNESS_CAUSES[largest_part] if is_explained else ""
-    return _Discrepancy(outcome, score, score.published, is_wrong, cause)
+    return not is_dump and not outcome.is_suspect, _WRONG_FRAME if by_frame >= by_parsing else _WRONG_CONVENTION
 
 
 def _group_item(context: Context, group: Sequence[_Discrepancy]) -> Item:
