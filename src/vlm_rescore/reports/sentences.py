@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from vlm_rescore.analysis.history import Move
 from vlm_rescore.analysis.rows import Comparison, Lead, Line, Section
 from vlm_rescore.core.scores import MetricScore
-from vlm_rescore.core.words import abbreviate, count
+from vlm_rescore.core.words import count
 from vlm_rescore.reports.text import format_score, joined, with_detail
 from vlm_rescore.stats.statistics import SIGNIFICANT
 
