@@ -25,7 +25,7 @@ def test_boxes_in_each_format(tmp_path, kind):
     first, second = 191.5 / 192, 95.5 * 144 / (191.5 * 288 + 0.5 * 144)
     expected = {"accuracy": 1 / 3, "accuracy__a": 0.5, "accuracy__b": 0, "mean_iou": (first + second) / 3}
     assert summary_of("boxes", path, "--answers", "qwen2-vl") == pytest.approx(expected)
-    assert "Audit: inconclusive: too few examples" in cli("score", "boxes", path, "--answers", "qwen2-vl")
+    assert "Audit: inconclusive: there are too few examples" in cli("score", "boxes", path, "--answers", "qwen2-vl")
     assert cli("score", "boxes", path).causes == ["unknown decoding"]
     assert snapshot(tmp_path) == before
 

@@ -221,7 +221,7 @@ def test_a_files_own_marks_are_old_and_each_difference_has_a_cause(tmp_path):
     assert "Reported scores: 1 result reports a score that is wrong by a point or more." in done
     (row,) = cli("compare", "--runs-root", tmp_path, "--metric", "accuracy", "--format", "json").json
     assert (row["published"], row["old"], row["new"]) == pytest.approx((marked / 150, marked / 150, 0.8))
-    assert f"its script could not read the answer ({120 - marked} gained)" in cli(
+    assert f"script could not read the answer ({120 - marked} rows now right)" in cli(
         "explain", "ours", "--runs-root", tmp_path
     )
 

@@ -17,7 +17,7 @@ from vlm_rescore.reports import artifacts
 from vlm_rescore.reports.summary.build import summarize
 
 
-def test_a_mended_result_is_redone_for_its_predictions(lab):
+def test_a_repaired_result_is_rescored_for_its_predictions(lab):
     folder = lab.add("run")
     lab.run()
     (folder / "results+rank-0.json").write_text("{")
@@ -41,11 +41,11 @@ def test_logs_that_are_left_out_are_named(lab):
     lab.add("run")
     for task in ("refcoco_bbox_val", "refcocog_seg_test", "mme"):
         put(lab.runs / f"model/20260101_000000_samples_{task}.jsonl", b"")
-    left_out = {note.holding: len(note.files) for note in lab.run().noted(LogsLeftOut)}
+    left_out = {warning.holding: len(warning.files) for warning in lab.run().noted(LogsLeftOut)}
     assert left_out == {"captions": 2, "tasks that we do not score": 1}
 
 
-def test_a_log_is_drawn_against_the_whole_true_box(shared, tmp_path):
+def test_a_log_is_drawn_against_the_whole_ground_truth_box(shared, tmp_path):
     logs = unpack_logs(shared, tmp_path) / "lmms-eval/current/llava-hf__llava-1.5-7b-hf"
     flips = vlm_rescore.score("refcoco", logs).grounded.flips
     assert any(min(flip.new_truth) < 0 or max(flip.new_truth) > 1 for flip in flips)
@@ -63,17 +63,17 @@ def test_every_command_that_is_printed_runs_as_printed(lab):
     put_lines(lab.runs / "undecided/preds.jsonl", box_rows(right=0.03))
     done, out = lab.run(), lab.root / "report.html"
     cli("report", "--store", lab.store, "--out", out)
-    said = [done.out, lab.run("--dry-run").out, cli("demo", lab.root / "demo", "--no-prefect").out]
-    said += [
+    outputs = [done.out, lab.run("--dry-run").out, cli("demo", lab.root / "demo", "--no-prefect").out]
+    outputs += [
         cli(*words, "--store", lab.store).out
         for words in (["audit"], ["summary", "--verbose"], ["explain", "lost"], ["compare"], ["table"])
     ]
     for markdown in (artifacts.of_summary, artifacts.of_details):
-        said += [re.sub(r"\\\n +", "", markdown(summarize(done.batch), str))]
+        outputs += [re.sub(r"\\\n +", "", markdown(summarize(done.batch), str))]
     page = re.sub(r"(?s)<(script|style).*?</\1>", "", out.read_text())
-    said += [html.unescape(re.sub("<[^>]*>", "\n", page))]
-    said += [f"{result['command'] or ''}\n{result['facts']}" for result in packed_in(out, "details")]
-    commands = {command for text in said for command in re.findall(r"(?<![.\w])vlm-rescore ([a-z][^`\n]*)", text)}
+    outputs += [html.unescape(re.sub("<[^>]*>", "\n", page))]
+    outputs += [f"{result['command'] or ''}\n{result['facts']}" for result in packed_in(out, "details")]
+    commands = {command for text in outputs for command in re.findall(r"(?<![.\w])vlm-rescore ([a-z][^`\n]*)", text)}
     assert len(commands) > 8
     assert any(command.startswith("score boxes") for command in commands)  # for the skipped dump
     for command in commands:

@@ -40,11 +40,11 @@ def text_of_markdown(markdown):
 
 
 def add(root, name, right, *, n=200, unread=0, seed=0):
-    """A dump whose script marked its rows, and could not read the first `unread` answers."""
+    """Write a dump whose script scored its rows and could not read the first `unread` answers. Return the hits."""
     rows = box_rows(n, right=right, seed=seed)
     for number, row in enumerate(rows):
-        said = [int(edge) for edge in re.findall(r"\d+", row["response"])]
-        row |= {"parsed": said if number >= unread else [0] * 4, "correct": int(number >= unread and said[2] > 30)}
+        parsed = [int(edge) for edge in re.findall(r"\d+", row["response"])]
+        row |= {"parsed": parsed if number >= unread else [0] * 4, "correct": int(number >= unread and parsed[2] > 30)}
     put_lines(root / f"{PREFIX}{name}/refcoco_val.jsonl", rows)
     return [int(number * 37 % n < right * n) for number in range(n)]
 
@@ -154,7 +154,7 @@ def test_a_harness_score_is_wrong_only_if_it_is_the_old_protocols(lab):
     lab.run()
     rows = {(row["run"], row["metric"]): row for row in lab.compare()}
     for name, folder in folders.items():
-        summary = {metric: row.get(name, 0.123) for (own, metric), row in rows.items() if own == name}
+        summary = {metric: row.get(name, 0.123) for (run_name, metric), row in rows.items() if run_name == name}
         put(folder / "metrics.json", {"summary": summary})
     done = lab.run()
     assert "Reported scores: 1 result reports a score that is wrong" in done
@@ -209,8 +209,8 @@ def test_many_results_and_faults_fit_a_screen_and_cut_lists_say_so(tmp_path):
     assert all(question in done for question in QUESTIONS)
     paragraphs = {part.partition(":")[0]: part for part in done.out.split("\n\n")}
     for section in summarize(done.batch).sections:
-        said = " ".join(paragraphs[section.title].split())
-        more = re.search(r"And (\d+) more\.|(\d+) items? not shown", said)
+        text = " ".join(paragraphs[section.title].split())
+        more = re.search(r"And (\d+) more\.|(\d+) items? not shown", text)
         rest = int(more[1] or more[2]) if more else 0
         assert paragraphs[section.title].count("\n- ") + rest == len(section.items) + section.unlisted
     assert "not shown" in done or "more." in done
