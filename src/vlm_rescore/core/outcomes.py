@@ -252,4 +252,4 @@ class ResultOutcome(Record, frozen=True, kw_only=True):
 
     def vanished(self) -> Self:
         """Return a copy that records that the result's files are gone. Any refusal of those files is dropped."""
-        return self.replace(state="vanished", reason="it is no longer in the tree", problem=None, refused_inputs=None)
+        return self.replace(state="vanished", reason="its files are gone", problem=None, refused_inputs=None)

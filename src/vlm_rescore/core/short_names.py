@@ -104,13 +104,14 @@ class ShortNames:
             return {name}
         if name in self._by_training_run:
             return set(self._by_training_run[name])
-        # One search of all names at once keeps this quick for thousands of runs.
+        # Searching one string first keeps this quick for thousands of runs.
         if name in self._all_names:
             return {run for run in self._runs if name in run}
         return self.runs_named(name)
 
     @cached_property
     def _all_names(self) -> str:
+        """All names in one string, in which one search shows whether any of them contains some text."""
         return "\0".join(self._runs)
 
     def _stem(self, training_run: str) -> str:
@@ -153,6 +154,7 @@ class ShortNames:
 
     @cached_property
     def _by_training_run(self) -> dict[str, list[str]]:
+        """The runs of each training run."""
         runs = defaultdict(list)
         for run in self._runs:
             runs[checkpoint_of(run).training_run].append(run)

@@ -46,8 +46,8 @@ def of_summary(summary: Summary, in_form_words: InFormWords, links: Sequence[tup
             continue
         listed = []
         for item in items:
-            details = 1 if section.needs_details and len(item.details) == 1 else 0
-            listed.append(_list_item(item, details, in_form_words))
+            most_details = 1 if section.needs_details and len(item.details) == 1 else 0
+            listed.append(_list_item(item, most_details, in_form_words))
         rest = len(section.items) + section.unlisted - len(items)
         more = f"And {rest:,} more, in the details." if rest else ""
         parts += [f"#### {section.title}", "\n".join(listed), joined(more, markdown(section.legend))]
@@ -60,7 +60,7 @@ def of_refusal(message: str) -> str:
 
 
 def of_details(summary: Summary, in_form_words: InFormWords) -> str:
-    """Return every item with its details, and the full names of the runs."""
+    """Return the Markdown that lists every item with its details, and the full names of the runs."""
     parts: list[str] = []
     runs = set()
     for section in summary.sections:
@@ -119,7 +119,7 @@ def _command_block(command: str) -> str:
 
 
 def _code_block(lines: Sequence[str]) -> str:
-    # Unlike a fenced block, an indented one cannot be closed by the text in it.
+    """Return lines as an indented code block, which unlike a fenced one cannot be closed by the text in it."""
     return "\n".join(f"    {terminal(line)}" for line in lines)
 
 
@@ -149,11 +149,11 @@ def _how_to_list_more(rest: int, command: str) -> str:
     return paragraphs(f"And {rest:,} more:", _command_block(command)) if command else f"And {rest:,} more."
 
 
-def _list_item(item: Item, details: int, in_form_words: InFormWords) -> str:
-    """Return an item as an entry of a Markdown list, with this many of its details, its remedy and its command."""
-    sublist = [_list_item(detail, 0, in_form_words) for detail in item.details[:details]]
-    if 0 < details < len(item.details):
-        sublist.append(f"- and {len(item.details) - details:,} more")
+def _list_item(item: Item, most_details: int, in_form_words: InFormWords) -> str:
+    """Return an item as an entry of a Markdown list, with its first details, its remedy and its command."""
+    sublist = [_list_item(detail, 0, in_form_words) for detail in item.details[:most_details]]
+    if 0 < most_details < len(item.details):
+        sublist.append(f"- and {len(item.details) - most_details:,} more")
     remedy = joined("**Remedy:**", markdown(in_form_words(item.remedy)), item.alternative) if item.remedy else ""
     command = _command_block(item.command) if item.command else ""
     return "- " + paragraphs(markdown(item.text), "\n".join(sublist), remedy, command).replace("\n", "\n  ")

@@ -75,10 +75,12 @@ def describe_limits(limits: Mapping[str, object]) -> str:
 
 
 def _describe_decoding(decoding: Decoding) -> str:
+    """Return a decoding's frame, coordinate convention and size limits in words."""
     return frame_with_answers(decoding.frame, decoding.convention.name) + _limits_suffix(decoding.limits)
 
 
 def _describe_finding(finding: Finding, words: Words) -> str:
+    """Return the audit's main finding in words. `words` has the nouns for this kind of target."""
     space = " in image space" if words.source == "image" else ""
     match finding:
         case findings.Fits(decoding, accuracy):
@@ -110,6 +112,7 @@ def _describe_finding(finding: Finding, words: Words) -> str:
 
 
 def _describe_reservation(reservation: Reservation, words: Words) -> str:
+    """Return, in words, a finding that keeps the verdict from being `confirmed`."""
     match reservation:
         case findings.FailedCalls(calls):
             return f"{count(calls, 'call')} to the model failed"

@@ -91,6 +91,7 @@ def render(conclusions: Conclusions, form: str, top: int | None) -> str:
 
 
 def _cells(pair: Pair) -> list[str]:
+    """Return a pair's row in the Markdown or LaTeX table."""
     old, new = (format_score(delta, pair.fraction, "+", pair.new) for delta in (pair.old_delta, pair.delta))
     tests = old, p_value(pair.old_p_value), new, p_value(pair.p_value)
     return [pair.run, pair.baseline, _examples_and_metric(pair), pair.conclusion, *tests]
@@ -114,6 +115,7 @@ def _as_sentences(conclusions: Conclusions, top: int) -> str:
 
 
 def _count_unchanged(pairs: Sequence[Pair]) -> str:
+    """Return a sentence that counts the unchanged conclusions by their significance, or '' if there are none."""
     p_values = [pair.p_value for pair in pairs if pair.p_value is not None and pair.old_p_value is not None]
     significant = sum(p < SIGNIFICANT for p in p_values)
     kinds = {

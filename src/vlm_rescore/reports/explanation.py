@@ -61,6 +61,7 @@ def facts(outcome: ResultOutcome, scores: Sequence[ResultScore], runs_with_same_
 
 
 def _score_table(scores: Sequence[ResultScore]) -> str:
+    """Return a table with the reported, old, new and image-space score of each metric."""
     rows = []
     for _, score, in_image in scores:
         values = (score.published, score.old, score.new, in_image.new if in_image else None)
@@ -71,6 +72,7 @@ def _score_table(scores: Sequence[ResultScore]) -> str:
 
 
 def _state_facts(outcome: ResultOutcome) -> Iterator[Fact]:
+    """Yield why a result has no current score, if so, and which protocol its reported scores match."""
     if problem := outcome.problem:
         yield outcome.state.capitalize(), f"{problem}. {problem.remedy}"
     if not outcome.is_scored and outcome.score_id:

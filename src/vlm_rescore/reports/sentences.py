@@ -106,7 +106,7 @@ def correction(family_sizes: Iterable[int]) -> str:
 def lead_test(lead: Lead, fraction: bool, size: float | None) -> str:
     """Return the test of the first-ranked score's lead, and the number of scores that it was picked from."""
     test = describe_test(lead.delta, lead.margin, lead.p_value, fraction, size)
-    return f"{test}, corrected for picking the best of {lead.rivals + 1:,}" if lead.rivals > 1 else test
+    return f"{test}, corrected for picking the best of {lead.alternatives + 1:,}" if lead.alternatives > 1 else test
 
 
 def new_best(section: Section, shorten: Callable[[str], str] = str) -> str:

@@ -34,9 +34,6 @@ def format_score(value: float | None, fraction: bool, sign: str = "", size: floa
     return f"{value:{sign}z.{decimals}f}"
 
 
-figure = format_score
-
-
 def to_decimals(value: float, fraction: bool, decimals: int) -> str:
     """Return a score with a given number of decimals, rounding halves up.
 

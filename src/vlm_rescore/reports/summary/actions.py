@@ -25,7 +25,7 @@ _RECENT_BATCHES = 10
 
 
 def section(context: Context) -> Section:
-    """Return the section, with what stopped a result or the batch first, and skipped results last."""
+    """Return the section "Needs your action". Failed and blocked results come first, and skipped ones last."""
     batch = context.batch
     groups = attention.group_by_refusal(batch.outcomes, batch.problems)
     items = [

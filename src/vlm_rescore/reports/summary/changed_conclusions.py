@@ -22,7 +22,7 @@ _MOST_COMPARISONS = 250_000
 
 
 def section(context: Context, *, complete: bool) -> Section:
-    """Return the section. Runs are compared only if some score changed, or if the summary is to be `complete`."""
+    """Return the section "Conclusions". Runs are compared only if some score changed, or if `complete` is set."""
     if not (context.changes or complete):
         return Section(_KEY, _TITLE, "No score changed in this batch, so no conclusion did.")
     leaders = list(_leader_items(context))

@@ -16,7 +16,7 @@ from vlm_rescore.reports.text import with_detail
 
 
 def section(context: Context) -> Section:
-    """Return the section, with the minor items last."""
+    """Return the section "Also": warnings, decodings, pins and files written. Minor items come last."""
     batch = context.batch
     vanished = [outcome for outcome in batch.outcomes if outcome.state == "vanished"]
     pinned = [outcome for outcome in context.scored if outcome.pin]

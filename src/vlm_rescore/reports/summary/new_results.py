@@ -33,7 +33,7 @@ class _RankedScore(NamedTuple):
 
 
 def section(context: Context) -> Section:
-    """Return the section, with checkpoints that got worse first, then rescored results, then other new results."""
+    """Return the section "New results": checkpoints that got worse, then rescored results, then other new ones."""
     added = {change.after.identity for change in context.changes if change.kind == "added"}
     rescored = [change for change in context.changes if change.kind == "rescored"]
     if not added and not rescored:
@@ -63,7 +63,7 @@ def section(context: Context) -> Section:
     answer = f"{tally((kind, number) for kind, number in counts.items() if number)}."
     highlight = items[0].text if items else ""
     if worse:
-        runs = {checkpoint.figure.outcome.run for checkpoint in worse}
+        runs = {checkpoint.result_score.outcome.run for checkpoint in worse}
         answer += f" {count(len(runs), 'checkpoint')} scored significantly worse than an earlier one."
         highlight = _describe_largest_fall(context, worse[0])
     tests = sum(len(checkpoint.differences) for checkpoint in checkpoints)
@@ -72,7 +72,7 @@ def section(context: Context) -> Section:
 
 
 def _identity(checkpoint: NewCheckpoint) -> Identity:
-    return checkpoint.figure.outcome.identity
+    return checkpoint.result_score.outcome.identity
 
 
 def _got_worse(checkpoint: NewCheckpoint) -> bool:
@@ -82,13 +82,14 @@ def _got_worse(checkpoint: NewCheckpoint) -> bool:
 
 def _worst_first(checkpoint: NewCheckpoint) -> tuple[float, int]:
     """Return a sort key: the largest fall first among checkpoints that got worse, and the latest among the others."""
-    outcome, score, _ = checkpoint.figure
+    outcome, score, _ = checkpoint.result_score
     size = abs(checkpoint.highest.delta) if _got_worse(checkpoint) else outcome.step or 0
     return -size, column_order(score.split)
 
 
 def _describe_largest_fall(context: Context, checkpoint: NewCheckpoint) -> str:
-    outcome, score, _ = checkpoint.figure
+    """Return the sentence that names this checkpoint as the one that fell furthest below an earlier one."""
+    outcome, score, _ = checkpoint.result_score
     change = format_score(checkpoint.highest.delta, score.fraction, "+", score.new)
     fall = f"{change} against step {checkpoint.highest.other.outcome.step}"
     return f"The largest fall: {context.run_name(outcome)} on {scored_on(outcome, score)}, {fall}."
@@ -96,7 +97,7 @@ def _describe_largest_fall(context: Context, checkpoint: NewCheckpoint) -> str:
 
 def _checkpoint_item(context: Context, checkpoint: NewCheckpoint) -> Item:
     """Return a new checkpoint's score, compared with the previous checkpoint and with the best earlier one."""
-    outcome, score, _ = checkpoint.figure
+    outcome, score, _ = checkpoint.result_score
     best = "lowest" if score.lower_is_better else "highest"
     roles = ["the previous checkpoint", f"the {best} earlier one"]
     if len(checkpoint.differences) == 1:
@@ -106,10 +107,8 @@ def _checkpoint_item(context: Context, checkpoint: NewCheckpoint) -> Item:
         for difference, role in zip(checkpoint.differences, roles, strict=True)
     ]
     value = format_score(score.new, score.fraction)
-    text = (
-        f"{_run_label(context, outcome)} scores {value} on {scored_on(outcome, score)}: {', and '.join(comparisons)}."
-    )
-    return Item(joined(text, _describe_copy(context, outcome)), [outcome])
+    text = f"{_run_label(context, outcome)} scores {value} on {scored_on(outcome, score)}"
+    return Item(joined(f"{text}: {', and '.join(comparisons)}.", _describe_copy(context, outcome)), [outcome])
 
 
 def _describe_difference(score: MetricScore, difference: Difference, role: str) -> str:

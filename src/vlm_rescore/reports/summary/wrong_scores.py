@@ -40,7 +40,7 @@ class _Discrepancy(NamedTuple):
 
 
 def section(context: Context) -> Section:
-    """Return the section, with one item for each cause of wrong scores, and one for the unexplained differences."""
+    """Return the section "Reported scores", with an item for each cause of wrong scores and one for the others."""
     discrepancies = sorted(_largest_discrepancies(context), key=lambda discrepancy: discrepancy.size, reverse=True)
     large = [discrepancy for discrepancy in discrepancies if discrepancy.size >= _ONE_POINT]
     small = discrepancies[len(large) :]
