@@ -1,1 +1,1 @@
-"""File access, all through fsspec: locations, the tree walker, atomic writes and the Parquet store."""
+"""File access, on any fsspec file system: locations, listings, atomic writes, the cache and the Parquet store."""

@@ -1,4 +1,4 @@
-"""Zips, read in memory and within stated limits."""
+"""Reads zip files in memory, and refuses those that are unsafe or expand too far."""
 
 from __future__ import annotations
 
@@ -12,20 +12,21 @@ from typing import IO
 
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Refusal
-from vlm_rescore.storage.formats import RESTORE
+from vlm_rescore.storage.formats import RESTORE_REMEDY
 from vlm_rescore.storage.location import File
 
+_MAX_MEMBER_BYTES = 2**30
 MAX_UNZIPPED_BYTES = 32 * 2**30
-
 MAX_ZIP_RATIO = 200
 
 
 def expansion_limit(file: File) -> int:
+    """Return the most bytes that a compressed file may expand to, which guards against zip bombs."""
     return min(MAX_UNZIPPED_BYTES, max(file.size * MAX_ZIP_RATIO, 256 * 2**20))
 
 
 class Archive:
-    """A zip whose members are read in memory and never extracted. Its faults are found before any is read."""
+    """A zip file whose members are read in memory and never extracted. It is checked before any is read."""
 
     def __init__(self, file: File, zipped: zipfile.ZipFile) -> None:
         self._file, self._zipped = file, zipped
@@ -46,20 +47,24 @@ class Archive:
             raise Refusal(Cause.UNSAFE_ZIP, file, "it holds two files of one name", remedy)
         sizes = [info.file_size for info in self.members.values()]
         limit = expansion_limit(file)
-        if sum(sizes) > limit or max(sizes, default=0) > 2**30:
+        if sum(sizes) > limit or max(sizes, default=0) > _MAX_MEMBER_BYTES:
             detail = f"it expands to {sum(sizes):,} bytes; the limits are {limit:,} in all and 1 GiB a file"
             raise Refusal(Cause.ZIP_EXPANDS_TOO_FAR, file, detail, remedy)
 
     def read(self, name: str) -> bytes:
+        """Return the content of one member, and refuse if it is damaged."""
         try:
             with self._zipped.open(self.members[name]) as member:
                 return member.read(self.members[name].file_size)
         except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError) as error:
-            raise Refusal(Cause.DAMAGED_ZIP, f"{self._file}/{name}", str(error), RESTORE) from None
+            raise Refusal(Cause.DAMAGED_ZIP, f"{self._file}/{name}", str(error), RESTORE_REMEDY) from None
 
 
-class _Retrying(io.RawIOBase):
-    """A stream whose read errors are the storage's failures, where zipfile would take them for a damaged zip."""
+class _RetryingStream(io.RawIOBase):
+    """A stream that retries failed reads and raises them as storage failures.
+
+    Without it, zipfile would report an error of the storage as a damaged zip.
+    """
 
     def __init__(self, file: File, stream: IO[bytes]) -> None:
         self._file, self._stream = file, stream
@@ -73,18 +78,19 @@ class _Retrying(io.RawIOBase):
     def read(self, size: int = -1) -> bytes:
         position = self._stream.tell()
 
-        def from_the_position() -> bytes:
+        def seek_and_read() -> bytes:
             self._stream.seek(position)
             return self._stream.read(size)
 
-        return self._file.retrying("read", from_the_position)
+        return self._file.retrying("read", seek_and_read)
 
 
 @contextmanager
 def open_zip(file: File) -> Iterator[Archive]:
+    """Open a zip file for reading, and refuse if it is damaged or unsafe."""
     with file.retrying("read", lambda: file.fs.open(file.path, "rb")) as stream:
         try:
-            zipped = zipfile.ZipFile(_Retrying(file, stream))
+            zipped = zipfile.ZipFile(_RetryingStream(file, stream))
         except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError, struct.error) as error:
-            raise Refusal(Cause.DAMAGED_ZIP, file, str(error), RESTORE) from None
+            raise Refusal(Cause.DAMAGED_ZIP, file, str(error), RESTORE_REMEDY) from None
         yield Archive(file, zipped)

@@ -1,4 +1,4 @@
-"""Doing file work on threads that can be given up on, since a read on a hung mount never returns."""
+"""Runs file work on threads that can be abandoned, since a read on a hung mount never returns."""
 
 from __future__ import annotations
 
@@ -21,21 +21,21 @@ IO_THREADS = 32
 
 
 def catch_refusal(action: Callable[[T], R], item: T) -> R | Refusal:
-    """Whatever goes wrong with one item is that item's outcome, and not the batch's."""
+    """Return `action(item)`, or a refusal if it raises any error, so that one item cannot stop the batch."""
     try:
         return action(item)
     except Refusal as refusal:
         return refusal.with_traceback(None)
     except (KeyboardInterrupt, SystemExit):
         raise
-    except BaseException as error:  # a panic in Polars is not an Exception
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        detail = f"{type(error).__name__}: {str(error)[:300]} (at {os.path.basename(place.filename)}:{place.lineno})"
+    except BaseException as error:  # A panic in Polars is not an `Exception`.
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        detail = f"{type(error).__name__}: {str(error)[:300]} (at {os.path.basename(frame.filename)}:{frame.lineno})"
         return Failure(Cause.UNEXPECTED_ERROR, item, detail, "This is a fault in vlm-rescore. Please report it.")
 
 
 def in_thread(action: Callable[[], R]) -> Future[R]:
-    """Start `action` on a thread that does not keep the process from ending."""
+    """Start `action` on a thread that does not keep the process from ending, and return its future."""
     future: Future[R] = Future()
 
     def run() -> None:
@@ -49,6 +49,7 @@ def in_thread(action: Callable[[], R]) -> Future[R]:
 
 
 def catch_refusal_within(seconds: float, action: Callable[[T], R], item: T) -> R | Refusal:
+    """Return `action(item)`, or a refusal if it raises an error or takes longer than `seconds`."""
     try:
         return in_thread(partial(catch_refusal, action, item)).result(seconds)
     except TimeoutError:
@@ -56,59 +57,71 @@ def catch_refusal_within(seconds: float, action: Callable[[T], R], item: T) -> R
 
 
 def catch_refusals(action: Callable[[T], R], items: Sequence[T], timeout: float | None) -> list[R | Refusal]:
-    """`concurrently`, where an item that fails, or takes longer than `timeout`, gives a refusal."""
-    return _Map(partial(catch_refusal, action), items).answers(timeout)
+    """Apply `action` as `concurrently` does, with a refusal for each item that fails or exceeds `timeout` seconds."""
+    return _AdaptiveMap(partial(catch_refusal, action), items).run(timeout)
 
 
 def concurrently(action: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """`map`, which turns to many threads once it mostly waits. On a fast disk they would only fight over the GIL."""
-    return _Map(action, items).answers(None)
+    """Return `action(item)` for each item, in order. Many threads are used if the work mostly waits for storage."""
+    return _AdaptiveMap(action, items).run(None)
 
 
-class _Map:
+class _AdaptiveMap:
+    """Maps a function over items on one thread, and adds threads once that one spends over half its time waiting.
+
+    On a fast disk, more threads would only compete for the GIL.
+    """
+
     def __init__(self, action: Callable[[Any], Any], items: Sequence[Any]) -> None:
-        self._action, self._items, self._waiting = action, items, iter(range(len(items)))
-        self._answers: dict[int, Any] = {}
+        self._action = action
+        self._items = items
+        self._unstarted = iter(range(len(items)))
+        self._results: dict[int, Any] = {}
         self._running_since: dict[int, float] = {}
         self._errors: list[BaseException] = []
         self._ended = threading.Event()
 
-    def answers(self, timeout: float | None) -> list[Any]:
-        self._start(alone=True)
+    def run(self, timeout: float | None) -> list[Any]:
+        """Return the results in order, or raise the first error. An item that exceeds `timeout` gives a refusal."""
+        self._start_thread(may_add_threads=True)
+        check_interval = timeout and min(timeout, 1)
         try:
-            while self._items and not self._ended.wait(timeout and min(timeout, 1)):
+            while self._items and not self._ended.wait(check_interval):
                 for index, since in self._running_since.copy().items():
                     if timeout and time.monotonic() - since > timeout:
-                        self._settle(index, timed_out(self._items[index], timeout))
-                        self._start()  # in place of the thread that is stuck
+                        self._set_result(index, timed_out(self._items[index], timeout))
+                        self._start_thread()  # It replaces the thread that is stuck.
         finally:
             self._ended.set()
         if self._errors:
             raise self._errors[0]
-        return [self._answers[index] for index in range(len(self._items))]
+        return [self._results[index] for index in range(len(self._items))]
 
-    def _start(self, *, alone: bool = False) -> None:
-        threading.Thread(target=self._work, args=[alone], daemon=True).start()
+    def _start_thread(self, *, may_add_threads: bool = False) -> None:
+        threading.Thread(target=self._work, args=[may_add_threads], daemon=True).start()
 
-    def _work(self, alone: bool) -> None:
+    def _work(self, may_add_threads: bool) -> None:
+        """Process items until none is left. This is the body of each thread."""
         began = time.perf_counter()
-        patience = 0.002 + 1e-5 * len(self._items)  # or one hiccup of a fast disk would slow all the rest
+        # Without some slack, one brief stall of a fast disk would start the threads and slow all the remaining items.
+        slack = 0.002 + 1e-5 * len(self._items)
         try:
-            for index in self._waiting:
+            for index in self._unstarted:
                 if self._ended.is_set():
                     return
                 self._running_since[index] = time.monotonic()
-                self._settle(index, self._action(self._items[index]))
-                if alone and time.perf_counter() - began > 2 * time.thread_time() + patience:
-                    alone = False
+                self._set_result(index, self._action(self._items[index]))
+                if may_add_threads and time.perf_counter() - began > 2 * time.thread_time() + slack:
+                    may_add_threads = False
                     for _ in range(min(IO_THREADS, len(self._items) - index) - 1):
-                        self._start()
+                        self._start_thread()
         except BaseException as error:
             self._errors.append(error)
             self._ended.set()
 
-    def _settle(self, index: int, answer: object) -> None:
-        self._answers.setdefault(index, answer)
+    def _set_result(self, index: int, result: object) -> None:
+        """Record an item's result, unless it has already timed out."""
+        self._results.setdefault(index, result)
         self._running_since.pop(index, None)
-        if len(self._answers) == len(self._items):
+        if len(self._results) == len(self._items):
             self._ended.set()

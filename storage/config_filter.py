@@ -1,8 +1,8 @@
-"""Which fields of a config the store may keep.
+"""Decides which fields of a config the store may keep.
 
 Configs hold tokens and passwords, under any name. Grouping runs needs only flags, numbers and short names made of
-words, such as `Qwen/Qwen2.5-VL-3B` or `mlp2x_gelu`, so a field is kept only if its key and its value have that form.
-A password can have that form too, so fields that are labelled as secrets are left out as well.
+words, such as `Qwen/Qwen2.5-VL-3B` or `mlp2x_gelu`, so a field is kept only if its key and its value have that form. A
+password can have that form too, so fields that are labelled as secrets are left out as well.
 """
 
 from __future__ import annotations
@@ -15,8 +15,11 @@ _LONGEST_VALUE = 200
 _NUMBER = re.compile(r"[-+]?(?:[0-9]{1,12}(?:\.[0-9]*)?(?:e[-+]?[0-9]{1,3})?|nan|inf)")
 _PART = r"[^\W_]+"
 _SEPARATOR = r"(?:[-_./+&%,()]{1,3}|[%,)]? (?:[&+] |\()?|[:@](?=[0-9]))"
+# An optional scheme or leading slash, and then parts with separators between them.
 _NAME = re.compile(rf"(?:[a-z0-9]{{2,5}}://|[.~]{{0,2}}/\.?|_{{1,2}})?{_PART}(?:{_SEPARATOR}{_PART})*[/_%+)]{{0,2}}")
+# The pieces of `InternVL2` are `Intern`, `VL` and `2`.
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+")
+# Not hexadecimal, no five consonants in a row, no letter three times in a row, and a vowel after any j or q.
 _SPELLING = re.compile(r"(?=face|.*[g-z])(?!.*[^aeiouy]{5})(?!.*(.)\1\1)(?!.*[jq][^aeiouw])[a-z]{3,14}")
 _CLASS_NAME = re.compile(
     r"[A-Z][A-Za-z0-9]{0,24}"
@@ -52,6 +55,7 @@ def allowed_fields(fields: Mapping[str, str]) -> dict[str, str]:
 
 @lru_cache(maxsize=2**14)
 def _is_allowed(key: str, value: str) -> bool:
+    """Return whether both the key and the value consist only of flags, numbers and names."""
     if len(value) > _LONGEST_VALUE or not (key.isdecimal() or _is_a_name(key)):
         return False
     texts = _texts_in(value)
@@ -63,6 +67,7 @@ def _is_allowed(key: str, value: str) -> bool:
 
 @lru_cache(maxsize=2**14)
 def _is_labelled_secret(key: str, value: str) -> bool:
+    """Return whether the key, or a word of the value before its last, is a label such as `token` or `password`."""
     if value in ("true", "false"):
         return False
     has_text = not value or bool(_texts_in(value))
@@ -79,6 +84,7 @@ def _texts_in(value: str) -> list[str]:
 
 
 def _is_a_name(text: str) -> bool:
+    """Return whether a text looks like a name or a path made of words, and not like a token or a hash."""
     if not _NAME.fullmatch(text) or text.count(" ") > _MOST_SPACES or _TOKEN_PREFIX.search(text):
         return False
     parts = re.findall(_PART, text)
@@ -86,13 +92,17 @@ def _is_a_name(text: str) -> bool:
     length = sum(map(len, parts))
     if length > _SHORT_NAME and sum(letters_in_words) < 0.15 * length:
         return False
-    if length > _SHORT_NAME and text.isupper() and any(map(str.isdecimal, text)):  # a licence key's groups are short
+    if length > _SHORT_NAME and text.isupper() and any(map(str.isdecimal, text)):  # as in a licence key
         return False
     return all(map(_is_a_part_of_a_name, parts, letters_in_words))
 
 
 def _is_a_part_of_a_name(part: str, letters_in_words: int) -> bool:
-    """The longer a part is, the more of it must be words: `384px`, then `InternVL2`, then `maxGradientNorm`."""
+    """Return whether a run of letters and digits can be part of a name.
+
+    The longer it is, the more of it must be words: `384px` is short, `InternVL2` is mostly a word, and
+    `maxGradientNorm` is all words.
+    """
     pieces = _PIECE.findall(part)
     if len(part) <= _SHORT_PART:
         return len(pieces) <= 4
@@ -108,13 +118,14 @@ def _is_all_words(part: str) -> bool:
 
 
 def _letters_in_words(part: str) -> int:
-    if not part.isascii():  # tokens and keys are ASCII
+    """Return how many characters of a run of letters and digits belong to words."""
+    if not part.isascii():  # Tokens and keys are always ASCII.
         return len(part) if len(part) <= _LONG_PART else 0
     words = filter(_is_a_word, _PIECE.findall(part))
     return sum(len(word) for word in words if word == part or not word.isupper())
 
 
 def _is_a_word(piece: str) -> bool:
-    """Return whether it can be pronounced, and is not hexadecimal."""
+    """Return whether a run of letters can be pronounced, and is not hexadecimal."""
     lower = piece.lower()
     return bool(_SPELLING.fullmatch(lower)) and 5 * sum(map(lower.count, "aeiouy")) >= len(lower)

@@ -1,4 +1,4 @@
-"""Taking credentials out of a URL, so that they reach the file system and nothing else."""
+"""Takes credentials out of URLs and messages, so that they reach the file system and nothing else."""
 
 from __future__ import annotations
 
@@ -15,25 +15,25 @@ _BOOLEANS = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false",
 
 
 def split_url(url: str) -> tuple[str, dict[str, object]]:
-    """A URL that is safe to show, and the storage options that its user, password and query stood for."""
+    """Return the URL without its login and query, which is safe to show, and those parts as fsspec's options."""
     match = _URL.fullmatch(url)
     if not match or match["scheme"] == "file://":
         return url, {}
     names = ("key", "secret") if match["scheme"].startswith("s3") else ("username", "password")
     login = {name: unquote(value) for name, value in zip(names, match.group("user", "password"), strict=True) if value}
-    query = {name: _typed(name, value) for name, value in parse_qsl(match["query"])}
+    query = {name: _parse_option(name, value) for name, value in parse_qsl(match["query"])}
     return match["scheme"] + match["rest"], {**login, **query}
 
 
-def _typed(name: str, text: str) -> object:
-    """File systems take their options as Python values, and to Python the text `false` is true."""
+def _parse_option(name: str, text: str) -> object:
+    """Convert an option's text to a number or a boolean if it is one, since to Python the text `false` is true."""
     if _SECRET_OPTION.search(name) or name.endswith(("name", "profile")):
         return text
     return int(text) if text.isdecimal() else _BOOLEANS.get(text.lower(), text)
 
 
 def scrub(text: str, options: dict[str, object]) -> str:
-    """`text` without the secrets among a file system's options. Servers echo them in error messages."""
+    """Return `text` without the secrets among a file system's options, which servers echo in error messages."""
     for name, value in options.items():
         if isinstance(value, dict):
             text = scrub(text, value)

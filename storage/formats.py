@@ -1,4 +1,4 @@
-"""JSON as harnesses write it. What cannot be decoded is refused by name."""
+"""Decodes JSON as harnesses write it, and refuses what cannot be decoded with a message that names the file."""
 
 from __future__ import annotations
 
@@ -14,11 +14,14 @@ from vlm_rescore.storage.location import File
 T = TypeVar("T")
 
 MAX_SETTINGS_BYTES = 4 * 2**20
-RESTORE = f"{STILL_WRITTEN} Otherwise restore it or produce it again."
+RESTORE_REMEDY = f"{STILL_WRITTEN} Otherwise restore it or produce it again."
 
 
 def decode_json(data: bytes, shape: type[T], source: object) -> T:
-    """JSON as `shape`. Numbers may be written as strings, and Python's NaN and Infinity read as null."""
+    """Decode JSON as the type `shape`. `source` names the data in a refusal.
+
+    Numbers may be written as strings, and Python's NaN and Infinity are read as null.
+    """
     try:
         try:
             return msgspec.json.decode(data, type=shape, strict=False)
@@ -33,21 +36,24 @@ def decode_json(data: bytes, shape: type[T], source: object) -> T:
     except RecursionError:
         raise Refusal(Cause.NESTED_TOO_DEEPLY, source, "it has hundreds of levels", "Check the file.") from None
     except ValueError as error:
-        raise Refusal(Cause.MALFORMED_JSON, source, str(error), RESTORE) from None
+        raise Refusal(Cause.MALFORMED_JSON, source, str(error), RESTORE_REMEDY) from None
 
 
 def read_json(file: File, shape: type[T]) -> T:
+    """Read a JSON file as the type `shape`."""
     return decode_json(file.read(), shape, file)
 
 
 def read_json_lines(file: File, row: type[T]) -> list[T]:
+    """Read a JSON Lines file, each of whose lines has the type `row`."""
     return decode_json_lines(file.read(), row, file)
 
 
 def decode_json_lines(data: bytes, row: type[T], source: object) -> list[T]:
+    """Decode JSON Lines, each of whose lines has the type `row`. `source` names the data in a refusal."""
     try:
         return msgspec.json.Decoder(row, strict=False).decode_lines(data)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        # Line by line, which takes the wider dialect, and names the line that is wrong.
+        # Decoding line by line is slower, but it accepts Python's dialect and names the line that is wrong.
         lines = enumerate(data.splitlines(), 1)
         return [decode_json(line, row, f"{source}, line {number}") for number, line in lines if line.strip()]

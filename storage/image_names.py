@@ -1,7 +1,7 @@
-"""What the store keeps of an image's name, and which names may be opened.
+"""Decides what the store keeps of an image's name, and which names may be opened.
 
 A result may name its images by signed URLs, whose login, query or folders grant access. Grouping needs only a name that
-is the same for the same image, and pictures need only a path, or a file's name to look for under the dataset root.
+is the same for the same image, and drawing needs only a path, or a file name to look for under the dataset root.
 """
 
 from __future__ import annotations
@@ -23,28 +23,40 @@ _HASHED = re.compile(r"~[0-9a-f]{16}")
 def storable(names: pl.Series) -> pl.Series:
     """Return the names as they may be stored. Plain paths stay as they are."""
     distinct = names.unique().cast(pl.String)
-    others = distinct.filter(distinct.str.contains(_IS_MORE_THAN_A_PATH)).to_list()
-    changed = {name: kept for name in others if (kept := _storable(name)) != name}
+    urls = distinct.filter(distinct.str.contains(_IS_MORE_THAN_A_PATH)).to_list()
+    changed = {name: safe_name for name in urls if (safe_name := _without_secrets(name)) != name}
     return names.cast(pl.String).replace(changed) if changed else names
 
 
 def may_be_opened(name: str, *prefixes: str) -> bool:
-    """Return whether an image is on a disk, on S3 or under one of `prefixes`. A result's text names no other host."""
+    """Return whether an image is on a disk, on S3 or under one of `prefixes`.
+
+    Other addresses are never opened, so that the text of a result cannot make us contact any host that it likes.
+    """
     return "://" not in name or name.startswith(("s3://", *filter(None, prefixes)))
 
 
-def _storable(name: str) -> str:
-    """What is left out of an address that does not end in an image's name may tell images apart, so it is hashed."""
-    if web := _WEB_ADDRESS.match(name):
-        scheme, host, path = web.groups()
+def _without_secrets(name: str) -> str:
+    """Return one URL without the parts that could be secret.
+
+    If it does not end in an image's file name, those parts may be all that tells images apart, so they are hashed.
+    """
+    if web_address := _WEB_ADDRESS.match(name):
+        scheme, host, path = web_address.groups()
         *folders, file = path.split("/")
         if not _IMAGE_FILE.fullmatch(file):
-            return name if _HASHED.fullmatch(name.removeprefix(f"{scheme}{host}/")) else f"{scheme}{host}/{_hash(name)}"
-        kept = [part if _PLAIN_FOLDER.fullmatch(part) or _HASHED.fullmatch(part) else _hash(part) for part in folders]
-        return "/".join([scheme + host, *kept[1:], file])
+            is_already_hashed = _HASHED.fullmatch(name.removeprefix(f"{scheme}{host}/"))
+            return name if is_already_hashed else f"{scheme}{host}/{_hash(name)}"
+        safe_folders = [_hash_unless_plain(folder) for folder in folders[1:]]
+        return "/".join([scheme + host, *safe_folders, file])
     path = split_url(name)[0].partition("?")[0]
     is_a_file = len(path) < 500 and not path.startswith("data:") and _IMAGE_FILE.fullmatch(path.rpartition("/")[2])
     return path if is_a_file else _hash(name)
+
+
+def _hash_unless_plain(folder: str) -> str:
+    """Return a folder's name if it is made of plain words or is already a hash, and otherwise its hash."""
+    return folder if _PLAIN_FOLDER.fullmatch(folder) or _HASHED.fullmatch(folder) else _hash(folder)
 
 
 def _hash(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Rows that a caller has in memory, as a file, so that they are read just as one on a disk would be."""
+"""Presents rows that a caller has in memory as a file, so that they are read just like a file on a disk."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from vlm_rescore.storage.location import File, Location
 _FOLDER = "<memory>"
 
 
-class _OneFile(AbstractArchiveFileSystem):  # type: ignore[misc]
-    """fsspec's own memory file system is shared by the whole process, and this one only by those who hold it."""
+class _SingleFileSystem(AbstractArchiveFileSystem):  # type: ignore[misc]
+    """A file system that holds one file. fsspec's own memory file system would be shared by the whole process."""
 
     cachable = False
 
@@ -28,14 +28,14 @@ class _OneFile(AbstractArchiveFileSystem):  # type: ignore[misc]
         self.dir_cache[_FOLDER] = {"name": _FOLDER, "type": "directory", "size": 0}
 
     def _get_dirs(self) -> None:
-        """They are known from the start."""
+        """Do nothing, since the listing is made in `__init__`."""
 
     def cat_file(self, path: str, start: int | None = None, end: int | None = None) -> bytes:
         return self._data[start:end]
 
 
-class _Rows(File, frozen=True):
-    """What is read of it is not hashed and remembered, which would keep every call's rows alive."""
+class _InMemoryFile(File, frozen=True):
+    """A file in memory. Its hash is not recorded when it is read, since that would keep every call's rows alive."""
 
     def as_file(self) -> File:
         return self
@@ -45,13 +45,14 @@ class _Rows(File, frozen=True):
 
 
 def as_file(rows: object) -> File:
-    """`rows` is a list of dicts, or a table of Polars, pandas or Arrow."""
-    data = msgspec.json.encode(_as_dicts(rows), enc_hook=_as_plain)
+    """Return a JSON file of `rows`, which is a list of dicts or a table of Polars, pandas or Arrow."""
+    data = msgspec.json.encode(_as_dicts(rows), enc_hook=_as_json_value)
     path = f"{_FOLDER}/rows.json"
-    return _Rows(_OneFile(path, data), "", path, len(data), stamp=secrets.token_hex(8), modified=0)
+    return _InMemoryFile(_SingleFileSystem(path, data), "", path, len(data), stamp=secrets.token_hex(8), modified=0)
 
 
 def _as_dicts(rows: Any) -> list[Mapping[str, object]]:
+    """Convert a table or an iterable of dicts to a list of dicts, and raise an error if it has no rows."""
     if hasattr(rows, "to_dicts"):
         rows = rows.to_dicts()
     elif hasattr(rows, "to_pylist"):
@@ -66,8 +67,8 @@ def _as_dicts(rows: Any) -> list[Mapping[str, object]]:
     return listed
 
 
-def _as_plain(value: Any) -> object:
-    """Arrays, tensors and their scalars are numbers. Anything else, such as a picture, is of no use here."""
+def _as_json_value(value: Any) -> object:
+    """Convert a value that JSON cannot hold. Arrays and tensors become numbers, and others, like images, None."""
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, str | os.PathLike):

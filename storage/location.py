@@ -1,4 +1,4 @@
-"""Places on any fsspec file system, and reading them. Every error leaves here as a `Refusal`."""
+"""Paths on any fsspec file system, and reading from them. Every error is raised as a `Refusal`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import hashlib
 import os
 import posixpath
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from sys import intern
 from typing import Any, TypeVar
@@ -27,7 +27,7 @@ MAX_FILE_BYTES = 2 * 2**30
 RETRY_DELAYS = (0.2, 1.0, 3.0)
 # ESHUTDOWN is what a Lustre client returns while it reconnects after an eviction.
 # EREMOTEIO (121) is how s3fs reports a server's internal error. Only Linux has a name for it.
-_TRANSIENT = {121, errno.EIO, errno.ESTALE, errno.EAGAIN, errno.EBUSY, errno.ETIMEDOUT, errno.ESHUTDOWN}
+_TRANSIENT_ERRORS = {121, errno.EIO, errno.ESTALE, errno.EAGAIN, errno.EBUSY, errno.ETIMEDOUT, errno.ESHUTDOWN}
 _GIVE_ACCESS = "Give this account access to it, or run as its owner."
 _REMEDIES = {
     errno.EACCES: (Cause.PERMISSION_DENIED, _GIVE_ACCESS),
@@ -39,10 +39,11 @@ _REMEDIES = {
 
 
 class Location(Struct, frozen=True, eq=False, gc=False):
-    """A file or folder that may exist. `str()` of it never holds credentials."""
+    """The path of a file or folder, which need not exist. Its `str()` never holds credentials."""
 
     fs: AbstractFileSystem
     prefix: str
+    """What stands before `path` in its URL, such as `s3://`. It is empty for a local path."""
     path: str
 
     def __str__(self) -> str:
@@ -55,7 +56,7 @@ class Location(Struct, frozen=True, eq=False, gc=False):
         return type(other) is type(self) and self._key() == other._key()
 
     def __ne__(self, other: object) -> bool:
-        """A Struct's own would compare identities."""
+        """Negate `__eq__`. The method that a Struct inherits would compare identities."""
         return not self == other
 
     def __hash__(self) -> int:
@@ -69,54 +70,62 @@ class Location(Struct, frozen=True, eq=False, gc=False):
 
     @property
     def name(self) -> str:
+        """The last part of the path."""
         return self.path.rpartition("/")[2]
 
     @property
     def stem(self) -> str:
+        """The name without its extension."""
         return posixpath.splitext(self.name)[0]
 
     @property
     def parent(self) -> Location:
+        """The folder that holds it."""
         above, slash, _ = self.path.rpartition("/")
         return Location(self.fs, self.prefix, above or slash)
 
     @property
     def is_local(self) -> bool:
+        """Whether it is on a file system that this machine has mounted."""
         return isinstance(self.fs, LocalFileSystem)
 
     @property
     def is_top(self) -> bool:
+        """Whether it has no parent, as `/` and a bucket have none."""
         return self.path == "/" or "/" not in self.path
 
     def real(self) -> Location:
-        """The same place, with symlinks resolved."""
+        """Return this location with symlinks resolved."""
         if sftp := getattr(self.fs, "ftp", None):
             return self.with_path(self.retrying("resolve", lambda: sftp.normalize(self.path)))
         return self.with_path(os.path.realpath(self.path) if self.is_local else self.path)
 
     def with_path(self, path: str) -> Location:
-        """Another place on the same file system."""
+        """Return another path on the same file system."""
         return Location(self.fs, self.prefix, path)
 
     def reached(self, url: str) -> Location:
-        """A stored path or URL. On this place's kind of storage, it is reached with this place's credentials."""
+        """Return the location of a path or URL. If it is on the same storage as this one, reuse the credentials."""
         if self.prefix and url.startswith(self.prefix):
             return self.with_path(url.removeprefix(self.prefix))
         return locate(url)
 
     def ancestors(self) -> list[Location]:
-        """This place, and each folder above it, nearest first."""
+        """Return this location and each folder above it, nearest first."""
         return [self] if self.is_top else [self, *self.parent.ancestors()]
 
     def below(self, ancestor: Location) -> str | None:
-        """The path from `ancestor` to here, if it is one."""
-        here, there = str(self), str(ancestor).rstrip("/") + "/"
-        if here + "/" == there:
+        """Return the path relative to `ancestor`: "." if they are the same, and None if this is not inside it."""
+        path, ancestor_path = str(self), str(ancestor).rstrip("/") + "/"
+        if path + "/" == ancestor_path:
             return "."
-        return here.removeprefix(there) if here.startswith(there) else None
+        return path.removeprefix(ancestor_path) if path.startswith(ancestor_path) else None
 
     def retrying(self, verb: str, action: Callable[[], T]) -> T:
-        """Do `action` to this place, and again after a pause if the error is transient."""
+        """Return the result of `action`, which works on this location, retrying it after a transient error.
+
+        Any other error is raised as a refusal, whose message says "cannot <verb> it".
+        """
         retries = 0
         while True:
             try:
@@ -125,62 +134,69 @@ class Location(Struct, frozen=True, eq=False, gc=False):
                 raise NotFound(Cause.NOT_FOUND, self, "there is no such file or folder", "Check the path.") from None
             except Refusal:
                 raise
-            except Exception as error:  # each fsspec backend has exception classes of its own
+            except Exception as error:  # Each fsspec backend has exception classes of its own.
                 code = errno.EACCES if isinstance(error, PermissionError) else getattr(error, "errno", None)
-                is_transient = code in _TRANSIENT or isinstance(error, ConnectionError | TimeoutError)
+                is_transient = code in _TRANSIENT_ERRORS or isinstance(error, ConnectionError | TimeoutError)
                 if is_transient and retries < len(RETRY_DELAYS):
                     time.sleep(RETRY_DELAYS[retries])
                     retries += 1
                     continue
                 cause, remedy = _REMEDIES.get(code or 0, (Cause.STORAGE_ERROR, "Check the storage, then run again."))
-                what = scrub(str(getattr(error, "strerror", None) or error), self.fs.storage_options)
-                raise Failure(cause, self, f"cannot {verb} it: {what}", remedy) from None
+                reason = scrub(str(getattr(error, "strerror", None) or error), self.fs.storage_options)
+                raise Failure(cause, self, f"cannot {verb} it: {reason}", remedy) from None
 
     def info(self) -> dict[str, Any] | None:
+        """Return fsspec's description of what is at this path, or None if nothing is."""
         try:
             return dict(self.retrying("look up", lambda: self.fs.info(self.path)))
         except NotFound:
             return None
 
     def is_folder(self) -> bool:
+        """Return whether a folder exists at this path."""
         return (self.info() or {}).get("type") == "directory"
 
     def as_file(self) -> File | None:
+        """Return the file that is at this path now, or None if there is none."""
         info = self.info()
-        return self.described(info) if info and info["type"] == "file" else None
+        return self.file_from_info(info) if info and info["type"] == "file" else None
 
     def file(self) -> File:
-        if found := self.as_file():
-            return found
+        """Return the file that is at this path now, and refuse if there is none."""
+        if file := self.as_file():
+            return file
         raise NotFound(Cause.NOT_FOUND, self, "there is no such file", "Check the path.")
 
-    def described(self, info: dict[str, Any]) -> File:
+    def file_from_info(self, info: dict[str, Any]) -> File:
+        """Return the file at this path, given fsspec's description of it."""
         # "created" is the inode's change time on Linux, which catches a rewrite that kept size and mtime.
         stamp = info.get("ETag") or info.get("etag") or f"{info.get('mtime')}/{info.get('created')}"
         written = info.get("mtime") or info.get("LastModified") or info.get("created") or 0
         if isinstance(written, datetime):
             written = written.timestamp()
         seconds = written if isinstance(written, float) else 0
-        # Interned, because the store's records hold the same strings.
+        # The store's records hold the same strings, so interning them saves memory.
         return File(self.fs, self.prefix, intern(self.path), info["size"], intern(str(stamp)), seconds)
 
     def read(self) -> bytes:
-        """Whatever is here now. What a score depends on is read as a `File`."""
+        """Return the bytes at this path now. A file that a score depends on is read with `File.read` instead."""
         data: bytes = self.retrying("read", lambda: self.fs.cat_file(self.path))
         return data
 
 
 _digests: dict[tuple[File, str], str] = {}
-"""The hash of what this process has read of each version of a file: all of it, or its two ends."""
+"""The hashes of what this process has read, by the version of the file and the part: "whole" or "ends"."""
 _END_BYTES = 2**15
 
 
 class File(Location, frozen=True):
-    """A file as a listing saw it. Two are equal while it has not changed, so one can key a cache."""
+    """One version of a file, as a listing saw it. Two are equal only if the file has not changed in between."""
 
     size: int
     stamp: str
+    """Its ETag or its times, which change whenever the file does."""
     modified: float
+    """When it was last written, in seconds since the epoch, or 0 if that is unknown."""
 
     def _key(self) -> tuple[object, ...]:
         return self.prefix, self.path, self.size, self.stamp
@@ -191,33 +207,38 @@ class File(Location, frozen=True):
         return f"{self} {self.size} {self.stamp}"
 
     def read(self, limit: int = MAX_FILE_BYTES) -> bytes:
+        """Return the file's bytes and record their hash. Refuse a file of more than `limit` bytes."""
         if self.size > limit:
             detail = f"it has {self.size:,} bytes, and the limit for such a file is {limit:,}"
             raise Refusal(Cause.FILE_TOO_LARGE, self, detail, "Check that this is the right file.")
-        return self._hashed("whole", Location.read(self))
+        return self._record_hash("whole", Location.read(self))
 
     def head(self, length: int) -> bytes:
-        """For telling what kind of file this is. It leaves no hash."""
+        """Return the first `length` bytes, which tell what kind of file this is. Their hash is not recorded."""
         return self.retrying("read", lambda: self.fs.cat_file(self.path, start=0, end=length)) if self.size else b""
 
     def ends(self) -> bytes:
-        """The first and the last 32 KiB, or all of a small file."""
+        """Return the first and the last 32 KiB, or all of a small file, and record their hash."""
         if self.size <= 2 * _END_BYTES:
-            return self._hashed("ends", self.read())
+            return self._record_hash("ends", self.read())
         tail: bytes = self.retrying("read", lambda: self.fs.cat_file(self.path, start=self.size - _END_BYTES))
-        return self._hashed("ends", self.head(_END_BYTES) + tail)
+        return self._record_hash("ends", self.head(_END_BYTES) + tail)
 
     def sha256(self, *, of_ends: bool = False) -> str:
-        """The hash of the very bytes that this process parsed, if it did."""
+        """Return the hash of the file, or of its `ends`. If this process has read them, it is of those same bytes."""
         key = self, "ends" if of_ends else "whole"
         return _digests.get(key) or hashlib.sha256(self.ends() if of_ends else self.read()).hexdigest()
 
     @property
     def was_read(self) -> bool:
+        """Whether this process has read all of this version of the file."""
         return (self, "whole") in _digests
 
-    def _hashed(self, part: str, data: bytes) -> bytes:
-        """Every read of one version must give the same bytes, or its hash could be of others than were scored."""
+    def _record_hash(self, part: str, data: bytes) -> bytes:
+        """Record the hash of `data` and return `data`. Fail if an earlier read of this version gave other bytes.
+
+        Otherwise the stored hash could be of other bytes than those that were scored.
+        """
         digest = hashlib.sha256(data).hexdigest()
         if _digests.setdefault((self, part), digest) != digest:
             raise Failure(Cause.CHANGED_DURING_THE_BATCH, self, "it was changed while it was being read", "Run again.")
@@ -225,7 +246,7 @@ class File(Location, frozen=True):
 
 
 def locate(url: str) -> Location:
-    """The place that a path or fsspec URL names."""
+    """Return the location that a path or an fsspec URL names."""
     shown, options = split_url(url)
     if "://" not in shown:
         return Location(LocalDisk(), "", os.path.abspath(os.path.expanduser(shown)))
@@ -240,7 +261,13 @@ def locate(url: str) -> Location:
 
 
 def existing_folder(url: str, role: str) -> Location:
+    """Return the location of a folder, or raise a usage error if it is none. `role` names it in the message."""
     folder = locate(url)
     if not folder.is_folder():
         raise UsageError(f"The {role} {folder} is not a folder.")
     return folder
+
+
+def is_within(path: str, folders: Iterable[str]) -> bool:
+    """Return whether `path` is one of `folders`, or is inside one."""
+    return f"{path}/".startswith(tuple([f"{folder}/" for folder in folders]))

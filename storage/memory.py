@@ -1,4 +1,4 @@
-"""What a batch found out by opening files, kept in the store's cache so that the next one need not open them."""
+"""Small facts about files, saved in the store's cache so that the next batch need not open the files again."""
 
 from __future__ import annotations
 
@@ -16,53 +16,68 @@ T = TypeVar("T")
 
 
 class Memory:
+    """A key-value cache that is saved as one file of a `Cache`.
+
+    A key is a *question*: some text, with the versions of the files that the answer depends on. When one of those files
+    changes, the key changes too, so an outdated answer is never returned.
+    """
+
     def __init__(self, cache: Cache | None = None, name: str = "") -> None:
-        """Without a cache it remembers for as long as it lives."""
+        """Load the file `name` from `cache`. Without a cache, answers last only as long as this object."""
         self._cache, self._name = cache or Cache(), name
         saved = self._cache.get(name)
-        self._earlier = msgspec.msgpack.decode(saved, type=dict[bytes, bytes]) if saved else {}
-        self._in_use: dict[bytes, bytes] = {}
+        self._loaded = msgspec.msgpack.decode(saved, type=dict[bytes, bytes]) if saved else {}
+        self._used: dict[bytes, bytes] = {}
 
-    def recall(self, question: str, files: Iterable[File], shape: Any, find_out: Callable[[], T]) -> T:
-        """The answer, of the type `shape`, that was found while `files` were as they are now."""
-        key = _key(_about(question, files))
-        if known := self._in_use.get(key) or self._earlier.get(key):
-            with contextlib.suppress(msgspec.ValidationError):  # a development build may have kept another shape
-                self._in_use[key] = known
-                return cast(T, msgspec.msgpack.decode(known, type=shape))
-        self._in_use[key] = msgspec.msgpack.encode(find_out())
-        return cast(T, msgspec.msgpack.decode(self._in_use[key], type=shape))
+    def recall(self, question: str, files: Iterable[File], shape: Any, compute: Callable[[], T]) -> T:
+        """Return the saved answer to `question` about these versions of `files`, or compute and save it.
+
+        `shape` is the type of the answer.
+        """
+        key = _key(_question_parts(question, files))
+        if saved := self._used.get(key) or self._loaded.get(key):
+            with contextlib.suppress(msgspec.ValidationError):  # A development build may have saved another type.
+                self._used[key] = saved
+                return cast(T, msgspec.msgpack.decode(saved, type=shape))
+        self._used[key] = msgspec.msgpack.encode(compute())
+        return cast(T, msgspec.msgpack.decode(self._used[key], type=shape))
 
     def remembers(self, question: str, files: Iterable[File]) -> bool:
-        return self.knows(_about(question, files))
+        """Return whether `recall` has an answer to `question` about these versions of `files`."""
+        return self.knows(_question_parts(question, files))
 
     @property
     def findings(self) -> Mapping[bytes, bytes]:
-        """For another process's memory to `learn`."""
-        return self._in_use
+        """The answers that have been used or computed, in the form that `learn` takes."""
+        return self._used
 
     def learn(self, findings: Mapping[bytes, bytes]) -> None:
-        self._in_use.update(findings)
+        """Add the answers that a memory in another process has computed."""
+        self._used.update(findings)
 
     def knows(self, question: Iterable[str]) -> bool:
+        """Return whether there is an answer to a question whose parts include all that the answer depends on."""
         key = _key(question)
-        return key in self._in_use or key in self._earlier
+        return key in self._used or key in self._loaded
 
     def keep(self, question: Iterable[str], answer: object) -> None:
-        self._in_use[_key(question)] = msgspec.msgpack.encode(answer)
+        """Save the answer to a question whose parts include all that the answer depends on."""
+        self._used[_key(question)] = msgspec.msgpack.encode(answer)
 
     def answer(self, question: Iterable[str], shape: Any) -> Any:
+        """Return the answer, of the type `shape`, that `keep` saved for this question."""
         key = _key(question)
-        self._in_use[key] = self._in_use.get(key) or self._earlier[key]
-        return msgspec.msgpack.decode(self._in_use[key], type=shape)
+        self._used[key] = self._used.get(key) or self._loaded[key]
+        return msgspec.msgpack.decode(self._used[key], type=shape)
 
-    def save(self, *, forget_the_rest: bool) -> None:
-        kept = self._in_use if forget_the_rest else self._earlier | self._in_use
-        if kept != self._earlier:
-            self._cache.put(self._name, msgspec.msgpack.encode(kept))
+    def save(self, *, drop_unused: bool) -> None:
+        """Write the answers to the cache if they have changed. `drop_unused` leaves out those that were not used."""
+        answers = self._used if drop_unused else self._loaded | self._used
+        if answers != self._loaded:
+            self._cache.put(self._name, msgspec.msgpack.encode(answers))
 
 
-def _about(question: str, files: Iterable[File]) -> list[str]:
+def _question_parts(question: str, files: Iterable[File]) -> list[str]:
     return [question, *(file.version for file in files)]
 
 

@@ -2,12 +2,12 @@
 
 | Format | Commit | Differs from the next format in |
 |---|---|---|
-| 1 | 10402f0 | No records of batches or roots, no truths, and no config |
+| 1 | 10402f0 | No records of batches or roots, no ground truth, and no config |
 | 2 | 0e4338f | A file for each score; no warning codes, pin paths, training runs or `decided_by` |
 | 3 | 7a1940a | `frame_source`, `is_point`; crops scored against clamped boxes; secrets kept; no file checksums |
 | | | Two warning codes |
 
-Readers convert in memory. The next batch writes the converted files back, with `store.upkeep.upgrade`.
+Readers convert in memory. The next batch writes the converted files back, with `store.upgrading.create_or_upgrade`.
 """
 
 from __future__ import annotations
@@ -28,7 +28,8 @@ from vlm_rescore.storage import image_names
 from vlm_rescore.storage.cache import CACHE_FILE
 from vlm_rescore.storage.config_filter import allowed_fields
 from vlm_rescore.storage.location import Location
-from vlm_rescore.storage.parquet import as_declared, to_frame, to_records
+from vlm_rescore.storage.parquet import conform, to_frame, to_records
+from vlm_rescore.storage.store.roots import DEFAULT_NAME, Root
 from vlm_rescore.storage.tree import list_folder
 
 FORMER_COLUMNS = frozenset({"frame_source", "is_point"})
@@ -45,29 +46,31 @@ _WARNING_CODES = {"ScriptPointsScored": "SavedPredictionsScored", "TruthInThousa
 _CLAMPED = "an earlier release clamped the true boxes to the crop, which inflates the score"
 
 
-def as_current(table: pl.DataFrame, record: type[Record]) -> pl.DataFrame:
+def to_current_format(table: pl.DataFrame, record: type[Record]) -> pl.DataFrame:
     """Return a stored table of any format with the columns and the meaning that `record` has today."""
     if record is ResultOutcome and "frame_source" in table:
-        outcomes = map(_outcome, to_records(table, ResultOutcome), table["frame_source"])
+        outcomes = map(_convert_outcome, to_records(table, ResultOutcome), table["frame_source"])
         return to_frame(list(outcomes), ResultOutcome)
     if record is Flip and "is_point" in table:
         table = table.with_columns(kind=pl.when("is_point").then(pl.lit("point")).otherwise(pl.lit("box")))
-    return as_declared(with_storable_images(table) if record is Flip else table, record)
+    return conform(with_storable_images(table) if record is Flip else table, record)
 
 
 def with_storable_images(rows: pl.DataFrame) -> pl.DataFrame:
-    """Return examples, truths or flips without the logins and signatures that formats 1 to 3 kept in image names."""
+    """Return rows without the logins and signatures that formats 1 to 3 kept in the names of images."""
     for column in {"image", "cluster"}.intersection(rows.columns):
         names = image_names.storable(rows[column])
+        # An object's id starts with the name of its image, so it must change too.
         if "object" in rows and not names.equals(rows[column]):
-            is_named = pl.col("object").str.starts_with(pl.col(column))
+            starts_with_name = pl.col("object").str.starts_with(pl.col(column))
             renamed = pl.lit(names) + pl.col("object").str.strip_prefix(pl.col(column))
-            rows = rows.with_columns(object=pl.when(is_named).then(renamed).otherwise("object"))
+            rows = rows.with_columns(object=pl.when(starts_with_name).then(renamed).otherwise("object"))
         rows = rows.with_columns(names)
     return rows
 
 
-def _outcome(old: ResultOutcome, frame_source: str | None) -> ResultOutcome:
+def _convert_outcome(old: ResultOutcome, frame_source: str | None) -> ResultOutcome:
+    """Convert an outcome of formats 1 to 3. `frame_source` is its value in the column of that name, now gone."""
     source = old.source or _SOURCES.get(old.benchmark)
     was_clamped = old.score_id and (source, old.frame) == ("vlm-evaluation", "resize-crop")
     return old.replace(
@@ -78,15 +81,18 @@ def _outcome(old: ResultOutcome, frame_source: str | None) -> ResultOutcome:
         file=old.file or next((file.name for file in old.files("predictions")), None),
         training_run=old.training_run or checkpoint_of(old.run).training_run,
         pin_path=old.pin_path or (shlex.split(old.suggestion)[2] if old.suggestion else None),
-        # Without codes, warnings are of one kind where their words are the same.
+        # Formats 1 and 2 had no codes. The text stands in, so that warnings with the same text are grouped.
         warning_codes=tuple(_WARNING_CODES.get(code, code) for code in old.warning_codes) or old.warnings,
-        disagreements=tuple(one.replace(cause=_CAUSES.get(one.cause, one.cause)) for one in old.disagreements),
+        disagreements=tuple(entry.replace(cause=_CAUSES.get(entry.cause, entry.cause)) for entry in old.disagreements),
     )
 
 
-def files_that_may_hold_secrets(found_format: int | None, store: Location) -> list[Location]:
-    """Return the reports and caches that were made from the unfiltered tables of formats 1 to 3."""
-    if found_format not in (1, 2, 3):
+def obsolete_files(stored_format: int | None, store: Location) -> list[Location]:
+    """Return the reports and caches to remove from a store of formats 1 to 3.
+
+    They were made from tables that may have held secrets, and this release cannot use those caches.
+    """
+    if stored_format not in (1, 2, 3):
         return []
     reports = list_folder(store / "reports").ending(".html")
     return [store / "report.html", *reports, *list_folder(store / "cache").matching(CACHE_FILE)]
@@ -98,14 +104,15 @@ def unrecorded_batches(outcomes: pl.DataFrame) -> list[BatchRecord]:
     return [BatchRecord(batch=batch, time=time, finished=True, results=results) for batch, time, results in batches]
 
 
-def unrecorded_roots(outcomes: pl.DataFrame, known: Collection[str]) -> Iterator[tuple[str, tuple[str, ...]]]:
-    """Yield each runs root that only the outcomes of format 1 name, with some of its result folders."""
+def unrecorded_roots(outcomes: pl.DataFrame, known: Collection[str], store: Location) -> Iterator[Root]:
+    """Yield a record for each runs root that is not `known`, but that the outcomes of format 1 name."""
     for (name,), rows in outcomes.filter(~pl.col("root").is_in(list(known))).group_by("root", maintain_order=True):
-        yield name, tuple(rows["result"].head(20))
+        store_path = f"{name}/{DEFAULT_NAME}" if store.name == DEFAULT_NAME else ""
+        yield Root(name, path=name, store=store_path, landmarks=tuple(rows["result"].head(20)))
 
 
 def pin_values(values: object) -> object:
-    """Return a pin without `as_found`, which told two ways of reading a pinned dump apart when there were two."""
+    """Return a pin's values without `as_found`, a key that earlier releases wrote and that has no effect now."""
     return {key: value for key, value in values.items() if key != "as_found"} if isinstance(values, dict) else values
 
 

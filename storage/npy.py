@@ -1,45 +1,57 @@
-"""`.npy` files of numbers, read without unpickling anything."""
+"""Reads `.npy` files of numbers, without unpickling anything."""
 
 from __future__ import annotations
 
 import io
 import math
 import tokenize
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Refusal
-from vlm_rescore.storage.formats import RESTORE
+from vlm_rescore.storage.formats import RESTORE_REMEDY
 from vlm_rescore.storage.location import File
 
 
+class _Header(NamedTuple):
+    shape: tuple[int, ...]
+    is_fortran_order: bool
+    dtype: np.dtype[Any]
+    data_offset: int
+
+
 def decode_npy(data: bytes, source: object) -> NDArray[Any]:
-    """A numeric `.npy` as a view of `data`: nothing is unpickled, copied, or allocated on the header's word."""
-    shape, fortran, dtype, start = _npy_header(data, source)
+    """Return a numeric `.npy` file as a view of `data`. `source` names the data in a refusal.
+
+    Nothing is copied or allocated, so a header that claims a huge shape does no harm.
+    """
+    shape, is_fortran_order, dtype, data_offset = _parse_header(data, source)
     expected = math.prod(shape) * dtype.itemsize
-    if expected != len(data) - start or min(shape, default=0) < 0:
-        detail = f"its shape {shape} calls for {expected:,} bytes, and it has {len(data) - start:,}"
-        raise Refusal(Cause.TRUNCATED_NPY, source, detail, RESTORE)
-    return np.frombuffer(data, dtype, offset=start).reshape(shape, order="F" if fortran else "C")
+    if expected != len(data) - data_offset or min(shape, default=0) < 0:
+        detail = f"its shape {shape} calls for {expected:,} bytes, and it has {len(data) - data_offset:,}"
+        raise Refusal(Cause.TRUNCATED_NPY, source, detail, RESTORE_REMEDY)
+    return np.frombuffer(data, dtype, offset=data_offset).reshape(shape, order="F" if is_fortran_order else "C")
 
 
 def npy_shape(file: File) -> tuple[int, ...]:
-    return _npy_header(file.head(4096), file)[0]
+    """Return the shape of the array in a `.npy` file, reading only its header."""
+    return _parse_header(file.head(4096), file).shape
 
 
-def _npy_header(data: bytes, source: object) -> tuple[tuple[int, ...], bool, np.dtype[Any], int]:
+def _parse_header(data: bytes, source: object) -> _Header:
+    """Parse the header of a `.npy` file, and refuse a file that holds anything but numbers."""
     stream, remedy = io.BytesIO(data[:16384]), "Save a plain array of numbers with numpy.save."
     try:
         major, _ = np.lib.format.read_magic(stream)
         read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
-        shape, fortran, dtype = read_header(stream)
+        shape, is_fortran_order, dtype = read_header(stream)
     except (ValueError, SyntaxError, tokenize.TokenError):
         raise Refusal(Cause.NOT_AN_ARRAY, source, "it has no .npy header; is it a pickle?", remedy) from None
     if dtype.hasobject:
         raise Refusal(Cause.PICKLED_ARRAY, source, "it holds pickled objects, which could run code", remedy)
     if dtype.kind not in "fiu":
         raise Refusal(Cause.NOT_AN_ARRAY, source, f"it holds {dtype}, not numbers", remedy)
-    return shape, fortran, dtype, stream.tell()
+    return _Header(shape, is_fortran_order, dtype, stream.tell())

@@ -1,1 +1,1 @@
-"""The steps of a batch, a module each, as plain functions. `steps` names them, and `flows/pipeline.py` orders them."""
+"""The steps of a batch, as plain functions. `steps.py` names them, and `flows/pipeline.py` puts them in order."""

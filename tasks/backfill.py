@@ -1,4 +1,4 @@
-"""Step 5: give each result the `image_transform.json` that its run's config calls for."""
+"""The step that gives each result the `image_transform.json` that its run's config calls for."""
 
 from __future__ import annotations
 
@@ -17,35 +17,41 @@ from vlm_rescore.tasks.discovered import DiscoveredResult
 
 
 @dataclass(frozen=True)
-class Backfilled:
-    answers: dict[Identity, Backfill | Refusal]
-    """For each result that has a use for a transform."""
+class BackfillResult:
+    """What the backfill step found and wrote."""
+
+    by_result: dict[Identity, Backfill | Refusal]
+    """For each result that uses a transform file: the file that it should have, or why that is unknown."""
     written: list[TransformWritten]
+    """The files that were written, or would be in a dry run."""
     dry_run: bool
 
     @property
     def refused(self) -> dict[Identity, Refusal]:
-        return {identity: answer for identity, answer in self.answers.items() if isinstance(answer, Refusal)}
+        """The results whose transform file could not be checked or written."""
+        return {identity: entry for identity, entry in self.by_result.items() if isinstance(entry, Refusal)}
 
     @property
     def summary(self) -> Action:
+        """The action that says how many files were written."""
         return TransformsWritten(len(self.written), self.dry_run)
 
 
-def backfill(batch: Batch, results: Sequence[DiscoveredResult], tree: Tree) -> Backfilled:
+def backfill(batch: Batch, results: Sequence[DiscoveredResult], tree: Tree) -> BackfillResult:
+    """Write each result's transform file where it is absent, or is ours and outdated. A dry run writes none."""
     written: list[TransformWritten] = []
 
-    def backfill_one(found: DiscoveredResult) -> Backfill | None:
-        benchmark, result = found.benchmark, found.result
-        wanted = benchmark.backfill(replace(result, run_files=benchmark.run_files(result, tree)))
-        if wanted and wanted.new_file and not batch.store_only:
-            new = wanted.new_file
-            check_writable(new.target)
-            if batch.dry_run or write(new.target, new.content, replace=new.replaces):
-                written.append(TransformWritten(str(new.target), wanted.policy))
-            tree.refresh(new.target)
-        return wanted
+    def backfill_one(discovered: DiscoveredResult) -> Backfill | None:
+        benchmark, result = discovered.benchmark, discovered.result
+        transform = benchmark.backfill(replace(result, run_files=benchmark.run_files(result, tree)))
+        if transform and transform.new_file and not batch.store_only:
+            new_file = transform.new_file
+            check_writable(new_file.target)
+            if batch.dry_run or write(new_file.target, new_file.content, replace=new_file.replaces):
+                written.append(TransformWritten(str(new_file.target), transform.policy))
+            tree.refresh(new_file.target)
+        return transform
 
-    answers = zip(results, catch_refusals(backfill_one, results, batch.timeout), strict=True)
-    by_identity = {found.identity: answer for found, answer in answers if answer}
-    return Backfilled(by_identity, sorted(written, key=lambda action: action.file), batch.dry_run)
+    transforms = zip(results, catch_refusals(backfill_one, results, batch.timeout), strict=True)
+    by_result = {discovered.identity: transform for discovered, transform in transforms if transform}
+    return BackfillResult(by_result, sorted(written, key=lambda action: action.file), batch.dry_run)

@@ -1,4 +1,4 @@
-"""What every step of a batch is given."""
+"""What every step of a batch is given: the batch's options, its workers and its log."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ R = TypeVar("R")
 
 DEFAULT_TIMEOUT = 3600.0
 log = logging.getLogger("vlm_rescore")
-"""Progress. The command line prints it, and the Python API is quiet unless logging is set to INFO."""
+"""The log of progress. The command line prints it, and the Python API is quiet unless logging is set to INFO."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,43 +29,50 @@ class Batch:
     roots: Sequence[Location] = ()
     dataset_root: Location | None = None
     only: str | None = None
-    """The one folder of `--try-one`."""
+    """The folder or run that `--try-one` names."""
     exclude: Sequence[str] = ()
     """Globs of folders to leave alone."""
     suffix: str = "v2"
+    """Scores are written to `metrics_<suffix>.json`."""
     force: bool = False
     dry_run: bool = False
     store_only: bool = False
+    """Whether to write only in the store, and nothing in the runs roots or the dataset root."""
     timeout: float = DEFAULT_TIMEOUT
+    """The seconds that the work on one folder or result may take."""
     time: datetime = field(default_factory=lambda: datetime.now(UTC))
 
     @cached_property
     def id(self) -> str:
+        """The batch's id, which sorts by its start time."""
         return f"{self.time:%Y%m%dT%H%M%S.%f}"[:-3] + f"Z-{secrets.token_hex(2)}"
 
-    def excludes(self, place: Location) -> bool:
-        """Return whether a glob matches its name, its path below a root, or its whole path."""
+    def excludes(self, location: Location) -> bool:
+        """Return whether an --exclude glob matches the location's name, its path below a root, or its whole path."""
         if not self.exclude:
             return False
         roots = self.roots or filter(None, [self.dataset_root])
-        spellings = [place.name, str(place), *filter(None, map(place.below, roots))]
+        spellings = [location.name, str(location), *filter(None, map(location.below, roots))]
         globs = (glob.strip().removeprefix("./").rstrip("/") for glob in self.exclude)
         return any(glob == name or fnmatchcase(name, glob) for glob in globs for name in spellings)
 
     def truth_place(self, benchmark: str) -> Location | None:
+        """Return the folder of a benchmark's ground truth, or None if the batch has no dataset root."""
         return self.dataset_root and self.dataset_root / f"datasets/{benchmark}"
 
 
 class Workers(Protocol):
+    """The threads or processes that do a batch's heavy work."""
+
     @property
     def size(self) -> int:
-        """How many pieces of work they do at once."""
+        """How many pieces of work they can do at once."""
 
     def start(self, jobs: int) -> None:
-        """Get ready for about so many pieces of work."""
+        """Start enough workers for about `jobs` pieces of work."""
 
     def map(self, action: Callable[[T], R], items: Sequence[T]) -> Iterator[tuple[T, R | Refusal]]:
-        """Do `action` to each item, and give the answers as they come."""
+        """Apply `action` to each item, and yield each item with its result or refusal as soon as it is done."""
 
     def call(self, action: Callable[[], R]) -> R:
-        """Do `action` in this process, but stop waiting for it when the batch is stopped."""
+        """Return the result of `action`, run in this process. Stop waiting for it if the batch is stopped."""

@@ -1,4 +1,4 @@
-"""Whether a stored score still holds. For an unchanged result that takes only the listings already made."""
+"""Checks whether a result's files are still those that were scored. Unchanged files are not opened."""
 
 from __future__ import annotations
 
@@ -12,30 +12,31 @@ from vlm_rescore.storage.location import File
 from vlm_rescore.tasks.discovered import DiscoveredResult
 
 Inputs = Sequence[tuple[Role, File]]
+"""The files of a result as they are now, each with its role."""
 
 
 def changed_inputs(before: ResultOutcome, inputs: Inputs, roles: Iterable[Role]) -> list[str]:
-    """What has become of each of `roles` whose files are not those that were scored."""
+    """Return a phrase such as `config changed` for each of `roles` whose files are not those that were scored."""
     changes = []
     for role in roles:
-        old, new = before.files(role), [file for its_role, file in inputs if its_role == role]
+        old, new = before.files(role), [file for file_role, file in inputs if file_role == role]
         if not old:
             changes.append(f"{role} added" if new else f"{role} missing")
         elif not new:
             changes.append(f"{role} missing")
-        elif len(old) != len(new) or not all(map(_is_same, old, new)):
+        elif len(old) != len(new) or not all(map(_has_same_content, old, new)):
             changes.append(f"{role} changed")
     return changes
 
 
-def rewritten(before: ResultOutcome, inputs: Inputs) -> list[Role]:
-    """The roles of the files that were written again, whatever they hold now."""
+def rewritten_roles(before: ResultOutcome, inputs: Inputs) -> list[Role]:
+    """Return the roles of the files that were written again since they were scored, even with the same content."""
     stamps = {(stored.role, stored.name): stored.stamp for stored in before.inputs}
     return list(dict.fromkeys(role for role, file in inputs if stamps.get((role, file.name)) != file.stamp))
 
 
-def restamped(before: ResultOutcome, inputs: Inputs) -> tuple[Input, ...]:
-    """`before`'s inputs, with the paths and times that the same files have now."""
+def with_current_stamps(before: ResultOutcome, inputs: Inputs) -> tuple[Input, ...]:
+    """Return the stored inputs of an unchanged result, with the paths and stamps that its files have now."""
     compared_roles = {role for role, _ in inputs}
     files_in_order = (file for _, file in inputs)
     stamped = []
@@ -48,20 +49,21 @@ def restamped(before: ResultOutcome, inputs: Inputs) -> tuple[Input, ...]:
     return tuple(stamped)
 
 
-def is_still_refused(before: ResultOutcome, found: DiscoveredResult, result: ResultFiles) -> bool:
-    return bool(before.refused_inputs) and before.refused_inputs == listing_hash(found, result)
+def is_still_refused(before: ResultOutcome, discovered: DiscoveredResult, result: ResultFiles) -> bool:
+    """Return whether the result was refused last time, and nothing that could change that has changed."""
+    return bool(before.refused_inputs) and before.refused_inputs == listing_hash(discovered, result)
 
 
-def listing_hash(found: DiscoveredResult, result: ResultFiles) -> str:
-    """It changes with anything that might make a refused result pass."""
+def listing_hash(discovered: DiscoveredResult, result: ResultFiles) -> str:
+    """Return a hash of the versions of the result's files, and of all else that could make a refused result pass."""
     files = [(str(file), file.size, file.stamp) for _, file in result.inputs()]
-    code = __version__, found.benchmark.protocol_of(result)
-    what = (*code, found.run_name, result.name, found.run_decoding, result.images_digest, files)
-    return hashlib.sha256(ascii(what).encode()).hexdigest()[:16]
+    versions = __version__, discovered.benchmark.protocol_of(result)
+    key = (*versions, discovered.run_name, result.name, discovered.run_decoding, result.images_digest, files)
+    return hashlib.sha256(ascii(key).encode()).hexdigest()[:16]
 
 
-def _is_same(old: Input, file: File) -> bool:
-    """A file that was only touched or copied is read once more, and found to be the same."""
+def _has_same_content(old: Input, file: File) -> bool:
+    """Return whether a file has the content that was scored. It is read only if its stamp has changed."""
     if (old.name, old.size) != (file.name, file.size):
         return False
     return old.stamp == file.stamp or old.sha256 == file.sha256(of_ends=old.role == "published")

@@ -1,4 +1,4 @@
-"""Step 4: bring each dataset's metadata up to date with its images, once for all of its results."""
+"""The step that brings each dataset's metadata file up to date with its images, once for all of its results."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import contextlib
 import hashlib
 import zlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import msgspec
 
@@ -25,116 +25,142 @@ from vlm_rescore.tasks.discovered import Discovery
 
 @dataclass(frozen=True)
 class Dataset:
+    """A dataset whose metadata is to be brought up to date."""
+
     benchmark: str
-    place: Location
+    folder: Location
+    """The folder that holds its metadata files."""
     batch: Batch
     suffix: str = "v2"
-    cache: Cache = Cache()  # noqa: RUF009
+    """The file to write is `metadata-full-<suffix>.json`."""
+    cache: Cache = field(default_factory=Cache)
 
     def __str__(self) -> str:
-        return str(self.place)
+        return str(self.folder)
 
 
 @dataclass(frozen=True)
 class CheckedMetadata:
+    """What was found out about one dataset's metadata. With every field empty, it was already up to date."""
+
     written: Location | None = None
+    """The metadata file, if it has just been written."""
     unwritten: Location | None = None
-    """A file that is absent or out of date, and that this batch may not write. Workers then do without it."""
+    """The metadata file, if it is absent or outdated and this batch may not write it. Workers then read the images."""
     images_digest: str | None = None
-    done: Action | None = None
+    """A hash of the images' sizes, which takes the place of the unwritten file among a score's inputs."""
+    action: Action | None = None
+    """What to tell the user was done."""
 
     @property
-    def is_as_planned(self) -> bool:
-        return not (self.written or self.unwritten)
+    def changes_the_plan(self) -> bool:
+        """Whether the dataset's results have other inputs now than the first plan saw."""
+        return bool(self.written or self.unwritten)
 
     def applied(self, result: ResultFiles) -> ResultFiles:
+        """Return the result without an outdated metadata file among its inputs, and with the hash of the images."""
         truth = tuple(file for file in result.truth if not self.unwritten or file.path != self.unwritten.path)
         return replace(result, truth=truth, images_digest=self.images_digest)
 
 
-Checked = Mapping[str, CheckedMetadata | Refusal]
-"""By benchmark."""
+MetadataByBenchmark = Mapping[str, CheckedMetadata | Refusal]
 
 
-class _LastLook(msgspec.Struct):
-    """The cache entry that spares an idle night from opening the metadata and the images."""
+class _CachedCheck(msgspec.Struct):
+    """The last check of a dataset. While its files are unchanged, a batch need not open the metadata or the images."""
 
     paths: list[str]
-    stamps: str
+    """The metadata files and the images that were checked."""
+    versions_hash: str
+    """A hash of those files' sizes and stamps."""
     unwritten: str | None
+    """The name of the metadata file, if it was outdated and was not written."""
     images_digest: str
 
 
-def build_all(batch: Batch, discovery: Discovery, cache: Cache, workers: Workers) -> Checked:
-    """For each benchmark that has results which need it."""
+def build_all(batch: Batch, discovery: Discovery, cache: Cache, workers: Workers) -> MetadataByBenchmark:
+    """Update the metadata of each benchmark that has results which need it, in the workers."""
+    benchmarks = (discovered.benchmark_name for discovered in discovery.results if discovered.result.needs_metadata)
     datasets = []
-    for name in dict.fromkeys(found.benchmark_name for found in discovery.results if found.result.needs_metadata):
-        if place := batch.truth_place(name):
-            datasets.append(Dataset(name, place, batch, cache=cache))
-    checked = {dataset.benchmark: answer for dataset, answer in workers.map(build, datasets)}
-    for dataset in datasets:  # also where it was another batch that wrote the file, since we listed its folder
-        discovery.tree.refresh(dataset.place / V2)
-    return checked
+    for name in dict.fromkeys(benchmarks):
+        if folder := batch.truth_place(name):
+            datasets.append(Dataset(name, folder, batch, cache=cache))
+    by_benchmark = {dataset.benchmark: checked for dataset, checked in workers.map(build, datasets)}
+    for dataset in datasets:
+        # Even if this batch did not write the file, another one may have done so since the folder was listed.
+        discovery.tree.refresh(dataset.folder / V2)
+    return by_benchmark
 
 
-def actions(checked: Checked) -> list[Action]:
-    answers = (checked[name] for name in sorted(checked))
-    return [answer.done for answer in answers if isinstance(answer, CheckedMetadata) and answer.done]
+def actions(by_benchmark: MetadataByBenchmark) -> list[Action]:
+    """Return what was done to the metadata files, in the order of their benchmarks' names."""
+    in_order = (by_benchmark[name] for name in sorted(by_benchmark))
+    return [checked.action for checked in in_order if isinstance(checked, CheckedMetadata) and checked.action]
 
 
 def build(dataset: Dataset) -> CheckedMetadata:
+    """Check one dataset's metadata against its images, and write it if it is absent or outdated."""
     batch = dataset.batch
-    last = None if batch.force else _unchanged(dataset)
-    if last and not last.unwritten:
+    cached = None if batch.force else _cached_check(dataset)
+    if cached and not cached.unwritten:
         return CheckedMetadata()
-    if last and last.unwritten and batch.store_only:
-        return _without(dataset.place / last.unwritten, last.images_digest)
-    metadata = BENCHMARKS[dataset.benchmark].metadata(dataset.place, dataset.suffix)
+    if cached and cached.unwritten and batch.store_only:
+        return CheckedMetadata(unwritten=dataset.folder / cached.unwritten, images_digest=cached.images_digest)
+    metadata = BENCHMARKS[dataset.benchmark].metadata(dataset.folder, dataset.suffix)
     if metadata is None:
         return CheckedMetadata()
-    checked = _write(batch, metadata)
-    looked_at = dict(metadata.looked_at)
-    if checked.written:
-        looked_at[checked.written] = checked.written.as_file()
-    unwritten = checked.unwritten.name if checked.unwritten else None
-    last = _LastLook([at.path for at in looked_at], _stamps(looked_at.values()), unwritten, metadata.images_digest)
-    dataset.cache.put(_cache_name(dataset), zlib.compress(msgspec.json.encode(last), 1), str(dataset.place))
+    checked = _write_if_allowed(batch, metadata)
+    _save_check(dataset, metadata, checked)
     return checked
 
 
-def _write(batch: Batch, metadata: Metadata) -> CheckedMetadata:
-    new = metadata.new_file
-    if new is None:
+def _write_if_allowed(batch: Batch, metadata: Metadata) -> CheckedMetadata:
+    """Write the new metadata file, if there is one and the batch may write in the dataset root."""
+    new_file = metadata.new_file
+    if new_file is None:
         return CheckedMetadata()
     if metadata.optional:
         with contextlib.suppress(Refusal):
-            if not (batch.dry_run or batch.store_only) and write(new.target, new.content):
-                return CheckedMetadata(written=new.target)
+            if not (batch.dry_run or batch.store_only) and write(new_file.target, new_file.content):
+                return CheckedMetadata(written=new_file.target)
         return CheckedMetadata()
+    unwritten = CheckedMetadata(unwritten=new_file.target, images_digest=metadata.images_digest)
     if batch.store_only:
-        return _without(new.target, metadata.images_digest)
-    check_writable(new.target)
-    done = MetadataWritten(str(new.target), follows_its_inputs=new.replaces, dry_run=batch.dry_run)
+        return unwritten
+    check_writable(new_file.target)
+    action = MetadataWritten(str(new_file.target), follows_its_inputs=new_file.replaces, dry_run=batch.dry_run)
     if batch.dry_run:
-        return replace(_without(new.target, metadata.images_digest), done=done)
-    is_ours = write(new.target, new.content, replace=new.replaces)
-    return CheckedMetadata(written=new.target, done=done if is_ours else None)
+        return replace(unwritten, action=action)
+    was_written_by_us = write(new_file.target, new_file.content, replace=new_file.replaces)
+    return CheckedMetadata(written=new_file.target, action=action if was_written_by_us else None)
 
 
-def _without(file: Location, images_digest: str) -> CheckedMetadata:
-    return CheckedMetadata(unwritten=file, images_digest=images_digest)
+def _save_check(dataset: Dataset, metadata: Metadata, checked: CheckedMetadata) -> None:
+    """Cache the outcome of a check, with the versions of the files that it depends on."""
+    files = dict(metadata.looked_at)
+    if checked.written:
+        files[checked.written] = checked.written.as_file()
+    check = _CachedCheck(
+        paths=[location.path for location in files],
+        versions_hash=_hash_versions(files.values()),
+        unwritten=checked.unwritten.name if checked.unwritten else None,
+        images_digest=metadata.images_digest,
+    )
+    dataset.cache.put(_cache_name(dataset), zlib.compress(msgspec.json.encode(check), 1), str(dataset.folder))
 
 
-def _unchanged(dataset: Dataset) -> _LastLook | None:
-    if data := dataset.cache.get(_cache_name(dataset), str(dataset.place)):
-        last = msgspec.json.decode(zlib.decompress(data), type=_LastLook)
-        with contextlib.suppress(Refusal):
-            files = concurrently(Location.as_file, list(map(dataset.place.with_path, last.paths)))
-            return last if _stamps(files) == last.stamps else None
+def _cached_check(dataset: Dataset) -> _CachedCheck | None:
+    """Return the dataset's last check, or None if there is none or one of its files has changed."""
+    if data := dataset.cache.get(_cache_name(dataset), str(dataset.folder)):
+        with contextlib.suppress(Refusal, msgspec.ValidationError):
+            check = msgspec.json.decode(zlib.decompress(data), type=_CachedCheck)
+            files = concurrently(Location.as_file, list(map(dataset.folder.with_path, check.paths)))
+            return check if _hash_versions(files) == check.versions_hash else None
     return None
 
 
-def _stamps(files: Iterable[File | None]) -> str:
+def _hash_versions(files: Iterable[File | None]) -> str:
+    """Return a hash of the files' sizes and stamps. None stands for a file that does not exist."""
     return hashlib.sha256(repr([file and (file.size, file.stamp) for file in files]).encode()).hexdigest()
 
 

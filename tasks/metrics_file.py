@@ -1,4 +1,7 @@
-"""`metrics_v2.json`. It holds no time, so the same inputs give the same bytes."""
+"""Writes `metrics_v2.json`, whose keys `metrics_keys.py` describes.
+
+The file holds no time, so the same inputs always give the same bytes.
+"""
 
 from __future__ import annotations
 
@@ -28,11 +31,14 @@ from vlm_rescore.tasks.jobs import Job
 TOOL = "vlm-rescore"
 _SMALL_FILE_BYTES = 19_000
 _MOST_SHARDS = 32
-"""Further ones share an entry in the provenance, which keeps the file small. The store lists them all."""
+"""Shards beyond this many share one entry in the provenance, which keeps the file small. The store lists them all."""
+# The opening brace, with the `stale` key if the file has one.
 _OPENING = re.compile(rb'\A\s*\{(\s*"stale":\s*"(?:[^"\\]|\\.)*",)?')
 
 
 class Provenance(msgspec.Struct, kw_only=True):
+    """The file's `provenance`: the tool, the protocol, the decoding and the inputs that gave its scores."""
+
     tool: str = TOOL
     version: str = __version__
     protocol: int
@@ -45,7 +51,9 @@ class Provenance(msgspec.Struct, kw_only=True):
     inputs: list[dict[str, str]]
 
 
-class _Marked(msgspec.Struct):
+class _WithProvenance(msgspec.Struct):
+    """The part of a metrics file that shows whether we wrote it."""
+
     provenance: dict[str, object] = {}
 
 
@@ -54,13 +62,16 @@ class _Inputs(msgspec.Struct):
 
 
 class _Sources(msgspec.Struct):
+    """The parts of a metrics file that say what was scored."""
+
     dataset: str = ""
     provenance: _Inputs = msgspec.field(default_factory=_Inputs)
 
 
 def provenance(job: Job, scored: Scored, inputs: Sequence[Input]) -> Provenance:
+    """Return the provenance of a scored result, including its signature."""
     protocol = BENCHMARKS[job.outcome.benchmark].protocol_of(job.result)
-    origin = Provenance(protocol=protocol, inputs=_named(inputs, job.result.folder))
+    origin = Provenance(protocol=protocol, inputs=_input_entries(inputs, job.result.folder))
     settings = {"protocol": str(protocol)}
     if scored.grounded:
         decision = scored.grounded.decision
@@ -70,38 +81,40 @@ def provenance(job: Job, scored: Scored, inputs: Sequence[Input]) -> Provenance:
         origin.answers, origin.decided_by = decoding.convention.name, decision.decided_by
         origin.pin = decision.pin.model_dump(exclude_none=True) if decision.pin else None
         settings |= {"frame": f"{origin.frame}({origin.decided_by})", "answers": origin.answers}
-        settings |= _limits(decoding.limits)
-    scored_from = "".join(file.sha256 for file in inputs if file.role in ("predictions", "metadata"))
-    settings |= {"data": hashlib.sha256(scored_from.encode()).hexdigest()[:8], TOOL: __version__}
+        settings |= _limit_settings(decoding.limits)
+    data_hashes = "".join(file.sha256 for file in inputs if file.role in ("predictions", "metadata"))
+    settings |= {"data": hashlib.sha256(data_hashes.encode()).hexdigest()[:8], TOOL: __version__}
     origin.signature = str(Signature(scored.dataset, settings))
     return origin
 
 
-def _limits(limits: PixelLimits) -> dict[str, str]:
+def _limit_settings(limits: PixelLimits) -> dict[str, str]:
+    """Return the limits on the image's size that are set, as the settings of a signature."""
     settings = {**limits.choices, "resized": "twice" if limits.resized_twice else None}
     return {name: str(value) for name, value in settings.items() if value}
 
 
-def _named(inputs: Sequence[Input], folder: Location) -> list[dict[str, str]]:
-    """With no path above the result, so that the file stays the same when the tree moves."""
-    named = []
+def _input_entries(inputs: Sequence[Input], folder: Location) -> list[dict[str, str]]:
+    """Return the provenance's entry for each input. It has no path above `folder`, so moving a tree changes none."""
+    entries = []
     for file in inputs:
-        if file.role != "published":  # no figure of ours depends on it
+        if file.role != "published":  # None of our scores depends on the reported ones.
             is_inside = file.file.startswith(f"{folder}/")
             name = file.file.removeprefix(f"{folder}/") if is_inside else file.name
-            named.append({"role": file.role, "file": name, "sha256": file.sha256})
-    shards = [entry for entry in named if entry["role"] == "predictions"]
+            entries.append({"role": file.role, "file": name, "sha256": file.sha256})
+    shards = [entry for entry in entries if entry["role"] == "predictions"]
     if len(shards) <= _MOST_SHARDS:
-        return named
+        return entries
     rest = shards[_MOST_SHARDS:]
     digest = hashlib.sha256("".join(entry["sha256"] for entry in rest).encode()).hexdigest()
-    others = [entry for entry in named if entry["role"] != "predictions"]
+    others = [entry for entry in entries if entry["role"] != "predictions"]
     return [*shards[:_MOST_SHARDS], {"role": "predictions", "more_files": str(len(rest)), "sha256": digest}, *others]
 
 
 def encode(job: Job, scored: Scored, score: Score, origin: Provenance) -> bytes:
+    """Return the content of a result's metrics file."""
     result = job.result
-    head = {
+    content = {
         "dataset": f"{result.dataset or scored.dataset}-v2",
         "n_examples": scored.rows.height,
         "model": result.model_id or job.outcome.run.rpartition("/")[2],
@@ -109,18 +122,18 @@ def encode(job: Job, scored: Scored, score: Score, origin: Provenance) -> bytes:
         **score.figures(),
         "provenance": origin,
     }
-    text = msgspec.json.format(msgspec.json.encode(head))
-    examples = _examples(scored)
+    text = msgspec.json.format(msgspec.json.encode(content))
+    examples = _encode_examples(scored)
     if examples is None:
-        if len(text) >= _SMALL_FILE_BYTES:  # it has a great many subsets, and the store has their other thresholds
+        if len(text) >= _SMALL_FILE_BYTES:  # There are very many subsets. The store keeps their image-space scores.
             overall = {key: value for key, value in score.image_space.items() if not parse_metric_key(key).subset}
-            text = msgspec.json.format(msgspec.json.encode(head | {"image_space": overall}))
+            text = msgspec.json.format(msgspec.json.encode(content | {"image_space": overall}))
         return text + b"\n"
     return b"".join((text.removesuffix(b"\n}"), b',\n  "examples": ', examples, b"\n}\n"))
 
 
-def _examples(scored: Scored) -> bytes | None:
-    """Return None for dumps and logs, whose rows the `examples` command exports."""
+def _encode_examples(scored: Scored) -> bytes | None:
+    """Return the JSON of the file's `examples`, or None for dumps and logs, whose files have none."""
     if scored.grounded:
         return scored.examples_json
     lines = scored.rows.drop("id").write_ndjson().encode().split(b"\n")
@@ -128,47 +141,54 @@ def _examples(scored: Scored) -> bytes | None:
     return b"{\n    " + b",\n    ".join(map(b": ".join, rows)) + b"\n  }"
 
 
-def last_name(outcome: ResultOutcome, suffix: str) -> str:
-    """Return the name of the file that was last written for a result with this suffix, or empty text."""
+def last_written_name(outcome: ResultOutcome, suffix: str) -> str:
+    """Return the name of the metrics file that was last written for a result with this suffix, or empty text."""
     return next(
         (file.name for file in outcome.files("output") if metrics_names.pattern(suffix).fullmatch(file.name)), ""
     )
 
 
-def sources_of(output: Location) -> tuple[str, list[str]]:
-    """Return the dataset of a metrics file of ours, and the names of the predictions that it was made from."""
+def dataset_and_predictions(output: Location) -> tuple[str, list[str]]:
+    """Return the dataset that a metrics file of ours is for, and the names of the predictions that it scored."""
     saved = decode_json(existing(output) or b"{}", _Sources, output)
     files = [file.get("file", "") for file in saved.provenance.inputs if file.get("role") == "predictions"]
     return saved.dataset, list(map(posixpath.basename, files))
 
 
 def existing(output: Location) -> bytes | None:
-    """The metrics file that is there, which must be one that we wrote."""
+    """Return the content of the metrics file at `output`, or None if there is none. Refuse if we did not write it."""
     file = output.as_file()
     if file is None:
         return None
     data = output.read()
     try:
-        if decode_json(data, _Marked, file).provenance.get("tool") == TOOL:
+        if decode_json(data, _WithProvenance, file).provenance.get("tool") == TOOL:
             return data
     except Refusal:
         pass
-    raise _not_ours(output)
+    raise _foreign_file_refusal(output)
 
 
-def save(output: Location, data: bytes, there: bytes | None, *, force: bool) -> Input:
-    """`there` is what `existing` gave. A file that has appeared since is looked at before it is replaced."""
-    if there is None and not write(output, data, replace=False):
-        there = existing(output)
-        if there is None:  # a folder or a broken link has the name
-            raise _not_ours(output)
-    if there is not None and (force or there != data):
+def save(output: Location, data: bytes, old_content: bytes | None, *, force: bool) -> Input:
+    """Write a metrics file, and return its record for the result's outcome.
+
+    `old_content` is what `existing` returned. A file with the same content is rewritten only with `force`. A file that
+    has appeared since is checked to be ours before it is replaced.
+    """
+    if old_content is None and not write(output, data, replace=False):
+        old_content = existing(output)
+        if old_content is None:  # A folder or a broken link has the name.
+            raise _foreign_file_refusal(output)
+    if old_content is not None and (force or old_content != data):
         write(output, data)
     return Input("output", str(output), len(data), output.file().stamp, hashlib.sha256(data).hexdigest())
 
 
 def mark_stale(output: Location, reason: str) -> bool:
-    """Tell users' scripts that the figures in our file no longer hold. The answer is whether that is news."""
+    """Add a `stale` key to our metrics file, to tell scripts that its scores no longer hold.
+
+    Return whether the file was changed. It is not if it is absent, or already has this reason.
+    """
     file = output.as_file()
     if file is None or is_marked_stale(file, reason):
         return False
@@ -183,10 +203,11 @@ def is_marked_stale(file: File, reason: str) -> bool:
 
 
 def _stale_opening(reason: str) -> bytes:
+    """Return the first bytes of a metrics file that is stale for this reason."""
     return b'{\n  "stale": ' + msgspec.json.encode(reason.encode(errors="replace").decode()) + b","
 
 
-def _not_ours(output: Location) -> Refusal:
+def _foreign_file_refusal(output: Location) -> Refusal:
     remedy = "Move it away, or choose another name with --metrics-suffix."
     return Refusal(
         Cause.FOREIGN_METRICS_FILE, output, "it has no vlm-rescore provenance, so it is not replaced", remedy

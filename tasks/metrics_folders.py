@@ -1,4 +1,4 @@
-"""Gives each result in a folder its metrics file.
+"""Names and writes the metrics files of the results that share a folder.
 
 Where a folder has several results, the names depend on the datasets of all of them, and a dump's dataset is known only
 once it is scored. So the workers hand those files back, and they are written here when the whole folder is done.
@@ -9,6 +9,7 @@ from __future__ import annotations
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 
 from vlm_rescore.core.errors import Refusal
 from vlm_rescore.core.outcomes import Identity, Input, ResultOutcome
@@ -21,95 +22,109 @@ from vlm_rescore.tasks.rescore import Rescored, mark_if_stopped
 
 
 class MetricsFolders:
+    """Writes the metrics files of one batch a folder at a time, and renames those whose neighbours have changed."""
+
     def __init__(self, plan: Plan) -> None:
         self._batch = plan.batch
-        self._found = {found.identity: found for found in plan.discovery.results}
+        self._discovered = {discovered.identity: discovered for discovered in plan.discovery.results}
         self._current: dict[str, list[ResultOutcome]] = defaultdict(list)
         """The results that need no scoring, in each folder that is not finished yet."""
-        for outcome in plan.settled:
+        for outcome in plan.without_jobs:
             if outcome.is_scored:
                 self._current[outcome.folder].append(outcome)
         self._renamed: dict[Identity, ResultOutcome] = {}
+        """The new outcomes of the current results whose metrics files have been given another name."""
 
     def finish(self, rescored: Sequence[tuple[Job, Rescored]]) -> list[ResultOutcome]:
         """Write the metrics files of all jobs of one folder, and return their outcomes."""
-        outcomes = [answer.outcome for _, answer in rescored]
+        outcomes = [scoring.outcome for _, scoring in rescored]
         if self._batch.store_only:
             return outcomes
         current = self._current.pop(outcomes[0].folder, [])
-        places = self._places([*current, *outcomes])
-        self._rename(current, places)
-        taken = {places[outcome.identity] for outcome in (*current, *outcomes) if not outcome.problem}
+        targets = self._targets([*current, *outcomes])
+        self._rename(current, targets)
+        if not any(job.shares_folder for job, _ in rescored):
+            return outcomes
+        in_use = {targets[outcome.identity] for outcome in (*current, *outcomes) if not outcome.problem}
 
-        def finished(place: int) -> ResultOutcome:
-            job, (outcome, metrics) = rescored[place]
-            if job.shares_folder and not outcome.problem:
-                return self._written(job, outcome, metrics, places[outcome.identity])
-            return outcome
+        def write_file(index: int) -> ResultOutcome:
+            job, scoring = rescored[index]
+            if job.shares_folder and not scoring.outcome.problem:
+                return self._write(job, scoring.outcome, scoring.metrics, targets[scoring.outcome.identity])
+            return scoring.outcome
 
-        if any(job.shares_folder for job, _ in rescored):
-            answers = catch_refusals(finished, range(len(rescored)), self._batch.timeout)
-            for place, ((job, _), answer) in enumerate(zip(rescored, answers, strict=True)):
-                outcomes[place] = job.refused(answer) if isinstance(answer, Refusal) else answer
-                last = self._last_written(outcomes[place])
-                if job.shares_folder and job.output and last and (last not in taken or isinstance(answer, Refusal)):
-                    mark_if_stopped(job, outcomes[place], last)
+        outcomes = []
+        writes = catch_refusals(write_file, range(len(rescored)), self._batch.timeout)
+        for (job, _), written in zip(rescored, writes, strict=True):
+            outcome = job.refused(written) if isinstance(written, Refusal) else written
+            outcomes.append(outcome)
+            # A refused result's old file is marked as stale, unless a neighbour has taken over its name.
+            old_file = self._last_written(outcome)
+            may_mark = old_file not in in_use or isinstance(written, Refusal)
+            if job.shares_folder and job.output and old_file and may_mark:
+                mark_if_stopped(job, outcome, old_file)
         return outcomes
 
-    def renamed(self) -> Mapping[Identity, ResultOutcome]:
+    def finish_remaining(self) -> Mapping[Identity, ResultOutcome]:
         """Finish the folders that had no job, and return the current results whose files got another name."""
         while self._current and not self._batch.store_only:
             _, current = self._current.popitem()
-            self._rename(current, self._places(current))
+            self._rename(current, self._targets(current))
         return self._renamed
 
-    def _places(self, outcomes: Sequence[ResultOutcome]) -> dict[Identity, Location]:
-        """A result that is stopped keeps its claim on a name, so that a passing fault renames no neighbour's file."""
-        suffix, places = self._batch.suffix, {}
-        sharing = [outcome for outcome in outcomes if not self._found[outcome.identity].alone]
-        datasets = {outcome.name: outcome.dataset for outcome in sharing if outcome.score_id or not outcome.problem}
-        names = metrics_names.names_in_a_folder(datasets, suffix)
-        for outcome in outcomes:
-            folder = self._found[outcome.identity].result.folder
-            places[outcome.identity] = folder / names.get(outcome.name, metrics_names.file_name(suffix))
-        return places
+    def _targets(self, outcomes: Sequence[ResultOutcome]) -> dict[Identity, Location]:
+        """Return where the metrics file of each result in one folder belongs.
 
-    def _written(self, job: Job, outcome: ResultOutcome, metrics: bytes, place: Location) -> ResultOutcome:
-        there = metrics_file.existing(place)
+        A refused result that was scored before keeps its claim on a name, so that a brief fault renames no other file.
+        """
+        suffix = self._batch.suffix
+        sharing = [outcome for outcome in outcomes if not self._discovered[outcome.identity].alone]
+        datasets = {outcome.name: outcome.dataset for outcome in sharing if outcome.score_id or not outcome.problem}
+        names = metrics_names.names_in_a_folder(datasets, suffix) if datasets else {}
+        targets = {}
+        for outcome in outcomes:
+            folder = self._discovered[outcome.identity].result.folder
+            targets[outcome.identity] = folder / names.get(outcome.name, metrics_names.file_name(suffix))
+        return targets
+
+    def _write(self, job: Job, outcome: ResultOutcome, content: bytes, target: Location) -> ResultOutcome:
+        """Write a metrics file, and return the outcome that records it. A dry run only checks what is at `target`."""
+        old_content = metrics_file.existing(target)
         if self._batch.dry_run:
             return outcome
-        return _with_output(outcome, metrics_file.save(place, metrics, there, force=job.force))
+        return _with_output(outcome, metrics_file.save(target, content, old_content, force=job.force))
 
-    def _rename(self, current: Iterable[ResultOutcome], places: Mapping[Identity, Location]) -> None:
-        """Copy each file to its new name. The old one is then an orphan, and is removed with the others."""
-        moving = [outcome for outcome in current if self._last_written(outcome) != places[outcome.identity]]
+    def _rename(self, current: Iterable[ResultOutcome], targets: Mapping[Identity, Location]) -> None:
+        """Copy each metrics file whose name must change. The old file is then an orphan, and is removed later."""
+        moving = [outcome for outcome in current if self._last_written(outcome) != targets[outcome.identity]]
         if not moving or self._batch.dry_run:
             return
-        # All are read first, since one's new name may be another's old one.
-        contents = catch_refusals(self._content, moving, self._batch.timeout)
+        # All files are read before any is written, since one's new name may be another's old name.
+        contents = catch_refusals(self._unedited_content, moving, self._batch.timeout)
         for outcome, content in zip(moving, contents, strict=True):
-            place = places[outcome.identity]
-            written = content if isinstance(content, Refusal) else catch_refusal(_copy, (content, place))
-            # With no metrics file on record, the next batch rescores it and reports any fault.
+            written = None
+            if content and isinstance(content, bytes):
+                written = catch_refusal(partial(_save_copy, content), targets[outcome.identity])
+            # If no metrics file is on record, the next batch rescores the result and reports any fault.
             self._renamed[outcome.identity] = _with_output(outcome, None if isinstance(written, Refusal) else written)
 
-    def _content(self, outcome: ResultOutcome) -> bytes | None:
-        """Return its metrics file, if that is still as it was written."""
-        last = self._last_written(outcome)
-        data = last.read() if last else b""
+    def _unedited_content(self, outcome: ResultOutcome) -> bytes | None:
+        """Return the content of a result's metrics file, or None if it is no longer as it was written."""
+        old_file = self._last_written(outcome)
+        data = old_file.read() if old_file else b""
         return data if [hashlib.sha256(data).hexdigest()] == [file.sha256 for file in outcome.files("output")] else None
 
     def _last_written(self, outcome: ResultOutcome) -> Location | None:
-        found = self._found[outcome.identity]
-        name = metrics_file.last_name(outcome, self._batch.suffix)
-        return found.result.folder / name if name else None
+        """Return where a result's metrics file was last written, or None if it has none."""
+        name = metrics_file.last_written_name(outcome, self._batch.suffix)
+        return self._discovered[outcome.identity].result.folder / name if name else None
 
 
-def _copy(content_and_place: tuple[bytes | None, Location]) -> Input | None:
-    content, place = content_and_place
-    return metrics_file.save(place, content, metrics_file.existing(place), force=False) if content else None
+def _save_copy(content: bytes, target: Location) -> Input:
+    return metrics_file.save(target, content, metrics_file.existing(target), force=False)
 
 
 def _with_output(outcome: ResultOutcome, written: Input | None) -> ResultOutcome:
+    """Return the outcome with `written` as the record of its metrics file, or with no such record."""
     others = (file for file in outcome.inputs if file.role != "output")
     return outcome.replace(inputs=(*others, *filter(None, [written])))

@@ -1,4 +1,7 @@
-"""The names of metrics files. They leave out the predictions' own file names, which a lab's globs would match."""
+"""Chooses the names of metrics files.
+
+They never contain the whole name of a predictions file, since a lab's glob for its results could then match them.
+"""
 
 from __future__ import annotations
 
@@ -9,11 +12,12 @@ from functools import cache
 from zlib import crc32
 
 _WORD = re.compile(r"[^\W_]+")
-_LONGEST_PART = 80
-"""In bytes. A file's name may have 255."""
+_LONGEST_PART_BYTES = 80
+"""A file's name may have two such parts, and must stay within 255 bytes."""
 
 
 def file_name(suffix: str, *parts: str) -> str:
+    """Return `metrics_<suffix>.json`, with each of `parts` that is not empty before the extension."""
     return ".".join(filter(None, [f"metrics_{suffix}", *parts, "json"]))
 
 
@@ -24,9 +28,10 @@ def pattern(suffix: str) -> re.Pattern[str]:
 
 
 def may_be_ours(name: str, suffix: str, sources: Sequence[str]) -> bool:
-    """Return whether a file's name adds only words of `sources`: its dataset, and its predictions' names.
+    """Return whether we could have given a metrics file this name: whether it adds only words of `sources`.
 
-    Every release has named files so. A copy that a user made has our provenance too, but a word such as `backup`.
+    `sources` are the file's dataset and the names of its predictions. A copy that a user made has our provenance too,
+    but its name has a word such as `backup`.
     """
     match = pattern(suffix).fullmatch(name)
     known = {word for source in sources for word in _WORD.findall(source.casefold())}
@@ -48,15 +53,15 @@ def names_in_a_folder(datasets: Mapping[str, str], suffix: str) -> dict[str, str
 
 
 def _labels(names: Sequence[str]) -> list[str]:
-    """Return, for each name, the fewest of its words that tell it from the others."""
+    """Return a different label for each name: the fewest of its words that tell it from the others, or a checksum."""
     words = [_WORD.findall(name.casefold()) for name in names]
     common = set(words[0]).intersection(*words)
-    own = [tuple(word for word in its_words if word not in common) for its_words in words]
-    times = Counter(its_words[:length] for its_words in own for length in range(1, len(its_words) + 1))
+    distinctive = [tuple(word for word in name_words if word not in common) for name_words in words]
+    prefix_counts = Counter(rest[:length] for rest in distinctive for length in range(1, len(rest) + 1))
     labels = []
-    for its_words in own:
-        unique = (length for length in range(1, len(its_words)) if times[its_words[:length]] == 1)
-        labels.append(_shortened("-".join(its_words[: next(unique, None)])))
+    for rest in distinctive:
+        unique_lengths = (length for length in range(1, len(rest)) if prefix_counts[rest[:length]] == 1)
+        labels.append(_shortened("-".join(rest[: next(unique_lengths, len(rest))])))
     repeats = Counter(labels)
     return [
         label if repeats[label] == 1 else f"{label}_{_checksum(name)}".lstrip("_")
@@ -65,9 +70,10 @@ def _labels(names: Sequence[str]) -> list[str]:
 
 
 def _shortened(part: str) -> str:
-    if len(part.encode()) <= _LONGEST_PART:
+    """Return a part of a file name, cut short and followed by its checksum if it is too long."""
+    if len(part.encode()) <= _LONGEST_PART_BYTES:
         return part
-    return f"{part.encode()[:_LONGEST_PART].decode(errors='ignore')}_{_checksum(part)}"
+    return f"{part.encode()[:_LONGEST_PART_BYTES].decode(errors='ignore')}_{_checksum(part)}"
 
 
 def _checksum(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Step 1: make the store fit for this batch, and read what earlier ones left."""
+"""The first step of a batch: it checks and upgrades the store, and reads what earlier batches left in it."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from vlm_rescore.core.outcomes import Identity, ResultOutcome
 from vlm_rescore.core.warnings.base import BatchWarning
 from vlm_rescore.storage.cache import Cache
 from vlm_rescore.storage.location import File, Location
-from vlm_rescore.storage.store import editing, upkeep
+from vlm_rescore.storage.store import editing, upgrading, upkeep
 from vlm_rescore.storage.store.store import Store
 from vlm_rescore.storage.tree import Tree, list_folder
 from vlm_rescore.tasks.batch import Batch, log
@@ -23,64 +23,76 @@ class StoreSnapshot:
     """The store as the batch found it."""
 
     store: Store
-    leftovers: list[File]
+    temporary_files: list[File]
+    """The files that interrupted writes have left in it."""
     exists: bool
     previous: Mapping[Identity, ResultOutcome]
+    """Each result's last stored outcome."""
     unannounced: Mapping[Identity, ResultOutcome | None]
-    """Where `previous` is of a batch that was stopped before its summary was published, the outcome before that."""
-    whole: frozenset[str]
-    """The scores that have both figures and rows, and the truths that are there."""
+    """For each result whose last outcome no published summary has reported, the last one that was reported."""
+    intact_ids: frozenset[str]
+    """The ids of the scores whose metrics and rows are both stored, and of the stored tables of ground truth."""
     warnings: list[BatchWarning]
     cache: Cache
+    """The store's cache, which is read-only in a dry run."""
+
+
+class _CheckedFiles(NamedTuple):
+    """What checking the store's files found. The fields are those of `StoreSnapshot`."""
+
+    temporary_files: list[File]
+    intact_ids: frozenset[str]
+    warnings: list[BatchWarning]
 
 
 def open_store(batch: Batch, at: Location) -> StoreSnapshot:
+    """Prepare the store for a batch, and return what it holds. A store that does not exist is not created yet."""
     store = Store(at)
     exists = store.format() is not None
-    files = _checked_files(store, dry_run=batch.dry_run) if exists else _no_files(at)
+    if exists:
+        files = _check_files(store, dry_run=batch.dry_run)
+    else:  # A first batch may have been killed while it was creating the store.
+        files = _CheckedFiles(list_folder(at).temporary_files(), frozenset(), [])
     for root in filter(None, (*batch.roots, batch.dataset_root)):
-        store.roots.claim(root)
+        store.roots.register(root)
     previous = store.recorded()
     warnings = files.warnings
     if not batch.dry_run:
         warnings += [upkeep.set_aside(store, file) for file in store.damaged.values()]
-    cache = Cache(at, writable=not batch.dry_run)
-    unannounced = store.unannounced(previous) if exists else {}
-    return StoreSnapshot(store, files.leftovers, exists, previous, unannounced, files.whole, warnings, cache)
+    return StoreSnapshot(
+        store=store,
+        temporary_files=files.temporary_files,
+        exists=exists,
+        previous=previous,
+        unannounced=store.unannounced(previous) if exists else {},
+        intact_ids=files.intact_ids,
+        warnings=warnings,
+        cache=Cache(at, writable=not batch.dry_run),
+    )
 
 
-class _Files(NamedTuple):
-    leftovers: list[File]
-    whole: frozenset[str]
-    warnings: list[BatchWarning]
+def create_or_upgrade(store: Store) -> bool:
+    """Create the store or bring it to the current format, and return whether any existing file was rewritten."""
+    return upgrading.create_or_upgrade(store, {name: benchmark.columns for name, benchmark in BENCHMARKS.items()})
 
 
-def _no_files(at: Location) -> _Files:
-    """A first batch may have been killed as it began the store."""
-    return _Files(list_folder(at).leftovers(), frozenset(), [])
-
-
-def _checked_files(store: Store, *, dry_run: bool) -> _Files:
-    """Set the damaged ones aside, and upgrade the others."""
+def _check_files(store: Store, *, dry_run: bool) -> _CheckedFiles:
+    """Find the store's intact files. Unless this is a dry run, set the damaged ones aside and upgrade the others."""
     tree, warnings = Tree(), []
     upkeep.check_writable(store, tree)
     damaged = upkeep.damaged_files(store, tree)
     if not dry_run:
         warnings = [upkeep.set_aside(store, file) for file in damaged]
-        was_upgraded = upgrade(store)
+        was_upgraded = create_or_upgrade(store)
         if was_upgraded:
             log.info("Migrated the store's files to the current format.")
         if editing.finish_forgetting(store) or was_upgraded or damaged:
-            tree = Tree()
+            tree = Tree()  # The files have changed, so they are listed again.
 
-    tables = upkeep.tables(store, tree)
+    tables = upkeep.list_tables(store, tree)
     ids = {}
-    for table, files in {**upkeep.of_scores(tables), "truths": tables["truths"]}.items():
-        ids[table] = set(chain.from_iterable(store.holdings(set(files).difference(damaged)).values()))
-    with_rows = set().union(*(held for table, held in ids.items() if table.startswith("examples/")))
-    whole = (ids["scores"] & with_rows) | ids["truths"]
-    return _Files(tree.leftovers(), frozenset(whole), warnings)
-
-
-def upgrade(store: Store) -> bool:
-    return upkeep.upgrade(store, {name: benchmark.columns for name, benchmark in BENCHMARKS.items()})
+    for table, files in {**upkeep.packed_tables(tables), "truths": tables["truths"]}.items():
+        ids[table] = set(chain.from_iterable(store.ids_by_file(set(files).difference(damaged)).values()))
+    with_rows = set().union(*(ids[table] for table in ids if table.startswith("examples/")))
+    intact_ids = (ids["scores"] & with_rows) | ids["truths"]
+    return _CheckedFiles(tree.temporary_files(), frozenset(intact_ids), warnings)

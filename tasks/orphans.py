@@ -1,6 +1,6 @@
-"""Metrics files of ours that no result writes any more.
+"""Deals with orphans: metrics files that we wrote, and that no result writes any more.
 
-One is removed if its result now has a file of another name. Otherwise it is marked as stale, and kept.
+An orphan is removed if its result now has a metrics file of another name. Otherwise it is kept, and marked as stale.
 """
 
 from __future__ import annotations
@@ -17,49 +17,53 @@ from vlm_rescore.storage.writes import remove
 from vlm_rescore.tasks import metrics_file, metrics_names
 from vlm_rescore.tasks.plan import Plan
 
-_REASON = "no result in this folder writes this file any more"
+_STALE_REASON = "no result in this folder writes this file any more"
 
 
 def clear_orphans(plan: Plan, outcomes: Sequence[ResultOutcome]) -> list[Action]:
-    """Remove or flag the metrics files that no result writes any more."""
+    """Remove or mark each orphan in the searched folders, and return what was done."""
     batch = plan.batch
     if batch.dry_run or batch.store_only:
         return []
-    orphans = _orphans(plan, outcomes)
+    orphans = _unused_metrics_files(plan, outcomes)
     if not orphans:
         return []
-    with_a_file: dict[str, list[ResultOutcome]] = defaultdict(list)
+    covered_predictions: dict[str, set[str]] = defaultdict(set)
     for outcome in outcomes:
         if outcome.is_scored and outcome.files("output"):
-            with_a_file[outcome.folder].append(outcome)
-    on_record = {file.file for outcome in plan.stored.previous.values() for file in outcome.files("output")}
+            covered_predictions[outcome.folder].update(file.name for file in outcome.files("predictions"))
+    recorded_outputs = {file.file for outcome in plan.stored.previous.values() for file in outcome.files("output")}
 
-    def cleared(file: File) -> Literal["removed", "marked"] | None:
-        if not with_a_file[str(file.parent)] and metrics_file.is_marked_stale(file, _REASON):
+    def clear(file: File) -> Literal["removed", "marked"] | None:
+        covered = covered_predictions.get(str(file.parent), set())
+        if not covered and metrics_file.is_marked_stale(file, _STALE_REASON):
             return None  # Nothing more can happen to it, so a file of many megabytes is not read every night.
-        place = file.with_path(file.path)
-        dataset, predictions = metrics_file.sources_of(place)
-        if not (str(file) in on_record or metrics_names.may_be_ours(file.name, batch.suffix, [dataset, *predictions])):
+        location = file.with_path(file.path)
+        dataset, predictions = metrics_file.dataset_and_predictions(location)
+        has_our_name = metrics_names.may_be_ours(file.name, batch.suffix, [dataset, *predictions])
+        if not (str(file) in recorded_outputs or has_our_name):
             return None
-        in_other_files = (own for outcome in with_a_file[str(file.parent)] for own in outcome.files("predictions"))
-        if any(own.name in predictions for own in in_other_files):
-            remove(place)
+        if covered.intersection(predictions):
+            remove(location)
             return "removed"
-        return "marked" if metrics_file.mark_stale(place, _REASON) else None
+        return "marked" if metrics_file.mark_stale(location, _STALE_REASON) else None
 
-    answers = dict(zip(orphans, catch_refusals(cleared, orphans, batch.timeout), strict=True))
-    done: list[Action] = [OrphanFlaggedAsStale(str(file)) for file, answer in answers.items() if answer == "marked"]
-    if removed := [str(file) for file, answer in answers.items() if answer == "removed"]:
+    fates = dict(zip(orphans, catch_refusals(clear, orphans, batch.timeout), strict=True))
+    done: list[Action] = [OrphanFlaggedAsStale(str(file)) for file, fate in fates.items() if fate == "marked"]
+    if removed := [str(file) for file, fate in fates.items() if fate == "removed"]:
         done.append(MetricsFilesReplaced(removed))
     return done
 
 
-def _orphans(plan: Plan, outcomes: Sequence[ResultOutcome]) -> list[File]:
+def _unused_metrics_files(plan: Plan, outcomes: Sequence[ResultOutcome]) -> list[File]:
+    """Return the files that are named like our metrics files, and belong to no result that is still in the tree."""
     in_use = {file.file for outcome in outcomes if outcome.is_present for file in outcome.files("output")}
-    name = metrics_names.file_name(plan.batch.suffix)
-    stopped = {outcome.identity: outcome for outcome in outcomes if outcome.problem}
-    for found in plan.discovery.results:
-        if found.alone and (outcome := stopped.get(found.identity)):  # only the plain name was marked for it
+    plain_name = metrics_names.file_name(plan.batch.suffix)
+    refused = {outcome.identity: outcome for outcome in outcomes if outcome.problem}
+    for discovered in plan.discovery.results:
+        outcome = refused.get(discovered.identity)
+        if outcome and discovered.alone:
+            # Only the file with the plain name has been marked for this result, so one with another name is an orphan.
             in_use.difference_update(file.file for file in outcome.files("output"))
-            in_use.add(str(found.result.folder / name))
+            in_use.add(str(discovered.result.folder / plain_name))
     return [file for file in plan.discovery.metrics_files if str(file) not in in_use]

@@ -1,11 +1,14 @@
-"""Step 7: keep what a batch found out. A result of which there is nothing new to say takes no room."""
+"""The step that stores a batch's outcomes, and the saving of its progress before that.
+
+Only the outcomes that differ from the stored ones are written, so an unchanged result takes no more space.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 from vlm_rescore.core.batches import BatchRecord, BatchResult
@@ -13,77 +16,85 @@ from vlm_rescore.core.errors import Refusal
 from vlm_rescore.core.outcomes import Identity, Problem, ResultOutcome
 from vlm_rescore.storage.location import File
 from vlm_rescore.storage.store import upkeep
-from vlm_rescore.storage.tree import Tree
+from vlm_rescore.storage.store.store import Store
 from vlm_rescore.storage.writes import remove
 from vlm_rescore.tasks.batch import log
 from vlm_rescore.tasks.metrics_folders import MetricsFolders
-from vlm_rescore.tasks.open_store import upgrade
+from vlm_rescore.tasks.open_store import create_or_upgrade
 from vlm_rescore.tasks.orphans import clear_orphans
 from vlm_rescore.tasks.plan import Plan
 
 CHECKPOINT_SECONDS = 10.0
+"""The shortest time between two saves of a batch's progress."""
 
 
 class Progress:
-    """Saves a batch's outcomes so far, by the clock and when it is stopped, so that the next one need not redo them."""
+    """Saves a batch's outcomes at intervals and when it is stopped, so that the next batch need not redo them.
+
+    It is a context manager. Entering it creates the store if necessary, and records that the batch has begun.
+    """
 
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._lock, self._ended = plan, threading.Lock(), threading.Event()
+        self._plan = plan
+        self._lock = threading.Lock()
+        self._ended = threading.Event()
         self._outcomes: list[ResultOutcome] = []
-        self._saved = 0
-        self._news: list[ResultOutcome] = []
+        self._count_at_last_save = 0
+        self._saved_outcomes: list[ResultOutcome] = []
 
     def __enter__(self) -> Self:
         plan, store = self._plan, self._plan.stored.store
         if not plan.is_recorded:
             return self
         if not plan.stored.exists:
-            upgrade(store)
+            create_or_upgrade(store)
         store.add_batch(_batch_record(plan))
-        _remember_roots(plan)
-        plan.discovery.tree.memory.save(forget_the_rest=not plan.batch.only)
-        clear_leftovers(plan.stored.leftovers)
+        _save_roots(plan)
+        plan.discovery.tree.memory.save(drop_unused=not plan.batch.only)
+        remove_temporary_files(plan.stored.temporary_files)
         if not plan.batch.store_only:
-            clear_leftovers(plan.discovery.tree.leftovers())
-        threading.Thread(target=self._tick, daemon=True).start()
+            remove_temporary_files(plan.discovery.tree.temporary_files())
+        threading.Thread(target=self._save_periodically, daemon=True).start()
         return self
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         if error and self._plan.is_recorded:
-            self._save(wait=5)
+            self._save(lock_timeout=5)
         self._ended.set()
 
     def end(self) -> None:
-        """Wait for a save that is under way, which must not follow the batch's last word."""
+        """Stop saving, and wait for a save that is under way, which must not overwrite the batch's final record."""
         with self._lock:
             self._ended.set()
 
     def add(self, outcome: ResultOutcome, total: int) -> None:
+        """Add the outcome of a finished job, and log how many of the `total` are done."""
         self._outcomes.append(outcome)
         log.info("Rescoring", extra={"progress": (len(self._outcomes), total)})
 
-    def _tick(self) -> None:
-        """Each save writes all outcomes so far, so with many thousands it comes less often."""
+    def _save_periodically(self) -> None:
+        """Save until the batch ends. Each save writes all outcomes so far, so slow saves are made less often."""
         pause = CHECKPOINT_SECONDS
         while not self._ended.wait(pause):
             began = time.monotonic()
-            self._save(wait=-1)
+            self._save(lock_timeout=-1)
             pause = min(max(CHECKPOINT_SECONDS, 50 * (time.monotonic() - began)), 6 * CHECKPOINT_SECONDS)
 
-    def _save(self, wait: float) -> None:
-        if not self._lock.acquire(timeout=wait):
+    def _save(self, lock_timeout: float) -> None:
+        """Store the outcomes so far. Wait `lock_timeout` seconds for another save to end, or for ever if -1."""
+        if not self._lock.acquire(timeout=lock_timeout):
             return
         try:
-            with contextlib.suppress(Refusal):  # `record` will meet the same fault, and report it
-                if not self._ended.is_set():
-                    outcomes, store = self._outcomes.copy(), self._plan.stored.store
-                    if len(outcomes) > self._saved:
-                        news = _news(self._plan, outcomes)
-                        store.add_outcomes(news)
-                        self._saved, self._news = len(outcomes), news
-                    store.add_batch(
-                        _batch_record(self._plan, self._news)
-                    )  # which tells `store prune` that we are alive
+            if self._ended.is_set():
+                return
+            outcomes, store = self._outcomes.copy(), self._plan.stored.store
+            with contextlib.suppress(Refusal):  # `record` will meet the same fault, and report it.
+                if len(outcomes) > self._count_at_last_save:
+                    to_store = _outcomes_to_store(self._plan, outcomes)
+                    store.add_outcomes(to_store)
+                    self._count_at_last_save, self._saved_outcomes = len(outcomes), to_store
+                # Rewriting the record shows `store prune` that this batch is still running.
+                store.add_batch(_batch_record(self._plan, self._saved_outcomes))
         finally:
             self._lock.release()
 
@@ -91,73 +102,94 @@ class Progress:
 def record(
     plan: Plan, rescored: Iterable[ResultOutcome], progress: Progress, folders: MetricsFolders, first_try: str | None
 ) -> BatchResult:
-    """Store the outcomes, and return them with what is news. A retry repeats the news since its `first_try`."""
+    """Store the batch's outcomes, clear orphaned metrics files, and return the result of the batch.
+
+    If this batch is a retry, `first_try` is the id of the first attempt, whose changes are then reported again.
+    """
     progress.end()
     store, problems = plan.stored.store, list(plan.discovery.problems)
-    renamed = folders.renamed()
-    settled = [renamed.get(outcome.identity, outcome) for outcome in plan.settled]
-    outcomes = sorted([*settled, *rescored], key=lambda outcome: outcome.identity)
-    news = _news(plan, outcomes)
-    try:
-        if plan.is_recorded:
-            store.add_outcomes(news)
-            store.add_batch(_batch_record(plan, news).replace(finished=True, unannounced=True))
-            with contextlib.suppress(Refusal):  # readers do without it, and the next batch tries again
-                _tidy(plan, set().union(*(outcome.stored_ids for outcome in news if outcome.state == "scored")))
-    except Refusal as refusal:
-        problems.append(Problem.of(refusal))
-    last_told: dict[Identity, ResultOutcome | None] = {**plan.previous, **plan.stored.unannounced}
-    if first_try:
-        told_then = store.announced_before(first_try)
-        last_told |= {
-            one.identity: told_then.get(one.identity)
-            for one in outcomes
-            if one.differs_from(told_then.get(one.identity))
-        }
-    changed = [outcome for outcome in outcomes if outcome.differs_from(last_told.get(outcome.identity))]
-    warnings = [(warning, str(warning)) for warning in plan.warnings]
+    with_renamed_files = folders.finish_remaining()
+    without_jobs = [with_renamed_files.get(outcome.identity, outcome) for outcome in plan.without_jobs]
+    outcomes = sorted([*without_jobs, *rescored], key=lambda outcome: outcome.identity)
+    if plan.is_recorded:
+        to_store = _outcomes_to_store(plan, outcomes)
+        try:
+            store.add_outcomes(to_store)
+            store.add_batch(_batch_record(plan, to_store).replace(finished=True, unannounced=True))
+            with contextlib.suppress(Refusal):  # Readers do not depend on it, and the next batch tries again.
+                _tidy_store(store, to_store)
+        except Refusal as refusal:
+            problems.append(Problem.of(refusal))
+    warnings = plan.warnings
     return BatchResult(
         id=plan.batch.id,
         dry_run=plan.batch.dry_run,
         outcomes=tuple(outcomes),
         done=tuple(map(str, [*plan.done, *clear_orphans(plan, outcomes)])),
-        warnings=tuple(said for _, said in warnings),
-        unread=tuple(said for warning, said in warnings if warning.may_hide_results),
+        warnings=tuple(map(str, warnings)),
+        unread=tuple(str(warning) for warning in warnings if warning.may_hide_results),
         problems=tuple(problems),
-        changed={outcome.identity: last_told.get(outcome.identity) for outcome in changed},
+        changed=_changes_to_announce(plan, outcomes, first_try),
         store=store.at,
     )
 
 
-def _tidy(plan: Plan, scored: set[str]) -> None:
-    """`scored` has the ids of the scores and truths that this batch kept."""
-    store = plan.stored.store
-    upkeep.drop_repeats(store, upkeep.tables(store, Tree()))
-    store.refresh_cache(scored)
-    store.pack_memory.save(forget_the_rest=True)
+def remove_temporary_files(files: Iterable[File]) -> None:
+    """Remove the files that interrupted writes have left, except those that this account may not remove."""
+    for file in files:
+        with contextlib.suppress(Refusal):
+            remove(file)
 
 
-def _news(plan: Plan, outcomes: Iterable[ResultOutcome]) -> list[ResultOutcome]:
-    def is_new(outcome: ResultOutcome) -> bool:
+def _changes_to_announce(
+    plan: Plan, outcomes: Sequence[ResultOutcome], first_try: str | None
+) -> dict[Identity, ResultOutcome | None]:
+    """Return the results whose score or state has changed, each with the last outcome that a summary reported."""
+    last_announced: dict[Identity, ResultOutcome | None] = {**plan.previous, **plan.stored.unannounced}
+    if first_try:
+        before_first_try = plan.stored.store.announced_before(first_try)
+        for outcome in outcomes:
+            if outcome.differs_from(before_first_try.get(outcome.identity)):
+                last_announced[outcome.identity] = before_first_try.get(outcome.identity)
+    changed = [outcome for outcome in outcomes if outcome.differs_from(last_announced.get(outcome.identity))]
+    return {outcome.identity: last_announced.get(outcome.identity) for outcome in changed}
+
+
+def _tidy_store(store: Store, stored_outcomes: Iterable[ResultOutcome]) -> None:
+    """Drop the scores that are stored twice, and update the caches for the outcomes that were just stored."""
+    upkeep.drop_duplicate_scores(store)
+    store.refresh_cache(set().union(*(outcome.stored_ids for outcome in stored_outcomes if outcome.state == "scored")))
+    store.file_index.save(drop_unused=True)
+
+
+def _outcomes_to_store(plan: Plan, outcomes: Iterable[ResultOutcome]) -> list[ResultOutcome]:
+    """Return the outcomes that differ from the stored ones, and a last outcome under each renamed result's old name."""
+
+    def differs_from_stored(outcome: ResultOutcome) -> bool:
         before = plan.stored.previous.get(outcome.identity)
         if before is None or outcome.state == "scored" or outcome.standing != before.standing:
             return True
         return outcome.replace(batch=before.batch, time=before.time, state=before.state, reason=before.reason) != before
 
-    ended = {"batch": plan.batch.id, "time": plan.batch.time, "reason": "it has another name now"}
-    return [*filter(is_new, outcomes), *(outcome.vanished().replace(**ended) for outcome in plan.renamed)]
+    under_old_names = [
+        outcome.vanished().replace(batch=plan.batch.id, time=plan.batch.time, reason="it has another name now")
+        for outcome in plan.renamed
+    ]
+    return [*filter(differs_from_stored, outcomes), *under_old_names]
 
 
-def _remember_roots(plan: Plan) -> None:
+def _save_roots(plan: Plan) -> None:
+    """Store where the batch's roots are, with some subfolders of each by which it can be recognized after a move."""
     store = plan.stored.store
     if plan.batch.dataset_root:
-        store.add_root(store.roots.seen(plan.batch.dataset_root, ["datasets"]))
+        store.add_root(store.roots.record_for(plan.batch.dataset_root, ["datasets"]))
     for root in plan.batch.roots:
-        paths = (found.identity[1] for found in plan.discovery.results if found.root == root)
-        store.add_root(store.roots.seen(root, [path.partition("/")[0] for path in paths]))
+        folders = (discovered.identity[1] for discovered in plan.discovery.results if discovered.root == root)
+        store.add_root(store.roots.record_for(root, [folder.partition("/")[0] for folder in folders]))
 
 
-def _batch_record(plan: Plan, news: Iterable[ResultOutcome] = ()) -> BatchRecord:
+def _batch_record(plan: Plan, stored_outcomes: Iterable[ResultOutcome] = ()) -> BatchRecord:
+    """Return the record of the batch, not yet finished, that has stored these outcomes."""
     return BatchRecord(
         batch=plan.batch.id,
         time=plan.batch.time,
@@ -165,15 +197,10 @@ def _batch_record(plan: Plan, news: Iterable[ResultOutcome] = ()) -> BatchRecord
         unreachable=_as_utf8([*plan.discovery.unreachable, *plan.discovery.excluded]),
         results=len(plan.discovery.results),
         problems=tuple(plan.discovery.problems),
-        outcomes=tuple(outcome.mark for outcome in news),
+        outcomes=tuple(outcome.mark for outcome in stored_outcomes),
     )
 
 
-def _as_utf8(places: Iterable[object]) -> tuple[str, ...]:
-    return tuple(str(place).encode(errors="replace").decode() for place in places)
-
-
-def clear_leftovers(files: Iterable[File]) -> None:
-    for file in files:
-        with contextlib.suppress(Refusal):  # a colleague's, in a folder that is not ours to change
-            remove(file)
+def _as_utf8(paths: Iterable[object]) -> tuple[str, ...]:
+    """Return the paths as text that Parquet can hold, with a question mark for each byte that is not UTF-8."""
+    return tuple(str(path).encode(errors="replace").decode() for path in paths)

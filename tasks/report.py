@@ -1,4 +1,4 @@
-"""Step 8: write the HTML report."""
+"""The step that writes the HTML report."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ KEPT_REPORTS = 30
 
 
 def write_report(result: BatchResult, store: Location, archive: Location | None = None) -> BatchResult:
-    """`report.html` in the store is the newest. In `archive`, `reports/` keeps one for each of the last batches."""
+    """Write `report.html` in the store, and return the batch's result with the report's path or the fault.
+
+    If `archive` is given, a copy goes in its `reports/` folder, which keeps those of the last batches.
+    """
 
     def write(at: Location) -> str:
         from vlm_rescore.reports.page.render import render_report

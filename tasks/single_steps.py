@@ -16,58 +16,70 @@ from vlm_rescore.tasks import metadata
 from vlm_rescore.tasks.backfill import backfill
 from vlm_rescore.tasks.batch import Batch
 from vlm_rescore.tasks.discovered import Discovery
-from vlm_rescore.tasks.plan import draft
-from vlm_rescore.tasks.record import clear_leftovers
+from vlm_rescore.tasks.planner import new_outcome
+from vlm_rescore.tasks.record import remove_temporary_files
 from vlm_rescore.tasks.rescore import with_warnings
 
 
 def backfill_only(batch: Batch, discovery: Discovery, datasets: Sequence[str]) -> BatchResult:
+    """Write the transform files of the discovered results, or only of those in `datasets`, and score nothing."""
     results = discovery.results
     if datasets:
-        results = [found for found in results if found.result.dataset in datasets or found.benchmark_name in datasets]
+        results = [
+            discovered
+            for discovered in results
+            if discovered.result.dataset in datasets or discovered.benchmark_name in datasets
+        ]
     if discovery.results and not results:
-        there = ", ".join(sorted({found.result.dataset or found.benchmark_name for found in discovery.results}))
-        raise UsageError(f"--datasets: no result is of {', '.join(datasets)}. The tree has {there}.")
+        available = ", ".join(
+            sorted({discovered.result.dataset or discovered.benchmark_name for discovered in discovery.results})
+        )
+        raise UsageError(f"--datasets: no result is of {', '.join(datasets)}. The tree has {available}.")
     if not batch.dry_run:
-        clear_leftovers(discovery.tree.leftovers())
-    filled = backfill(batch, results, discovery.tree)
-    answered = [found for found in results if found.identity in filled.answers]
+        remove_temporary_files(discovery.tree.temporary_files())
+    backfilled = backfill(batch, results, discovery.tree)
+    with_transforms = [discovered for discovered in results if discovered.identity in backfilled.by_result]
     return BatchResult(
         id=batch.id,
         dry_run=batch.dry_run,
-        outcomes=tuple(_framed(draft(batch, found), filled.answers[found.identity]) for found in answered),
-        done=tuple(map(str, [*filled.written, filled.summary])),
+        outcomes=tuple(
+            _backfilled_outcome(new_outcome(batch, discovered), backfilled.by_result[discovered.identity])
+            for discovered in with_transforms
+        ),
+        done=tuple(map(str, [*backfilled.written, backfilled.summary])),
         warnings=tuple(map(str, discovery.warnings)),
         problems=tuple(discovery.problems),
     )
 
 
-def _framed(outcome: ResultOutcome, answer: Backfill | Refusal) -> ResultOutcome:
-    if isinstance(answer, Refusal):
-        return outcome.refused(answer)
-    if answer.refusal:
-        return outcome.refused(answer.refusal)
-    return with_warnings(outcome.replace(state="framed"), answer.warnings)
+def _backfilled_outcome(outcome: ResultOutcome, transform: Backfill | Refusal) -> ResultOutcome:
+    """Return the outcome of a result that was only backfilled: `framed`, or refused if its frame is unknown."""
+    if isinstance(transform, Refusal):
+        return outcome.refused(transform)
+    if transform.refusal:
+        return outcome.refused(transform.refusal)
+    return with_warnings(outcome.replace(state="framed"), transform.warnings)
 
 
-def metadata_only(batch: Batch, wanted: Sequence[str], suffix: str) -> BatchResult:
-    places = {name: batch.truth_place(name) for name, benchmark in BENCHMARKS.items() if benchmark.has_metadata}
-    if unknown := [name for name in wanted if name not in places]:
-        raise UsageError(f"--datasets: {', '.join(unknown)} is not one of {', '.join(places)}.")
+def metadata_only(batch: Batch, requested: Sequence[str], suffix: str) -> BatchResult:
+    """Write `metadata-full-<suffix>.json` for the `requested` datasets or, with none, for each that is present."""
+    folders = {name: batch.truth_place(name) for name, benchmark in BENCHMARKS.items() if benchmark.has_metadata}
+    if unknown := [name for name in requested if name not in folders]:
+        raise UsageError(f"--datasets: {', '.join(unknown)} is not one of {', '.join(folders)}.")
     tree = Tree()
-    present = [name for name, place in places.items() if place and tree[place].files]
+    present = [name for name, folder in folders.items() if folder and tree[folder].files]
     if not batch.dry_run:
-        clear_leftovers(tree.leftovers())
-    chosen = wanted or present or places
+        remove_temporary_files(tree.temporary_files())
+    chosen = requested or present or folders
     datasets = [
-        metadata.Dataset(name, place, batch, suffix)
-        for name, place in sorted(places.items())
-        if place and name in chosen and not (batch.excludes(place) or batch.excludes(place.parent))
+        metadata.Dataset(name, folder, batch, suffix)
+        for name, folder in sorted(folders.items())
+        if folder and name in chosen and not (batch.excludes(folder) or batch.excludes(folder.parent))
     ]
     done, problems = [], []
-    for dataset, answer in zip(datasets, catch_refusals(metadata.build, datasets, batch.timeout), strict=True):
-        if isinstance(answer, Refusal):
-            problems.append(Problem.of(answer))
+    for dataset, checked in zip(datasets, catch_refusals(metadata.build, datasets, batch.timeout), strict=True):
+        if isinstance(checked, Refusal):
+            problems.append(Problem.of(checked))
         else:
-            done.append(str(answer.done or MetadataIsBuilt(dataset.benchmark)))
+            done.append(str(checked.action or MetadataIsBuilt(dataset.benchmark)))
     return BatchResult(id=batch.id, dry_run=batch.dry_run, done=tuple(done), problems=tuple(problems))

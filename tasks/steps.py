@@ -1,4 +1,4 @@
-"""The steps as the Prefect UI shows them: each function with its name, and what it has to say once it is done."""
+"""The steps of a batch as the Prefect UI shows them: each function with its name, its title and its summary."""
 
 from __future__ import annotations
 
@@ -16,41 +16,47 @@ R = TypeVar("R")
 
 @dataclass(frozen=True)
 class Step(Generic[P, R]):
+    """One step of a batch."""
+
     name: str
+    """The name of its Prefect task."""
     title: str
+    """The name of its task run, for people."""
     action: Callable[P, R]
     summary: Callable[[R], str] | None = None
+    """A function that sums up in a sentence what `action` returned."""
 
-    def said_of(self, answer: R) -> str:
-        return self.summary(answer) if self.summary else ""
+    def said_of(self, result: R) -> str:
+        """Return the sentence that sums up what the step returned, or empty text."""
+        return self.summary(result) if self.summary else ""
 
 
-def _discovered(discovery: Discovery) -> str:
-    found = f"Found {count(len(discovery.results), 'result')}."
+def _describe_discovery(discovery: Discovery) -> str:
+    total = f"Found {count(len(discovery.results), 'result')}."
     if not discovery.skipped:
-        return found
+        return total
     skipped = f"{count(len(discovery.skipped), 'folder')} of logs or caches, such as {discovery.skipped[0]}"
-    return f"{found} Not searched: {skipped}; name one with --runs-root to search it."
+    return f"{total} Not searched: {skipped}; name one with --runs-root to search it."
 
 
-def _planned(first: plan.Plan) -> str:
+def _describe_plan(first: plan.Plan) -> str:
     return f"{len(first.to_score):,} to score."
 
 
-def _built(checked: metadata.Checked) -> str:
+def _describe_metadata(checked: metadata.MetadataByBenchmark) -> str:
     return ". ".join(map(str, metadata.actions(checked)))
 
 
-def _backfilled(filled: backfill.Backfilled) -> str:
-    return str(filled.summary) if filled.written else ""
+def _describe_backfill(backfilled: backfill.BackfillResult) -> str:
+    return str(backfilled.summary) if backfilled.written else ""
 
 
 OPEN_STORE = Step("open-store", "Open the store", open_store.open_store)
-DISCOVER = Step("discover", "Discover results", discover.discover, _discovered)
+DISCOVER = Step("discover", "Discover results", discover.discover, _describe_discovery)
 JUDGE = Step("judge-checkpoints", "Judge checkpoints together", checkpoints.judge_together)
-PLAN = Step("plan", "Plan the work", plan.plan, _planned)
-BUILD_METADATA = Step("build-metadata", "Build metadata", plan.build_metadata, _built)
-BACKFILL = Step("backfill", "Backfill transforms", plan.backfill_transforms, _backfilled)
+PLAN = Step("plan", "Plan the work", plan.plan, _describe_plan)
+BUILD_METADATA = Step("build-metadata", "Build metadata", plan.build_metadata, _describe_metadata)
+BACKFILL = Step("backfill", "Backfill transforms", plan.backfill_transforms, _describe_backfill)
 MAKE_JOBS = Step("make-jobs", "Make the jobs", plan.make_jobs)
 RECORD = Step("record", "Record in the store", record.record)
 REPORT = Step("report", "Write the report", report.write_report, lambda batch: batch.report or "")

@@ -1,1 +1,1 @@
-"""The Parquet store: its layout, its reading and writing, and its upkeep."""
+"""The Parquet store: reading and writing its tables, upgrading it, and keeping it in order."""

@@ -1,6 +1,7 @@
-"""A table in the store's cache. It is Arrow IPC, so that no glob for Parquet finds its rows twice.
+"""A table in the store's cache.
 
-It is kept in slices, because memory that Polars has used for a large table is not soon given back.
+It is saved as Arrow IPC, so that a user's glob for Parquet files does not find its rows twice. It is saved in slices,
+because Polars is slow to give back the memory that it has used for a large table.
 """
 
 from __future__ import annotations
@@ -15,24 +16,29 @@ import msgspec
 import polars as pl
 from msgspec import Struct
 
+from vlm_rescore.storage.location import File
+
 _SLICE_BYTES = 2**20
 
 
 class CachedTable(Struct):
+    """A compressed table, with the versions of the files that it was made from."""
+
     sources: set[str]
-    """The versions of the files that it was made from."""
+    """The versions of those files, as `versions_of` gives them."""
     encoded_slices: list[bytes]
-    """At least one."""
+    """The table's slices, of which there is at least one."""
 
     @classmethod
     def of(cls, tables: Iterable[pl.DataFrame], sources: Iterable[str]) -> CachedTable:
-        slices = chain.from_iterable(map(_sliced, tables))
-        encoded = [rows.rechunk().write_ipc(None, compression="zstd").getvalue() for rows in _merged(slices)]
+        """Return the concatenation of `tables`, compressed in slices of about a megabyte."""
+        slices = _merge_small_slices(chain.from_iterable(map(_split_large_table, tables)))
+        encoded = [rows.rechunk().write_ipc(None, compression="zstd").getvalue() for rows in slices]
         return cls(set(sources), encoded)
 
     @classmethod
     def decode(cls, data: bytes | None, empty: pl.DataFrame) -> CachedTable:
-        """One that another version wrote counts as empty."""
+        """Decode a saved table. If there is none, or its schema is not that of `empty`, return an empty table."""
         with contextlib.suppress(msgspec.DecodeError):
             cached = msgspec.msgpack.decode(data or b"", type=cls)
             if pl.read_ipc_schema(io.BytesIO(cached.encoded_slices[0])) == empty.schema:
@@ -40,26 +46,41 @@ class CachedTable(Struct):
         return cls.of([empty], ())
 
     def encode(self) -> bytes:
+        """Return the bytes to save in the cache."""
         return msgspec.msgpack.encode(self)
 
+    def was_made_from(self, file: File) -> bool:
+        """Return whether this version of `file` is among the table's sources."""
+        return _version(file) in self.sources
+
     def slices(self, columns: Sequence[str] | None) -> Iterator[pl.DataFrame]:
+        """Decode the slices one at a time, with the named columns or with all."""
         return (pl.read_ipc(data, columns=list(columns) if columns else None) for data in self.encoded_slices)
 
 
-def _sliced(table: pl.DataFrame) -> Iterable[pl.DataFrame]:
+def versions_of(files: Iterable[File]) -> set[str]:
+    """Return a text for each file that changes whenever the file does, but not when its folder is renamed."""
+    return set(map(_version, files))
+
+
+def _version(file: File) -> str:
+    return f"{file.name}:{file.size}:{file.stamp}"
+
+
+def _split_large_table(table: pl.DataFrame) -> Iterable[pl.DataFrame]:
     if table.estimated_size() <= _SLICE_BYTES:
         return [table]
     return table.iter_slices(math.ceil(table.height * _SLICE_BYTES / table.estimated_size()))
 
 
-def _merged(slices: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """Or each night's few rows would stay a slice of their own for good."""
-    waiting, size = [], 0.0
+def _merge_small_slices(slices: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Join neighbouring slices up to the full size, so that each night's few rows do not stay a slice of their own."""
+    pending, size = [], 0.0
     for rows in slices:
-        waiting.append(rows)
+        pending.append(rows)
         size += rows.estimated_size()
         if size >= _SLICE_BYTES:
-            yield pl.concat(waiting)
-            waiting, size = [], 0.0
-    if waiting:
-        yield pl.concat(waiting)
+            yield pl.concat(pending)
+            pending, size = [], 0.0
+    if pending:
+        yield pl.concat(pending)

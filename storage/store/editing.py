@@ -1,4 +1,4 @@
-"""`store move`, `forget` and `prune`. What a running batch may be using is left alone."""
+"""The commands `store move`, `store forget` and `store prune`. They leave alone what a running batch may be using."""
 
 from __future__ import annotations
 
@@ -21,13 +21,14 @@ from vlm_rescore.storage.cache import CACHE_FILE
 from vlm_rescore.storage.location import File, Location, locate
 from vlm_rescore.storage.parquet import encode_records
 from vlm_rescore.storage.store import renames, upkeep
-from vlm_rescore.storage.store.roots import Translation
+from vlm_rescore.storage.store.outcome_tables import OUTCOMES_CACHE
+from vlm_rescore.storage.store.roots import PathTranslation
 from vlm_rescore.storage.store.store import Store
 from vlm_rescore.storage.tree import Tree, list_folder
 from vlm_rescore.storage.writes import remove
 
-SILENCE_SECONDS = 300
-"""A running batch rewrites its record far more often. One that has not for this long is dead."""
+_HEARTBEAT_TIMEOUT_SECONDS = 300
+"""A running batch rewrites its record far more often than this. One that has not done so for this long is dead."""
 _CLOCK_SKEW_SECONDS = 2
 _CACHE_LIFETIME_SECONDS = 30 * 24 * 3600
 """An older cache file may be for a root or an answer key that is gone. If it is still needed, a batch rebuilds it."""
@@ -35,70 +36,103 @@ _CACHE_LIFETIME_SECONDS = 30 * 24 * 3600
 
 @dataclass(frozen=True)
 class Removal:
+    """What a command removes from the store, or would remove in a dry run."""
+
     files: list[File]
-    """Those that go whole."""
+    """The files that are removed whole."""
     parts: dict[File, set[str]]
-    """Packs that only lose some scores."""
+    """The packs that lose only some of their scores, with the ids of those scores."""
     bytes: int
+    """An estimate of the space that is freed."""
     spared: int
-    """Files that would have gone or shrunk, had no batch been running."""
+    """The number of files that would have been removed or shrunk if no batch had been running."""
 
 
-def running_batches(store: Store) -> list[BatchRecord]:
-    recent = [file for file in store.files("batches").values() if time.time() - file.modified < SILENCE_SECONDS]
-    return [batch for batch in store.records(BatchRecord, recent) if not batch.finished]
+class _ForgetJob(msgspec.Struct):
+    """What one `forget` is to remove. It is saved first, so that the next command can finish an interrupted one."""
+
+    patterns: list[str]
+    """The names and globs that the user gave."""
+    outcomes: set[tuple[str, str, str, str]]
+    """The outcomes to remove, each as its batch and its stored identity."""
+    ids: set[str]
+    """The scores and the ground truth that those outcomes point to."""
 
 
 def move(store: Store, old: Location, new: Location, *, dry_run: bool) -> int:
-    """Say that the root that was at `old` is now at `new`. The answer is how many results it has."""
+    """Record that the root that was at `old` is now at `new`, and return how many results it has."""
     roots = store.roots
     name = roots.name_of(str(old)) or roots.name_of(str(old.real()))
     if name is None:
         raise UsageError(f"The store knows no root at {old}. Its roots are {abbreviate(roots.paths.values(), 8)}.")
-    results = sum(root == roots.paths[name] for root, _, _ in store.recorded())
-    twin = roots.name_of(str(new))
-    if twin not in (None, name) and running_batches(store):
+    result_count = sum(root == roots.paths[name] for root, _, _ in store.recorded())
+    # If a batch has already taken the moved tree for a new one, there are two histories to join.
+    name_at_new = roots.name_of(str(new)) or name
+    if name_at_new != name and _running_batches(store):
         raise UsageError(f"A batch is running. Move the root after it ends: it is adding to the history of {new}.")
     if dry_run:
-        return results
-    if twin and twin != name:  # a batch has taken it for a new tree, so there are two histories to join
+        return result_count
+    if name_at_new == name:
+        store.add_root(roots.known[name].replace(path=str(new), store=str(store.at.real())))
+    else:
         unchanged = {other: other for other in roots.paths}
-        rename = Translation(unchanged | {name: twin}).outcome
+        rename = PathTranslation(unchanged | {name: name_at_new}).outcome
         _rewrite_outcomes(store, lambda outcomes: list(map(rename, outcomes)))
         remove(store.at / roots.known[name].file)
-    else:
-        store.add_root(roots.known[name].replace(path=str(new), store=str(store.at.real())))
-    return results
-
-
-class _Forgetting(msgspec.Struct):
-    """What one `forget` is to remove. It is written first, so that whoever comes next can finish the job."""
-
-    patterns: list[str]
-    outcomes: set[tuple[str, str, str, str]]
-    """Each as its batch and its stored identity."""
-    ids: set[str]
+    return result_count
 
 
 def forget(
     store: Store, results: Mapping[Identity, ResultOutcome], patterns: Sequence[str], *, dry_run: bool
 ) -> Removal:
-    """Drop all that the store has of these results, which the user named by `patterns`."""
+    """Remove all that the store has of these results, which the user named by `patterns`."""
     _require_whole_names(results.values(), patterns)
-    history, present = store.history_as_stored(), store.roots.to_present()
+    history, present_path = store.history_as_stored(), store.roots.to_present().text
     _require_undamaged(store)
-    theirs = [
+    to_forget = [
         outcome
         for outcome, name in zip(history, renames.latest_names(history), strict=True)
-        if (present.text(outcome.root), outcome.result, name) in results
+        if (present_path(outcome.root), outcome.result, name) in results
     ]
-    job = _Forgetting(list(patterns), set(map(_key, theirs)), _ids(theirs))
+    job = _ForgetJob(list(patterns), set(map(_outcome_key, to_forget)), _stored_ids(to_forget))
     if dry_run:
-        return _removal_of(store, job)
+        return _plan_forgetting(store, job)
     data = msgspec.json.encode(job)
     path = f"forgetting/{hashlib.sha256(data).hexdigest()[:16]}.json"
     store.put(path, data)
-    return _finish(store, job, store.at / path)
+    return _run_forget_job(store, job, store.at / path)
+
+
+def finish_forgetting(store: Store, *, dry_run: bool = False) -> list[str]:
+    """Finish each `forget` that was interrupted, and return the patterns that those commands were given."""
+    patterns = []
+    for file in store.files("forgetting").values():
+        try:
+            job = msgspec.json.decode(Location.read(file), type=_ForgetJob)
+        except NotFound:  # The command was still running, and has ended since the folder was listed.
+            continue
+        except msgspec.DecodeError:
+            store.damaged[str(file)] = file
+            continue
+        patterns += job.patterns
+        if not dry_run:
+            _run_forget_job(Store(store.at), job, file)
+    return patterns
+
+
+def prune(store: Store, *, dry_run: bool) -> Removal:
+    """Remove the scores that are no result's latest, and the cache files that are over a month old."""
+    stored_ids = set(chain.from_iterable(_ids_by_file(store).values()))
+    caches = list_folder(store.at / "cache").matching(CACHE_FILE)
+    old_caches = [file for file in caches if time.time() - file.modified > _CACHE_LIFETIME_SECONDS]
+    latest_ids = _stored_ids(store.recorded().values())
+    _require_undamaged(store)
+    removal = _plan_removal(store, stored_ids - latest_ids, latest_ids)
+    cache_bytes = sum(file.size for file in old_caches)
+    removal = replace(removal, files=removal.files + old_caches, bytes=removal.bytes + cache_bytes)
+    if not dry_run:
+        _apply_removal(store, removal)
+    return removal
 
 
 def _require_whole_names(results: Iterable[ResultOutcome], patterns: Sequence[str]) -> None:
@@ -109,7 +143,7 @@ def _require_whole_names(results: Iterable[ResultOutcome], patterns: Sequence[st
     runs = {result.run for result in results if not any(_names_in_full(pattern, result) for pattern in patterns)}
     if runs:
         raise UsageError(
-            f"Nothing was forgotten, because `store forget` needs a run's whole name, or a glob that matches it. "
+            "Nothing was forgotten, because `store forget` needs a run's whole name, or a glob that matches it. "
             f"To forget {abbreviate(sorted(runs), 8)}, give the whole name."
         )
 
@@ -125,106 +159,71 @@ def _names_in_full(pattern: str, result: ResultOutcome) -> bool:
     )
 
 
-def finish_forgetting(store: Store, *, dry_run: bool = False) -> list[str]:
-    """Finish each `forget` that was interrupted, and return the patterns that those were given."""
-    patterns = []
-    for file in store.files("forgetting").values():
-        try:
-            job = msgspec.json.decode(Location.read(file), type=_Forgetting)
-        except NotFound:  # it was still running, and has ended
-            continue
-        except msgspec.DecodeError:
-            store.damaged[str(file)] = file
-            continue
-        patterns += job.patterns
-        if not dry_run:
-            _finish(Store(store.at), job, file)
-    return patterns
-
-
-def _finish(store: Store, job: _Forgetting, file: Location) -> Removal:
-    removal = _removal_of(store, job)
-    _rewrite_outcomes(store, lambda outcomes: [outcome for outcome in outcomes if _key(outcome) not in job.outcomes])
-    _carry_out(store, removal)
-    remove(file)
-    return removal
-
-
-def _removal_of(store: Store, job: _Forgetting) -> Removal:
-    still_needed = _ids(outcome for outcome in store.history_as_stored() if _key(outcome) not in job.outcomes)
-    return _removal(store, job.ids - still_needed, job.ids | still_needed)
-
-
-def _key(outcome: ResultOutcome) -> tuple[str, str, str, str]:
-    return outcome.batch, *outcome.identity
-
-
 def _require_undamaged(store: Store) -> None:
-    """Without every outcome, a score that is still in use could be taken for nobody's."""
+    """Refuse if a damaged file has been met. Without every outcome, a score that is in use could look unused."""
     for file in store.damaged:
         remedy = "Use `run` first, which sets it aside and scores again what it held."
         raise Refusal(Cause.STORE_IS_DAMAGED, file, "it cannot be read, so nothing was removed", remedy)
 
 
-def prune(store: Store, *, dry_run: bool) -> Removal:
-    """Remove the scores that are no result's latest, and the cache files that are over a month old."""
-    stored = set(chain.from_iterable(_holdings(store).values()))
-    caches = list_folder(store.at / "cache").matching(CACHE_FILE)
-    older = [file for file in caches if time.time() - file.modified > _CACHE_LIFETIME_SECONDS]
-    latest = _ids(store.recorded().values())
-    _require_undamaged(store)
-    removal = _removal(store, stored - latest, latest)
-    removal = replace(removal, files=removal.files + older, bytes=removal.bytes + sum(file.size for file in older))
-    if not dry_run:
-        _carry_out(store, removal)
+def _run_forget_job(store: Store, job: _ForgetJob, job_file: Location) -> Removal:
+    """Remove the job's outcomes, then the scores that no other outcome needs, and last the job's own file."""
+    removal = _plan_forgetting(store, job)
+    _rewrite_outcomes(
+        store, lambda outcomes: [outcome for outcome in outcomes if _outcome_key(outcome) not in job.outcomes]
+    )
+    _apply_removal(store, removal)
+    remove(job_file)
     return removal
 
 
-def _holdings(store: Store) -> dict[File, list[str]]:
-    """The ids of the scores, or of the truth, in each file."""
-    listed = upkeep.tables(store, Tree())
-    return store.holdings(chain(listed["truths"], *upkeep.of_scores(listed).values()))
+def _plan_forgetting(store: Store, job: _ForgetJob) -> Removal:
+    """Return the removal of the job's scores and ground truth, except what other outcomes also point to."""
+    others = (outcome for outcome in store.history_as_stored() if _outcome_key(outcome) not in job.outcomes)
+    still_needed = _stored_ids(others)
+    return _plan_removal(store, job.ids - still_needed, job.ids | still_needed)
 
 
-def _ids(outcomes: Iterable[ResultOutcome]) -> set[str]:
-    return {stored_id for outcome in outcomes for stored_id in outcome.stored_ids}
+def _plan_removal(store: Store, ids: set[str], known_ids: set[str]) -> Removal:
+    """Return the removal of the scores and ground truth with these `ids`, except what another batch may need.
 
-
-def _removal(store: Store, ids: set[str], known: set[str]) -> Removal:
-    """These scores and truths, less those that a batch wrote or may still point to."""
-    holdings, running = _holdings(store), running_batches(store)
-    since = min((batch.time.timestamp() for batch in running), default=math.inf) - _CLOCK_SKEW_SECONDS
-    # A batch that ended meanwhile has recorded scores that were not `known`, which `ids` may take for nobody's.
-    unwanted = ids - (_ids(Store(store.at).recorded().values()) - known)
+    `known_ids` are the ids that outcomes pointed to when the caller read them. Any others are from a later batch.
+    """
+    ids_by_file, running = _ids_by_file(store), _running_batches(store)
+    running_since = min((batch.time.timestamp() for batch in running), default=math.inf) - _CLOCK_SKEW_SECONDS
+    recorded_since = _stored_ids(Store(store.at).recorded().values()) - known_ids
+    unwanted = ids - recorded_since
     files, parts, size, spared = [], {}, 0, 0
-    for file, held in holdings.items():
-        going = unwanted.intersection(held)
-        if not going:
+    for file, ids_in_file in ids_by_file.items():
+        to_remove = unwanted.intersection(ids_in_file)
+        if not to_remove:
             continue
-        # A truth is written once and then shared, so its age does not tell whether a running batch relies on it.
-        if file.modified >= since or (running and file.parent.name == "truths"):
+        # Ground truth is written once and then shared, so its age does not show whether a running batch relies on it.
+        if file.modified >= running_since or (running and file.parent.name == "truths"):
             spared += 1
             continue
-        size += file.size * len(going) // len(held)
-        if len(going) == len(held):
+        size += file.size * len(to_remove) // len(ids_in_file)
+        if len(to_remove) == len(ids_in_file):
             files.append(file)
         else:
-            parts[file] = going
+            parts[file] = to_remove
     return Removal(files, parts, size, spared)
 
 
-def _carry_out(store: Store, removal: Removal) -> None:
+def _apply_removal(store: Store, removal: Removal) -> None:
+    """Remove the files and scores, and rebuild the cached tables without them."""
     for file in removal.files:
-        if file.as_file() == file:  # or a batch that began just now has written it again
+        if file.as_file() == file:  # Otherwise a batch that began just now has written it again.
             remove(file)
     for file, ids in removal.parts.items():
-        upkeep.drop_scores(store, file, ids, are_all=False)
-    remove(store.at / "cache/latest.bin")
+        upkeep.drop_scores(store, file, ids)
+    remove(store.at / f"cache/{OUTCOMES_CACHE}")
     Store(store.at).refresh_cache()
 
 
 def _rewrite_outcomes(store: Store, edit: Callable[[list[ResultOutcome]], list[ResultOutcome]]) -> None:
-    running = {batch.batch for batch in running_batches(store)}
+    """Apply `edit` to the outcomes of each batch that is not running, and save those that it changes."""
+    running = {batch.batch for batch in _running_batches(store)}
     for batch_id, file in store.files("outcomes").items():
         if batch_id in running:
             continue
@@ -232,10 +231,33 @@ def _rewrite_outcomes(store: Store, edit: Callable[[list[ResultOutcome]], list[R
         edited = edit(outcomes)
         if edited == outcomes:
             continue
-        for batch in store.records(BatchRecord, [store.at / f"batches/{file.name}"]):  # first, so that none seems lost
-            kept = batch.replace(outcomes=tuple(outcome.mark for outcome in edited))
-            store.put(f"batches/{file.name}", encode_records([kept]))
+        # The batch's record is changed first. Otherwise the outcomes that are removed would seem to be lost.
+        for batch in store.records(BatchRecord, [store.at / f"batches/{file.name}"]):
+            updated = batch.replace(outcomes=tuple(outcome.mark for outcome in edited))
+            store.put(f"batches/{file.name}", encode_records([updated]))
         if edited:
             store.put(f"outcomes/{file.name}", encode_records(edited))
         else:
             remove(file)
+
+
+def _running_batches(store: Store) -> list[BatchRecord]:
+    """Return the unfinished batches that have rewritten their record recently."""
+    files = store.files("batches").values()
+    recent = [file for file in files if time.time() - file.modified < _HEARTBEAT_TIMEOUT_SECONDS]
+    return [batch for batch in store.records(BatchRecord, recent) if not batch.finished]
+
+
+def _ids_by_file(store: Store) -> dict[File, list[str]]:
+    """Return the ids of the scores, or of the ground truth, in each file that holds any."""
+    tables = upkeep.list_tables(store, Tree())
+    return store.ids_by_file(chain(tables["truths"], *upkeep.packed_tables(tables).values()))
+
+
+def _stored_ids(outcomes: Iterable[ResultOutcome]) -> set[str]:
+    """Return the ids of the scores and the ground truth that these outcomes point to."""
+    return {stored_id for outcome in outcomes for stored_id in outcome.stored_ids}
+
+
+def _outcome_key(outcome: ResultOutcome) -> tuple[str, str, str, str]:
+    return outcome.batch, *outcome.identity

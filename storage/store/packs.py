@@ -1,7 +1,7 @@
-"""Packs: files that hold many scores, since on Lustre a file costs far more than its bytes.
+"""Packs: files that hold the scores of many results, since on Lustre a file costs far more than its bytes.
 
-A pack is named after the batch that wrote it, so later ones sort last. Formats 1 and 2 had a file for each score, named
-by its id. Those are packs of one, and sort first. Where two files hold a score, the last one counts.
+A pack is named after the batch that wrote it, so later packs sort last. Formats 1 and 2 had a file for each score,
+named by its id, and those files sort first. Where two files hold the same score, the last one counts.
 """
 
 from __future__ import annotations
@@ -19,29 +19,39 @@ from vlm_rescore.storage import parquet
 from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.memory import Memory
 
+Columns = Mapping[str, pl.DataType]
+
+ROW_LABELS = ("id", "subset", "cluster", "status")
+"""The text columns that the rows of every benchmark have."""
 _PREFIX = "pack-"
 
 
 class ScoreTables(NamedTuple):
-    """What is kept of one scoring of one result."""
+    """What the store keeps of one scoring of one result: its metrics, its rows and the examples to draw."""
 
     scores: Sequence[StoredScore]
     rows: pl.DataFrame
     flips: Sequence[Flip]
 
 
-def name_of(batch_id: str, score_ids: Sequence[str]) -> str:
+def row_schema(columns: Columns) -> Columns:
+    """Return all columns of a benchmark's table of examples, given those that the benchmark declares."""
+    return {**dict.fromkeys(("score_id", *ROW_LABELS), pl.String()), **columns}
+
+
+def pack_name(batch_id: str, score_ids: Sequence[str]) -> str:
+    """Return the file name of the pack that holds these scores."""
     return f"{_PREFIX}{batch_id}-{hashlib.sha256(' '.join(score_ids).encode()).hexdigest()[:12]}.parquet"
 
 
-def ids_in(file: File, memory: Memory) -> list[str]:
+def ids_in(file: File, index: Memory) -> list[str]:
     """Return the ids of the scores in a file. One that is not a pack is named by the only id that it holds."""
     if not file.name.startswith(_PREFIX):
         return [file.stem]
-    return memory.recall("ids in", [file], list[str], lambda: parquet.distinct_values(Location.read(file), "score_id"))
+    return index.recall("ids in", [file], list[str], lambda: parquet.distinct_values(Location.read(file), "score_id"))
 
 
-def joined_rows(results: Sequence[ScoreTables], schema: Mapping[str, pl.DataType]) -> pl.DataFrame:
+def concatenate_rows(results: Sequence[ScoreTables], schema: Columns) -> pl.DataFrame:
     """Concatenate the results' rows into one table with the columns of `schema`.
 
     A column of labels stays dictionary-encoded if all results encode it alike, which is faster to write.
@@ -52,11 +62,11 @@ def joined_rows(results: Sequence[ScoreTables], schema: Mapping[str, pl.DataType
     columns = {"score_id": pl.Series(ids, dtype=pl.Enum(ids)).gather(np.repeat(np.arange(len(ids)), heights))}
     for name, dtype in schema.items():
         if name not in columns:
-            columns[name] = _concatenate([table.get(name) for table in tables], heights, dtype)
+            columns[name] = _concatenate_column([table.get(name) for table in tables], heights, dtype)
     return pl.DataFrame(columns)
 
 
-def _concatenate(parts: Sequence[pl.Series | None], heights: Sequence[int], dtype: pl.DataType) -> pl.Series:
+def _concatenate_column(parts: Sequence[pl.Series | None], heights: Sequence[int], dtype: pl.DataType) -> pl.Series:
     """Concatenate one column of several results. Where a result lacks the column, its rows are null."""
     nulls = pl.Series(dtype=dtype).clear
     filled = [nulls(height) if part is None else part for part, height in zip(parts, heights, strict=True)]

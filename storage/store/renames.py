@@ -1,6 +1,6 @@
-"""A result's name can change while its files stay, as when a second shard arrives. Its history goes on.
+"""Follows a result's history through changes of its name, as when a second shard arrives.
 
-The batch that sees the change stores a last outcome under the old name, with the new one in `renamed_to`.
+The batch that sees the change stores a last outcome under the old name, with the new name in `renamed_to`.
 """
 
 from __future__ import annotations

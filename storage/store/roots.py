@@ -1,7 +1,7 @@
-"""Which tree a stored path is in, when trees are moved and mounted in several places.
+"""Tracks where each runs root and dataset root is, when trees are moved or mounted in several places.
 
-A root keeps the name that it first had in the store: its path at the time. Stored paths start with that name, and are
-translated to where the root is now when they are read. So a move rewrites nothing, and the history goes on.
+A root's name in the store is the path that it had when the store first saw it. Stored paths start with that name, and
+are translated to the root's present path when they are read. So a move rewrites nothing, and the history continues.
 """
 
 from __future__ import annotations
@@ -20,97 +20,122 @@ from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.records import Record
 from vlm_rescore.storage.location import Location
 
+DEFAULT_NAME = ".vlm-rescore"
+"""The name of a store's folder under its runs root, unless the user puts the store elsewhere."""
+_MOST_LANDMARKS = 20
+
 
 class Root(Record, frozen=True):
-    """A runs root or a dataset root."""
+    """The stored record of a runs root or a dataset root."""
 
     name: str
+    """The path that it had when the store first saw it."""
     path: str
+    """The path at which it was last seen."""
     store: str
-    """Where the store was when the root was at `path`. Empty if unknown."""
+    """Where the store was when the root was at `path`. It is empty if that is unknown."""
     landmarks: tuple[str, ...]
-    """Some of its subfolders, to know it by."""
+    """Some of its subfolders, by which it is recognized after a move."""
 
     @property
     def file(self) -> str:
+        """The path of this record's file, relative to the store."""
         return f"roots/{hashlib.sha256(self.name.encode()).hexdigest()[:16]}.json"
 
 
 class Roots:
+    """The roots that a store knows, and where each is now."""
+
     def __init__(self, store: Location, known: Iterable[Root]) -> None:
         self._store = store.real()
         self.known = {root.name: root for root in known}
+        """The stored records, by name."""
         self.paths = {name: root.path for name, root in self.known.items()}
         """Where each root is now, by name."""
         for name, root in self.known.items():
-            moved = self._moved_with_store(root)
-            if moved and moved not in self.paths.values():
-                self.paths[name] = moved
+            new_path = self._path_if_moved_with_store(root)
+            if new_path and new_path not in self.paths.values():
+                self.paths[name] = new_path
 
-    def _moved_with_store(self, root: Root) -> str | None:
-        """The place that lies to the store as the root once did, if the root's folders are there."""
+    def _path_if_moved_with_store(self, root: Root) -> str | None:
+        """Return the root's new path if the store has moved, and the root's landmarks have moved along with it."""
         if not root.store or root.store == str(self._store) or _scheme(root.path) != _scheme(root.store):
             return None
         relative = posixpath.relpath(root.path, root.store)
-        beside = self._store.with_path(posixpath.normpath(f"{self._store.path}/{relative}"))
+        candidate = self._store.with_path(posixpath.normpath(f"{self._store.path}/{relative}"))
+        landmarks = (candidate if name == "." else candidate / name for name in root.landmarks)
         with contextlib.suppress(Refusal):
-            if any((beside if name == "." else beside / name).is_folder() for name in root.landmarks):
-                return str(beside)
+            if any(landmark.is_folder() for landmark in landmarks):
+                return str(candidate)
         return None
 
     def name_of(self, path: str) -> str | None:
-        names = [name for name, known in self.paths.items() if known == path]
-        names = names or [name for name, known in self.paths.items() if _same_folder(known, path)]
+        """Return the name of the root that is now at `path`, or None if there is none."""
+        names = [name for name, root_path in self.paths.items() if root_path == path]
+        names = names or [name for name, root_path in self.paths.items() if _is_same_folder(root_path, path)]
         return names[0] if names else None
 
-    def claim(self, folder: Location) -> str:
-        """The name of the root that is at `folder`, or a new name."""
+    def register(self, folder: Location) -> str:
+        """Note that a root is at `folder`, and return its name. A root that is not known yet gets a new name."""
         name = self.name_of(str(folder))
         if name is None:
             name = str(folder)
-            while name in self.paths:  # a tree that once was here, and has moved
+            while name in self.paths:  # Another tree was once at this path, and has moved.
                 name += "~"
         self.paths[name] = str(folder)
         return name
 
-    def seen(self, folder: Location, landmarks: Iterable[str]) -> Root:
-        """What to remember of a root that a batch has searched."""
-        name = self.claim(folder)
-        before = self.known[name].landmarks if name in self.known else ()
-        return Root(name, str(folder), str(self._store), tuple(sorted(set(landmarks))[:20]) or before)
+    def record_for(self, folder: Location, subfolders: Iterable[str]) -> Root:
+        """Return the record to store for a root that was searched. Some of `subfolders` become its landmarks."""
+        name = self.register(folder)
+        landmarks = tuple(sorted(set(subfolders))[:_MOST_LANDMARKS])
+        if not landmarks and name in self.known:
+            landmarks = self.known[name].landmarks
+        return Root(name, str(folder), str(self._store), landmarks)
 
     @cached_property
     def gone(self) -> set[str]:
-        """The local roots that do not exist. A store that was copied away from all of them is read as it stood."""
+        """The paths of the local roots that no longer exist.
+
+        It is empty for a store that was copied away from all of its roots, so that the copy shows the scores it has.
+        """
         gone = {path for path in self.paths.values() if not _scheme(path) and not os.path.isdir(path)}
         is_copy = all(root.store != str(self._store) for root in self.known.values())
         return set() if is_copy and gone == set(self.paths.values()) else gone
 
-    def to_present(self) -> Translation:
-        return Translation(self.paths)
+    def to_present(self) -> PathTranslation:
+        """Return the translation from stored paths to present ones."""
+        return PathTranslation(self.paths)
 
-    def to_stored(self) -> Translation:
-        return Translation({path: name for name, path in self.paths.items()})
+    def to_stored(self) -> PathTranslation:
+        """Return the translation from present paths to stored ones."""
+        return PathTranslation({path: name for name, path in self.paths.items()})
 
 
-class Translation:
-    """Replaces the starts of paths, wherever a record holds one."""
+class PathTranslation:
+    """Replaces the prefixes of paths, wherever a record holds one."""
 
-    def __init__(self, starts: Mapping[str, str]) -> None:
-        self._starts = starts
-        self._changes = any(old != new for old, new in starts.items())
-        longest_first = "|".join(map(re.escape, sorted(starts, key=len, reverse=True)))
+    def __init__(self, new_prefixes: Mapping[str, str]) -> None:
+        self._new_prefixes = new_prefixes
+        self._changes_anything = any(old != new for old, new in new_prefixes.items())
+        longest_first = "|".join(map(re.escape, sorted(new_prefixes, key=len, reverse=True)))
+        # A prefix must start a word and end at a slash or at the end of the path.
         self._pattern = re.compile(rf"(?<![^\s(])(?:{longest_first})(?![^/\s,:;)])")
 
     def text(self, text: str) -> str:
-        return self._pattern.sub(lambda match: self._starts[match[0]], text) if self._changes else text
+        """Translate every path in a text."""
+        if not self._changes_anything:
+            return text
+        return self._pattern.sub(lambda match: self._new_prefixes[match[0]], text)
 
     def batch(self, batch: BatchRecord) -> BatchRecord:
+        """Translate the paths in a batch's record."""
         searched, unreachable = map(self.text, batch.searched), map(self.text, batch.unreachable)
         return batch.replace(searched=tuple(searched), unreachable=tuple(unreachable))
 
     def outcome(self, outcome: ResultOutcome) -> ResultOutcome:
-        if not self._changes:
+        """Translate the paths in an outcome, including those in its messages and its suggested command."""
+        if not self._changes_anything:
             return outcome
         if problem := outcome.problem:
             problem = problem.replace(file=self.text(problem.file), detail=self.text(problem.detail))
@@ -124,11 +149,12 @@ class Translation:
 
 
 def _scheme(path: str) -> str:
+    """Return the scheme of a URL, such as `s3`, or empty text for a local path."""
     return path.partition("://")[0] if "://" in path else ""
 
 
-def _same_folder(first: str, second: str) -> bool:
-    """As under two mounts of one file system."""
+def _is_same_folder(first: str, second: str) -> bool:
+    """Return whether two paths lead to one folder, as they do under two mounts of one file system."""
     with contextlib.suppress(OSError):
         return os.path.samefile(first, second)
     return False

@@ -139,5 +139,8 @@ def test_a_report_on_the_store_as_it_was_left_holds_no_secret(released):
     report = released.root / "report.html"
     assert cli("report", "--store", released.store, "--out", report).code == 0
     text = report.read_text() + str(packed_in(report, "details"))
+    store = Store(locate(str(released.store)))
+    drawn = store.flips([outcome.score_id for outcome in store.latest().values()])
+    text += str(drawn)
     assert "images.invalid" in text
     assert not [secret for secret in SECRETS.values() if secret in text]

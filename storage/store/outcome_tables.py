@@ -1,0 +1,180 @@
+"""The store's history: its batches, the outcomes that each batch stored, and the roots that they were found in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+
+import msgspec
+import polars as pl
+
+from vlm_rescore.core.batches import BatchRecord
+from vlm_rescore.core.outcomes import Identity, ResultOutcome
+from vlm_rescore.storage import migration
+from vlm_rescore.storage.location import File, Location
+from vlm_rescore.storage.parquet import empty_table, encode_records, to_records
+from vlm_rescore.storage.store import renames, states
+from vlm_rescore.storage.store.cached_tables import CachedTable, versions_of
+from vlm_rescore.storage.store.files import StoreFiles
+from vlm_rescore.storage.store.roots import Root, Roots
+
+OUTCOMES_CACHE = "latest.bin"
+IDENTITY_COLUMNS = ["root", "result", "name"]
+_FILES_AT_A_TIME = 32
+
+
+class OutcomeTables(StoreFiles):
+    """Reads and writes the `batches`, `outcomes` and `roots` of a store."""
+
+    def add_outcomes(self, outcomes: Sequence[ResultOutcome]) -> None:
+        """Store a batch's outcomes so far, replacing those that the same batch stored earlier."""
+        if outcomes:
+            stored = list(map(self.roots.to_stored().outcome, outcomes))
+            self.put(f"outcomes/{outcomes[0].batch}.parquet", encode_records(stored))
+
+    def add_batch(self, batch: BatchRecord) -> None:
+        """Store the record of a batch, replacing its earlier one."""
+        self.put(f"batches/{batch.batch}.parquet", encode_records([self.roots.to_stored().batch(batch)]))
+
+    def add_root(self, root: Root) -> None:
+        """Store the record of a root, unless the same record is already stored."""
+        if root != self.roots.known.get(root.name):
+            self.put(root.file, msgspec.json.format(msgspec.json.encode(root)) + b"\n")
+
+    @cached_property
+    def roots(self) -> Roots:
+        """The runs roots and dataset roots that the store knows, and where each is now."""
+        known = {}
+        for file in self.files("roots").values():
+            try:
+                root = msgspec.json.decode(Location.read(file), type=Root)
+                known[root.name] = root
+            except msgspec.DecodeError:
+                self.damaged[str(file)] = file
+        outcomes = pl.concat(self._last_outcomes(self._outcome_files, ["batch", *IDENTITY_COLUMNS]))
+        known |= {root.name: root for root in migration.unrecorded_roots(outcomes, list(known), self.at)}
+        return Roots(self.at, known.values())
+
+    def batches(self) -> list[BatchRecord]:
+        """Return the records of all batches, oldest first."""
+        batch_files = self.files("batches")
+        batches = list(map(self.roots.to_present().batch, self.records(BatchRecord, batch_files.values())))
+        without_record = [file for batch_id, file in self.files("outcomes").items() if batch_id not in batch_files]
+        batches += migration.unrecorded_batches(self.table(ResultOutcome, without_record))
+        return sorted(batches, key=lambda batch: batch.batch)
+
+    def recorded(self, until: str | None = None, *, brief: bool = False) -> dict[Identity, ResultOutcome]:
+        """Return each result's last stored outcome.
+
+        Args:
+            until: The id of a batch. The outcomes of later batches are ignored.
+            brief: Leave out each outcome's inputs and its audit's candidates, which are most of its size.
+        """
+        if until:
+            return {outcome.identity: outcome for outcome in self.history() if outcome.batch <= until}
+        columns = [name for name in ResultOutcome.__struct_fields__ if not (brief and name == "inputs")]
+        with_present_paths = self.roots.to_present().outcome
+        recorded: dict[Identity, ResultOutcome] = {}
+        for table in self._last_outcomes(self._outcome_files, columns):
+            table = table.filter(pl.col("renamed_to").is_null())
+            if brief:
+                table = table.with_columns(pl.col("audit").struct.with_fields(pl.field("readings").list.head(0)))
+            for outcome in map(with_present_paths, to_records(table, ResultOutcome)):
+                recorded[outcome.identity] = outcome
+        return recorded
+
+    def latest(self, until: str | None = None, *, brief: bool = False) -> dict[Identity, ResultOutcome]:
+        """Return what `recorded` does, with each state brought up to date.
+
+        For example, a result is `current` if a later batch found it unchanged, and `unreachable` if its root is gone.
+        """
+        newest_first = [batch for batch in reversed(self.batches()) if not until or batch.batch <= until]
+        finished = [batch for batch in newest_first if batch.finished]
+        # A batch writes its outcomes before its record. They are listed again now, so that none seems to be lost.
+        self.__dict__.pop("_outcome_files", None)
+        recorded = self.recorded(until, brief=brief)
+        lost = self._lost_outcomes(newest_first)
+        gone_roots = None if until else self.roots.gone
+        return {
+            identity: states.with_current_state(outcome, finished, lost, gone_roots)
+            for identity, outcome in recorded.items()
+        }
+
+    def history(self) -> list[ResultOutcome]:
+        """Return every stored outcome, oldest first, with its result's latest name and its root's present path."""
+        return list(map(self.roots.to_present().outcome, renames.under_latest_names(self.history_as_stored())))
+
+    def history_as_stored(self) -> list[ResultOutcome]:
+        """Return every stored outcome, oldest first, with the names and paths that it was stored under."""
+        return self.records(ResultOutcome, self.files("outcomes").values())
+
+    def unannounced(self, recorded: Mapping[Identity, ResultOutcome]) -> dict[Identity, ResultOutcome | None]:
+        """Return the results whose outcome in `recorded` no published summary has reported.
+
+        Each is mapped to its last outcome that was reported, or to None if there is none.
+        """
+        was_announced = states.announcement_test(self.batches())
+        last_announced: dict[Identity, ResultOutcome | None] = {
+            identity: None for identity, outcome in recorded.items() if not was_announced(outcome)
+        }
+        if last_announced:
+            for outcome in self.history():
+                if outcome.identity in last_announced and was_announced(outcome):
+                    last_announced[outcome.identity] = outcome
+        return last_announced
+
+    def announced_before(self, batch_id: str) -> dict[Identity, ResultOutcome]:
+        """Return each result's last outcome that a published summary had reported when that batch began."""
+        was_announced = states.announcement_test([batch for batch in self.batches() if batch.batch < batch_id])
+        earlier = (outcome for outcome in self.history() if outcome.batch < batch_id)
+        return {outcome.identity: outcome for outcome in earlier if was_announced(outcome)}
+
+    def mark_announced(self, batch_id: str) -> None:
+        """Record that a finished batch's summary was published."""
+        path = f"batches/{batch_id}.parquet"
+        for batch in self.records(BatchRecord, [self.at / path]):
+            if batch.unannounced:
+                self.put(path, encode_records([batch.replace(unannounced=False)]))
+
+    @cached_property
+    def _outcome_files(self) -> list[File]:
+        return list(self.files("outcomes").values())
+
+    def _lost_outcomes(self, newest_first: Sequence[BatchRecord]) -> dict[str, BatchRecord]:
+        """Return, by a result's hash, the last batch that stored an outcome of it which cannot be read now.
+
+        An absent file of outcomes is also added to `missing`, unless later batches have searched all of its folders.
+        """
+        present = {file.stem for file in self._outcome_files}
+        damaged = {file.stem for file in self._outcome_files if str(file) in self.damaged}
+        finished = [batch for batch in newest_first if batch.finished]
+        lost: dict[str, BatchRecord] = {}
+        for batch in reversed(newest_first):
+            if batch.batch not in present or batch.batch in damaged:
+                lost |= dict.fromkeys(batch.outcomes, batch)
+            if batch.outcomes and batch.batch not in present:
+                was_redone = all(states.was_searched_after(folder, batch.batch, finished) for folder in batch.searched)
+                if not was_redone:
+                    self.missing.add(str(self.at / f"outcomes/{batch.batch}.parquet"))
+        return lost
+
+    def _last_outcomes(self, files: Sequence[File], columns: Sequence[str] | None) -> Iterable[pl.DataFrame]:
+        """Return each result's last outcome in `files`, as slices of a table. Cached files are not read again."""
+        cached = self._cached_table(OUTCOMES_CACHE, ResultOutcome)
+        if not cached.sources <= versions_of(files):  # One of the files that it was made from has changed or gone.
+            cached = CachedTable.of([empty_table(ResultOutcome)], ())
+        uncached = [file for file in files if not cached.was_made_from(file)]
+        if not uncached:
+            return cached.slices(columns)
+        table = pl.concat(cached.slices(columns))
+        for start in range(0, len(uncached), _FILES_AT_A_TIME):
+            more = self.table(ResultOutcome, uncached[start : start + _FILES_AT_A_TIME]).select(table.columns)
+            table = _last_row_of_each_result(pl.concat([table, more]))
+        return [table]
+
+
+def _last_row_of_each_result(outcomes: pl.DataFrame) -> pl.DataFrame:
+    """Keep each result's row from its latest batch, and sort the rows by result."""
+    keys = outcomes.select("batch", *IDENTITY_COLUMNS).with_row_index("row")
+    last_rows = keys.sort("batch").unique(IDENTITY_COLUMNS, keep="last").sort(IDENTITY_COLUMNS)["row"]
+    return outcomes if last_rows.equals(keys["row"]) else outcomes.gather(last_rows)
