@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 import msgspec
@@ -72,21 +72,19 @@ def select_or_null(rows: pl.DataFrame, columns: Mapping[str, pl.DataType]) -> pl
 
 
 def read(data: bytes, columns: Sequence[str] | None = None) -> pl.DataFrame:
-    """Decode a file of the store, and raise an error if it is damaged or lacks one of `columns`."""
-    if parquet_checksum.check(data):
-        return pl.read_parquet(data, columns=list(columns) if columns else None)
-    # Older files have only the checksums of their pages, which Arrow checks and Polars does not.
-    return pl.DataFrame(read_arrow(data, columns))
+    """Decode those of `columns` that a file has, or all of its columns. Raise an error if it is damaged."""
+    if not parquet_checksum.check(data):
+        # Older files have only the checksums of their pages, which Arrow checks and Polars does not.
+        return pl.DataFrame(read_arrow(data, columns))
+    rows = pl.scan_parquet(data)
+    return (rows.select(pl.selectors.by_name(columns, require_all=False)) if columns else rows).collect()
 
 
 def read_arrow(data: bytes, columns: Sequence[str] | None = None) -> pa.Table:
-    """Decode a file of the store with Arrow, and raise an error if it is damaged or lacks one of `columns`."""
+    """Do as `read` does, with Arrow."""
     parquet_checksum.check(data)
     file = pyarrow.parquet.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
-    table = file.read(columns, use_threads=False)
-    if columns and table.num_columns != len(columns):
-        raise ValueError(f"it lacks one of the columns {columns}")
-    return table
+    return file.read(columns, use_threads=False)
 
 
 def verify(data: bytes) -> None:
@@ -95,9 +93,19 @@ def verify(data: bytes) -> None:
         read_arrow(data)
 
 
+def row_groups(data: bytes) -> Iterator[pl.DataFrame]:
+    """Decode a file a row group at a time. The caller must `verify` it first."""
+    file = pyarrow.parquet.ParquetFile(pa.BufferReader(data))
+    for group in range(file.num_row_groups):
+        yield pl.DataFrame(file.read_row_group(group, use_threads=False))
+
+
 def distinct_values(data: bytes, column: str) -> list[str]:
-    """Return the distinct values of a text column, in their order in the file."""
-    return read(data, [column]).to_series().unique(maintain_order=True).to_list()
+    """Return the distinct values of a text column, and raise an error if the file is damaged."""
+    parquet_checksum.check(data)
+    file = pyarrow.parquet.ParquetFile(pa.BufferReader(data), read_dictionary=[column], page_checksum_verification=True)
+    chunks = file.read([column], use_threads=False)[column].chunks
+    return list(dict.fromkeys(value for chunk in chunks for value in chunk.dictionary.to_pylist()))
 
 
 def encode_records(records: Sequence[msgspec.Struct]) -> bytes:
@@ -112,7 +120,8 @@ def _to_arrow(records: Sequence[msgspec.Struct], schema: pa.Schema) -> pa.Table:
     lines = msgspec.json.Encoder().encode_lines(records)
     read_options = pyarrow.json.ReadOptions(use_threads=False, block_size=len(lines) + 1)
     parse_options = pyarrow.json.ParseOptions(schema, unexpected_field_behavior="error")
-    return pyarrow.json.read_json(pa.BufferReader(lines), read_options, parse_options).cast(schema)
+    table = pyarrow.json.read_json(pa.BufferReader(lines), read_options, parse_options)
+    return pa.Table.from_arrays(table.columns, schema=schema)
 
 
 def encode_rows(rows: pl.DataFrame) -> bytes:

@@ -142,7 +142,6 @@ class Planner:
         for refusal in (checked, self.backfill_refusals.get(discovered.identity)):
             if isinstance(refusal, Refusal):
                 raise copy.copy(refusal)  # One refusal may stop many results, on many threads.
-        result = replace(result, cache=self.stored.cache)
         return checked.applied(result) if isinstance(checked, CheckedMetadata) else result
 
     def _files_to_compare(self, before: ResultOutcome, result: ResultFiles) -> freshness.Inputs:
@@ -187,7 +186,7 @@ class Planner:
         digests = {file: self._truth_digests.get((str(file), file.stamp)) for file in result.truth}
         return Job(
             outcome=outcome,
-            result=result,
+            result=replace(result, cache=self.stored.cache),
             output=None if batch.store_only else result.folder / metrics_names.file_name(batch.suffix),
             shares_folder=not discovered.alone,
             store=None if batch.dry_run else self.stored.store.at,

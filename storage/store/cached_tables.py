@@ -32,9 +32,9 @@ class CachedTable(Struct):
     @classmethod
     def of(cls, tables: Iterable[pl.DataFrame], sources: Iterable[str]) -> CachedTable:
         """Return the concatenation of `tables`, compressed in slices of about a megabyte."""
-        slices = _merge_small_slices(chain.from_iterable(map(_split_large_table, tables)))
-        encoded = [rows.rechunk().write_ipc(None, compression="zstd").getvalue() for rows in slices]
-        return cls(set(sources), encoded)
+        table = cls(set(sources), [])
+        table.extend(tables)
+        return table
 
     @classmethod
     def decode(cls, data: bytes | None, empty: pl.DataFrame) -> CachedTable:
@@ -53,9 +53,18 @@ class CachedTable(Struct):
         """Return whether this version of `file` is among the table's sources."""
         return _version(file) in self.sources
 
+    def extend(self, tables: Iterable[pl.DataFrame]) -> None:
+        """Append the rows of `tables`."""
+        slices = _merge_small_slices(chain.from_iterable(map(_split_large_table, tables)))
+        self.encoded_slices += [rows.rechunk().write_ipc(None, compression="zstd").getvalue() for rows in slices]
+
+    def slice(self, index: int, columns: Sequence[str] | None) -> pl.DataFrame:
+        """Decode one slice, with the named columns or with all."""
+        return pl.read_ipc(self.encoded_slices[index], columns=list(columns) if columns else None)
+
     def slices(self, columns: Sequence[str] | None) -> Iterator[pl.DataFrame]:
         """Decode the slices one at a time, with the named columns or with all."""
-        return (pl.read_ipc(data, columns=list(columns) if columns else None) for data in self.encoded_slices)
+        return (self.slice(index, columns) for index in range(len(self.encoded_slices)))
 
 
 def versions_of(files: Iterable[File]) -> set[str]:

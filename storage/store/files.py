@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, groupby
 from typing import TypeVar
 
 import msgspec
@@ -24,6 +25,8 @@ from vlm_rescore.storage.writes import write_below
 R = TypeVar("R", bound=Record)
 
 FORMAT = 4
+_LARGE_FILE_BYTES = 2**18
+_SMALL_FILES_AT_A_TIME = 32
 DECODING_ERRORS = (
     pa.ArrowException,
     pl.exceptions.PolarsError,
@@ -91,6 +94,28 @@ class StoreFiles:
                 return migration.to_current_format(pl.DataFrame(pa.concat_tables(arrow_tables)), record)
         tables = (self._read(file, record) for file in files)
         return pl.concat([parquet.empty_table(record), *(table for table in tables if table is not None)])
+
+    def slices(self, record: type[Record], files: Sequence[File]) -> Iterator[pl.DataFrame]:
+        """Yield the rows that `table` returns in slices, which takes far less memory if there are many."""
+        for is_large, group in groupby(files, key=lambda file: file.size > _LARGE_FILE_BYTES):
+            neighbours = list(group)
+            if is_large:
+                yield from chain.from_iterable(self._row_groups(file, record) for file in neighbours)
+            else:
+                for start in range(0, len(neighbours), _SMALL_FILES_AT_A_TIME):
+                    yield self.table(record, neighbours[start : start + _SMALL_FILES_AT_A_TIME])
+
+    def _row_groups(self, file: File, record: type[Record]) -> Iterator[pl.DataFrame]:
+        """Yield the row groups of one file. If it is damaged, add it to `damaged` and yield none."""
+        try:
+            data = Location.read(file)
+            parquet.verify(data)
+            for rows in parquet.row_groups(data):
+                yield migration.to_current_format(rows, record)
+        except NotFound:
+            return
+        except DECODING_ERRORS:
+            self.damaged[str(file)] = file
 
     def _read(
         self, file: Location, record: type[Record] | None = None, columns: Sequence[str] | None = None

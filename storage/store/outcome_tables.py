@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import chain
+from operator import attrgetter
 
 import msgspec
 import polars as pl
@@ -20,7 +22,6 @@ from vlm_rescore.storage.store.roots import Root, Roots
 
 OUTCOMES_CACHE = "latest.bin"
 IDENTITY_COLUMNS = ["root", "result", "name"]
-_FILES_AT_A_TIME = 32
 
 
 class OutcomeTables(StoreFiles):
@@ -63,27 +64,38 @@ class OutcomeTables(StoreFiles):
         batches += migration.unrecorded_batches(self.table(ResultOutcome, without_record))
         return sorted(batches, key=lambda batch: batch.batch)
 
-    def recorded(self, until: str | None = None, *, brief: bool = False) -> dict[Identity, ResultOutcome]:
+    def recorded(
+        self, until: str | None = None, *, brief: bool = False, without: Container[Identity] = ()
+    ) -> dict[Identity, ResultOutcome]:
         """Return each result's last stored outcome.
 
         Args:
             until: The id of a batch. The outcomes of later batches are ignored.
             brief: Leave out each outcome's inputs and its audit's candidates, which are most of its size.
+            without: The results to leave out, which saves the time and memory of decoding them.
         """
         if until:
-            return {outcome.identity: outcome for outcome in self.history() if outcome.batch <= until}
+            earlier = (outcome for outcome in self.history() if outcome.batch <= until)
+            return {outcome.identity: outcome for outcome in earlier if outcome.identity not in without}
         columns = [name for name in ResultOutcome.__struct_fields__ if not (brief and name == "inputs")]
-        with_present_paths = self.roots.to_present().outcome
-        recorded: dict[Identity, ResultOutcome] = {}
-        for table in self._last_outcomes(self._outcome_files, columns):
+        to_present = self.roots.to_present()
+
+        def is_wanted(stored: Identity) -> bool:
+            root, result, name = stored
+            return (to_present.text(root), result, name) not in without
+
+        outcomes = []
+        for table in self._last_outcomes(self._outcome_files, columns, is_wanted):
             table = table.filter(pl.col("renamed_to").is_null())
             if brief:
                 table = table.with_columns(pl.col("audit").struct.with_fields(pl.field("readings").list.head(0)))
-            for outcome in map(with_present_paths, to_records(table, ResultOutcome)):
-                recorded[outcome.identity] = outcome
-        return recorded
+            outcomes += to_records(table, ResultOutcome)
+        outcomes.sort(key=attrgetter("root", "result", "name"))
+        return {outcome.identity: outcome for outcome in map(to_present.outcome, outcomes)}
 
-    def latest(self, until: str | None = None, *, brief: bool = False) -> dict[Identity, ResultOutcome]:
+    def latest(
+        self, until: str | None = None, *, brief: bool = False, without: Container[Identity] = ()
+    ) -> dict[Identity, ResultOutcome]:
         """Return what `recorded` does, with each state brought up to date.
 
         For example, a result is `current` if a later batch found it unchanged, and `unreachable` if its root is gone.
@@ -92,7 +104,7 @@ class OutcomeTables(StoreFiles):
         finished = [batch for batch in newest_first if batch.finished]
         # A batch writes its outcomes before its record. They are listed again now, so that none seems to be lost.
         self.__dict__.pop("_outcome_files", None)
-        recorded = self.recorded(until, brief=brief)
+        recorded = self.recorded(until, brief=brief, without=without)
         lost = self._lost_outcomes(newest_first)
         gone_roots = None if until else self.roots.gone
         return {
@@ -158,23 +170,30 @@ class OutcomeTables(StoreFiles):
                     self.missing.add(str(self.at / f"outcomes/{batch.batch}.parquet"))
         return lost
 
-    def _last_outcomes(self, files: Sequence[File], columns: Sequence[str] | None) -> Iterable[pl.DataFrame]:
-        """Return each result's last outcome in `files`, as slices of a table. Cached files are not read again."""
+    def _last_outcomes(
+        self,
+        files: Sequence[File],
+        columns: Sequence[str] | None,
+        is_wanted: Callable[[Identity], bool] = lambda _: True,
+    ) -> Iterator[pl.DataFrame]:
+        """Yield the last outcome in `files` of each wanted result, in one or more slices of a table.
+
+        Files that the cached table was made from are not read again. Only one slice is decoded at a time, since the
+        outcomes of a large store take hundreds of megabytes as one table.
+        """
+        empty = empty_table(ResultOutcome)
         cached = self._cached_table(OUTCOMES_CACHE, ResultOutcome)
         if not cached.sources <= versions_of(files):  # One of the files that it was made from has changed or gone.
-            cached = CachedTable.of([empty_table(ResultOutcome)], ())
-        uncached = [file for file in files if not cached.was_made_from(file)]
-        if not uncached:
-            return cached.slices(columns)
-        table = pl.concat(cached.slices(columns))
-        for start in range(0, len(uncached), _FILES_AT_A_TIME):
-            more = self.table(ResultOutcome, uncached[start : start + _FILES_AT_A_TIME]).select(table.columns)
-            table = _last_row_of_each_result(pl.concat([table, more]))
-        return [table]
+            cached = CachedTable.of([empty], ())
+        cached.extend(self.slices(ResultOutcome, [file for file in files if not cached.was_made_from(file)]))
 
-
-def _last_row_of_each_result(outcomes: pl.DataFrame) -> pl.DataFrame:
-    """Keep each result's row from its latest batch, and sort the rows by result."""
-    keys = outcomes.select("batch", *IDENTITY_COLUMNS).with_row_index("row")
-    last_rows = keys.sort("batch").unique(IDENTITY_COLUMNS, keep="last").sort(IDENTITY_COLUMNS)["row"]
-    return outcomes if last_rows.equals(keys["row"]) else outcomes.gather(last_rows)
+        keys = [table.rows() for table in cached.slices(["batch", *IDENTITY_COLUMNS])]
+        last_batch: dict[Identity, str] = {}
+        for key in chain.from_iterable(keys):
+            last_batch[key[1:]] = max(key[0], last_batch.get(key[1:], ""))
+        yield empty.select(columns or empty.columns)
+        for index, slice_keys in enumerate(keys):
+            is_kept = [key[0] == last_batch[key[1:]] and is_wanted(key[1:]) for key in slice_keys]
+            if any(is_kept):
+                table = cached.slice(index, columns)
+                yield table if all(is_kept) else table.filter(is_kept)

@@ -67,15 +67,14 @@ class PackedTables(StoreFiles):
 
         A column that was not stored is null.
         """
-        rows = self.columns(benchmark, score_id, None)
-        return None if rows is None else select_or_null(rows, row_schema(columns)).drop("score_id")
+        schema = row_schema(columns)
+        rows = self._stored_rows(benchmark, score_id, tuple(schema))
+        return None if rows is None else select_or_null(rows, schema).drop("score_id")
 
-    def columns(self, benchmark: str, score_id: str, names: Sequence[str] | None) -> pl.DataFrame | None:
-        """Return only the named columns of a result's rows, or None if the rows were pruned or are damaged."""
-        file = self._file_of_each_score(f"examples/{benchmark}").get(score_id)
-        if file is None:
-            return None
-        return self._rows_in_pack(file, tuple(names) if names else None).get(score_id)
+    def columns(self, benchmark: str, score_id: str, names: Sequence[str]) -> pl.DataFrame | None:
+        """Return a result's rows with only the named columns, or None if any of those cannot be read."""
+        rows = self._stored_rows(benchmark, score_id, ("score_id", *names))
+        return rows if rows is not None and set(names) <= set(rows.columns) else None
 
     def truth(self, truth_id: str | None) -> pl.DataFrame | None:
         """Return a table of ground truth, or None if it is missing or damaged."""
@@ -109,9 +108,17 @@ class PackedTables(StoreFiles):
             self._files_by_score[table] = {score_id: file for file, ids in ids_by_file.items() for score_id in ids}
         return self._files_by_score[table]
 
-    def _read_pack(self, file: File, names: tuple[str, ...] | None) -> dict[str, pl.DataFrame]:
-        """Return the rows of each score in a file of `examples`, with the named columns or with all."""
-        rows = self._read(file, columns=["score_id", *names] if names else None)
+    def _stored_rows(self, benchmark: str, score_id: str, names: tuple[str, ...]) -> pl.DataFrame | None:
+        """Return a result's rows with those of the named columns that were stored, or None if it has no rows."""
+        file = self._file_of_each_score(f"examples/{benchmark}").get(score_id)
+        return self._rows_in_pack(file, names).get(score_id) if file else None
+
+    def _read_pack(self, file: File, names: tuple[str, ...]) -> dict[str, pl.DataFrame]:
+        """Return the rows of each score in a file of `examples`, with the named columns."""
+        rows = self._read(file, columns=names)
+        if rows is not None and "score_id" not in rows:  # The footers of formats 1 to 3 have no checksum.
+            self.damaged[str(file)] = file
+            return {}
         return {} if rows is None else packs.split_by_score(rows)
 
     def _read_by_score(self, record: type[Record], table: str, ids: Collection[str]) -> Iterator[pl.DataFrame]:
@@ -128,11 +135,11 @@ class PackedTables(StoreFiles):
 
     def _score_slices(self, ids: Collection[str], rescored: Collection[str] = ()) -> Iterator[pl.DataFrame]:
         """Yield the scores with these ids in slices. Those in `rescored` are read from their packs, not the cache."""
-        uncached = set(ids)
-        may_be_cached = pl.Series(list(uncached.difference(rescored)), dtype=pl.String).implode()
+        uncached, may_be_cached = set(ids), set(ids).difference(rescored)
         for table in self._cached_table(SCORES_CACHE, MetricScore).slices(None):
-            table = table.filter(pl.col("score_id").is_in(may_be_cached))
-            uncached.difference_update(table["score_id"].unique())
-            yield table
+            in_slice = set(table["score_id"].unique())
+            wanted = in_slice & may_be_cached
+            uncached -= wanted
+            yield table if wanted == in_slice else table.filter(pl.col("score_id").is_in(list(wanted)))
         for table in self._read_by_score(StoredScore, "scores", uncached):
             yield table.select(MetricScore.__struct_fields__)

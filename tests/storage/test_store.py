@@ -1,7 +1,9 @@
 """tests/data/store-v1 and store-v2 are simulated stores of those formats. Every later version must open them."""
 
+import random
 import shutil
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import duckdb
 import polars as pl
@@ -10,8 +12,13 @@ import pytest
 import vlm_rescore
 from conftest import REPOSITORY
 from lab import cli, editing, get, killed_at_a_write, packed_in, put, snapshot
+from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.warnings.comparison import RowsAreGone
 from vlm_rescore.core.warnings.discovery import SetAside
+from vlm_rescore.storage import parquet
+from vlm_rescore.storage.location import locate
+from vlm_rescore.storage.store import cached_tables, files
+from vlm_rescore.storage.store.store import Store
 from vlm_rescore.tasks import steps
 
 
@@ -282,3 +289,21 @@ def test_prune_and_forget_beside_a_running_batch(lab, monkeypatch):
         patch.setattr(steps, "RECORD", replace(steps.RECORD, action=tidied_first))
         assert lab.run().code == 0
     assert {(row["run"], row["new"]) for row in lab.compare("--baseline", "run")} == {("run", 0.5)}
+
+
+@pytest.mark.parametrize("large_file_bytes", [0, 2**18])
+def test_each_results_last_outcome_is_read_whatever_is_cached(tmp_path, monkeypatch, large_file_bytes):
+    monkeypatch.setattr(files, "_LARGE_FILE_BYTES", large_file_bytes)
+    monkeypatch.setattr(parquet, "_SLICE_ROWS", 7)
+    monkeypatch.setattr(cached_tables, "_SLICE_BYTES", 2000)
+    rng, at, expected = random.Random(0), locate(str(tmp_path)), {}
+    fixed = {"time": datetime.now(UTC), "root": "/runs", "name": "", "run": "", "benchmark": "", "dataset": ""}
+    for batch in rng.sample("abcdef", 6):  # A batch that began earlier may finish later.
+        results = [f"{number:02}" for number in rng.sample(range(40), 20)]
+        Store(at).add_outcomes([ResultOutcome(batch=batch, result=one, state="scored", **fixed) for one in results])
+        expected |= {result: max(batch, expected.get(result, "")) for result in results}
+        if rng.random() < 0.6:
+            Store(at).refresh_cache()
+        assert [(one.result, one.batch) for one in Store(at).recorded().values()] == sorted(expected.items())
+    left_out = {("/runs", result, "") for result in expected if result < "30"}
+    assert {one.result for one in Store(at).latest(without=left_out).values()} == {r for r in expected if r >= "30"}
