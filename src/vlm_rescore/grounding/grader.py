@@ -107,9 +107,10 @@ class Grader:
             raise BadArgument(f"threshold is {threshold!r}, and must be above 0 and at most 1.")
         self._kind = KINDS[target].with_threshold(threshold)
         model = model_named(answers) if isinstance(answers, str) else None
-        if model:  # the models that we know give times in seconds
-            answers = model.convention.name if self._kind.has_frames else self._kind.native_convention.name
-            frame = frame or (str(model.frame) if self._kind.has_frames else None)
+        if model and self._kind.has_frames:
+            answers, frame = model.convention.name, frame or str(model.frame)
+        elif model:  # all known models give times in seconds
+            answers = self._kind.native_convention.name
         try:
             limits = min_pixels, max_pixels, longest_side, screen, scale_factor
             decoding = Decoding.named(frame and usual_spelling(frame), usual_spelling(str(answers)), *limits)

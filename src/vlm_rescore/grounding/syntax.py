@@ -195,14 +195,16 @@ def _first_point_or_box(text: str) -> Found | None:
     if "<points" in text and (molmo2 := _MOLMO2_POINT.search(text)):
         return (float(molmo2[1]), float(molmo2[2])) * 2, "named x and y"
     listed = _TWO_OR_FOUR.search(text)
+    # A named x and y count first if they stand side by side, before any list.
     if named := _named_point(text[: listed.start()] if listed else text, _ONLY_PUNCTUATION):
         edges = None if "<point" in text else _named_corners(text)  # Molmo's x1, y1, x2, y2 are two points
         return (edges, "named corners") if edges else (named * 2, "named x and y")
-    if listed and listed[3]:
+    if listed and listed[3]:  # the list has four numbers
         return tuple(map(float, listed.groups())), "square brackets" if listed[0][0] == "[" else "other brackets"
     if listed and not _is_a_corner(listed, text):
         return (float(listed[1]), float(listed[2])) * 2, "a pair"
-    for syntax in ("corner pairs",) if listed else FALLBACKS:
+    box_syntaxes: Sequence[Syntax] = ["corner pairs"] if listed else FALLBACKS
+    for syntax in box_syntaxes:
         if numbers := first_box(text, syntax):
             return numbers, syntax
     if named := _named_point(text, _WITHIN_ONE_OBJECT):

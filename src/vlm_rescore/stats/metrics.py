@@ -188,6 +188,7 @@ def _evaluate(totals: _Totals, metric: Metric, prefix: str) -> Side:
     else:
         point = np.array(means)
         value = float(metric.combine(point))
+        # The delta method needs the metric's slope in each mean, which is found by a small step.
         small_steps = np.diag(1e-6 * np.maximum(abs(point), 1e-3))
         slopes = [(metric.combine(point + step) - value) / step.sum() for step in small_steps]
     influence = reduce(
@@ -233,7 +234,8 @@ class _Totals:
     def _table(self, column: str, by: str) -> tuple[Floats, Floats]:
         """Return the sum and the number of a column's values, each as a table of groups by clusters."""
         if (column, by) not in self._tables:
-            names, _, cells, counts = self._grouping(by)
+            grouping = self._grouping(by)
+            names, cells, counts = grouping.names, grouping.cells, grouping.counts
             values = self._values(column)
             if values.dtype != bool and np.isnan(values).any():
                 is_present = ~np.isnan(values)
@@ -252,7 +254,8 @@ class _Totals:
     def count_changes(self, term: Mean) -> tuple[int, int]:
         """Return how many of a term's rows have a higher new score than old one, and how many a lower."""
         column, group, by = term
-        names, groups, _, _ = self._grouping(by)
+        grouping = self._grouping(by)
+        names, groups = grouping.names, grouping.groups
         if (column, by) not in self._moves:
             new, old = self._values(column), self._values(OLD + column)
             moves = [np.bincount(groups.compress(rows), minlength=len(names)) for rows in (new > old, new < old)]

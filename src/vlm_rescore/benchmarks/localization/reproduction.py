@@ -29,6 +29,7 @@ from vlm_rescore.grounding.targets import Targets
 from vlm_rescore.harnesses.saved_answers import SavedAnswers
 
 _THRESHOLDS = (0.5, 0.25, 0.3, 0.7, 0.75, 0.9, 0.1, 0.4, 0.6, 0.8)
+_LONGEST_SEARCHED = 20_000
 
 
 class _Placement(NamedTuple):
@@ -156,15 +157,21 @@ def _placements(
     yield _Placement(our_grades.in_image, "", no_rows, all_rows)
     yield from (_Placement(pixels, name, no_rows, all_rows) for name, pixels in _on_each_scale(final, targets))
     if script is None and saved.script_predictions is None:
-        matches = (syntax.first_point_or_box(text[:20_000]) for text in saved.answers.texts)
-        first = as_boxes([match[0] if match else syntax.NO_NUMBERS for match in matches])
-        is_other = is_box(first) & (first != final).any(axis=0)
-        with np.errstate(all="ignore"):
-            scaled_as_ours = np.where(
-                is_other, first * np.tile(centres(our_grades.in_image) / centres(final), (2, 1)), our_grades.in_image
-            )
-        scales = [("", scaled_as_ours), *_on_each_scale(first, targets)] if is_other.any() else []
-        yield from (_Placement(pixels, name, is_other, all_rows) for name, pixels in scales)
+        yield from _placements_of_first_numbers(saved, final, our_grades.in_image)
+
+
+def _placements_of_first_numbers(saved: SavedAnswers, final: Boxes, our_pixels: Boxes) -> Iterator[_Placement]:
+    """Yield the first numbers of each whole reply, scaled as we scale the `final` ones and on each common scale."""
+    matches = (syntax.first_point_or_box(text[:_LONGEST_SEARCHED]) for text in saved.answers.texts)
+    first = as_boxes([match[0] if match else syntax.NO_NUMBERS for match in matches])
+    is_other = is_box(first) & (first != final).any(axis=0)
+    if not is_other.any():
+        return
+    with np.errstate(all="ignore"):
+        our_scale = np.tile(centres(our_pixels) / centres(final), (2, 1))
+        scaled_as_ours = np.where(is_other, first * our_scale, our_pixels)
+    for name, pixels in [("", scaled_as_ours), *_on_each_scale(first, saved.examples.targets)]:
+        yield _Placement(pixels, name, is_other, np.ones(len(is_other), bool))
 
 
 def _describe_conversion(script: ScriptParsing, numbers: Boxes) -> str:
@@ -191,26 +198,28 @@ def _metrics(kind: TargetKind, saved: SavedAnswers) -> Iterator[_Metric]:
             return PointKind().hits(pixels, targets.boxes, slack)
         return PointKind().overlap_in_image(pixels, targets) > 0
 
-    metrics = [_metric(BoxKind(threshold).criterion, BoxKind(threshold), targets.boxes) for threshold in _THRESHOLDS]
-    yield from sorted(
-        [*metrics, _Metric(PointKind().criterion, in_target)], key=lambda metric: metric.name != kind.criterion
-    )
+    metrics = [_metric(box_kind.criterion, box_kind, targets.boxes) for box_kind in map(BoxKind, _THRESHOLDS)]
+    metrics.append(_Metric(PointKind().criterion, in_target))
+    yield from sorted(metrics, key=lambda metric: metric.name != kind.criterion)
+    for mistake, boxes in _misread_ground_truth(targets).items():
+        yield _metric(f"a test that reads {mistake}", kind, boxes)
 
-    # A script may also mistake how the ground truth is written, or take a polygon's first two corners for a box.
-    written = targets.boxes.copy()
-    for row, polygon in targets.polygons.items():
-        written[:, row] = polygon[:, :2].T.reshape(4)
+
+def _misread_ground_truth(targets: Targets) -> dict[str, Boxes]:
+    """Return the boxes that a script gets if it mistakes the format of the ground truth, by the mistake."""
     as_xywh = np.concatenate([targets.boxes[:2], targets.boxes[2:] - targets.boxes[:2]])
     mistaken = {
         "xyxy ground truth as xywh": as_xyxy(targets.boxes, "xywh"),
         "xywh ground truth as xyxy": as_xywh,
     }
     if targets.polygons:
+        written = targets.boxes.copy()
+        for row, polygon in targets.polygons.items():
+            written[:, row] = polygon[:, :2].T.reshape(4)  # its first two corners
         is_polygon = np.isin(np.arange(len(targets)), list(targets.polygons))
         mistaken["polygons as xyxy boxes"] = written
         mistaken["polygons as xywh boxes"] = np.where(is_polygon, as_xyxy(written, "xywh"), written)
-    for mistake, boxes in mistaken.items():
-        yield _metric(f"a test that reads {mistake}", kind, boxes)
+    return mistaken
 
 
 def _metric(name: str, kind: TargetKind, truth: Boxes) -> _Metric:

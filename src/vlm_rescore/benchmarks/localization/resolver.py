@@ -48,11 +48,17 @@ _Z_CLEAR = 3.0
 _GAIN_THAT_CONTRADICTS = 0.02
 """The gain in accuracy at which an alternative overrules a model's name. A fine-tuned model may drift slightly."""
 _GAIN_TOO_LARGE_FOR_CHANCE = 0.2
+"""Numbers are never scored as they stand if another decoding leads by this much accuracy."""
 _SLIGHT_DRIFT = 0.05
+"""The largest error in scale or offset with which numbers are still scored as they stand."""
 _MIN_ACCURACY_OF_FEW = 0.3
+"""The accuracy from which a result that is too small to audit counts as finding its targets."""
 _FEW_ROWS = 2
+"""A difference in this many rows is no evidence against a decoding."""
 _MAX_HITS_LOST = 0.2
+"""The largest share of the reported hits that a decoding may miss for no known reason."""
 _MAX_ACCURACY_SPREAD = 0.009
+"""How far the accuracies of indistinguishable decodings may differ for one of them to be inferred."""
 
 
 @dataclass(frozen=True)

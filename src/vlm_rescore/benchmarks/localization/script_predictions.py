@@ -125,6 +125,7 @@ def _as_conversion(decoding: Decoding, sizes: Sizes) -> _Conversion:
 
     def convert(numbers: Boxes, rows: Indices) -> Boxes:
         if (order := decoding.convention.order) != "xyxy":
+            # A point has no size to convert, but its axes can be swapped.
             is_point = (numbers[:2] == numbers[2:]).all(axis=0) & (order != "yxyx")
             numbers = np.where(is_point, numbers, as_xyxy(numbers, order))
         if decoding.is_in_image_pixels and not decoding.limits.choices:

@@ -24,6 +24,8 @@ _CANVASES = ((512, 512), (640, 640), (896, 896), (1024, 1024), (1333, 800))
 _OTHER_ORDERS = tuple(order for order in ORDERS if order != "xyxy")
 _MIN_CHANGE = 0.03
 """The smallest change in log scale that a fitted resize with familiar values must make."""
+_MIN_SHARE_OF_LARGER_NUMBERS = 0.1
+"""The answers count as fractions unless this share of them have larger numbers."""
 _WHOLE_IMAGE = Frame("resize-naive")
 _OTHER_POINT_NAMES = ("pixels", "1000", "molmo", "1", "gemini", "pixels,yxyx", "1,yxyx")
 
@@ -40,14 +42,15 @@ def usual_box_candidates(sample: Sample, in_use: Decoding) -> list[Candidate]:
     settings = in_use, names, _common_syntaxes(sample, names)
     decodings = sample.targets.derived.get(settings, lambda: _box_decodings(sample.targets, *settings))
     candidates = [Candidate(sample, decoding) for decoding in decodings]
-    if larger >= 0.1:
+    if larger >= _MIN_SHARE_OF_LARGER_NUMBERS:
         candidates += fitted_scales(sample, _frames(in_use), scale_of_boxes)
     return candidates
 
 
 def unusual_candidates(sample: Sample, in_use: Decoding, find_scale: ScaleFinder | None = None) -> list[Candidate]:
     """Return other orders, fitted resizes and padded canvases. With `find_scale`, also return fitted scales."""
-    are_fractions, frames = _share_of_larger_numbers(sample) < 0.1, [Frame(name) for name in FRAMES]
+    are_fractions = _share_of_larger_numbers(sample) < _MIN_SHARE_OF_LARGER_NUMBERS
+    frames = [Frame(name) for name in FRAMES]
     candidates = []
     for order in _OTHER_ORDERS:
         reordered = Decoding.named(None, scale_name(1 if are_fractions else 100, order))
@@ -57,6 +60,7 @@ def unusual_candidates(sample: Sample, in_use: Decoding, find_scale: ScaleFinder
         if find_scale:
             candidates += fitted_scales(sample, frames, find_scale)
 
+    # Padded canvases are tried with the convention in use if its scale suits the answers, or else with a common one.
     if not in_use.convention.is_in_pixels and (in_use.convention.scale == 1) == are_fractions:
         on_a_canvas = in_use
     else:
@@ -205,5 +209,6 @@ def _is_more_than_drift(fitted: FittedResize, sizes: Sizes) -> bool:
     is_qwen_resize = limits.defaults and not limits.longest_side
     if is_qwen_resize and fitted.is_familiar:
         return True
-    change = np.abs(np.log(limits.resize(sizes) / PixelLimits(defaults=limits.defaults).resize(sizes))).max()
+    default_sizes = PixelLimits(defaults=limits.defaults).resize(sizes)
+    change = np.abs(np.log(limits.resize(sizes) / default_sizes)).max()
     return bool(change >= (_MIN_CHANGE if is_qwen_resize or fitted.is_familiar else MIN_UNFAMILIAR_CHANGE))

@@ -53,7 +53,14 @@ _MAX_ACCURACY_SPREAD, _MAX_FITTED_ACCURACY_SPREAD = 0.009, 0.006
 The limit for a fitted one is lower, because only some of the values that it might have are tried.
 """
 _MAX_UNREAD = 0.02
+"""A decoding is not confirmed if it rejects the coordinates of a larger share of the answers."""
+_MIN_GAIN_OVER_CHANCE = 0.01
+"""The gain in mean fit over shuffled answers from which a model counts as finding its targets."""
+_SMALL_LEAD = 0.02
+"""A smaller lead in accuracy is reported at a stricter IoU, where it shows more clearly."""
+_MAX_EXAMPLE_LENGTH = 300
 _CHI_SQUARE_1_PERCENT = 13.3
+"""The chi-square that the four numbers of a drift exceed by chance in 1% of results."""
 _MAX_FITS_LISTED = 6
 
 
@@ -133,7 +140,7 @@ class _Comparison:
         estimate = self._sample.kind.drift(best)
         if estimate and _is_clearly_off(estimate, best):
             return _Judgement("suspect", UnexplainedDrift(estimate.drift, None if best is judged else best.decoding))
-        if not _is_clear_gain(best.gain_over_chance, 0.01):
+        if not _is_clear_gain(best.gain_over_chance, _MIN_GAIN_OVER_CHANCE):
             holds_boxes = self.read_share >= 0.5
             return _Judgement("inconclusive", Undecided.DOES_NOT_LOCALIZE if holds_boxes else Undecided.NOTHING_FITS)
         if _is_clear_gain(best.gain_over(judged), _MIN_GAIN):
@@ -144,6 +151,7 @@ class _Comparison:
 
     def fits(self) -> tuple[DecodingFit, ...]:
         """Return the fits of the judged candidate, the best, and the next best ones that give other predictions."""
+        # Each listed candidate maps to the unlisted ones that give the same predictions.
         equivalents: dict[Candidate, list[Candidate]] = {self.judged: [], self.best: []}
         for candidate in self._by_fit():
             leader = next((listed for listed in equivalents if candidate.has_same_predictions(listed)), None)
@@ -184,7 +192,7 @@ class _Comparison:
         )
 
     def few_read(self) -> FewAnswersRead | None:
-        """Return the commonest problem and an example of it, if many answers were not read."""
+        """Return the commonest problem with an example, if most answers are unread or a tenth have rejected numbers."""
         if self.read_share >= 0.5 and self._unread_share < 0.1:
             return None
         problems = self.predictions.problems
@@ -192,7 +200,7 @@ class _Comparison:
         commonest = max(AnswerProblem, key=lambda problem: counts[problem])
         row = next(row for row, problem in problems.items() if problem is commonest)
         text = self._sample.answers.texts[row]
-        return FewAnswersRead(commonest, (final_part(text) or text)[:300])
+        return FewAnswersRead(commonest, (final_part(text) or text)[:_MAX_EXAMPLE_LENGTH])
 
     @cached_property
     def _unread_share(self) -> float:
@@ -205,7 +213,8 @@ class _Comparison:
     def _reason_not_to_confirm(self, estimate: DriftEstimate | None) -> Finding | None:
         """Return the finding that keeps the judged decoding from being confirmed, although nothing clearly beats it."""
         sizes = self._sample.targets.sizes
-        if not self._targets.unsized and np.mean(sizes.min(axis=0) / sizes.max(axis=0) > 0.97) >= 0.98:
+        is_square = sizes.min(axis=0) / sizes.max(axis=0) > 0.97
+        if not self._targets.unsized and is_square.mean() >= 0.98:  # all frames of a square image are the same
             return Undecided.SQUARE_IMAGES
         if self._unread_share > _MAX_UNREAD:
             return UnreadBoxes(self._unread_share)
@@ -261,8 +270,9 @@ class _Comparison:
     def _better_alternative(self) -> AlternativeFitsBetter:
         """Return the finding that the best candidate beats the judged one, at a stricter IoU if the lead is small."""
         best, judged = self.best, self.judged
-        is_small = self._accuracy(best) - self._accuracy(judged) < 0.02
-        stricter = next(iter(self._sample.kind.audit_thresholds[1:]), None) if is_small else None
+        is_small = self._accuracy(best) - self._accuracy(judged) < _SMALL_LEAD
+        _, *stricter_thresholds = self._sample.kind.audit_thresholds
+        stricter = stricter_thresholds[0] if is_small and stricter_thresholds else None
         return AlternativeFitsBetter(
             best.decoding, stricter, self._accuracy(best, stricter), self._accuracy(judged, stricter)
         )

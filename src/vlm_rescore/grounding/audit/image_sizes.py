@@ -21,6 +21,7 @@ def lags_on_some_sizes(candidate: Candidate) -> bool:
     targets, rows = candidate.sample.targets, len(candidate.fit)
     counts = np.arange(1, rows)
     for order in targets.derived.get("orders by size", lambda: _orders_by_size(targets.sizes)):
+        # For each n, compare the total fit of the first n rows with what the mean of the other rows predicts.
         totals = np.cumsum(candidate.fit[order])
         observed, expected = totals[:-1], (totals[-1] - totals[:-1]) / (rows - counts) * counts
         is_lagging = (observed < 0.6 * expected) & (expected - observed > max(1, _MIN_AFFECTED_SHARE * rows))
