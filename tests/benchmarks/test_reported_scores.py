@@ -101,7 +101,8 @@ def test_the_same_from_the_scores_alone(bug):
 
 def test_the_scale_that_the_script_assumed_is_named():
     rows, _ = scripted(0, "takes thousandths for pixels", clicks=False, saves_predictions=True)
-    assert vlm_rescore.score(rows, answers=1000).disagreements[0].detail == "the coordinates to be pixels"
+    detail = vlm_rescore.score(rows, answers=1000).disagreements[0].detail
+    assert detail == "the coordinates to be pixels of the original image"
 
 
 def test_a_rule_that_only_shares_the_files_misses_is_not_its_cause():

@@ -38,8 +38,10 @@ def describe_convention(name: str) -> str:
     """Return the words that complete "the evaluation script took ..." for coordinates in this convention."""
     if name.isdecimal():
         return f"the coordinates to be on a scale of 0 to {name}"
-    if name in ("pixels", "seconds"):
-        return f"the coordinates to be {name}"
+    if name == "pixels":
+        return "the coordinates to be pixels of the original image"
+    if name == "seconds":
+        return "the times to be seconds"
     return f"the coordinates to follow the convention {name}"
 
 

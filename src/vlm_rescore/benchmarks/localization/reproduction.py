@@ -176,6 +176,8 @@ def _placements_of_first_numbers(saved: SavedAnswers, final: Boxes, our_pixels: 
 
 def _describe_conversion(script: ScriptParsing, numbers: Boxes) -> str:
     """Return the description of how a script converted the answers' numbers to its predictions."""
+    if script.conversion and script.conversion.convention.name == "pixels":
+        return "the coordinates to be pixels of a resized image"
     if script.conversion:
         return describe_convention(script.conversion.convention.name)
     shifts = np.abs(centres(script.pixels) - centres(numbers))[:, script.same_numbers]
