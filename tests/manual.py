@@ -50,10 +50,15 @@ def guides():
     return sorted(pages, key=lambda page: page != WALKTHROUGH)
 
 
-def prepare(folder):
-    """Give an empty folder the sample files that a clone of the repository has."""
-    (folder / "tests").mkdir()
-    (folder / "tests/fixtures").symlink_to(REPOSITORY / "tests/fixtures")
+@contextlib.contextmanager
+def scratch_folder():
+    """Yield a folder in which to follow the guides, with the sample files that a clone of the repository has."""
+    # Its path always has the same length, because longer paths leave room for fewer items in a summary's 45 lines.
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:
+        folder = Path(name).resolve()
+        (folder / "tests").mkdir()
+        (folder / "tests/fixtures").symlink_to(REPOSITORY / "tests/fixtures")
+        yield folder
 
 
 def run_command(line):
@@ -94,7 +99,7 @@ def follow(page, folder):
             if "file" in block.options:
                 Path(block.options["file"]).write_text(block.text)
             elif "output" in block.options:
-                outputs.append((block, as_shown(printed, block.options, folder.resolve())))
+                outputs.append((block, as_shown(printed, block.options, folder)))
             elif block.language == "sh" and "tested-by" not in block.options:
                 codes, texts = zip(*map(run_command, block.text.replace("\\\n", "").splitlines()), strict=True)
                 printed = "".join(texts)
@@ -103,17 +108,16 @@ def follow(page, folder):
 
 
 def comparable(text):
-    """Return the words of an output, since where its lines wrap depends on the length of the folder's path."""
+    """Return the words of an output, without its times and batch ids."""
     return _VARYING.sub("<varies>", text).split()
 
 
 def refresh():
     """Rewrite each output block that no longer shows what its commands print."""
-    with tempfile.TemporaryDirectory() as name:
-        prepare(Path(name))
+    with scratch_folder() as folder:
         for page in guides():
             text = original = page.read_text()
-            for block, actual in reversed(follow(page, Path(name))):
+            for block, actual in reversed(follow(page, folder)):
                 if comparable(block.text) != comparable(actual):
                     text = text[: block.span[0]] + actual + text[block.span[1] :]
             if text != original:

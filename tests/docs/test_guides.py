@@ -11,7 +11,7 @@ import pytest
 
 from conftest import REPOSITORY
 from lab import cli, get, put
-from manual import FENCE, PAGES, WALKTHROUGH, blocks, blocks_of, comparable, excerpt, follow, guides, prepare
+from manual import FENCE, PAGES, WALKTHROUGH, blocks, blocks_of, comparable, excerpt, follow, guides, scratch_folder
 from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.core.warnings.comparison import NothingShared
 
@@ -23,11 +23,10 @@ def execute(page, **names):
 
 
 @pytest.fixture(scope="module")
-def walked_through(tmp_path_factory):
+def walked_through():
     """A folder in which the walk-through was followed, and the outputs of that page."""
-    folder = tmp_path_factory.mktemp("manual")
-    prepare(folder)
-    return folder, follow(WALKTHROUGH, folder)
+    with scratch_folder() as folder:
+        yield folder, follow(WALKTHROUGH, folder)
 
 
 @pytest.fixture
@@ -50,6 +49,14 @@ def test_the_scores_in_a_guides_prose_are_in_its_output(page):
     prose = re.sub(r"`.*?`", "", FENCE.sub("", page.read_text()))
     score = r"\b\d+\.\d\d\b"
     assert set(re.findall(score, prose)) <= set(re.findall(score, shown))
+
+
+def test_the_parts_of_the_summary_are_named_as_they_are_printed():
+    page = (REPOSITORY / "docs/rescoring.md").read_text()
+    parts = re.findall(r"(?m)^\| (.+?) \|", page.partition("| The first line |")[2])
+    quoted = re.findall(r'"([A-Z].*?)"', FENCE.sub("", WALKTHROUGH.read_text()))
+    assert parts and quoted
+    assert [part for part in [*parts, *quoted] if f"\n{part}: " not in page] == []
 
 
 def test_every_shell_block_is_run():
