@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Iterator
+from importlib.metadata import version
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -43,6 +44,7 @@ def address_of(url: str) -> str:
 @contextlib.contextmanager
 def configured_server(url: str) -> Iterator[None]:
     """Use the server that the user has configured, after checking that it answers and accepts the password."""
+    from prefect.exceptions import PrefectHTTPStatusError
     from prefect.settings import PREFECT_API_AUTH_STRING, get_current_settings, temporary_settings
 
     saved_password = None if get_current_settings().api.auth_string else home.password_for(address_of(url))
@@ -51,7 +53,14 @@ def configured_server(url: str) -> Iterator[None]:
         temporary_settings({PREFECT_API_AUTH_STRING: saved_password} if saved_password else {}),
     ):
         _check_server(url)
-        yield
+        try:
+            yield
+        except PrefectHTTPStatusError as error:
+            if error.response.status_code != 422:  # This is how a server answers a field that it does not know.
+                raise
+            detail = "the server rejected a request (422), probably because its Prefect is older than ours"
+            remedy = f"Upgrade the server to Prefect {version('prefect')} or later."
+            raise Failure(Cause.BAD_SETTING, address_of(url), detail, remedy) from None
 
 
 @contextlib.contextmanager

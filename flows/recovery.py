@@ -76,9 +76,9 @@ def end_dead_runs(client: SyncPrefectClient, deployments: Sequence[UUID], *, all
     """
     crashed = []
     for deployment_id in deployments:
+        of_deployment = filters.FlowRunFilterDeploymentId(any_=[deployment_id])
         unfinished = client.read_flow_runs(
-            deployment_filter=filters.DeploymentFilter(id=filters.DeploymentFilterId(any_=[deployment_id])),
-            flow_run_filter=filters.FlowRunFilter(state=_UNFINISHED),
+            flow_run_filter=filters.FlowRunFilter(state=_UNFINISHED, deployment_id=of_deployment)
         )
         dead = [run for run in unfinished if all_are_dead or _is_dead(run)]
         for run in dead:

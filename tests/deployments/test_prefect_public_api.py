@@ -33,7 +33,7 @@ PUBLIC = {
     "prefect.events": {"emit_event"},
     "prefect.events.actions": {"ChangeFlowRunState"},
     "prefect.events.schemas.automations": {"EventTrigger", "Posture"},
-    "prefect.exceptions": {"ObjectNotFound", "PrefectException"},
+    "prefect.exceptions": {"ObjectNotFound", "PrefectException", "PrefectHTTPStatusError"},
     "prefect.futures": {"PrefectFuture"},
     "prefect.server.api.server": {"create_app"},  # Prefect's REST API guide shows this one.
     "prefect.settings": {"PREFECT_API_AUTH_STRING", "PREFECT_API_URL", "get_current_settings", "temporary_settings"},

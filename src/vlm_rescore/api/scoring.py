@@ -123,7 +123,7 @@ def score(
         return Score(evaluate(scorer, with_ground_truth(scorer, result, truth_location, tree)))
     except FrameUnknown as unknown:
         audit = audits.in_words(unknown.findings)
-        remedy = f"{unknown.remedy}\nThe audit: {audit.reason}."
+        remedy = f"{unknown.remedy}\nThe audit says: {audit.reason}."
         if audit.best:
             remedy += f" To score it that way, add: {as_flags(audit.best)}"
         raise Refusal(unknown.cause, unknown.file, unknown.detail, remedy) from None
