@@ -5,7 +5,7 @@ from __future__ import annotations
 from sys import intern
 from typing import Literal
 
-from msgspec import structs
+from msgspec.structs import force_setattr
 
 from vlm_rescore.core.records import Record
 from vlm_rescore.core.verdicts import Verdict
@@ -32,8 +32,9 @@ class CandidateFit(Record, frozen=True):
     """Other candidates that give the same predictions, each as `frame/answers`."""
 
     def __post_init__(self) -> None:
-        self._intern("frame", "answers")
-        structs.force_setattr(self, "same_as", tuple(map(intern, self.same_as)))
+        force_setattr(self, "frame", intern(self.frame))
+        force_setattr(self, "answers", intern(self.answers))
+        force_setattr(self, "same_as", tuple(map(intern, self.same_as)))
 
 
 class Audit(Record, frozen=True):

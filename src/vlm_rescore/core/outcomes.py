@@ -5,7 +5,10 @@ from __future__ import annotations
 import zlib
 from collections.abc import Mapping
 from datetime import datetime
+from sys import intern
 from typing import Literal, Self
+
+from msgspec.structs import force_setattr
 
 from vlm_rescore.core.audit_records import Audit, DecodingSummary, Disagreement
 from vlm_rescore.core.commands import pin_command
@@ -54,7 +57,9 @@ class Input(Record, frozen=True):
     sha256: str
 
     def __post_init__(self) -> None:
-        self._intern("file", "stamp", "sha256")
+        force_setattr(self, "file", intern(self.file))
+        force_setattr(self, "stamp", intern(self.stamp))
+        force_setattr(self, "sha256", intern(self.sha256))
 
     @property
     def name(self) -> str:
@@ -70,7 +75,8 @@ class ConfigField(Record, frozen=True):
     value: str
 
     def __post_init__(self) -> None:
-        self._intern("key", "value")
+        force_setattr(self, "key", intern(self.key))
+        force_setattr(self, "value", intern(self.value))
 
 
 class ResultOutcome(Record, frozen=True, kw_only=True):
@@ -157,7 +163,12 @@ class ResultOutcome(Record, frozen=True, kw_only=True):
     """The result's new name, if this is its last outcome under a former name."""
 
     def __post_init__(self) -> None:
-        self._intern("batch", "root", "result", "run", "benchmark", "dataset")
+        force_setattr(self, "batch", intern(self.batch))
+        force_setattr(self, "root", intern(self.root))
+        force_setattr(self, "result", intern(self.result))
+        force_setattr(self, "run", intern(self.run))
+        force_setattr(self, "benchmark", intern(self.benchmark))
+        force_setattr(self, "dataset", intern(self.dataset))
 
     def __hash__(self) -> int:
         # Hashing the inputs and the config too would be slow, and the identity is distinctive enough.

@@ -32,8 +32,9 @@ class Context:
         self.batch = batch
         self.is_stored = bool(batch.store) and not batch.dry_run
         """Whether the batch's outcomes are in a store, so that commands which read the store can be suggested."""
-        stored = self.store.latest(brief=True) if batch.store else {}
-        self.all_outcomes = list((stored | {outcome.identity: outcome for outcome in batch.outcomes}).values())
+        in_batch = {outcome.identity: outcome for outcome in batch.outcomes}
+        others = self.store.latest(brief=True, without=in_batch) if batch.store else {}
+        self.all_outcomes = [*in_batch.values(), *others.values()]
         """The batch's results, and the others in its store."""
         self.scored = [outcome for outcome in batch.outcomes if outcome.is_scored]
         """The batch's results that have an up-to-date score."""
