@@ -122,7 +122,7 @@ class PairTester:
                     rows = rows.sort("id")
                     key = outcome.benchmark, rows.select("id", "cluster").write_csv()
                 if key not in blocks:
-                    blocks[key] = _Block(rows, truth, _columns_of_metrics(outcome, rows))
+                    blocks[key] = _Block(_with_coded_clusters(rows), truth, _columns_of_metrics(outcome, rows))
             if rows is None:
                 self.warnings.append(RowsAreGone(outcome.title, "other runs"))
                 continue
@@ -182,6 +182,12 @@ def _columns_of_metrics(outcome: ResultOutcome, rows: pl.DataFrame) -> list[str]
     metrics = [metric for metric in BENCHMARKS[outcome.benchmark].metrics(rows) if metric.view == "official"]
     columns = sorted({term.column for metric in metrics for term in metric.terms})
     return [name for column in columns for name in (column, OLD + column) if name in rows]
+
+
+def _with_coded_clusters(rows: pl.DataFrame) -> pl.DataFrame:
+    """Turn the clusters' names into an enum, so that they are not sorted again for every pairing of the block."""
+    clusters = rows["cluster"].cast(pl.String)
+    return rows.with_columns(clusters.cast(pl.Enum(clusters.unique().sort())))
 
 
 def _with_old_values(values: pl.DataFrame) -> pl.DataFrame:

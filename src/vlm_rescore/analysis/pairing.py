@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cache
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from vlm_rescore.benchmarks.registry import BENCHMARKS
@@ -92,7 +93,8 @@ def content_keys(truth: pl.DataFrame, quality: pl.Series | None = None) -> pl.Da
     words = pl.col("expression").fill_null("").str.to_lowercase().str.replace_all(r"[^\p{L}\p{N}]", "")
     content = truth.with_row_index("row").select("row", "object", words, group=pl.coalesce("split", "subset"))
     ordered = content if quality is None else content.sort(quality, maintain_order=True)
-    keys = ordered.select("row", "group", "object", key=_numbered_key("group", "object", "expression"))
+    # An example whose object or group is unknown matches nothing.
+    keys = ordered.drop_nulls().select("row", "group", "object", key=_numbered_key("group", "object", "expression"))
     return keys.sort("row")
 
 
@@ -110,8 +112,8 @@ def pair_by_content(ours: pl.DataFrame, theirs: pl.DataFrame, *, loosely: bool) 
 
 
 def _numbered_key(*columns: str) -> pl.Expr:
-    """Join the columns into a key, and number the rows that would otherwise have the same one."""
-    return pl.concat_str(*columns, pl.int_range(pl.len()).over(columns), separator="\x1f")
+    """Hash the columns into a 64-bit key, numbering the rows that would otherwise have the same one."""
+    return pl.concat_str(*columns, pl.int_range(pl.len()).over(columns), separator="\x1f").hash()
 
 
 def _key_by_object(keys: pl.DataFrame, paired_rows: pl.Series) -> pl.DataFrame:
@@ -122,8 +124,12 @@ def _key_by_object(keys: pl.DataFrame, paired_rows: pl.Series) -> pl.DataFrame:
 
 
 def _join_on_key(ours: pl.DataFrame, theirs: pl.DataFrame) -> pl.DataFrame:
-    their_keys = theirs.lazy().select("key", their_row="row")
-    return ours.lazy().join(their_keys, on="key", maintain_order="left").select("row", "their_row").collect()
+    """Return `row` and `their_row` for each key that both tables have. NumPy takes half the time of a join."""
+    _, left, right = np.intersect1d(ours["key"], theirs["key"], assume_unique=True, return_indices=True)
+    order = left.argsort()
+    return pl.DataFrame(
+        {"row": ours["row"].to_numpy()[left[order]], "their_row": theirs["row"].to_numpy()[right[order]]}
+    )
 
 
 def pool_of(outcome: ResultOutcome) -> str:
