@@ -136,7 +136,7 @@ class RunExamples:
         result_rows, truth = self._rows.rows(outcome), self._rows.truth(outcome)
         if result_rows is None or truth is None:
             detail = "its examples are not in the store, or were stored by a version that kept no expressions"
-            raise Refusal(Cause.EXAMPLES_ARE_NOT_STORED, outcome.folder, detail, "Run `vlm-rescore run` again.")
+            raise Refusal(Cause.EXAMPLES_ARE_NOT_STORED, outcome.folder, detail, "Use `run` to score it again.")
         rows = self._paired(outcome, result_rows.height) if self._others else result_rows
         if rows.is_empty():
             return None
