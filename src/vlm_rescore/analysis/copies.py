@@ -39,9 +39,9 @@ class Copies:
         """Map each of `outcomes` that is a copy of another of them to that original, which counts in its place."""
         first_by_answers: dict[Identity, ResultOutcome] = {}
         originals = {}
-        for outcome in sorted(
-            (candidate for candidate in outcomes if candidate.identity in self.sets), key=_originals_first
-        ):
+        # Callers pass a result once for each of its scores, and the sort key is slow to compute.
+        distinct = {outcome.identity: outcome for outcome in outcomes if outcome.identity in self.sets}
+        for outcome in sorted(distinct.values(), key=_originals_first):
             first = first_by_answers.setdefault(self.answers(outcome), outcome)
             if first.identity != outcome.identity:
                 originals[outcome.identity] = first
