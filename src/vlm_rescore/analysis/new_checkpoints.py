@@ -54,10 +54,6 @@ class NewCheckpoint:
     """The difference from the best earlier checkpoint. It is the same object as `previous` if that one is the best."""
 
     @property
-    def figure(self) -> ResultScore:
-        return self.result_score
-
-    @property
     def differences(self) -> list[Difference]:
         """The distinct differences, of which there are one or two."""
         return [self.previous] if self.highest is self.previous else [self.previous, self.highest]

@@ -175,10 +175,6 @@ class Lead(NamedTuple):
     alternatives: int
 
     @property
-    def rivals(self) -> int:
-        return self.alternatives
-
-    @property
     def is_significant(self) -> bool:
         """Whether the corrected p-value is below 0.05."""
         return self.p_value is not None and self.p_value < SIGNIFICANT
