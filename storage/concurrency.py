@@ -18,6 +18,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 IO_THREADS = 32
+_QUICK_SECONDS = 1e-4
 
 
 def catch_refusal(action: Callable[[T], R], item: T) -> R | Refusal:
@@ -102,16 +103,19 @@ class _AdaptiveMap:
 
     def _work(self, may_add_threads: bool) -> None:
         """Process items until none is left. This is the body of each thread."""
-        began = time.perf_counter()
+        began = time.monotonic()
         # Without some slack, one brief stall of a fast disk would start the threads and slow all the remaining items.
         slack = 0.002 + 1e-5 * len(self._items)
         try:
             for index in self._unstarted:
                 if self._ended.is_set():
                     return
-                self._running_since[index] = time.monotonic()
+                self._running_since[index] = item_began = time.monotonic()
                 self._set_result(index, self._action(self._items[index]))
-                if may_add_threads and time.perf_counter() - began > 2 * time.thread_time() + slack:
+                now = time.monotonic()
+                # Asking for the thread's CPU time is a system call, so it is not done after a quick item.
+                was_slow = now - item_began > _QUICK_SECONDS
+                if may_add_threads and was_slow and now - began > 2 * time.thread_time() + slack:
                     may_add_threads = False
                     for _ in range(min(IO_THREADS, len(self._items) - index) - 1):
                         self._start_thread()

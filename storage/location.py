@@ -53,7 +53,7 @@ class Location(Struct, frozen=True, eq=False, gc=False):
         return f"{type(self).__name__}({str(self)!r})"
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and self._key() == other._key()
+        return type(other) is type(self) and self.path == other.path and self._key() == other._key()
 
     def __ne__(self, other: object) -> bool:
         """Negate `__eq__`. The method that a Struct inherits would compare identities."""
@@ -171,10 +171,9 @@ class Location(Struct, frozen=True, eq=False, gc=False):
         """Return the file at this path, given fsspec's description of it."""
         # "created" is the inode's change time on Linux, which catches a rewrite that kept size and mtime.
         stamp = info.get("ETag") or info.get("etag") or f"{info.get('mtime')}/{info.get('created')}"
-        written = info.get("mtime") or info.get("LastModified") or info.get("created") or 0
-        if isinstance(written, datetime):
-            written = written.timestamp()
-        seconds = written if isinstance(written, float) else 0
+        seconds = info.get("mtime") or info.get("LastModified") or info.get("created") or 0
+        if not isinstance(seconds, float):
+            seconds = seconds.timestamp() if isinstance(seconds, datetime) else 0
         # The store's records hold the same strings, so interning them saves memory.
         return File(self.fs, self.prefix, intern(self.path), info["size"], intern(str(stamp)), seconds)
 

@@ -109,14 +109,13 @@ class Tree:
         self._digests: dict[str, str] = {}
 
     def __getitem__(self, at: Location) -> Folder:
-        key = intern(str(at))
-        if key not in self._listings:
-            self._listings.setdefault(key, list_folder(at))  # Another thread may have listed it in the meantime.
-        return self._listings[key]
+        key = at.prefix + at.path
+        # `setdefault`, because another thread may list the same folder in the meantime.
+        return self._listings.get(key) or self._listings.setdefault(key, list_folder(at))
 
     def mark_without_files(self, at: Location) -> None:
         """Drop a folder's listing, and remember only that it has no files, as most folders of a large tree have."""
-        key = str(at)
+        key = at.prefix + at.path
         self._listings.pop(key, None)
         self._without_files.add(key)
 
@@ -125,7 +124,7 @@ class Tree:
 
         A folder that has not been listed is not listed now, since it may be huge, or this account may not list it.
         """
-        path = str(at)
+        path = at.prefix + at.path
         if listing := self._listings.get(path):
             return listing.inputs(*names)
         if path in self._without_files:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from vlm_rescore.core.errors import Refusal
 from vlm_rescore.core.warnings.base import BatchWarning
@@ -40,7 +41,7 @@ def walk(
     return _Walker(tree, should_skip, wanted_names).walk(starts)
 
 
-class _Visit(NamedTuple):
+class _Visit(Struct, gc=False):
     """A folder that is to be listed."""
 
     start: Location
@@ -87,7 +88,8 @@ class _Walker:
 
     def _is_first_visit(self, visit: _Visit) -> bool:
         """Return whether the folder has not been reached before. Warn if it has been, by another path."""
-        path, real_path = str(visit.at), str(visit.real)
+        path = str(visit.at)
+        real_path = path if visit.real is visit.at else str(visit.real)
         if real_path not in self._first_paths:
             self._first_paths[real_path] = path
             return True
