@@ -51,7 +51,7 @@ def test_another_mount_of_a_tree_whose_store_is_elsewhere(tmp_path):
     (tmp_path / "mount").symlink_to(tmp_path)
 
     known = roots.Roots(locate("/store"), [roots.Root("first", str(tmp_path), "/store", ())])
-    assert known.claim(locate(f"{tmp_path}/mount")) == "first"
+    assert known.register(locate(f"{tmp_path}/mount")) == "first"
 
 
 @pytest.mark.parametrize("run_first", [False, True])
