@@ -47,7 +47,7 @@ class DiscoveredResult:
     def is_a_dump(self) -> bool:
         return self.result.source == dumps.SOURCE
 
-    @property
+    @cached_property
     def step(self) -> int | None:
         """The training step in its path or its file's name, or None."""
         return checkpoint_of(f"{self.identity[1]}/{self.result.name}").step

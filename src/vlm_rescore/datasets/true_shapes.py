@@ -25,7 +25,7 @@ _ONLY_NUMBERS = re.compile(r"""[-+\d\s.,;eE\[\]()"']*""")
 _INNERMOST_LIST = re.compile(r"""[\[(][-+\d\s.,;eE"']*[\])]""")
 _NUMPY_TYPE = re.compile(r"(?:np\.(?:float|int)\d+|tensor|array)\(([^()]*)\)")
 
-NOT_SUPPORTED = "Rotated boxes, 3D boxes and masks are not supported."
+NOT_SUPPORTED = "Rotated boxes, 3D boxes and masks are not supported. To leave the file out, use --exclude."
 _SCORE_SETS = "Score it as sets of boxes, with `score sets`."
 
 Refuse = Callable[[Cause, int, str, str, type[Refusal]], Refusal]

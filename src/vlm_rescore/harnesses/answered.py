@@ -24,7 +24,7 @@ def answered_examples(
     examples are not those of a standard split.
     """
     keys, objects, samples = truth.keys, truth.objects, rows.table["sample"]
-    if samples.n_unique() > 1:
+    if samples.null_count() < len(samples) and samples.n_unique() > 1:
         numbers = samples.fill_null("").rank("dense").to_numpy().astype(np.intp)
         keys, objects = (codes * (numbers.max() + 1) + numbers for codes in (keys, objects))
     first = repeats.first_rows(keys, texts, objects, truth.allowed_repeats)
@@ -33,14 +33,16 @@ def answered_examples(
         warnings.append(RowsUnidentified(unknown, len(kept)))
         kept = kept[truth.is_known[kept]]
     examples, missing_parts, other_targets = truth.select(kept, samples)
-    texts = texts.gather(kept)
+    source_ids = rows.table["own_id"]
+    if len(kept) < len(texts):
+        texts, source_ids = texts.gather(kept), source_ids.gather(kept)
     saved = SavedAnswers(
         dataset=examples.split or dataset,
         examples=examples,
         texts=texts,
         answers=as_answers(texts),
         hints=hints,
-        source_ids=rows.table["own_id"].gather(kept),
+        source_ids=source_ids,
         missing_sizes=truth.missing_sizes(kept, rows),
         other_targets=other_targets,
         partial=bool(missing_parts),

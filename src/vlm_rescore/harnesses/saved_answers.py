@@ -48,6 +48,7 @@ class ListedPredictions(NamedTuple):
 
     kind: ListKind
     texts: pl.Series
+    answers: Answers
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +81,7 @@ class ScriptPredictions:
 
     @cached_property
     def answers(self) -> Answers:
-        return Answers(self.texts.to_list(), self.numbers)
+        return self.listed.answers if self.listed else Answers(self.texts.to_list(), self.numbers)
 
     @cached_property
     def are_fractions(self) -> bool:

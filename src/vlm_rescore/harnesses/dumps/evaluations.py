@@ -28,7 +28,7 @@ _LONGEST_LABEL = 40
 def row_hashes(rows: DumpRows, roles: Iterable[Role]) -> pl.Series:
     """Return a hash for each row, which is equal for rows that have the same values for `roles`."""
     columns = {role: as_text(rows.values[role]) for role in roles if role in rows.values}
-    return pl.DataFrame(columns or {"row": rows.ids}).hash_rows()
+    return pl.DataFrame(columns or {"row": as_text(rows.ids)}).hash_rows()
 
 
 def target_hashes(rows: DumpRows) -> pl.Series:

@@ -83,7 +83,7 @@ def example_rows(rows: DumpRows, schema: DumpSchema) -> ExampleRows:
     width, height = _sizes(rows, schema.get("size"), shapes)
     table = labels_table(
         len(rows),
-        id=pl.Series(rows.ids, dtype=pl.String),
+        id=as_text(rows.ids),
         own_id=rows.text("id"),
         sample=rows.text("sample"),
         image=image,

@@ -64,6 +64,11 @@ class FieldSample:
         """The number of different values that are not empty."""
         return len(set(map(repr, self.filled)))
 
+    @property
+    def is_constant(self) -> bool:
+        """Whether it has values, and all that are not empty are equal."""
+        return bool(self.filled) and all(value == self.filled[0] for value in self.filled)
+
     @cached_property
     def is_scalar(self) -> bool:
         return bool(self.filled) and all(isinstance(value, (str, int, float)) for value in self.filled)
@@ -157,7 +162,7 @@ def field_samples(columns: Columns) -> list[FieldSample]:
     return _join_coordinate_fields(fields, columns)
 
 
-def values_at(columns: Columns, paths: Sequence[FieldPath]) -> list[Any]:
+def values_at(columns: Columns, paths: Sequence[FieldPath]) -> Sequence[Any]:
     """Return a field's value in each row. For several paths that is a list of their values, or None if one is null."""
     if len(paths) > 1:
         parts = zip(*(values_at(columns, (path,)) for path in paths), strict=True)
@@ -168,7 +173,7 @@ def values_at(columns: Columns, paths: Sequence[FieldPath]) -> list[Any]:
     values = [_value_at(value, rest) for value in columns[str(key)]] if rest else columns[str(key)]
     types = set(map(type, values))
     if list not in types or (types == {list} and 1 not in set(map(len, values))):
-        return list(values)
+        return values
     # Batched generation returns a reply as a list of one text.
     return [
         value[0] if type(value) is list and len(value) == 1 and type(value[0]) is str else value for value in values
@@ -217,9 +222,12 @@ def _paths_in(values: Sequence[Any], path: FieldPath) -> Iterator[FieldPath]:
 def _join_coordinate_fields(fields: list[FieldSample], columns: Columns) -> list[FieldSample]:
     """Return the fields with separate coordinates joined: `gt_x1` to `gt_y2` become one field, `gt_xyxy`."""
     unassigned = {plain(field.name): field for field in fields}
+    words = {word for name in unassigned for word in re.split("[._]", name)}
     whole = []
     for order, spellings in PARTS.items():
         for parts in map(str.split, spellings):
+            if parts[0].partition("_")[0] not in words:
+                continue
             first_part = re.compile(rf"(.*[._]|){parts[0]}([._].*|)")
             for match in filter(None, map(first_part.fullmatch, list(unassigned))):
                 names = [match[1] + part + match[2] for part in parts]

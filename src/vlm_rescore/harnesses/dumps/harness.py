@@ -231,8 +231,9 @@ def _saved_predictions(
     """Return one predicted box or point for each of `rows` and, for sets and spans, the whole lists."""
     if list_kind is None:
         return reported.predicted_numbers(values)[:, rows], None
-    listed = ListedPredictions(list_kind, reported.listed_predictions(values).gather(rows))
-    return list_kind.parse(Answers(listed.texts.to_list()), ANY_SYNTAX).numbers, listed
+    texts = reported.listed_predictions(values).gather(rows)
+    listed = ListedPredictions(list_kind, texts, Answers(texts.to_list()))
+    return list_kind.parse(listed.answers, ANY_SYNTAX).numbers, listed
 
 
 def _chosen_columns(result: ResultFiles) -> Mapping[str, str]:

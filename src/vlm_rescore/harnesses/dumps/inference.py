@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from vlm_rescore.datasets import screenspot
 from vlm_rescore.grounding.box_kind import BoxKind
@@ -51,7 +51,9 @@ def infer_schema(columns: Columns, chosen: Mapping[str, str], file: File, *, as_
         roles.assign(role, _score_fields(roles, role)[:1])
     sizes: tuple[Role, ...] = ("duration",) if as_spans else ("width", "height", "size")
     for role in (*sizes, *_BY_NAME_ALONE):
-        roles.assign(role, with_usual_name(_fields_that_fit(role, roles.unassigned()), role)[:1])
+        usual_names = names.NAMES[role].split()
+        named = [field for field in roles.unassigned() if field.last_name in usual_names]
+        roles.assign(role, with_usual_name(_fields_that_fit(role, named), role)[:1])
     roles.assign(
         "image", [field for field in roles.unassigned() if field.holds_image_names or field.holds_video_names][:1]
     )
@@ -60,7 +62,7 @@ def infer_schema(columns: Columns, chosen: Mapping[str, str], file: File, *, as_
 
     image, expression = roles.get("image"), roles.get("expression")
     screens = screenspot.family_of(image.texts if image else [], expression.texts if expression else [])
-    constants = [field.texts[0] for field in fields if field.texts and field.distinct == 1]
+    constants = [field.texts[0] for field in fields if field.texts and field.is_constant]
     is_osworld = "GUI_types" in columns or any(_OSWORLD.search(text[:200]) for text in (file.name, *constants))
     is_on_screens = bool(screens or is_osworld or screenspot.set_named(file.name) or _has_gui_elements(roles))
     truth, are_points = roles.get("ground truth"), not as_spans and (is_on_screens or _are_clicks(roles))
@@ -132,18 +134,19 @@ def _ground_truth_fields(unassigned: Sequence[FieldSample]) -> list[FieldSample]
     """Return the field that most likely holds the ground-truth boxes, or several that are equally likely."""
     others = [field for field in unassigned if field.has_word_in(names.TRUE) or not field.has_word_in(names.MODEL)]
     boxes = [field for field in others if not field.has_word_in(names.NEVER_COORDINATES) and field.holds_boxes]
-    model_fields = [field for field in unassigned if field.has_word_in(names.MODEL) and field.has_any_coordinates]
-    unlike_predictions = [
-        field for field in boxes if not any(_has_mostly_same_values(field, other) for other in model_fields)
-    ]
-    by_likelihood = (
-        [field for field in boxes if field.has_word_in(names.TRUE)],
-        with_usual_name(boxes, "ground truth"),
-        [field for field in boxes if field.has_word_in(names.MAYBE_TRUE)],
-        [field for field in unlike_predictions if field.has_word_in(names.BOX)],
-        unlike_predictions if model_fields else [],
+    by_name = (
+        [field for field in boxes if field.has_word_in(names.TRUE)]
+        or with_usual_name(boxes, "ground truth")
+        or [field for field in boxes if field.has_word_in(names.MAYBE_TRUE)]
     )
-    return _without_duplicates(next(filter(None, by_likelihood), []), "ground truth")
+    if by_name:
+        return _without_duplicates(by_name, "ground truth")
+
+    # A box with a vague name is the ground truth only if it is not a copy of the model's own.
+    model_fields = [field for field in unassigned if field.has_word_in(names.MODEL) and field.has_any_coordinates]
+    boxes = [field for field in boxes if not any(_has_mostly_same_values(field, other) for other in model_fields)]
+    named_box = [field for field in boxes if field.has_word_in(names.BOX)]
+    return _without_duplicates(named_box or (boxes if model_fields else []), "ground truth")
 
 
 def _answer_fields(unassigned: Sequence[FieldSample], truth: FieldSample | None) -> list[FieldSample]:
@@ -191,20 +194,23 @@ def _may_be_model_output(field: FieldSample) -> bool:
         return False
     if field.has_word_in(names.MODEL):
         return field.has_any_coordinates or any(map(is_failed_call, field.texts))
-    if field.has_word_in(names.MAYBE_TRUE | {"messages"}) or field.distinct == 1 < len(field.filled):
+    if field.has_word_in(names.MAYBE_TRUE | {"messages"}) or (field.is_constant and len(field.filled) > 1):
         return False
     return field.share_with_coordinates > (0.1 if field.has_word_in(names.MAYBE_MODEL) else 0.5)
 
 
-def _has_same_values(field: FieldSample, truth: FieldSample | None) -> bool:
-    return truth is not None and list(map(str, field.values)) == list(map(str, truth.values))
+def _has_same_values(field: FieldSample, other: FieldSample | None) -> bool:
+    return other is not None and all(_equal_values(field, other))
 
 
 def _has_mostly_same_values(field: FieldSample, other: FieldSample) -> bool:
     """Return whether two fields agree on most rows, as a predicted box and its clipped copy do."""
-    return 2 * sum(str(one) == str(two) for one, two in zip(field.values, other.values, strict=True)) > len(
-        field.values
-    )
+    return sum(_equal_values(field, other)) > len(field.values) / 2
+
+
+def _equal_values(field: FieldSample, other: FieldSample) -> Iterator[bool]:
+    """Yield, for each row, whether two fields have the same value when both are written as text."""
+    return (str(one) == str(two) for one, two in zip(field.values, other.values, strict=True))
 
 
 def _final_fields(fields: Sequence[FieldSample]) -> list[FieldSample]:
@@ -277,7 +283,7 @@ def _fields_that_fit(role: Role, unassigned: Sequence[FieldSample]) -> list[Fiel
     scalars = [field for field in unassigned if field.is_scalar]
     if role == "sample":
         return [field for field in scalars if field.distinct < len(field.filled)]
-    return [field for field in scalars if role != "expression" or field.distinct > 1 or len(field.filled) == 1]
+    return [field for field in scalars if role != "expression" or not field.is_constant or len(field.filled) == 1]
 
 
 def _is_an_expression(field: FieldSample) -> bool:

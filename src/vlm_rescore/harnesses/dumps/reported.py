@@ -70,11 +70,12 @@ def reported_scores(
         if numbers.is_not_null().any() and numbers.is_between(0, 1.0001).all():
             overlap = numbers.fill_null(0).to_numpy()
     if correct is not None:
+        if {int, bool}.issuperset(map(type, correct)) and {0, 1}.issuperset(correct):
+            return ReportedScores(np.array(correct, bool), overlap, np.zeros(len(correct), bool))
         texts = list(map(str, correct))
         meanings = {text: as_hit(text) for text in set(texts)} | {"None": False}
         if None not in meanings.values():
-            unread = np.array(texts) == _UNREAD if _UNREAD in meanings else np.zeros(len(texts), bool)
-            return ReportedScores(np.fromiter(map(meanings.get, texts), bool), overlap, unread)
+            return ReportedScores(np.fromiter(map(meanings.get, texts), bool), overlap, np.array(texts) == _UNREAD)
     return None if overlap is None else ReportedScores(overlap >= threshold, overlap)
 
 

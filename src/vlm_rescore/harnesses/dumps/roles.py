@@ -147,7 +147,7 @@ def is_parsed(field: FieldSample) -> bool:
 
 def with_usual_name(fields: Sequence[FieldSample], role: Role) -> list[FieldSample]:
     """Return the fields with the most preferred of the role's usual names. Top-level fields beat nested ones."""
-    for name in names.NAMES.get(role, "").split():
-        if found := [field for field in fields if field.last_name == name]:
-            return [field for field in found if not field.is_nested] or found
-    return []
+    present = {field.last_name for field in fields}
+    best_name = next((name for name in names.NAMES.get(role, "").split() if name in present), None)
+    named = [field for field in fields if field.last_name == best_name]
+    return [field for field in named if not field.is_nested] or named

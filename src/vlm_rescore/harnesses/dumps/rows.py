@@ -35,7 +35,7 @@ class DumpRows:
     """The decoded values of the field that has each role."""
     others: Mapping[str, Sequence[Any]]
     """More columns by name: the evaluation fields, the name of each row's list and, on request, all others."""
-    ids: Sequence[str]
+    ids: Sequence[int | str]
     """Each row's line number or, for several files, its position in all of them together."""
     origins: Origins
     headings: Sequence[Mapping[str, object]]
@@ -63,15 +63,17 @@ class DumpRows:
 def read_dump_rows(files: Sequence[File], schema: DumpSchema, *, all_columns: bool = False) -> DumpRows:
     """Return the rows of all `files`, one file after another, without any lines of totals or summaries."""
     tables = [_read_file(file, schema, all_columns) for file in files]
-    lines = [np.array(table.lines, np.intp) for table in tables]
+    lines = [np.fromiter(table.lines, np.intp) for table in tables]
     origins = Origins(files, np.repeat(np.arange(len(files)), list(map(len, lines))), np.concatenate(lines))
     columns = {
         key: list(chain.from_iterable(table.columns.get(key) or [None] * len(table.lines) for table in tables))
         for key in dict.fromkeys(chain.from_iterable(table.columns for table in tables))
     }
-    others = {key: values for key, values in columns.items() if all_columns or key == LIST_NAME}
+    others: dict[str, Sequence[Any]] = {
+        key: values for key, values in columns.items() if all_columns or key == LIST_NAME
+    }
     others |= {field.name: values_at(columns, field.paths) for field in schema.evaluation_fields}
-    ids = list(map(str, tables[0].lines if len(files) == 1 else range(1, len(origins.lines) + 1)))
+    ids = tables[0].lines if len(files) == 1 else range(1, len(origins.lines) + 1)
     values = {role: values_at(columns, field.paths) for role, field in schema.roles}
     rows = DumpRows(values, others, ids, origins, [table.heading for table in tables])
     return _without_totals(_without_summaries(rows))
