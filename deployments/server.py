@@ -43,6 +43,7 @@ _UI_SERVER_DEFAULTS = {
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
 }
 _PYTHON = (sys.executable, "-P")  # With -P, a file in the working folder cannot take the place of a module.
+_EMPTY_DATABASE = "empty-database.bin"
 _STARTUP_SECONDS = 300
 _MAX_LOG_BYTES = 10 * 2**20
 
@@ -94,9 +95,9 @@ def _start_temporary_server() -> tuple[str, str]:
     opens the copy, so PREFECT_HOME may be on any file system, and two batches may start at once.
     """
     port, password = free_port(0), f"batch:{secrets.token_hex(16)}"
-    cache, cache_name = Cache(locate(str(home.folder()))), f"empty-database-{version('prefect')}.bin"
+    cache, prefect_version = Cache(locate(str(home.folder()))), version("prefect")
     scratch = tempfile.mkdtemp(prefix="vlm-rescore-")
-    database, empty_database = Path(scratch, "prefect.db"), cache.get(cache_name)
+    database, empty_database = Path(scratch, "prefect.db"), cache.get(_EMPTY_DATABASE, prefect_version)
     if empty_database:
         database.write_bytes(empty_database)
     settings = {
@@ -123,7 +124,7 @@ def _start_temporary_server() -> tuple[str, str]:
         url = _start(command, port, password, {**os.environ, **settings}, log, scratch, seconds_to_stop=0)
     if not empty_database:
         with contextlib.closing(sqlite3.connect(database)) as connection:
-            cache.put(cache_name, connection.serialize())
+            cache.put(_EMPTY_DATABASE, connection.serialize(), prefect_version)
     return url, password
 
 

@@ -4,14 +4,13 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from importlib.metadata import version
 
 import httpx
 import psutil
 import pytest
 
 from conftest import eventually, listens
-from lab import accuracy, cli, cli_process, put, snapshot
+from lab import accuracy, cli, cli_process, snapshot
 from vlm_rescore.storage.cache import Cache
 from vlm_rescore.storage.location import locate
 
@@ -31,8 +30,8 @@ def test_the_demo_runs_the_real_flow(tmp_path):
 @pytest.mark.slow
 def test_the_temporary_server_migrates_once_for_each_version_of_prefect(lab, tmp_path):
     folder, home = lab.add("padded"), tmp_path / "home"
-    Cache(locate(str(home / "vlm-rescore"))).put("empty-database-3.0.0.bin", b"an earlier version's tables")
-    kept = put(home / f"vlm-rescore/cache/empty-database-{version('prefect')}.bin", b"cut short")
+    Cache(locate(str(home / "vlm-rescore"))).put("empty-database.bin", b"an earlier version's tables", "3.0.0")
+    kept = home / "vlm-rescore/cache/empty-database.bin"
 
     def batch(_=None):
         return cli_process("run", *lab.roots, "--force", env=os.environ | {"PREFECT_HOME": str(home)})

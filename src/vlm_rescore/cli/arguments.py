@@ -503,7 +503,7 @@ def _add_store_commands(commands: Commands) -> None:
         flags=[*STORE_FLAGS, "--run", "--dry-run"],
     )
     forget.add_argument(
-        "names", nargs="*", metavar="RUN", help="A run's name, a glob, or the path of a whole runs root."
+        "names", nargs="*", metavar="RUN", help="A run's whole name, a glob, or the path of a runs root."
     )
 
     _add_command(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
@@ -46,6 +47,7 @@ def read_values(file: File) -> dict[str, Any]:
     return decode_yaml(file.read(MAX_SETTINGS_BYTES), file)
 
 
+@lru_cache(maxsize=256)  # A config is needed several times for each result, which took half of the backfill step.
 def read_config(file: File) -> Config:
     """Return the keys that we use from a config. A value under `model` takes precedence over one at the top level."""
     top = read_values(file)
