@@ -180,7 +180,7 @@ def test_every_wrong_score_is_listed(lab, visit):
         for row in lab.ask("compare")
         if row["rank_new"] and round(abs(row["delta"]), 9) >= 0.01 and row["result"] not in doubted
     } - {(MISQUOTED, "refcoco-full")}
-    assert f"{len(wrong)} results are wrong" in page.inner_text("#answers")
+    assert f"{len(wrong)} results report a score that is wrong" in page.inner_text("#answers")
     page.locator("#wrong-scores").get_by_text(f"list the {len(wrong)}").click()
     listed = page.locator("#wrong-scores .details a:visible").evaluate_all("links => links.map(link => link.title)")
     assert sorted(listed) == sorted(run for run, _ in wrong)
