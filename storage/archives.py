@@ -37,18 +37,18 @@ class Archive:
             if not info.is_dir() and not info.filename.startswith("__MACOSX/") and ".DS_Store" not in info.filename
         }
         if file.name.endswith(".xlsx"):
-            remedy = "Save the sheet again, or save it as .tsv."
+            remedy = "Save the workbook again, or save it as a .tsv file."
         else:
-            remedy = "Zip the folder again, from its parent, with nothing else in it."
+            remedy = "Zip the folder again from its parent folder, with nothing else in the archive."
         for name in (info.filename.replace("\\", "/") for info in zipped.infolist()):
             if name.startswith("/") or ".." in name.split("/"):
                 raise Refusal(Cause.UNSAFE_ZIP, file, f"the path {name!r} leads out of the archive", remedy)
         if len(set(zipped.namelist())) < len(zipped.namelist()):
-            raise Refusal(Cause.UNSAFE_ZIP, file, "it holds two files of one name", remedy)
+            raise Refusal(Cause.UNSAFE_ZIP, file, "it has two files with the same name", remedy)
         sizes = [info.file_size for info in self.members.values()]
         limit = expansion_limit(file)
         if sum(sizes) > limit or max(sizes, default=0) > _MAX_MEMBER_BYTES:
-            detail = f"it expands to {sum(sizes):,} bytes; the limits are {limit:,} in all and 1 GiB a file"
+            detail = f"it expands to {sum(sizes):,} bytes, and the limits are {limit:,} in total and 1 GiB per file"
             raise Refusal(Cause.ZIP_EXPANDS_TOO_FAR, file, detail, remedy)
 
     def read(self, name: str) -> bytes:

@@ -32,7 +32,7 @@ def catch_refusal(action: Callable[[T], R], item: T) -> R | Refusal:
     except BaseException as error:  # A panic in Polars is not an `Exception`.
         frame = traceback.extract_tb(error.__traceback__)[-1]
         detail = f"{type(error).__name__}: {str(error)[:300]} (at {os.path.basename(frame.filename)}:{frame.lineno})"
-        return Failure(Cause.UNEXPECTED_ERROR, item, detail, "This is a fault in vlm-rescore. Please report it.")
+        return Failure(Cause.UNEXPECTED_ERROR, item, detail, "This is a bug in vlm-rescore. Please report it.")
 
 
 def in_thread(action: Callable[[], R]) -> Future[R]:

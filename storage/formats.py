@@ -32,9 +32,16 @@ def decode_json(data: bytes, shape: type[T], source: object) -> T:
             standard = json.dumps(json.loads(data, parse_constant=lambda _: None), ensure_ascii=False)
             return msgspec.json.decode(standard.encode(errors="replace"), type=shape, strict=False)
     except msgspec.ValidationError as error:
-        raise Refusal(Cause.UNEXPECTED_CONTENT, source, str(error), "Correct it to the documented format.") from None
+        raise Refusal(
+            Cause.UNEXPECTED_CONTENT, source, str(error), "Correct the file so that it has the documented format."
+        ) from None
     except RecursionError:
-        raise Refusal(Cause.NESTED_TOO_DEEPLY, source, "it has hundreds of levels", "Check the file.") from None
+        raise Refusal(
+            Cause.NESTED_TOO_DEEPLY,
+            source,
+            "its JSON is nested hundreds of levels deep",
+            "Check that this is the right file.",
+        ) from None
     except ValueError as error:
         raise Refusal(Cause.MALFORMED_JSON, source, str(error), RESTORE_REMEDY) from None
 

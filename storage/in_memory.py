@@ -62,7 +62,7 @@ def _as_dicts(rows: Any) -> list[Mapping[str, object]]:
     listed = list(rows) if isinstance(rows, Iterable) else [rows]
     if not listed or not all(isinstance(row, Mapping) for row in listed):
         raise BadArgument(
-            "The predictions are a path, a list of dicts, or a table of Polars, pandas or Arrow, with rows."
+            "The predictions must be a path, or a list of dicts or a Polars, pandas or Arrow table that is not empty."
         )
     return listed
 

@@ -32,9 +32,9 @@ _GIVE_ACCESS = "Give this account access to it, or run as its owner."
 _REMEDIES = {
     errno.EACCES: (Cause.PERMISSION_DENIED, _GIVE_ACCESS),
     errno.EPERM: (Cause.PERMISSION_DENIED, _GIVE_ACCESS),
-    errno.EROFS: (Cause.READ_ONLY_FILE_SYSTEM, "Run where this file system is mounted for writing."),
-    errno.ENOSPC: (Cause.DISK_FULL, "Free some space and run again."),
-    errno.EDQUOT: (Cause.DISK_FULL, "Free some space and run again."),
+    errno.EROFS: (Cause.READ_ONLY_FILE_SYSTEM, "Run on a machine where this file system is mounted for writing."),
+    errno.ENOSPC: (Cause.DISK_FULL, "Free some disk space and run again."),
+    errno.EDQUOT: (Cause.DISK_FULL, "Free some disk space and run again."),
 }
 
 
@@ -141,7 +141,9 @@ class Location(Struct, frozen=True, eq=False, gc=False):
                     time.sleep(RETRY_DELAYS[retries])
                     retries += 1
                     continue
-                cause, remedy = _REMEDIES.get(code or 0, (Cause.STORAGE_ERROR, "Check the storage, then run again."))
+                cause, remedy = _REMEDIES.get(
+                    code or 0, (Cause.STORAGE_ERROR, "Check that the storage is available, and run again.")
+                )
                 reason = scrub(str(getattr(error, "strerror", None) or error), self.fs.storage_options)
                 raise Failure(cause, self, f"cannot {verb} it: {reason}", remedy) from None
 

@@ -43,7 +43,7 @@ _CAUSES = {
     "rounding at the threshold": "rounding",
 }
 _WARNING_CODES = {"ScriptPointsScored": "SavedPredictionsScored", "TruthInThousandths": "TruthUnitsInferred"}
-_CLAMPED = "an earlier release clamped the true boxes to the crop, which inflates the score"
+_CLAMPED = "an earlier release clamped the ground truth to the crop, which inflates the score"
 
 
 def to_current_format(table: pl.DataFrame, record: type[Record]) -> pl.DataFrame:

@@ -31,7 +31,7 @@ def decode_npy(data: bytes, source: object) -> NDArray[Any]:
     shape, is_fortran_order, dtype, data_offset = _parse_header(data, source)
     expected = math.prod(shape) * dtype.itemsize
     if expected != len(data) - data_offset or min(shape, default=0) < 0:
-        detail = f"its shape {shape} calls for {expected:,} bytes, and it has {len(data) - data_offset:,}"
+        detail = f"its shape {shape} needs {expected:,} bytes of data, but it has {len(data) - data_offset:,}"
         raise Refusal(Cause.TRUNCATED_NPY, source, detail, RESTORE_REMEDY)
     return np.frombuffer(data, dtype, offset=data_offset).reshape(shape, order="F" if is_fortran_order else "C")
 
@@ -49,9 +49,11 @@ def _parse_header(data: bytes, source: object) -> _Header:
         read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
         shape, is_fortran_order, dtype = read_header(stream)
     except (ValueError, SyntaxError, tokenize.TokenError):
-        raise Refusal(Cause.NOT_AN_ARRAY, source, "it has no .npy header; is it a pickle?", remedy) from None
+        raise Refusal(
+            Cause.NOT_AN_ARRAY, source, "it has no valid .npy header, so it may be a pickle", remedy
+        ) from None
     if dtype.hasobject:
         raise Refusal(Cause.PICKLED_ARRAY, source, "it holds pickled objects, which could run code", remedy)
     if dtype.kind not in "fiu":
-        raise Refusal(Cause.NOT_AN_ARRAY, source, f"it holds {dtype}, not numbers", remedy)
+        raise Refusal(Cause.NOT_AN_ARRAY, source, f"it holds values of type {dtype}, not numbers", remedy)
     return _Header(shape, is_fortran_order, dtype, stream.tell())

@@ -110,7 +110,7 @@ def write_below(top: Location, path: str, data: bytes) -> None:
 def check_writable(target: Location) -> None:
     """Raise the failure that writing `target` in the tree would raise, if that can be known without trying."""
     if target.is_local and not os.access(target.parent.path, os.W_OK | os.X_OK):
-        remedy = "Use --store-only, which scores it and writes only in the store. Or give this account access to it."
+        remedy = "Give this account access to the folder, or use --store-only to write scores only in the store."
         raise Failure(Cause.PERMISSION_DENIED, target.parent, f"cannot write {target.name} in this folder", remedy)
 
 

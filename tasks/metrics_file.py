@@ -208,7 +208,10 @@ def _stale_opening(reason: str) -> bytes:
 
 
 def _foreign_file_refusal(output: Location) -> Refusal:
-    remedy = "Move it away, or choose another name with --metrics-suffix."
+    remedy = "Move it elsewhere, or choose another name with --metrics-suffix."
     return Refusal(
-        Cause.FOREIGN_METRICS_FILE, output, "it has no vlm-rescore provenance, so it is not replaced", remedy
+        Cause.FOREIGN_METRICS_FILE,
+        output,
+        "nothing in it shows that vlm-rescore wrote it, so it is not replaced",
+        remedy,
     )

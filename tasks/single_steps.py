@@ -34,7 +34,9 @@ def backfill_only(batch: Batch, discovery: Discovery, datasets: Sequence[str]) -
         available = ", ".join(
             sorted({discovered.result.dataset or discovered.benchmark_name for discovered in discovery.results})
         )
-        raise UsageError(f"--datasets: no result is of {', '.join(datasets)}. The tree has {available}.")
+        raise UsageError(
+            f"--datasets: the tree has no result for {', '.join(datasets)}. It has results for {available}."
+        )
     if not batch.dry_run:
         remove_temporary_files(discovery.tree.temporary_files())
     backfilled = backfill(batch, results, discovery.tree)
@@ -65,7 +67,7 @@ def metadata_only(batch: Batch, requested: Sequence[str], suffix: str) -> BatchR
     """Write `metadata-full-<suffix>.json` for the `requested` datasets or, with none, for each that is present."""
     folders = {name: batch.truth_place(name) for name, benchmark in BENCHMARKS.items() if benchmark.has_metadata}
     if unknown := [name for name in requested if name not in folders]:
-        raise UsageError(f"--datasets: {', '.join(unknown)} is not one of {', '.join(folders)}.")
+        raise UsageError(f"--datasets: no metadata can be built for {', '.join(unknown)}. Use {', '.join(folders)}.")
     tree = Tree()
     present = [name for name, folder in folders.items() if folder and tree[folder].files]
     if not batch.dry_run:

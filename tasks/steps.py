@@ -36,7 +36,7 @@ def _describe_discovery(discovery: Discovery) -> str:
     if not discovery.skipped:
         return total
     skipped = f"{count(len(discovery.skipped), 'folder')} of logs or caches, such as {discovery.skipped[0]}"
-    return f"{total} Not searched: {skipped}; name one with --runs-root to search it."
+    return f"{total} Not searched: {skipped}. To search one, give it as --runs-root."
 
 
 def _describe_plan(first: plan.Plan) -> str:
@@ -53,7 +53,7 @@ def _describe_backfill(backfilled: backfill.BackfillResult) -> str:
 
 OPEN_STORE = Step("open-store", "Open the store", open_store.open_store)
 DISCOVER = Step("discover", "Discover results", discover.discover, _describe_discovery)
-JUDGE = Step("judge-checkpoints", "Judge checkpoints together", checkpoints.judge_together)
+JUDGE = Step("judge-checkpoints", "Infer each training run's decoding", checkpoints.judge_together)
 PLAN = Step("plan", "Plan the work", plan.plan, _describe_plan)
 BUILD_METADATA = Step("build-metadata", "Build metadata", plan.build_metadata, _describe_metadata)
 BACKFILL = Step("backfill", "Backfill transforms", plan.backfill_transforms, _describe_backfill)

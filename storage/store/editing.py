@@ -64,12 +64,14 @@ def move(store: Store, old: Location, new: Location, *, dry_run: bool) -> int:
     roots = store.roots
     name = roots.name_of(str(old)) or roots.name_of(str(old.real()))
     if name is None:
-        raise UsageError(f"The store knows no root at {old}. Its roots are {abbreviate(roots.paths.values(), 8)}.")
+        raise UsageError(
+            f"The store has no record of a root at {old}. Its roots are {abbreviate(roots.paths.values(), 8)}."
+        )
     result_count = sum(root == roots.paths[name] for root, _, _ in store.recorded())
     # If a batch has already taken the moved tree for a new one, there are two histories to join.
     name_at_new = roots.name_of(str(new)) or name
     if name_at_new != name and _running_batches(store):
-        raise UsageError(f"A batch is running. Move the root after it ends: it is adding to the history of {new}.")
+        raise UsageError(f"A running batch may be adding to the history of {new}. Move the root after it ends.")
     if dry_run:
         return result_count
     if name_at_new == name:
@@ -162,7 +164,7 @@ def _names_in_full(pattern: str, result: ResultOutcome) -> bool:
 def _require_undamaged(store: Store) -> None:
     """Refuse if a damaged file has been met. Without every outcome, a score that is in use could look unused."""
     for file in store.damaged:
-        remedy = "Use `run` first, which sets it aside and scores again what it held."
+        remedy = "Use `run` first. It sets the damaged file aside, and rescores the results that were in it."
         raise Refusal(Cause.STORE_IS_DAMAGED, file, "it cannot be read, so nothing was removed", remedy)
 
 

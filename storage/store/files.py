@@ -68,8 +68,10 @@ class StoreFiles:
         except msgspec.DecodeError:
             return 0
         if stored_format > FORMAT:
-            detail = f"it has format {stored_format}, and this version of vlm-rescore reads up to {FORMAT}"
-            raise Refusal(Cause.STORE_IS_TOO_NEW, marker, detail, "Upgrade vlm-rescore, or name another --store.")
+            detail = f"it has format {stored_format}, and this version of vlm-rescore reads only formats up to {FORMAT}"
+            raise Refusal(
+                Cause.STORE_IS_TOO_NEW, marker, detail, "Upgrade vlm-rescore, or choose another store with --store."
+            )
         return stored_format
 
     def files(self, table: str) -> dict[str, File]:

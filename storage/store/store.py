@@ -30,7 +30,7 @@ class Store(OutcomeTables, PackedTables):
         """Return this store, or raise a usage error if it does not exist."""
         if self.format() is None:
             default = f"RUNS_ROOT/{DEFAULT_NAME}"
-            raise UsageError(f"There is no store at {self.at}. `run` makes one, by default at {default}.")
+            raise UsageError(f"There is no store at {self.at}. `run` creates one, by default at {default}.")
         return self
 
     def flips(self, ids: Collection[str]) -> list[Flip]:

@@ -68,7 +68,7 @@ def check_writable(store: Store, tree: Tree) -> None:
         return
     for folder in (store.at, *(store.at / name for name in ("examples", "roots", *list_tables(store, tree)))):
         if os.path.isdir(folder.path) and not os.access(folder.path, os.W_OK | os.X_OK):
-            remedy = "Ask its owner to share it (see docs/store.md), or name a --store of your own."
+            remedy = "Ask its owner to share it (see docs/store.md), or choose a store of your own with --store."
             raise Failure(Cause.PERMISSION_DENIED, folder, "this account cannot write in the store", remedy)
 
 
