@@ -70,4 +70,5 @@ class Cache:
 
 
 def _trailer(data: bytes, key: object) -> bytes:
+    """Return the bytes that end a cache file: a hash of this release and `key`, and a checksum of `data`."""
     return hashlib.sha256(ascii((__version__, key)).encode()).digest()[:16] + zlib.crc32(data).to_bytes(4)

@@ -48,5 +48,6 @@ class LocalDisk(LocalFileSystem):  # type: ignore[misc]
 
 
 def _file_info(path: str, status: os.stat_result) -> dict[str, Any]:
+    """Describe a regular file with the keys that fsspec uses."""
     created = getattr(status, "st_birthtime", status.st_ctime)  # as in fsspec, so that a file's stamps agree
     return {"name": path, "type": "file", "size": status.st_size, "mtime": status.st_mtime, "created": created}

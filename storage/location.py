@@ -63,6 +63,7 @@ class Location(Struct, frozen=True, eq=False, gc=False):
         return hash(self.path)
 
     def _key(self) -> tuple[object, ...]:
+        """Return the values that decide whether two locations are equal."""
         return self.prefix, self.path
 
     def __truediv__(self, name: str) -> Location:

@@ -78,8 +78,10 @@ class Memory:
 
 
 def _question_parts(question: str, files: Iterable[File]) -> list[str]:
+    """Return the parts of the key for a question about these versions of `files`."""
     return [question, *(file.version for file in files)]
 
 
 def _key(question: Iterable[str]) -> bytes:
+    """Return a short hash of a question's parts."""
     return hashlib.blake2b("\0".join(question).encode(errors="surrogatepass"), digest_size=12).digest()

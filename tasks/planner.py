@@ -182,6 +182,7 @@ class Planner:
         return reasons
 
     def _job(self, discovered: DiscoveredResult, outcome: ResultOutcome, result: ResultFiles) -> Job:
+        """Return the job that carries a result and its planned outcome to a worker."""
         batch = self.batch
         digests = {file: self._truth_digests.get((str(file), file.stamp)) for file in result.truth}
         return Job(

@@ -262,4 +262,5 @@ def _stored_ids(outcomes: Iterable[ResultOutcome]) -> set[str]:
 
 
 def _outcome_key(outcome: ResultOutcome) -> tuple[str, str, str, str]:
+    """Return the batch and the stored identity, which together identify one stored outcome."""
     return outcome.batch, *outcome.identity

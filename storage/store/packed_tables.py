@@ -82,7 +82,7 @@ class PackedTables(StoreFiles):
 
     @cached_property
     def file_index(self) -> Memory:
-        """Which of the store's files were found intact, and which scores each pack holds. Only a batch saves it."""
+        """A cache of which of the store's files are intact, and which scores each pack holds. Only a batch saves it."""
         return Memory(self.cache, "packs.bin")
 
     def ids_by_file(self, files: Iterable[File]) -> dict[File, list[str]]:

@@ -18,7 +18,7 @@ from vlm_rescore.storage.location import locate
 from vlm_rescore.storage.store.store import Store
 
 WRITTEN = REPOSITORY / "tests/data/written-by-7a1940a"
-FIGURES = ("published", "old", "new", "n", "gained", "lost", "ci_low", "by_frame", "by_clamping", "decided_by")
+COMPARED_KEYS = ("published", "old", "new", "n", "gained", "lost", "ci_low", "by_frame", "by_clamping", "decided_by")
 
 
 @pytest.fixture
@@ -35,8 +35,8 @@ def secrets_in(store):
     return {name for name, secret in SECRETS.items() if any(secret.encode() in text for text in texts)}
 
 
-def figures(rows):
-    return {(row["run"], row["dataset"], row["metric"]): [row[key] for key in FIGURES] for row in rows}
+def compared_scores(rows):
+    return {(row["run"], row["dataset"], row["metric"]): [row[key] for key in COMPARED_KEYS] for row in rows}
 
 
 def crop_scores(lab):
@@ -45,7 +45,7 @@ def crop_scores(lab):
 
 def test_it_opens_whole_and_unchanged(released):
     before, view = snapshot(released.root), vlm_rescore.open_store(released.store)
-    assert figures(released.compare()) == figures(get(WRITTEN / "compare.json"))
+    assert compared_scores(released.compare()) == compared_scores(get(WRITTEN / "compare.json"))
     assert view.history().select("added", "rescored").rows() == [(5, 0), (0, 1)]
     assert view.examples("Qwen3-VL-8B")["hit"].sum() == 80
     assert view.table(group_by="learning_rate")["mean"].to_list() == [0.75, 0.75]
@@ -88,8 +88,8 @@ def test_the_caches_of_the_release_are_removed_and_a_users_file_beside_them_is_n
 def test_a_crop_is_outdated_until_it_is_rescored(released):
     assert crop_scores(released) == {(0.75, "stale", None)}
     for command in (["compare"], ["table"], ["examples", "crop"]):
-        (note,) = cli(*command, "--store", released.store).noted(ScoresAreOutdated)
-        assert [title.partition("/")[0] for title in note.results] == ["crop"]
+        (warning,) = cli(*command, "--store", released.store).noted(ScoresAreOutdated)
+        assert [title.partition("/")[0] for title in warning.results] == ["crop"]
     assert "crop" not in vlm_rescore.open_store(released.store).table()["group"]
     assert cli("compare", "--store", released.store, "--baseline", "crop").code == 2
     assert [outcome.reason for outcome in released.run("--dry-run").batch if outcome.run == "crop"] == ["outdated"]
@@ -126,12 +126,12 @@ def test_the_next_batch_takes_the_secrets_out_even_of_results_that_it_does_not_r
     put(released.store / "report.html", SECRETS["uuid"].encode())
     put(released.store / "reports/20260101T000000.000Z-0000.html", SECRETS["uuid"].encode())
     assert secrets_in(released.store) == set(SECRETS)
-    said, only = figures(released.compare()), ("--try-one", "pinned")
+    output, only = compared_scores(released.compare()), ("--try-one", "pinned")
     if killed_at:
         killed_at_a_write(killed_at, released, *only)
-        assert figures(released.compare()) == said
+        assert compared_scores(released.compare()) == output
     assert released.run(*only).code == 0
-    assert (secrets_in(released.store), figures(released.compare())) == (set(), said)
+    assert (secrets_in(released.store), compared_scores(released.compare())) == (set(), output)
     assert vlm_rescore.open_store(released.store).examples("Qwen3-VL-8B")["image"].n_unique() > 90
 
 

@@ -1,4 +1,4 @@
-"""A tree is the same tree wherever it lies, and an example the same whatever its id."""
+"""A tree keeps its history when it is moved, and an example is recognized when its id changes."""
 
 import random
 import shutil

@@ -21,13 +21,13 @@ def test_runs_datasets_and_store_on_s3(lab, s3):
             s3.pipe_file(f"lab/{path.relative_to(lab.root)}", path.read_bytes())
     environment = os.environ | {"FSSPEC_S3_ENDPOINT_URL": s3.endpoint_url, "AWS_ENDPOINT_URL": s3.endpoint_url}
     runs, data = (f"s3://{S3_KEY}:{S3_SECRET}@lab/{name}" for name in ("runs", "data"))
-    said = [
+    output = [
         cli_process("run", "--runs-root", runs, "--dataset-root", data, "--no-prefect", "--workers", 2, env=environment)
         for _ in range(2)
     ]
-    assert "3 scored, 1 blocked" in said[0]
-    assert "3 current, 1 blocked" in said[1]
-    assert "s3://lab/runs/lost" in said[1]
+    assert "3 scored, 1 blocked" in output[0]
+    assert "3 current, 1 blocked" in output[1]
+    assert "s3://lab/runs/lost" in output[1]
 
     lab.run()
     for folder in folders:
@@ -36,13 +36,13 @@ def test_runs_datasets_and_store_on_s3(lab, s3):
     assert get(folders[0] / "metrics_v2.json")["summary"]["accuracy__RefCOCO"] == 0.75
 
     store = f"s3://lab/runs/.vlm-rescore?key={S3_KEY}&secret=dummy&endpoint_url={s3.endpoint_url}"
-    said.append(cli("compare", "--store", store, "--format", "json"))
-    assert [row["new"] for row in said[-1].json] == [row["new"] for row in lab.compare()]
-    said.append(cli_process("compare", "--store", f"s3://{S3_KEY}:{S3_SECRET}@no-such-bucket/store", env=environment))
-    assert said[-1].code == 2
+    output.append(cli("compare", "--store", store, "--format", "json"))
+    assert [row["new"] for row in output[-1].json] == [row["new"] for row in lab.compare()]
+    output.append(cli_process("compare", "--store", f"s3://{S3_KEY}:{S3_SECRET}@no-such-bucket/store", env=environment))
+    assert output[-1].code == 2
 
     stored = [pl.read_parquet(s3.cat_file(path)).write_json() for path in s3.glob("lab/runs/.vlm-rescore/**/*.parquet")]
-    for text in [*stored, *(done.out + done.err for done in said)]:
+    for text in [*stored, *(done.out + done.err for done in output)]:
         assert S3_KEY not in text
         assert S3_SECRET not in text
 

@@ -75,14 +75,14 @@ KILLS = [pytest.param(*case, marks=pytest.mark.slow) for case in [(1, 1), (1, 4)
 @pytest.mark.parametrize(("version", "killed_at"), [(1, None), (2, None), *KILLS])
 def test_the_first_batch_migrates_it_and_a_kill_loses_nothing(tmp_path, lab, version, killed_at):
     old_store = shutil.copytree(REPOSITORY / f"tests/data/store-v{version}", tmp_path / "store")
-    before, said = recipes(old_store), of_the_fixture(old_store)
+    before, output = recipes(old_store), of_the_fixture(old_store)
     lab.add("run", family="ocid-ref")
     if killed_at:
         killed_at_a_write(killed_at, lab, "--store", old_store)
-        assert of_the_fixture(old_store) == said
+        assert of_the_fixture(old_store) == output
     assert lab.run("--store", old_store).code == 0
     assert get(old_store / "store.json") == {"format": 4}
-    assert of_the_fixture(old_store) == said
+    assert of_the_fixture(old_store) == output
     assert tuple({row for row in rows if row[0] != "run"} for rows in recipes(old_store)) == before
 
 
@@ -96,7 +96,7 @@ def test_a_store_of_format_2_opens_whole(tmp_path):
     assert cli("report", "--store", store, "--out", tmp_path / "report.html").code == 0
 
 
-def test_what_version_0_2_wrote_is_taken_for_our_own(lab):
+def test_files_that_version_0_2_wrote_are_recognized_as_ours(lab):
     for name in ("pinned", "suspect"):
         lab.add(name, "resize-naive", answers_in="letterbox")
     shutil.copytree(REPOSITORY / "tests/data/written-by-0.2", lab.root, dirs_exist_ok=True)
@@ -109,7 +109,7 @@ def test_what_version_0_2_wrote_is_taken_for_our_own(lab):
 
 
 def test_many_results_share_few_files_and_each_score_is_in_one(lab):
-    def figures_by_recipe():
+    def scores_by_recipe():
         scores = pl.read_parquet(lab.store / "scores/*.parquet").filter(view="official", metric="accuracy__RefCOCO")
         rows = pl.read_parquet(lab.store / "examples/refcoco/*.parquet").group_by("score_id").len()
         return sorted(scores.join(rows, on="score_id").select("run", "new", "len").rows())
@@ -118,11 +118,11 @@ def test_many_results_share_few_files_and_each_score_is_in_one(lab):
         lab.add(f"run{number:02}", right=2 * number + 40)
     expected = [(f"run{number:02}", (2 * number + 40) / 120, 120) for number in range(40)]
     lab.run()
-    assert (len(list(lab.store.rglob("*.parquet"))) < 10, figures_by_recipe()) == (True, expected)
+    assert (len(list(lab.store.rglob("*.parquet"))) < 10, scores_by_recipe()) == (True, expected)
     assert lab.run("--force", "--try-one", "run07").states == {"scored": 1}
-    assert figures_by_recipe() == expected
+    assert scores_by_recipe() == expected
     assert cli("store", "forget", "run08", "--store", lab.store).code == 0
-    assert figures_by_recipe() == expected[:8] + expected[9:]
+    assert scores_by_recipe() == expected[:8] + expected[9:]
     assert lab.compare("--baseline", "run00", "--run", "run09", "--metric", "RefCOCO")[0]["gained"] == 9
     assert lab.run().states == {"current": 39, "scored": 1}
 
@@ -146,12 +146,12 @@ def test_a_forced_score_leaves_its_file_of_format_2(lab):
 def test_a_later_column_breaks_nothing(lab):
     lab.add("a"), lab.add("b", right=60)
     lab.run()
-    said = lab.compare("--baseline", "a")
+    output = lab.compare("--baseline", "a")
     shutil.rmtree(lab.store / "cache")
     for table in ("outcomes", "scores", "examples/refcoco", "batches"):
         file = min((lab.store / table).iterdir())
         pl.read_parquet(file).with_columns(later=1).drop("by_frame", "step", strict=False).write_parquet(file)
-    assert lab.compare("--baseline", "a") == said
+    assert lab.compare("--baseline", "a") == output
     assert lab.run().states == {"current": 2}
 
 
@@ -165,7 +165,7 @@ def test_a_newer_store_is_refused_untouched(lab):
     assert snapshot(lab.root, times=True) == before
 
 
-def figures(lab):
+def compared_scores(lab):
     return [row | {"state": None} for row in lab.compare("--baseline", "a") + lab.compare()]
 
 
@@ -173,7 +173,7 @@ def figures(lab):
 def test_any_one_damaged_file_is_set_aside_and_restored(lab, damage):
     lab.add("a"), lab.add("b", right=60)
     lab.run()
-    expected = figures(lab)
+    expected = compared_scores(lab)
     tables = ("outcomes", "scores", "examples/refcoco", "flips", "truths", "batches", "roots")
     for name in (*tables, "store.json", "columns.json", *(f"cache/{f.name}" for f in (lab.store / "cache").iterdir())):
         file = max((lab.store / name).iterdir()) if name in tables else lab.store / name
@@ -181,12 +181,12 @@ def test_any_one_damaged_file_is_set_aside_and_restored(lab, damage):
         assert cli("compare", "--store", lab.store).code == 0, name
         done = lab.run()
         assert done.code == 0, name
-        assert (str(file) in [note.damaged_file for note in done.noted(SetAside)]) == (name in tables), name
-        assert figures(lab) == expected, name
+        assert (str(file) in [warning.damaged_file for warning in done.noted(SetAside)]) == (name in tables), name
+        assert compared_scores(lab) == expected, name
         assert recipes(lab.store)[0], name
 
 
-def test_an_idle_night_stores_no_result_again(lab):
+def test_an_unchanged_night_stores_no_result_again(lab):
     lab.add("run"), lab.add("lost", None)
     lab.run()
     before = {path: path.stat().st_size for path in lab.store.rglob("*")}

@@ -1,4 +1,4 @@
-"""A store that has lived says what a fresh one says, whatever a lab does between nights."""
+"""After any changes to a tree, a store with a history gives the same scores as a new store."""
 
 import os
 import random

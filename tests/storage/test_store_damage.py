@@ -52,7 +52,7 @@ def test_a_damaged_column_name_is_not_taken_for_an_absent_column(scored):
     file = min((scored.store / "scores").iterdir())
     file.write_bytes(flipped(file.read_bytes(), file.read_bytes().index(b"example_set")))
     assert FileIsDamaged(str(file)) in cli("compare", "--store", scored.store).warnings
-    assert [note.damaged_file for note in scored.run().noted(SetAside)] == [str(file)]
+    assert [warning.damaged_file for warning in scored.run().noted(SetAside)] == [str(file)]
 
 
 def test_python_callers_are_warned(scored):
