@@ -79,7 +79,8 @@ def usual_point_candidates(sample: Sample, in_use: Decoding) -> list[Candidate]:
     """
     frames = _frames(in_use)
     candidates = [Candidate(sample, decoding) for decoding in _in_frames(in_use, frames)]
-    for decoding in sample.targets.derived.get(("points", in_use), lambda: _point_decodings(sample.targets, in_use)):
+    targets = sample.targets
+    for decoding in targets.derived.get(("point decodings", in_use), lambda: _point_decodings(targets, in_use)):
         on_the_image = Candidate(sample, decoding)
         candidates.append(on_the_image)
         if on_the_image.is_possible and not decoding.convention.is_in_pixels:
