@@ -29,15 +29,15 @@ def paired_error(differences: Floats, clusters: Indices) -> float:
 
 def paired_errors(influences: Floats, firsts: Indices, seconds: Indices) -> Floats:
     """Return the standard error of each pair's difference. `influences` has the shape (results, clusters)."""
-    from scipy.spatial.distance import cdist
-
     clusters = influences.shape[1]
     if clusters < 2:
         return np.full(len(firsts), np.nan)
-    (first, rows), (second, columns) = (np.unique(indices, return_inverse=True) for indices in (firsts, seconds))
-    return np.asarray(
-        math.sqrt(clusters / (clusters - 1)) * cdist(influences[first], influences[second])[rows, columns]
-    )
+    squares = np.empty(len(firsts))
+    for first in np.unique(firsts):
+        is_its_pair = firsts == first
+        differences = influences[seconds[is_its_pair]] - influences[first]
+        squares[is_its_pair] = np.einsum("ij,ij->i", differences, differences)
+    return np.sqrt(clusters / (clusters - 1) * squares)
 
 
 def margins(errors: Floats, clusters: Floats) -> Floats:
