@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
+from itertools import chain
 
 import polars as pl
 
@@ -58,9 +59,11 @@ class PackedTables(StoreFiles):
         if not ids:
             return []
         is_wanted = pl.col("view").is_in(views) & (pl.col("headline") | pl.col("view").ne_missing(only_headlines_of))
-        position_in_ids = pl.col("score_id").cast(pl.Enum(list(ids)))
-        wanted = pl.concat(table.filter(is_wanted) for table in self._score_slices(ids))
-        return to_records(wanted.sort(position_in_ids, maintain_order=True), MetricScore)
+        by_id: dict[str, list[MetricScore]] = {score_id: [] for score_id in ids}
+        for table in self._score_slices(ids):  # One table of all of them would take tens of megabytes.
+            for score in to_records(table.filter(is_wanted), MetricScore):
+                by_id[score.score_id].append(score)
+        return list(chain.from_iterable(by_id.values()))
 
     def rows(self, benchmark: str, score_id: str, columns: Columns) -> pl.DataFrame | None:
         """Return a result's row labels and `columns`, or None if its rows were pruned or are damaged.
