@@ -120,14 +120,14 @@ def record(
                 _tidy_store(store, to_store)
         except Refusal as refusal:
             problems.append(Problem.of(refusal))
-    warnings = plan.warnings
+    warnings = [(warning, str(warning)) for warning in plan.warnings]
     return BatchResult(
         id=plan.batch.id,
         dry_run=plan.batch.dry_run,
         outcomes=tuple(outcomes),
         done=tuple(map(str, [*plan.done, *clear_orphans(plan, outcomes)])),
-        warnings=tuple(map(str, warnings)),
-        unread=tuple(str(warning) for warning in warnings if warning.may_hide_results),
+        warnings=tuple(text for _, text in warnings),
+        unread=tuple(text for warning, text in warnings if warning.may_hide_results),
         problems=tuple(problems),
         changed=_changes_to_announce(plan, outcomes, first_try),
         store=store.at,

@@ -293,7 +293,7 @@ def test_store_only_scores_what_it_may_not_write(lab):
     refused, done = (cli_process(*command, *more, prefix=as_an_ordinary_user()) for more in ([], ["--store-only"]))
     for path in folders:
         path.chmod(0o755)
-    assert (refused.code, "Use --store-only" in refused, done.code) == (1, True, 0)
+    assert (refused.code, "use --store-only" in refused, done.code) == (1, True, 0)
     assert {row["new"] for row in lab.compare()} == {0.75}
     assert (snapshot(lab.runs, times=True), snapshot(lab.data, times=True)) == before
     assert lab.run("--store", lab.store, "--store-only").states == {"current": 1}
