@@ -124,7 +124,7 @@ def share_of_trials_with_a_change(store, trials, kept):
         new = np.where(rng.random(120) < kept, old, rng.random(120) < skill)
         return read(benchmark, score_id, names).with_columns(old_hit=pl.Series(old), hit=pl.Series(new))
 
-    images = read("refcoco", next(iter(outcomes)).score_id, None)["cluster"].cast(pl.String).rank("dense") - 1
+    images = read("refcoco", next(iter(outcomes)).score_id, ["cluster"])["cluster"].cast(pl.String).rank("dense") - 1
     store.columns = redrawn
     for _ in range(trials):
         skill = rng.beta(2.8, 1.2, 30)[images.to_numpy()]
