@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -116,16 +117,17 @@ def test_what_pairs_cannot_do_is_refused(four_runs, flags):
 
 def share_of_trials_with_a_change(store, trials, kept):
     """Equal models, whose skill varies by image. Rescoring keeps the share `kept` of the hits, and redraws the rest."""
-    rng, outcomes, read = np.random.default_rng(0), store.latest(brief=True).values(), store.columns
+    rng, outcomes = np.random.default_rng(0), store.latest(brief=True).values()
     counts = Counter()
 
-    def redrawn(benchmark, score_id, names):
+    def redrawn(read, *arguments):
         old = rng.random(120) < skill
         new = np.where(rng.random(120) < kept, old, rng.random(120) < skill)
-        return read(benchmark, score_id, names).with_columns(old_hit=pl.Series(old), hit=pl.Series(new))
+        return read(*arguments).with_columns(old_hit=pl.Series(old), hit=pl.Series(new))
 
-    images = read("refcoco", next(iter(outcomes)).score_id, ["cluster"])["cluster"].cast(pl.String).rank("dense") - 1
-    store.columns = redrawn
+    clusters = store.columns("refcoco", next(iter(outcomes)).score_id, ["cluster"])["cluster"]
+    images = clusters.cast(pl.String).rank("dense") - 1
+    store.rows, store.columns = partial(redrawn, store.rows), partial(redrawn, store.columns)
     for _ in range(trials):
         skill = rng.beta(2.8, 1.2, 30)[images.to_numpy()]
         found = conclusions(store, outcomes, Selection())
