@@ -34,7 +34,7 @@ def launch(
                 os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
                 if not url:
                     log.info("Starting a temporary Prefect server. Use --no-prefect to run without one.")
-                with connection.configured_server(url) if url else server.throwaway_server():
+                with connection.configured_server(url) if url else server.temporary_server():
                     return _run_with_prefect(flow, parameters)
     result: BatchResult = getattr(pipeline, flow)(parameters)
     return result

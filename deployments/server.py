@@ -49,7 +49,7 @@ _MAX_LOG_BYTES = 10 * 2**20
 
 
 @contextlib.contextmanager
-def throwaway_server() -> Iterator[None]:
+def temporary_server() -> Iterator[None]:
     """Use this process's temporary server, which is started on first use and keeps nothing."""
     with connected_to(*_start_temporary_server()):
         yield

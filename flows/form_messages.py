@@ -11,7 +11,7 @@ from vlm_rescore.core.errors import Refusal
 _FLAG = re.compile(r"(?<!\S)(?P<article>(?:the|an?|another|fewer) )?--(?P<name>[a-z]+(?:-[a-z]+)?)(?![\w-])")
 
 
-def in_form_words(message: str, parameters: BaseModel) -> str:
+def with_form_titles(message: str, parameters: BaseModel) -> str:
     """Return the message with each flag replaced by the title of its field in the form of `parameters`."""
     fields, flags_without_field = type(parameters).model_fields, []
 

@@ -63,7 +63,7 @@ def rescore(
         runner = runner_type(pool, parameters)
         stored = runner.run(steps.OPEN_STORE, batch, store)
         discovery = runner.run(steps.DISCOVER, batch, stored, pool)
-        log.info(steps.DISCOVER.said_of(discovery))
+        log.info(steps.DISCOVER.describe_output(discovery))
         if discovery.has_checkpoints:
             discovery = runner.run(steps.JUDGE, batch, stored, discovery, pool)
         initial_plan = runner.run(steps.PLAN, batch, stored, discovery)

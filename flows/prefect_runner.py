@@ -24,7 +24,7 @@ from vlm_rescore.core.errors import Refusal, ResultsStopped
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.short_names import ShortNames
 from vlm_rescore.flows import prefect_ui
-from vlm_rescore.flows.form_messages import in_form_words, in_one_line
+from vlm_rescore.flows.form_messages import in_one_line, with_form_titles
 from vlm_rescore.flows.pipeline import Runner, ScoreJobs
 from vlm_rescore.flows.workers.pool import Pool
 from vlm_rescore.reports.text import joined
@@ -55,7 +55,7 @@ class PrefectRunner(Runner):
 
     def __init__(self, pool: Pool, parameters: BaseModel) -> None:
         super().__init__(pool, parameters)
-        self._in_form_words = partial(in_form_words, parameters=parameters)
+        self._in_form_words = partial(with_form_titles, parameters=parameters)
         self._producers: list[tuple[object, list[PrefectFuture[Any]]]] = []
         """The result of each step so far, with the tasks that produced it. This gives the edges of the graph."""
 
@@ -73,7 +73,7 @@ class PrefectRunner(Runner):
                 message_for_form = self._in_form_words(in_one_line(refusal))
                 get_run_logger().error("%s", message_for_form)
                 return Failed(message=message_for_form, data=refusal)
-            if message := self._in_form_words(step.said_of(result)):
+            if message := self._in_form_words(step.describe_output(result)):
                 get_run_logger().info("%s", message)
             return Completed(message=message or None, data=result)
 

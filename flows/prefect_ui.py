@@ -32,7 +32,7 @@ from vlm_rescore.core.errors import Refusal, ResultsStopped
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.short_names import ShortNames
 from vlm_rescore.flows import liveness, recovery
-from vlm_rescore.flows.form_messages import in_form_words, in_one_line
+from vlm_rescore.flows.form_messages import in_one_line, with_form_titles
 from vlm_rescore.flows.parameters import RunParameters
 from vlm_rescore.reports import artifacts
 from vlm_rescore.reports.summary import terminal
@@ -87,10 +87,10 @@ def managed_flow(flow_body: Callable[[P], State[Any]]) -> Callable[[P], State[An
         try:
             return flow_body(parameters)
         except Refusal as refusal:
-            message = in_form_words(in_one_line(refusal), parameters)
+            message = with_form_titles(in_one_line(refusal), parameters)
             if not first_try_batch():  # An earlier try's summary is kept, since it has results that this one lacks.
                 _delete_artifacts(_earlier_artifacts())
-                create_markdown_artifact(artifacts.of_refusal(message), key="summary")
+                create_markdown_artifact(artifacts.render_refusal(message), key="summary")
             _emit_summary(f"Failed. {message}", ok=False)
             return Failed(message=message, data=refusal)
 
@@ -169,7 +169,7 @@ def publish_and_finish(result: BatchResult, parameters: BaseModel) -> State[Any]
 
     The state is Failed if anything was not done, so that an alert can fire.
     """
-    logger, reword = get_run_logger(), partial(in_form_words, parameters=parameters)
+    logger, reword = get_run_logger(), partial(with_form_titles, parameters=parameters)
     for line in result.done[-20:]:
         logger.info("%s", line)
     for warning in result.warnings[:100]:
@@ -196,7 +196,7 @@ def _publish_summary(result: BatchResult, summary: Summary, reword: Callable[[st
     links = []
     if result.dry_run and result.store:
         links.append(("The plan", f"{_ARTIFACT_PAGE}/{_publish_plan(result.outcomes, summary.names)}"))
-    if details := artifacts.of_details(summary, reword):
+    if details := artifacts.render_details(summary, reword):
         details_id = create_markdown_artifact(details, key="details", description="Everything, with full names")
         links.append(("All details, with full names", f"{_ARTIFACT_PAGE}/{details_id}"))
     if result.report and os.environ.get(liveness.SERVED_FROM):
@@ -207,7 +207,7 @@ def _publish_summary(result: BatchResult, summary: Summary, reword: Callable[[st
             artifacts.report_path(result.report), key="report", description="The HTML report"
         )
         links.append(("Where the report is", f"{_ARTIFACT_PAGE}/{path}"))
-    create_markdown_artifact(artifacts.of_summary(summary, reword, links), key="summary")
+    create_markdown_artifact(artifacts.render_summary(summary, reword, links), key="summary")
     _delete_artifacts(replaced)
     _emit_summary(terminal.render(summary), ok=result.ok)
 

@@ -13,7 +13,7 @@ from unittest import mock
 
 import vlm_rescore
 from perf.measure import PRODUCT, TESTS, WORK, Tree, generated, measure
-from vlm_rescore.deployments.server import throwaway_server
+from vlm_rescore.deployments.server import temporary_server
 from vlm_rescore.storage import concurrency
 from vlm_rescore.storage.local_disk import LocalDisk
 from vlm_rescore.storage.location import locate
@@ -69,7 +69,7 @@ def prefect() -> Iterator[str]:
         imported = measure(sys.executable, "-c", "import prefect.server.api.server").seconds
         yield f"4 small results with no flags: {later}; on first use {first}"
         yield f"the temporary server adds {added:.1f} s: {added / imported:.1f} times its import, of {imported:.1f} s"
-        with throwaway_server():
+        with temporary_server():
             measure(*tree.run, "--dry-run", "--try-one", min(tree.runs.glob("*clip*")).name, times=1)
             without = measure(*tree.run, "--no-prefect", before=tree.reset)
             served = measure(*tree.run, before=tree.reset)

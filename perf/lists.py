@@ -10,7 +10,7 @@ import numpy as np
 
 from perf.measure import REPOSITORY
 from vlm_rescore.grounding.kinds import KINDS
-from vlm_rescore.grounding.list_kinds import MOST_IN_AN_ANSWER, ListKind
+from vlm_rescore.grounding.list_kinds import MAX_ITEMS_PER_ANSWER, ListKind
 from vlm_rescore.grounding.shapes import Shapes
 
 _ROWS = 20_000
@@ -22,7 +22,7 @@ def lists() -> Iterator[str]:
     for name, scorer, axes in (("boxes", "score_sets", 2), ("span", "score_spans", 1)):
         kind = KINDS[name]
         assert isinstance(kind, ListKind)
-        for rows, guesses in ((_ROWS, 1), (_ROWS // 100, MOST_IN_AN_ANSWER - 4)):
+        for rows, guesses in ((_ROWS, 1), (_ROWS // 100, MAX_ITEMS_PER_ANSWER - 4)):
             examples = _examples(rows, guesses, axes)
             ours, theirs = (
                 min(timeit.repeat(partial(score, examples), number=1, repeat=3))

@@ -105,7 +105,7 @@ class Location(Struct, frozen=True, eq=False, gc=False):
         """Return another path on the same file system."""
         return Location(self.fs, self.prefix, path)
 
-    def reached(self, url: str) -> Location:
+    def locate_with_credentials(self, url: str) -> Location:
         """Return the location of a path or URL. If it is on the same storage as this one, reuse the credentials."""
         if self.prefix and url.startswith(self.prefix):
             return self.with_path(url.removeprefix(self.prefix))

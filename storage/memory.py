@@ -47,13 +47,13 @@ class Memory:
         return self.knows(_question_parts(question, files))
 
     @property
-    def findings(self) -> Mapping[bytes, bytes]:
+    def encoded_answers(self) -> Mapping[bytes, bytes]:
         """The answers that have been used or computed, in the form that `learn` takes."""
         return self._used
 
-    def learn(self, findings: Mapping[bytes, bytes]) -> None:
+    def learn(self, encoded_answers: Mapping[bytes, bytes]) -> None:
         """Add the answers that a memory in another process has computed."""
-        self._used.update(findings)
+        self._used.update(encoded_answers)
 
     def knows(self, question: Iterable[str]) -> bool:
         """Return whether there is an answer to a question whose parts include all that the answer depends on."""

@@ -56,7 +56,7 @@ class Batch:
         globs = (glob.strip().removeprefix("./").rstrip("/") for glob in self.exclude)
         return any(glob == name or fnmatchcase(name, glob) for glob in globs for name in spellings)
 
-    def truth_place(self, benchmark: str) -> Location | None:
+    def truth_folder(self, benchmark: str) -> Location | None:
         """Return the folder of a benchmark's ground truth, or None if the batch has no dataset root."""
         return self.dataset_root and self.dataset_root / f"datasets/{benchmark}"
 

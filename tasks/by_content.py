@@ -27,16 +27,18 @@ def recognize_in_workers(folders: Iterable[Candidates], memory: Memory, workers:
     changed = [files for files in folders if files and are_new(files)]
     if sum(map(len, changed)) >= _FEWEST_FOR_WORKERS:
         workers.start(len(changed))
-        for _, findings in workers.map(_recognize_folder, changed):
-            if not isinstance(findings, Refusal):  # After a refusal the search opens the files itself, and reports it.
-                memory.learn(findings)
+        for _, encoded_answers in workers.map(_recognize_folder, changed):
+            if not isinstance(
+                encoded_answers, Refusal
+            ):  # After a refusal the search opens the files itself, and reports it.
+                memory.learn(encoded_answers)
 
 
 def _recognize_folder(files: Candidates) -> Mapping[bytes, bytes]:
     """Look for dumps in one folder, and return the cache entries that this produced."""
     memory = Memory()
     find_dumps(files, memory)
-    return memory.findings
+    return memory.encoded_answers
 
 
 def broken_dumps(

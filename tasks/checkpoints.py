@@ -36,7 +36,7 @@ class _TrainingRun:
         return str(self.checkpoints[0].folder)
 
 
-def judge_together(batch: Batch, stored: StoreSnapshot, discovery: Discovery, workers: Workers) -> Discovery:
+def resolve_shared_decodings(batch: Batch, stored: StoreSnapshot, discovery: Discovery, workers: Workers) -> Discovery:
     """Return the discovery, with each dump of a checkpoint given the decoding of its training run."""
     if batch.only:  # `--try-one` finds only one checkpoint, so it keeps what the last full batch found.
         decodings = {identity: outcome.run_decoding for identity, outcome in stored.previous.items()}
@@ -82,7 +82,7 @@ def _sample_checkpoints(batch: Batch, tree: Tree, checkpoints: Sequence[Discover
     """Return a few checkpoints, spread evenly from the first to the last, with all the files that they need."""
     places = sorted({index * (len(checkpoints) - 1) // (_MOST_SAMPLED - 1) for index in range(_MOST_SAMPLED)})
     chosen, benchmark = [checkpoints[place] for place in places], checkpoints[0].benchmark
-    results = tuple(benchmark.completed(result.result, batch.truth_place(benchmark.name), tree) for result in chosen)
+    results = tuple(benchmark.completed(result.result, batch.truth_folder(benchmark.name), tree) for result in chosen)
     return _TrainingRun(benchmark.name, results, tuple(map(freshness.listing_hash, chosen, results)))
 
 

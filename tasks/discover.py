@@ -13,7 +13,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from vlm_rescore.analysis.selection import named_by
+from vlm_rescore.analysis.selection import match_pattern
 from vlm_rescore.benchmarks.registry import BENCHMARKS, benchmark_of_dump
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Refusal, UsageError
@@ -255,7 +255,9 @@ class _Search:
             return
         warnings: list[BatchWarning] = []
         for benchmark in BENCHMARKS.values():
-            warnings += [warning for warning in benchmark.strays(others) if warning not in warnings]
+            warnings += [
+                warning for warning in benchmark.warnings_about_unused_files(others) if warning not in warnings
+            ]
         self.warnings += warnings
 
 
@@ -326,7 +328,7 @@ def _folder_named(wanted: str, batch: Batch, stored: StoreSnapshot | None) -> tu
     if by_path := _folder_at(wanted, batch.roots) or _folder_at(name, batch.roots):
         return by_path
     results = discover(replace(batch, only=None), stored).results
-    named = named_by(name, results, lambda discovered: (discovered.run_name,))
+    named = match_pattern(name, results, lambda discovered: (discovered.run_name,))
     if not named:
         with_short_name = ShortNames(discovered.run_name for discovered in results).runs_named(name)
         named = [discovered for discovered in results if discovered.run_name in with_short_name]

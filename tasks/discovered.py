@@ -27,7 +27,7 @@ class DiscoveredResult:
     root: Location
     result: ResultFiles
     run_name: str
-    alone: bool = True
+    is_alone: bool = True
     """Whether it is the only result in its folder. For a harness's result, dumps beside it are not counted."""
     run_decoding: str | None = None
     """The decoding that the checkpoints of its training run show together, as JSON."""

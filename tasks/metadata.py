@@ -57,7 +57,7 @@ class CheckedMetadata:
         """Whether the dataset's results have other inputs now than the first plan saw."""
         return bool(self.written or self.unwritten)
 
-    def applied(self, result: ResultFiles) -> ResultFiles:
+    def apply_to(self, result: ResultFiles) -> ResultFiles:
         """Return the result without an outdated metadata file among its inputs, and with the hash of the images."""
         truth = tuple(file for file in result.truth if not self.unwritten or file.path != self.unwritten.path)
         return replace(result, truth=truth, images_digest=self.images_digest)
@@ -83,7 +83,7 @@ def build_all(batch: Batch, discovery: Discovery, cache: Cache, workers: Workers
     benchmarks = (discovered.benchmark_name for discovered in discovery.results if discovered.result.needs_metadata)
     datasets = []
     for name in dict.fromkeys(benchmarks):
-        if folder := batch.truth_place(name):
+        if folder := batch.truth_folder(name):
             datasets.append(Dataset(name, folder, batch, cache=cache))
     by_benchmark = {dataset.benchmark: checked for dataset, checked in workers.map(build, datasets)}
     for dataset in datasets:

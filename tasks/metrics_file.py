@@ -73,8 +73,8 @@ def provenance(job: Job, scored: Scored, inputs: Sequence[Input]) -> Provenance:
     protocol = BENCHMARKS[job.outcome.benchmark].protocol_of(job.result)
     origin = Provenance(protocol=protocol, inputs=_input_entries(inputs, job.result.folder))
     settings = {"protocol": str(protocol)}
-    if scored.grounded:
-        decision = scored.grounded.decision
+    if scored.localization:
+        decision = scored.localization.decision
         decoding = decision.decoding
         origin.frame = str(decoding.frame)
         origin.target_resolution = decoding.known_frame.target_hw
@@ -119,7 +119,7 @@ def encode(job: Job, scored: Scored, score: Score, origin: Provenance) -> bytes:
         "n_examples": scored.rows.height,
         "model": result.model_id or job.outcome.run.rpartition("/")[2],
         "experiment_tags": scored.tags,
-        **score.figures(),
+        **score.to_json_entries(),
         "provenance": origin,
     }
     text = msgspec.json.format(msgspec.json.encode(content))
@@ -134,7 +134,7 @@ def encode(job: Job, scored: Scored, score: Score, origin: Provenance) -> bytes:
 
 def _encode_examples(scored: Scored) -> bytes | None:
     """Return the JSON of the file's `examples`, or None for dumps and logs, whose files have none."""
-    if scored.grounded:
+    if scored.localization:
         return scored.examples_json
     lines = scored.rows.drop("id").write_ndjson().encode().split(b"\n")
     rows = zip(map(msgspec.json.encode, scored.rows["id"].to_list()), lines, strict=False)
@@ -150,12 +150,12 @@ def last_written_name(outcome: ResultOutcome, suffix: str) -> str:
 
 def dataset_and_predictions(output: Location) -> tuple[str, list[str]]:
     """Return the dataset that a metrics file of ours is for, and the names of the predictions that it scored."""
-    saved = decode_json(existing(output) or b"{}", _Sources, output)
+    saved = decode_json(read_existing(output) or b"{}", _Sources, output)
     files = [file.get("file", "") for file in saved.provenance.inputs if file.get("role") == "predictions"]
     return saved.dataset, list(map(posixpath.basename, files))
 
 
-def existing(output: Location) -> bytes | None:
+def read_existing(output: Location) -> bytes | None:
     """Return the content of the metrics file at `output`, or None if there is none. Refuse if we did not write it."""
     file = output.as_file()
     if file is None:
@@ -176,7 +176,7 @@ def save(output: Location, data: bytes, old_content: bytes | None, *, force: boo
     has appeared since is checked to be ours before it is replaced.
     """
     if old_content is None and not write(output, data, replace=False):
-        old_content = existing(output)
+        old_content = read_existing(output)
         if old_content is None:  # A folder or a broken link has the name.
             raise _foreign_file_refusal(output)
     if old_content is not None and (force or old_content != data):
@@ -192,7 +192,7 @@ def mark_stale(output: Location, reason: str) -> bool:
     file = output.as_file()
     if file is None or is_marked_stale(file, reason):
         return False
-    data = existing(output)
+    data = read_existing(output)
     return data is not None and write(output, _OPENING.sub(lambda _: _stale_opening(reason), data))
 
 

@@ -78,7 +78,7 @@ class MetricsFolders:
         A refused result that was scored before keeps its claim on a name, so that a brief fault renames no other file.
         """
         suffix = self._batch.suffix
-        sharing = [outcome for outcome in outcomes if not self._discovered[outcome.identity].alone]
+        sharing = [outcome for outcome in outcomes if not self._discovered[outcome.identity].is_alone]
         datasets = {outcome.name: outcome.dataset for outcome in sharing if outcome.score_id or not outcome.problem}
         names = metrics_names.names_in_a_folder(datasets, suffix) if datasets else {}
         targets = {}
@@ -89,7 +89,7 @@ class MetricsFolders:
 
     def _write(self, job: Job, outcome: ResultOutcome, content: bytes, target: Location) -> ResultOutcome:
         """Write a metrics file, and return the outcome that records it. A dry run only checks what is at `target`."""
-        old_content = metrics_file.existing(target)
+        old_content = metrics_file.read_existing(target)
         if self._batch.dry_run:
             return outcome
         return _with_output(outcome, metrics_file.save(target, content, old_content, force=job.force))
@@ -121,7 +121,7 @@ class MetricsFolders:
 
 
 def _save_copy(content: bytes, target: Location) -> Input:
-    return metrics_file.save(target, content, metrics_file.existing(target), force=False)
+    return metrics_file.save(target, content, metrics_file.read_existing(target), force=False)
 
 
 def _with_output(outcome: ResultOutcome, written: Input | None) -> ResultOutcome:

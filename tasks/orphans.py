@@ -62,7 +62,7 @@ def _unused_metrics_files(plan: Plan, outcomes: Sequence[ResultOutcome]) -> list
     refused = {outcome.identity: outcome for outcome in outcomes if outcome.problem}
     for discovered in plan.discovery.results:
         outcome = refused.get(discovered.identity)
-        if outcome and discovered.alone:
+        if outcome and discovered.is_alone:
             # Only the file with the plain name has been marked for this result, so one with another name is an orphan.
             in_use.difference_update(file.file for file in outcome.files("output"))
             in_use.add(str(discovered.result.folder / plain_name))

@@ -136,13 +136,13 @@ class Planner:
 
     def _with_all_inputs(self, discovered: DiscoveredResult) -> ResultFiles:
         """Return the result with its configs, pins and ground truth. Refuse if its metadata or transform is faulty."""
-        truth_folder = self.batch.truth_place(discovered.benchmark_name)
+        truth_folder = self.batch.truth_folder(discovered.benchmark_name)
         result = discovered.benchmark.completed(discovered.result, truth_folder, self.tree)
         checked = self.checked_metadata.get(discovered.benchmark_name) if result.needs_metadata else None
         for refusal in (checked, self.backfill_refusals.get(discovered.identity)):
             if isinstance(refusal, Refusal):
                 raise copy.copy(refusal)  # One refusal may stop many results, on many threads.
-        return checked.applied(result) if isinstance(checked, CheckedMetadata) else result
+        return checked.apply_to(result) if isinstance(checked, CheckedMetadata) else result
 
     def _files_to_compare(self, before: ResultOutcome, result: ResultFiles) -> freshness.Inputs:
         """Return the result's input files and, if the batch writes in the tree, its metrics file."""
@@ -189,7 +189,7 @@ class Planner:
             outcome=outcome,
             result=replace(result, cache=self.stored.cache),
             output=None if batch.store_only else result.folder / metrics_names.file_name(batch.suffix),
-            shares_folder=not discovered.alone,
+            shares_folder=not discovered.is_alone,
             store=None if batch.dry_run else self.stored.store.at,
             root_name=self._root_names[str(discovered.root)],
             force=batch.force,

@@ -167,7 +167,7 @@ def _outcomes_to_store(plan: Plan, outcomes: Iterable[ResultOutcome]) -> list[Re
 
     def differs_from_stored(outcome: ResultOutcome) -> bool:
         before = plan.stored.previous.get(outcome.identity)
-        if before is None or outcome.state == "scored" or outcome.standing != before.standing:
+        if before is None or outcome.state == "scored" or outcome.comparable_state != before.comparable_state:
             return True
         return outcome.replace(batch=before.batch, time=before.time, state=before.state, reason=before.reason) != before
 
@@ -197,7 +197,7 @@ def _batch_record(plan: Plan, stored_outcomes: Iterable[ResultOutcome] = ()) -> 
         unreachable=_as_utf8([*plan.discovery.unreachable, *plan.discovery.excluded]),
         results=len(plan.discovery.results),
         problems=tuple(plan.discovery.problems),
-        outcomes=tuple(outcome.mark for outcome in stored_outcomes),
+        outcomes=tuple(outcome.short_hash for outcome in stored_outcomes),
     )
 
 

@@ -26,7 +26,7 @@ from vlm_rescore.core.warnings.base import ResultWarning
 from vlm_rescore.harnesses.dumps import finding as dumps
 from vlm_rescore.reports import audits
 from vlm_rescore.reports.score import Score
-from vlm_rescore.runs.fields import described, readable_configs
+from vlm_rescore.runs.fields import describe_configs, readable_configs
 from vlm_rescore.runs.pins import Pin
 from vlm_rescore.runs.results import ResultFiles
 from vlm_rescore.storage.concurrency import catch_refusal, concurrently
@@ -92,15 +92,15 @@ def _score(job: Job) -> _Unsaved | ResultOutcome:
     A dry run does everything but write, so that it finds every fault that a real run would.
     """
     configs = readable_configs(job.result.run_files.configs)
-    outcome = job.outcome.replace(**described(configs)._asdict())
+    outcome = job.outcome.replace(**describe_configs(configs)._asdict())
     try:
         evaluation = evaluate(BENCHMARKS[outcome.benchmark], job.result)
     except FrameUnknown as unknown:
         listing = None if isinstance(unknown.why, NotFound) else job.listing
         outcome = job.refused(unknown.why, outcome).replace(
-            refused_inputs=listing, audit=audits.in_words(unknown.findings)
+            refused_inputs=listing, audit=audits.to_record(unknown.findings)
         )
-        return outcome.suggesting(_pin_path(job.result))
+        return outcome.with_pin_suggestion(_pin_path(job.result))
     except Refusal as refusal:
         lacks_an_extra = isinstance(refusal, Skipped) and job.result.source != dumps.SOURCE
         may_be_temporary = lacks_an_extra or isinstance(refusal, Failure | NotFound)
@@ -111,7 +111,7 @@ def _score(job: Job) -> _Unsaved | ResultOutcome:
         dataset=scored.dataset,
         published_matches=evaluation.published_matches,
         audit=score.audit,
-        **described([*configs, scored.config])._asdict(),
+        **describe_configs([*configs, scored.config])._asdict(),
         answers_id=scored.answers_id,
         partial=scored.partial,
         reading=score.reading,
@@ -120,11 +120,11 @@ def _score(job: Job) -> _Unsaved | ResultOutcome:
         **_decoding_fields(scored),
     )
     if outcome.is_inferred or (score.audit and score.audit.verdict == "suspect"):
-        outcome = outcome.suggesting(_pin_path(job.result))
+        outcome = outcome.with_pin_suggestion(_pin_path(job.result))
     existing_metrics = None
     if job.output:
         check_writable(job.output)
-        existing_metrics = None if job.shares_folder else metrics_file.existing(job.output)
+        existing_metrics = None if job.shares_folder else metrics_file.read_existing(job.output)
     if job.store is None:
         return outcome
 
@@ -137,25 +137,25 @@ def _score(job: Job) -> _Unsaved | ResultOutcome:
         score_id=_score_id(job, provenance, inputs, scored),
         protocol=provenance.protocol,
         signature=provenance.signature,
-        pin=_describe_pin(scored.grounded.decision.pin) if scored.grounded else None,
-        truth_id=scored.grounded.examples.id if scored.grounded else None,
+        pin=_describe_pin(scored.localization.decision.pin) if scored.localization else None,
+        truth_id=scored.localization.examples.id if scored.localization else None,
     )
-    truth = scored.grounded.examples.stored if scored.grounded else None
+    truth = scored.localization.examples.stored if scored.localization else None
     metrics = metrics_file.encode(job, scored, score, provenance) if job.output else b""
     return _Unsaved(outcome, _score_tables(job, outcome, evaluation), truth, metrics, existing_metrics)
 
 
 def _decoding_fields(scored: Scored) -> dict[str, object]:
     """Return the fields of an outcome that describe its decoding, if its benchmark has one."""
-    if scored.grounded is None:
+    if scored.localization is None:
         return {}
-    decision = scored.grounded.decision
+    decision = scored.localization.decision
     return {
         "frame": str(decision.decoding.frame),
         "answers": decision.decoding.convention.name,
         "decided_by": decision.decided_by,
-        "kind": scored.grounded.specimen.kind,
-        "corrects_its_file": scored.grounded.corrects_its_file,
+        "kind": scored.localization.typical_example.kind,
+        "corrects_its_file": scored.localization.corrects_its_file,
     }
 
 
@@ -192,8 +192,8 @@ def _score_id(job: Job, provenance: metrics_file.Provenance, inputs: Sequence[In
     """
     identity = (job.root_name, *job.outcome.identity[1:])
     contents = [(file.role, file.sha256) for file in inputs]
-    settings = Signature.parse(provenance.signature).of_the_scoring()
-    truth_id = scored.grounded.examples.id if scored.grounded else None
+    settings = Signature.parse(provenance.signature).without_data_and_version()
+    truth_id = scored.localization.examples.id if scored.localization else None
     identifying_values = (identity, job.outcome.benchmark, contents, settings, truth_id)
     return hashlib.sha256(msgspec.json.encode(identifying_values)).hexdigest()[:24]
 
@@ -212,7 +212,7 @@ def _score_tables(job: Job, outcome: ResultOutcome, evaluation: Evaluation) -> S
         if metric.view == "official":
             score = score.replace(published=evaluation.published.get(metric.key), **scored.causes.get(metric.key, {}))
         scores.append(score)
-    drawn = scored.grounded.flips if scored.grounded else ()
+    drawn = scored.localization.flips if scored.localization else ()
     return ScoreTables(scores, scored.rows, [Flip(**asdict(example), score_id=labels["score_id"]) for example in drawn])
 
 

@@ -65,7 +65,7 @@ def _backfilled_outcome(outcome: ResultOutcome, transform: Backfill | Refusal) -
 
 def metadata_only(batch: Batch, requested: Sequence[str], suffix: str) -> BatchResult:
     """Write `metadata-full-<suffix>.json` for the `requested` datasets or, with none, for each that is present."""
-    folders = {name: batch.truth_place(name) for name, benchmark in BENCHMARKS.items() if benchmark.has_metadata}
+    folders = {name: batch.truth_folder(name) for name, benchmark in BENCHMARKS.items() if benchmark.has_metadata}
     if unknown := [name for name in requested if name not in folders]:
         raise UsageError(f"--datasets: no metadata can be built for {', '.join(unknown)}. Use {', '.join(folders)}.")
     tree = Tree()

@@ -26,7 +26,7 @@ class Step(Generic[P, R]):
     summary: Callable[[R], str] | None = None
     """A function that sums up in a sentence what `action` returned."""
 
-    def said_of(self, result: R) -> str:
+    def describe_output(self, result: R) -> str:
         """Return the sentence that sums up what the step returned, or empty text."""
         return self.summary(result) if self.summary else ""
 
@@ -53,7 +53,7 @@ def _describe_backfill(backfilled: backfill.BackfillResult) -> str:
 
 OPEN_STORE = Step("open-store", "Open the store", open_store.open_store)
 DISCOVER = Step("discover", "Discover results", discover.discover, _describe_discovery)
-JUDGE = Step("judge-checkpoints", "Infer each training run's decoding", checkpoints.judge_together)
+JUDGE = Step("judge-checkpoints", "Infer each training run's decoding", checkpoints.resolve_shared_decodings)
 PLAN = Step("plan", "Plan the work", plan.plan, _describe_plan)
 BUILD_METADATA = Step("build-metadata", "Build metadata", plan.build_metadata, _describe_metadata)
 BACKFILL = Step("backfill", "Backfill transforms", plan.backfill_transforms, _describe_backfill)

@@ -96,7 +96,7 @@ class SlurmJobs:
                 script.write(self.cluster.job_script().replace("dummy-name", name))
                 script.flush()
                 process = _run_command("sbatch", script.name)
-            job_id = job_id_in(process.stdout)
+            job_id = parse_job_id(process.stdout)
             if process.returncode == 0 and job_id:
                 self._jobs[name] = _Job(job_id)
             elif self._jobs:
@@ -150,7 +150,7 @@ class SlurmJobs:
         return set(process.stdout.split()) if not process.returncode or "Invalid job id" in process.stderr else None
 
 
-def job_id_in(output: str) -> str | None:
+def parse_job_id(output: str) -> str | None:
     """Return the job id in the output of `sbatch`, which may also hold a site's banner.
 
     With `#SBATCH --parsable`, the id is on a line of its own.

@@ -235,7 +235,7 @@ def _rewrite_outcomes(store: Store, edit: Callable[[list[ResultOutcome]], list[R
             continue
         # The batch's record is changed first. Otherwise the outcomes that are removed would seem to be lost.
         for batch in store.records(BatchRecord, [store.at / f"batches/{file.name}"]):
-            updated = batch.replace(outcomes=tuple(outcome.mark for outcome in edited))
+            updated = batch.replace(outcomes=tuple(outcome.short_hash for outcome in edited))
             store.put(f"batches/{file.name}", encode_records([updated]))
         if edited:
             store.put(f"outcomes/{file.name}", encode_records(edited))

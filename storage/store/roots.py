@@ -145,7 +145,7 @@ class PathTranslation:
             problem=problem,
             warnings=tuple(map(self.text, outcome.warnings)),
         )
-        return outcome.suggesting(self.text(outcome.pin_path)) if outcome.pin_path else outcome
+        return outcome.with_pin_suggestion(self.text(outcome.pin_path)) if outcome.pin_path else outcome
 
 
 def _scheme(path: str) -> str:

@@ -51,7 +51,7 @@ def with_current_state(
         lost_outcomes: By a result's hash, the last batch that stored an outcome of it which cannot be read.
         gone_roots: The runs roots that no longer exist, or None to get the state as it was in the past.
     """
-    lost_batch = lost_outcomes.get(outcome.mark) if lost_outcomes else None
+    lost_batch = lost_outcomes.get(outcome.short_hash) if lost_outcomes else None
     if (
         lost_batch
         and lost_batch.batch > outcome.batch

@@ -72,7 +72,7 @@ def test_rows_in_memory_are_scored_as_their_file_is(tmp_path, as_table):
     rows[0]["response"], rows[1]["response"] = None, "<think>Let me see"
     of_the_file = vlm_rescore.score("boxes", put_lines(tmp_path / "rows.jsonl", rows))
     assert (of_the_file.decided_by, "RepliesCutOff" in of_the_file.warning_codes) == ("inferred", True)
-    assert vlm_rescore.score("boxes", as_table(rows)).figures() == of_the_file.figures()
+    assert vlm_rescore.score("boxes", as_table(rows)).to_json_entries() == of_the_file.to_json_entries()
 
 
 def test_rows_need_no_benchmark_and_take_no_folders_pin(tmp_path, monkeypatch):

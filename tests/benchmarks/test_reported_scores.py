@@ -85,7 +85,7 @@ def named_cause(seed, bug, **script):
     rows, accuracy = scripted(seed, bug, **script)
     score = vlm_rescore.score(rows, answers=1000)
     assert score.summary["accuracy"] == pytest.approx(accuracy, abs=0.004)
-    return score.disagreements[0].cause if score.disagreements else None, score.grounded.corrects_its_file
+    return score.disagreements[0].cause if score.disagreements else None, score.localization.corrects_its_file
 
 
 @pytest.mark.parametrize("clicks", [False, True])
@@ -129,7 +129,7 @@ def test_the_right_score_needs_no_flag(bug):
 def test_no_correction_is_claimed_under_a_decoding_that_the_audit_rejects():
     rows, _ = scripted(0, None, clicks=False, saves_predictions=True)
     score = vlm_rescore.score(rows, answers="pixels")
-    assert (score.audit.verdict, score.grounded.corrects_its_file) == ("suspect", False)
+    assert (score.audit.verdict, score.localization.corrects_its_file) == ("suspect", False)
 
 
 def test_a_file_whose_errors_cancel_out_is_not_called_wrong():
@@ -142,7 +142,7 @@ def test_a_file_whose_errors_cancel_out_is_not_called_wrong():
         draft, final = {0: (right, wrong), 1: (wrong, right)}.get(n % 10, (right, right))
         row |= {"response": f"<think>{draft}</think>{final}", "pred": draft, "correct": draft is right}
     score = vlm_rescore.score(rows, answers="pixels")
-    assert (score.disagreements[0].cause, score.grounded.corrects_its_file) == ("other_answer", False)
+    assert (score.disagreements[0].cause, score.localization.corrects_its_file) == ("other_answer", False)
 
 
 def test_a_models_name_says_nothing_about_predictions_that_a_script_converted(tmp_path):
@@ -162,7 +162,7 @@ def test_a_lab_may_choose_the_metric_for_its_own_data():
         for n, row in enumerate(rows)
     ]
     score = vlm_rescore.score(own, answers=1000)
-    assert (score.disagreements[0].cause, score.grounded.corrects_its_file) == ("other_metric", False)
+    assert (score.disagreements[0].cause, score.localization.corrects_its_file) == ("other_metric", False)
 
 
 @pytest.mark.parametrize("refined_share", [0.3, 1])
@@ -179,7 +179,7 @@ def test_the_final_prediction_of_a_method_is_scored_as_saved(tmp_path, refined_s
     assert (done.json["decided_by"], done.json["audit"]["verdict"]) == ("saved", "inconclusive")
     assert done.json["summary"]["accuracy"] == pytest.approx(sum(row["correct"] for row in rows) / len(rows))
     assert done.noted(SavedPredictionsScored)
-    assert not vlm_rescore.score(file, answers=1000).grounded.corrects_its_file
+    assert not vlm_rescore.score(file, answers=1000).localization.corrects_its_file
 
 
 if __name__ == "__main__":  # prints the numbers in docs/decoding.md

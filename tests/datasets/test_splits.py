@@ -34,7 +34,7 @@ def test_a_box_in_32_bits_finds_its_image_size(shared, split):
     sizes = np.array([(row["width"], row["height"]) for row in rows]).T
     x, y, w, h = np.array([row["bbox"] for row in rows], np.float32).T.astype(float)
     fractions = (np.array([x, y, x + w, y + h]) / np.tile(sizes, (2, 1))).astype(np.float32).astype(float)
-    found = splits.settled(splits.candidates(fractions, splits.FLOAT_ERROR).filter(split=split), len(rows))
+    found = splits.agreed_values(splits.candidates(fractions, splits.FLOAT_ERROR).filter(split=split), len(rows))
     assert found.select("width", "height").rows() == list(zip(*sizes.tolist(), strict=True))
     assert found["left"].to_list() == pytest.approx([row["bbox"][0] for row in rows])
 

@@ -161,6 +161,6 @@ def test_abandoned_work_logs_nothing(background, lab, caplog):
 )
 def test_the_job_id_among_a_sites_banners(said):
     need_module("dask_jobqueue")
-    from vlm_rescore.flows.workers.slurm import job_id_in
+    from vlm_rescore.flows.workers.slurm import parse_job_id
 
-    assert job_id_in(said) == "4242"
+    assert parse_job_id(said) == "4242"

@@ -7,7 +7,7 @@ import pytest
 
 from vlm_rescore.grounding.decoding import Decoding
 from vlm_rescore.grounding.grader import Grader
-from vlm_rescore.grounding.model_names import mentioned_in
+from vlm_rescore.grounding.model_names import family_mentioned_in
 from vlm_rescore.grounding.targets import Targets
 
 SCREENS = np.array([(3840, 2160), (1080, 2400), (960, 540)], float).T
@@ -81,7 +81,7 @@ def test_limits_that_make_no_sense_are_rejected(choices, message):
     ],
 )
 def test_a_models_name_gives_its_makers_limits(name, answers, bounds):
-    decoding = mentioned_in([name])
+    decoding = family_mentioned_in([name])
     assert (decoding.convention.name, decoding.limits.defaults) == (answers, bounds)
 
 

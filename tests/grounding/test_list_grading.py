@@ -7,7 +7,7 @@ import pytest
 from simulated_lists import matches, span_iou
 from vlm_rescore import Grader
 from vlm_rescore.core.errors import BadArgument
-from vlm_rescore.grounding.list_kinds import MOST_IN_AN_ANSWER
+from vlm_rescore.grounding.list_kinds import MAX_ITEMS_PER_ANSWER
 
 SPANS, SETS = Grader("seconds", target="span"), Grader("pixels", target="boxes")
 A, B, SIZE = [10, 10, 110, 110], [200, 200, 300, 300], (640, 480)
@@ -112,7 +112,7 @@ def test_matching_is_greedy():
 def test_listing_more_earns_nothing():
     """A further guess can only earn what it takes from precision, and a further span earns nothing at all."""
     rng = random.Random(1)
-    for guesses in (5, 40, MOST_IN_AN_ANSWER - 1):
+    for guesses in (5, 40, MAX_ITEMS_PER_ANSWER - 1):
         corners = [(rng.randrange(300), rng.randrange(300)) for _ in range(guesses)]
         shotgun = [[x, y, x + 100, y + 100] for x, y in corners]
         assert SETS(str([A, *shotgun]), [A], SIZE).score == pytest.approx(2 / (guesses + 2))
@@ -123,7 +123,7 @@ def test_listing_more_earns_nothing():
 
 def test_an_answer_that_loops_past_the_limit_is_not_read():
     for grader, item, truth, size in ((SETS, A, [A], SIZE), (SPANS, [1, 2], [1, 2], 9)):
-        grade = grader(str([item] * (MOST_IN_AN_ANSWER + 1)), truth, size)
+        grade = grader(str([item] * (MAX_ITEMS_PER_ANSWER + 1)), truth, size)
         assert (grade.score, grade.problem) == (0, "too many numbers")
 
 

@@ -352,7 +352,7 @@ def test_a_row_without_the_image_that_the_others_have_is_refused():
 def test_an_expression_is_taken_out_of_its_prompt():
     prompt = "Please provide the bounding box coordinate of the region this sentence describes: {}."
     score = vlm_rescore.score([row | {"expression": prompt.format(row["expression"])} for row in ROWS])
-    assert score.grounded.examples.table["expression"].to_list() == [row["expression"] for row in ROWS]
+    assert score.localization.examples.table["expression"].to_list() == [row["expression"] for row in ROWS]
 
 
 @pytest.mark.parametrize("stated", [33.5, "33.50%", 0.34])
@@ -396,7 +396,7 @@ def test_a_bare_number_is_cocos_id_for_boxes_that_are_too_coarse_to_match_alone(
         row["gt_bbox"] = [
             round(edge / side, 2) for edge, side in zip(row["gt_bbox"], sizes[row["image"]] * 2, strict=True)
         ]
-    assert vlm_rescore.score(rows, answers=1000).grounded.examples.unsized is None
+    assert vlm_rescore.score(rows, answers=1000).localization.examples.unsized is None
 
 
 @pytest.mark.parametrize("split", ["screenspot", "screenspot_v2"])

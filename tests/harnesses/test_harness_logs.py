@@ -28,7 +28,7 @@ def run(root, *more):
 
 
 @pytest.fixture(scope="module")
-def settled(shared, tmp_path_factory):
+def pinned_logs(shared, tmp_path_factory):
     root = unpack_logs(shared, tmp_path_factory.mktemp("logs"))
     first = run(root)
     assert (first.code, first.states) == (0, {"scored": 12})
@@ -39,14 +39,14 @@ def settled(shared, tmp_path_factory):
     return root
 
 
-def test_every_log_gets_the_right_hits_and_reproduces_what_was_published(settled):
+def test_every_log_gets_the_right_hits_and_reproduces_what_was_published(pinned_logs):
     outcomes = {
         next(each.file for each in outcome.inputs if each.role == "predictions"): outcome
-        for outcome in vlm_rescore.run(settled, no_prefect=True, workers=1)
+        for outcome in vlm_rescore.run(pinned_logs, no_prefect=True, workers=1)
     }
-    rows = vlm_rescore.open_store(runs_root=settled).compare()
-    for path, expected in get(settled / "expected.json")["logs"].items():
-        outcome = outcomes.pop(str(settled / path), None)
+    rows = vlm_rescore.open_store(runs_root=pinned_logs).compare()
+    for path, expected in get(pinned_logs / "expected.json")["logs"].items():
+        outcome = outcomes.pop(str(pinned_logs / path), None)
         assert bool(outcome) == bool(expected["right"]), path
         for split, right in expected["right"].items():
             (row,) = rows.filter(result=outcome.result, name=outcome.name, split=split).rows(named=True)
@@ -63,13 +63,13 @@ def test_every_log_gets_the_right_hits_and_reproduces_what_was_published(settled
         ("lmms-eval/current/llava-hf__llava-1.5-7b-hf", "vlmevalkit/xlsx/llava-1.5-7b-hf", 1),
     ],
 )
-def test_two_harnesses_logs_of_the_same_answers_differ_by_nothing(settled, ours, theirs, rows):
-    paired = vlm_rescore.open_store(runs_root=settled).compare(baseline=theirs, run=ours).filter(run=ours)
+def test_two_harnesses_logs_of_the_same_answers_differ_by_nothing(pinned_logs, ours, theirs, rows):
+    paired = vlm_rescore.open_store(runs_root=pinned_logs).compare(baseline=theirs, run=ours).filter(run=ours)
     assert paired.select("n", "delta", "gained", "lost").rows() == [(300, 0, 0, 0)] * rows
 
 
-def test_a_log_is_explained_listed_drawn_and_reported(settled, tmp_path):
-    where = "--runs-root", settled
+def test_a_log_is_explained_listed_drawn_and_reported(pinned_logs, tmp_path):
+    where = "--runs-root", pinned_logs
     assert "qwen2.5-vl" in cli("explain", QWEN, *where)
     (wrong, *_) = cli("examples", QWEN, *where, "--only", "wrong", "--benchmark", "refcocog*", "--format", "json").json
     shown = cli(

@@ -16,7 +16,7 @@ from vlm_rescore.datasets import splits
 def assert_exact(file):
     scored = vlm_rescore.score("refcoco", file)
     assert (scored.image_space["accuracy@0.9__refcoco_val"], scored.audit.verdict) == (1, "confirmed")
-    assert scored.grounded.decision.decided_by == "log"
+    assert scored.localization.decision.decided_by == "log"
 
 
 @pytest.mark.parametrize(

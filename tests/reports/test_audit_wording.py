@@ -69,7 +69,7 @@ def reason_for(finding, read_share=1.0, few_read=None):
         indistinguishable=None,
         words=BoxKind.words,
     )
-    return audits.in_words(audit).reason
+    return audits.to_record(audit).reason
 
 
 @pytest.mark.parametrize(("finding", "words"), FINDINGS)

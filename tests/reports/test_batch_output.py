@@ -68,7 +68,7 @@ def test_every_command_that_is_printed_runs_as_printed(lab):
         cli(*words, "--store", lab.store).out
         for words in (["audit"], ["summary", "--verbose"], ["explain", "lost"], ["compare"], ["table"])
     ]
-    for markdown in (artifacts.of_summary, artifacts.of_details):
+    for markdown in (artifacts.render_summary, artifacts.render_details):
         outputs += [re.sub(r"\\\n +", "", markdown(summarize(done.batch), str))]
     page = re.sub(r"(?s)<(script|style).*?</\1>", "", out.read_text())
     outputs += [html.unescape(re.sub("<[^>]*>", "\n", page))]

@@ -12,7 +12,7 @@ from scipy.stats import ttest_rel
 import vlm_rescore
 from lab import Lab, as_an_ordinary_user, cli, cli_process, put, unpacked
 from simulated_dumps import box_rows, put_lines
-from vlm_rescore.flows.form_messages import in_form_words
+from vlm_rescore.flows.form_messages import with_form_titles
 from vlm_rescore.flows.parameters import RunParameters
 from vlm_rescore.reports import artifacts
 from vlm_rescore.reports.summary.build import summarize
@@ -69,7 +69,7 @@ def test_the_terminal_the_artifacts_and_the_report_carry_the_same_facts(second_n
     places = {
         "terminal": " ".join(done.out.split()),
         "summary command": " ".join(cli("summary", "--runs-root", root).out.split()),
-        "artifact": text_of_markdown(artifacts.of_summary(summary, str)),
+        "artifact": text_of_markdown(artifacts.render_summary(summary, str)),
         "report": text_of_html((root / "report.html").read_text()),
     }
     facts = [
@@ -94,7 +94,7 @@ def test_the_terminal_the_artifacts_and_the_report_carry_the_same_facts(second_n
 
     in_full = [
         " ".join(cli("summary", "--runs-root", root, "--verbose").out.split()),
-        text_of_markdown(artifacts.of_details(summary, str)),
+        text_of_markdown(artifacts.render_details(summary, str)),
         places["report"],
     ]
     items = [each for section in summary.sections for item in section.items for each in (item, *item.details)]
@@ -257,4 +257,4 @@ def test_every_step_of_a_batch_is_among_those_that_are_stopped():
     ],
 )
 def test_a_remedy_names_the_fields_of_the_form(remedy, in_the_form):
-    assert in_form_words(remedy, RunParameters()) == in_the_form
+    assert with_form_titles(remedy, RunParameters()) == in_the_form

@@ -7,7 +7,7 @@ import uuid
 
 import pytest
 
-from vlm_rescore.runs.fields import described
+from vlm_rescore.runs.fields import describe_configs
 
 BASE = {
     "model_name_or_path": "Qwen/Qwen2.5-VL-3B",
@@ -19,7 +19,7 @@ BASE = {
 
 
 def fields(config):
-    return {field.key: field.value for field in described([config]).config}
+    return {field.key: field.value for field in describe_configs([config]).config}
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def fields(config):
     ],
 )
 def test_a_recipe_leaves_out_only_seeds_and_names(change, is_another_seed):
-    assert (described([BASE]).recipe == described([BASE | change]).recipe) == is_another_seed
+    assert (describe_configs([BASE]).recipe == describe_configs([BASE | change]).recipe) == is_another_seed
 
 
 def test_every_field_is_kept():
@@ -73,7 +73,7 @@ def test_no_secret_is(config):
 def test_a_value_that_its_neighbour_calls_a_secret_is_neither_kept_nor_hashed():
     configs = [{"lr": 1, "extra": {"name": "DB_PASSWORD", "value": value}} for value in ("hush", 1234)]
     assert [fields(config).keys() for config in configs] == [{"lr", "extra.name"}] * 2
-    assert described(configs[:1]).recipe == described(configs[1:]).recipe
+    assert describe_configs(configs[:1]).recipe == describe_configs(configs[1:]).recipe
 
 
 def letters(rng, alphabet, length):
@@ -126,4 +126,4 @@ def test_ordinary_names_are_kept(value):
 def test_a_config_that_holds_itself_ends_and_has_no_recipe():
     config = {"lr": 1}
     config["again"] = config
-    assert described([config]).recipe == ""
+    assert describe_configs([config]).recipe == ""

@@ -16,7 +16,7 @@ from vlm_rescore.stats.statistics import TIE_DECIMALS
 Checkpoints = Literal["last", "best", "all"]
 
 
-def of_checkpoints(
+def select_checkpoints(
     result_scores: Sequence[ResultScore], which: Checkpoints, selection: Selection, outcomes: Collection[ResultOutcome]
 ) -> list[ResultScore]:
     """Return only the scores of each training run's last or best checkpoint, or all scores if `which` is `all`.

@@ -18,7 +18,7 @@ from vlm_rescore.analysis.selection import (
     ResultScore,
     Selection,
     Space,
-    one_model_among,
+    pick_one_model,
     repeated_evaluations,
     select_results,
     select_scores,
@@ -66,7 +66,7 @@ def old_and_new(store: Store, outcomes: Collection[ResultOutcome], selection: Se
 def against_baseline(store: Store, baseline: str, selection: Selection) -> Comparison:
     """Compare each selected result with the result of the `baseline` run that has the same examples."""
     outcomes = store.latest(brief=True).values()
-    bases = one_model_among("--baseline", baseline, find_baselines(store, baseline, outcomes))
+    bases = pick_one_model("--baseline", baseline, find_baselines(store, baseline, outcomes))
     names_part_of_a_run = len(bases) < sum(outcome.run == bases[0].run and outcome.is_scored for outcome in outcomes)
     baseline = baseline if names_part_of_a_run else bases[0].run
     selected = select_results(outcomes, selection)
@@ -136,7 +136,7 @@ def between_batches(store: Store, first: str, second: str, selection: Selection)
     return Comparison(sections, warnings, bool(selection.metrics), batches=(first, second))
 
 
-def damage_in(store: Store) -> list[ComparisonWarning]:
+def damage_warnings(store: Store) -> list[ComparisonWarning]:
     """Return a warning for each damaged or missing file that was skipped while reading `store` so far."""
     missing = sorted(store.missing - store.damaged.keys())
     return [*map(FileIsDamaged, store.damaged), *map(FileIsMissing, missing)]
@@ -206,7 +206,7 @@ def _lines_since(before: ResultOutcome | None, result_scores: Sequence[ResultSco
         lines, changed = [_unpaired_line(result_score, pairer.space, None) for result_score in result_scores], "added"
     elif before.score_id == now.score_id:
         lines = [_unpaired_line(result_score, pairer.space, result_score.score.new) for result_score in result_scores]
-        changed = None if before.standing == now.standing else f"now {now.standing}"
+        changed = None if before.comparable_state == now.comparable_state else f"now {now.comparable_state}"
     else:
         lines, changed = pairer.lines(result_scores, before, "the first batch"), Change(before, now).inputs
     for line in lines:
@@ -225,8 +225,8 @@ def _state_changes(
     """Return a warning for each result whose state differs between two batches."""
     changes: list[ComparisonWarning] = []
     for identity, outcome in sorted({**before, **after}.items()):
-        was = before[identity].standing if identity in before else "absent"
-        now = after[identity].standing if identity in after else "absent"
+        was = before[identity].comparable_state if identity in before else "absent"
+        now = after[identity].comparable_state if identity in after else "absent"
         if was != now:
             changes.append(StandingChanged(outcome.title, was, now))
     return changes

@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import Struct
 
 from vlm_rescore.analysis.baselines import find_baselines
-from vlm_rescore.analysis.checkpoints import Checkpoints, of_checkpoints
+from vlm_rescore.analysis.checkpoints import Checkpoints, select_checkpoints
 from vlm_rescore.analysis.comparison import group_by_result, partial_warnings, store_warnings
 from vlm_rescore.analysis.copies import Copies, find_copies
 from vlm_rescore.analysis.families import Family, correct_p_values, families_of
@@ -20,7 +20,7 @@ from vlm_rescore.analysis.pair_tests import Differences, PairTester, PairTests
 from vlm_rescore.analysis.pairing import pool_of
 from vlm_rescore.analysis.ranking import add_labels
 from vlm_rescore.analysis.rows import Line
-from vlm_rescore.analysis.selection import ResultScore, Selection, one_model_among, select_results, select_scores
+from vlm_rescore.analysis.selection import ResultScore, Selection, pick_one_model, select_results, select_scores
 from vlm_rescore.core.errors import UsageError
 from vlm_rescore.core.outcomes import Identity, ResultOutcome
 from vlm_rescore.core.warnings.base import ComparisonWarning
@@ -94,10 +94,10 @@ def conclusions(
 ) -> Conclusions:
     """Compare every two selected runs, or each with `baseline`, by the old scores and by the new."""
     selected = select_results(outcomes, selection)
-    bases = one_model_among("--baseline", baseline, find_baselines(store, baseline, outcomes)) if baseline else []
+    bases = pick_one_model("--baseline", baseline, find_baselines(store, baseline, outcomes)) if baseline else []
     base_ids = {base.identity for base in bases}
     result_scores = _scores_to_compare(store, [outcome for outcome in selected if outcome.is_scored], selection)
-    result_scores = of_checkpoints(result_scores, checkpoints, selection, outcomes)
+    result_scores = select_checkpoints(result_scores, checkpoints, selection, outcomes)
     if bases:
         compared_metrics = set(map(_metric_on_split, result_scores))
         result_scores = [

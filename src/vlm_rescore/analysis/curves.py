@@ -25,7 +25,7 @@ from vlm_rescore.analysis.selection import (
     ResultScore,
     Selection,
     Space,
-    one_model_among,
+    pick_one_model,
     select_results,
     select_scores,
 )
@@ -342,7 +342,7 @@ class PanelMaker:
         candidates = [base for base, result_scores in self.bases.items() if may_cover(result_scores, result_score)]
         if not (self.baseline and candidates):
             return None
-        of_one_model = {base: self.bases[base] for base in one_model_among("--baseline", self.baseline, candidates)}
+        of_one_model = {base: self.bases[base] for base in pick_one_model("--baseline", self.baseline, candidates)}
         (base,) = match_to_baselines([result_score], of_one_model)
         return result_score._replace(outcome=base, score=result_score.score.replace(example_set=None))
 

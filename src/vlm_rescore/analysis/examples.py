@@ -10,7 +10,7 @@ import polars as pl
 from vlm_rescore.analysis import bands, misses
 from vlm_rescore.analysis.comparison import store_warnings
 from vlm_rescore.analysis.pairing import StoredRows, covers_whole_splits, pool_of
-from vlm_rescore.analysis.selection import Selection, Space, one_model, select_results
+from vlm_rescore.analysis.selection import Selection, Space, match_one_model, select_results
 from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Refusal, UsageError
@@ -59,10 +59,12 @@ class RunExamples:
     ) -> None:
         latest = [outcome for outcome in store.latest().values() if outcome.score_id]
         # Only results that locate something have a frame.
-        results = [outcome for outcome in select_results(one_model("RUN", run, latest), selection) if outcome.frame]
+        results = [
+            outcome for outcome in select_results(match_one_model("RUN", run, latest), selection) if outcome.frame
+        ]
         if not results:
             raise UsageError(f"`examples` lists boxes, points and time spans, and {run} has no scored result with any.")
-        self._others = one_model("--against", against, latest) if against else []
+        self._others = match_one_model("--against", against, latest) if against else []
         self.warnings = store_warnings([*results, *self._others])
         self._space = selection.space
         self._rows, self._read_again = StoredRows(store, with_answers=True), read_again

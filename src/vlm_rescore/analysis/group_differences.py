@@ -25,7 +25,7 @@ from vlm_rescore.storage.store.store import Store
 _ENOUGH_RUNS = 3
 
 
-def against_group(
+def compare_with_group(
     store: Store, name: str, baseline: str, selection: Selection, checkpoints: Checkpoints
 ) -> tuple[list[Difference], Table]:
     """Group the runs by the field `name`, and compare each group with the one whose value is `baseline`.
@@ -54,7 +54,7 @@ def against_group(
     return differences, table
 
 
-def of_the_best_groups(differences: Sequence[Difference], top: int) -> list[Difference]:
+def keep_top_groups(differences: Sequence[Difference], top: int) -> list[Difference]:
     """Return the differences of the `top` groups that gain most over the baseline. A `top` of 0 keeps all."""
     by_gain = sorted(differences, key=lambda row: (row.is_main, row.gain), reverse=True)
     best = list(dict.fromkeys(row.group for row in by_gain))[: top or None]

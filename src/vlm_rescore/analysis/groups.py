@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from vlm_rescore.analysis.checkpoints import Checkpoints, of_checkpoints, without_small_results
+from vlm_rescore.analysis.checkpoints import Checkpoints, select_checkpoints, without_small_results
 from vlm_rescore.analysis.columns import column_names, column_order
 from vlm_rescore.analysis.comparison import partial_warnings, store_warnings
 from vlm_rescore.analysis.copies import Copies, find_copies
@@ -201,10 +201,10 @@ def group_runs(store: Store, fields: Sequence[str], selection: Selection, checkp
         shown = [
             shown_score
             for group_scores in by_group.values()
-            for shown_score in of_checkpoints(group_scores, checkpoints, only_space, groups)
+            for shown_score in select_checkpoints(group_scores, checkpoints, only_space, groups)
         ]
     else:
-        shown = of_checkpoints(result_scores, checkpoints, selection, outcomes)
+        shown = select_checkpoints(result_scores, checkpoints, selection, outcomes)
     left_out += omitted_checkpoints(result_scores, shown)
     copies = find_copies(store, outcomes)
     if not fields:

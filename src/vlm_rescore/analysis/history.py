@@ -87,13 +87,13 @@ class Change(NamedTuple):
         roles: set[str] = {role for role, _ in old ^ new if role != "output"}
         if before.protocol != after.protocol:
             roles.add("protocol")
-        was, now = (Signature.parse(outcome.signature or "").of_the_scoring() for outcome in (before, after))
+        was, now = (Signature.parse(outcome.signature or "").without_data_and_version() for outcome in (before, after))
         if not roles and was != now:
             roles.add("decoding")
         return ", ".join(sorted(roles)) or "rescored"
 
 
-class Move(NamedTuple):
+class ScoreChange(NamedTuple):
     """The change in one main score of a result. `score` is None if the result has no score now, or it was pruned."""
 
     change: Change
@@ -194,13 +194,13 @@ def batch_rows(store: Store) -> list[BatchRow]:
     return rows
 
 
-def moves_of_runs(store: Store, runs: Sequence[str]) -> list[Move]:
+def score_changes_of_runs(store: Store, runs: Sequence[str]) -> list[ScoreChange]:
     """Return every change in the main scores of the runs that the patterns match."""
     selected = {outcome.identity for outcome in select_results(store.recorded().values(), Selection(runs))}
     return moves(store, [change for change in changes(store) if change.after.identity in selected])
 
 
-def moves(store: Store, changed: Sequence[Change]) -> list[Move]:
+def moves(store: Store, changed: Sequence[Change]) -> list[ScoreChange]:
     """Return the change in each main score of each changed result."""
     outcomes = [outcome for change in changed for outcome in (change.before, change.after) if outcome]
     ids = {outcome.score_id for outcome in outcomes if outcome.score_id}
@@ -213,16 +213,16 @@ def moves(store: Store, changed: Sequence[Change]) -> list[Move]:
         earlier = main_scores[change.before.score_id] if change.before else {}
         scores = main_scores[change.after.score_id] if change.after.is_scored else {}
         for metric, score in scores.items():
-            score_changes.append(Move(change, score, earlier[metric].new if metric in earlier else None))
+            score_changes.append(ScoreChange(change, score, earlier[metric].new if metric in earlier else None))
         if not scores:
-            score_changes.append(Move(change))
+            score_changes.append(ScoreChange(change))
     return score_changes
 
 
-def largest_first(candidates: Iterable[Move]) -> list[Move]:
+def largest_first(candidates: Iterable[ScoreChange]) -> list[ScoreChange]:
     """Sort changes by their relative size, with new scores after those that changed and before those that did not."""
 
-    def weight(move: Move) -> float:
+    def weight(move: ScoreChange) -> float:
         if move.score is None or move.now is None or move.was is None:
             return 1e-9
         size = 1 if move.score.fraction else max(abs(move.was), abs(move.now), 1e-9)

@@ -31,7 +31,7 @@ from vlm_rescore.core.outcomes import Identity, ResultOutcome
 from vlm_rescore.core.warnings.base import ComparisonWarning
 from vlm_rescore.core.warnings.comparison import NothingShared, PartlyShared, RowsAreGone
 from vlm_rescore.stats import statistics
-from vlm_rescore.stats.metrics import OLD, Metric, Side, sides
+from vlm_rescore.stats.metrics import OLD, Metric, MetricValue, old_and_new_values
 from vlm_rescore.storage.store.store import Store
 
 
@@ -155,7 +155,7 @@ class PairTester:
         if theirs is not ours:
             seconds = seconds + len(values)
             values += [table[their_rows] for table in theirs.values]
-        sides_by_metric = zip(*sides(labels, values, list(metrics.values())), strict=True)
+        sides_by_metric = zip(*old_and_new_values(labels, values, list(metrics.values())), strict=True)
         for (result_score, metric), old_and_new in zip(metrics.items(), sides_by_metric, strict=True):
             old, new = zip(*old_and_new, strict=True)
             examples = int(max(side.counts.sum() for side in new))
@@ -208,7 +208,7 @@ def _shared_rows(ours: _Block, theirs: _Block) -> tuple[Indices, Indices]:
     return pairs["row"].to_numpy(), pairs["their_row"].to_numpy()
 
 
-def _differences(results: Sequence[Side], metric: Metric, firsts: Indices, seconds: Indices) -> Differences:
+def _differences(results: Sequence[MetricValue], metric: Metric, firsts: Indices, seconds: Indices) -> Differences:
     """Return the paired tests of `results[firsts]` minus `results[seconds]`."""
     values = np.array([side.value for side in results], float)
     has_examples = np.any([side.counts > 0 for side in results], axis=0)

@@ -67,7 +67,7 @@ def select_results(outcomes: Collection[ResultOutcome], selection: Selection) ->
     return with_labels(selected, selection.labels)
 
 
-def one_run(flag: str, pattern: str, outcomes: Collection[ResultOutcome]) -> list[ResultOutcome]:
+def match_one_run(flag: str, pattern: str, outcomes: Collection[ResultOutcome]) -> list[ResultOutcome]:
     """Return the results that `pattern` matches, or raise a usage error if they belong to several runs."""
     return _require_one_run(flag, pattern, match_results(flag, [pattern], outcomes))
 
@@ -79,12 +79,12 @@ def _require_one_run(flag: str, pattern: str, matches: list[ResultOutcome]) -> l
     return matches
 
 
-def one_model(flag: str, pattern: str, outcomes: Collection[ResultOutcome]) -> list[ResultOutcome]:
+def match_one_model(flag: str, pattern: str, outcomes: Collection[ResultOutcome]) -> list[ResultOutcome]:
     """Return the results of the one run that `pattern` matches. A training run's name selects its last checkpoint."""
-    return one_model_among(flag, pattern, match_results(flag, [pattern], outcomes))
+    return pick_one_model(flag, pattern, match_results(flag, [pattern], outcomes))
 
 
-def one_model_among(flag: str, pattern: str, matches: list[ResultOutcome]) -> list[ResultOutcome]:
+def pick_one_model(flag: str, pattern: str, matches: list[ResultOutcome]) -> list[ResultOutcome]:
     """Return the results of one run among the `matches` of `pattern`, or raise a usage error if that is ambiguous.
 
     If the matches are the checkpoints of one training run, the last checkpoint is chosen.
@@ -144,7 +144,9 @@ def select_scores(store: Store, outcomes: Collection[ResultOutcome], selection: 
 
     selected: set[MetricScore] = set()
     for pattern in selection.metrics:
-        matches = named_by(pattern, preferred, _names_of_metric) or named_by(pattern, others, _names_of_metric)
+        matches = match_pattern(pattern, preferred, _names_of_metric) or match_pattern(
+            pattern, others, _names_of_metric
+        )
         if not matches:
             raise no_match_error(
                 "--metric", pattern, [result_score.score.metric for result_score in preferred + others]
@@ -185,7 +187,7 @@ def match_results(flag: str, patterns: Sequence[str], outcomes: Collection[Resul
         matches = (
             labelled
             or _checkpoints_of(pattern, outcomes)
-            or named_by(pattern, list(outcomes), _names_of_run)
+            or match_pattern(pattern, list(outcomes), _names_of_run)
             or _with_short_name(pattern, outcomes)
         )
         if not matches:
@@ -221,14 +223,14 @@ def matching(flag: str, patterns: Sequence[str], items: list[T], names_of: Calla
         return items
     selected: set[tuple[str, ...]] = set()
     for pattern in patterns:
-        matches = named_by(pattern, items, names_of)
+        matches = match_pattern(pattern, items, names_of)
         if not matches:
             raise no_match_error(flag, pattern, [names_of(item)[0] for item in items])
         selected.update(map(names_of, matches))
     return [item for item in items if names_of(item) in selected]
 
 
-def named_by(pattern: str, items: list[T], names_of: Callable[[T], tuple[str, ...]]) -> list[T]:
+def match_pattern(pattern: str, items: list[T], names_of: Callable[[T], tuple[str, ...]]) -> list[T]:
     """Return the items that a pattern matches: exactly, or else as a glob, or else as part of their first name.
 
     Exact matches come first because names may contain brackets, which a glob would misread.

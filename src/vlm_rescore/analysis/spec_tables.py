@@ -30,8 +30,8 @@ from vlm_rescore.analysis.selection import (
     ResultScore,
     Selection,
     Space,
+    match_pattern,
     match_results,
-    named_by,
     require_scored,
     select_results,
 )
@@ -44,7 +44,7 @@ from vlm_rescore.datasets.splits import paper_name
 from vlm_rescore.storage.store.store import Store
 
 
-def table_of(store: Store, spec: TableSpec, selection: Selection, checkpoints: Checkpoints) -> Table:
+def build_spec_table(store: Store, spec: TableSpec, selection: Selection, checkpoints: Checkpoints) -> Table:
     """Return the table that `spec` describes, with the best of each column flagged."""
     outcomes = store.latest(brief=True).values()
     selected = select_results(outcomes, selection)
@@ -142,7 +142,7 @@ def _select_step(
 def _not_scored(spec: TableSpec, outcomes: Sequence[ResultOutcome]) -> list[LeftOut]:
     """Return the results that the spec's rows match but that have no current score."""
     unscored = [outcome for outcome in outcomes if outcome.is_present and not outcome.is_scored]
-    matches = (named_by(row.run, unscored, lambda outcome: (outcome.run,)) for row in spec.rows if row.run)
+    matches = (match_pattern(row.run, unscored, lambda outcome: (outcome.run,)) for row in spec.rows if row.run)
     return [
         LeftOut(outcome.run, "not scored", outcome.dataset or outcome.benchmark, outcome.state)
         for outcome in chain.from_iterable(matches)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from vlm_rescore.analysis.selection import Selection, one_run, select_results
+from vlm_rescore.analysis.selection import Selection, match_one_run, select_results
 from vlm_rescore.core.errors import UsageError
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.words import abbreviate, count
@@ -59,7 +59,7 @@ def _results_named(pattern: str, outcomes: Collection[ResultOutcome]) -> list[Re
         return in_root
     if "*" in pattern or "?" in pattern:
         return select_results(outcomes, Selection(runs=[pattern]))
-    return one_run("RUN", pattern, outcomes)
+    return match_one_run("RUN", pattern, outcomes)
 
 
 def _describe_removal(removal: editing.Removal, dry_run: bool) -> list[str]:

@@ -117,7 +117,7 @@ def accept(outcomes: Sequence[ResultOutcome], store: Location, *, dry_run: bool)
         audit = outcome.audit
         if not (outcome.pin_path and audit and outcome.is_present):
             continue
-        target = catch_refusal(PinTarget.of, store.reached(outcome.pin_path))
+        target = catch_refusal(PinTarget.of, store.locate_with_credentials(outcome.pin_path))
         if not (audit.is_clear or outcome.is_inferred):
             not_pinned.append(f"Not pinned: {outcome.title}: {audit.reason}")
         elif isinstance(target, Refusal):

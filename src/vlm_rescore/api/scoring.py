@@ -122,7 +122,7 @@ def score(
     try:
         return Score(evaluate(scorer, with_ground_truth(scorer, result, truth_location, tree)))
     except FrameUnknown as unknown:
-        audit = audits.in_words(unknown.findings)
+        audit = audits.to_record(unknown.findings)
         remedy = f"{unknown.remedy}\nThe audit says: {audit.reason}."
         if audit.best:
             remedy += f" To score it that way, add: {as_flags(audit.best)}"
@@ -172,5 +172,5 @@ def with_ground_truth(
             ) from None
         raise
     if truth_location and result.needs_metadata:
-        return metadata.build(metadata.Dataset(benchmark.name, truth_location, Batch(store_only=True))).applied(result)
+        return metadata.build(metadata.Dataset(benchmark.name, truth_location, Batch(store_only=True))).apply_to(result)
     return result

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from vlm_rescore.analysis.selection import Selection, matching, one_model, select_results
+from vlm_rescore.analysis.selection import Selection, match_one_model, matching, select_results
 from vlm_rescore.api.options import Path, Paths, as_location, as_urls, output_file
 from vlm_rescore.api.sources import add_ground_truth, dataset_roots, find_image, results_at
 from vlm_rescore.api.store_reader import StoreReader, find_store
@@ -71,12 +71,14 @@ def _find_locations(
 
 def _locations_in_store(store: Store, run: str, benchmarks: Sequence[str]) -> _Locations:
     """Return the locations that the store has recorded for a run."""
-    outcomes = select_results(one_model("RUN", run, store.latest().values()), Selection(benchmarks=benchmarks))
+    outcomes = select_results(match_one_model("RUN", run, store.latest().values()), Selection(benchmarks=benchmarks))
     results = {}
     for outcome in outcomes:
         predictions = outcome.files("predictions") if outcome.name else []
-        results[store.at.reached(predictions[0].file if predictions else outcome.folder)] = outcome.run_decoding
-    roots = [store.at.reached(outcome.root) for outcome in outcomes]
+        results[store.at.locate_with_credentials(predictions[0].file if predictions else outcome.folder)] = (
+            outcome.run_decoding
+        )
+    roots = [store.at.locate_with_credentials(outcome.root) for outcome in outcomes]
     return _Locations(results, roots, dataset_roots(store, None))
 
 

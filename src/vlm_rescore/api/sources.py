@@ -35,7 +35,7 @@ def dataset_roots(store: Store, dataset_root: Path | None) -> list[Location]:
     )
     runs_roots = {outcome.root for outcome in outcomes}
     other_roots = (path for path in store.roots.paths.values() if path not in runs_roots)
-    return [store.at.reached(path) for path in dict.fromkeys([*metadata_roots, *other_roots]) if path]
+    return [store.at.locate_with_credentials(path) for path in dict.fromkeys([*metadata_roots, *other_roots]) if path]
 
 
 def read_saved_rows(store: Store, dataset_root: Location | None, outcome: ResultOutcome) -> pl.DataFrame | None:
@@ -44,8 +44,8 @@ def read_saved_rows(store: Store, dataset_root: Location | None, outcome: Result
     if not scored_hashes:
         return None
     with contextlib.suppress(Refusal):
-        first_file = store.at.reached(outcome.files("predictions")[0].file)
-        results, tree = results_at(first_file, [store.at.reached(outcome.root)])
+        first_file = store.at.locate_with_credentials(outcome.files("predictions")[0].file)
+        results, tree = results_at(first_file, [store.at.locate_with_credentials(outcome.root)])
         for discovered in results:
             if [file.sha256() for file in discovered.result.predictions] == scored_hashes:
                 return discovered.benchmark.as_saved(add_ground_truth(discovered, dataset_root, tree))
@@ -54,7 +54,7 @@ def read_saved_rows(store: Store, dataset_root: Location | None, outcome: Result
 
 def add_ground_truth(discovered: DiscoveredResult, dataset_root: Location | None, tree: Tree) -> ResultFiles:
     """Return a discovered result's files, together with its ground truth from the dataset root."""
-    truth_location = Batch(dataset_root=dataset_root).truth_place(discovered.benchmark_name)
+    truth_location = Batch(dataset_root=dataset_root).truth_folder(discovered.benchmark_name)
     return with_ground_truth(discovered.benchmark, discovered.result, truth_location, tree)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 
-from vlm_rescore.analysis.comparison import damage_in
+from vlm_rescore.analysis.comparison import damage_warnings
 from vlm_rescore.api.options import Path, Paths, as_location, as_urls
 from vlm_rescore.core.errors import UsageError
 from vlm_rescore.flows.parameters import from_environment
@@ -40,6 +40,6 @@ class StoreReader:
 
     def damage_warnings(self) -> list[str]:
         """Return a warning for each damaged or missing file that was met since the last call."""
-        warnings = [str(warning) for store in self._recent for warning in damage_in(store)]
+        warnings = [str(warning) for store in self._recent for warning in damage_warnings(store)]
         self._recent.clear()
         return list(dict.fromkeys(warnings))

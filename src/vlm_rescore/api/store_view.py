@@ -228,7 +228,7 @@ class StoreView:
             A row for each batch, with what it changed. With `run`, a row for each change to a score.
         """
         if run:
-            changes = history.moves_of_runs(self._reader.read(), as_patterns(run))
+            changes = history.score_changes_of_runs(self._reader.read(), as_patterns(run))
             return Table.of(to_frame([change.as_row() for change in changes], history.ChangeRow), ())
         return Table.of(to_frame(history.batch_rows(self._reader.read()), history.BatchRow), ())
 

@@ -94,10 +94,10 @@ def compare(
             raise UsageError("--by compares the current scores, so it cannot be combined with --batches.")
         if baseline is None:
             raise UsageError(f"--by needs --baseline: the value of {by} to compare the others with.")
-        rows, grouped = group_differences.against_group(
+        rows, grouped = group_differences.compare_with_group(
             store, by, str(baseline), selection, _checked_checkpoints(checkpoints)
         )
-        rows = group_differences.of_the_best_groups(rows, top or 0)
+        rows = group_differences.keep_top_groups(rows, top or 0)
         frame = partial(to_frame, rows, group_differences.Difference)
         return TableOutput(
             frame, partial(group_tables.differences, rows, grouped), grouped.warnings, group_tables.omissions(grouped)
@@ -132,7 +132,7 @@ def table(
         source = "spec" if isinstance(spec, Mapping) else as_location(spec)
         table_spec = as_spec(spec if isinstance(source, str) else _read_yaml(source), source)
         try:
-            paper_table = spec_tables.table_of(store, table_spec, selection, _checked_checkpoints(checkpoints))
+            paper_table = spec_tables.build_spec_table(store, table_spec, selection, _checked_checkpoints(checkpoints))
         except UsageError as error:
             raise UsageError(f"{source}: {error}") from None
     render = partial(group_tables.paper_table, paper_table, command=command)

@@ -59,7 +59,7 @@ class Benchmark(ABC, Generic[T]):
         folder = Folder(file.real().parent, tree[file.real().parent].files)
         return any(result.has_file(file.real()) and self.recognizes(result) for result in self.find(folder, tree))
 
-    def strays(self, folder: Folder) -> list[BatchWarning]:
+    def warnings_about_unused_files(self, folder: Folder) -> list[BatchWarning]:
         """Return warnings about files that look like a result, in a folder in which no result was found."""
         return []
 

@@ -45,7 +45,7 @@ def evaluate(benchmark: Benchmark[Any], result: ResultFiles) -> Evaluation:
     scored = benchmark.score(benchmark.load(result))
     rows, warnings = scored.rows, list(scored.warnings)
     # For localization, the metrics and the groups of rows depend only on the examples.
-    shared = scored.grounded.examples.targets.derived if scored.grounded else Memo()
+    shared = scored.localization.examples.targets.derived if scored.localization else Memo()
     metrics, groups = shared.get(benchmark, lambda: (benchmark.metrics(rows), Groups(rows["cluster"])))
     estimates = estimate(rows, metrics, groups)
     try:
@@ -61,18 +61,18 @@ def evaluate(benchmark: Benchmark[Any], result: ResultFiles) -> Evaluation:
     matches: Match | None
     if published.keys().isdisjoint(old):
         matches = None
-        if scored.doubt:
-            warnings.append(FilesMayNotMatch(scored.doubt.detail))
+        if scored.mismatch:
+            warnings.append(FilesMayNotMatch(scored.mismatch.detail))
     elif difference_from_old is None:
         matches = "old"
     elif _first_difference(published, summary(estimates), benchmark.tolerance) is None:
         matches = "new"
     elif scored.summary_clamped and _first_difference(published, scored.summary_clamped, benchmark.tolerance) is None:
         matches = "clamped"
-    elif doubt := scored.doubt:
+    elif mismatch := scored.mismatch:
         metric = difference_from_old.metric
-        detail = f"{doubt.detail}, and the published {metric} matches neither the old nor the new score"
-        raise Refusal(doubt.cause, doubt.file, detail, doubt.remedy)
+        detail = f"{mismatch.detail}, and the published {metric} matches neither the old nor the new score"
+        raise Refusal(mismatch.cause, mismatch.file, detail, mismatch.remedy)
     else:
         matches = "neither"
         warnings.append(difference_from_old)

@@ -34,7 +34,7 @@ class DisagreeingRow(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Grounded:
+class LocalizationDetails:
     """The details of a localization result: how its answers were decoded, and what the audit found."""
 
     decision: ResolvedDecoding
@@ -46,7 +46,7 @@ class Grounded:
     """Some examples that rescoring changed from wrong to right, or from right to wrong."""
     texts: pl.Series
     schema: DumpSchema | None
-    specimen: DrawnExample
+    typical_example: DrawnExample
     """An example that shows how the answers were decoded."""
     disagreements: Mapping[DisagreementCause, Sequence[DisagreeingRow]]
     """The rows whose reported scores differ from ours, by cause."""
@@ -67,7 +67,7 @@ class Scored:
     dataset: str
     """The name of the dataset. Results are ranked against those on the same dataset."""
     warnings: Sequence[ResultWarning] = ()
-    grounded: Grounded | None = None
+    localization: LocalizationDetails | None = None
     examples_json: bytes | None = None
     """The encoded value of `examples` in the metrics file of a vlm-evaluation result."""
     published: Mapping[str, float] = field(default_factory=dict)
@@ -78,7 +78,7 @@ class Scored:
     """For a crop in vlm-evaluation, the scores of the original scripts, which clamp the ground truth to the crop."""
     causes: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     """For each metric, the parts of its change by cause, under the names that `MetricScore` gives them."""
-    doubt: Refusal | None = None
+    mismatch: Refusal | None = None
     """The refusal to raise if the published scores cannot be reproduced."""
     answers_id: str | None = None
     """For a harness that copies results, a hash that is equal for the copies."""
@@ -91,13 +91,15 @@ class Scored:
 
     def example_set(self, metric: Metric) -> str | None:
         """Return a hash of the examples that a metric covers. Only scores with equal hashes are ranked together."""
-        if self.grounded is None:
+        if self.localization is None:
             return example_set(self.rows, metric)
         if metric.view == "aspect":
             return None
         if metric.cell:  # a cell is a separate score even if it happens to hold all the examples
-            return hashlib.sha256(f"{metric.key} {self.grounded.examples.example_sets[None]}".encode()).hexdigest()[:12]
-        return self.grounded.examples.example_sets[metric.terms[0].group]
+            return hashlib.sha256(f"{metric.key} {self.localization.examples.example_sets[None]}".encode()).hexdigest()[
+                :12
+            ]
+        return self.localization.examples.example_sets[metric.terms[0].group]
 
 
 class FrameUnknown(Refusal):

@@ -57,7 +57,7 @@ def serve(arguments: Namespace) -> None:
 def _print_batch(batch: BatchResult, *, verbose: bool = False, all_scores: bool = False) -> None:
     """Print a batch's summary, after its plan if it is a dry run, or else after every score if `all_scores`."""
     if batch.dry_run or all_scores:
-        listing = summary_text.plan(batch) if batch.dry_run else listings.scores_of(batch)
+        listing = summary_text.plan(batch) if batch.dry_run else listings.batch_scores(batch)
         print(listing, end="\n\n" if listing else "")
     if not batch.dry_run:
         print(terminal(f"Batch {batch.id}, store {batch.store}"), file=sys.stderr)

@@ -16,7 +16,7 @@ def score(arguments: Namespace) -> None:
     result = scoring.score(arguments.benchmark, arguments.predictions, **options)
     if arguments.format == "json":
         header = {"benchmark": result.benchmark, "dataset": result.dataset, "n_examples": result.rows.height}
-        print(text.as_json({**header, **result.figures()}))
+        print(text.as_json({**header, **result.to_json_entries()}))
     else:
         print(listings.single_score(result))
     print_warnings(result.warnings)

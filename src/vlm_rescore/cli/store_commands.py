@@ -150,7 +150,7 @@ def _audited_results(stored: Store, runs: Sequence[str], verdicts: Sequence[str]
 def _print_history(stored: Store, runs: Sequence[str], *, as_json: bool) -> None:
     """Print each change to the scores of `runs` or, with no runs, the list of batches."""
     if runs:
-        changes = history.moves_of_runs(stored, runs)
+        changes = history.score_changes_of_runs(stored, runs)
         print(text.as_json([change.as_row() for change in changes]) if as_json else listings.run_history(changes))
     else:
         rows = history.batch_rows(stored)

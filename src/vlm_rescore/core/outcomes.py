@@ -180,7 +180,7 @@ class ResultOutcome(Record, frozen=True, kw_only=True):
         return self.root, self.result, self.name
 
     @property
-    def mark(self) -> str:
+    def short_hash(self) -> str:
         """A short hash of its folder and name, which stays the same when its runs root moves."""
         return f"{zlib.crc32(f'{self.result}/{self.name}'.encode()):08x}"
 
@@ -215,7 +215,7 @@ class ResultOutcome(Record, frozen=True, kw_only=True):
         return self.state not in ("vanished", "unreachable")
 
     @property
-    def standing(self) -> State:
+    def comparable_state(self) -> State:
         """Its state, with `current` counted as `scored`, so that the states in two batches can be compared."""
         return "scored" if self.is_scored else self.state
 
@@ -238,7 +238,7 @@ class ResultOutcome(Record, frozen=True, kw_only=True):
         """Return those of its `inputs` that have this role."""
         return [file for file in self.inputs if file.role == role]
 
-    def suggesting(self, pin_path: str) -> Self:
+    def with_pin_suggestion(self, pin_path: str) -> Self:
         """Return a copy that suggests the command to pin `pin_path`, if there is a decoding to pin."""
         if not self.choices_to_pin:
             return self
@@ -253,7 +253,7 @@ class ResultOutcome(Record, frozen=True, kw_only=True):
 
     def differs_from(self, before: ResultOutcome | None) -> bool:
         """Return whether its state, its score or the cause of its refusal differs from an earlier outcome."""
-        if before is None or (self.standing, self.score_id) != (before.standing, before.score_id):
+        if before is None or (self.comparable_state, self.score_id) != (before.comparable_state, before.score_id):
             return True
         return self.cause != before.cause
 

@@ -22,7 +22,7 @@ class Signature(NamedTuple):
         pairs = (part.partition(":") for part in parts)
         return cls(dataset, {key: value for key, _, value in pairs})
 
-    def of_the_scoring(self) -> Signature:
+    def without_data_and_version(self) -> Signature:
         """Return the signature without the hash of the input files and the version of vlm-rescore."""
         settings = {key: value for key, value in self.settings.items() if key not in ("data", "vlm-rescore")}
         return Signature(self.dataset, settings)

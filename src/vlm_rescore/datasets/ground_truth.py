@@ -43,9 +43,9 @@ from vlm_rescore.runs.results import ResultFiles
 
 _MOST_SELECTIONS = 4
 """Which repeats are left out depends on the answers, so each result could select other rows."""
-_SIDES = ("width", "height")
+SIDES = ("width", "height")
 _STANDARD_COLUMNS = {
-    **dict.fromkeys((*_SIDES, *EDGES), pl.Float64()),
+    **dict.fromkeys((*SIDES, *EDGES), pl.Float64()),
     **dict.fromkeys(("image_id", "expressions", "repeats"), pl.Int64()),
     "split": pl.String(),
 }
@@ -145,7 +145,7 @@ class GroundTruth:
             detail = f"the video's duration is unknown for {count(len(unsized), 'row')}, first on line {line}"
             remedy = "Fill it in, or add --column duration=FIELD"
             return MissingSizes(self.units, Skipped(Cause.NO_IMAGE_SIZE, file, detail, remedy))
-        has_columns = all(example_rows.table[side].is_not_null().any() for side in _SIDES)
+        has_columns = all(example_rows.table[side].is_not_null().any() for side in SIDES)
         advice = "Fill in the width and height" if has_columns else "Add --column width=FIELD --column height=FIELD"
         single = "points" if example_rows.are_clicks else "boxes"
         provide = image_lookup.PROVIDE.format(example_rows.list_kind.benchmark if example_rows.list_kind else single)
@@ -157,14 +157,12 @@ class GroundTruth:
         candidates = self.screens.candidates if self.screens else None
         if candidates is None or candidates.height == candidates["row"].n_unique():
             return None
-        distinct = candidates.unique(["row", *_SIDES, *EDGES], maintain_order=True).filter(
-            pl.col("row").is_duplicated()
-        )
+        distinct = candidates.unique(["row", *SIDES, *EDGES], maintain_order=True).filter(pl.col("row").is_duplicated())
         places = pl.DataFrame({"row": rows}).with_row_index("place")
         several = distinct.join(places, on="row", maintain_order="left")
         if several.is_empty():
             return None
-        boxes, sizes = (several.select(names).to_numpy().T for names in (EDGES, _SIDES))
+        boxes, sizes = (several.select(names).to_numpy().T for names in (EDGES, SIDES))
         return OtherTargets(
             several["place"].to_numpy().astype(np.intp), Targets(boxes, sizes, np.arange(several.height))
         )
@@ -188,10 +186,10 @@ def find_ground_truth(rows: ExampleRows, result: ResultFiles) -> GroundTruth:
     if rows.list_kind and rows.shapes:
         return _from_lists(rows, rows.list_kind, rows.shapes, result)
     screens = match_screenspot(rows)
-    return of_screens(rows, screens, result) if screens else _from_own_targets(rows, result)
+    return from_screenspot(rows, screens, result) if screens else _from_own_targets(rows, result)
 
 
-def of_screens(rows: ExampleRows, screens: ScreenspotMatch, result: ResultFiles) -> GroundTruth:
+def from_screenspot(rows: ExampleRows, screens: ScreenspotMatch, result: ResultFiles) -> GroundTruth:
     """Return the ground truth of rows that match a ScreenSpot set. A row that is not in the set keeps its own."""
     own, standard = rows.table, screens.first(rows.table.height)
     screenshots = screenspot.screenshots(own["image"])
@@ -265,7 +263,7 @@ def _from_lists(rows: ExampleRows, kind: ListKind, shapes: TrueShapes, result: R
     own, members = rows.table, shapes.members
     assert members
     if kind.has_frames:
-        coco = splits.objects().select("image_id", *_SIDES).unique("image_id")
+        coco = splits.objects().select("image_id", *SIDES).unique("image_id")
         ids = own["image"].cast(pl.Int64, strict=False) if "coco" in rows.name.lower() else None
         ids = splits.coco_ids(own["image"]) if ids is None or ids.has_nulls() else ids
         of_coco = ids.to_frame("image_id").join(coco, on="image_id", how="left", maintain_order="left")
@@ -293,7 +291,7 @@ def _from_lists(rows: ExampleRows, kind: ListKind, shapes: TrueShapes, result: R
         targets=as_lists(members.boxes.T, members.counts),
     )
     if kind.has_frames:
-        each = table.select(_SIDES)[members.rows].with_columns(**dict(zip(EDGES, members.boxes, strict=True)))
+        each = table.select(SIDES)[members.rows].with_columns(**dict(zip(EDGES, members.boxes, strict=True)))
         _check_boxes_and_sizes(each, replace(rows, origins=rows.origins.of_rows(members.rows)))
     warnings: list[ResultWarning] = [] if has_size.any() else [SizesUnknown(kind.words.source)]
     if box_format.units in ("percent", "thousandths") and not rows.declared.units:
@@ -340,10 +338,10 @@ def _image_sizes(sources: Sequence[pl.DataFrame], images: pl.Series, result: Res
 
     Callers put a standard set first, because some scripts save the size of the resized image.
     """
-    sizes = pl.select(pl.coalesce([source[side] for source in sources]) for side in _SIDES)
-    if any(sizes[side].has_nulls() for side in _SIDES) and (result.truth or result.image_folders):
+    sizes = pl.select(pl.coalesce([source[side] for source in sources]) for side in SIDES)
+    if any(sizes[side].has_nulls() for side in SIDES) and (result.truth or result.image_folders):
         given = image_lookup.sizes_of(images, result)
-        sizes = pl.DataFrame([sizes[side].fill_null(given[side]) for side in _SIDES])
+        sizes = pl.DataFrame([sizes[side].fill_null(given[side]) for side in SIDES])
     return sizes.to_numpy(writable=True).T
 
 
@@ -396,7 +394,7 @@ def _placeholder_size(shapes: TrueShapes, box_format: BoxFormat, standard: Sizes
 
 def _check_boxes_and_sizes(table: pl.DataFrame, rows: ExampleRows) -> None:
     """Refuse the first row whose box is reversed, or whose image size is invalid or too small for its box."""
-    left, top, right, bottom, width, height = map(pl.col, (*EDGES, *_SIDES))
+    left, top, right, bottom, width, height = map(pl.col, (*EDGES, *SIDES))
     is_a_size = (width > 0) & (height > 0) & (width % 1 == 0) & (height % 1 == 0)
     holds_box = (right <= (1 + OVERHANG) * width) & (bottom <= (1 + OVERHANG) * height)
     faults = table.select(box=(left > right) | (top > bottom), size=~(is_a_size & holds_box)).fill_null(False)
@@ -405,7 +403,7 @@ def _check_boxes_and_sizes(table: pl.DataFrame, rows: ExampleRows) -> None:
         remedy = "Give left, top, right and bottom, in the same units on every line."
         raise rows.origins.refusal(Cause.BAD_TRUE_BOX, row, f"the box {box} has its corners reversed", remedy)
     for row in faults["size"].arg_true()[:1]:
-        image_width, image_height, *box = table.select(*_SIDES, *EDGES).row(row)
+        image_width, image_height, *box = table.select(*SIDES, *EDGES).row(row)
         edges = ", ".join(f"{edge:g}" for edge in box) if None not in box else "unknown"
         detail = f"the image is {image_width:g} by {image_height:g} pixels, and the box is [{edges}]"
         remedy = "Give the width and height of the original image, in whole pixels, on every line."

@@ -48,7 +48,7 @@ class ImageSearch:
         """Yield the paths at which an image may be, the likeliest first."""
         is_absolute = name.startswith("/") or "://" in name
         if is_absolute and image_names.may_be_opened(name, *(root.prefix for root in self._roots)):
-            yield self._roots[0].reached(name) if self._roots else locate(name)
+            yield self._roots[0].locate_with_credentials(name) if self._roots else locate(name)
         parts = name.strip("/").split("/")
         for start in range(len(parts)):
             yield from (root / "/".join(parts[start:]) for root in self._roots)

@@ -166,7 +166,7 @@ def _with_exact_boxes(table: pl.DataFrame, bbox: Boxes, pixels: Boxes, sizes: Bo
     rows = found["row"].to_numpy()
     fits = (sizes[:, rows] == found.select("width", "height").to_numpy().T).all(axis=0)
     of_its_family = found["family"] == table["subset"].str.to_lowercase().gather(rows)
-    known = splits.settled(found.filter(of_its_family & pl.Series(fits)), table.height)
+    known = splits.agreed_values(found.filter(of_its_family & pl.Series(fits)), table.height)
     return table.with_columns(
         known["split"],
         known["image_id"],

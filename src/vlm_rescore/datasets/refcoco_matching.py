@@ -37,7 +37,7 @@ def match_refcoco(rows: ExampleRows, numbers: Boxes) -> RefcocoMatch | None:
     narrowed = _narrow_to_one_dataset(candidates, rows)
     counts = narrowed.group_by("row").agg(pl.max("expressions"), pl.max("repeats"))
     counts = pl.DataFrame({"row": np.arange(height)}).join(counts, on="row", how="left", maintain_order="left")
-    table = splits.settled(candidates, height).with_columns(splits.settled(narrowed, height)["split"])
+    table = splits.agreed_values(candidates, height).with_columns(splits.agreed_values(narrowed, height)["split"])
     return RefcocoMatch(form, table.hstack(counts.drop("row")))
 
 

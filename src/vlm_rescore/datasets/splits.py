@@ -133,7 +133,7 @@ def _pairs_within(wanted: Floats, keys: Floats, slack: Floats | float) -> tuple[
     return rows, order[first[rows] + nth_match]
 
 
-def settled(found: pl.DataFrame, rows: int) -> pl.DataFrame:
+def agreed_values(found: pl.DataFrame, rows: int) -> pl.DataFrame:
     """Return, for each of `rows` rows, the values that all its candidates in `found` agree on. Others are null."""
 
     def agreed(*columns: str) -> pl.DataFrame:

@@ -15,7 +15,7 @@ from vlm_rescore.grounding.audit.candidates import Candidate, DriftEstimate, Sam
 from vlm_rescore.grounding.boxes import Boxes, Sizes, centres, iou, sides
 from vlm_rescore.grounding.conventions import Convention
 from vlm_rescore.grounding.decoding import Decoding
-from vlm_rescore.grounding.grading import NO_ANSWER, TargetKind, Words
+from vlm_rescore.grounding.grading import NO_ANSWER, TargetKind, TargetNouns
 from vlm_rescore.grounding.predictions import Predictions
 
 _MAX_SIZE_BIAS = 1.25
@@ -54,7 +54,7 @@ class BoxKind(BoxShapedKind):
     threshold: float = 0.5
     name = "box"
     benchmark = "boxes"
-    words = Words("box", "boxes", "IoU")
+    words = TargetNouns("box", "boxes", "IoU")
     misses = (NO_ANSWER, "another annotated object", "too large", "too small", "near but off", "elsewhere")
     audit_thresholds = (0.5, 0.9)
 

@@ -11,6 +11,6 @@ FRAMES: tuple[FrameName, ...] = tuple(name for name in get_args(FrameName) if na
 """The frames that an image can have."""
 
 
-def usual_spelling(name: str) -> str:
+def normalize_name(name: str) -> str:
     """Return the standard spelling of a frame's or convention's name, such as `resize-crop` for `Resize_Crop`."""
     return "-".join(name.lower().replace("_", " ").split())

@@ -17,7 +17,7 @@ from vlm_rescore.grounding.answers import Answers
 from vlm_rescore.grounding.boxes import centres
 from vlm_rescore.grounding.chats import text_of
 from vlm_rescore.grounding.decoding import Decoding
-from vlm_rescore.grounding.frame_names import usual_spelling
+from vlm_rescore.grounding.frame_names import normalize_name
 from vlm_rescore.grounding.frames import Frame
 from vlm_rescore.grounding.grader_targets import as_columns, box_targets, listed_targets
 from vlm_rescore.grounding.grading import TargetKind
@@ -113,7 +113,7 @@ class Grader:
             answers = self._kind.native_convention.name
         try:
             limits = min_pixels, max_pixels, longest_side, screen, scale_factor
-            decoding = Decoding.named(frame and usual_spelling(frame), usual_spelling(str(answers)), *limits)
+            decoding = Decoding.named(frame and normalize_name(frame), normalize_name(str(answers)), *limits)
             decoding.check_limits()
         except ValueError as error:
             raise BadArgument(f"{error}.") from None

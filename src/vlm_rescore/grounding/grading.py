@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 NO_ANSWER = "no answer"
 
 
-class Words(NamedTuple):
+class TargetNouns(NamedTuple):
     """The nouns that messages use for a kind of target."""
 
     one: str
@@ -44,11 +44,11 @@ class TargetKind(ABC):
     """The value of `target` that selects this kind in `Grader`."""
     benchmark: ClassVar[str]
     """The name of the benchmark that scores dumps with this kind of target."""
-    words: ClassVar[Words]
+    words: ClassVar[TargetNouns]
     threshold: float
     """The lowest overlap that counts as correct."""
 
-    mark: ClassVar[Literal["outline", "dot", "bar"]] = "outline"
+    drawn_as: ClassVar[Literal["outline", "dot", "bar"]] = "outline"
     """How a prediction is drawn."""
     size_limits: ClassVar[Sequence[float]] = (0.05, 0.1, 0.2, 0.4)
     """The limits between the bands of target size, as shares of the image."""

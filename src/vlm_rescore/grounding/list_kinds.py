@@ -21,7 +21,7 @@ from vlm_rescore.grounding.shapes import Shapes
 from vlm_rescore.grounding.syntax import SYNTAXES, Found, Numbers
 from vlm_rescore.grounding.targets import Targets
 
-MOST_IN_AN_ANSWER = 500
+MAX_ITEMS_PER_ANSWER = 500
 """An answer with more items is not read. Real ones that loop until they are cut off have about a hundred."""
 
 
@@ -99,11 +99,11 @@ class ListKind(TargetKind):
 
         def parse_all() -> _Listed:
             lists_by_row = [self.find_all(answers.final_part(row), convention) for row in range(len(answers))]
-            usable = [items if items and len(items) <= MOST_IN_AN_ANSWER else [] for items in lists_by_row]
+            usable = [items if items and len(items) <= MAX_ITEMS_PER_ANSWER else [] for items in lists_by_row]
             shapes = Shapes.of_lists([[numbers for numbers, _ in items] for items in usable])
             syntaxes = np.array([SYNTAXES.index(name) for _, name in chain.from_iterable(usable)], np.int8)
             declines = np.array([items == [] for items in lists_by_row], bool)
-            has_too_many = np.array([len(items or ()) > MOST_IN_AN_ANSWER for items in lists_by_row], bool)
+            has_too_many = np.array([len(items or ()) > MAX_ITEMS_PER_ANSWER for items in lists_by_row], bool)
             return _Listed(shapes, ParsedNumbers(shapes.boxes, syntaxes), declines, has_too_many)
 
         return answers.derived.get((self.name, convention.syntax), parse_all)

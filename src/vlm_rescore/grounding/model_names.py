@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from vlm_rescore.grounding.conventions import CONVENTIONS
 from vlm_rescore.grounding.decoding import Decoding
-from vlm_rescore.grounding.frame_names import FrameName, usual_spelling
+from vlm_rescore.grounding.frame_names import FrameName, normalize_name
 from vlm_rescore.grounding.frames import Frame
 
 _NEVER_MATCHES = "(?!)"
@@ -89,14 +89,14 @@ _MENTION_PATTERNS = {family: re.compile(f"(?<![a-z])(?:{pattern})") for family, 
 
 def model_named(model_id: str) -> Decoding | None:
     """Return the decoding of a model that is given by its id on the Hub or its folder, such as `Qwen/Qwen3-VL-8B`."""
-    if usual_spelling(model_id) in CONVENTIONS:
+    if normalize_name(model_id) in CONVENTIONS:
         return None
     checkpoint = checkpoint_name(model_id)
     model = first_matching(checkpoint, [LLAVA_HF, *MODELS])
-    return Decoding(Frame(model.frame), CONVENTIONS[model.answers]) if model else mentioned_in([checkpoint])
+    return Decoding(Frame(model.frame), CONVENTIONS[model.answers]) if model else family_mentioned_in([checkpoint])
 
 
-def mentioned_in(names: Iterable[str]) -> Decoding | None:
+def family_mentioned_in(names: Iterable[str]) -> Decoding | None:
     """Return the decoding of the first family that any of the names mentions. A fine-tuned model may differ from it."""
     return next(filter(None, map(_mentioned, names)), None)
 

@@ -16,7 +16,7 @@ from vlm_rescore.grounding.audit.point_drift import drift_of_points
 from vlm_rescore.grounding.boxes import Boxes, Sizes, as_xyxy, centres, closeness
 from vlm_rescore.grounding.conventions import Convention, convention_named
 from vlm_rescore.grounding.decoding import Decoding
-from vlm_rescore.grounding.grading import NO_ANSWER, TargetKind, Words
+from vlm_rescore.grounding.grading import NO_ANSWER, TargetKind, TargetNouns
 from vlm_rescore.grounding.predictions import Predictions
 from vlm_rescore.grounding.problems import AnswerProblem
 from vlm_rescore.grounding.targets import Targets
@@ -37,9 +37,9 @@ class PointKind(TargetKind):
 
     name = "point"
     benchmark = "points"
-    words = Words("point", "points", None)
+    words = TargetNouns("point", "points", None)
     threshold = 1.0
-    mark = "dot"
+    drawn_as = "dot"
     size_limits = (0.0001, 0.0005, 0.002, 0.01)
     misses = (NO_ANSWER, *_DISTANCES, _UNKNOWN_DISTANCE, _NOT_DECLINED)
     has_outlines = True

@@ -14,7 +14,7 @@ from vlm_rescore.grounding.box_kind import BoxShapedKind
 from vlm_rescore.grounding.boxes import generalized_iou, iou
 from vlm_rescore.grounding.conventions import Convention
 from vlm_rescore.grounding.decoding import Decoding
-from vlm_rescore.grounding.grading import NO_ANSWER, Matching, Words
+from vlm_rescore.grounding.grading import NO_ANSWER, Matching, TargetNouns
 from vlm_rescore.grounding.list_kinds import ListKind, ListMetric
 from vlm_rescore.grounding.problems import AnswerProblem
 from vlm_rescore.grounding.shapes import Shapes, match_greedily
@@ -41,7 +41,7 @@ class BoxSetKind(BoxShapedKind, ListKind):
     iou_threshold: float = 0.5
     name = "boxes"
     benchmark = "sets"
-    words = Words("boxes", "sets of boxes", "F1")
+    words = TargetNouns("boxes", "sets of boxes", "F1")
     threshold = 1.0
     audit_thresholds = (1.0,)
     misses = (

@@ -19,7 +19,7 @@ from vlm_rescore.grounding.conventions import CONVENTIONS, Convention
 from vlm_rescore.grounding.decoding import Decoding
 from vlm_rescore.grounding.frame_names import WHOLE_VIDEO
 from vlm_rescore.grounding.frames import Frame
-from vlm_rescore.grounding.grading import NO_ANSWER, Matching, Words
+from vlm_rescore.grounding.grading import NO_ANSWER, Matching, TargetNouns
 from vlm_rescore.grounding.list_kinds import ListKind, ListMetric
 from vlm_rescore.grounding.problems import AnswerProblem
 from vlm_rescore.grounding.shapes import Shapes, match_greedily, pairs
@@ -38,8 +38,8 @@ class SpanKind(ListKind):
     threshold: float = 0.5
     name = "span"
     benchmark = "spans"
-    words = Words("span", "time spans", "IoU", "video")
-    mark = "bar"
+    words = TargetNouns("span", "time spans", "IoU", "video")
+    drawn_as = "bar"
     misses = (NO_ANSWER, "a later span hits", "too long", "too short", "early or late", "elsewhere")
     whole_frame = Frame(WHOLE_VIDEO)
     has_frames = False

@@ -40,7 +40,7 @@ class Harness(ABC):
         """Return whether the content of a result that `find` returned really is this harness's."""
         return True
 
-    def strays(self, folder: Folder) -> list[BatchWarning]:
+    def warnings_about_unused_files(self, folder: Folder) -> list[BatchWarning]:
         """Return warnings about files that look like this harness's, but are not part of any result."""
         return []
 

@@ -107,7 +107,7 @@ class LmmsEval(Harness):
                 )
         return results
 
-    def strays(self, folder: Folder) -> list[BatchWarning]:
+    def warnings_about_unused_files(self, folder: Folder) -> list[BatchWarning]:
         """Return a warning for each log of a task that we do not score."""
         return [
             LogsLeftOut("captions" if _CAPTION_LOG.fullmatch(file.name) else "tasks that we do not score", [str(file)])

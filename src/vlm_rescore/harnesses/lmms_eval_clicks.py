@@ -19,7 +19,7 @@ from vlm_rescore.core.errors import Skipped
 from vlm_rescore.core.metric_keys import accuracy_key
 from vlm_rescore.datasets import image_lookup
 from vlm_rescore.datasets.example_rows import ExampleRows, Origins, labels_table
-from vlm_rescore.datasets.ground_truth import attach_ground_truth, of_screens
+from vlm_rescore.datasets.ground_truth import attach_ground_truth, from_screenspot
 from vlm_rescore.datasets.screenspot_matching import ScreenspotMatch, match_screenspot
 from vlm_rescore.datasets.splits import OSWORLD_G
 from vlm_rescore.datasets.true_shapes import read_shapes
@@ -114,7 +114,7 @@ class LmmsEvalClicks(LmmsEval):
             if screens is None:
                 detail = f"its rows do not match the examples of {_SETS[task]}"
                 raise Skipped(Cause.NO_TRUTH, file, detail, "Score it as a dump, with --truth.")
-            truth = of_screens(rows, _likeliest_matches(screens, logged), result)
+            truth = from_screenspot(rows, _likeliest_matches(screens, logged), result)
         config = summary.config
         hints = decoding_hints(config, file, has_docs=logged["has_doc"].any())
         saved, kept_rows = answered_examples(rows, truth, logged["answer"], hints, result, task)

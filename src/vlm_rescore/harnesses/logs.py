@@ -64,7 +64,7 @@ def find_examples(rows: pl.DataFrame, boxes: Boxes, result: ResultFiles, *, by_o
     if matches.is_empty():
         return _nonstandard_examples(rows, boxes, result, in_pixels=by_object)
 
-    table = rows.drop("image").hstack(splits.settled(matches, rows.height))
+    table = rows.drop("image").hstack(splits.agreed_values(matches, rows.height))
     # A harness's data may list an object twice. Its rows beyond the split's number of expressions are not examples.
     times_allowed = pl.Series([0] * rows.height).scatter(matches["row"], 1 if by_object else matches["expressions"])
     times_before = pl.int_range(pl.len()).over("split", "image_id", *EDGES)

@@ -184,7 +184,7 @@ class SavedAnswers:
     tags: Mapping[str, object] = field(default_factory=dict)
     partial: bool = False
     warnings: Sequence[ResultWarning] = ()
-    doubt: Refusal | None = None
+    mismatch: Refusal | None = None
     """A sign that the files may not belong together. It is raised unless the reported scores are reproduced."""
 
     def can_place(self, decoding: Decoding) -> bool:

@@ -65,7 +65,7 @@ class VlmEvaluation(Harness):
             )
         ]
 
-    def strays(self, folder: Folder) -> list[BatchWarning]:
+    def warnings_about_unused_files(self, folder: Folder) -> list[BatchWarning]:
         nearest_folders = "/".join(folder.at.path.lower().split("/")[-3:])
         if self.family in nearest_folders and folder.matching(_RANK_FILE):
             return [MisplacedRankFiles(str(folder.at), self.looks_for)]
@@ -130,7 +130,7 @@ class VlmEvaluation(Harness):
             ambiguous_rows=merged.ambiguous_rows,
             tags=experiment_tags(result),
             warnings=merged.warnings,
-            doubt=_mismatch_if_written_far_apart(result),
+            mismatch=_mismatch_if_written_far_apart(result),
         )
 
     def published(self, result: ResultFiles) -> Mapping[str, object]:

@@ -88,7 +88,7 @@ class VlmEvalKit(Harness):
         head = file.head(2**13).lower()
         return not head or all(column in head for column in (b"index", b"question", b"prediction"))
 
-    def strays(self, folder: Folder) -> list[BatchWarning]:
+    def warnings_about_unused_files(self, folder: Folder) -> list[BatchWarning]:
         """Return a warning for each pickled predictions file, which we do not load."""
         return [PickleNotLoaded(str(file)) for file in folder.ending("_RefCOCO.pkl")]
 

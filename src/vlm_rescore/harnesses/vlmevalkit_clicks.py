@@ -62,7 +62,7 @@ class VlmEvalKitClicks(VlmEvalKit):
         results = [_result_of_files(tree[file.parent], [file])] if _PREDICTIONS.fullmatch(file.name) else []
         return list(filter(self.recognizes, results))
 
-    def strays(self, folder: Folder) -> list[BatchWarning]:
+    def warnings_about_unused_files(self, folder: Folder) -> list[BatchWarning]:
         """Return no warnings."""
         return []
 

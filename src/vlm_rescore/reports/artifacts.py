@@ -18,7 +18,7 @@ from vlm_rescore.reports.readings import describe_decoding_of
 from vlm_rescore.reports.summary.model import Item, Section, Summary
 from vlm_rescore.reports.text import joined, paragraphs, tally
 
-InFormWords = Callable[[str], str]
+WithFormTitles = Callable[[str], str]
 """A function that rewrites a remedy for the Prefect UI, naming the fields of its form in place of flags."""
 
 _MOST_LISTED = 300
@@ -30,7 +30,7 @@ _ITEMS_OF_OTHER_SECTIONS = 2
 _COMMAND_WIDTH = 56
 
 
-def of_summary(summary: Summary, in_form_words: InFormWords, links: Sequence[tuple[str, str]] = ()) -> str:
+def render_summary(summary: Summary, with_form_titles: WithFormTitles, links: Sequence[tuple[str, str]] = ()) -> str:
     """Return the short summary. `links` are the text and the address of each place that has the details."""
     link_line = " · ".join(f"[{text}]({address})" for text, address in links)
     answers = "\n".join(
@@ -47,24 +47,24 @@ def of_summary(summary: Summary, in_form_words: InFormWords, links: Sequence[tup
         listed = []
         for item in items:
             most_details = 1 if section.needs_details and len(item.details) == 1 else 0
-            listed.append(_list_item(item, most_details, in_form_words))
+            listed.append(_list_item(item, most_details, with_form_titles))
         rest = len(section.items) + section.unlisted - len(items)
         more = f"And {rest:,} more, in the details." if rest else ""
         parts += [f"#### {section.title}", "\n".join(listed), joined(more, markdown(section.legend))]
     return paragraphs(*parts, markdown(summary.about_names))
 
 
-def of_refusal(message: str) -> str:
+def render_refusal(message: str) -> str:
     """Return the summary of a flow run that was refused before it had results."""
     return f"**Failed.** {markdown(message)}"
 
 
-def of_details(summary: Summary, in_form_words: InFormWords) -> str:
+def render_details(summary: Summary, with_form_titles: WithFormTitles) -> str:
     """Return the Markdown that lists every item with its details, and the full names of the runs."""
     parts: list[str] = []
     runs = set()
     for section in summary.sections:
-        parts += _section_in_full(section, summary.command, in_form_words)
+        parts += _section_in_full(section, summary.command, with_form_titles)
         for item in section.items[:_MOST_LISTED]:
             for entry in (item, *item.details[:_MOST_LISTED]):
                 runs |= {outcome.run for outcome in entry.results[:_MOST_LISTED]}
@@ -129,14 +129,14 @@ def _dataset_or_file(outcome: ResultOutcome) -> str:
     return outcome.name if dataset == outcome.benchmark and outcome.name else dataset
 
 
-def _section_in_full(section: Section, full_command: str, in_form_words: InFormWords) -> Iterator[str]:
+def _section_in_full(section: Section, full_command: str, with_form_titles: WithFormTitles) -> Iterator[str]:
     """Yield the paragraphs of a section with all its details. `full_command` lists whatever had to be cut."""
     if not section.items:
         return
     items = section.items[:_MOST_LISTED]
     yield f"### {section.title}"
     yield joined(markdown(section.answer), markdown(section.legend))
-    yield "\n".join(_list_item(item, _MOST_LISTED, in_form_words) for item in items)
+    yield "\n".join(_list_item(item, _MOST_LISTED, with_form_titles) for item in items)
     yield _how_to_list_more(len(section.items) + section.unlisted - len(items), section.command or full_command)
     if any(len(item.details) > _MOST_LISTED for item in section.items) and full_command:
         yield paragraphs("To list every result:", _command_block(full_command))
@@ -149,11 +149,11 @@ def _how_to_list_more(rest: int, command: str) -> str:
     return paragraphs(f"And {rest:,} more:", _command_block(command)) if command else f"And {rest:,} more."
 
 
-def _list_item(item: Item, most_details: int, in_form_words: InFormWords) -> str:
+def _list_item(item: Item, most_details: int, with_form_titles: WithFormTitles) -> str:
     """Return an item as an entry of a Markdown list, with its first details, its remedy and its command."""
-    sublist = [_list_item(detail, 0, in_form_words) for detail in item.details[:most_details]]
+    sublist = [_list_item(detail, 0, with_form_titles) for detail in item.details[:most_details]]
     if 0 < most_details < len(item.details):
         sublist.append(f"- and {len(item.details) - most_details:,} more")
-    remedy = joined("**Remedy:**", markdown(in_form_words(item.remedy)), item.alternative) if item.remedy else ""
+    remedy = joined("**Remedy:**", markdown(with_form_titles(item.remedy)), item.alternative) if item.remedy else ""
     command = _command_block(item.command) if item.command else ""
     return "- " + paragraphs(markdown(item.text), "\n".join(sublist), remedy, command).replace("\n", "\n  ")

@@ -17,11 +17,11 @@ from vlm_rescore.grounding.audit.findings import (
     Drift,
     FewAnswersRead,
     Finding,
-    Reservation,
+    FurtherFinding,
     Undecided,
 )
 from vlm_rescore.grounding.decoding import Decoding
-from vlm_rescore.grounding.grading import Words
+from vlm_rescore.grounding.grading import TargetNouns
 from vlm_rescore.grounding.pixel_limits import PixelLimits
 from vlm_rescore.grounding.problems import AnswerProblem
 
@@ -37,9 +37,9 @@ _UNDECIDED = {
 }
 
 
-def in_words(audit: AuditFindings) -> Audit:
+def to_record(audit: AuditFindings) -> Audit:
     """Return the stored record of an audit. Its reason lists any reservations first, and the main finding last."""
-    reasons = [_describe_reservation(reservation, audit.words) for reservation in audit.reservations]
+    reasons = [_describe_reservation(reservation, audit.words) for reservation in audit.further_findings]
     if audit.few_read:
         reasons.append(_describe_few_read(audit.few_read, audit.read_share, audit.words))
     if audit.mixed_scales:
@@ -79,7 +79,7 @@ def _describe_decoding(decoding: Decoding) -> str:
     return frame_with_answers(decoding.frame, decoding.convention.name) + _limits_suffix(decoding.limits)
 
 
-def _describe_finding(finding: Finding, words: Words) -> str:
+def _describe_finding(finding: Finding, words: TargetNouns) -> str:
     """Return the audit's main finding in words. `words` has the nouns for this kind of target."""
     space = " in image space" if words.source == "image" else ""
     match finding:
@@ -111,7 +111,7 @@ def _describe_finding(finding: Finding, words: Words) -> str:
             return _UNDECIDED[finding].format(source=words.source)
 
 
-def _describe_reservation(reservation: Reservation, words: Words) -> str:
+def _describe_reservation(reservation: FurtherFinding, words: TargetNouns) -> str:
     """Return, in words, a finding that keeps the verdict from being `confirmed`."""
     match reservation:
         case findings.FailedCalls(calls):
@@ -119,7 +119,7 @@ def _describe_reservation(reservation: Reservation, words: Words) -> str:
         case findings.MixedFormatAnswers(share, decoding):
             other = f"another order or scale ({decoding.convention.name})"
             return f"about {share:.0%} of the answers fit {other}, and count as misses"
-        case findings.AnswersAreTruth():
+        case findings.AnswersCopyGroundTruth():
             return "the answers are the same as the ground truth, as in training data"
         case findings.ScoredAsSaved():
             return "the predictions that the evaluation script saved were scored, and not the model's text"
@@ -131,7 +131,7 @@ def _describe_reservation(reservation: Reservation, words: Words) -> str:
             return f"the file scores {count(rows, 'row')} as hits that we score as misses, and we cannot find out why"
 
 
-def _describe_few_read(few: FewAnswersRead, share: float, words: Words) -> str:
+def _describe_few_read(few: FewAnswersRead, share: float, words: TargetNouns) -> str:
     """Say how few of the answers gave a prediction, and show the most common reason."""
     if few.commonest_problem is AnswerProblem.A_POINT:
         reason = "most are points rather than boxes"

@@ -133,7 +133,11 @@ def _section(comparison: Comparison, section: Section, top: int) -> str:
     if not any(line.row.rank_old == 1 for line in lines):  # the former leader is shown however far it fell
         lines += section.leaders()[0][:1]
     headers, *body = _table(comparison, section, lines)
-    notes_below = [sentences.new_best(section), sentences.absent_leader(section), sentences.what_moved(section.lines)]
+    notes_below = [
+        sentences.describe_new_leader(section),
+        sentences.describe_absent_leader(section),
+        sentences.describe_largest_change(section.lines),
+    ]
     if omitted := len(section.lines) - len(lines):
         notes_below.append(f"{omitted:,} more: narrow `compare` with --run, or see all with --top 0.")
     return "\n".join([wrapped(sentences.title(section)), grid(headers, body), *map(wrapped, filter(None, notes_below))])

@@ -126,7 +126,7 @@ def draw_as_graded(example: DrawnExample) -> Drawing:
 
 def has_old_box(example: DrawnExample) -> bool:
     """Return whether the old score came from grading one box against a differently placed ground truth."""
-    return example.cause is None and example.lists is None and KINDS[example.kind].mark != "dot"
+    return example.cause is None and example.lists is None and KINDS[example.kind].drawn_as != "dot"
 
 
 def describe_grades(example: DrawnExample) -> str:
@@ -159,7 +159,7 @@ def _prediction_layer(example: DrawnExample) -> _Layer:
     if example.predicted is None:
         return _Layer("Prediction (invalid)", PREDICTION, [])
     pixels = _to_pixels(example.predicted, example.canvas_xywh)
-    return _Layer("Prediction", PREDICTION, [_Item(pixels[:2] if KINDS[example.kind].mark == "dot" else pixels)])
+    return _Layer("Prediction", PREDICTION, [_Item(pixels[:2] if KINDS[example.kind].drawn_as == "dot" else pixels)])
 
 
 def _list_layers(lists: DrawnLists) -> list[_Layer]:
@@ -192,7 +192,7 @@ def _draw(
     kind: TargetKind, size: tuple[float, float], layers: list[_Layer], frame: Box | None = None, stretch: float = 1
 ) -> Drawing:
     """Choose the view that suits the kind of target, and draw the layers in it. A size of 0 is unknown."""
-    if kind.mark == "bar":
+    if kind.drawn_as == "bar":
         return _draw_timeline(size[0], layers)
     if not all(size):
         _, _, right, bottom = _bounds(layers)
@@ -201,7 +201,7 @@ def _draw(
     area = min(left, 0), min(top, 0), max(right, size[0]), max(bottom, size[1])
     if max(left, top) >= 1:
         layers = [_Layer("The crop that the model saw", _FRAME, [_Item((left, top, right, bottom))]), *layers]
-    if kind.mark != "dot":
+    if kind.drawn_as != "dot":
         return _draw_area(area, size, layers, stretch)
     # The target of a click would be a speck on the whole screenshot.
     detail = _detail_around(_bounds([layer for layer in layers if layer.style != _FRAME]), area)

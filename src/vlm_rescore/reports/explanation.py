@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from vlm_rescore.analysis import history
 from vlm_rescore.analysis.pairing import StoredRows
-from vlm_rescore.analysis.selection import ResultScore, Selection, one_model, select_results, select_scores
+from vlm_rescore.analysis.selection import ResultScore, Selection, match_one_model, select_results, select_scores
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.words import abbreviate, count
 from vlm_rescore.reports.escaping import terminal
@@ -30,7 +30,7 @@ Fact = tuple[str, str]
 def explain(store: Store, run: str, selection: Selection) -> str:
     """Return the scores of each of a run's results, with the facts behind them and the history of its changes."""
     all_outcomes = store.latest().values()
-    outcomes = select_results(one_model("RUN", run, all_outcomes), selection)
+    outcomes = select_results(match_one_model("RUN", run, all_outcomes), selection)
     scores = select_scores(store, outcomes, Selection())
     changes, rows = history.changes(store), StoredRows(store)
     parts = []

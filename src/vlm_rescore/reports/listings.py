@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from vlm_rescore.analysis.comparison import old_and_new
-from vlm_rescore.analysis.history import BatchRow, Move
+from vlm_rescore.analysis.history import BatchRow, ScoreChange
 from vlm_rescore.analysis.selection import Selection
 from vlm_rescore.core.audit_records import LIMIT_FIELDS, Audit
 from vlm_rescore.core.batches import BatchResult
@@ -115,8 +115,8 @@ def single_score(score: Score) -> str:
 
 def _describe_decoding(score: Score) -> str:
     """Return how the answers were decoded, and why the file's per-row scores differ from ours."""
-    assert score.grounded and score.reading
-    frame = str(score.grounded.decision.decoding.frame)
+    assert score.localization and score.reading
+    frame = str(score.localization.decision.decoding.frame)
     facts = decoding_facts(describe_decoding(frame, score.answers, score.reading, score.decided_by), score.reading)
     if score.disagreements:
         causes = "; ".join(map(describe_disagreement, score.disagreements))
@@ -139,13 +139,13 @@ def _describe_counts(score: Score) -> str:
     text = f"Examples: {tally(score.counts().items())}"
     if reasons := score.invalid_reasons():
         text += f". Why answers are invalid: {tally(reasons.items())}"
-    if score.grounded:
-        predictions = score.grounded.predictions
+    if score.localization:
+        predictions = score.localization.predictions
         if predictions.syntaxes:
             text += f". Answer formats: {tally(predictions.syntaxes.items())}"
         if predictions.trimmed:
             text += f". Predictions trimmed to the frame: {predictions.trimmed:,}"
-        if several := score.grounded.several_boxes:
+        if several := score.localization.several_boxes:
             text += f". Answers with several boxes, of which only the first was scored: {several:,}"
     return f"{text}."
 
@@ -178,7 +178,7 @@ def _score_table(title: str, view: View, score: Score) -> str:
     return grid(headers, rows)
 
 
-def scores_of(batch: BatchResult) -> str:
+def batch_scores(batch: BatchResult) -> str:
     """Return the table of a batch's old and new scores. It has no ranks: the summary ranks against the whole store."""
     scored = [outcome for outcome in batch.outcomes if outcome.is_scored]
     if not scored or not batch.store:
@@ -211,7 +211,7 @@ def batch_history(rows: Sequence[BatchRow]) -> str:
     return "\n".join(lines) or "No batch has run yet."
 
 
-def run_history(moves: Sequence[Move]) -> str:
+def run_history(moves: Sequence[ScoreChange]) -> str:
     """Return a table for each of a run's results, with each change of its scores."""
     by_result: dict[str, list[list[str]]] = defaultdict(list)
     for move in moves:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import get_args
 
-from vlm_rescore.benchmarks.scored import Grounded
+from vlm_rescore.benchmarks.scored import LocalizationDetails
 from vlm_rescore.core.audit_records import DecodingSummary, Disagreement
 from vlm_rescore.core.drawn_examples import DrawnExample
 from vlm_rescore.core.outcomes import ResultOutcome
@@ -39,14 +39,14 @@ _LONGEST_ANSWER = 70
 _EXAMPLES_OF_A_CAUSE = 2
 
 
-def summarize_decoding(grounded: Grounded) -> DecodingSummary:
+def summarize_decoding(localization: LocalizationDetails) -> DecodingSummary:
     """Return the stored record of how a result's answers were decoded."""
-    example = grounded.specimen
+    example = localization.typical_example
     return DecodingSummary(
-        fields=_describe_fields(grounded.schema) if grounded.schema else "",
+        fields=_describe_fields(localization.schema) if localization.schema else "",
         answer=excerpt(example.answer),
         read_as=_describe_prediction(example),
-    ).replace(**grounded.decision.decoding.limits.choices)
+    ).replace(**localization.decision.decoding.limits.choices)
 
 
 def describe_decoding(
@@ -100,16 +100,18 @@ def _describe_prediction(example: DrawnExample) -> str:
     return KINDS[example.kind].in_words(pixels)
 
 
-def summarize_disagreements(grounded: Grounded) -> tuple[Disagreement, ...]:
+def summarize_disagreements(localization: LocalizationDetails) -> tuple[Disagreement, ...]:
     """Return a record for each cause for which the file's per-row scores differ from ours, the most common first."""
     disagreements = []
-    for cause, rows in sorted(grounded.disagreements.items(), key=lambda pair: len(pair[1]), reverse=True):
+    for cause, rows in sorted(localization.disagreements.items(), key=lambda pair: len(pair[1]), reverse=True):
         examples = []
         for row, is_gain in rows[:_EXAMPLES_OF_A_CAUSE]:
             change = "now right" if is_gain else "now wrong"
-            examples.append(f"id {grounded.examples.table['id'][row]}, {change}: {excerpt(grounded.texts[row])}")
+            examples.append(
+                f"id {localization.examples.table['id'][row]}, {change}: {excerpt(localization.texts[row])}"
+            )
         gained = sum(row.is_gain for row in rows)
-        detail = grounded.cause_details.get(cause, "")
+        detail = localization.cause_details.get(cause, "")
         disagreements.append(Disagreement(cause, gained, len(rows) - gained, tuple(examples), detail))
     return tuple(disagreements)
 

@@ -37,7 +37,7 @@ class Score:
         """The scores that the result's own files report, by metric."""
         self.published_matches = evaluation.published_matches
         """Which scores the reported ones equal: `old`, `new`, `clamped` or `neither`. None if there are none."""
-        self.audit = audits.in_words(scored.grounded.findings) if scored.grounded else None
+        self.audit = audits.to_record(scored.localization.findings) if scored.localization else None
         """For localization: the audit of the decoding, with its `verdict` and its `reason`."""
         self.warnings = [str(warning) for warning in evaluation.warnings]
         """The messages of its warnings."""
@@ -45,15 +45,15 @@ class Score:
         """The code of each of `warnings`."""
         self.rows = scored.rows
         """A Polars table of the per-row scores, with one row for each example."""
-        self.grounded = grounded = scored.grounded
+        self.localization = localization = scored.localization
         """For localization: the predictions and the decoding behind the scores."""
-        self.answers = grounded.decision.decoding.convention.name if grounded else None
+        self.answers = localization.decision.decoding.convention.name if localization else None
         """The coordinate convention that the answers were decoded with."""
-        self.decided_by = grounded.decision.decided_by if grounded else None
+        self.decided_by = localization.decision.decided_by if localization else None
         """Where the decoding came from, such as `flag`, `name` or `inferred`."""
-        self.reading = summarize_decoding(grounded) if grounded else None
+        self.reading = summarize_decoding(localization) if localization else None
         """How the answers were decoded, with one example."""
-        self.disagreements = summarize_disagreements(grounded) if grounded else ()
+        self.disagreements = summarize_disagreements(localization) if localization else ()
         """The rows whose per-row scores in the file differ from ours, by cause."""
 
     def __repr__(self) -> str:
@@ -66,8 +66,8 @@ class Score:
         `image_accuracy_at_0_5__RefCOCO_plus`.
         """
         scores = {**self.summary, **{f"image_{key}": value for key, value in self.image_space.items()}}
-        if self.grounded:
-            scores["read_share"] = float(self.grounded.predictions.was_read.mean())
+        if self.localization:
+            scores["read_share"] = float(self.localization.predictions.was_read.mean())
         flat = {}
         for key, value in scores.items():
             name = re.sub(r"[^A-Za-z0-9_]", "_", key.replace("@", "_at_").replace("+", "_plus"))[:200]
@@ -86,10 +86,10 @@ class Score:
 
     def invalid_reasons(self) -> dict[str, int]:
         """Return the number of answers that are invalid for each reason."""
-        problems = self.grounded.predictions.problems.values() if self.grounded else ()
+        problems = self.localization.predictions.problems.values() if self.localization else ()
         return {str(problem): times for problem, times in sorted(Counter(problems).items())}
 
-    def figures(self) -> dict[str, object]:
+    def to_json_entries(self) -> dict[str, object]:
         """Return the entries that the metrics file and `score --format json` have in common."""
         entries: dict[str, object] = {
             "summary": self.summary,
@@ -99,20 +99,20 @@ class Score:
             "published_matches": self.published_matches,
             "counts": self.counts(),
         }
-        if self.grounded:
+        if self.localization:
             entries |= {
-                "kind": self.grounded.specimen.kind,
-                "frame": str(self.grounded.decision.decoding.frame),
+                "kind": self.localization.typical_example.kind,
+                "frame": str(self.localization.decision.decoding.frame),
                 "answers": self.answers,
                 "decided_by": self.decided_by,
                 "reading": msgspec.to_builtins(self.reading),
                 "disagreements": msgspec.to_builtins(self.disagreements),
-                "corrects_its_file": self.grounded.corrects_its_file,
+                "corrects_its_file": self.localization.corrects_its_file,
                 "image_space": self.image_space,
                 "invalid_reasons": self.invalid_reasons(),
-                "read_as": self.grounded.predictions.syntaxes,
-                **({"several_boxes": self.grounded.several_boxes} if self.grounded.several_boxes else {}),
-                "trimmed": self.grounded.predictions.trimmed,
+                "read_as": self.localization.predictions.syntaxes,
+                **({"several_boxes": self.localization.several_boxes} if self.localization.several_boxes else {}),
+                "trimmed": self.localization.predictions.trimmed,
                 "audit": msgspec.to_builtins(self.audit),
             }
         return entries | {"warnings": self.warnings}

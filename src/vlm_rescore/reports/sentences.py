@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
-from vlm_rescore.analysis.history import Move
+from vlm_rescore.analysis.history import ScoreChange
 from vlm_rescore.analysis.rows import Comparison, Lead, Line, Section
 from vlm_rescore.core.scores import MetricScore
 from vlm_rescore.core.words import count
@@ -41,7 +41,7 @@ def interval(line: Line, low: float | None, high: float | None, sign: str = "") 
     return "-" if low is None else f"{quoted(line, low, sign)} to {quoted(line, high, sign)}"
 
 
-def move_cells(move: Move) -> list[str]:
+def move_cells(move: ScoreChange) -> list[str]:
     """Return the table cells for a score that changed: its earlier value, its new value, the change and the reason."""
     fraction = bool(move.score and move.score.fraction)
     delta = None if move.was is None or move.now is None else move.now - move.was
@@ -109,7 +109,7 @@ def lead_test(lead: Lead, fraction: bool, size: float | None) -> str:
     return f"{test}, corrected for picking the best of {lead.alternatives + 1:,}" if lead.alternatives > 1 else test
 
 
-def new_best(section: Section, shorten: Callable[[str], str] = str) -> str:
+def describe_new_leader(section: Section, shorten: Callable[[str], str] = str) -> str:
     """Return a sentence on who now ranks first and whether that lead is significant, or '' if nothing changed."""
     if not section.has_new_leader:
         return ""
@@ -125,7 +125,7 @@ def new_best(section: Section, shorten: Callable[[str], str] = str) -> str:
     return f"{first}, {verdict} than the former leader, {former} ({test})."
 
 
-def absent_leader(section: Section, shorten: Callable[[str], str] = str) -> str:
+def describe_absent_leader(section: Section, shorten: Callable[[str], str] = str) -> str:
     """Return a sentence on the runs that were ahead when last scored but have no current score, or ''."""
     by_state: dict[str, list[Line]] = defaultdict(list)
     for line in section.absent_leaders():
@@ -146,7 +146,7 @@ def parts_of_change(score: MetricScore) -> str:
     return ", ".join(f"{format_score(parts[words], True, '+')} {words}" for words in visible)
 
 
-def what_moved(lines: Iterable[Line]) -> str:
+def describe_largest_change(lines: Iterable[Line]) -> str:
     """Return a sentence on the run whose score changed most and why, or '' if no change has a known cause."""
     moved = [line for line in lines if line.row.by_frame is not None and line.row.delta and line.outcome.is_scored]
     if not moved:

@@ -52,7 +52,7 @@ def readable_configs(files: Sequence[File]) -> list[Mapping[str, object]]:
     return configs
 
 
-def described(configs: Sequence[Mapping[str, object]]) -> Description:
+def describe_configs(configs: Sequence[Mapping[str, object]]) -> Description:
     """Return the fields and the recipe hash of a run's configs. Where configs differ, the first one wins."""
     settings: dict[str, _Setting] = {}
     is_complete = True

@@ -9,7 +9,14 @@ from vlm_rescore.core.errors import Skipped
 from vlm_rescore.grounding.conventions import CONVENTIONS
 from vlm_rescore.grounding.decoding import Decoding
 from vlm_rescore.grounding.frames import Frame
-from vlm_rescore.grounding.model_names import LLAVA_HF, MODELS, Model, checkpoint_name, first_matching, mentioned_in
+from vlm_rescore.grounding.model_names import (
+    LLAVA_HF,
+    MODELS,
+    Model,
+    checkpoint_name,
+    family_mentioned_in,
+    first_matching,
+)
 from vlm_rescore.grounding.pixel_limits import PixelLimits
 from vlm_rescore.runs.declarations import DecodingHints
 
@@ -57,7 +64,7 @@ def _unknown_model_hints(name: str, log: object) -> DecodingHints:
     """Return the hints for a model whose decoding the log does not give. Its name may still suggest a family."""
     detail = f"the log does not say how {name or 'its model'} resizes images and writes boxes"
     remedy = "Record the model's frame and convention with `pin`. Use the audit's suggestion if you do not know them."
-    named = mentioned_in([name])
+    named = family_mentioned_in([name])
     if named and named.convention.has_pixel_limits:  # A harness or a server seldom uses the model's own limits.
         named = None
     return DecodingHints(model=named, otherwise=Skipped(Cause.UNKNOWN_MODEL, log, detail, remedy))

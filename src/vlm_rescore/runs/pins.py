@@ -124,7 +124,7 @@ def pins_above(result: ResultFiles, tree: Tree) -> tuple[tuple[File, ...], ...]:
     return (*levels, *above_both)
 
 
-def naming_files(folder: Location, tree: Tree) -> list[tuple[Location, Pin]]:
+def pins_with_files(folder: Location, tree: Tree) -> list[tuple[Location, Pin]]:
     """Return the folder and the pin for each pin in or above `folder` that has `files`. Invalid pins are skipped."""
     pins = []
     with contextlib.suppress(Refusal):

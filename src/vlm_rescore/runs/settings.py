@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, PositiveInt, ValidationError
 
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Refusal
-from vlm_rescore.grounding.frame_names import usual_spelling
+from vlm_rescore.grounding.frame_names import normalize_name
 from vlm_rescore.storage.formats import MAX_SETTINGS_BYTES, decode_json
 from vlm_rescore.storage.location import File
 
@@ -19,7 +19,7 @@ def _normalize_name(value: object) -> object:
     """Return the usual spelling of the name of a frame or a convention. Other types are left for pydantic to refuse."""
     if type(value) not in (str, int):
         return value
-    return usual_spelling(str(value)).replace(",-", ",") or None
+    return normalize_name(str(value)).replace(",-", ",") or None
 
 
 def _height_and_width(value: object) -> object:

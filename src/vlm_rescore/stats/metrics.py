@@ -57,7 +57,7 @@ class Metric:
     """Whether it is a part of another score that papers print beside it, such as icons on the web in ScreenSpot."""
 
 
-class Side(NamedTuple):
+class MetricValue(NamedTuple):
     """The value of one metric, computed from either the old or the new per-row scores."""
 
     value: float | None
@@ -112,9 +112,9 @@ def influences(rows: pl.DataFrame, metrics: Sequence[Metric]) -> list[Floats]:
     return [_evaluate(totals, metric, "").influence for metric in metrics]
 
 
-def sides(
+def old_and_new_values(
     labels: pl.DataFrame, results: Iterable[pl.DataFrame], metrics: Sequence[Metric]
-) -> Iterator[list[tuple[Side, Side]]]:
+) -> Iterator[list[tuple[MetricValue, MetricValue]]]:
     """Yield the old and new value of each metric for each of `results`, which have the same rows as `labels`."""
     groups = Groups(labels["cluster"])
     for values in results:
@@ -177,12 +177,12 @@ def _estimate(totals: _Totals, metric: Metric) -> Estimate:
     )
 
 
-def _evaluate(totals: _Totals, metric: Metric, prefix: str) -> Side:
+def _evaluate(totals: _Totals, metric: Metric, prefix: str) -> MetricValue:
     """Return a metric's value and its clusters' influence, from the columns whose names have this prefix."""
     terms = [totals.mean(prefix + column, group, by) for column, group, by in metric.terms]
     means = [term.value for term in terms if term.value is not None]
     if len(means) < len(terms):
-        return Side(None, terms[0].influence, terms[0].counts * 0)
+        return MetricValue(None, terms[0].influence, terms[0].counts * 0)
     if metric.combine is None:
         value, slopes = sum(means) / len(means), [1 / len(means)] * len(means)
     else:
@@ -198,7 +198,7 @@ def _evaluate(totals: _Totals, metric: Metric, prefix: str) -> Side:
     by_rows = {(mean.by, mean.group): term.counts for mean, term in zip(metric.terms, terms, strict=True)}
     counts = reduce(np.add, by_rows.values())
     value *= metric.scale
-    return Side(value if metric.digits is None else round(value, metric.digits), influence, counts)
+    return MetricValue(value if metric.digits is None else round(value, metric.digits), influence, counts)
 
 
 class _Totals:
@@ -215,7 +215,7 @@ class _Totals:
         """Return whether the rows have an old score for every term of the metric."""
         return all(OLD + term.column in self.columns for term in metric.terms)
 
-    def mean(self, column: str, group: str | None, by: str) -> Side:
+    def mean(self, column: str, group: str | None, by: str) -> MetricValue:
         """Return the mean of a column over one group of `by`, or over all rows if `group` is None."""
         names = self._grouping(by).names
         sums, counts = self._table(column, by)
@@ -227,9 +227,9 @@ class _Totals:
             sums = counts = np.zeros(self._groups.width)
         examples = counts.sum()
         if not examples:
-            return Side(None, sums, counts)
+            return MetricValue(None, sums, counts)
         mean = float(sums.sum() / examples)
-        return Side(mean, (sums - mean * counts) / examples, counts)
+        return MetricValue(mean, (sums - mean * counts) / examples, counts)
 
     def _table(self, column: str, by: str) -> tuple[Floats, Floats]:
         """Return the sum and the number of a column's values, each as a table of groups by clusters."""

@@ -46,7 +46,7 @@ class JsonResults(Benchmark[T]):
         """Return whether the file's first rows have this task's keys."""
         return set(self.keys).issubset(_read_start(result.predictions[0]).keys)
 
-    def strays(self, folder: Folder) -> list[BatchWarning]:
+    def warnings_about_unused_files(self, folder: Folder) -> list[BatchWarning]:
         """Return a warning for each file in a `result` folder that looks like LAVIS's but is of an unknown task."""
         if folder.at.name != "result":
             return []

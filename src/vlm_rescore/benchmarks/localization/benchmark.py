@@ -19,7 +19,7 @@ from vlm_rescore.benchmarks.localization.ambiguous import with_each_score
 from vlm_rescore.benchmarks.localization.checkpoints import training_run_decoding
 from vlm_rescore.benchmarks.localization.grading import Grading, without_undecidable_rows
 from vlm_rescore.benchmarks.localization.resolver import ResolvedDecoding, Unresolved, resolve_decoding
-from vlm_rescore.benchmarks.scored import DisagreeingRow, FrameUnknown, Grounded, Scored
+from vlm_rescore.benchmarks.scored import DisagreeingRow, FrameUnknown, LocalizationDetails, Scored
 from vlm_rescore.core.arrays import Mask
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.commands import as_flags
@@ -94,8 +94,8 @@ class Localization(Benchmark[AnswersToGrade]):
         )
         return is_named or super().knows_by_name(file, tree)
 
-    def strays(self, folder: Folder) -> list[BatchWarning]:
-        return [warning for harness in self._harnesses for warning in harness.strays(folder)]
+    def warnings_about_unused_files(self, folder: Folder) -> list[BatchWarning]:
+        return [warning for harness in self._harnesses for warning in harness.warnings_about_unused_files(folder)]
 
     def given(self, path: Location, tree: Tree) -> ResultFiles:
         detail = f"it is not a result of {self.name} (expected {self.looks_for})"
@@ -160,7 +160,7 @@ class Localization(Benchmark[AnswersToGrade]):
         grading = without_undecidable_rows(self._grade(loaded))
         saved, resolved = grading.saved, grading.resolved
         rows = stored_rows.rows_of_examples(grading, self.kind_columns(grading))
-        findings = resolved.findings.with_further_findings(list(grading.reservations()))
+        findings = resolved.findings.with_further_findings(list(grading.further_findings()))
         warnings = [*resolved.warnings, *saved.warnings]
         if findings.indistinguishable and resolved.decided_by in ("name", "inferred"):
             warnings.append(
@@ -176,7 +176,7 @@ class Localization(Benchmark[AnswersToGrade]):
             rows,
             saved.dataset,
             [*warnings, *grading.warnings()],
-            grounded=Grounded(
+            localization=LocalizationDetails(
                 resolved,
                 findings,
                 grading.predictions,
@@ -184,7 +184,7 @@ class Localization(Benchmark[AnswersToGrade]):
                 flips=drawn.flips(grading),
                 texts=saved.texts,
                 schema=saved.schema,
-                specimen=drawn.specimen(grading),
+                typical_example=drawn.typical_example(grading),
                 disagreements=disagreements,
                 cause_details=grading.differences.details,
                 several_boxes=self.kind.count_with_several(saved.answers, resolved.decoding.convention),
@@ -199,7 +199,7 @@ class Localization(Benchmark[AnswersToGrade]):
             config=saved.config,
             tags=saved.tags,
             partial=saved.partial,
-            doubt=saved.doubt,
+            mismatch=saved.mismatch,
         )
 
     @abstractmethod

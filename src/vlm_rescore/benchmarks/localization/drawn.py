@@ -35,7 +35,7 @@ def most_informative_row(grading: Grading) -> int:
     return next((flipped.clearest for flipped in _gained_and_lost(grading)), 0)
 
 
-def specimen(grading: Grading) -> DrawnExample:
+def typical_example(grading: Grading) -> DrawnExample:
     """Return the first hit or, if there is none, the first answer that was read."""
     return example(grading, int((grading.predictions.was_read.astype(int) + grading.official.hit).argmax()))
 

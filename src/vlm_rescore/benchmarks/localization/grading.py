@@ -22,10 +22,10 @@ from vlm_rescore.core.warnings.examples import RowsAmbiguous, RowsUnidentified
 from vlm_rescore.datasets.examples import Examples
 from vlm_rescore.grounding.answers import MAX_ANSWER_BYTES, Answers
 from vlm_rescore.grounding.audit.findings import (
-    AnswersAreTruth,
+    AnswersCopyGroundTruth,
     FailedCalls,
+    FurtherFinding,
     LostWithoutCause,
-    Reservation,
     ScoredAsSaved,
     SizesUnknown,
 )
@@ -124,12 +124,12 @@ class Grading:
         if self.predictions.mixed_scales:
             yield ScalesAreMixed(*self.predictions.mixed_scales)
 
-    def reservations(self) -> Iterator[Reservation]:
+    def further_findings(self) -> Iterator[FurtherFinding]:
         """Yield the findings that keep this result from being confirmed, however well its decoding fits."""
         if failed := self.predictions.rows_with(AnswerProblem.FAILED_CALL):
             yield FailedCalls(len(failed))
         if self.saved.are_the_truth:
-            yield AnswersAreTruth()
+            yield AnswersCopyGroundTruth()
         if self.resolved.decided_by == "saved":
             yield ScoredAsSaved()
         elif self.saved.examples.unsized:

@@ -49,7 +49,7 @@ class Toloka(Benchmark[tuple[File, pl.DataFrame]]):
         head = result.predictions[0].head(4096).lower().replace(b"\0", b"")
         return b"image" in head and b"left" in head
 
-    def strays(self, folder: Folder) -> list[BatchWarning]:
+    def warnings_about_unused_files(self, folder: Folder) -> list[BatchWarning]:
         """Return a warning for each file that has the right name but not the header."""
         return [TolokaWithoutHeader(str(file)) for file in folder.matching(_ANSWERS)]
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from vlm_rescore.core.verdicts import Verdict
 from vlm_rescore.grounding.decoding import Decoding
-from vlm_rescore.grounding.grading import Words
+from vlm_rescore.grounding.grading import TargetNouns
 from vlm_rescore.grounding.predictions import MixedScales
 from vlm_rescore.grounding.problems import AnswerProblem
 
@@ -96,7 +96,7 @@ class MixedFormatAnswers:
 
 
 @dataclass(frozen=True)
-class AnswersAreTruth:
+class AnswersCopyGroundTruth:
     """Nearly every answer is a copy of its ground truth."""
 
 
@@ -140,7 +140,9 @@ Finding = (
 """The main result of an audit, which explains its verdict."""
 
 
-Reservation = FailedCalls | MixedFormatAnswers | AnswersAreTruth | ScoredAsSaved | SizesUnknown | LostWithoutCause
+FurtherFinding = (
+    FailedCalls | MixedFormatAnswers | AnswersCopyGroundTruth | ScoredAsSaved | SizesUnknown | LostWithoutCause
+)
 """A further finding that keeps a result from being confirmed, however well its decoding fits."""
 
 
@@ -185,8 +187,8 @@ class AuditFindings:
     """Whether the predictions stay inside their frame under the judged decoding."""
     indistinguishable: DecodingFit | None
     """A decoding that is indistinguishable from the judged one, but gives another accuracy."""
-    words: Words
-    reservations: tuple[Reservation, ...] = ()
+    words: TargetNouns
+    further_findings: tuple[FurtherFinding, ...] = ()
 
     @property
     def is_mostly_unread(self) -> bool:
@@ -194,7 +196,7 @@ class AuditFindings:
         misread = (AnswerProblem.OUT_OF_RANGE, AnswerProblem.EMPTY_OR_REVERSED, AnswerProblem.NOT_A_BARE_LIST)
         return self.read_share < 0.5 and self.few_read is not None and self.few_read.commonest_problem in misread
 
-    def with_further_findings(self, reservations: Sequence[Reservation]) -> AuditFindings:
+    def with_further_findings(self, further_findings: Sequence[FurtherFinding]) -> AuditFindings:
         """Return a copy with these further findings. If there are any, a confirmed verdict becomes inconclusive."""
-        verdict = "inconclusive" if reservations and self.verdict == "confirmed" else self.verdict
-        return replace(self, verdict=verdict, reservations=(*self.reservations, *reservations))
+        verdict = "inconclusive" if further_findings and self.verdict == "confirmed" else self.verdict
+        return replace(self, verdict=verdict, further_findings=(*self.further_findings, *further_findings))

@@ -33,7 +33,7 @@ class FoundDumps(NamedTuple):
 
 def candidates_in(folder: Folder, tree: Tree) -> Candidates:
     """Return the files of a folder that are named like tables, or that a pin names."""
-    naming = pins.naming_files(folder.at, tree) if folder.files else []
+    naming = pins.pins_with_files(folder.at, tree) if folder.files else []
     candidates: dict[File, Mapping[str, str] | None] = {}
     for name, file in folder.files.items():
         entries = [entry for pinned, pin in naming if (entry := pin.entry_for(file.below(pinned) or ""))]

@@ -26,7 +26,7 @@ from vlm_rescore.grounding.conventions import ANY_SYNTAX
 from vlm_rescore.grounding.grading import TargetKind
 from vlm_rescore.grounding.kinds import KINDS
 from vlm_rescore.grounding.list_kinds import ListKind
-from vlm_rescore.grounding.model_names import mentioned_in
+from vlm_rescore.grounding.model_names import family_mentioned_in
 from vlm_rescore.harnesses.ambiguity import Ambiguous
 from vlm_rescore.harnesses.answered import answered_examples
 from vlm_rescore.harnesses.base import Harness
@@ -146,7 +146,7 @@ class Dumps(Harness):
             raise Ambiguous(Cause.NOT_ONE_RESULT, result.predictions[0], detail, remedy, options)
         warnings: Sequence[ResultWarning] = ()
         if is_joined:
-            chosen = truth_files.columns_of_truth_file(_chosen_columns(result), schema.field_names)
+            chosen = truth_files.columns_of_truth_file(chosen_columns(result), schema.field_names)
             rows, schema, warnings = truth_files.with_truth_file(rows, schema, result, chosen)
         if not (schema.has("ground truth") or schema.screens):
             fields = list_field_names(schema.field_names)
@@ -171,7 +171,7 @@ class Dumps(Harness):
             column = self._truth_column if role == "ground truth" else "model_output"
             options = {
                 as_flags({"column": f"{column}={name}"}): replace(
-                    result, chosen={**result.chosen, "columns": {**_chosen_columns(result), column: name}}
+                    result, chosen={**result.chosen, "columns": {**chosen_columns(result), column: name}}
                 )
                 for name in tied
             }
@@ -203,7 +203,7 @@ def schema_of(result: ResultFiles, *, as_spans: bool = False) -> DumpSchema:
     """Return the schema that discovery inferred, or infer it now if there is none or the user chose columns."""
     if result.schema and "columns" not in result.chosen and not as_spans:
         return result.schema
-    file, chosen = result.predictions[0], dict(_chosen_columns(result))
+    file, chosen = result.predictions[0], dict(chosen_columns(result))
     if chosen and (result.truth or result.is_one_file):
         field_names = read_schema(file, {})[0].field_names
         try:
@@ -236,7 +236,7 @@ def _saved_predictions(
     return list_kind.parse(listed.answers, ANY_SYNTAX).numbers, listed
 
 
-def _chosen_columns(result: ResultFiles) -> Mapping[str, str]:
+def chosen_columns(result: ResultFiles) -> Mapping[str, str]:
     """Return the fields that a pin or `--column` assigns to roles. The flag overrides the pin."""
     pinned = next((entry.columns for entry in pins.entries_for(result) if entry.columns), {})
     given = result.chosen.get("columns")
@@ -302,7 +302,7 @@ def _decoding_hints(rows: DumpRows, result: ResultFiles) -> DecodingHints:
         if (name == LIST_NAME or field_names.words_of(name) & field_names.ONE_MODEL) and values[0] == values[-1]:
             declared.append(values[0])
     file = result.predictions[0]
-    named = mentioned_in([*(name for name in declared if isinstance(name, str)), *file.path.split("/")[:-5:-1]])
+    named = family_mentioned_in([*(name for name in declared if isinstance(name, str)), *file.path.split("/")[:-5:-1]])
     detail = "no flag, pin or model name says how its coordinates are written, and the answers do not show it"
     undecided = Skipped(Cause.UNKNOWN_DECODING, file, detail, "Give --answers to `score` or to `pin`.")
     return DecodingHints(model=named, otherwise=undecided)

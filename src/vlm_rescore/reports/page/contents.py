@@ -22,7 +22,7 @@ from vlm_rescore.core.outcomes import Identity, ResultOutcome
 from vlm_rescore.core.scores import MetricScore
 from vlm_rescore.core.short_names import ShortNames
 from vlm_rescore.datasets.splits import paper_name
-from vlm_rescore.reports.summary.context import last_checkpoints, names_of_namesakes
+from vlm_rescore.reports.summary.context import labels_of_same_named_runs, last_checkpoints
 from vlm_rescore.storage.store.store import Store
 
 BOXES_TABLE = "Localization"
@@ -51,7 +51,7 @@ class Contents:
         self.store, self.batches = store, store.batches()
         latest = with_labels(store.latest().values(), labels)
         self.label_warnings = unmatched_label_warnings(latest, labels)
-        self._names = names_of_namesakes(latest)
+        self._names = labels_of_same_named_runs(latest)
         self.outcomes = list(map(self.with_unique_name, latest))
         self.names = ShortNames(outcome.run for outcome in latest)
         self.index = {outcome.identity: index for index, outcome in enumerate(self.outcomes)}

@@ -12,7 +12,7 @@ from typing import Any
 from vlm_rescore.analysis.curves import Curve, Panel, PanelMaker
 from vlm_rescore.analysis.fields import training_run_of
 from vlm_rescore.analysis.pairing import StoredRows
-from vlm_rescore.analysis.selection import ResultScore, one_model, require_scored
+from vlm_rescore.analysis.selection import ResultScore, match_one_model, require_scored
 from vlm_rescore.analysis.shared_examples import SharedExamples
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.scores import MetricScore
@@ -65,7 +65,9 @@ def _baseline_candidates(
 ) -> dict[Hashable, list[ResultScore]]:
     """Return, by split, the scores of the `baseline` run or else of the runs whose names suggest a baseline."""
     if baseline:
-        baselines = set(one_model("--baseline", baseline, require_scored("--baseline", baseline, contents.outcomes)))
+        baselines = set(
+            match_one_model("--baseline", baseline, require_scored("--baseline", baseline, contents.outcomes))
+        )
     else:
         baselines = {
             outcome

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from vlm_rescore.analysis import history
-from vlm_rescore.analysis.history import Move
+from vlm_rescore.analysis.history import ScoreChange
 from vlm_rescore.analysis.rows import Line
 from vlm_rescore.analysis.selection import has_two_spaces
 from vlm_rescore.core.audit_records import Audit
@@ -31,7 +31,7 @@ def details(contents: Contents, pictures: Collection[str]) -> list[dict[str, Any
     for section in contents.sections["official"]:
         for line in section.lines:
             lines[line.outcome.identity].append(line)
-    history_of: dict[Identity, list[Move]] = defaultdict(list)
+    history_of: dict[Identity, list[ScoreChange]] = defaultdict(list)
     for move in history.moves(contents.store, contents.changes):
         history_of[move.change.after.identity].append(move)
     runs_by_truth: dict[str | None, dict[str, None]] = defaultdict(dict)
@@ -104,7 +104,7 @@ def _decoding_table(audit: Audit, *, with_iou: bool) -> Table:
     return [["Frame / answers", "Accuracy", "z"], *([name, accuracy, z] for name, accuracy, _, z in rows)]
 
 
-def _history_table(moves: Sequence[Move]) -> Table:
+def _history_table(moves: Sequence[ScoreChange]) -> Table:
     cells = [[f"{move.change.after.time:%Y-%m-%d %H:%M}", move.metric or "-", *move_cells(move)] for move in moves]
     return [["Batch (UTC)", "Metric", "Was", "Now", "Change", "Why"], *cells]
 

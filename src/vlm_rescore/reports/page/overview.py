@@ -36,7 +36,7 @@ def overview(contents: Contents, baseline: str | None) -> dict[str, Any]:
             "trainingRun": training_run_of(outcome),
             "step": outcome.step,
             "table": contents.table_of(outcome),
-            "state": outcome.standing,
+            "state": outcome.comparable_state,
             "flags": _flags(outcome),
             "fields": [values[index] for values in fields.values()],
             "isEarlierCheckpoint": outcome.identity in contents.earlier_checkpoints,

@@ -29,7 +29,7 @@ def thumbnails(flips_by_result: Iterable[Sequence[Flip]], store: Store) -> dict[
     reachable = sorted(image for image in uses if image_names.may_be_opened(image, *roots))
     images = sorted(reachable, key=lambda image: uses[image], reverse=True)[:_MAX_IMAGES]
     embedded, bytes_left = {}, _MAX_BYTES
-    urls = catch_refusals(lambda image: _thumbnail(store.at.reached(image)), images, _TIMEOUT_SECONDS)
+    urls = catch_refusals(lambda image: _thumbnail(store.at.locate_with_credentials(image)), images, _TIMEOUT_SECONDS)
     for image, url in zip(images, urls, strict=True):
         if isinstance(url, str) and len(url) <= bytes_left:
             embedded[image] = url

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from vlm_rescore.analysis.comparison import damage_in, store_warnings
+from vlm_rescore.analysis.comparison import damage_warnings, store_warnings
 from vlm_rescore.core.audit_records import Audit
 from vlm_rescore.core.batches import BatchRecord
 from vlm_rescore.core.causes import Cause
@@ -155,7 +155,7 @@ def _store_items(context: Context) -> Iterator[Item]:
     if not context.is_stored:
         return
     yield from _failed_batch_items([batch for batch in context.store.batches() if batch.batch <= context.batch.id])
-    for warning in store_warnings(context.all_outcomes) + damage_in(context.store):
+    for warning in store_warnings(context.all_outcomes) + damage_warnings(context.store):
         if warning.needs_action:
             yield Item(f"{str(warning).removesuffix('.')}.", is_grave=True)
 

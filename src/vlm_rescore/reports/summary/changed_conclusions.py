@@ -67,7 +67,7 @@ def _leader_items(context: Context) -> Iterator[Item]:
     shorten = context.names.of_run
     for ranking in context.leaderboard:
         before, now = ranking.leaders()
-        texts = sentences.new_best(ranking, shorten), sentences.absent_leader(ranking, shorten)
+        texts = sentences.describe_new_leader(ranking, shorten), sentences.describe_absent_leader(ranking, shorten)
         for text in filter(None, texts):
             splits_by_sentence[text].append(scored_on(ranking.lines[0].outcome, ranking.score))
             results_by_sentence[text] += [line.outcome for line in (*before, *now, *ranking.absent_leaders())]

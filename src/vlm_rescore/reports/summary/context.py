@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from vlm_rescore.analysis import history
-from vlm_rescore.analysis.checkpoints import of_checkpoints
+from vlm_rescore.analysis.checkpoints import select_checkpoints
 from vlm_rescore.analysis.copies import Copies, find_copies
 from vlm_rescore.analysis.fields import training_run_of
 from vlm_rescore.analysis.leads import add_leads
@@ -40,7 +40,7 @@ class Context:
         """The batch's results that have an up-to-date score."""
         self.changes = history.changes_of(batch.outcomes, batch.changed)
         self.names = ShortNames(outcome.run for outcome in self.all_outcomes)
-        self._labels = names_of_namesakes(self.all_outcomes)
+        self._labels = labels_of_same_named_runs(self.all_outcomes)
         self._results_per_dataset = Counter(
             (outcome.root, outcome.run, outcome.dataset) for outcome in self.all_outcomes
         )
@@ -127,7 +127,7 @@ def last_checkpoints(scores: Sequence[ResultScore], outcomes: Sequence[ResultOut
     """
     current = [scored for scored in scores if scored.outcome.is_scored]
     former = [scored for scored in scores if not scored.outcome.is_scored and scored.outcome.step is None]
-    return of_checkpoints(current, "last", Selection(), outcomes) + former
+    return select_checkpoints(current, "last", Selection(), outcomes) + former
 
 
 def scored_on(outcome: ResultOutcome, score: MetricScore) -> str:
@@ -136,7 +136,7 @@ def scored_on(outcome: ResultOutcome, score: MetricScore) -> str:
     return joined(score.split or joined(outcome.dataset, score.key.subset), quantity)
 
 
-def names_of_namesakes(outcomes: Iterable[ResultOutcome]) -> dict[tuple[str, str], str]:
+def labels_of_same_named_runs(outcomes: Iterable[ResultOutcome]) -> dict[tuple[str, str], str]:
     """Return a label, by root and run, for each run whose name occurs in several runs roots.
 
     The label is `run (the folders in which its root differs)`, which commands accept.

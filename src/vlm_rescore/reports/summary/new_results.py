@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from vlm_rescore.analysis import history
 from vlm_rescore.analysis.columns import column_order
-from vlm_rescore.analysis.history import Change, Move
+from vlm_rescore.analysis.history import Change, ScoreChange
 from vlm_rescore.analysis.new_checkpoints import Difference, NewCheckpoint, new_checkpoints
 from vlm_rescore.analysis.rows import Line
 from vlm_rescore.core.outcomes import Identity, ResultOutcome
@@ -138,15 +138,15 @@ def _run_label(context: Context, outcome: ResultOutcome) -> str:
     return joined(context.run_name(outcome), "(suspect)" if outcome.is_suspect else "")
 
 
-def _largest_moves(context: Context, rescored: Sequence[Change]) -> list[Move]:
+def _largest_moves(context: Context, rescored: Sequence[Change]) -> list[ScoreChange]:
     """Return the score that changed most in each rescored result, with the largest change first."""
-    largest: dict[Identity, Move] = {}
+    largest: dict[Identity, ScoreChange] = {}
     for move in history.largest_first(history.moves(context.store, rescored)):
         largest.setdefault(move.change.after.identity, move)
     return list(largest.values())
 
 
-def _rescored_item(context: Context, move: Move) -> Item:
+def _rescored_item(context: Context, move: ScoreChange) -> Item:
     """Return how a score changed when its result was rescored, and why."""
     assert move.score
     outcome = move.change.after
