@@ -13,7 +13,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from vlm_rescore.analysis.selection import match_pattern
+from vlm_rescore.analysis.name_patterns import match_pattern
 from vlm_rescore.benchmarks.registry import BENCHMARKS, benchmark_of_dump
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Refusal, UsageError

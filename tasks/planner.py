@@ -9,7 +9,7 @@ from functools import cached_property
 
 from vlm_rescore.core.errors import Failure, Refusal
 from vlm_rescore.core.outcomes import Identity, ResultOutcome, Role
-from vlm_rescore.runs.fields import described, readable_configs
+from vlm_rescore.runs.fields import describe_configs, readable_configs
 from vlm_rescore.runs.results import ResultFiles
 from vlm_rescore.storage.concurrency import catch_refusals
 from vlm_rescore.storage.tree import Tree
@@ -102,7 +102,7 @@ class Planner:
     ) -> ResultOutcome:
         """Return the outcome of an unchanged result: its last one, with the names and times that it has now."""
         if before.recipe is None:  # An earlier release scored it, and did not store its config.
-            before = before.replace(**described(readable_configs(result.run_files.configs))._asdict())
+            before = before.replace(**describe_configs(readable_configs(result.run_files.configs))._asdict())
         return before.replace(
             batch=self.batch.id,
             time=self.batch.time,

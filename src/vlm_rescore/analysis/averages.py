@@ -11,10 +11,10 @@ from msgspec import structs
 
 from vlm_rescore.analysis.cell_names import cell_heading
 from vlm_rescore.analysis.families import is_part_of
-from vlm_rescore.analysis.groups import Cell, RowName, Table, mean_score_by_run
 from vlm_rescore.analysis.headings import Heading
 from vlm_rescore.analysis.pairing import StoredRows, metrics_by_key
 from vlm_rescore.analysis.selection import ResultScore, Space
+from vlm_rescore.analysis.table_cells import Cell, RowName, Table, mean_score_by_run
 from vlm_rescore.core.errors import UsageError
 from vlm_rescore.core.metric_keys import parse_metric_key
 from vlm_rescore.core.outcomes import ResultOutcome

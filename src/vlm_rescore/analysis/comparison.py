@@ -11,15 +11,14 @@ from vlm_rescore.analysis.history import Change
 from vlm_rescore.analysis.labels import unmatched_label_warnings
 from vlm_rescore.analysis.leads import add_leads
 from vlm_rescore.analysis.paired_lines import Pairer
-from vlm_rescore.analysis.pairing import pool_of
 from vlm_rescore.analysis.ranking import tabulate
+from vlm_rescore.analysis.result_warnings import partial_warnings, size_mismatch_warnings, store_warnings
 from vlm_rescore.analysis.rows import Comparison, Line, Section
 from vlm_rescore.analysis.selection import (
     ResultScore,
     Selection,
     Space,
     pick_one_model,
-    repeated_evaluations,
     select_results,
     select_scores,
 )
@@ -27,16 +26,9 @@ from vlm_rescore.core.errors import UsageError
 from vlm_rescore.core.outcomes import Identity, ResultOutcome
 from vlm_rescore.core.warnings.base import ComparisonWarning
 from vlm_rescore.core.warnings.comparison import (
-    FileIsDamaged,
-    FileIsMissing,
     NoCounterpart,
     OnlySeedsDiffer,
-    ResultsArePartial,
-    RootIsGone,
-    SameAnswers,
-    ScoresAreOutdated,
     StandingChanged,
-    UnlikeExampleSets,
     WithoutScore,
 )
 from vlm_rescore.core.words import abbreviate
@@ -136,32 +128,6 @@ def between_batches(store: Store, first: str, second: str, selection: Selection)
     return Comparison(sections, warnings, bool(selection.metrics), batches=(first, second))
 
 
-def damage_warnings(store: Store) -> list[ComparisonWarning]:
-    """Return a warning for each damaged or missing file that was skipped while reading `store` so far."""
-    missing = sorted(store.missing - store.damaged.keys())
-    return [*map(FileIsDamaged, store.damaged), *map(FileIsMissing, missing)]
-
-
-def partial_warnings(outcomes: Iterable[ResultOutcome]) -> list[ComparisonWarning]:
-    """Return a warning that names the results that cover only part of a split, if there are any."""
-    titles = dict.fromkeys(outcome.title for outcome in outcomes if outcome.partial and outcome.is_scored)
-    return [ResultsArePartial(list(titles))] if titles else []
-
-
-def store_warnings(outcomes: Collection[ResultOutcome]) -> list[ComparisonWarning]:
-    """Return warnings about outdated scores, unreachable roots and repeated evaluations among `outcomes`."""
-    unreachable_roots = sorted({outcome.root for outcome in outcomes if outcome.state == "unreachable"})
-    outdated: dict[str, list[str]] = defaultdict(list)
-    for outcome in outcomes:
-        if outcome.outdated and outcome.state == "stale":
-            outdated[outcome.outdated].append(outcome.title)
-    return [
-        *(ScoresAreOutdated(results, reason) for reason, results in outdated.items()),
-        *map(RootIsGone, unreachable_roots),
-        *(SameAnswers(copy.title, first.title) for copy, first in repeated_evaluations(outcomes).items()),
-    ]
-
-
 def _require_a_comparison(sections: Sequence[Section], bases: Collection[ResultOutcome]) -> None:
     """Raise a usage error if the only results are several of the baseline's, each of which would be compared with
     itself.
@@ -174,20 +140,6 @@ def _require_a_comparison(sections: Sequence[Section], bases: Collection[ResultO
         ]
         if len(baseline_results) > 1:
             raise ambiguous_baseline(baseline_results)
-
-
-def size_mismatch_warnings(lines: Sequence[Line]) -> list[ComparisonWarning]:
-    """Return a warning for each benchmark on which runs have different numbers of examples for the same metric."""
-    runs_by_size: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)
-    for line in lines:
-        if line.outcome.is_scored and not line.score.cell:
-            row = line.row
-            runs_by_size[pool_of(line.outcome), row.split or row.metric].setdefault(row.n, row.run)
-    warnings: dict[str, ComparisonWarning] = {}
-    for (pool, metric), runs in runs_by_size.items():
-        if len(runs) > 1:
-            warnings.setdefault(pool, UnlikeExampleSets(pool, metric, runs))
-    return list(warnings.values())
 
 
 def group_by_result(result_scores: Iterable[ResultScore]) -> dict[ResultOutcome, list[ResultScore]]:

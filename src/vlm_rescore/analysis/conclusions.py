@@ -12,13 +12,14 @@ from msgspec import Struct
 
 from vlm_rescore.analysis.baselines import find_baselines
 from vlm_rescore.analysis.checkpoints import Checkpoints, select_checkpoints
-from vlm_rescore.analysis.comparison import group_by_result, partial_warnings, store_warnings
+from vlm_rescore.analysis.comparison import group_by_result
 from vlm_rescore.analysis.copies import Copies, find_copies
 from vlm_rescore.analysis.families import Family, correct_p_values, families_of
 from vlm_rescore.analysis.labels import unmatched_label_warnings
 from vlm_rescore.analysis.pair_tests import Differences, PairTester, PairTests
 from vlm_rescore.analysis.pairing import pool_of
 from vlm_rescore.analysis.ranking import add_labels
+from vlm_rescore.analysis.result_warnings import partial_warnings, store_warnings
 from vlm_rescore.analysis.rows import Line
 from vlm_rescore.analysis.selection import ResultScore, Selection, pick_one_model, select_results, select_scores
 from vlm_rescore.core.errors import UsageError

@@ -9,18 +9,17 @@ from itertools import chain
 from statistics import median_high
 from typing import NamedTuple
 
-from msgspec import Struct
-
 from vlm_rescore.analysis.baselines import find_baselines, match_to_baselines, may_cover
 from vlm_rescore.analysis.checkpoints import without_small_results
 from vlm_rescore.analysis.columns import column_order
-from vlm_rescore.analysis.comparison import group_by_result, partial_warnings, store_warnings
+from vlm_rescore.analysis.comparison import group_by_result
 from vlm_rescore.analysis.copies import Copies, find_copies
+from vlm_rescore.analysis.curve_records import Curve, Curves, Panel, Point
 from vlm_rescore.analysis.fields import training_run_of
 from vlm_rescore.analysis.labels import Label, unmatched_label_warnings
 from vlm_rescore.analysis.leads import assess_lead
 from vlm_rescore.analysis.pairing import StoredRows, pool_of
-from vlm_rescore.analysis.rows import Lead
+from vlm_rescore.analysis.result_warnings import partial_warnings, store_warnings
 from vlm_rescore.analysis.selection import (
     ResultScore,
     Selection,
@@ -32,7 +31,6 @@ from vlm_rescore.analysis.selection import (
 from vlm_rescore.analysis.shared_examples import SharedExamples
 from vlm_rescore.core.errors import UsageError
 from vlm_rescore.core.outcomes import ResultOutcome
-from vlm_rescore.core.scores import MetricScore
 from vlm_rescore.core.steps import checkpoint_of
 from vlm_rescore.core.warnings.base import ComparisonWarning
 from vlm_rescore.core.warnings.comparison import GapsInCurve, NoBaselineLine, NoCurve, SeveralAtAStep, TooFewExamples
@@ -40,86 +38,6 @@ from vlm_rescore.core.words import natural_order
 from vlm_rescore.stats import statistics
 from vlm_rescore.stats.statistics import TIE_DECIMALS
 from vlm_rescore.storage.store.store import Store
-
-
-class Point(Struct, kw_only=True):
-    """One checkpoint's score on a curve. Its fields are the keys of `curve --format json`."""
-
-    run: str
-    """The name of the training run, which is the same for all its checkpoints."""
-    step: int | None
-    """The training step, or None for the baseline."""
-    split: str
-    metric: str
-    value: float
-    ci_low: float | None
-    ci_high: float | None
-    n: int
-    checkpoint: str
-    """The run name that the other commands use for this checkpoint."""
-    space: Space
-    best: bool = False
-    beats_last: bool | None = None
-    """Whether the best step is significantly better than the last.
-
-    It is None for other steps, or if they are the same.
-    """
-    suspect: bool
-    inferred: bool
-    partial: bool
-
-
-@dataclass
-class Curve:
-    """One training run's scores on one split, in the order of their steps."""
-
-    run: str
-    labels: Mapping[str, str]
-    points: list[Point]
-    gaps: Sequence[int] = ()
-    """The steps at which the run has a checkpoint but no score on this split."""
-    alternative: Point | None = None
-    """The point that the best is tested against: the last one or, if that is the best, the second best."""
-    lead: Lead | None = None
-
-    @property
-    def best(self) -> Point:
-        """The point with the best score."""
-        return next(point for point in self.points if point.best)
-
-
-@dataclass
-class Panel:
-    """The curves of one split and metric, all on the same examples."""
-
-    split: str
-    score: MetricScore
-    """The score of one of the points, which gives the metric's name and units."""
-    curves: list[Curve]
-    baseline: Point | None
-    most_examples: int
-    """The largest number of examples that any single result in the panel has."""
-
-    @property
-    def examples(self) -> int:
-        """The number of examples that all points share."""
-        return self.curves[0].points[0].n
-
-
-class Curves(NamedTuple):
-    """The panels of the `curve` command, with any warnings."""
-
-    panels: list[Panel]
-    warnings: list[ComparisonWarning]
-
-    def points(self) -> list[Point]:
-        """Return the points of all curves and baselines."""
-        points = []
-        for panel in self.panels:
-            points += [point for curve in panel.curves for point in curve.points]
-            if panel.baseline:
-                points.append(panel.baseline)
-        return points
 
 
 def curves(store: Store, selection: Selection, baseline: str | None) -> Curves:

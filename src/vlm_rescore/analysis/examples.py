@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 import polars as pl
 
 from vlm_rescore.analysis import bands, misses
-from vlm_rescore.analysis.comparison import store_warnings
 from vlm_rescore.analysis.pairing import StoredRows, covers_whole_splits, pool_of
+from vlm_rescore.analysis.result_warnings import store_warnings
 from vlm_rescore.analysis.selection import Selection, Space, match_one_model, select_results
 from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.core.causes import Cause

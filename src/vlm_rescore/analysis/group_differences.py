@@ -12,8 +12,9 @@ from msgspec import Struct
 from vlm_rescore.analysis.checkpoints import Checkpoints
 from vlm_rescore.analysis.families import Family, correct_p_values
 from vlm_rescore.analysis.fields import key_matches, last_key_part
-from vlm_rescore.analysis.groups import Cell, Table, group_runs
+from vlm_rescore.analysis.groups import group_runs
 from vlm_rescore.analysis.selection import Selection, Space
+from vlm_rescore.analysis.table_cells import Cell, Table
 from vlm_rescore.core.errors import UsageError
 from vlm_rescore.core.warnings.base import ComparisonWarning
 from vlm_rescore.core.warnings.comparison import Confounded, NoSpread, TooFewRuns

@@ -4,148 +4,33 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from itertools import chain
-from statistics import fmean, stdev
-from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
 
 from vlm_rescore.analysis.checkpoints import Checkpoints, select_checkpoints, without_small_results
 from vlm_rescore.analysis.columns import column_names, column_order
-from vlm_rescore.analysis.comparison import partial_warnings, store_warnings
-from vlm_rescore.analysis.copies import Copies, find_copies
-from vlm_rescore.analysis.families import Family, correct_p_values, families_of
+from vlm_rescore.analysis.copies import find_copies
+from vlm_rescore.analysis.families import correct_p_values
 from vlm_rescore.analysis.fields import field_reader
-from vlm_rescore.analysis.headings import Heading, headings_of
-from vlm_rescore.analysis.independent_runs import LeftOut, find_non_independent
+from vlm_rescore.analysis.headings import headings_of
+from vlm_rescore.analysis.independent_runs import LeftOut
 from vlm_rescore.analysis.labels import unmatched_label_warnings
 from vlm_rescore.analysis.paired_lines import Pairer
 from vlm_rescore.analysis.pairing import pool_of
 from vlm_rescore.analysis.ranking import add_statistics, tabulate
+from vlm_rescore.analysis.result_warnings import store_warnings
 from vlm_rescore.analysis.rows import Line, Section
 from vlm_rescore.analysis.selection import ResultScore, Selection, Space, select_results, select_scores
-from vlm_rescore.analysis.specs import TableSpec
+from vlm_rescore.analysis.table_cells import Cell, RowName, Table
 from vlm_rescore.core.errors import UsageError
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.signatures import Signature
-from vlm_rescore.core.warnings.base import ComparisonWarning
-from vlm_rescore.core.warnings.comparison import SeveralResultsARun
 from vlm_rescore.stats import statistics
-from vlm_rescore.stats.statistics import SIGNIFICANT, TIE_DECIMALS
+from vlm_rescore.stats.statistics import SIGNIFICANT
 from vlm_rescore.storage.store.store import Store
-
-
-class RowName(NamedTuple):
-    """Identifies a row of a table. `section` is the heading above it, which only a spec gives."""
-
-    section: str
-    group: str
-
-
-class Cell(Struct, kw_only=True):
-    """One group's score on one metric. Its fields are the keys of `table --format json`."""
-
-    group: str
-    metric: str
-    mean: float
-    sd: float | None
-    runs: int
-    column: str
-    dataset: str
-    split: str | None
-    space: Space
-    n: int
-    best: bool = False
-    near_best: bool = False
-    """Whether it was tested against the best of its column, and is not significantly worse."""
-    untested: bool = False
-    """Whether it has too few runs, or shares too few examples with the best, to be tested."""
-    suspect: bool
-    inferred: bool
-    fraction: bool
-    lower_is_better: bool
-    run_names: tuple[str, ...]
-    section: str = ""
-    """The heading that a spec puts above its row."""
-    published: bool = False
-    """Whether the score was typed into a spec. Such a score is never tested, and is never the best."""
-    on_other_examples: bool = False
-    """Whether its examples differ from those of the rest of its column, in which case it is not ranked."""
-    partial: bool = False
-    step: int | None = None
-    """The training step, if all its checkpoints have the same one."""
-    p_value: float | None = None
-    """The corrected p-value of its test against the best of its column."""
-    comparisons: int = 0
-    """The number of tests that `p_value` was corrected for."""
-
-    @property
-    def row(self) -> RowName:
-        """The row that the cell is in."""
-        return RowName(self.section, self.group)
-
-    @property
-    def sort_value(self) -> float:
-        """The mean, negated if lower is better, and rounded so that ties are equal."""
-        return round(-self.mean if self.lower_is_better else self.mean, TIE_DECIMALS)
-
-
-@dataclass
-class Table:
-    """The cells of a paper's table, with the results behind them and those that were left out."""
-
-    fields: Sequence[str]
-    space: Space
-    signatures: list[Signature]
-    left_out: list[LeftOut]
-    warnings: list[ComparisonWarning]
-    copies: Copies
-    checkpoints: Checkpoints
-    cells: list[Cell] = field(default_factory=list)
-    lines: dict[tuple[str, RowName], list[Line]] = field(default_factory=dict)
-    """The scores behind each cell, by its column and row."""
-    headings: dict[str, Heading] = field(default_factory=dict)
-    """The heading of each column that is printed, in order. JSON and CSV may have further columns."""
-    spec: TableSpec | None = None
-    runs: Collection[str] = ()
-    """All runs, selected or not, among which a short name must be unique."""
-    not_averaged: Sequence[str] = ()
-    """The columns that the average leaves out, because other columns cover their examples too."""
-
-    def lines_of(self, cell: Cell) -> list[Line]:
-        """Return the scores behind a cell. A published score or an average has none."""
-        return self.lines.get((cell.column, cell.row), [])
-
-    def run_scores(self, cell: Cell) -> list[float]:
-        """Return one score for each run in a cell."""
-        return list(mean_score_by_run(self.lines_of(cell)).values())
-
-    def add_cells(self) -> None:
-        """Add a cell for each entry of `lines`, after dropping copies and shared baselines from it."""
-        in_table = {line.outcome.identity for lines in self.lines.values() for line in lines}
-        for (column, row), all_lines in self.lines.items():
-            left_out = find_non_independent([line.outcome for line in all_lines], self.copies, in_table)
-            self.left_out += [omission._replace(pool=pool_of(all_lines[0].outcome)) for omission in left_out.values()]
-            self.lines[column, row] = lines = [line for line in all_lines if line.outcome.identity not in left_out]
-            self.cells.append(_cell(column, row, lines))
-            if self.cells[-1].runs < len(lines):
-                self.warnings.append(SeveralResultsARun(row.group, column))
-        self.warnings += partial_warnings(line.outcome for lines in self.lines.values() for line in lines)
-
-    def families(self) -> dict[str, Family]:
-        """Return each column's family of tests."""
-        columns = [column for (column, _), lines in self.lines.items() for _ in lines]
-        result_scores = [line.result_score for lines in self.lines.values() for line in lines]
-        return defaultdict(Family, zip(columns, families_of(result_scores), strict=True))
-
-    def answers_of(self, cell: Cell) -> Hashable:
-        """Return a key that is equal for cells of one column that rest on the same answers."""
-        answers = frozenset(self.copies.answers(line.outcome) for line in self.lines_of(cell))
-        return cell.column, answers or cell.row
 
 
 def table(store: Store, fields: Sequence[str], selection: Selection, checkpoints: Checkpoints) -> Table:
@@ -292,39 +177,6 @@ def _without_partial_columns(sections: Sequence[Section]) -> tuple[list[Section]
         else:
             remaining.append(section)
     return remaining, left_out
-
-
-def mean_score_by_run(lines: Sequence[Line]) -> dict[tuple[str, str], float]:
-    """Return one score for each training run, by its root and name. Several evaluations of one run are averaged."""
-    scores: dict[tuple[str, str], list[float]] = defaultdict(list)
-    for line in lines:
-        scores[line.row.root, line.row.training_run].append(line.ranked_new or 0)
-    return {run: fmean(run_scores) for run, run_scores in scores.items()}
-
-
-def _cell(column: str, row: RowName, lines: Sequence[Line]) -> Cell:
-    """Return the cell that holds the mean and the standard deviation of the runs in `lines`."""
-    by_run, first = mean_score_by_run(lines), lines[0].row
-    return Cell(
-        group=row.group,
-        section=row.section,
-        metric=first.metric,
-        mean=fmean(by_run.values()),
-        sd=stdev(by_run.values()) if len(by_run) > 1 else None,
-        runs=len(by_run),
-        column=column,
-        dataset=first.dataset,
-        split=first.split,
-        space=first.space,
-        n=first.n,
-        suspect=any(line.outcome.is_suspect for line in lines),
-        inferred=any(line.outcome.is_inferred for line in lines),
-        fraction=lines[0].score.fraction,
-        lower_is_better=first.lower_is_better,
-        run_names=tuple(sorted(run for _, run in {(line.row.root, line.row.run) for line in lines})),
-        partial=any(line.row.partial for line in lines),
-        step=first.step if all(line.row.step == first.step for line in lines) else None,
-    )
 
 
 def p_value_against_best(table: Table, pairer: Pairer, cell: Cell, best: Cell) -> float | None:

@@ -5,16 +5,15 @@ A parameter called `flag` is the option that a pattern came from. It is used onl
 
 from __future__ import annotations
 
-import difflib
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import cache
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 from vlm_rescore.analysis.cell_names import printed_name
 from vlm_rescore.analysis.fields import step_or_final, training_run_of
 from vlm_rescore.analysis.labels import Label, with_labels
+from vlm_rescore.analysis.name_patterns import match_pattern, matching, no_match_error
 from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.core.errors import UsageError
 from vlm_rescore.core.metric_keys import MetricKey, parse_metric_key
@@ -23,8 +22,6 @@ from vlm_rescore.core.scores import MetricScore
 from vlm_rescore.core.short_names import ShortNames
 from vlm_rescore.core.words import abbreviate, count
 from vlm_rescore.storage.store.store import Store
-
-T = TypeVar("T")
 
 Space = Literal["official", "image"]
 
@@ -215,43 +212,6 @@ def _has_label(outcome: ResultOutcome, label: str) -> bool:
     if not (label.startswith(opening) and label.endswith(")")):
         return False
     return set(label[len(opening) : -1].split("/")) <= set(parts_of_path(outcome))
-
-
-def matching(flag: str, patterns: Sequence[str], items: list[T], names_of: Callable[[T], tuple[str, ...]]) -> list[T]:
-    """Return the items that any of `patterns` matches, or all if there are none. A pattern must match some item."""
-    if not patterns:
-        return items
-    selected: set[tuple[str, ...]] = set()
-    for pattern in patterns:
-        matches = match_pattern(pattern, items, names_of)
-        if not matches:
-            raise no_match_error(flag, pattern, [names_of(item)[0] for item in items])
-        selected.update(map(names_of, matches))
-    return [item for item in items if names_of(item) in selected]
-
-
-def match_pattern(pattern: str, items: list[T], names_of: Callable[[T], tuple[str, ...]]) -> list[T]:
-    """Return the items that a pattern matches: exactly, or else as a glob, or else as part of their first name.
-
-    Exact matches come first because names may contain brackets, which a glob would misread.
-    """
-    items_with_names = [(names_of(item), item) for item in items]
-    all_names, trimmed = {names for names, _ in items_with_names}, pattern.strip().rstrip("/") or pattern
-    matches = (
-        {names for names in all_names if pattern in names or trimmed in names}
-        or {names for names in all_names if fnmatchcase(names[0], trimmed)}
-        or {names for names in all_names if any(fnmatchcase(name, trimmed) for name in names)}
-        or {names for names in all_names if trimmed in names[0]}
-    )
-    return [item for names, item in items_with_names if names in matches]
-
-
-def no_match_error(flag: str, pattern: str, names: Iterable[str]) -> UsageError:
-    """Return the error for a pattern that matches none of `names`, with suggestions."""
-    known = sorted(set(names))
-    near = difflib.get_close_matches(pattern, known) if len(known) > 8 else []
-    hint = f"The nearest names are {abbreviate(near)}." if near else f"The names are {abbreviate(known, 8)}."
-    return UsageError(f"{flag}: nothing matches {pattern}. {hint if known else 'There is nothing to choose from.'}")
 
 
 def _names_of_run(outcome: ResultOutcome) -> tuple[str, ...]:

@@ -9,34 +9,20 @@ from itertools import chain
 from vlm_rescore.analysis.averages import AVERAGE, add_averages, p_value_of_averages
 from vlm_rescore.analysis.cell_names import printed_name
 from vlm_rescore.analysis.checkpoints import Checkpoints, select_one_step
-from vlm_rescore.analysis.comparison import store_warnings
 from vlm_rescore.analysis.copies import find_copies
-from vlm_rescore.analysis.groups import (
-    Cell,
-    RowName,
-    Table,
-    flag_best_cells,
-    omitted_checkpoints,
-    p_value_against_best,
-    signatures_of,
-)
+from vlm_rescore.analysis.groups import flag_best_cells, omitted_checkpoints, p_value_against_best, signatures_of
 from vlm_rescore.analysis.headings import Heading
 from vlm_rescore.analysis.independent_runs import LeftOut
 from vlm_rescore.analysis.labels import unmatched_label_warnings
+from vlm_rescore.analysis.name_patterns import match_pattern
 from vlm_rescore.analysis.paired_lines import Pairer
 from vlm_rescore.analysis.pairing import StoredRows
+from vlm_rescore.analysis.result_warnings import store_warnings
 from vlm_rescore.analysis.rows import Line
-from vlm_rescore.analysis.selection import (
-    ResultScore,
-    Selection,
-    Space,
-    match_pattern,
-    match_results,
-    require_scored,
-    select_results,
-)
+from vlm_rescore.analysis.selection import ResultScore, Selection, Space, match_results, require_scored, select_results
 from vlm_rescore.analysis.spec_columns import scores_of_column
 from vlm_rescore.analysis.specs import ColumnSpec, RowSpec, TableSpec
+from vlm_rescore.analysis.table_cells import Cell, RowName, Table
 from vlm_rescore.core.errors import UsageError
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.words import abbreviate

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from vlm_rescore.analysis.curves import Curves
+from vlm_rescore.analysis.curve_records import Curves
 from vlm_rescore.api.options import Path, output_file
 from vlm_rescore.api.sources import find_image
 from vlm_rescore.core.errors import UsageError

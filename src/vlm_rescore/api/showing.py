@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from vlm_rescore.analysis.selection import Selection, match_one_model, matching, select_results
+from vlm_rescore.analysis.name_patterns import matching
+from vlm_rescore.analysis.selection import Selection, match_one_model, select_results
 from vlm_rescore.api.options import Path, Paths, as_location, as_urls, output_file
 from vlm_rescore.api.sources import add_ground_truth, dataset_roots, find_image, results_at
 from vlm_rescore.api.store_reader import StoreReader, find_store

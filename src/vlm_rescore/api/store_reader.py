@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 
-from vlm_rescore.analysis.comparison import damage_warnings
+from vlm_rescore.analysis.result_warnings import damage_warnings
 from vlm_rescore.api.options import Path, Paths, as_location, as_urls
 from vlm_rescore.core.errors import UsageError
 from vlm_rescore.flows.parameters import from_environment

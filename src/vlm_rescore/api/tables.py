@@ -13,11 +13,12 @@ import yaml
 from vlm_rescore.analysis import comparison, group_differences, groups, spec_tables
 from vlm_rescore.analysis.checkpoints import Checkpoints
 from vlm_rescore.analysis.conclusions import Pair, conclusions
-from vlm_rescore.analysis.curves import Point, curves
-from vlm_rescore.analysis.groups import Cell
+from vlm_rescore.analysis.curve_records import Point
+from vlm_rescore.analysis.curves import curves
 from vlm_rescore.analysis.rows import Row
 from vlm_rescore.analysis.selection import Selection
 from vlm_rescore.analysis.specs import as_spec
+from vlm_rescore.analysis.table_cells import Cell
 from vlm_rescore.api import figures
 from vlm_rescore.api.options import Path, as_location
 from vlm_rescore.core.errors import NotFound, UsageError

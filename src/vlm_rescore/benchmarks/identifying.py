@@ -8,7 +8,7 @@ from typing import Any
 
 from vlm_rescore.benchmarks.base import Benchmark
 from vlm_rescore.benchmarks.registry import BENCHMARKS, benchmark_of_dump
-from vlm_rescore.harnesses.dumps.harness import whole_schema_of
+from vlm_rescore.harnesses.dumps.result_schema import whole_schema_of
 from vlm_rescore.runs.results import ResultFiles
 from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.tree import Tree

@@ -19,10 +19,10 @@ from vlm_rescore.core.errors import Skipped
 from vlm_rescore.core.metric_keys import accuracy_key
 from vlm_rescore.datasets import image_lookup
 from vlm_rescore.datasets.example_rows import ExampleRows, Origins, labels_table
-from vlm_rescore.datasets.ground_truth import attach_ground_truth, from_screenspot
 from vlm_rescore.datasets.screenspot_matching import ScreenspotMatch, match_screenspot
 from vlm_rescore.datasets.splits import OSWORLD_G
 from vlm_rescore.datasets.true_shapes import read_shapes
+from vlm_rescore.datasets.truth_matching import attach_ground_truth, from_screenspot
 from vlm_rescore.grounding import syntax
 from vlm_rescore.grounding.boxes import EDGES, centres
 from vlm_rescore.grounding.point_kind import PointKind

@@ -13,8 +13,8 @@ import polars as pl
 from vlm_rescore.core.metric_keys import accuracy_key
 from vlm_rescore.core.warnings.base import BatchWarning
 from vlm_rescore.datasets.example_rows import ExampleRows, Origins, labels_table
-from vlm_rescore.datasets.ground_truth import attach_ground_truth
 from vlm_rescore.datasets.true_shapes import read_shapes
+from vlm_rescore.datasets.truth_matching import attach_ground_truth
 from vlm_rescore.grounding.point_kind import PointKind
 from vlm_rescore.grounding.targets import Targets
 from vlm_rescore.harnesses.answered import answered_examples

@@ -13,8 +13,8 @@ from itertools import islice
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.short_names import ShortNames
 from vlm_rescore.core.words import count
+from vlm_rescore.reports.decoding_text import describe_decoding_of
 from vlm_rescore.reports.escaping import markdown, terminal
-from vlm_rescore.reports.readings import describe_decoding_of
 from vlm_rescore.reports.summary.model import Item, Section, Summary
 from vlm_rescore.reports.text import joined, paragraphs, tally
 

@@ -7,7 +7,7 @@ from functools import partial
 
 from msgspec.structs import asdict
 
-from vlm_rescore.analysis.curves import Curve, Curves, Panel, Point
+from vlm_rescore.analysis.curve_records import Curve, Curves, Panel, Point
 from vlm_rescore.reports import text
 from vlm_rescore.reports.sentences import lead_test
 from vlm_rescore.reports.text import paragraphs, with_detail, wrapped

@@ -14,7 +14,7 @@ from vlm_rescore.core.drawn_examples import DrawnExample, DrawnLists
 from vlm_rescore.grounding.grading import NO_ANSWER, TargetKind
 from vlm_rescore.grounding.kinds import KINDS
 from vlm_rescore.grounding.list_kinds import ListKind
-from vlm_rescore.reports.readings import cause_phrase
+from vlm_rescore.reports.disagreements import cause_phrase
 from vlm_rescore.reports.text import with_detail
 
 Box = Sequence[float]

@@ -10,8 +10,9 @@ from vlm_rescore.analysis.pairing import StoredRows
 from vlm_rescore.analysis.selection import ResultScore, Selection, match_one_model, select_results, select_scores
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.words import abbreviate, count
+from vlm_rescore.reports.decoding_text import decoding_facts, describe_decoding_of
+from vlm_rescore.reports.disagreements import describe_disagreement
 from vlm_rescore.reports.escaping import terminal
-from vlm_rescore.reports.readings import decoding_facts, describe_decoding_of, describe_disagreement
 from vlm_rescore.reports.sentences import parts_of_change
 from vlm_rescore.reports.text import format_score, grid, headed, metric_heading, paragraphs, tally, with_detail
 from vlm_rescore.storage.store.store import Store

@@ -8,9 +8,10 @@ from collections.abc import Collection, Sequence
 from itertools import groupby
 
 from vlm_rescore.analysis.group_differences import Difference
-from vlm_rescore.analysis.groups import Cell, Table, signatures_of
+from vlm_rescore.analysis.groups import signatures_of
 from vlm_rescore.analysis.independent_runs import LeftOut
 from vlm_rescore.analysis.pairing import pool_of
+from vlm_rescore.analysis.table_cells import Cell, Table
 from vlm_rescore.core.steps import checkpoint_of
 from vlm_rescore.core.words import abbreviate, count, natural_order
 from vlm_rescore.reports import escaping, latex_tables, text

@@ -9,7 +9,7 @@ from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from vlm_rescore.analysis.fields import step_or_final, training_run_of
-from vlm_rescore.analysis.groups import Cell, RowName, Table
+from vlm_rescore.analysis.table_cells import Cell, RowName, Table
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.short_names import ShortNames
 from vlm_rescore.core.words import natural_order

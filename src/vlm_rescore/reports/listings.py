@@ -16,8 +16,9 @@ from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.scores import Estimate, View
 from vlm_rescore.core.words import abbreviate, count
 from vlm_rescore.reports import attention, comparison_tables
+from vlm_rescore.reports.decoding_text import decoding_facts, describe_decoding
+from vlm_rescore.reports.disagreements import describe_disagreement
 from vlm_rescore.reports.escaping import terminal
-from vlm_rescore.reports.readings import decoding_facts, describe_decoding, describe_disagreement
 from vlm_rescore.reports.score import Score
 from vlm_rescore.reports.sentences import move_cells
 from vlm_rescore.reports.summary import actions, information

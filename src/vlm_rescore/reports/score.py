@@ -10,7 +10,8 @@ import polars as pl
 
 from vlm_rescore.benchmarks.evaluation import Evaluation
 from vlm_rescore.reports import audits
-from vlm_rescore.reports.readings import summarize_decoding, summarize_disagreements
+from vlm_rescore.reports.decoding_text import summarize_decoding
+from vlm_rescore.reports.disagreements import summarize_disagreements
 from vlm_rescore.stats.metrics import summary
 
 

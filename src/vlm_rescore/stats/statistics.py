@@ -37,7 +37,8 @@ def paired_errors(influences: Floats, firsts: Indices, seconds: Indices) -> Floa
         is_its_pair = firsts == first
         differences = influences[seconds[is_its_pair]] - influences[first]
         squares[is_its_pair] = np.einsum("ij,ij->i", differences, differences)
-    return np.sqrt(clusters / (clusters - 1) * squares)
+    errors: Floats = np.sqrt(clusters / (clusters - 1) * squares)
+    return errors
 
 
 def margins(errors: Floats, clusters: Floats) -> Floats:

@@ -17,9 +17,10 @@ from vlm_rescore.datasets import splits
 from vlm_rescore.datasets.box_formats import BoxFormat
 from vlm_rescore.datasets.example_rows import ExampleRows, labels_table
 from vlm_rescore.datasets.example_sets import digest_of, prepare_once
-from vlm_rescore.datasets.ground_truth import GroundTruth, find_ground_truth, sources_of_truth
+from vlm_rescore.datasets.ground_truth import GroundTruth
 from vlm_rescore.datasets.listed_targets import read_lists
 from vlm_rescore.datasets.true_shapes import TrueShapes, read_shapes
+from vlm_rescore.datasets.truth_matching import find_ground_truth, sources_of_truth
 from vlm_rescore.grounding.kinds import KINDS
 from vlm_rescore.grounding.list_kinds import ListKind
 from vlm_rescore.harnesses.dumps import field_names

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -35,11 +35,10 @@ from vlm_rescore.harnesses.dumps.examples import declared_format, examples_of
 from vlm_rescore.harnesses.dumps.field_samples import field_samples, values_at
 from vlm_rescore.harnesses.dumps.grouping import DumpGroup
 from vlm_rescore.harnesses.dumps.recognition import read_schema
+from vlm_rescore.harnesses.dumps.result_schema import chosen_columns, schema_of
 from vlm_rescore.harnesses.dumps.roles import list_field_names
 from vlm_rescore.harnesses.dumps.rows import DumpRows, one_row_for_each_sample, read_dump_rows
-from vlm_rescore.harnesses.dumps.target_kinds import with_kind_of_truth_files, with_kind_of_whole_file
 from vlm_rescore.harnesses.saved_answers import ListedPredictions, ReportedScores, SavedAnswers, ScriptPredictions
-from vlm_rescore.runs import pins
 from vlm_rescore.runs.declarations import DecodingHints
 from vlm_rescore.runs.dump_schema import DumpSchema
 from vlm_rescore.runs.results import ResultFiles, RunFiles
@@ -199,32 +198,6 @@ class Dumps(Harness):
         return bool(np.mean(np.abs(predicted - truth).max(axis=0) <= tolerance) >= 0.9)
 
 
-def schema_of(result: ResultFiles, *, as_spans: bool = False) -> DumpSchema:
-    """Return the schema that discovery inferred, or infer it now if there is none or the user chose columns."""
-    if result.schema and "columns" not in result.chosen and not as_spans:
-        return result.schema
-    file, chosen = result.predictions[0], dict(chosen_columns(result))
-    if chosen and (result.truth or result.is_one_file):
-        field_names = read_schema(file, {})[0].field_names
-        try:
-            return read_schema(file, chosen, as_spans=as_spans)[0]
-        except Refusal:
-            if not result.truth:
-                raise
-            for column in truth_files.columns_of_truth_file(chosen, field_names):
-                del chosen[column]
-    return read_schema(file, chosen, as_spans=as_spans)[0]
-
-
-def whole_schema_of(result: ResultFiles) -> DumpSchema:
-    """Return the schema of a file that a user names, taking its kind of target from all of its rows."""
-    schema = with_kind_of_whole_file(schema_of(result), result.predictions[0])
-    tables = [] if schema.has("ground truth") else truth_files.truth_tables(result)
-    return with_kind_of_truth_files(
-        schema, [with_kind_of_whole_file(read_schema(file, {})[0], file) for file in tables]
-    )
-
-
 def _saved_predictions(
     values: Sequence[Any], rows: Indices, list_kind: ListKind | None
 ) -> tuple[Boxes, ListedPredictions | None]:
@@ -234,13 +207,6 @@ def _saved_predictions(
     texts = reported.listed_predictions(values).gather(rows)
     listed = ListedPredictions(list_kind, texts, Answers(texts.to_list()))
     return list_kind.parse(listed.answers, ANY_SYNTAX).numbers, listed
-
-
-def chosen_columns(result: ResultFiles) -> Mapping[str, str]:
-    """Return the fields that a pin or `--column` assigns to roles. The flag overrides the pin."""
-    pinned = next((entry.columns for entry in pins.entries_for(result) if entry.columns), {})
-    given = result.chosen.get("columns")
-    return {**pinned, **given} if isinstance(given, dict) else pinned
 
 
 def _no_answers_refusal(file: File) -> Refusal:

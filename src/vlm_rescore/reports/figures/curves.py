@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from vlm_rescore.analysis.curves import Curves, Panel, Point
+from vlm_rescore.analysis.curve_records import Curves, Panel, Point
 from vlm_rescore.core.short_names import ShortNames
 from vlm_rescore.core.words import shortest_endings
 from vlm_rescore.datasets.splits import paper_name

@@ -16,10 +16,10 @@ from PIL import Image
 from vlm_rescore.core.drawn_examples import DrawnExample
 from vlm_rescore.core.words import shortest_endings
 from vlm_rescore.reports import drawings
+from vlm_rescore.reports.decoding_text import excerpt
 from vlm_rescore.reports.drawings import Drawing, ExampleRow, Shape, Style
 from vlm_rescore.reports.escaping import terminal
 from vlm_rescore.reports.figures import paper
-from vlm_rescore.reports.readings import excerpt
 from vlm_rescore.reports.text import with_detail
 
 _MAX_COLUMNS = 4

@@ -9,7 +9,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from vlm_rescore.analysis.curves import Curve, Panel, PanelMaker
+from vlm_rescore.analysis.curve_records import Curve, Panel
+from vlm_rescore.analysis.curves import PanelMaker
 from vlm_rescore.analysis.fields import training_run_of
 from vlm_rescore.analysis.pairing import StoredRows
 from vlm_rescore.analysis.selection import ResultScore, match_one_model, require_scored

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from vlm_rescore.analysis.comparison import damage_warnings, store_warnings
+from vlm_rescore.analysis.result_warnings import damage_warnings, store_warnings
 from vlm_rescore.core.audit_records import Audit
 from vlm_rescore.core.batches import BatchRecord
 from vlm_rescore.core.causes import Cause

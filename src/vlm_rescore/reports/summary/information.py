@@ -9,7 +9,7 @@ from vlm_rescore.core.audit_records import DecodingSummary
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.words import count
 from vlm_rescore.reports import attention
-from vlm_rescore.reports.readings import decoding_facts, describe_decoding_of
+from vlm_rescore.reports.decoding_text import decoding_facts, describe_decoding_of
 from vlm_rescore.reports.summary.context import Context
 from vlm_rescore.reports.summary.model import Item, LazyItems, Section
 from vlm_rescore.reports.text import with_detail

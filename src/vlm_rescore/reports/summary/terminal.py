@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from vlm_rescore.core.batches import BatchResult
 from vlm_rescore.core.words import count
+from vlm_rescore.reports.decoding_text import describe_decoding_of
 from vlm_rescore.reports.escaping import terminal
-from vlm_rescore.reports.readings import describe_decoding_of
 from vlm_rescore.reports.summary.model import Item, Section, Summary
 from vlm_rescore.reports.text import bullet, joined, paragraphs, width, wrapped
 

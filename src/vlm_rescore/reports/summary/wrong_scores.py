@@ -13,7 +13,7 @@ from typing import NamedTuple
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.scores import MetricScore
 from vlm_rescore.core.words import count
-from vlm_rescore.reports.readings import cause_phrase, describe_disagreement
+from vlm_rescore.reports.disagreements import cause_phrase, describe_disagreement
 from vlm_rescore.reports.summary.context import Context, by_training_run, scored_on
 from vlm_rescore.reports.summary.model import Item, LazyItems, Section
 from vlm_rescore.reports.text import format_score

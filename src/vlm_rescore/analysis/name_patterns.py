@@ -1,0 +1,50 @@
+"""Matches the names, globs and parts of names that a user gives against a list of items."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable, Iterable, Sequence
+from fnmatch import fnmatchcase
+from typing import TypeVar
+
+from vlm_rescore.core.errors import UsageError
+from vlm_rescore.core.words import abbreviate
+
+T = TypeVar("T")
+
+
+def matching(flag: str, patterns: Sequence[str], items: list[T], names_of: Callable[[T], tuple[str, ...]]) -> list[T]:
+    """Return the items that any of `patterns` matches, or all if there are none. A pattern must match some item."""
+    if not patterns:
+        return items
+    selected: set[tuple[str, ...]] = set()
+    for pattern in patterns:
+        matches = match_pattern(pattern, items, names_of)
+        if not matches:
+            raise no_match_error(flag, pattern, [names_of(item)[0] for item in items])
+        selected.update(map(names_of, matches))
+    return [item for item in items if names_of(item) in selected]
+
+
+def match_pattern(pattern: str, items: list[T], names_of: Callable[[T], tuple[str, ...]]) -> list[T]:
+    """Return the items that a pattern matches: exactly, or else as a glob, or else as part of their first name.
+
+    Exact matches come first because names may contain brackets, which a glob would misread.
+    """
+    items_with_names = [(names_of(item), item) for item in items]
+    all_names, trimmed = {names for names, _ in items_with_names}, pattern.strip().rstrip("/") or pattern
+    matches = (
+        {names for names in all_names if pattern in names or trimmed in names}
+        or {names for names in all_names if fnmatchcase(names[0], trimmed)}
+        or {names for names in all_names if any(fnmatchcase(name, trimmed) for name in names)}
+        or {names for names in all_names if trimmed in names[0]}
+    )
+    return [item for names, item in items_with_names if names in matches]
+
+
+def no_match_error(flag: str, pattern: str, names: Iterable[str]) -> UsageError:
+    """Return the error for a pattern that matches none of `names`, with suggestions."""
+    known = sorted(set(names))
+    near = difflib.get_close_matches(pattern, known) if len(known) > 8 else []
+    hint = f"The nearest names are {abbreviate(near)}." if near else f"The names are {abbreviate(known, 8)}."
+    return UsageError(f"{flag}: nothing matches {pattern}. {hint if known else 'There is nothing to choose from.'}")

@@ -1,0 +1,46 @@
+"""The schema of a result: the one that discovery inferred, or one that follows the user's choice of columns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from vlm_rescore.core.errors import Refusal
+from vlm_rescore.harnesses.dumps import truth_files
+from vlm_rescore.harnesses.dumps.recognition import read_schema
+from vlm_rescore.harnesses.dumps.target_kinds import with_kind_of_truth_files, with_kind_of_whole_file
+from vlm_rescore.runs import pins
+from vlm_rescore.runs.dump_schema import DumpSchema
+from vlm_rescore.runs.results import ResultFiles
+
+
+def schema_of(result: ResultFiles, *, as_spans: bool = False) -> DumpSchema:
+    """Return the schema that discovery inferred, or infer it now if there is none or the user chose columns."""
+    if result.schema and "columns" not in result.chosen and not as_spans:
+        return result.schema
+    file, chosen = result.predictions[0], dict(chosen_columns(result))
+    if chosen and (result.truth or result.is_one_file):
+        field_names = read_schema(file, {})[0].field_names
+        try:
+            return read_schema(file, chosen, as_spans=as_spans)[0]
+        except Refusal:
+            if not result.truth:
+                raise
+            for column in truth_files.columns_of_truth_file(chosen, field_names):
+                del chosen[column]
+    return read_schema(file, chosen, as_spans=as_spans)[0]
+
+
+def whole_schema_of(result: ResultFiles) -> DumpSchema:
+    """Return the schema of a file that a user names, taking its kind of target from all of its rows."""
+    schema = with_kind_of_whole_file(schema_of(result), result.predictions[0])
+    tables = [] if schema.has("ground truth") else truth_files.truth_tables(result)
+    return with_kind_of_truth_files(
+        schema, [with_kind_of_whole_file(read_schema(file, {})[0], file) for file in tables]
+    )
+
+
+def chosen_columns(result: ResultFiles) -> Mapping[str, str]:
+    """Return the fields that a pin or `--column` assigns to roles. The flag overrides the pin."""
+    pinned = next((entry.columns for entry in pins.entries_for(result) if entry.columns), {})
+    given = result.chosen.get("columns")
+    return {**pinned, **given} if isinstance(given, dict) else pinned
