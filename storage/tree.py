@@ -148,6 +148,11 @@ class Tree:
         if file := target.as_file():
             self[target.parent].files[target.name] = file
 
+    def clear(self) -> None:
+        """Drop the listings and all that was computed from them. Those of a large tree take a hundred megabytes."""
+        for cached in (self._listings, self._without_files, self._lookups, self._digests, self.memo):
+            cached.clear()
+
     def temporary_files(self) -> list[File]:
         """Return the temporary files that interrupted writes have left in the folders listed so far."""
         return [file for folder in self._listings.values() for file in folder.temporary_files()]

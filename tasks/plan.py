@@ -123,5 +123,6 @@ def make_jobs(first: Plan, checked_metadata: MetadataByBenchmark, transforms: Ba
     )
     results = [discovered for discovered in first.discovery.results if discovered.identity in to_replan]
     jobs, current = planner.plan_results(results)
+    first.discovery.tree.clear()  # No later step needs the listings, and the outcomes can then reuse their memory.
     unaffected = [outcome for outcome in first.without_jobs if outcome.identity not in to_replan]
     return replace(first, jobs=jobs, without_jobs=[*unaffected, *current], done=done)
