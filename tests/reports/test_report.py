@@ -167,9 +167,9 @@ def test_the_first_screen_answers_the_five_questions(lab, visit):
     commands = {(row["run"], row["suggestion"]) for row in lab.ask("audit") if row["suggestion"]}
     assert {SUSPECT, NO_CONFIG} <= {run for run, _ in commands}
     assert {command for _, command in commands} <= set(page.locator("#actions code").all_text_contents())
-    remarks = page.text_content("#remarks")
-    assert f"{short(MISQUOTED)} (refcoco-full): the reported scores match neither" in remarks
-    assert "it was trained with padding" in remarks
+    warnings = page.text_content("#warnings")
+    assert f"{short(MISQUOTED)} (refcoco-full): the reported scores match neither" in warnings
+    assert "it was trained with padding" in warnings
 
 
 def test_every_wrong_score_is_listed(lab, visit):

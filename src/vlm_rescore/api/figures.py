@@ -39,7 +39,7 @@ def write_gallery(examples: pl.DataFrame, against: str | None, dataset_roots: Se
         find_image(row["image"], (row["width"], row["height"]), search, target) if row["width"] else None
         for row in rows
     ]
-    _save(target, paper.rendered(partial(gallery.draw, rows, images, against), _file_format(target)))
+    _save(target, paper.render_figure(partial(gallery.draw, rows, images, against), _file_format(target)))
     missing = [image is None and KINDS[row["kind"]].has_frames for row, image in zip(rows, images, strict=True)]
     return Gallery(len(rows), without_image=sum(missing))
 
@@ -51,7 +51,7 @@ def write_curves(training_curves: Curves, out: Path, *, bands: bool = True) -> N
     target = output_file(out, *SUFFIXES)
     if not training_curves.panels:
         raise UsageError("There is no curve to draw.")
-    _save(target, paper.rendered(partial(curves.draw, training_curves, bands=bands), _file_format(target)))
+    _save(target, paper.render_figure(partial(curves.draw, training_curves, bands=bands), _file_format(target)))
 
 
 def _file_format(target: Location) -> str:

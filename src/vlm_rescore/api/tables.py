@@ -101,7 +101,10 @@ def compare(
         rows = group_differences.keep_top_groups(rows, top or 0)
         frame = partial(to_frame, rows, group_differences.Difference)
         return TableOutput(
-            frame, partial(group_tables.differences, rows, grouped), grouped.warnings, group_tables.omissions(grouped)
+            frame,
+            partial(group_tables.render_differences, rows, grouped),
+            grouped.warnings,
+            group_tables.describe_omissions(grouped),
         )
     if batches:
         if baseline or isinstance(batches, str) or len(batches) != 2:
@@ -136,12 +139,12 @@ def table(
             paper_table = spec_tables.build_spec_table(store, table_spec, selection, _checked_checkpoints(checkpoints))
         except UsageError as error:
             raise UsageError(f"{source}: {error}") from None
-    render = partial(group_tables.paper_table, paper_table, command=command)
+    render = partial(group_tables.render_paper_table, paper_table, command=command)
     return TableOutput(
         partial(to_frame, paper_table.cells, Cell),
         render,
         paper_table.warnings,
-        group_tables.omissions(paper_table),
+        group_tables.describe_omissions(paper_table),
     )
 
 
@@ -160,7 +163,7 @@ def curve(store: Store, selection: Selection, *, baseline: str | None, out: Path
         make_frame,
         partial(curve_tables.render, training_curves),
         training_curves.warnings,
-        curve_tables.remarks(training_curves),
+        curve_tables.legend_warnings(training_curves),
     )
 
 

@@ -38,8 +38,8 @@ _UNDECIDED = {
 
 
 def to_record(audit: AuditFindings) -> Audit:
-    """Return the stored record of an audit. Its reason lists any reservations first, and the main finding last."""
-    reasons = [_describe_reservation(reservation, audit.words) for reservation in audit.further_findings]
+    """Return the stored record of an audit. Its reason lists any further findings, and then the main one."""
+    reasons = [_describe_further_finding(further_finding, audit.words) for further_finding in audit.further_findings]
     if audit.few_read:
         reasons.append(_describe_few_read(audit.few_read, audit.read_share, audit.words))
     if audit.mixed_scales:
@@ -111,9 +111,9 @@ def _describe_finding(finding: Finding, words: TargetNouns) -> str:
             return _UNDECIDED[finding].format(source=words.source)
 
 
-def _describe_reservation(reservation: FurtherFinding, words: TargetNouns) -> str:
+def _describe_further_finding(further_finding: FurtherFinding, words: TargetNouns) -> str:
     """Return, in words, a finding that keeps the verdict from being `confirmed`."""
-    match reservation:
+    match further_finding:
         case findings.FailedCalls(calls):
             return f"{count(calls, 'call')} to the model failed"
         case findings.MixedFormatAnswers(share, decoding):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from vlm_rescore.analysis.rows import Comparison, Line, Row, Section
 from vlm_rescore.core.words import count
 from vlm_rescore.reports import escaping, sentences, text
-from vlm_rescore.reports.sentences import quoted
+from vlm_rescore.reports.sentences import format_like_score
 from vlm_rescore.reports.text import grid, paragraphs, wrapped
 
 DEFAULT_TOP = 25
@@ -48,7 +48,7 @@ def as_terminal(comparison: Comparison, top: int) -> str:
         by_dataset[section.dataset].append(section)
     parts = []
     for sections in by_dataset.values():
-        if len(sections) >= _MANY_METRICS and all(_is_leaderboard(comparison, section) for section in sections):
+        if len(sections) >= _MANY_METRICS and all(_shows_scores_only(comparison, section) for section in sections):
             parts.append(_metrics_by_runs(sections, top))
         else:
             parts += [_section(comparison, section, top) for section in sections]
@@ -60,7 +60,7 @@ def as_terminal(comparison: Comparison, top: int) -> str:
 def _legend(comparison: Comparison) -> str:
     """Return the text below the tables, which explains their symbols."""
     sections = comparison.shown()
-    if all(_is_leaderboard(comparison, section) for section in sections):
+    if all(_shows_scores_only(comparison, section) for section in sections):
         return "Ranks go by score alone: `compare --pairs` tests the differences between runs."
     correction = sentences.correction(line.row.comparisons for section in sections for line in section.lines)
     legend = f"±: 95% interval of the change; *: p < 0.05 {correction}."
@@ -86,7 +86,7 @@ def label(line: Line) -> str:
     return f"{line.label} [{'; '.join(flags)}]" if flags else line.label
 
 
-def _is_leaderboard(comparison: Comparison, section: Section) -> bool:
+def _shows_scores_only(comparison: Comparison, section: Section) -> bool:
     """Return whether a section has only one score for each run, and so no change to show."""
     return not (comparison.baseline or comparison.batches) and section.has_one_protocol
 
@@ -97,20 +97,25 @@ def _headers_of_old_and_new(comparison: Comparison) -> tuple[str, str]:
     return ("A", "B") if comparison.batches else ("old", "new")
 
 
-def _cells(comparison: Comparison, line: Line, is_leaderboard: bool) -> dict[str, str]:
+def _cells(comparison: Comparison, line: Line, scores_only: bool) -> dict[str, str]:
     """Return the formatted cells of one line, by their column headings."""
     row = line.row
-    cells = {"publ.": quoted(line, row.published)}
-    if is_leaderboard:
-        cells["score"] = quoted(line, row.new)
+    cells = {"publ.": format_like_score(line, row.published)}
+    if scores_only:
+        cells["score"] = format_like_score(line, row.new)
         cells["95% interval"] = sentences.interval(line, row.new_ci_low, row.new_ci_high)
     else:
         old_header, new_header = _headers_of_old_and_new(comparison)
-        cells[old_header], cells[new_header] = quoted(line, line.estimate.old), quoted(line, row.new)
-        cells["change"] = quoted(line, row.delta, "+") + ("*" if line.is_significant else " ")
-        cells["±"] = "-" if row.ci_high is None or row.delta is None else quoted(line, row.ci_high - row.delta)
+        cells[old_header], cells[new_header] = (
+            format_like_score(line, line.estimate.old),
+            format_like_score(line, row.new),
+        )
+        cells["change"] = format_like_score(line, row.delta, "+") + ("*" if line.is_significant else " ")
+        cells["±"] = (
+            "-" if row.ci_high is None or row.delta is None else format_like_score(line, row.ci_high - row.delta)
+        )
         cells["gain/loss"] = "-" if row.gained is None else f"{row.gained}/{row.lost}"
-    if is_leaderboard:
+    if scores_only:
         cells["n"], cells["rank"] = f"{row.n:,}", str(row.rank_new or "-")
     elif row.rank_new:
         cells["rank"] = f"{row.rank_old or '-'}→{row.rank_new}" + ("!" if row.reversal else "")
@@ -121,8 +126,8 @@ def _cells(comparison: Comparison, line: Line, is_leaderboard: bool) -> dict[str
 
 def _table(comparison: Comparison, section: Section, lines: Sequence[Line]) -> list[list[str]]:
     """Return the cells of a section's table, with the headings as the first row and without empty columns."""
-    is_leaderboard = _is_leaderboard(comparison, section)
-    cells = [_cells(comparison, line, is_leaderboard) for line in lines]
+    scores_only = _shows_scores_only(comparison, section)
+    cells = [_cells(comparison, line, scores_only) for line in lines]
     score_rows = text.without_empty_columns(cells, always=(_headers_of_old_and_new(comparison)[1], "score"))
     return [[name, *row] for name, row in zip(["run", *map(label, lines)], score_rows, strict=True)]
 
@@ -133,14 +138,14 @@ def _section(comparison: Comparison, section: Section, top: int) -> str:
     if not any(line.row.rank_old == 1 for line in lines):  # the former leader is shown however far it fell
         lines += section.leaders()[0][:1]
     headers, *body = _table(comparison, section, lines)
-    notes_below = [
+    footnotes = [
         sentences.describe_new_leader(section),
         sentences.describe_absent_leader(section),
         sentences.describe_largest_change(section.lines),
     ]
     if omitted := len(section.lines) - len(lines):
-        notes_below.append(f"{omitted:,} more: narrow `compare` with --run, or see all with --top 0.")
-    return "\n".join([wrapped(sentences.title(section)), grid(headers, body), *map(wrapped, filter(None, notes_below))])
+        footnotes.append(f"{omitted:,} more: narrow `compare` with --run, or see all with --top 0.")
+    return "\n".join([wrapped(sentences.title(section)), grid(headers, body), *map(wrapped, filter(None, footnotes))])
 
 
 def _metrics_by_runs(sections: Sequence[Section], top: int) -> str:
@@ -152,8 +157,8 @@ def _metrics_by_runs(sections: Sequence[Section], top: int) -> str:
         for line in section.lines:
             margin = None if line.row.new_ci_high is None else line.row.new_ci_high - (line.row.new or 0)
             best = "*" if line.row.rank_new == 1 and len(section.lines) > 1 else " "
-            spread = "" if margin is None else f" ± {quoted(line, margin)}"
-            cells[label(line)] = quoted(line, line.row.new) + spread + best
+            spread = "" if margin is None else f" ± {format_like_score(line, margin)}"
+            cells[label(line)] = format_like_score(line, line.row.new) + spread + best
         heading = text.metric_heading(section.metric, lower_is_better=section.score.lower_is_better)
         rows.append([heading, *(cells[run] for run in shown)])
     legend = [f"#{number}: {run}" for number, run in enumerate(shown, 1)]

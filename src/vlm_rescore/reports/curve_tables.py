@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 
 from vlm_rescore.analysis.curve_records import Curve, Curves, Panel, Point
 from vlm_rescore.reports import text
-from vlm_rescore.reports.sentences import lead_test
+from vlm_rescore.reports.sentences import describe_lead
 from vlm_rescore.reports.text import paragraphs, with_detail, wrapped
 
 
@@ -46,13 +46,13 @@ def quantity(panel: Panel) -> str:
     return text.metric_heading(score.key.quantity, fraction=score.fraction, lower_is_better=score.lower_is_better)
 
 
-def examples_used(panel: Panel) -> str:
+def describe_examples(panel: Panel) -> str:
     """Return a sentence that says how many examples the panel's scores are computed on."""
     shared = f"On the {panel.examples:,} examples that all points share"
     return f"{shared}, of up to {panel.most_examples:,}." if panel.examples < panel.most_examples else f"{shared}."
 
 
-def best_step(panel: Panel, curve: Curve) -> str:
+def describe_best_step(panel: Panel, curve: Curve) -> str:
     """Return sentences that say which step has the best score, and whether it is significantly better."""
     if curve.alternative is None or curve.lead is None:
         return ""
@@ -67,7 +67,8 @@ def best_step(panel: Panel, curve: Curve) -> str:
         return text.joined(f"{opening}. Its lead over {alternative}, could not be tested.", selection_warning)
     verdict = "and is significantly better" if curve.lead.is_significant else "but is not significantly better"
     return text.joined(
-        f"{opening}, {verdict} than {alternative} ({lead_test(curve.lead, fraction, best.value)}).", selection_warning
+        f"{opening}, {verdict} than {alternative} ({describe_lead(curve.lead, fraction, best.value)}).",
+        selection_warning,
     )
 
 
@@ -82,13 +83,13 @@ def legend(curves: Curves) -> str:
     return text.joined(*sentences)
 
 
-def remarks(curves: Curves) -> list[str]:
+def legend_warnings(curves: Curves) -> list[str]:
     """Return the warnings that the text tables include, for formats such as JSON that have no place for them."""
     about_examples = [
-        f"{title(panel)}: {examples_used(panel)}" for panel in curves.panels if panel.examples < panel.most_examples
+        f"{title(panel)}: {describe_examples(panel)}" for panel in curves.panels if panel.examples < panel.most_examples
     ]
     return about_examples + [
-        f"{title(panel)}, {curve.run}: {best_step(panel, curve)}"
+        f"{title(panel)}, {curve.run}: {describe_best_step(panel, curve)}"
         for panel in curves.panels
         for curve in panel.curves
         if curve.lead and not curve.lead.is_significant
@@ -109,4 +110,4 @@ def _table(panel: Panel, curve: Curve) -> str:
     labels = ", ".join(f"{name}={value}" for name, value in curve.labels.items())
     heading = wrapped(f"{title(panel)}: {with_detail(curve.run, labels)}")
     table = text.grid(["step", quantity(panel), "95% interval", ""], rows)
-    return "\n".join([heading, table, wrapped(text.joined(examples_used(panel), best_step(panel, curve)))])
+    return "\n".join([heading, table, wrapped(text.joined(describe_examples(panel), describe_best_step(panel, curve)))])

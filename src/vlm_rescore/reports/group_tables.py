@@ -35,7 +35,7 @@ _LEFT_OUT = {
 }
 
 
-def paper_table(table: Table, form: str, command: str) -> str:
+def render_paper_table(table: Table, form: str, command: str) -> str:
     """Return the table in the format `form`. LaTeX output records `command`, which makes the same table again."""
     if form == "json":
         return text.as_json(table.cells)
@@ -43,11 +43,11 @@ def paper_table(table: Table, form: str, command: str) -> str:
         return text.records_as_csv(table.cells, Cell)
     layouts = layouts_of(table)
     if not layouts:
-        return paragraphs("There are no scores to put in a table.", *map(wrapped, omissions(table)))
+        return paragraphs("There are no scores to put in a table.", *map(wrapped, describe_omissions(table)))
     if form == "latex":
         return paragraphs(latex_tables.PREAMBLE_COMMENT, *(_as_latex(table, layout, command) for layout in layouts))
     legend = _legend([cell for layout in layouts for cell in layout.cells], table, form)
-    return _as_text(layouts, text.joined(*legend, *omissions(table)), list(map(str, table.signatures)), form)
+    return _as_text(layouts, text.joined(*legend, *describe_omissions(table)), list(map(str, table.signatures)), form)
 
 
 def _as_latex(table: Table, layout: Layout, command: str) -> str:
@@ -63,7 +63,7 @@ def _as_latex(table: Table, layout: Layout, command: str) -> str:
         run for run in table.left_out if (run.what in splits if run.why == "part of a split" else run.pool in pools)
     ]
     title = f"{layout.title.rstrip('/')}." if layout.title else ""
-    caption = text.joined(title, *_legend(layout.cells, table, "latex"), *omissions(table, left_out))
+    caption = text.joined(title, *_legend(layout.cells, table, "latex"), *describe_omissions(table, left_out))
     data = [(cell.section, cell.group, cell.column, round(cell.mean, 10), cell.runs, cell.n) for cell in layout.cells]
     digest = hashlib.sha256(text.as_json([data, [row.entries for row in layout.rows]]).encode()).hexdigest()[:12]
     signatures = list(map(str, signatures_of(outcomes, table.space)))
@@ -115,7 +115,7 @@ def _format_entry(entry: Entry, form: str) -> str:
     return emphasized + (f" ± {entry.spread}" if entry.spread else "") + escape(entry.symbols)
 
 
-def differences(rows: Sequence[Difference], table: Table, form: str) -> str:
+def render_differences(rows: Sequence[Difference], table: Table, form: str) -> str:
     """Return the groups' differences from the baseline group in the format `form`."""
     if form == "json":
         return text.as_json(rows)
@@ -126,7 +126,7 @@ def differences(rows: Sequence[Difference], table: Table, form: str) -> str:
     body = [[table.fields[0], "runs", "mean", "base", "change", "95% interval", "p"]]
     body += map(_difference_cells, sorted(rows, key=lambda row: natural_order(row.group)))
     legend = [
-        *_verdicts(rows),
+        *_describe_significance(rows),
         f"Each group's mean is compared with that of {rows[0].baseline}, and runs gives the size of both groups. "
         f"The interval covers the variation between runs ({_WELCH}). "
         f"*: p < 0.05 {correction(row.comparisons for row in rows)}.",
@@ -135,7 +135,7 @@ def differences(rows: Sequence[Difference], table: Table, form: str) -> str:
         legend.append("†: includes a result whose decoding the audit suspects is wrong.")
     if any(row.inferred for row in rows):
         legend.append(_INFERRED)
-    caption = text.joined(*legend, *omissions(table))
+    caption = text.joined(*legend, *describe_omissions(table))
     (corner, *headers), *body_rows = body
     layout_rows = [LayoutRow("", name, list(map(Entry, cells))) for name, *cells in body_rows]
     layout = Layout("", corner, [("", header) for header in headers], layout_rows)
@@ -166,7 +166,7 @@ def _difference_cells(row: Difference) -> list[str]:
     ]
 
 
-def _verdicts(rows: Sequence[Difference]) -> list[str]:
+def _describe_significance(rows: Sequence[Difference]) -> list[str]:
     """Return a sentence for each group that counts the metrics on which it is significantly better or worse.
 
     Only main metrics are counted if there are any, because their subsets add no independent evidence.
@@ -232,7 +232,7 @@ def _spec_legend(cells: Sequence[Cell], table: Table) -> list[str]:
     return sentences
 
 
-def omissions(table: Table, left_out: Sequence[LeftOut] | None = None) -> list[str]:
+def describe_omissions(table: Table, left_out: Sequence[LeftOut] | None = None) -> list[str]:
     """Return sentences that say which results are not in the table, and why. `left_out` limits them to some."""
     left_out = list(dict.fromkeys(table.left_out if left_out is None else left_out))
     sentences = [_checkpoint_sentence(table)] if any(omitted.why == "other checkpoint" for omitted in left_out) else []

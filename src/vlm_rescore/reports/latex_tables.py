@@ -33,8 +33,8 @@ def latex_float(layout: Layout, caption: str, signatures: Sequence[str]) -> str:
             r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
             _NO_SHRINKING_WITHOUT_GRAPHICX,
             "\n\\par\\medskip\n".join(f"{_SHRINK_IF_TOO_WIDE}{{%\n{_tabular(part)}}}" for part in _split(layout)),
-            rf"\caption{{{_breakable(caption)}}}",
-            "{\\scriptsize " + " \\\\ ".join(map(_breakable, signatures)) + "\\par}",
+            rf"\caption{{{_escape_with_breaks(caption)}}}",
+            "{\\scriptsize " + " \\\\ ".join(map(_escape_with_breaks, signatures)) + "\\par}",
             rf"\end{{{environment}}}",
         ]
     )
@@ -101,7 +101,7 @@ def _symbols(symbols: str) -> str:
     return escaping.latex(symbols).replace("{*}", "$^*$")
 
 
-def _breakable(text: str) -> str:
+def _escape_with_breaks(text: str) -> str:
     """Escape text for LaTeX, and allow line breaks after separators, because run names are long and have no spaces."""
     pieces = re.split(r"(?<=[/_|])|(?<=\S,)(?=\S)(?!\d)", text)
     return r"\allowbreak{}".join(map(escaping.latex, filter(None, pieces)))

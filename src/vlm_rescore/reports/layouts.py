@@ -94,11 +94,11 @@ def _layout(table: Table, title: str) -> Layout:
     folder, run_rows = _nest_checkpoints([rows[name] for name in names], outcomes)
     if any(len(row.name) > _MAX_NAME_LENGTH for row in run_rows):
         short_names = ShortNames(table.runs)
-        run_rows = [row._replace(name=_shortened(folder, row, short_names)) for row in run_rows]
+        run_rows = [row._replace(name=_shorter_name(folder, row, short_names)) for row in run_rows]
     return Layout(f"{title}: runs in {folder}" if folder else title, "run", columns, run_rows, cells)
 
 
-def _shortened(folder: str, row: LayoutRow, short_names: ShortNames) -> str:
+def _shorter_name(folder: str, row: LayoutRow, short_names: ShortNames) -> str:
     """Return the row's name or its run's short name, whichever is shorter. A checkpoint's row keeps its name."""
     return row.name if row.section else min(row.name, short_names.of_run(folder + row.name), key=len)
 

@@ -15,12 +15,13 @@ from vlm_rescore.core.commands import as_flags, store_command
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.scores import Estimate, View
 from vlm_rescore.core.words import abbreviate, count
-from vlm_rescore.reports import attention, comparison_tables
+from vlm_rescore.reports import comparison_tables
 from vlm_rescore.reports.decoding_text import decoding_facts, describe_decoding
 from vlm_rescore.reports.disagreements import describe_disagreement
 from vlm_rescore.reports.escaping import terminal
+from vlm_rescore.reports.refusals_and_warnings import group_by_refusal, with_audits
 from vlm_rescore.reports.score import Score
-from vlm_rescore.reports.sentences import move_cells
+from vlm_rescore.reports.sentences import change_cells
 from vlm_rescore.reports.summary import actions, information
 from vlm_rescore.reports.summary.context import Context
 from vlm_rescore.reports.summary.terminal import item_lines
@@ -51,16 +52,16 @@ def audit_rows(outcomes: Sequence[ResultOutcome]) -> list[dict[str, object]]:
         | {key: None if outcome.problem else getattr(outcome, key) for key in _DECODING_KEYS}
         | {key: getattr(audit, key) for key in _AUDIT_KEYS}
         | {"suggestion": outcome.suggestion, "readings": audit.readings}
-        for outcome, audit in attention.audited(outcomes)
+        for outcome, audit in with_audits(outcomes)
     ]
 
 
 def audit_table(outcomes: Sequence[ResultOutcome], store: Location, *, everything: bool) -> str:
-    """Return the output of `audit`: what needs attention, and then a table with the worst verdicts first.
+    """Return the output of `audit`: the refused, suspect and inconclusive results, and then a table.
 
-    Unless `everything` is set, long lists are cut and a long table is left out.
+    The table has the worst verdicts first. Unless `everything` is set, long lists are cut and a long table is left out.
     """
-    audited = attention.audited(outcomes)
+    audited = with_audits(outcomes)
     if not audited:
         return "None of the selected results has been audited. Only results of localization are."
     audited.sort(key=lambda pair: _VERDICTS_BY_SEVERITY.index(pair[1].verdict))
@@ -77,7 +78,7 @@ def audit_table(outcomes: Sequence[ResultOutcome], store: Location, *, everythin
     ]
     verdicts = f"{tally(Counter(verdict for _, _, verdict, _ in rows).items())}."
     context = Context(BatchResult(id="", dry_run=False, outcomes=tuple(outcomes), store=store))
-    refusals = attention.group_by_refusal(outcome for outcome, _ in refused)
+    refusals = group_by_refusal(outcome for outcome, _ in refused)
     inconclusive = [outcome for outcome, audit in scored if audit.verdict == "inconclusive"]
     items = [
         *(actions.refusal_item(context, group) for group in refusals),
@@ -212,11 +213,11 @@ def batch_history(rows: Sequence[BatchRow]) -> str:
     return "\n".join(lines) or "No batch has run yet."
 
 
-def run_history(moves: Sequence[ScoreChange]) -> str:
+def run_history(score_changes: Sequence[ScoreChange]) -> str:
     """Return a table for each of a run's results, with each change of its scores."""
     by_result: dict[str, list[list[str]]] = defaultdict(list)
-    for move in moves:
-        outcome = move.change.after
-        by_result[outcome.title].append([f"{outcome.batch} {move.metric}", *move_cells(move)])
+    for score_change in score_changes:
+        outcome = score_change.change.after
+        by_result[outcome.title].append([f"{outcome.batch} {score_change.metric}", *change_cells(score_change)])
     headers = ["batch", "was", "now", "change", "why"]
     return paragraphs(*(f"{terminal(title)}\n{grid(headers, body)}" for title, body in by_result.items()))

@@ -31,25 +31,25 @@ def caption(comparison: Comparison) -> str:
     return ""
 
 
-def quoted(line: Line, value: float | None, sign: str = "") -> str:
+def format_like_score(line: Line, value: float | None, sign: str = "") -> str:
     """Return a value in the units and with the decimals of a line's score."""
     return format_score(value, line.score.fraction, sign, line.score.new or 0)
 
 
 def interval(line: Line, low: float | None, high: float | None, sign: str = "") -> str:
     """Return an interval in the units of a line's score, or `-` if there is none."""
-    return "-" if low is None else f"{quoted(line, low, sign)} to {quoted(line, high, sign)}"
+    return "-" if low is None else f"{format_like_score(line, low, sign)} to {format_like_score(line, high, sign)}"
 
 
-def move_cells(move: ScoreChange) -> list[str]:
+def change_cells(score_change: ScoreChange) -> list[str]:
     """Return the table cells for a score that changed: its earlier value, its new value, the change and the reason."""
-    fraction = bool(move.score and move.score.fraction)
-    delta = None if move.was is None or move.now is None else move.now - move.was
+    fraction = bool(score_change.score and score_change.score.fraction)
+    delta = None if score_change.was is None or score_change.now is None else score_change.now - score_change.was
     return [
-        format_score(move.was, fraction, size=move.now),
-        format_score(move.now, fraction),
-        format_score(delta, fraction, "+", move.now),
-        move.change.inputs if move.change.is_rescored else move.change.why,
+        format_score(score_change.was, fraction, size=score_change.now),
+        format_score(score_change.now, fraction),
+        format_score(delta, fraction, "+", score_change.now),
+        score_change.change.inputs if score_change.change.is_rescored else score_change.change.why,
     ]
 
 
@@ -103,7 +103,7 @@ def correction(family_sizes: Iterable[int]) -> str:
     return f"after Holm's correction for {count(sizes[0], 'comparison')}" if sizes else "after Holm's correction"
 
 
-def lead_test(lead: Lead, fraction: bool, size: float | None) -> str:
+def describe_lead(lead: Lead, fraction: bool, size: float | None) -> str:
     """Return the test of the first-ranked score's lead, and the number of scores that it was picked from."""
     test = describe_test(lead.delta, lead.margin, lead.p_value, fraction, size)
     return f"{test}, corrected for picking the best of {lead.alternatives + 1:,}" if lead.alternatives > 1 else test
@@ -121,7 +121,7 @@ def describe_new_leader(section: Section, shorten: Callable[[str], str] = str) -
     if lead is None or lead.p_value is None:
         return f"{first}; its lead over {former} was not tested."
     verdict = "and is significantly better" if lead.is_significant else "but is not significantly better"
-    test = lead_test(lead, section.score.fraction, section.score.new)
+    test = describe_lead(lead, section.score.fraction, section.score.new)
     return f"{first}, {verdict} than the former leader, {former} ({test})."
 
 

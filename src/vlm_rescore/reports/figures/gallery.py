@@ -52,7 +52,7 @@ def draw(rows: Sequence[ExampleRow], images: Sequence[Image.Image | None], again
 
 def example_png(example: DrawnExample, image: Image.Image | None) -> bytes:
     """Return a PNG of one example. A box or a point is shown twice: on the original image and in the model's frame."""
-    return paper.rendered(lambda: _example_figure(example, image), "png", dpi=150)
+    return paper.render_figure(lambda: _example_figure(example, image), "png", dpi=150)
 
 
 def _example_figure(example: DrawnExample, image: Image.Image | None) -> Figure:

@@ -30,7 +30,7 @@ _STYLE = {
 _WITH_NO_DATE = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
 
 
-def rendered(draw: Callable[[], Figure], form: str, dpi: int = 300) -> bytes:
+def render_figure(draw: Callable[[], Figure], form: str, dpi: int = 300) -> bytes:
     """Call `draw` and return its figure as a PDF, PNG or SVG file.
 
     The user's matplotlibrc is ignored and no date is written, so the same data always gives the same bytes.

@@ -137,7 +137,7 @@ class Contents:
                 table = self.table_of(in_each_space[0].lines[0].outcome)
                 tables[table].append(Column("", table, dict(zip(self.spaces, in_each_space, strict=True))))
         for columns in tables.values():
-            columns[:] = _in_order(columns)
+            columns[:] = _sort_columns(columns)
             for column, name in zip(columns, column_names([column.section for column in columns]), strict=True):
                 column.name = name
         boxes_first = sorted(tables.values(), key=lambda columns: columns[0].table != BOXES_TABLE)
@@ -173,7 +173,7 @@ class Contents:
         return outcome.replace(run=name, training_run=training_run_of(outcome) + name.removeprefix(outcome.run))
 
 
-def _in_order(columns: Iterable[Column]) -> list[Column]:
+def _sort_columns(columns: Iterable[Column]) -> list[Column]:
     """Sort columns by dataset, with the most results first.
 
     The standard splits stay together, in the order of papers.

@@ -25,7 +25,7 @@ _BASELINE_WORDS = re.compile(r"(?i)(?<![a-z])(base|baseline|original|pretrained|
 _MAX_BASELINES = 2
 
 
-def curves(contents: Contents, baseline: str | None) -> list[dict[str, Any]]:
+def build_curves(contents: Contents, baseline: str | None) -> list[dict[str, Any]]:
     """Return each training run's curves.
 
     Each run is drawn on its own examples, so that a run with few examples does not reduce those of the others.
@@ -119,5 +119,5 @@ def _curve(contents: Contents, run: str, panel: Panel, curve: Curve, baselines: 
         "steps": [(point.step, point.value, point.ci_low, point.ci_high) for point in curve.points],
         "gaps": curve.gaps,
         "baselines": baselines,
-        "caption": f"{curve_tables.examples_used(panel)} {curve_tables.best_step(panel, curve)}",
+        "caption": f"{curve_tables.describe_examples(panel)} {curve_tables.describe_best_step(panel, curve)}",
     }

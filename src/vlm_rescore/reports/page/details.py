@@ -17,7 +17,7 @@ from vlm_rescore.core.scores import MetricScore
 from vlm_rescore.reports import explanation
 from vlm_rescore.reports.drawings import describe_grades, draw_as_graded
 from vlm_rescore.reports.page.contents import Contents
-from vlm_rescore.reports.sentences import interval, move_cells, p_value, quoted
+from vlm_rescore.reports.sentences import change_cells, format_like_score, interval, p_value
 from vlm_rescore.reports.text import format_score, metric_heading, with_detail, without_empty_columns
 
 Table = list[list[str]]
@@ -25,15 +25,15 @@ Table = list[list[str]]
 _MAX_EXAMPLES, _MAX_DECODINGS, _MAX_HISTORY = 3, 6, 30
 
 
-def details(contents: Contents, pictures: Collection[str]) -> list[dict[str, Any]]:
+def build_details(contents: Contents, pictures: Collection[str]) -> list[dict[str, Any]]:
     """Return the details of every result, in the order of `contents.outcomes`. `pictures` names the embedded images."""
     lines: dict[Identity, list[Line]] = defaultdict(list)
     for section in contents.sections["official"]:
         for line in section.lines:
             lines[line.outcome.identity].append(line)
     history_of: dict[Identity, list[ScoreChange]] = defaultdict(list)
-    for move in history.moves(contents.store, contents.changes):
-        history_of[move.change.after.identity].append(move)
+    for score_change in history.moves(contents.store, contents.changes):
+        history_of[score_change.change.after.identity].append(score_change)
     runs_by_truth: dict[str | None, dict[str, None]] = defaultdict(dict)
     for outcome in contents.outcomes:
         runs_by_truth[outcome.truth_id][outcome.run] = None
@@ -75,12 +75,12 @@ def _score_table(lines: Sequence[Line]) -> Table:
         return {
             "Metric": metric_heading(row.metric, fraction=line.score.fraction, lower_is_better=row.lower_is_better),
             "n": f"{row.n:,}",
-            "Published": quoted(line, row.published),
-            "Old": quoted(line, row.old if has_old else None),
-            "New": quoted(line, row.new),
+            "Published": format_like_score(line, row.published),
+            "Old": format_like_score(line, row.old if has_old else None),
+            "New": format_like_score(line, row.new),
             "95% interval": interval(line, row.new_ci_low, row.new_ci_high),
-            "Image space": quoted(line, row.new_in_image_space),
-            "Change": quoted(line, row.delta if has_old else None, "+"),
+            "Image space": format_like_score(line, row.new_in_image_space),
+            "Change": format_like_score(line, row.delta if has_old else None, "+"),
             "Interval of the change": interval(line, row.ci_low, row.ci_high, "+"),
             "p": p_value(row.p_value),
             "Gained / lost": "-" if row.gained is None else f"{row.gained:,} / {row.lost:,}",
@@ -104,8 +104,11 @@ def _decoding_table(audit: Audit, *, with_iou: bool) -> Table:
     return [["Frame / answers", "Accuracy", "z"], *([name, accuracy, z] for name, accuracy, _, z in rows)]
 
 
-def _history_table(moves: Sequence[ScoreChange]) -> Table:
-    cells = [[f"{move.change.after.time:%Y-%m-%d %H:%M}", move.metric or "-", *move_cells(move)] for move in moves]
+def _history_table(score_changes: Sequence[ScoreChange]) -> Table:
+    cells = [
+        [f"{score_change.change.after.time:%Y-%m-%d %H:%M}", score_change.metric or "-", *change_cells(score_change)]
+        for score_change in score_changes
+    ]
     return [["Batch (UTC)", "Metric", "Was", "Now", "Change", "Why"], *cells]
 
 

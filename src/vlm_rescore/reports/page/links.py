@@ -20,7 +20,9 @@ class Piece(NamedTuple):
     """The run that the text links to, or None for plain text."""
 
 
-def pieces(contents: Contents, names: ShortNames, text: str, results: Sequence[ResultOutcome]) -> list[Piece]:
+def split_at_run_names(
+    contents: Contents, names: ShortNames, text: str, results: Sequence[ResultOutcome]
+) -> list[Piece]:
     """Split a sentence at the names of `results`. A training run's name links to its last checkpoint among them."""
     runs = {}
     for outcome in sorted(results, key=step_or_final):

@@ -14,13 +14,13 @@ from vlm_rescore.core.scores import MetricScore
 from vlm_rescore.datasets.examples import ASPECTS
 from vlm_rescore.reports import sentences
 from vlm_rescore.reports.page.contents import Column, Contents
-from vlm_rescore.reports.page.curves import curves
+from vlm_rescore.reports.page.curves import build_curves
 
 _MAX_FIELD_VALUES = 50
 """A field with more distinct values than this is probably a name, and is not offered for grouping."""
 
 
-def overview(contents: Contents, baseline: str | None) -> dict[str, Any]:
+def build_overview(contents: Contents, baseline: str | None) -> dict[str, Any]:
     """Return the data that the page needs as soon as it opens. `baseline` names the baseline of the training curves."""
     outcomes = contents.outcomes
     fields = _fields(outcomes)
@@ -57,7 +57,7 @@ def overview(contents: Contents, baseline: str | None) -> dict[str, Any]:
         "fields": list(fields),
         "bands": ASPECTS,
         "results": results,
-        "curves": curves(contents, baseline),
+        "curves": build_curves(contents, baseline),
         "columns": [_column(contents, column) for column in contents.columns],
     }
 

@@ -12,7 +12,7 @@ from vlm_rescore.core.scores import MetricScore
 from vlm_rescore.reports.page.contents import Contents
 
 
-def pairs(contents: Contents) -> list[dict[str, Any]]:
+def build_blocks(contents: Contents) -> list[dict[str, Any]]:
     """Return a block of vectors for each column, space and set of examples. See `analysis.error_vectors`."""
     wanted: dict[Identity, list[MetricScore]] = defaultdict(list)
     for outcome, score, in_image in contents.result_scores.values():

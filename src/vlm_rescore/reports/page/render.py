@@ -39,9 +39,15 @@ def render_report(
     """Return the report of a store. It opens with the summary of `batch`, which by default is the store's last."""
     contents = Contents(store, labels)
     flips = contents.flips.values()
-    pictures = in_thread(lambda: thumbnails.thumbnails(flips, store))  # Pillow releases the GIL
-    data = {"overview": _as_json(overview.overview(contents, baseline)), "pairs": _packed(pairs.pairs(contents))}
-    data |= {"details": _packed(details.details(contents, pictures.result())), "pictures": _as_json(pictures.result())}
+    pictures = in_thread(lambda: thumbnails.make_thumbnails(flips, store))  # Pillow releases the GIL
+    data = {
+        "overview": _as_json(overview.build_overview(contents, baseline)),
+        "pairs": _as_compressed_json(pairs.build_blocks(contents)),
+    }
+    data |= {
+        "details": _as_compressed_json(details.build_details(contents, pictures.result())),
+        "pictures": _as_json(pictures.result()),
+    }
     batch = history.last_batch(store) if batch is None else batch
     summary = summarize(batch, complete=True)
     environment = jinja2.Environment(
@@ -58,10 +64,10 @@ def render_report(
         summary=summary,
         sections=_sections(contents, summary, batch),
         label_warnings=map(str, contents.label_warnings),
-        pieces=partial(links.pieces, contents, summary.names),
+        pieces=partial(links.split_at_run_names, contents, summary.names),
         data=data,
-        style=_asset("report.css"),
-        script=Markup("\n").join(_asset(f"{name}.js") for name in _SCRIPTS),
+        style=_read_asset("report.css"),
+        script=Markup("\n").join(_read_asset(f"{name}.js") for name in _SCRIPTS),
     )
 
 
@@ -78,7 +84,7 @@ def _sections(contents: Contents, summary: Summary, batch: BatchResult) -> list[
     ]
 
 
-def _asset(name: str) -> Markup:
+def _read_asset(name: str) -> Markup:
     """Return a script or a style sheet from `templates/`, to be embedded without escaping."""
     return Markup((resources.files(__package__) / "templates" / name).read_text(encoding="utf-8"))
 
@@ -88,6 +94,6 @@ def _as_json(value: object) -> Markup:
     return Markup(msgspec.json.encode(value).decode().replace("<", "\\u003c"))
 
 
-def _packed(value: object) -> Markup:
+def _as_compressed_json(value: object) -> Markup:
     """Encode a value as compressed JSON in base64, for the page to unpack on demand."""
     return _as_json(base64.b64encode(zlib.compress(msgspec.json.encode(value), 3)).decode())

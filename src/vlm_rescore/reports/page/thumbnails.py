@@ -20,7 +20,7 @@ _MAX_IMAGES, _MAX_BYTES = 160, 4_000_000
 _TIMEOUT_SECONDS = 30
 
 
-def thumbnails(flips_by_result: Iterable[Sequence[Flip]], store: Store) -> dict[str, str]:
+def make_thumbnails(flips_by_result: Iterable[Sequence[Flip]], store: Store) -> dict[str, str]:
     """Return a data URL for each of the images that the most results use, up to a limit on their number and size."""
     uses: Counter[str] = Counter()
     for flips in flips_by_result:

@@ -14,8 +14,14 @@ from vlm_rescore.core.outcomes import Problem, ResultOutcome
 from vlm_rescore.core.warnings.decoding import DecodingOfTrainingRun
 from vlm_rescore.core.words import abbreviate, count
 from vlm_rescore.grounding.conventions import CONVENTIONS
-from vlm_rescore.reports import attention
-from vlm_rescore.reports.attention import RefusalGroup
+from vlm_rescore.reports.refusals_and_warnings import (
+    RefusalGroup,
+    accept_command,
+    group_by_refusal,
+    group_by_suggestion,
+    suspect_results,
+    with_audits,
+)
 from vlm_rescore.reports.summary.context import Context
 from vlm_rescore.reports.summary.model import Item, LazyItems, Section
 from vlm_rescore.reports.text import joined
@@ -27,7 +33,7 @@ _RECENT_BATCHES = 10
 def section(context: Context) -> Section:
     """Return the section "Needs your action". Failed and blocked results come first, and skipped ones last."""
     batch = context.batch
-    groups = attention.group_by_refusal(batch.outcomes, batch.problems)
+    groups = group_by_refusal(batch.outcomes, batch.problems)
     items = [
         *(refusal_item(context, group) for group in groups if group.state != "skipped"),
         *_unreadable_items(batch.unread),
@@ -36,7 +42,7 @@ def section(context: Context) -> Section:
         *(refusal_item(context, group) for group in groups if group.state == "skipped"),
     ]
     states: Counter[str] = Counter(outcome.state for group in groups for outcome in group.outcomes)
-    states["suspect"] = len(attention.suspects(batch.outcomes))
+    states["suspect"] = len(suspect_results(batch.outcomes))
     counts = [f"{number:,} {state}" for state, number in states.items() if number]
     if other_problems := sum(not item.results for item in items):
         counts.append(f"{count(other_problems, 'problem')} with the batch or the store")
@@ -99,7 +105,7 @@ def _try_decoding_command(outcome: ResultOutcome) -> str:
 
 def suspect_items(context: Context, outcomes: Sequence[ResultOutcome]) -> Iterator[Item]:
     """Yield the suspect results among `outcomes`, as one item for each decoding that the audit suggests."""
-    for suggested_flags, group in attention.group_by_suggestion(attention.suspects(outcomes)).items():
+    for suggested_flags, group in group_by_suggestion(suspect_results(outcomes)).items():
         results = [outcome for outcome, _ in group]
         details = LazyItems(group, lambda audited: _suspect_detail(context, *audited))
         if len(group) == 1:
@@ -136,9 +142,9 @@ def _as_argument(run: str) -> str:
 
 def _pin_command(context: Context, outcomes: Sequence[ResultOutcome]) -> str:
     """Return the command that pins all the audit's suggestions if each is clear, or else the first one, or ''."""
-    suggested = [(outcome, audit) for outcome, audit in attention.audited(outcomes) if outcome.suggestion]
+    suggested = [(outcome, audit) for outcome, audit in with_audits(outcomes) if outcome.suggestion]
     if len(suggested) > 1 and all(audit.is_clear for _, audit in suggested) and context.is_stored:
-        return attention.accept_command(context.store.at)
+        return accept_command(context.store.at)
     return next((outcome.suggestion or "" for outcome, _ in suggested), "")
 
 

@@ -13,7 +13,7 @@ from vlm_rescore.core.batches import BatchResult
 from vlm_rescore.core.commands import store_command
 from vlm_rescore.core.outcomes import State
 from vlm_rescore.core.words import count
-from vlm_rescore.reports import attention
+from vlm_rescore.reports.refusals_and_warnings import suspect_results
 from vlm_rescore.reports.summary import actions, changed_conclusions, information, new_results, wrong_scores
 from vlm_rescore.reports.summary.context import Context
 from vlm_rescore.reports.summary.model import Summary
@@ -50,7 +50,7 @@ def _headline(batch: BatchResult) -> str:
     if states:
         in_order = [(state, states[state]) for state in get_args(State) if states[state]]
         sentences.append(f"{count(len(batch.outcomes), 'result')}: {tally(in_order)}.")
-    if suspects := len(attention.suspects(batch.outcomes)):
+    if suspects := len(suspect_results(batch.outcomes)):
         sentences.append(f"{suspects:,} suspect.")
     if batch.dry_run:
         sentences.append("Dry run: nothing was written.")

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from vlm_rescore.core.audit_records import DecodingSummary
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.words import count
-from vlm_rescore.reports import attention
 from vlm_rescore.reports.decoding_text import decoding_facts, describe_decoding_of
+from vlm_rescore.reports.refusals_and_warnings import accept_command, group_by_warning_code, with_audits
 from vlm_rescore.reports.summary.context import Context
 from vlm_rescore.reports.summary.model import Item, LazyItems, Section
 from vlm_rescore.reports.text import with_detail
@@ -20,7 +20,7 @@ def section(context: Context) -> Section:
     batch = context.batch
     vanished = [outcome for outcome in batch.outcomes if outcome.state == "vanished"]
     pinned = [outcome for outcome in context.scored if outcome.pin]
-    inconclusive = [outcome for outcome, audit in attention.audited(context.scored) if audit.verdict == "inconclusive"]
+    inconclusive = [outcome for outcome, audit in with_audits(context.scored) if audit.verdict == "inconclusive"]
     already_listed = set(batch.unread)
     items = [
         *_list_results(context, "Vanished", vanished, lambda _: "its files are gone", is_minor=False),
@@ -32,7 +32,7 @@ def section(context: Context) -> Section:
         *_list_results(context, "Pinned", pinned, _describe_pin),
         *inconclusive_items(context, inconclusive),
     ]
-    return Section("remarks", "Also", "", sorted(items, key=lambda item: item.is_minor))
+    return Section("warnings", "Also", "", sorted(items, key=lambda item: item.is_minor))
 
 
 def inconclusive_items(context: Context, outcomes: Sequence[ResultOutcome]) -> Iterator[Item]:
@@ -73,14 +73,14 @@ def _inferred_items(context: Context) -> Iterator[Item]:
     inferred = [outcome for outcome in context.scored if outcome.is_inferred]
     if inferred and context.is_stored:
         text = f"The decoding of {context.describe_results(inferred)} was inferred from the answers."
-        command = attention.accept_command(context.store.at)
+        command = accept_command(context.store.at)
         is_minor = not any(map(context.batch.is_news, inferred))
         yield Item(text, inferred, "If it is right, make it permanent:", command, is_minor=is_minor)
 
 
 def _warning_items(context: Context) -> Iterator[Item]:
     """Yield one item for each warning code. It is minor if only unchanged results have it, as it was shown before."""
-    for group in attention.group_by_warning_code(outcome for outcome in context.batch.outcomes if outcome.is_present):
+    for group in group_by_warning_code(outcome for outcome in context.batch.outcomes if outcome.is_present):
         group.sort(key=lambda pair: not context.batch.is_news(pair[0]))
         details = LazyItems(group, lambda pair: _result_item(context, *pair))
         first, _ = group[0]

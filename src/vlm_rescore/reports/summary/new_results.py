@@ -51,7 +51,7 @@ def section(context: Context) -> Section:
     items = LazyItems(
         [
             *(partial(_checkpoint_item, context, checkpoint) for checkpoint in worse),
-            *(partial(_rescored_item, context, move) for move in _largest_moves(context, rescored)),
+            *(partial(_rescored_item, context, score_change) for score_change in _largest_changes(context, rescored)),
             *(partial(_checkpoint_item, context, checkpoint) for checkpoint in continued),
             *(partial(_ranked_item, context, scores) for scores in _scores_by_run(context, added - of_known_runs)),
             *(partial(_checkpoint_item, context, checkpoint) for checkpoint in ranked_instead),
@@ -138,27 +138,27 @@ def _run_label(context: Context, outcome: ResultOutcome) -> str:
     return joined(context.run_name(outcome), "(suspect)" if outcome.is_suspect else "")
 
 
-def _largest_moves(context: Context, rescored: Sequence[Change]) -> list[ScoreChange]:
+def _largest_changes(context: Context, rescored: Sequence[Change]) -> list[ScoreChange]:
     """Return the score that changed most in each rescored result, with the largest change first."""
     largest: dict[Identity, ScoreChange] = {}
-    for move in history.largest_first(history.moves(context.store, rescored)):
-        largest.setdefault(move.change.after.identity, move)
+    for score_change in history.largest_first(history.moves(context.store, rescored)):
+        largest.setdefault(score_change.change.after.identity, score_change)
     return list(largest.values())
 
 
-def _rescored_item(context: Context, move: ScoreChange) -> Item:
+def _rescored_item(context: Context, score_change: ScoreChange) -> Item:
     """Return how a score changed when its result was rescored, and why."""
-    assert move.score
-    outcome = move.change.after
-    was, now, delta, _ = sentences.move_cells(move)
-    if move.was is None:
+    assert score_change.score
+    outcome = score_change.change.after
+    was, now, delta, _ = sentences.change_cells(score_change)
+    if score_change.was is None:
         change = f"scores {now}"
     elif was == now:
         change = f"still scores {now}"
     else:
         change = f"went from {was} to {now} ({delta})"
-    text = f"{_run_label(context, outcome)} {change} on {scored_on(outcome, move.score)}: {move.change.why}."
-    return Item(text, [outcome])
+    split, reason = scored_on(outcome, score_change.score), score_change.change.why
+    return Item(f"{_run_label(context, outcome)} {change} on {split}: {reason}.", [outcome])
 
 
 def _scores_by_run(context: Context, results: Collection[Identity]) -> list[list[_RankedScore]]:
@@ -208,5 +208,5 @@ def _describe_score(score: _RankedScore) -> str:
     details = ["partial"] if line.row.partial else []
     if line.row.rank_new and runs > 1:
         details.append(f"rank {line.row.rank_new} of {runs:,}")
-    text = f"{sentences.quoted(line, line.row.new)} on {scored_on(line.outcome, line.score)}"
+    text = f"{sentences.format_like_score(line, line.row.new)} on {scored_on(line.outcome, line.score)}"
     return with_detail(text, "; ".join(details))

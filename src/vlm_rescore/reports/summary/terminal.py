@@ -14,7 +14,7 @@ from vlm_rescore.reports.summary.model import Item, Section, Summary
 from vlm_rescore.reports.text import bullet, joined, paragraphs, width, wrapped
 
 MOST_LINES = 45
-_PRIORITIES = {"actions": (-0.55, 0.3), "news": (0.1, 0.45), "wrong-scores": (0.2, 0.7), "remarks": (1.5, 0.6)}
+_PRIORITIES = {"actions": (-0.55, 0.3), "news": (0.1, 0.45), "wrong-scores": (0.2, 0.7), "warnings": (1.5, 0.6)}
 """For each section: the priority of its first item, and what is added for each further item. Lower is shown first."""
 _USUAL_PRIORITY = 0.1, 1.0
 _MOST_DETAILS = 3

@@ -1,4 +1,4 @@
-"""Group the results that need a person's attention: by refusal, by suggested decoding, or by warning."""
+"""Group results by their refusal, by the decoding that the audit suggests, or by their warnings."""
 
 from __future__ import annotations
 
@@ -50,20 +50,20 @@ def group_by_refusal(outcomes: Iterable[ResultOutcome], batch_problems: Iterable
     )
 
 
-def audited(outcomes: Iterable[ResultOutcome]) -> list[Audited]:
+def with_audits(outcomes: Iterable[ResultOutcome]) -> list[Audited]:
     """Return each result that has an audit and has not vanished, together with that audit."""
     return [(outcome, outcome.audit) for outcome in outcomes if outcome.audit and outcome.state != "vanished"]
 
 
-def suspects(outcomes: Iterable[ResultOutcome]) -> list[ResultOutcome]:
+def suspect_results(outcomes: Iterable[ResultOutcome]) -> list[ResultOutcome]:
     """Return the results that were not refused, but whose decoding the audit finds suspect."""
-    return [outcome for outcome, audit in audited(outcomes) if audit.verdict == "suspect" and not outcome.problem]
+    return [outcome for outcome, audit in with_audits(outcomes) if audit.verdict == "suspect" and not outcome.problem]
 
 
 def group_by_suggestion(outcomes: Iterable[ResultOutcome]) -> dict[str, list[Audited]]:
     """Group results by the flags that the audit suggests, or '' if it suggests none. The largest group is first."""
     groups: dict[str, list[Audited]] = defaultdict(list)
-    for outcome, audit in audited(outcomes):
+    for outcome, audit in with_audits(outcomes):
         groups[as_flags(audit.best) if outcome.suggestion else ""].append((outcome, audit))
     return dict(sorted(groups.items(), key=lambda group: len(group[1]), reverse=True))
 
