@@ -41,20 +41,20 @@ def _box_row(
 ) -> dict[str, Any]:
     """Return one row, whose answer is in thousandths. The same examples tend to be hard for every checkpoint."""
     image, width, height, *truth = objects[number]
+    # Multiples of the golden ratio spread evenly between 0 and 1, and are the same for every checkpoint.
     difficulty = 0.8 * (number * 0.618 % 1) + 0.2 * rng.random()
-    _, chosen_width, chosen_height, *chosen_box = objects[
-        number - rng.randint(1, 3) if difficulty < miss_rate else number
-    ]
+    chosen = number - rng.randint(1, 3) if difficulty < miss_rate else number  # A miss takes another object's box.
+    _, chosen_width, chosen_height, *chosen_box = objects[chosen]
     fractions = [edge / side for edge, side in zip(chosen_box, (chosen_width, chosen_height) * 2, strict=True)]
     answer = [min(1000, max(0, round(1000 * rng.gauss(edge, 0.01)))) for edge in fractions]
     is_tagged = uses_tags or rng.random() < 0.4
     pixel_box = [round(edge * side / 1000, 1) for edge, side in zip(answer, (width, height) * 2, strict=True)]
+    reply = f"<answer>{answer}</answer>" if is_tagged else f"It is at {answer}."
     return {
         "image": f"COCO_train2014_{image:012}.jpg",
         "question": _EXPRESSIONS[number % len(_EXPRESSIONS)],
         "ground_truth": truth,
-        "model_output": "<think>Simulated.</think>"
-        + (f"<answer>{answer}</answer>" if is_tagged else f"It is at {answer}."),
+        "model_output": f"<think>Simulated.</think>{reply}",
         "extracted_answer": pixel_box if is_tagged else [0, 0, 0, 0],
         "correct": int(is_tagged and iou(as_boxes([pixel_box]), as_boxes([truth]))[0] >= 0.5),
     }

@@ -19,7 +19,7 @@ from vlm_rescore.storage.store.store import Store
 
 
 class ExampleListing:
-    """A table of a run's examples or, with `by`, of its accuracy in bands of examples."""
+    """A table of a run's examples or, with `by`, of its accuracy in bands, such as small and large targets."""
 
     def __init__(
         self,

@@ -17,6 +17,7 @@ from vlm_rescore.storage.location import Location
 from vlm_rescore.storage.tree import Tree
 from vlm_rescore.tasks.batch import Batch
 from vlm_rescore.tasks.discover import discover
+from vlm_rescore.tasks.discovered import DiscoveredResult
 
 
 def identify_result(
@@ -32,13 +33,18 @@ def identify_result(
 def _only_result_in_folder(path: Location, tree: Tree) -> tuple[Benchmark[Any], ResultFiles]:
     """Return the one result directly in a folder or, if it has none, the one below it. Refuse several."""
     results = discover(Batch(roots=[path.real()])).results
-    results = [result for result in results if result.identity[1] == "."] or results
+    directly_inside = [discovered for discovered in results if _relative_folder(discovered) == "."]
+    results = directly_inside or results
     if len(results) == 1:
         return results[0].benchmark, results[0].result
-    names = [posixpath.normpath(f"{each.identity[1]}/{each.result.name}") for each in results]
-    detail = (
-        f"it holds {count(len(names), 'result')}: {abbreviate(names)}"
-        if names
-        else "it holds no result in a known format"
-    )
+    detail = "it holds no result in a known format"
+    if results:
+        names = [posixpath.normpath(f"{_relative_folder(each)}/{each.result.name}") for each in results]
+        detail = f"it holds {count(len(names), 'result')}: {abbreviate(names)}"
     raise Refusal(Cause.NOT_ONE_RESULT, path, detail, "Name one file, or score them all with `run`.")
+
+
+def _relative_folder(discovered: DiscoveredResult) -> str:
+    """Return a result's folder, relative to the folder that was searched."""
+    _, folder, _ = discovered.identity
+    return folder

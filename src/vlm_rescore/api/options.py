@@ -48,8 +48,10 @@ def as_patterns(patterns: Patterns) -> list[str]:
 
 def as_labels(label: Labels) -> list[Label]:
     """Parse the values of `--label`."""
-    pairs = label.items() if isinstance(label, Mapping) else (text.partition("=")[::2] for text in as_patterns(label))
-    return [Label.of(name.strip(), regex) for name, regex in pairs]
+    if isinstance(label, Mapping):
+        return [Label.of(name.strip(), regex) for name, regex in label.items()]
+    parts = (text.partition("=") for text in as_patterns(label))
+    return [Label.of(name.strip(), regex) for name, _, regex in parts]
 
 
 def as_selection(

@@ -58,5 +58,5 @@ def _write_zip(packing: Packing, path: str) -> None:
     with zipfile.ZipFile(path, "w") as archive:
         for name in sorted(packing.members):
             entry = zipfile.ZipInfo(name)
-            entry.external_attr = 0o100644 << 16
+            entry.external_attr = 0o100644 << 16  # The Unix mode of a regular file that everyone can read.
             archive.writestr(entry, packing.read(name), zipfile.ZIP_DEFLATED, compresslevel=1)

@@ -23,6 +23,7 @@ from vlm_rescore.tasks.batch import Batch
 from vlm_rescore.tasks.discover import discover
 
 Choices = Mapping[str, object]
+"""The values to write in a pin, such as `frame` and `answers`."""
 
 
 @dataclass(frozen=True)
@@ -144,9 +145,8 @@ def _set_pins(requests: Sequence[tuple[PinTarget, Choices]], *, dry_run: bool) -
             by_folder[target.folder] = _with_files(folder_pin, {**(folder_pin.files or {}), target.files: amended})
         else:
             by_folder[target.folder] = amended
-        lines.append(
-            f"{'Would pin' if dry_run else 'Pinned'} {target}: {as_flags(amended.choices) or 'as results to score'}"
-        )
+        flags = as_flags(amended.choices) or "as results to score"
+        lines.append(f"{'Would pin' if dry_run else 'Pinned'} {target}: {flags}")
     if not dry_run:
         for folder, folder_pin in by_folder.items():
             _save(folder, folder_pin)
@@ -192,11 +192,8 @@ def _describe_effect(target: PinTarget, *, cleared: bool) -> Iterator[str]:
         if nearest is None or isinstance(nearest, Refusal):
             continue
         file, applied = nearest
-        if not cleared and (str(file), applied.when, applied.choices) == (
-            target_file,
-            target_pin.when,
-            target_pin.choices,
-        ):
+        has_same_content = applied.when == target_pin.when and applied.choices == target_pin.choices
+        if not cleared and str(file) == target_file and has_same_content:
             affected += 1
         else:
             runs_by_other_pin[f"{file} ({as_flags(applied.choices)})"].append(discovered.run_name)

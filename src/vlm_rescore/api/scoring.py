@@ -133,11 +133,11 @@ def _benchmark_and_predictions(
     positional: Sequence[Path | Rows | None], benchmark: str | None, predictions: Path | Rows | None
 ) -> tuple[str | None, Path | Rows]:
     """Return the benchmark and the predictions, whether the caller gave them by position or by keyword."""
-    arguments = [
-        *([] if benchmark is None else [benchmark]),
-        *positional,
-        *([] if predictions is None else [predictions]),
-    ]
+    arguments = list(positional)
+    if benchmark is not None:
+        arguments.insert(0, benchmark)
+    if predictions is not None:
+        arguments.append(predictions)
     if len(arguments) > 2:
         raise TypeError("score() takes one benchmark and one set of predictions")
     if (predictions is None and not positional) or arguments[-1] is None:

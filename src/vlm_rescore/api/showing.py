@@ -58,7 +58,7 @@ def _find_locations(
     dataset_root = dataset_root or from_environment("dataset_root")
     given_dataset_roots = [as_location(dataset_root)] if dataset_root else []
     possible_paths = [locate(result), *(root / result for root in roots)]
-    path = next((place for place in possible_paths if place.info()), None)
+    path = next((candidate for candidate in possible_paths if candidate.info()), None)
     if path and not (store or runs_root):
         return _Locations({path: None}, roots, given_dataset_roots, benchmarks)
     try:
@@ -76,9 +76,8 @@ def _locations_in_store(store: Store, run: str, benchmarks: Sequence[str]) -> _L
     results = {}
     for outcome in outcomes:
         predictions = outcome.files("predictions") if outcome.name else []
-        results[store.at.locate_with_credentials(predictions[0].file if predictions else outcome.folder)] = (
-            outcome.run_decoding
-        )
+        path = predictions[0].file if predictions else outcome.folder
+        results[store.at.locate_with_credentials(path)] = outcome.run_decoding
     roots = [store.at.locate_with_credentials(outcome.root) for outcome in outcomes]
     return _Locations(results, roots, dataset_roots(store, None))
 
@@ -86,13 +85,12 @@ def _locations_in_store(store: Store, run: str, benchmarks: Sequence[str]) -> _L
 def _first_example(locations: _Locations, example_id: str | None) -> DrawnExample:
     """Return the example from the first result that has it."""
     refusals: list[Refusal] = []
+    dataset_root = next(iter(locations.dataset_roots), None)
     for path, run_decoding in locations.results.items():
         results, tree = results_at(path, locations.roots)
         for discovered in matching("--benchmark", locations.benchmarks, results, _benchmark_names):
             try:
-                result = add_ground_truth(
-                    discovered.with_run_decoding(run_decoding), next(iter(locations.dataset_roots), None), tree
-                )
+                result = add_ground_truth(discovered.with_run_decoding(run_decoding), dataset_root, tree)
                 return discovered.benchmark.example(discovered.benchmark.load(result), example_id)
             except Refusal as refusal:
                 refusals.append(refusal)

@@ -70,9 +70,8 @@ def results_at(path: Location, roots: Sequence[Location]) -> tuple[list[Discover
     if not runs_roots:
         runs_roots = [above for above in folder.ancestors() if (above / DEFAULT_NAME).is_folder()][:1]
     discovery = discover(Batch(roots=runs_roots, only=str(folder)) if runs_roots else Batch(roots=[folder]))
-    return [
-        discovered for discovered in discovery.results if is_folder or discovered.result.has_file(real)
-    ], discovery.tree
+    results = [discovered for discovered in discovery.results if is_folder or discovered.result.has_file(real)]
+    return results, discovery.tree
 
 
 def find_image(name: str, size: tuple[int, int], search: ImageSearch, out: Location) -> Image.Image | None:

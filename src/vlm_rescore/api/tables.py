@@ -85,27 +85,13 @@ def compare(
     if pairs:
         if by or batches:
             raise UsageError("--pairs compares single runs, so it cannot be combined with --by or --batches.")
-        pair_tests = conclusions(
-            store, store.latest(brief=True).values(), selection, baseline, _checked_checkpoints(checkpoints)
-        )
-        render = partial(conclusion_tables.render, pair_tests, top=top)
-        return TableOutput(partial(to_frame, pair_tests.pairs[: top or None], Pair), render, pair_tests.warnings)
+        return _compare_pairs(store, selection, baseline, _checked_checkpoints(checkpoints), top)
     if by:
         if batches:
             raise UsageError("--by compares the current scores, so it cannot be combined with --batches.")
         if baseline is None:
             raise UsageError(f"--by needs --baseline: the value of {by} to compare the others with.")
-        rows, grouped = group_differences.compare_with_group(
-            store, by, str(baseline), selection, _checked_checkpoints(checkpoints)
-        )
-        rows = group_differences.keep_top_groups(rows, top or 0)
-        frame = partial(to_frame, rows, group_differences.Difference)
-        return TableOutput(
-            frame,
-            partial(group_tables.render_differences, rows, grouped),
-            grouped.warnings,
-            group_tables.describe_omissions(grouped),
-        )
+        return _compare_groups(store, selection, by, str(baseline), _checked_checkpoints(checkpoints), top)
     if batches:
         if baseline or isinstance(batches, str) or len(batches) != 2:
             raise UsageError("--batches takes exactly two batches, and cannot be combined with --baseline.")
@@ -116,6 +102,29 @@ def compare(
         result = comparison.old_and_new(store, store.latest(brief=True).values(), selection)
     render = partial(comparison_tables.render, result, top=top)
     return TableOutput(partial(to_frame, result.rows(top or 0), Row), render, result.warnings)
+
+
+def _compare_pairs(
+    store: Store, selection: Selection, baseline: str | None, checkpoints: Checkpoints, top: int | None
+) -> TableOutput:
+    """Return the tests of every pair of runs, on the old and on the new scores."""
+    pair_tests = conclusions(store, store.latest(brief=True).values(), selection, baseline, checkpoints)
+    render = partial(conclusion_tables.render, pair_tests, top=top)
+    return TableOutput(partial(to_frame, pair_tests.pairs[: top or None], Pair), render, pair_tests.warnings)
+
+
+def _compare_groups(
+    store: Store, selection: Selection, by: str, baseline: str, checkpoints: Checkpoints, top: int | None
+) -> TableOutput:
+    """Group the runs by the field `by`, and return each group's difference from the group whose value is `baseline`."""
+    rows, grouped = group_differences.compare_with_group(store, by, baseline, selection, checkpoints)
+    rows = group_differences.keep_top_groups(rows, top or 0)
+    return TableOutput(
+        make_frame=partial(to_frame, rows, group_differences.Difference),
+        render=partial(group_tables.render_differences, rows, grouped),
+        warnings=grouped.warnings,
+        legend_warnings=group_tables.describe_omissions(grouped),
+    )
 
 
 def table(

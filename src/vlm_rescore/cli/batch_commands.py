@@ -23,7 +23,7 @@ def run(arguments: Namespace) -> int:
 
 def demo(arguments: Namespace) -> int:
     """Rescore a folder of simulated runs, and print the summary and the commands to try next."""
-    from vlm_rescore.api.demo import run_demo  # `run` does not need its imports.
+    from vlm_rescore.api.demo import run_demo  # It is imported here so that `run` starts faster.
 
     batch, curve = run_demo(arguments.folder, no_prefect=arguments.no_prefect)
     print("The runs, pictures and answers of this demo are simulated.\n")

@@ -20,7 +20,7 @@ from vlm_rescore.reports.escaping import terminal
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. Return 0 if everything was done, 1 if something was not, and 2 for wrong usage."""
     arguments = parser().parse_args(argv)
-    if isinstance(sys.stdout, io.TextIOWrapper):
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A character that the terminal cannot encode must not be an error.
         sys.stdout.reconfigure(errors="backslashreplace")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Otherwise it starts a thread for each core of a login node.
     # Imports and parsing create many objects and few cycles, so collect rarely, and not at all when Python exits.

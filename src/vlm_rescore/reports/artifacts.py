@@ -40,17 +40,7 @@ def render_summary(summary: Summary, with_form_titles: WithFormTitles, links: Se
     )
     parts = [f"**{markdown(summary.verdict)}** {markdown(summary.headline)}", answers, link_line]
     for section in summary.sections:
-        most = _ITEMS_IN_SUMMARY.get(section.key, _ITEMS_OF_OTHER_SECTIONS)
-        items = list(islice((item for item in section.items if not item.is_minor), most))
-        if not items:
-            continue
-        listed = []
-        for item in items:
-            most_details = 1 if section.needs_details and len(item.details) == 1 else 0
-            listed.append(_list_item(item, most_details, with_form_titles))
-        rest = len(section.items) + section.unlisted - len(items)
-        more = f"And {rest:,} more, in the details." if rest else ""
-        parts += [f"#### {section.title}", "\n".join(listed), joined(more, markdown(section.legend))]
+        parts += _section_in_brief(section, with_form_titles)
     return paragraphs(*parts, markdown(summary.about_names))
 
 
@@ -82,7 +72,8 @@ def plan(outcomes: Sequence[ResultOutcome], names: ShortNames) -> str:
     groups = defaultdict(list)
     for outcome in outcomes:
         reason = outcome.reason
-        if outcome.reading and outcome.reading.fields and not outcome.problem:
+        is_dump = outcome.reading and outcome.reading.fields
+        if is_dump and not outcome.problem:
             reason += f"; {describe_decoding_of(outcome)}"
         if outcome.state != "current":
             groups[outcome.state, reason].append(outcome)
@@ -107,6 +98,7 @@ def _command_block(command: str) -> str:
     """Return a command as a code block, on lines short enough to be seen whole. A shell joins them again."""
     lines = [""]
     for word in shlex.split(command):
+        # A long word is cut into pieces, with no space before the line break, so that the shell reads one word.
         starts = range(0, len(word) or 1, _COMMAND_WIDTH)
         first, *rest = (shlex.quote(word[start : start + _COMMAND_WIDTH]) for start in starts)
         if lines[-1] and len(lines[-1]) + len(first) > _COMMAND_WIDTH:
@@ -127,6 +119,21 @@ def _dataset_or_file(outcome: ResultOutcome) -> str:
     """Return a result's dataset or, for a dump whose split is unknown until it is read, its file name."""
     dataset = outcome.dataset or outcome.benchmark
     return outcome.name if dataset == outcome.benchmark and outcome.name else dataset
+
+
+def _section_in_brief(section: Section, with_form_titles: WithFormTitles) -> list[str]:
+    """Return the paragraphs of a section in the short summary: its title, its first items and a count of the rest."""
+    most = _ITEMS_IN_SUMMARY.get(section.key, _ITEMS_OF_OTHER_SECTIONS)
+    items = list(islice((item for item in section.items if not item.is_minor), most))
+    if not items:
+        return []
+    listed = []
+    for item in items:
+        most_details = 1 if section.needs_details and len(item.details) == 1 else 0
+        listed.append(_list_item(item, most_details, with_form_titles))
+    rest = len(section.items) + section.unlisted - len(items)
+    more = f"And {rest:,} more, in the details." if rest else ""
+    return [f"#### {section.title}", "\n".join(listed), joined(more, markdown(section.legend))]
 
 
 def _section_in_full(section: Section, full_command: str, with_form_titles: WithFormTitles) -> Iterator[str]:

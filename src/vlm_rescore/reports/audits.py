@@ -60,7 +60,7 @@ def to_record(audit: AuditFindings) -> Audit:
 
 def frame_with_answers(frame: object, convention: str) -> str:
     """Return a frame and a coordinate convention in words, such as `letterbox with llava answers`."""
-    if convention[0].isdigit():  # "with 1000 answers" would read as a count
+    if convention[0].isdigit():  # "with 1000 answers" would read as a count.
         return f"{frame} with answers on the scale {convention}"
     if convention.startswith("pixels"):
         return f"{frame} with answers in {convention}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 from vlm_rescore.analysis.rows import Comparison, Line, Row, Section
 from vlm_rescore.core.words import count
@@ -100,24 +101,19 @@ def _headers_of_old_and_new(comparison: Comparison) -> tuple[str, str]:
 def _cells(comparison: Comparison, line: Line, scores_only: bool) -> dict[str, str]:
     """Return the formatted cells of one line, by their column headings."""
     row = line.row
-    cells = {"publ.": format_like_score(line, row.published)}
+    formatted = partial(format_like_score, line)
+    cells = {"publ.": formatted(row.published)}
     if scores_only:
-        cells["score"] = format_like_score(line, row.new)
+        cells["score"] = formatted(row.new)
         cells["95% interval"] = sentences.interval(line, row.new_ci_low, row.new_ci_high)
-    else:
-        old_header, new_header = _headers_of_old_and_new(comparison)
-        cells[old_header], cells[new_header] = (
-            format_like_score(line, line.estimate.old),
-            format_like_score(line, row.new),
-        )
-        cells["change"] = format_like_score(line, row.delta, "+") + ("*" if line.is_significant else " ")
-        cells["±"] = (
-            "-" if row.ci_high is None or row.delta is None else format_like_score(line, row.ci_high - row.delta)
-        )
-        cells["gain/loss"] = "-" if row.gained is None else f"{row.gained}/{row.lost}"
-    if scores_only:
         cells["n"], cells["rank"] = f"{row.n:,}", str(row.rank_new or "-")
-    elif row.rank_new:
+        return cells
+    old_header, new_header = _headers_of_old_and_new(comparison)
+    cells[old_header], cells[new_header] = formatted(line.estimate.old), formatted(row.new)
+    cells["change"] = formatted(row.delta, "+") + ("*" if line.is_significant else " ")
+    cells["±"] = "-" if row.ci_high is None or row.delta is None else formatted(row.ci_high - row.delta)
+    cells["gain/loss"] = "-" if row.gained is None else f"{row.gained}/{row.lost}"
+    if row.rank_new:
         cells["rank"] = f"{row.rank_old or '-'}→{row.rank_new}" + ("!" if row.reversal else "")
     else:
         cells["rank"] = "-"
@@ -128,15 +124,17 @@ def _table(comparison: Comparison, section: Section, lines: Sequence[Line]) -> l
     """Return the cells of a section's table, with the headings as the first row and without empty columns."""
     scores_only = _shows_scores_only(comparison, section)
     cells = [_cells(comparison, line, scores_only) for line in lines]
-    score_rows = text.without_empty_columns(cells, always=(_headers_of_old_and_new(comparison)[1], "score"))
+    _, new_header = _headers_of_old_and_new(comparison)
+    score_rows = text.without_empty_columns(cells, always=(new_header, "score"))
     return [[name, *row] for name, row in zip(["run", *map(label, lines)], score_rows, strict=True)]
 
 
 def _section(comparison: Comparison, section: Section, top: int) -> str:
     """Return one section as text, with its title, its `top` rows and sentences about what changed."""
     lines = section.lines[: top or None]
-    if not any(line.row.rank_old == 1 for line in lines):  # the former leader is shown however far it fell
-        lines += section.leaders()[0][:1]
+    if not any(line.row.rank_old == 1 for line in lines):  # The former leader is shown however far it fell.
+        former_leaders, _ = section.leaders()
+        lines += former_leaders[:1]
     headers, *body = _table(comparison, section, lines)
     footnotes = [
         sentences.describe_new_leader(section),

@@ -78,14 +78,11 @@ def render(conclusions: Conclusions, form: str, top: int | None) -> str:
         return text.as_json(pairs) if form == "json" else text.records_as_csv(pairs, Pair)
     headers = ["run", "baseline", "on", "conclusion", "old difference", "old p", "new difference", "new p"]
     rows = list(map(_cells, pairs))
-    more = (
-        f"{len(conclusions.pairs) - len(pairs):,} more: see all with --top 0."
-        if len(pairs) < len(conclusions.pairs)
-        else ""
-    )
+    omitted = len(conclusions.pairs) - len(pairs)
+    more = f"{omitted:,} more: see all with --top 0." if omitted else ""
     footer = joined(headline(conclusions), more, _legend(conclusions) if pairs else "")
     if form == "markdown":
-        return paragraphs(text.markdown_table(headers, rows, 4), escaping.markdown(footer))
+        return paragraphs(text.markdown_table(headers, rows, text_columns=4), escaping.markdown(footer))
     escaped = [list(map(escaping.latex, row)) for row in (headers, *rows)]
     return paragraphs(r"% Needs \usepackage{booktabs}.", text.latex_lines(escaped), escaping.latex(footer))
 

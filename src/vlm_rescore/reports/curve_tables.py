@@ -35,9 +35,10 @@ def as_rows(curves: Curves) -> list[dict[str, object]]:
 
 def title(panel: Panel, format_split: Callable[[str], str] = str) -> str:
     """Return a panel's title: its split, as `format_split` spells it, and any subset."""
-    return with_detail(
-        format_split(panel.split), panel.score.key.subset if panel.score.cell or not panel.score.split else None
-    )
+    score = panel.score
+    # A standard split implies its subset, unless the score is a part of that split, such as ScreenSpot's web icons.
+    needs_subset = score.cell or not score.split
+    return with_detail(format_split(panel.split), score.key.subset if needs_subset else None)
 
 
 def quantity(panel: Panel) -> str:
@@ -57,7 +58,8 @@ def describe_best_step(panel: Panel, curve: Curve) -> str:
     if curve.alternative is None or curve.lead is None:
         return ""
     best, fraction = curve.best, panel.score.fraction
-    last = "the last with a score" if any(step > (curve.points[-1].step or 0) for step in curve.gaps) else "the last"
+    has_later_unscored_step = any(step > (curve.points[-1].step or 0) for step in curve.gaps)
+    last = "the last with a score" if has_later_unscored_step else "the last"
     is_last = best is curve.points[-1]
     step = f"Step {best.step:,}, {last}," if is_last else f"Step {best.step:,}"
     opening = f"{step} has the best score, {text.format_score(best.value, fraction)}"
@@ -66,10 +68,8 @@ def describe_best_step(panel: Panel, curve: Curve) -> str:
     if curve.lead.p_value is None:
         return text.joined(f"{opening}. Its lead over {alternative}, could not be tested.", selection_warning)
     verdict = "and is significantly better" if curve.lead.is_significant else "but is not significantly better"
-    return text.joined(
-        f"{opening}, {verdict} than {alternative} ({describe_lead(curve.lead, fraction, best.value)}).",
-        selection_warning,
-    )
+    test = describe_lead(curve.lead, fraction, best.value)
+    return text.joined(f"{opening}, {verdict} than {alternative} ({test}).", selection_warning)
 
 
 def legend(curves: Curves) -> str:

@@ -83,6 +83,7 @@ def _describe_fields(schema: DumpSchema) -> str:
 def _describe_prediction(example: DrawnExample) -> str:
     """Return an example's prediction in words, in pixels of its original image."""
     if example.predicted is None:
+        # A list with no prediction can be right only if the model said that the target is absent.
         return "a decline" if example.lists and example.new_hit else "not read"
     x, y, width, height = example.canvas_xywh
     edges = zip(example.predicted, (x, y) * 2, (width, height) * 2, strict=True)

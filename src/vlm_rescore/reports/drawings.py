@@ -90,6 +90,7 @@ def draw_row(row: ExampleRow, run_names: Sequence[str]) -> Drawing:
     else:
         truth = [_Item(row["truth"])] if any(row["truth"]) else []
     layers = [_Layer("Ground truth", GROUND_TRUTH, truth)]
+    # The `old_` columns hold the second run.
     for name, prefix, style in zip(run_names, ("", "old_"), (PREDICTION, OTHER), strict=False):
         if isinstance(kind, ListKind):
             items = _listed_items(kind, row[f"{prefix}predictions"], row[f"{prefix}matched"])
@@ -142,7 +143,8 @@ def describe_grades(example: DrawnExample) -> str:
 def describe_row_grades(row: ExampleRow) -> str:
     """Return the grade of each run in a row of `examples`, as in `✓ IoU 0.920 vs. ✗ IoU 0.312`."""
     kind, grades = KINDS[row["kind"]], []
-    for prefix in ("", "old_") if "old_predicted" in row else ("",):
+    prefixes = ("", "old_") if "old_predicted" in row else ("",)  # The `old_` columns hold the other run.
+    for prefix in prefixes:
         overlap = row.get(prefix + kind.words.overlap.lower()) if kind.words.overlap else None
         has_answer = row[f"{prefix}error"] != NO_ANSWER
         grades.append(_describe_grade(kind, row[f"{prefix}hit"], overlap) if has_answer else "no answer")
@@ -191,7 +193,10 @@ def _to_pixels(fractions: Box, frame_xywh: Sequence[float]) -> Box:
 def _draw(
     kind: TargetKind, size: tuple[float, float], layers: list[_Layer], frame: Box | None = None, stretch: float = 1
 ) -> Drawing:
-    """Choose the view that suits the kind of target, and draw the layers in it. A size of 0 is unknown."""
+    """Draw the layers on a timeline, on the whole image, or on a detail around a point, as suits the kind of target.
+
+    `size` is that of the image, with 0 for unknown. `frame` is the area that the model saw, in pixels of the image.
+    """
     if kind.drawn_as == "bar":
         return _draw_timeline(size[0], layers)
     if not all(size):
@@ -199,7 +204,8 @@ def _draw(
         size = 1.1 * max(right, 1), 1.1 * max(bottom, 1)
     left, top, right, bottom = frame or (0, 0, *size)
     area = min(left, 0), min(top, 0), max(right, size[0]), max(bottom, size[1])
-    if max(left, top) >= 1:
+    is_cropped = max(left, top) >= 1
+    if is_cropped:
         layers = [_Layer("The crop that the model saw", _FRAME, [_Item((left, top, right, bottom))]), *layers]
     if kind.drawn_as != "dot":
         return _draw_area(area, size, layers, stretch)
@@ -254,7 +260,8 @@ def _draw_area(area: Box, image_size: tuple[float, float], layers: Sequence[_Lay
         for coordinates, is_matched in items:
             if len(coordinates) == 2:
                 x, y, _, _ = on_canvas(*coordinates, *coordinates)
-                shapes += [_circle(x, y, _RING_RADIUS, style), _circle(x, y, _DOT_RADIUS, Style(style.colour, (), 1))]
+                dot = Style(style.colour, fill_opacity=1)
+                shapes += [_circle(x, y, _RING_RADIUS, style), _circle(x, y, _DOT_RADIUS, dot)]
             else:
                 filled = style._replace(fill_opacity=_MATCHED.fill_opacity) if is_matched else style
                 shapes.append(Shape(on_canvas(*coordinates), filled))

@@ -40,7 +40,7 @@ def render(table: pl.DataFrame, form: str, top: int | None, against: str | None)
 
 
 def _band_table(title: str, rows: pl.DataFrame, form: str, against: str | None) -> str:
-    """Return one result's bands as a text or Markdown table."""
+    """Return a text or Markdown table of one result's bands, which are the groups of examples that `--by` makes."""
     are_misses = rows["band"].is_in(misses.IN_ORDER).all()
     headers, *body = text.without_empty_columns([_band_cells(row, are_misses, against) for row in rows.to_dicts()])
     if form == "markdown":
@@ -52,7 +52,7 @@ def _band_cells(row: Mapping[str, Any], are_misses: bool, against: str | None) -
     """Return the formatted cells of one band, by their column headings."""
 
     def percent(key: str, sign: str = "") -> str:
-        return text.format_score(row[key], True, sign)
+        return text.format_score(row[key], fraction=True, sign=sign)
 
     cells = {"miss" if are_misses else "band": row["band"], "n": f"{row['n']:,}"}
     if are_misses:
@@ -69,7 +69,8 @@ def _example_list(title: str, rows: pl.DataFrame, form: str, against: str | None
     """Return one result's examples as a Markdown table, or as text with three lines for each."""
     old, body = against or "old", list(map(_cells, rows.iter_rows(named=True)))
     if form == "markdown":
-        return text.markdown_table([title, "expression", "answer", "prediction", "ground truth", "grade", old], body, 5)
+        headers = [title, "expression", "answer", "prediction", "ground truth", "grade", old]
+        return text.markdown_table(headers, body, text_columns=5)
     lines, shape = [terminal(title)], KINDS[rows["kind"][0]].words.one
     for example_id, expression, answer, predicted, truth, grade, old_grade in body:
         lines.append(terminal(f"{example_id}  {expression}"))

@@ -64,6 +64,7 @@ def _as_latex(table: Table, layout: Layout, command: str) -> str:
     ]
     title = f"{layout.title.rstrip('/')}." if layout.title else ""
     caption = text.joined(title, *_legend(layout.cells, table, "latex"), *describe_omissions(table, left_out))
+    # The digest lets an author see whether a table in the paper still has the current numbers.
     data = [(cell.section, cell.group, cell.column, round(cell.mean, 10), cell.runs, cell.n) for cell in layout.cells]
     digest = hashlib.sha256(text.as_json([data, [row.entries for row in layout.rows]]).encode()).hexdigest()[:12]
     signatures = list(map(str, signatures_of(outcomes, table.space)))
@@ -109,9 +110,8 @@ def _headers(layout: Layout) -> list[str]:
 def _format_entry(entry: Entry, form: str) -> str:
     """Return an entry as terminal text or Markdown, with its emphasis, spread and footnote symbols."""
     escape = escaping.markdown if form == "markdown" else str
-    emphasized = _EMPHASIS[form][entry.emphasis].format(
-        escape(entry.text.strip() if form == "markdown" else entry.text)
-    )
+    value = escaping.markdown(entry.text.strip()) if form == "markdown" else entry.text
+    emphasized = _EMPHASIS[form][entry.emphasis].format(value)
     return emphasized + (f" ± {entry.spread}" if entry.spread else "") + escape(entry.symbols)
 
 
@@ -123,8 +123,7 @@ def render_differences(rows: Sequence[Difference], table: Table, form: str) -> s
         return text.records_as_csv(rows, Difference)
     if not rows:
         return "Nothing to compare: no other group has a result on the baseline's examples."
-    body = [[table.fields[0], "runs", "mean", "base", "change", "95% interval", "p"]]
-    body += map(_difference_cells, sorted(rows, key=lambda row: natural_order(row.group)))
+    layout = _difference_layout(rows, table.fields[0])
     legend = [
         *_describe_significance(rows),
         f"Each group's mean is compared with that of {rows[0].baseline}, and runs gives the size of both groups. "
@@ -136,13 +135,20 @@ def render_differences(rows: Sequence[Difference], table: Table, form: str) -> s
     if any(row.inferred for row in rows):
         legend.append(_INFERRED)
     caption = text.joined(*legend, *describe_omissions(table))
-    (corner, *headers), *body_rows = body
-    layout_rows = [LayoutRow("", name, list(map(Entry, cells))) for name, *cells in body_rows]
-    layout = Layout("", corner, [("", header) for header in headers], layout_rows)
     signatures = list(map(str, table.signatures))
     if form == "latex":
         return f"{latex_tables.PREAMBLE_COMMENT}\n{latex_tables.latex_float(layout, caption, signatures)}"
     return _as_text([layout], caption, signatures, form)
+
+
+def _difference_layout(rows: Sequence[Difference], field: str) -> Layout:
+    """Return the table of `compare --by`, sorted by group. `field` is what the runs are grouped by."""
+    headers = ["runs", "mean", "base", "change", "95% interval", "p"]
+    layout_rows = []
+    for row in sorted(rows, key=lambda row: natural_order(row.group)):
+        name, *cells = _difference_cells(row)
+        layout_rows.append(LayoutRow(section="", name=name, entries=list(map(Entry, cells))))
+    return Layout(title="", corner=field, columns=[("", header) for header in headers], rows=layout_rows)
 
 
 def _difference_cells(row: Difference) -> list[str]:
@@ -171,7 +177,8 @@ def _describe_significance(rows: Sequence[Difference]) -> list[str]:
 
     Only main metrics are counted if there are any, because their subsets add no independent evidence.
     """
-    rows, verdicts = [row for row in rows if row.is_main] or rows, []
+    rows = [row for row in rows if row.is_main] or rows
+    verdicts = []
     for group in sorted({row.group for row in rows}, key=natural_order):
         tested = [row for row in rows if row.group == group and row.p_value is not None]
         significant_gains = [row.gain for row in tested if row.is_significant]
@@ -223,13 +230,18 @@ def _spec_legend(cells: Sequence[Cell], table: Table) -> list[str]:
     """Return what a spec's own headings do not show: which splits are partial, and which columns are not averaged."""
     sentences = []
     parts = [cell for cell in cells if cell.partial and table.lines_of(cell) and not cell.on_other_examples]
-    if sizes := {text.joined(*table.headings[cell.column][1:]): cell.n for cell in parts}:
-        sentences.append(
-            f"Only part of the split was evaluated: {', '.join(f'{name} (n={n:,})' for name, n in sizes.items())}."
-        )
-    if names := [text.joined(*table.headings[column][1:]) for column in table.not_averaged]:
+    if sizes := {_full_heading(table, cell.column): cell.n for cell in parts}:
+        listed = ", ".join(f"{name} (n={n:,})" for name, n in sizes.items())
+        sentences.append(f"Only part of the split was evaluated: {listed}.")
+    if names := [_full_heading(table, column) for column in table.not_averaged]:
         sentences.append(f"The average leaves out {', '.join(names)}, whose examples are in other columns too.")
     return sentences
+
+
+def _full_heading(table: Table, column: str) -> str:
+    """Return a column's heading, after the one that it shares with its neighbours."""
+    heading = table.headings[column]
+    return text.joined(heading.group, heading.name)
 
 
 def describe_omissions(table: Table, left_out: Sequence[LeftOut] | None = None) -> list[str]:

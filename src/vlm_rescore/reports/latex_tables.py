@@ -50,7 +50,8 @@ def _split(layout: Layout) -> list[Layout]:
     starts, group_starts = [0], [indices[0] for _, indices in _groups(layout)]
     while starts[-1] + size < len(columns):
         start = starts[-1] + size
-        starts.append(start + 1 if start not in group_starts and start + 1 in group_starts else start)
+        splits_off_last_column = start not in group_starts and start + 1 in group_starts
+        starts.append(start + 1 if splits_off_last_column else start)
     return [layout.with_columns_at(columns[start:end]) for start, end in pairwise([*starts, len(columns)])]
 
 
@@ -103,5 +104,6 @@ def _symbols(symbols: str) -> str:
 
 def _escape_with_breaks(text: str) -> str:
     """Escape text for LaTeX, and allow line breaks after separators, because run names are long and have no spaces."""
+    # A break may follow a slash, an underscore, a bar, or a comma inside a word that is not a thousands separator.
     pieces = re.split(r"(?<=[/_|])|(?<=\S,)(?=\S)(?!\d)", text)
     return r"\allowbreak{}".join(map(escaping.latex, filter(None, pieces)))

@@ -69,16 +69,16 @@ def _layout(table: Table, title: str) -> Layout:
     """Lay out the columns that belong under `title`. The rows follow the spec, or else the groups' or runs' names."""
     headings = {column: heading for column, heading in table.headings.items() if heading.table == title}
     cells = [cell for cell in table.cells if cell.column in headings]
-    by_row: dict[RowName, dict[str, Cell]] = defaultdict(dict)
+    cells_by_row: dict[RowName, dict[str, Cell]] = defaultdict(dict)
     for cell in cells:
-        by_row[cell.row][cell.column] = cell
+        cells_by_row[cell.row][cell.column] = cell
     lower_is_better = {cell.column for cell in cells if cell.lower_is_better}
     columns = [
         (heading.group, metric_heading(heading.name, lower_is_better=column in lower_is_better))
         for column, heading in headings.items()
     ]
     decimals = table.spec.decimals if table.spec else None
-    rows = {name: _row(name, [by_row[name].get(column) for column in headings], decimals) for name in by_row}
+    rows = {name: _row(name, list(map(row_cells.get, headings)), decimals) for name, row_cells in cells_by_row.items()}
     if table.spec:
         citations = {RowName(row.group, row.name): row.cite for row in table.spec.rows}
         spec_rows = [rows[name]._replace(cite=cite) for name, cite in citations.items() if name in rows]
@@ -86,16 +86,23 @@ def _layout(table: Table, title: str) -> Layout:
     names = sorted(rows, key=lambda name: natural_order(name.group))
     if table.fields:
         group_rows = [
-            rows[name]._replace(entries=[_run_count_entry(by_row[name].values()), *rows[name].entries])
+            rows[name]._replace(entries=[_run_count_entry(cells_by_row[name].values()), *rows[name].entries])
             for name in names
         ]
         return Layout(title, ", ".join(table.fields), [("", "runs"), *columns], group_rows, cells)
-    outcomes = [table.lines_of(next(iter(by_row[name].values())))[0].outcome for name in names]
-    folder, run_rows = _nest_checkpoints([rows[name] for name in names], outcomes)
+    first_cells = [next(iter(cells_by_row[name].values())) for name in names]
+    folder, run_rows = _name_run_rows(table, [rows[name] for name in names], first_cells)
+    return Layout(f"{title}: runs in {folder}" if folder else title, "run", columns, run_rows, cells)
+
+
+def _name_run_rows(table: Table, rows: Sequence[LayoutRow], cells: Sequence[Cell]) -> tuple[str, list[LayoutRow]]:
+    """Return the folder that holds all the runs, and their rows with short names. `cells` has one cell of each row."""
+    outcomes = [table.lines_of(cell)[0].outcome for cell in cells]
+    folder, run_rows = _nest_checkpoints(rows, outcomes)
     if any(len(row.name) > _MAX_NAME_LENGTH for row in run_rows):
         short_names = ShortNames(table.runs)
         run_rows = [row._replace(name=_shorter_name(folder, row, short_names)) for row in run_rows]
-    return Layout(f"{title}: runs in {folder}" if folder else title, "run", columns, run_rows, cells)
+    return folder, run_rows
 
 
 def _shorter_name(folder: str, row: LayoutRow, short_names: ShortNames) -> str:
@@ -116,7 +123,8 @@ def _nest_checkpoints(rows: Sequence[LayoutRow], outcomes: Sequence[ResultOutcom
         checkpoints[run].append((outcome, row))
     alone, nested = [], []
     for run, members in checkpoints.items():
-        if 1 < len(members) == len({outcome.step for outcome, _ in members}):
+        has_distinct_steps = len({outcome.step for outcome, _ in members}) == len(members)
+        if len(members) > 1 and has_distinct_steps:
             for outcome, row in sorted(members, key=lambda pair: step_or_final(pair[0])):
                 name = "final" if outcome.step is None else f"step {outcome.step}"
                 nested.append(row._replace(section=run.removeprefix(folder), name=name))
@@ -139,9 +147,9 @@ def _run_count_entry(cells: Iterable[Cell]) -> Entry:
 def _row(name: RowName, cells: Sequence[Cell | None], decimals: int | None) -> LayoutRow:
     """Return a row of entries. A footnote symbol that all its cells have is put once, after the row's name."""
     symbols = [_symbols(cell) for cell in cells if cell]
-    shared = [
-        symbol for symbol in symbols[0] if len(symbols) > 1 and all(symbol in cell_symbols for cell_symbols in symbols)
-    ]
+    shared = []
+    if len(symbols) > 1:
+        shared = [symbol for symbol in symbols[0] if all(symbol in cell_symbols for cell_symbols in symbols)]
     entries = [_entry(cell, decimals, shared) if cell else Entry("-") for cell in cells]
     return LayoutRow(name.section, name.group, entries, "".join(shared))
 

@@ -67,15 +67,7 @@ def audit_table(outcomes: Sequence[ResultOutcome], store: Location, *, everythin
     audited.sort(key=lambda pair: _VERDICTS_BY_SEVERITY.index(pair[1].verdict))
     refused = [(outcome, audit) for outcome, audit in audited if outcome.problem]
     scored = [(outcome, audit) for outcome, audit in audited if not outcome.problem]
-    rows = [
-        [
-            f"{outcome.run} ({outcome.name or outcome.dataset})",
-            outcome.state if outcome.problem else f"{outcome.frame}/{outcome.answers}",
-            "not scored" if outcome.problem else audit.verdict,
-            f"{audit.best_frame}/{audit.best_answers}" if audit.best_frame else "-",
-        ]
-        for outcome, audit in refused + scored
-    ]
+    rows = [_audit_cells(outcome, audit) for outcome, audit in refused + scored]
     verdicts = f"{tally(Counter(verdict for _, _, verdict, _ in rows).items())}."
     context = Context(BatchResult(id="", dry_run=False, outcomes=tuple(outcomes), store=store))
     refusals = group_by_refusal(outcome for outcome, _ in refused)
@@ -89,6 +81,15 @@ def audit_table(outcomes: Sequence[ResultOutcome], store: Location, *, everythin
     if everything or len(rows) <= _MOST_ROWS:
         return paragraphs(*parts, grid(["run", "decoding", "verdict", "best fit"], rows), wrapped(verdicts))
     return paragraphs(*parts, wrapped(f"{verdicts} List them with --verdict or --run."))
+
+
+def _audit_cells(outcome: ResultOutcome, audit: Audit) -> list[str]:
+    """Return a result's name, its decoding, its verdict and the decoding that fits best, for the table of `audit`."""
+    name = f"{outcome.run} ({outcome.name or outcome.dataset})"
+    best_fit = f"{audit.best_frame}/{audit.best_answers}" if audit.best_frame else "-"
+    if outcome.problem:
+        return [name, outcome.state, "not scored", best_fit]
+    return [name, f"{outcome.frame}/{outcome.answers}", audit.verdict, best_fit]
 
 
 def single_score(score: Score) -> str:
@@ -154,16 +155,14 @@ def _describe_counts(score: Score) -> str:
 
 def _describe_verdict(audit: Audit) -> str:
     """Return the audit's verdict and its reason and, for a suspect result, the flags that it suggests."""
-    advice = (
-        f"\nTo score it with that decoding, use: {as_flags(audit.best)}"
-        if audit.verdict == "suspect" and audit.best
-        else ""
-    )
-    return wrapped(f"Audit: {audit.verdict}: {audit.reason}.") + advice
+    verdict = wrapped(f"Audit: {audit.verdict}: {audit.reason}.")
+    if audit.verdict == "suspect" and audit.best:
+        return f"{verdict}\nTo score it with that decoding, use: {as_flags(audit.best)}"
+    return verdict
 
 
 def _score_table(title: str, view: View, score: Score) -> str:
-    """Return a table of the scores in one view, with `title` as the header of the metrics' column."""
+    """Return a table of the official or the image-space scores, as `view` says. `title` heads the first column."""
 
     def cells(estimate: Estimate) -> dict[str, str]:
         formatted = partial(format_score, fraction=estimate.fraction, size=estimate.new)
@@ -189,7 +188,7 @@ def batch_scores(batch: BatchResult) -> str:
     for section in compared.sections:
         for line in section.lines:
             line.row.rank_old = line.row.rank_new = None
-    return comparison_tables.as_terminal(compared, 0)
+    return comparison_tables.as_terminal(compared, top=0)
 
 
 def next_steps(batch: BatchResult, curve: object) -> str:

@@ -32,7 +32,7 @@ def caption(comparison: Comparison) -> str:
 
 
 def format_like_score(line: Line, value: float | None, sign: str = "") -> str:
-    """Return a value in the units and with the decimals of a line's score."""
+    """Return a value in the units and with the decimals of the score on one line of a comparison."""
     return format_score(value, line.score.fraction, sign, line.score.new or 0)
 
 
@@ -141,9 +141,10 @@ def describe_absent_leader(section: Section, shorten: Callable[[str], str] = str
 def parts_of_change(score: MetricScore) -> str:
     """Return how much of a score's change each cause accounts for, with the largest part first."""
     parts = {words: getattr(score, key) or 0 for key, words in _PARTS_OF_A_CHANGE.items()}
+    # A smaller part would be printed as 0.00.
     visible = [words for words, size in parts.items() if abs(size) >= 0.00005]
     visible.sort(key=lambda words: abs(parts[words]), reverse=True)
-    return ", ".join(f"{format_score(parts[words], True, '+')} {words}" for words in visible)
+    return ", ".join(f"{format_score(parts[words], fraction=True, sign='+')} {words}" for words in visible)
 
 
 def describe_largest_change(lines: Iterable[Line]) -> str:

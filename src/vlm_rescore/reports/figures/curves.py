@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from vlm_rescore.analysis.curve_records import Curves, Panel, Point
+from vlm_rescore.analysis.curve_records import Curve, Curves, Panel, Point
 from vlm_rescore.core.short_names import ShortNames
 from vlm_rescore.core.words import shortest_endings
 from vlm_rescore.datasets.splits import paper_name
@@ -44,25 +44,22 @@ def draw(curves: Curves, *, bands: bool) -> Figure:
     width = paper.COLUMN_INCHES if columns == 1 else paper.PAGE_INCHES
     figure = Figure((width, rows * _PANEL_INCHES + legend_height + 0.3), layout="constrained")
     lines: dict[str, Any] = {}
+    runs = [run for run in names if run not in (_BASELINE_ENTRY, _GAP_ENTRY)]
     for number, panel in enumerate(panels, 1):
         axes = figure.add_subplot(rows, columns, number)
-        lines |= _draw_panel(
-            axes, panel, [run for run in names if run not in (_BASELINE_ENTRY, _GAP_ENTRY)], bands=bands
-        )
+        lines |= _draw_panel(axes, panel, runs, bands=bands)
         if number > len(panels) - columns:
             axes.set_xlabel("Training step")
     legend = figure.legend(
         [lines[run] for run in names], ["-"] * len(names), loc="outside lower center", handlelength=3
     )
     for entry, name in zip(legend.get_texts(), names.values(), strict=True):
-        entry.set_text(name)  # afterwards, because matplotlib drops an entry whose name starts with an underscore
+        entry.set_text(name)  # Given to `legend`, a name that starts with an underscore would have been dropped.
     return figure
 
 
 def _legend_labels(curves: Curves) -> dict[str, str]:
-    """Return each run's text in the legend: its labels if they tell it from the other runs, or else the end of its
-    name.
-    """
+    """Return each run's text in the legend: its labels if they identify it, or else the end of its name."""
     by_run = {curve.run: curve for panel in curves.panels for curve in panel.curves}
     short_names = ShortNames(point.checkpoint for curve in by_run.values() for point in curve.points)
     short = [
@@ -91,20 +88,12 @@ def _colours(runs: int) -> list[str]:
 
 def _draw_panel(axes: Axes, panel: Panel, runs: list[str], *, bands: bool) -> dict[str, Any]:
     """Draw the panel, and return each run's line for the legend."""
-    unit, lines, colours = 100 if panel.score.fraction else 1, {}, _colours(len(runs))
+    unit = 100 if panel.score.fraction else 1
+    lines, colours = {}, _colours(len(runs))
     for curve in panel.curves:
-        by_step = dict.fromkeys(curve.gaps, (math.nan,) * 3)  # a line is not drawn through NaN
-        by_step |= {point.step or 0: _with_interval(point) for point in curve.points}
-        index, steps = runs.index(curve.run), sorted(by_step)
-        values, lows, highs = unit * np.array([by_step[step] for step in steps]).T
+        index = runs.index(curve.run)
         colour = colours[index]
-        if bands:
-            axes.fill_between(steps, lows, highs, color=colour, alpha=0.15, linewidth=0)
-            alone = np.convolve(~np.isnan(values), [1, 0, 1])[1:-1] == 0  # a band needs two neighbouring points
-            axes.vlines(np.array(steps)[alone], lows[alone], highs[alone], color=colour, linewidth=0.8)
-        (lines[curve.run],) = axes.plot(
-            steps, values, color=colour, linewidth=1.1, markersize=2.8 if len(steps) < 20 else 2
-        )
+        lines[curve.run] = _draw_curve(axes, curve, unit, colour, bands=bands)
         lines[curve.run].set(marker=_MARKERS[index % len(_MARKERS)], linestyle=_DASHES[index % len(_DASHES)])
         if curve.gaps:
             on_the_axis: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "clip_on": False}
@@ -115,7 +104,28 @@ def _draw_panel(axes: Axes, panel: Panel, runs: list[str], *, bands: bool) -> di
             unit * panel.baseline.value, color=_BASELINE_COLOUR, linewidth=0.8, linestyle=(0, (7, 3))
         )
         lines[_BASELINE_ENTRY] = baseline_line
-        axes.autoscale(axis="y")  # or the line may lie on the axis
+        axes.autoscale(axis="y")  # Otherwise the baseline may be hidden by the x axis.
+    _label_axes(axes, panel)
+    return lines
+
+
+def _draw_curve(axes: Axes, curve: Curve, unit: int, colour: str, *, bands: bool) -> Line2D:
+    """Draw a run's scores, multiplied by `unit`, and return the line. With `bands`, also draw their intervals."""
+    by_step = dict.fromkeys(curve.gaps, (math.nan,) * 3)  # NaN breaks the line at a step that has no score.
+    by_step |= {point.step or 0: _with_interval(point) for point in curve.points}
+    steps = sorted(by_step)
+    values, lows, highs = unit * np.array([by_step[step] for step in steps]).T
+    if bands:
+        axes.fill_between(steps, lows, highs, color=colour, alpha=0.15, linewidth=0)
+        # A band needs two neighbouring points, so a point with no neighbour gets an error bar instead.
+        alone = np.convolve(~np.isnan(values), [1, 0, 1])[1:-1] == 0
+        axes.vlines(np.array(steps)[alone], lows[alone], highs[alone], color=colour, linewidth=0.8)
+    (line,) = axes.plot(steps, values, color=colour, linewidth=1.1, markersize=2.8 if len(steps) < 20 else 2)
+    return line
+
+
+def _label_axes(axes: Axes, panel: Panel) -> None:
+    """Set a panel's title, the label of its y axis, its ticks and its grid."""
     quantity = curve_tables.quantity(panel)
     axes.set_title(f"{terminal(curve_tables.title(panel, paper_name))} (n = {panel.examples:,})")
     axes.set_ylabel(quantity[0].upper() + quantity[1:])
@@ -123,7 +133,6 @@ def _draw_panel(axes: Axes, panel: Panel, runs: list[str], *, bands: bool) -> di
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.grid(axis="y", color="#e6e6e6", linewidth=0.5)
     axes.set_axisbelow(True)
-    return lines
 
 
 def _with_interval(point: Point) -> tuple[float, float, float]:

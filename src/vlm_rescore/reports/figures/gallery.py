@@ -34,7 +34,8 @@ def draw(rows: Sequence[ExampleRow], images: Sequence[Image.Image | None], again
     """Return a grid of examples, each with its ground truth and the predictions of one run or two."""
     run_names = shortest_endings([rows[0]["run"], *filter(None, [against])])
     cells = [drawings.draw_row(row, run_names) for row in rows]
-    columns = 3 if len(rows) % 3 == 0 and len(rows) % _MAX_COLUMNS else min(len(rows), _MAX_COLUMNS)
+    fills_only_rows_of_three = len(rows) % 3 == 0 and len(rows) % _MAX_COLUMNS != 0
+    columns = 3 if fills_only_rows_of_three else min(len(rows), _MAX_COLUMNS)
     grid_rows = math.ceil(len(rows) / columns)
     width = paper.PAGE_INCHES if columns > 2 else paper.COLUMN_INCHES
     aspect = min(drawings.DETAIL_ASPECT, max(cell.size[1] / cell.size[0] for cell in cells))

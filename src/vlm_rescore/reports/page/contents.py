@@ -63,43 +63,36 @@ class Contents:
 
     def table_of(self, outcome: ResultOutcome) -> str:
         """Return the title of the leaderboard table that a result is in."""
-        return (
-            BOXES_TABLE
-            if outcome.benchmark in self._box_benchmarks
-            else paper_name(outcome.dataset or outcome.benchmark)
-        )
+        if outcome.benchmark in self._box_benchmarks:
+            return BOXES_TABLE
+        return paper_name(outcome.dataset or outcome.benchmark)
 
     @cached_property
     def result_scores(self) -> dict[MetricScore, ResultScore]:
         """Every result's official scores, by their stored record."""
-        return {
-            result_score.score: result_score for result_score in select_scores(self.store, self.outcomes, Selection())
-        }
+        scores = select_scores(self.store, self.outcomes, Selection())
+        return {result_score.score: result_score for result_score in scores}
 
     @cached_property
     def spaces(self) -> tuple[Space, ...]:
         """The spaces that any result has scores in."""
-        return (
-            ("official", "image")
-            if any(result_score.in_image for result_score in self.result_scores.values())
-            else ("official",)
-        )
+        has_image_space = any(result_score.in_image for result_score in self.result_scores.values())
+        return ("official", "image") if has_image_space else ("official",)
 
     @cached_property
     def sections(self) -> dict[Space, list[Section]]:
         """Every score with its test, in each space. Of a training run's checkpoints, only the last has a rank."""
-        sections = {}
-        for space in self.spaces:
-            sections[space] = tabulate(
-                [Line.of(result_score, space) for result_score in self.result_scores.values()],
-                self.copies,
-                ranked=False,
-            )
-            listed = [Line.of(result_score, space) for result_score in self._ranked_scores]
-            tabulate(listed, self.copies)
-            ranks = {line.score: (line.row.rank_old, line.row.rank_new) for line in listed}
-            for line in chain.from_iterable(section.lines for section in sections[space]):
-                line.row.rank_old, line.row.rank_new = ranks.get(line.score, (None, None))
+        return {space: self._ranked_sections(space) for space in self.spaces}
+
+    def _ranked_sections(self, space: Space) -> list[Section]:
+        """Test every score in one space, and give it the rank that it has without the earlier checkpoints."""
+        all_lines = [Line.of(result_score, space) for result_score in self.result_scores.values()]
+        sections = tabulate(all_lines, self.copies, ranked=False)
+        ranked_lines = [Line.of(result_score, space) for result_score in self._ranked_scores]
+        tabulate(ranked_lines, self.copies)  # This writes the ranks into the lines.
+        ranks = {line.score: (line.row.rank_old, line.row.rank_new) for line in ranked_lines}
+        for line in chain.from_iterable(section.lines for section in sections):
+            line.row.rank_old, line.row.rank_new = ranks.get(line.score, (None, None))
         return sections
 
     @cached_property
@@ -133,8 +126,10 @@ class Contents:
         """The leaderboard's columns, in order. The table with the most results comes first."""
         tables: dict[str, list[Column]] = defaultdict(list)
         for in_each_space in zip(*self.sections.values(), strict=True):
-            if in_each_space[0].score.headline:
-                table = self.table_of(in_each_space[0].lines[0].outcome)
+            official = in_each_space[0]
+            is_main_metric = official.score.headline
+            if is_main_metric:
+                table = self.table_of(official.lines[0].outcome)
                 tables[table].append(Column("", table, dict(zip(self.spaces, in_each_space, strict=True))))
         for columns in tables.values():
             columns[:] = _sort_columns(columns)

@@ -66,9 +66,8 @@ def _baseline_candidates(
 ) -> dict[Hashable, list[ResultScore]]:
     """Return, by split, the scores of the `baseline` run or else of the runs whose names suggest a baseline."""
     if baseline:
-        baselines = set(
-            match_one_model("--baseline", baseline, require_scored("--baseline", baseline, contents.outcomes))
-        )
+        scored = require_scored("--baseline", baseline, contents.outcomes)
+        baselines = set(match_one_model("--baseline", baseline, scored))
     else:
         baselines = {
             outcome
@@ -102,6 +101,7 @@ def _baseline_scores(
     contents: Contents, stored_rows: StoredRows, panel: Panel, checkpoint: ResultScore, bases: Sequence[ResultScore]
 ) -> Iterator[dict[str, Any]]:
     """Yield each baseline's score on the curve's examples, if it has all of them. Copies are yielded once."""
+    # The order is reversed so that the first of several copies is the one that the dictionary keeps.
     distinct = {contents.copies.answers(result_score.outcome): result_score for result_score in reversed(bases)}
     for base in sorted(distinct.values(), key=lambda result_score: result_score.outcome.run):
         shared = SharedExamples.of(stored_rows, [checkpoint, base], "official")

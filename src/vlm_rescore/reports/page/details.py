@@ -70,7 +70,6 @@ def _score_table(lines: Sequence[Line]) -> Table:
 
     def cells(line: Line) -> dict[str, str]:
         row = line.row
-
         has_old = bool(row.delta) or row.gained is not None
         return {
             "Metric": metric_heading(row.metric, fraction=line.score.fraction, lower_is_better=row.lower_is_better),
@@ -93,11 +92,11 @@ def _decoding_table(audit: Audit, *, with_iou: bool) -> Table:
     """Return the table of how well each decoding that the audit tried fits the answers."""
     rows = [
         [
-            " = ".join([f"{evidence.frame}/{evidence.answers}", *evidence.same_as]),
-            *(format_score(value, True) for value in (evidence.accuracy, evidence.mean_iou)),
-            "-" if evidence.z is None else f"{evidence.z:+.1f}",
+            " = ".join([f"{candidate.frame}/{candidate.answers}", *candidate.same_as]),
+            *(format_score(value, fraction=True) for value in (candidate.accuracy, candidate.mean_iou)),
+            "-" if candidate.z is None else f"{candidate.z:+.1f}",
         ]
-        for evidence in audit.readings[:_MAX_DECODINGS]
+        for candidate in audit.readings[:_MAX_DECODINGS]
     ]
     if with_iou:
         return [["Frame / answers", "Accuracy@0.5", "Mean IoU", "z"], *rows]

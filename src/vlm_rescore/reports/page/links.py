@@ -32,5 +32,6 @@ def split_at_run_names(
     mentioned = sorted((name for name in runs if name in text), key=len, reverse=True)
     if not mentioned:
         return [Piece(text, None)]
+    # Only whole words match. Because the pattern has a group, every second part is a name.
     parts = re.split(rf"(?<!\S)({'|'.join(map(re.escape, mentioned))})(?=[;:,.]?(?: |$))", text)
     return [Piece(part, runs[part] if index % 2 else None) for index, part in enumerate(parts) if part]

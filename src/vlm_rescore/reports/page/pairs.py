@@ -7,13 +7,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from vlm_rescore.analysis import error_vectors
+from vlm_rescore.analysis.selection import Space
 from vlm_rescore.core.outcomes import Identity
 from vlm_rescore.core.scores import MetricScore
 from vlm_rescore.reports.page.contents import Contents
 
 
 def build_blocks(contents: Contents) -> list[dict[str, Any]]:
-    """Return a block of vectors for each column, space and set of examples. See `analysis.error_vectors`."""
+    """Return a block of vectors for each leaderboard column, space and set of examples.
+
+    A block has a vector for each result. The distance between two gives the standard error of their difference.
+    """
     wanted: dict[Identity, list[MetricScore]] = defaultdict(list)
     for outcome, score, in_image in contents.result_scores.values():
         if outcome.is_scored and score.headline:
@@ -27,10 +31,10 @@ def _blocks(contents: Contents, vectors: dict[MetricScore, error_vectors.Vector]
     for number, column in enumerate(contents.columns):
         result_scores = [line.result_score for line in column.section.lines]
         has_image_space = any(result_score.in_image for result_score in result_scores)
-        for space in contents.spaces if has_image_space else ("official",):
-            for block in error_vectors.make_blocks(
-                [result_score.in_space(space) for result_score in result_scores], vectors
-            ):
+        spaces: tuple[Space, ...] = contents.spaces if has_image_space else ("official",)
+        for space in spaces:
+            scores = [result_score.in_space(space) for result_score in result_scores]
+            for block in error_vectors.make_blocks(scores, vectors):
                 yield {
                     "column": number,
                     "space": space,

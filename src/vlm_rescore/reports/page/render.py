@@ -39,7 +39,7 @@ def render_report(
     """Return the report of a store. It opens with the summary of `batch`, which by default is the store's last."""
     contents = Contents(store, labels)
     flips = contents.flips.values()
-    pictures = in_thread(lambda: thumbnails.make_thumbnails(flips, store))  # Pillow releases the GIL
+    pictures = in_thread(lambda: thumbnails.make_thumbnails(flips, store))  # Pillow lets other threads run meanwhile.
     data = {
         "overview": _as_json(overview.build_overview(contents, baseline)),
         "pairs": _as_compressed_json(pairs.build_blocks(contents)),

@@ -24,7 +24,7 @@ def make_thumbnails(flips_by_result: Iterable[Sequence[Flip]], store: Store) -> 
     """Return a data URL for each of the images that the most results use, up to a limit on their number and size."""
     uses: Counter[str] = Counter()
     for flips in flips_by_result:
-        uses.update({flip.image for flip in flips if "/" in flip.image})  # a bare name does not say where it is
+        uses.update({flip.image for flip in flips if "/" in flip.image})  # A bare file name cannot be located.
     roots = [f"{path}/" for path in store.roots.paths.values()]
     reachable = sorted(image for image in uses if image_names.may_be_opened(image, *roots))
     images = sorted(reachable, key=lambda image: uses[image], reverse=True)[:_MAX_IMAGES]

@@ -60,7 +60,7 @@ def refusal_item(context: Context, group: RefusalGroup) -> Item:
         text += f" for {context.describe_results(outcomes)}"
 
     refusals: list[tuple[Problem, ResultOutcome | None]] = []
-    for problem, stopped in group.by_problem.items():
+    for problem, stopped in group.by_problem.items():  # A refusal of the whole batch has no result.
         refusals += [(problem, outcome) for outcome in stopped] or [(problem, None)]
     details = LazyItems(refusals, lambda refusal: _refusal_detail(context, *refusal, is_alone=len(outcomes) == 1))
 

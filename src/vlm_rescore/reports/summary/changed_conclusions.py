@@ -47,7 +47,7 @@ def section(context: Context, *, complete: bool) -> Section:
         _KEY,
         _TITLE,
         headline(compared),
-        [*items[:1], *leaders, *items[1:]],
+        [*items[:1], *leaders, *items[1:]],  # A short summary then shows both a changed pair and a new leader.
         legend,
         unlisted=len(changed) - len(items),
         command=store_command(context.store.at, "compare", "--pairs", "--top", "0"),

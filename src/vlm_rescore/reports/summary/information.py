@@ -93,6 +93,7 @@ def _decoding_items(context: Context) -> Iterator[Item]:
     """Yield how dumps and results with an inferred decoding were decoded, as one item for those that are alike."""
     groups: dict[tuple[str, str], list[tuple[ResultOutcome, DecodingSummary]]] = defaultdict(list)
     for outcome in context.scored:
+        # `reading` is the stored summary of the decoding. Only a dump's summary names `fields`.
         if outcome.reading and (outcome.reading.fields or outcome.is_inferred):
             groups[outcome.reading.fields, describe_decoding_of(outcome)].append((outcome, outcome.reading))
     for (_, decoding), group in groups.items():

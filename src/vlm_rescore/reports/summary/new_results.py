@@ -42,22 +42,7 @@ def section(context: Context) -> Section:
     current = [scored for scored in context.main_scores if scored.outcome.is_scored]
     checkpoints = sorted(new_checkpoints(context.store, current, added), key=_worst_first)
     worse = [checkpoint for checkpoint in checkpoints if _got_worse(checkpoint)]
-    not_worse = [checkpoint for checkpoint in checkpoints if not _got_worse(checkpoint)]
-    # For a training run that is new as a whole, its rank says more than the change in its last step.
-    of_new_runs = [checkpoint for checkpoint in checkpoints if checkpoint.previous.other.outcome.identity in added]
-    of_known_runs = set(map(_identity, checkpoints)) - set(map(_identity, of_new_runs))
-    continued = [checkpoint for checkpoint in not_worse if _identity(checkpoint) in of_known_runs]
-    ranked_instead = [checkpoint for checkpoint in not_worse if _identity(checkpoint) not in of_known_runs]
-    items = LazyItems(
-        [
-            *(partial(_checkpoint_item, context, checkpoint) for checkpoint in worse),
-            *(partial(_rescored_item, context, score_change) for score_change in _largest_changes(context, rescored)),
-            *(partial(_checkpoint_item, context, checkpoint) for checkpoint in continued),
-            *(partial(_ranked_item, context, scores) for scores in _scores_by_run(context, added - of_known_runs)),
-            *(partial(_checkpoint_item, context, checkpoint) for checkpoint in ranked_instead),
-        ],
-        lambda make_item: make_item(),
-    )
+    items = _items_in_order(context, checkpoints, added, rescored)
 
     counts = {"new": len(added), "rescored": len(rescored)}
     answer = f"{tally((kind, number) for kind, number in counts.items() if number)}."
@@ -69,6 +54,27 @@ def section(context: Context) -> Section:
     tests = sum(len(checkpoint.differences) for checkpoint in checkpoints)
     legend = f"p-values are {sentences.correction([tests])}." if tests > 1 else ""
     return Section(_KEY, _TITLE, answer, items, legend, highlight=highlight)
+
+
+def _items_in_order(
+    context: Context, checkpoints: Sequence[NewCheckpoint], added: set[Identity], rescored: Sequence[Change]
+) -> Sequence[Item]:
+    """Return the section's items, with the most important first. `added` holds the results that are new."""
+    worse = [checkpoint for checkpoint in checkpoints if _got_worse(checkpoint)]
+    not_worse = [checkpoint for checkpoint in checkpoints if not _got_worse(checkpoint)]
+    # For a training run that is new as a whole, its rank says more than the change in its last step.
+    of_new_runs = [checkpoint for checkpoint in checkpoints if checkpoint.previous.other.outcome.identity in added]
+    of_known_runs = set(map(_identity, checkpoints)) - set(map(_identity, of_new_runs))
+    continued = [checkpoint for checkpoint in not_worse if _identity(checkpoint) in of_known_runs]
+    ranked_instead = [checkpoint for checkpoint in not_worse if _identity(checkpoint) not in of_known_runs]
+    item_makers = [
+        *(partial(_checkpoint_item, context, checkpoint) for checkpoint in worse),
+        *(partial(_rescored_item, context, score_change) for score_change in _largest_changes(context, rescored)),
+        *(partial(_checkpoint_item, context, checkpoint) for checkpoint in continued),
+        *(partial(_ranked_item, context, scores) for scores in _scores_by_run(context, added - of_known_runs)),
+        *(partial(_checkpoint_item, context, checkpoint) for checkpoint in ranked_instead),
+    ]
+    return LazyItems(item_makers, lambda make_item: make_item())
 
 
 def _identity(checkpoint: NewCheckpoint) -> Identity:
@@ -199,7 +205,8 @@ def _indices_to_quote(lines: Sequence[Line]) -> list[int]:
         identity = lines[index].outcome.identity
         scores_seen[identity] += 1
         priority[index] = scores_seen[identity]
-    return sorted(sorted(priority, key=lambda index: priority[index])[:_MOST_SCORES])
+    by_priority = sorted(priority, key=lambda index: priority[index])
+    return sorted(by_priority[:_MOST_SCORES])
 
 
 def _describe_score(score: _RankedScore) -> str:

@@ -42,6 +42,7 @@ def render(summary: Summary) -> str:
     for _, key, item, details in additions:
         if not _comes_next(shown[key], item, details):
             continue
+        # This appends a new item, or replaces the number of details of an item that is already shown.
         extended = shown | {key: [*shown[key][:item], details, *shown[key][item + 1 :]]}
         if _height(_render_shown(summary, extended)) <= MOST_LINES:
             shown = extended

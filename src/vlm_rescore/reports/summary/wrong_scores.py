@@ -57,14 +57,18 @@ def section(context: Context) -> Section:
     if small:
         text = f"The reported score of {count(len(small), 'result')} differs from ours by less than a point."
         items.append(Item(text, details=LazyItems(small, partial(_result_item, context)), is_minor=True))
-    highlight = ""
-    if wrong:
-        most_common = max((group for group in groups.values() if group[0].is_wrong), key=len)
-        which = "The cause"
-        if len(most_common) < len(wrong):
-            which = f"The most common cause, in {count(len(most_common), 'result')}"
-        highlight = f"{which}: {most_common[0].cause}."
+    highlight = _describe_main_cause([group for group in groups.values() if group[0].is_wrong])
     return Section("wrong-scores", "Reported scores", _count_wrong(context, wrong), items, highlight=highlight)
+
+
+def _describe_main_cause(groups: Sequence[Sequence[_Discrepancy]]) -> str:
+    """Return a sentence that names the most common cause of wrong scores, given a group for each cause, or ''."""
+    if not groups:
+        return ""
+    most_common = max(groups, key=len)
+    if len(groups) == 1:
+        return f"The cause: {most_common[0].cause}."
+    return f"The most common cause, in {count(len(most_common), 'result')}: {most_common[0].cause}."
 
 
 def _count_wrong(context: Context, wrong: Sequence[_Discrepancy]) -> str:
@@ -91,12 +95,12 @@ def _largest_discrepancies(context: Context) -> list[_Discrepancy]:
         if size >= _SMALLEST_VISIBLE and size > largest_size.get(score.score_id, 0):
             largest[score.score_id], largest_size[score.score_id] = (score, reported), size
     return [
-        _Discrepancy(by_id[score_id], score, reported, largest_size[score_id], *_explain(by_id[score_id], score))
+        _Discrepancy(by_id[score_id], score, reported, largest_size[score_id], *_diagnose(by_id[score_id], score))
         for score_id, (score, reported) in largest.items()
     ]
 
 
-def _explain(outcome: ResultOutcome, score: MetricScore) -> tuple[bool, str]:
+def _diagnose(outcome: ResultOutcome, score: MetricScore) -> tuple[bool, str]:
     """Return whether we know that a reported score is wrong, and the cause of the difference or ''.
 
     A harness's score is called wrong only if the old protocol reproduces it, the change has a known cause, and our
@@ -109,7 +113,8 @@ def _explain(outcome: ResultOutcome, score: MetricScore) -> tuple[bool, str]:
     if outcome.published_matches != "old" or not (by_frame or by_parsing):
         return False, ""
     is_dump = bool(outcome.reading and outcome.reading.fields)
-    return not is_dump and not outcome.is_suspect, _WRONG_FRAME if by_frame >= by_parsing else _WRONG_CONVENTION
+    is_wrong = not is_dump and not outcome.is_suspect
+    return is_wrong, _WRONG_FRAME if by_frame >= by_parsing else _WRONG_CONVENTION
 
 
 def _group_item(context: Context, group: Sequence[_Discrepancy]) -> Item:
