@@ -20,7 +20,7 @@ from vlm_rescore.runs.dump_schema import DumpSchema
 from vlm_rescore.stats.metrics import Metric, example_set
 
 if TYPE_CHECKING:
-    from vlm_rescore.benchmarks.localization.resolver import ResolvedDecoding
+    from vlm_rescore.benchmarks.localization.resolved import ResolvedDecoding
 
 TEXT, FLAG, REAL, WHOLE = pl.String(), pl.Boolean(), pl.Float64(), pl.Int32()
 

@@ -18,7 +18,8 @@ from vlm_rescore.benchmarks.localization import drawn, harness_rows, stored_rows
 from vlm_rescore.benchmarks.localization.ambiguous import with_each_score
 from vlm_rescore.benchmarks.localization.checkpoints import training_run_decoding
 from vlm_rescore.benchmarks.localization.grading import Grading, without_undecidable_rows
-from vlm_rescore.benchmarks.localization.resolver import ResolvedDecoding, Unresolved, resolve_decoding
+from vlm_rescore.benchmarks.localization.resolved import ResolvedDecoding
+from vlm_rescore.benchmarks.localization.resolver import Unresolved, resolve_decoding
 from vlm_rescore.benchmarks.scored import DisagreeingRow, FrameUnknown, LocalizationDetails, Scored
 from vlm_rescore.core.arrays import Mask
 from vlm_rescore.core.causes import Cause

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 
 import polars as pl
 
-from vlm_rescore.benchmarks.localization.resolver import ResolvedDecoding, resolve_decoding
+from vlm_rescore.benchmarks.localization.resolved import ResolvedDecoding
+from vlm_rescore.benchmarks.localization.resolver import resolve_decoding
 from vlm_rescore.datasets.examples import Examples
 from vlm_rescore.grounding.boxes import EDGES
 from vlm_rescore.grounding.decoding import Decoding

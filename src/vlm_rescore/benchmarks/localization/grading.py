@@ -12,7 +12,7 @@ import polars as pl
 
 from vlm_rescore.benchmarks.localization.differences import Differences
 from vlm_rescore.benchmarks.localization.reproduction import explain_differences
-from vlm_rescore.benchmarks.localization.resolver import ResolvedDecoding
+from vlm_rescore.benchmarks.localization.resolved import ResolvedDecoding
 from vlm_rescore.benchmarks.localization.script_predictions import find_script_parsing
 from vlm_rescore.core.arrays import Floats, Mask
 from vlm_rescore.core.metric_keys import accuracy_key

@@ -1,0 +1,152 @@
+"""The checks of a possible decoding against a result's answers and reported scores, which the resolver relies on."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from vlm_rescore.benchmarks.localization.reproduction import explain_differences
+from vlm_rescore.benchmarks.localization.resolved import ResolvedDecoding
+from vlm_rescore.benchmarks.localization.script_predictions import ScriptParsing, find_script_parsing
+from vlm_rescore.grounding.answers import Answers
+from vlm_rescore.grounding.audit.compare_decodings import audit
+from vlm_rescore.grounding.audit.findings import (
+    AlternativeFitsBetter,
+    AuditFindings,
+    CloseAlternative,
+    Fits,
+    TooFewImages,
+    Undecided,
+    UnexplainedDrift,
+)
+from vlm_rescore.grounding.conventions import ANY_SYNTAX
+from vlm_rescore.grounding.decoding import Decoding
+from vlm_rescore.grounding.grading import TargetKind
+from vlm_rescore.harnesses.saved_answers import SavedAnswers
+from vlm_rescore.runs.declarations import DecidedBy, Declarations
+
+_GAIN_THAT_CONTRADICTS = 0.02
+"""The gain in accuracy at which an alternative overrules a model's name. A fine-tuned model may drift slightly."""
+_GAIN_TOO_LARGE_FOR_CHANCE = 0.2
+"""Numbers are never scored as they stand if another decoding leads by this much accuracy."""
+_SLIGHT_DRIFT = 0.05
+"""The largest error in scale or offset with which numbers are still scored as they stand."""
+_MIN_ACCURACY_OF_FEW = 0.3
+"""The accuracy from which a result that is too small to audit counts as finding its targets."""
+_FEW_ROWS = 2
+"""A difference in this many rows is no evidence against a decoding."""
+_MAX_HITS_LOST = 0.2
+"""The largest share of the reported hits that a decoding may miss for no known reason."""
+_MAX_ACCURACY_SPREAD = 0.009
+"""How far the accuracies of indistinguishable decodings may differ for one of them to be inferred."""
+
+
+class DecodingChecks:
+    """The evidence for and against the decodings of one result. Each audit is run only once."""
+
+    def __init__(self, kind: TargetKind, saved: SavedAnswers, declared: Declarations) -> None:
+        self._kind, self._saved, self._declared = kind, saved, declared
+        self._hints, self._targets = saved.hints, saved.examples.targets
+        self._audits: dict[tuple[Answers, Decoding], AuditFindings] = {}
+
+    @cached_property
+    def script(self) -> ScriptParsing | None:
+        """Return how the evaluation script got its saved predictions from the text, if the file has both."""
+        return find_script_parsing(self._kind, self._saved)
+
+    def search(self, answers: Answers) -> AuditFindings:
+        """Audit the answers with no decoding in use, which finds the one that fits best."""
+        first = self._declared.decoding.convention if self._declared.decoding else self._hints.protocol
+        findings = self._audit(answers, Decoding(None, first or self._kind.any_syntax))
+        best, similar = findings.finding, findings.indistinguishable
+        # If an indistinguishable decoding gives a clearly different score, a warning is not enough, so neither is used.
+        if (
+            isinstance(best, Fits)
+            and similar
+            and abs(similar.accuracy - best.accuracy) > _MAX_ACCURACY_SPREAD
+            and (similar.z or 0) > -1
+        ):
+            return replace(findings, finding=CloseAlternative(best.decoding, similar.decoding), is_clear=False)
+        return findings
+
+    def audited(self, decoding: Decoding, source: DecidedBy, answers: Answers | None = None) -> ResolvedDecoding:
+        """Audit a decoding on the model's text, or on other `answers`, and return it with the findings."""
+        uses_saved_predictions = answers is not None and answers is not self._saved.answers
+        findings = self._audit(self._saved.answers if answers is None else answers, decoding)
+        return ResolvedDecoding(decoding, source, findings, uses_saved_predictions=uses_saved_predictions)
+
+    def _audit(self, answers: Answers, decoding: Decoding) -> AuditFindings:
+        """Return the audit of these answers under a decoding, which is run only once."""
+        if (answers, decoding) not in self._audits:
+            self._audits[answers, decoding] = audit(self._kind, answers, decoding, self._targets)
+        return self._audits[answers, decoding]
+
+    def is_contradicted(self, resolved: ResolvedDecoding) -> bool:
+        """Return whether the answers or the reported hits show that a decoding is wrong."""
+        findings, finding = resolved.findings, resolved.findings.finding
+        if not findings.is_possible or findings.is_mostly_unread or self.loses_reported_hits(resolved):
+            return True
+        convention = resolved.decoding.convention
+        wants_larger_numbers = (
+            convention.scale != 1 and not convention.takes_fractions and not resolved.uses_saved_predictions
+        )
+        if wants_larger_numbers and are_fractions(self._kind, self._saved.answers):
+            return True
+        if isinstance(finding, AlternativeFitsBetter) and resolved.decided_by != "log":
+            if convention.has_pixel_limits and finding.alternative.convention.has_pixel_limits and findings.is_clear:
+                return True  # a name gives only the family, and each run chooses its own limits
+            gain = finding.alternative_accuracy - finding.accuracy_in_use
+            return gain >= _GAIN_THAT_CONTRADICTS and gain * len(self._targets) > _FEW_ROWS
+        return findings.verdict == "suspect"
+
+    def is_sound(self, resolved: ResolvedDecoding) -> bool:
+        """Return whether numbers can be scored as they stand: any drift is slight, and nothing fits much better."""
+        finding = resolved.findings.finding
+        lead = max(fit.accuracy for fit in resolved.findings.fits) - _accuracy(resolved.findings)
+        if isinstance(finding, UnexplainedDrift):
+            drift = [*(scale - 1 for scale in finding.drift.scale_xy), *finding.drift.offset_xy]
+            return max(map(abs, drift)) < _SLIGHT_DRIFT and lead < _GAIN_THAT_CONTRADICTS
+        return not self.is_contradicted(resolved) and lead < _GAIN_TOO_LARGE_FOR_CHANCE
+
+    def loses_reported_hits(self, resolved: ResolvedDecoding) -> bool:
+        """Return whether a decoding misses many rows that the file reports as hits, for no other known reason.
+
+        A wrong decoding seldom hits, so this is evidence against the decoding even on few rows.
+        """
+        reported = self._saved.reported
+        if reported is None or resolved.uses_saved_predictions:
+            return False
+        grades = self._kind.grade(self._saved.answers, resolved.decoding, self._targets)
+        tolerated = max(_FEW_ROWS, _MAX_HITS_LOST * reported.hit.sum())
+        if np.count_nonzero(reported.hit & ~grades.correct) <= tolerated:
+            return False
+        causes = explain_differences(self._kind, self._saved, grades, self.script).causes
+        # On one axis, such as time, wrong units do often hit by chance.
+        relevant_causes = ("other_frame", "unexplained") if self._kind.has_frames else ("unexplained",)
+        return bool(sum(cause in relevant_causes for row, cause in causes.items() if reported.hit[row]) > tolerated)
+
+    def is_worth_suggesting(self, decoding: Decoding) -> bool:
+        """Return whether a decoding would be usable, and neither suspect nor contradicted, if the user declared it."""
+        resolved = self.audited(decoding, "flag")
+        is_usable = self._saved.can_place(decoding) and resolved.findings.verdict != "suspect"
+        return is_usable and not self.is_contradicted(resolved)
+
+
+def _accuracy(findings: AuditFindings) -> float:
+    """Return the accuracy of the decoding that the audit judged."""
+    return next(fit.accuracy for fit in findings.fits if fit.z is None)
+
+
+def localizes(findings: AuditFindings) -> bool:
+    """Return whether the predictions find their targets more often than chance would."""
+    if isinstance(findings.finding, TooFewImages):
+        return _accuracy(findings) >= _MIN_ACCURACY_OF_FEW
+    return findings.finding not in (Undecided.DOES_NOT_LOCALIZE, Undecided.NOTHING_FITS)
+
+
+def are_fractions(kind: TargetKind, answers: Answers) -> bool:
+    """Return whether nearly all coordinates are between 0 and 1."""
+    largest = kind.parse(answers, ANY_SYNTAX).numbers.max(axis=0)
+    return bool(np.count_nonzero((largest > 0) & (largest <= 1)) > 0.9 * np.count_nonzero(largest > 0))
