@@ -69,12 +69,9 @@ class Benchmark(ABC, Generic[T]):
             return ResultFiles(path.parent, (path.file(),))
         results = self.find(tree[path], tree)
         if len(results) != 1:
-            what = (
-                f"several results: {abbreviate([result.name for result in results])}"
-                if results
-                else f"no {self.looks_for}"
-            )
-            raise Refusal(Cause.NOT_ONE_RESULT, path, f"it holds {what}", "Give the path of one file of predictions.")
+            names = abbreviate([result.name for result in results])
+            detail = f"it holds several results: {names}" if results else f"it holds no {self.looks_for}"
+            raise Refusal(Cause.NOT_ONE_RESULT, path, detail, "Give the path of one file of predictions.")
         return results[0]
 
     def truth(self, result: ResultFiles, place: Location | None, tree: Tree) -> tuple[File, ...]:

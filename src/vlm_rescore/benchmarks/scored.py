@@ -95,10 +95,9 @@ class Scored:
             return example_set(self.rows, metric)
         if metric.view == "aspect":
             return None
-        if metric.cell:  # a cell is a separate score even if it happens to hold all the examples
-            return hashlib.sha256(f"{metric.key} {self.localization.examples.example_sets[None]}".encode()).hexdigest()[
-                :12
-            ]
+        if metric.cell:  # a part of another score is ranked separately, even if it happens to hold all the examples
+            key = f"{metric.key} {self.localization.examples.example_sets[None]}"
+            return hashlib.sha256(key.encode()).hexdigest()[:12]
         return self.localization.examples.example_sets[metric.terms[0].group]
 
 

@@ -84,7 +84,7 @@ class ParsedNumbers(NamedTuple):
 
 
 class _QuickParse(NamedTuple):
-    """The result of the fast parser, which handles bare lists and plain replies."""
+    """The result of the fast parser, which handles bare lists and plain replies (see `plain_replies`)."""
 
     parsed: ParsedNumbers
     final_parts: Sequence[str]
@@ -128,11 +128,9 @@ class Answers:
 
     def count_with_several_boxes(self, convention: Convention) -> int:
         """Return how many answers list more than one box. A plain reply never does."""
-        rows = (
-            _selected_rows(self.parsed(convention).found & ~self._plain.parsed.found)
-            if not convention.is_strict
-            else []
-        )
+        if convention.is_strict:
+            return 0
+        rows = _selected_rows(self.parsed(convention).found & ~self._plain.parsed.found)
         return sum(len(syntax.all_boxes(self.final_part(row), convention.syntax)) > 1 for row in rows)
 
     def final_part(self, row: int) -> str:
@@ -162,6 +160,7 @@ class Answers:
         return self.derived.get("plain", self._parse_quickly)
 
     def _parse_quickly(self) -> _QuickParse:
+        """Run the fast parser on those answers whose numbers are not known yet."""
         if self._sample_of:
             whole, sampled = self._sample_of
             return _QuickParse(whole._plain.parsed.of_rows(sampled), [""] * len(self))
@@ -197,6 +196,7 @@ class Answers:
 
 
 def _parse_plain_replies(texts: Sequence[str]) -> _QuickParse:
+    # A character takes at most 4 bytes, so one quick test usually shows that no text is too long.
     if texts and 4 * max(map(len, texts)) > MAX_ANSWER_BYTES:
         texts = ["" if is_too_long(text) else text for text in texts]
     numbers, counts, final_parts = parse_plain_replies(texts)
@@ -249,7 +249,8 @@ def _first_box(text: str, convention: Convention) -> Found | None:
 
 def _first_written_box(convention: Convention, text: str) -> Found | None:
     """Return the first box in the convention's syntax or, unless that is strict, in the first fallback that has one."""
-    for name in (convention.syntax,) if convention.is_strict else (convention.syntax, *FALLBACKS):
+    syntaxes = (convention.syntax,) if convention.is_strict else (convention.syntax, *FALLBACKS)
+    for name in syntaxes:
         if numbers := syntax.first_box(text, name):
             if convention.merges:
                 numbers = syntax.enclosing_box(text) or numbers

@@ -119,10 +119,9 @@ class Grader:
             raise BadArgument(f"{error}.") from None
         if not self._kind.can_use(decoding):
             raise BadArgument(f"The decoding {decoding.choices} does not apply to {self._kind.words.several}.")
-        default_frame = decoding.convention.default_frame
-        self._decoding = decoding.in_frame(
-            decoding.frame or (Frame(default_frame) if default_frame else self._kind.whole_frame)
-        )
+        default_name = decoding.convention.default_frame
+        default_frame = Frame(default_name) if default_name else self._kind.whole_frame
+        self._decoding = decoding.in_frame(decoding.frame or default_frame)
 
     def __repr__(self) -> str:
         choices = {**self._decoding.choices, "target": self._kind.name}

@@ -41,7 +41,7 @@ def listed_targets(kind: ListKind, truths: Sequence[Any], sizes: Any, answers: i
     members = Shapes.of_lists(lists)
     if kind.has_frames:
         sizes = as_columns(sizes, answers, 2, "image size")
-        box_targets(members.boxes, sizes[:, members.rows], members.rows)
+        box_targets(members.boxes, sizes[:, members.rows], members.rows)  # called only to check the boxes
     else:
         sizes = as_columns([[duration, 1] for duration in sizes], answers, 2, "duration")
     if not (np.isfinite(sizes) & (sizes > 0)).all():

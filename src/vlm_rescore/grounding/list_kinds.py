@@ -33,6 +33,7 @@ class ListMetric(NamedTuple):
     """The per-row scores whose means it combines. The metric is left out if they are all NaN."""
     combine: Callable[[Floats], float] | None = None
     headline: bool = True
+    """Whether the metric is shown by default."""
 
 
 class _Listed(NamedTuple):
@@ -92,7 +93,8 @@ class ListKind(TargetKind):
         """Return the numbers of the one item of each answer that the audit uses."""
         listed = self.listed(answers, convention)
         indices = self.representatives(listed.shapes)
-        return ParsedNumbers(listed.shapes.at(indices), np.append(listed.parsed.syntaxes, np.int8(NOT_FOUND))[indices])
+        syntaxes = np.append(listed.parsed.syntaxes, np.int8(NOT_FOUND))  # an answer without items has the index -1
+        return ParsedNumbers(listed.shapes.at(indices), syntaxes[indices])
 
     def listed(self, answers: Answers, convention: Convention) -> _Listed:
         """Return all items of all answers. They are parsed once for each syntax."""
@@ -122,10 +124,8 @@ class ListKind(TargetKind):
         assert targets.members
         frame = decoding.known_frame
         predictions, in_frame = self._read(answers, decoding, targets.seen_size(decoding))
-        origins, sizes = (
-            np.tile(part[:, in_frame.rows], (2, 1))
-            for part in (targets.canvas_origin(frame), targets.canvas_size(frame))
-        )
+        origins = np.tile(targets.canvas_origin(frame)[:, in_frame.rows], (2, 1))
+        sizes = np.tile(targets.canvas_size(frame)[:, in_frame.rows], (2, 1))
         # Rounding undoes the error of converting to fractions and back, which could move an IoU across a threshold.
         predicted = Shapes((in_frame.boxes * sizes + origins).round(9), in_frame.counts)
         matching = self.matching(predicted, targets.members, predictions.was_read)

@@ -98,10 +98,10 @@ def model_named(model_id: str) -> Decoding | None:
 
 def family_mentioned_in(names: Iterable[str]) -> Decoding | None:
     """Return the decoding of the first family that any of the names mentions. A fine-tuned model may differ from it."""
-    return next(filter(None, map(_mentioned, names)), None)
+    return next(filter(None, map(_decoding_mentioned_in, names)), None)
 
 
-def _mentioned(name: str) -> Decoding | None:
+def _decoding_mentioned_in(name: str) -> Decoding | None:
     """Return the decoding of the first family that a name mentions, if any."""
     words = re.sub(r"[\W_]+", "_", name[:1000].lower())
     for family, pattern in _MENTION_PATTERNS.items():

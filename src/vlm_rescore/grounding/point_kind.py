@@ -136,9 +136,10 @@ def _is_in_polygon(point: Floats, polygon: Floats) -> bool:
     """Return whether a point is inside a polygon by the even-odd rule, or lies on its outline."""
     starts = polygon - point[:, None]
     ends = np.roll(starts, -1, axis=1)
-    turns = starts[0] * ends[1] - starts[1] * ends[0]
-    if ((np.abs(turns) <= _FLOAT_ERROR) & ((starts * ends).sum(axis=0) <= _FLOAT_ERROR)).any():
+    turns = starts[0] * ends[1] - starts[1] * ends[0]  # the cross product, which is 0 on the line of an edge
+    is_on_an_edge = (np.abs(turns) <= _FLOAT_ERROR) & ((starts * ends).sum(axis=0) <= _FLOAT_ERROR)
+    if is_on_an_edge.any():
         return True
-    spans_its_y = (starts[1] > 0) != (ends[1] > 0)
+    crosses_horizontal = (starts[1] > 0) != (ends[1] > 0)
     is_to_the_right = (turns > 0) == (ends[1] > starts[1])
-    return bool(np.count_nonzero(spans_its_y & is_to_the_right) % 2)
+    return bool(np.count_nonzero(crosses_horizontal & is_to_the_right) % 2)

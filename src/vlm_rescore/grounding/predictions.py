@@ -61,9 +61,8 @@ class Predictions:
         largest = self.parsed.numbers.max(axis=0)
         fractions = int(np.count_nonzero((largest > 0) & (largest <= 1) & ~self.parsed.are_percentages))
         larger = int(np.count_nonzero(largest > 2))
-        if self.convention.takes_fractions or min(fractions, larger) <= _MAX_SHARE_ON_ANOTHER_SCALE * (
-            fractions + larger
-        ):
+        is_one_scale = min(fractions, larger) <= _MAX_SHARE_ON_ANOTHER_SCALE * (fractions + larger)
+        if is_one_scale or self.convention.takes_fractions:
             return None
         return MixedScales(fractions, larger)
 

@@ -64,6 +64,7 @@ class _Rows:
     def __init__(self, answered: Floats, expected: Floats, tolerance: Floats, sizes: Sizes) -> None:
         self.tolerance = tolerance
         self._answered, self.expected = answered * sizes / tolerance, expected / tolerance
+        # One complex number for each size lets `np.unique` compare both sides at once.
         _, first, self._size_of_row = np.unique(sizes[0] + 1j * sizes[1], return_index=True, return_inverse=True)
         self._sizes = sizes[:, first]
         self._rough_answered, self._rough_expected = (
@@ -117,7 +118,7 @@ def fit_resizes(answered: Floats, expected: Floats, tolerance: Floats, sizes: Si
     rough = _best_of([fit for family in FAMILIES for fit in _rough_fits(coarse, family, _whole_range)])
     # A limit that changes the images by a percent or two escapes the coarse search, unless its value is familiar.
     with_limits = (family for family in FAMILIES if len(family.parameters) > 1 and family.parameters[0].is_optional)
-    rough += _best_of([fit for family in with_limits for fit in _rough_fits(fine, family, _familiar)])
+    rough += _best_of([fit for family in with_limits for fit in _rough_fits(fine, family, _familiar_values)])
     refined = [_refine(fine, fit) for fit in rough]
     distinct = {(fit.limits, fit.limits.defaults): fit for fit in refined if fit}
     return sorted(distinct.values(), key=lambda fit: (not fit.is_familiar, len(fit.limits.choices)))
@@ -136,7 +137,7 @@ def _whole_range(parameter: Parameter) -> Floats:
     return values
 
 
-def _familiar(parameter: Parameter) -> Floats:
+def _familiar_values(parameter: Parameter) -> Floats:
     return np.array(parameter.familiar)
 
 
@@ -148,6 +149,7 @@ def _rough_fits(rows: _Rows, family: ResizeFamily, values_of: Callable[[Paramete
         if parameter.is_optional:
             tried = np.append(tried, parameter.unset)
         matches = rows.closeness(family, values, index, tried).sum(axis=0)
+        # The last tried value leaves the parameter unset, and setting it must gain at least one row.
         if parameter.is_optional and matches.max() < matches[-1] + 1:
             continue
         values = _with_value(values, index, tried[matches.argmax()])
@@ -160,34 +162,36 @@ def _refine(rows: _Rows, rough: _RoughFit) -> FittedResize | None:
     family, values = rough.family, rough.values
     indices = [index for index, parameter in enumerate(family.parameters) if values[index] != parameter.unset]
     for index in indices[::-1]:
-        values = _with_value(values, index, _closest(rows, family, values, index))
+        values = _with_value(values, index, _closest_value(rows, family, values, index))
     other_values = []
     for index in indices:
-        estimate = _estimate(rows, family, values, index)
+        estimate = _estimate_parameter(rows, family, values, index)
         if estimate is None:
             return None
         value, others = estimate
         values = _with_value(values, index, value)
         other_values += [(index, other) for other in others]
     is_familiar = all(values[index] in family.parameters[index].familiar for index in indices)
-    alternatives = tuple(_limits(family, _with_value(values, index, other)) for index, other in other_values)
-    return FittedResize(_limits(family, values), is_familiar, alternatives)
+    alternatives = tuple(_as_pixel_limits(family, _with_value(values, index, other)) for index, other in other_values)
+    return FittedResize(_as_pixel_limits(family, values), is_familiar, alternatives)
 
 
-def _closest(rows: _Rows, family: ResizeFamily, values: _Values, index: int) -> float:
+def _closest_value(rows: _Rows, family: ResizeFamily, values: _Values, index: int) -> float:
     """Return the value near the present one that brings the rows closest."""
     parameter = family.parameters[index]
-    tried = np.concatenate([_around(parameter, values[index], _FINE_WINDOWS[0]), parameter.familiar])
+    tried = np.concatenate([_values_around(parameter, values[index], _FINE_WINDOWS[0]), parameter.familiar])
     return float(tried[rows.closeness(family, values, index, tried).sum(axis=0).argmax()])
 
 
-def _estimate(rows: _Rows, family: ResizeFamily, values: _Values, index: int) -> tuple[float, list[float]] | None:
+def _estimate_parameter(
+    rows: _Rows, family: ResizeFamily, values: _Values, index: int
+) -> tuple[float, list[float]] | None:
     """Return the simplest value that fits as well as the best one, and other values that the rows allow.
 
     A familiar value is the simplest, and then a round one. Return None if too few rows match.
     """
     parameter = family.parameters[index]
-    near = np.concatenate([_around(parameter, values[index], window) for window in _FINE_WINDOWS])
+    near = np.concatenate([_values_around(parameter, values[index], window) for window in _FINE_WINDOWS])
     rounded = [np.round(np.round(near / step) * step, 3) for step in parameter.round_steps]
     tried = np.unique(np.concatenate([near, parameter.familiar, *rounded]))
     tried = tried[tried > 0]
@@ -234,7 +238,7 @@ def _chi_square(errors: Floats, tolerance: Floats, closest: int) -> Floats:
     return chi_square
 
 
-def _around(parameter: Parameter, value: float, window: float) -> Floats:
+def _values_around(parameter: Parameter, value: float, window: float) -> Floats:
     """Return the valid values whose scale is within `window` of that of `value`."""
     values = value * np.exp(np.linspace(-window, window, _FINE_VALUES) * parameter.power)
     return np.unique(np.round(np.round(values / parameter.unit) * parameter.unit, 3))
@@ -245,7 +249,7 @@ def _with_value(values: _Values, index: int, value: float) -> _Values:
     return (*values[:index], float(value), *values[index + 1 :])
 
 
-def _limits(family: ResizeFamily, values: _Values) -> PixelLimits:
+def _as_pixel_limits(family: ResizeFamily, values: _Values) -> PixelLimits:
     """Return the pixel limits that these values of the family stand for."""
     arguments: list[float | None] = []
     for parameter, value in zip(family.parameters, values, strict=True):

@@ -103,6 +103,7 @@ class BoxSetKind(BoxShapedKind, ListKind):
             "recall": matches / np.maximum(true_counts, 1) + declined_rightly,
             "hit_without_target": np.where(true_counts == 0, hit, np.nan),
         }
+        # These are in the order of `misses`, whose last entry applies if none of them holds.
         conditions = [
             ~was_read,
             true_counts == 0,

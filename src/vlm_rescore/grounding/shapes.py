@@ -93,9 +93,9 @@ def match_greedily(predicted: Shapes, truth: Shapes, similarity: Similarity, thr
     predictions, targets = predictions[order], targets[order]
     is_matched, is_found = np.zeros(len(predicted.rows), bool), np.zeros(len(truth.rows), bool)
     while len(predictions):
-        best_of_predictions, best_of_targets = (
-            np.unique(side, return_index=True)[1] for side in (predictions, targets)
-        )
+        # The pairs are sorted by similarity, so the first pair of each box is its best.
+        _, best_of_predictions = np.unique(predictions, return_index=True)
+        _, best_of_targets = np.unique(targets, return_index=True)
         best = np.intersect1d(best_of_predictions, best_of_targets, assume_unique=True)
         is_matched[predictions[best]] = is_found[targets[best]] = True
         is_unmatched = ~is_matched[predictions] & ~is_found[targets]

@@ -112,6 +112,7 @@ class SpanKind(ListKind):
         shared = np.minimum(first[2], target[2]) - np.maximum(first[0], target[0])
         length, true_length = sides(first)[0], sides(target)[0]
         is_too_long, is_too_short = shared >= _MOSTLY_INSIDE * true_length, shared >= _MOSTLY_INSIDE * length
+        # These are in the order of `misses`, whose last entry applies if none of them holds.
         conditions = [~was_read, predicted.count(is_matched) > 0, is_too_long, is_too_short, best > 0]
         misses = np.select(conditions, list(range(len(conditions))), len(conditions))
         return Matching(predicted, is_matched, is_found, best, columns, misses)
@@ -119,9 +120,8 @@ class SpanKind(ListKind):
     def other_criteria(self, matching: Matching, truth: Shapes) -> Mapping[str, Mask]:
         predicted, best_of_all = matching.predicted, np.zeros(len(truth.counts))
         for predictions, targets in pairs(predicted, truth):
-            np.maximum.at(
-                best_of_all, truth.rows[targets], span_iou(predicted.boxes[:, predictions], truth.boxes[:, targets])
-            )
+            pair_overlaps = span_iou(predicted.boxes[:, predictions], truth.boxes[:, targets])
+            np.maximum.at(best_of_all, truth.rows[targets], pair_overlaps)
         overlaps = {
             "IoU": matching.overlap,
             "union IoU": _union_iou(predicted, truth),
@@ -171,14 +171,13 @@ def _union_iou(predicted: Shapes, truth: Shapes) -> Floats:
     spans = np.concatenate([predicted.boxes[0::2, is_valid], truth.boxes[0::2]], axis=1)
     is_true = np.arange(spans.shape[1]) >= np.count_nonzero(is_valid)
     rows, times = np.tile(np.concatenate([predicted.rows[is_valid], truth.rows]), 2), spans.ravel()
+    # Sort all starts and ends by row, and by time within a row. NumPy sorts small integer types faster.
     by_time = np.argsort(times)
     order = by_time[np.argsort(rows[by_time].astype(np.min_scalar_type(len(truth.counts))), kind="stable")]
     steps, is_true = np.repeat([1, -1], len(is_true))[order], np.tile(is_true, 2)[order]
     is_predicted, is_target = (np.cumsum(steps * side)[:-1] > 0 for side in (~is_true, is_true))
     lengths, rows = np.diff(times[order]), rows[order][:-1]
-    shared, union = (
-        np.bincount(rows, lengths * counted, len(truth.counts))
-        for counted in (is_predicted & is_target, is_predicted | is_target)
-    )
+    shared = np.bincount(rows, lengths * (is_predicted & is_target), len(truth.counts))
+    union = np.bincount(rows, lengths * (is_predicted | is_target), len(truth.counts))
     overlap: Floats = shared / np.where(union > 0, union, 1)
     return overlap

@@ -33,17 +33,20 @@ def all_spans(text: str) -> tuple[list[Span], Syntax] | None:
     """Return every complete span of a text, in the first syntax in which it has any, and that syntax."""
     text = text.lower()
     if "min" in text:
-        text = _IN_MINUTES.sub(_as_seconds, text)
-    if spans := list(_named(text)):
+        text = _IN_MINUTES.sub(_minutes_as_seconds, text)
+    if spans := list(_named_spans(text)):
         return spans, "named start and end"
-    if lists := [times for content in _LIST.findall(text) if len(times := _times_in(content)) > 1]:
+    lists = [times for times in map(_times_in, _LIST.findall(text)) if len(times) > 1]
+    if lists:
         if all(len(times) == 3 for times in lists):  # candidates with confidences, of which the first is the answer
             del lists[1:]
         return [span for times in lists for span in zip(times[0::2], times[1::2], strict=False)], "a list of times"
     if matches := _PROSE.findall(text):
-        # A reply may repeat its query, and "2 to 3 people" is no span.
-        like_times = [match for match in matches if match[0] or match[3] or not (match[1] + match[2]).isdigit()]
-        return [(_seconds(start), _seconds(end)) for _, start, end, _ in like_times or matches], "times in prose"
+        # A reply may repeat its query, and "2 to 3 people" is no span. So prefer a range that follows "from" or
+        # "between", has a unit, or is not two whole numbers.
+        like_times = [(start, end) for lead, start, end, unit in matches if lead or unit or not (start + end).isdigit()]
+        ranges = like_times or [(start, end) for _, start, end, _ in matches]
+        return [(_seconds(start), _seconds(end)) for start, end in ranges], "times in prose"
     if matches := _TOKENS.findall(text) or _BARE.findall(text):
         return [(_seconds(start), _seconds(end)) for start, end in matches], "a list of times"
     return None
@@ -56,21 +59,21 @@ def _seconds(clock: str) -> float:
     return float(sum(float(part) * 60**place for place, part in enumerate(reversed(clock.split(":")))))
 
 
-def _as_seconds(match: re.Match[str]) -> str:
+def _minutes_as_seconds(match: re.Match[str]) -> str:
     """Rewrite a time or a range in minutes as a text in seconds."""
     times = [_seconds(time) * (1 if ":" in time else 60) for time in match.group(1, 2) if time]
     times[-1] += float(match[3] or 0)
     return " to ".join(f"{time:.3f} s" for time in times)
 
 
-def _named(text: str) -> Iterator[Span]:
+def _named_spans(text: str) -> Iterator[Span]:
     """Yield each named start with its end, in either order. In JSON, a number that ends the text may be cut off."""
-    times: dict[bool, float] = {}
+    times: dict[str, float] = {}
     for match in _NAMED.finditer(text):
         if match.end() < len(text) or "{" not in text:
-            times[match[1] == "end"] = _seconds(match[2])
+            times["end" if match[1] == "end" else "start"] = _seconds(match[2])
         if len(times) == 2:
-            yield times.pop(False), times.pop(True)
+            yield times.pop("start"), times.pop("end")
 
 
 def _times_in(content: str) -> list[float]:

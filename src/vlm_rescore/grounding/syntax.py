@@ -172,14 +172,14 @@ def _box_around(corners: Sequence[str]) -> Numbers:
 
 def with_percentages(find: Callable[[str], Found | None], text: str) -> Found | None:
     """Return what `find` finds in the text. If all of its numbers have a percent sign, they come as fractions."""
-    if "%" in text:
-        without_signs, as_fractions = find(_PERCENTAGE.sub(r"\1", text)), find(_PERCENTAGE.sub(r"\1e-2", text))
-        if without_signs and as_fractions and any(without_signs[0]):
-            fractions, syntax = as_fractions
-            if all(
-                math.isclose(100 * part, percent) for part, percent in zip(fractions, without_signs[0], strict=True)
-            ):
-                return fractions, _IN_PERCENT.get(syntax, "percentages")
+    if "%" not in text:
+        return find(text)
+    # Parse it with "50%" as 50 and as 0.5. If every number then differs by a factor of 100, all had a percent sign.
+    without_signs, as_fractions = find(_PERCENTAGE.sub(r"\1", text)), find(_PERCENTAGE.sub(r"\1e-2", text))
+    if without_signs and as_fractions and any(without_signs[0]):
+        (percentages, _), (fractions, syntax) = without_signs, as_fractions
+        if all(math.isclose(100 * part, percent) for part, percent in zip(fractions, percentages, strict=True)):
+            return fractions, _IN_PERCENT.get(syntax, "percentages")
     return find(text)
 
 

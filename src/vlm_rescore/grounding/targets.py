@@ -57,6 +57,7 @@ class Targets:
     @cached_property
     def size_groups(self) -> Indices:
         """Return a number for each example, counted from 0, that is equal for images of the same size."""
+        # One complex number for each size lets `np.unique` compare both sides at once.
         return np.unique(self.sizes[0] + 1j * self.sizes[1], return_inverse=True)[1]
 
     @cached_property

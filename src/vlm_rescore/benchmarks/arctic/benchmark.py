@@ -98,7 +98,7 @@ class Arctic(Benchmark[_Loaded]):
         tables = [pl.DataFrame(schema=dict(self.columns))]
         for sequence in read_sequences:
             frames, windows = metrics.measure(sequence, licensed.hands, licensed.shape(sequence.object_name))
-            # The views of one take share their motion, so the take is the cluster.
+            # The views of one recording (a take) share their motion, so the take is the cluster.
             name, take = sequence.at.name, sequence.at.name.rpartition("_")[0]
             ids = [f"{name}/{frame}" for frame in range(sequence.length)]
             tables.append(rows_of(ids, "+".join(sequence.tasks), cluster=take, **frames))
@@ -133,7 +133,7 @@ def _choose_split(
     result: ResultFiles, by_sequence: Mapping[str, Mapping[str, File]], licensed: assets.Assets
 ) -> tuple[str, set[str]]:
     """Return the split and protocol to score, such as `val_p2`, and its sequences. The folder may also hold others."""
-    protocols = sorted({"p2" if name.endswith("_0") else "p1" for name in by_sequence})
+    protocols = sorted(set(map(sequences.protocol_of, by_sequence)))
     splits: dict[str, set[str]] = {}
     for protocol in protocols:
         for split, takes in licensed.splits(protocol).items():
@@ -148,13 +148,11 @@ def _choose_split(
         return share > 0, split in published, split.startswith("val"), share
 
     split = max(splits, key=likelihood)
-    for cause, wrong_names in (
-        (Cause.UNKNOWN_SEQUENCES, by_sequence.keys() - set().union(*splits.values())),
-        (Cause.MISSING_SEQUENCES, splits[split] - by_sequence.keys()),
-    ):
-        if wrong_names:
-            detail = (
-                f"compared with the {split.replace('_', ' split of protocol_')}.json: {abbreviate(sorted(wrong_names))}"
-            )
-            raise Refusal(cause, result.folder, detail, "Extract the whole of one split and protocol.")
+    unknown = by_sequence.keys() - set().union(*splits.values())
+    missing = splits[split] - by_sequence.keys()
+    if unknown or missing:
+        cause = Cause.UNKNOWN_SEQUENCES if unknown else Cause.MISSING_SEQUENCES
+        source = split.replace("_", " split of protocol_")
+        detail = f"compared with the {source}.json: {abbreviate(sorted(unknown or missing))}"
+        raise Refusal(cause, result.folder, detail, "Extract the whole of one split and protocol.")
     return split, splits[split]

@@ -47,10 +47,10 @@ class Hand:
         shaped += np.tensordot((rotations[:, 1:] - np.eye(3)).reshape(frames, 135), self.posedirs, (1, 2))
         joints = rest.copy()
         for joint, parent in enumerate(self.parents, 1):
-            joints[:, joint] = joints[:, parent] + np.einsum(
-                "tij,tj->ti", rotations[:, parent], rest[:, joint] - rest[:, parent]
-            )
+            bone = rest[:, joint] - rest[:, parent]
+            joints[:, joint] = joints[:, parent] + np.einsum("tij,tj->ti", rotations[:, parent], bone)
             rotations[:, joint] = rotations[:, parent] @ rotations[:, joint]
+        # Linear blend skinning moves each vertex by the weighted mean of its joints' transforms.
         shifts = joints - np.einsum("tkij,tkj->tki", rotations, rest)
         blended = (self.weights @ rotations.reshape(frames, 16, 9)).reshape(frames, -1, 3, 3)
         vertices = np.einsum("tvij,tvj->tvi", blended, shaped) + self.weights @ shifts
@@ -107,6 +107,7 @@ def distances_both_ways(a: Floats, b: Floats, cap: float) -> tuple[Floats, Float
     distances in both directions, and is faster.
     """
     from_a, from_b = np.empty(a.shape[:2], np.float32), np.full(b.shape[:2], np.inf, np.float32)
+    # A row (-2a, |a|^2, 1) of `left` times a column (b, 1, |b|^2) of `right` is |a - b|^2.
     left, right = np.ones((a.shape[1], 5), np.float32), np.ones((5, b.shape[1]), np.float32)
     for frame, centre in enumerate(a.mean(axis=1)):
         # Near the origin, 32-bit floats are accurate to a few micrometres.

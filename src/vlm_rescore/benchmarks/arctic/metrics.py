@@ -71,9 +71,8 @@ def _pose_metrics(
     windows: dict[str, float] = {}
     for side in "rl":
         offset = root_error[side][:, None]
-        joint_errors.append(
-            _nan_unless(valid[side], _length(predicted.joints[side] - truth.joints[side] - offset).mean(axis=1))
-        )
+        joint_error = _length(predicted.joints[side] - truth.joints[side] - offset).mean(axis=1)
+        joint_errors.append(_nan_unless(valid[side], joint_error))
         accelerations.append(_acceleration(predicted.vertices[side] - truth.vertices[side] - offset, valid[side]))
         deviation, side_windows = _contact_metrics(predicted, truth, side, valid[side])
         deviations.append(deviation)
@@ -129,16 +128,18 @@ def contact_windows(
         )
         separations = _length(first_frame_vertices[spots, None] - first_frame_vertices[spots])
         # The official code masks the upper triangle of the first 15 frames only, however long the window is.
-        total = (
-            frame_counts @ separations @ frame_counts
-            - separations[spot_of_frame[upper[0]], spot_of_frame[upper[1]]].sum()
-        )
-        if total / ((stop - start) ** 2 - len(upper[0])) <= CONTACT:
+        masked = separations[spot_of_frame[upper[0]], spot_of_frame[upper[1]]].sum()
+        total = frame_counts @ separations @ frame_counts - masked
+        mean_separation = total / ((stop - start) ** 2 - len(upper[0]))
+        if mean_separation <= CONTACT:
             yield vertex, int(spots[frame_counts.argmax()]), slice(start, stop)
 
 
 def _field_metrics(sequence: Sequence, truth: _Scene, valid: Mapping[str, Mask]) -> dict[str, Floats]:
-    """Return the interaction field task's metrics for every frame."""
+    """Return the interaction field task's metrics for every frame.
+
+    A field gives each vertex's distance to the other mesh: `ho` from a hand to the object, and `oh` the reverse.
+    """
     values: dict[str, list[Floats]] = {key: [] for key in BY_TASK["field"]}
     for side in "rl":
         from_hand, from_object = distances_both_ways(truth.vertices[side], truth.object.vertices, FIELD_CAP)

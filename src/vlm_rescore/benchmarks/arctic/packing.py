@@ -29,16 +29,7 @@ def packing(folder: Location, truth: Location | None, zip_name: str | None) -> P
     folder = folder / "eval" if "eval" in tree[folder].folders else folder
     by_sequence = sequences.files_by_sequence(tree[folder], tree)
     task, protocol = _task_and_protocol(by_sequence, f"{zip_name} {folder.parent.name}", folder)
-    chosen = {
-        name: files
-        for name, files in by_sequence.items()
-        if task in sequences.tasks_in(files) and int(name.rpartition("_")[2]) in VIEWS[protocol]
-    }
-    test_takes = validation.takes_of_test_split(truth, protocol)[1] if truth else set()
-    if test_takes:
-        chosen = {name: files for name, files in chosen.items() if sequences.take_of(name) in test_takes}
-    else:  # The test split is the one without targets.
-        chosen = {name: files for name, files in chosen.items() if not sequences.has_targets(files)} or chosen
+    chosen = _test_sequences(by_sequence, task, protocol, truth)
     members = {}
     for name, files in chosen.items():
         for key in (IMAGES, *PREDICTED[task]):
@@ -50,11 +41,10 @@ def packing(folder: Location, truth: Location | None, zip_name: str | None) -> P
         name for name in tree[folder].folders if not SEQUENCE.fullmatch(name) and "preds" in tree[folder / name].folders
     ]
     submission.faults += [f"{name}: {validation.MISNAMED}" for name in misnamed]
-    submission.faults += (
-        validation.archive_faults(submission, truth)
-        if chosen
-        else [f"it has no {task} predictions of {protocol}'s test split"]
-    )
+    if chosen:
+        submission.faults += validation.archive_faults(submission, truth)
+    else:
+        submission.faults.append(f"it has no {task} predictions of {protocol}'s test split")
     if others := sorted(by_sequence.keys() - chosen.keys()):
         submission.warnings.append(
             f"Left out {count(len(others), 'sequence')} of another split, view or task: {abbreviate(others)}"
@@ -68,14 +58,26 @@ def packing(folder: Location, truth: Location | None, zip_name: str | None) -> P
     return submission
 
 
+def _test_sequences(by_sequence: _Sequences, task: str, protocol: str, truth: Location | None) -> _Sequences:
+    """Return the sequences of the test split that have predictions for this task, in this protocol's views."""
+    predicted = {
+        name: files
+        for name, files in by_sequence.items()
+        if task in sequences.tasks_in(files) and int(name.rpartition("_")[2]) in VIEWS[protocol]
+    }
+    test_takes = validation.takes_of_test_split(truth, protocol)[1] if truth else set()
+    if test_takes:
+        return {name: files for name, files in predicted.items() if sequences.take_of(name) in test_takes}
+    # The test split is the one without targets.
+    return {name: files for name, files in predicted.items() if not sequences.has_targets(files)} or predicted
+
+
 def _task_and_protocol(by_sequence: _Sequences, names: str, folder: Location) -> tuple[str, str]:
     """Return the task and the protocol that `names` mentions, or else the only ones that the folder has."""
     if named := validation.TASK.search(names):
         return named[1], named[2]
     submissions = {
-        (task, "p2" if name.endswith("_0") else "p1")
-        for name, files in by_sequence.items()
-        for task in sequences.tasks_in(files)
+        (task, sequences.protocol_of(name)) for name, files in by_sequence.items() for task in sequences.tasks_in(files)
     }
     if not submissions:
         raise UsageError(f"{folder} holds no <subject>_<sequence>_<view>/preds/ with pred.mano.* or pred.dist.* files.")
@@ -92,7 +94,8 @@ def _submission_file(files: Mapping[str, File], key: str) -> bytes:
     """
     value = decode_pt(files[key].read(), files[key])
     order = _frame_order(files[IMAGES]) if IMAGES in files else None
-    if order is None or (not isinstance(value, list) and not value.ndim) or len(value) < len(order):
+    is_scalar = not isinstance(value, list) and not value.ndim
+    if order is None or is_scalar or len(value) < len(order):
         return encode_pt(value)
     return encode_pt([value[frame] for frame in order] if isinstance(value, list) else value[order])
 

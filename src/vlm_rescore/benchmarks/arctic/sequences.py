@@ -75,6 +75,11 @@ def has_targets(keys: Collection[str]) -> bool:
     return not TARGETS.keys().isdisjoint(keys)
 
 
+def protocol_of(sequence: str) -> str:
+    """Return `p2` for a sequence of the egocentric camera, which is view 0, and `p1` for any other."""
+    return "p2" if sequence.endswith("_0") else "p1"
+
+
 def take_of(sequence: str) -> str:
     """Return a sequence's recording as the protocol files name it: `s01/box_use_01` for `s01_box_use_01_0`."""
     return sequence.rpartition("_")[0].replace("_", "/", 1)
@@ -119,9 +124,7 @@ def array_faults(value: Floats | list[str], shape: Shape, frames: int | None) ->
     if isinstance(value, list):
         yield "it holds strings, not a tensor"
         return
-    if value.ndim != 1 + len(shape) or any(
-        expected not in (None, actual) for expected, actual in zip(shape, value.shape[1:], strict=True)
-    ):
+    if not _has_shape(value, shape):
         wanted = ", ".join(["n", *(str(size or "vertices") for size in shape)])
         yield f"its shape is {value.shape}, and must be ({wanted})"
         return
@@ -135,6 +138,13 @@ def array_faults(value: Floats | list[str], shape: Shape, frames: int | None) ->
         skew = np.abs(value @ value.swapaxes(-1, -2) - np.eye(3)).max(axis=(-1, -2), initial=0)
         if bad := np.count_nonzero((skew > 0.02) | (np.linalg.det(value) <= 0)):
             yield f"{bad:,} of its matrices are not rotations"
+
+
+def _has_shape(array: Floats, shape: Shape) -> bool:
+    """Return whether each frame of an array has this shape."""
+    if array.ndim != 1 + len(shape):
+        return False
+    return all(expected in (None, actual) for expected, actual in zip(shape, array.shape[1:], strict=True))
 
 
 def read_sequence(at: Location, files: Mapping[str, File], tasks: list[str]) -> Sequence:

@@ -31,7 +31,8 @@ def archive_faults(archive: Members, truth: Location | None) -> list[str]:
     misplaced = []
     for name in archive.members:
         if match := re.fullmatch(r"((.*?)/?([^/]+))/(?:preds|meta_info|targets)/[^/]+", name):
-            roots.setdefault(match[2], {})[match[3]] = match[1]
+            path, root, sequence = match.groups()
+            roots.setdefault(root, {})[sequence] = path
         else:
             misplaced.append(name)
     all_faults = [f"these files are outside {_TREE}: {abbreviate(misplaced)}"] if misplaced else []

@@ -117,6 +117,7 @@ class Caption(JsonResults[_Loaded]):
         counts = [Mean(column) for column in _BLEU]
         return [
             *(Metric(f"Bleu_{n}", counts, partial(_bleu, n), headline=n == 4) for n in range(1, 5)),
+            # METEOR is computed on the whole corpus, so every row holds the same value.
             Metric("METEOR", [Mean("METEOR")], by_row=False),
             *(Metric(key, [Mean(key)]) for key in ("ROUGE_L", "CIDEr", "SPICE") if rows[key].count()),
             Metric("agg_metrics", [*counts, Mean("CIDEr")], lambda means: _bleu(4, means) + means[-1], headline=False),
@@ -125,8 +126,10 @@ class Caption(JsonResults[_Loaded]):
 
 def _bleu(order: int, means: Floats) -> float:
     """Return corpus BLEU from the mean of each count in `_BLEU`."""
-    precisions = [means[2 * n] / means[2 * n + 1] if means[2 * n + 1] else 0.0 for n in range(1, order + 1)]
-    brevity = math.exp(min(0.0, 1 - means[1] / means[0])) if means[0] else 0.0
+    length, reference_length = means[0], means[1]
+    matched, ngrams = means[2::2], means[3::2]
+    precisions = [matched[n] / ngrams[n] if ngrams[n] else 0.0 for n in range(order)]
+    brevity = math.exp(min(0.0, 1 - reference_length / length)) if length else 0.0
     return float(math.prod(precisions) ** (1 / order) * brevity)
 
 

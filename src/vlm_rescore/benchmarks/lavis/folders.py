@@ -65,9 +65,8 @@ class JsonResults(Benchmark[T]):
         if not path.is_folder():
             # Naming one shard selects all of them, since a score on a part could be mistaken for the whole.
             match = _FILE.fullmatch(path.name)
-            named = [
-                result for result in _results_in(tree[path.parent], tree) if match and result.name == match["name"]
-            ]
+            results = _results_in(tree[path.parent], tree)
+            named = [result for result in results if match and result.name == match["name"]]
             return named[0] if named else super().given(path, tree)
         folder = tree[path / "result" if "result" in tree[path].folders else path]
         results = [result for result in _results_in(folder, tree) if self.recognizes(result)]
@@ -134,7 +133,8 @@ def logged_scores(result: ResultFiles, keys: set[str]) -> Mapping[str, object]:
             entry = decode_json(line, dict[str, Any], file)
             nested = [value for split, value in entry.items() if f"{result.name}_".startswith(f"{split}_")]
             for scores in (*nested, entry):
-                if isinstance(scores, dict) and scores.keys() & keys - {"agg_metrics"}:
+                # Every task logs `agg_metrics`, so that key does not show which task a line is of.
+                if isinstance(scores, dict) and scores.keys() & (keys - {"agg_metrics"}):
                     return scores
     return {}
 

@@ -44,26 +44,26 @@ class _Loaded(NamedTuple):
     warnings: list[ResultWarning]
 
 
-def _by_votes(answer: str, votes: list[str]) -> float:
+def _score_by_votes(answer: str, votes: list[str]) -> float:
     """Score an answer by A-OKVQA's rule, in which three matching annotators give the full score."""
     return min(1.0, votes.count(answer) / 3)
 
 
-def _by_one_answer(answer: str, truth: str) -> float:
+def _score_by_exact_match(answer: str, truth: str) -> float:
     """Score an answer by GQA's rule, which is an exact match after normalization."""
     return float(normalize_words(answer) == normalize_words(truth))
 
 
-def _by_synonyms(answer: str, synonyms: list[str]) -> float:
+def _score_by_synonyms(answer: str, synonyms: list[str]) -> float:
     """Score an answer by DisCRn's rule: the answer, or one of its words, must be among the synonyms."""
     normalized = normalize_words(answer)
     return float(not {normalized, *normalized.split(" ")}.isdisjoint(synonyms))
 
 
 _RULES: dict[str, Callable[[str, Any], float]] = {
-    "lavis-aokvqa": _by_votes,
-    "lavis-open-qa": _by_one_answer,
-    "lavis-discrn": _by_synonyms,
+    "lavis-aokvqa": _score_by_votes,
+    "lavis-open-qa": _score_by_exact_match,
+    "lavis-discrn": _score_by_synonyms,
 }
 
 
@@ -96,9 +96,9 @@ class OpenQa(JsonResults[_Loaded]):
         """Return each question's accuracy."""
         rows, task, warnings = loaded
         accuracy = [0.0 if row.pred_ans is None else _RULES[task](row.pred_ans, row.gt_ans) for row in rows.values()]
-        dataset = (
-            task if task == self.name else hashed_dataset_name(task, {key: row.gt_ans for key, row in rows.items()})
-        )
+        dataset = task
+        if task != self.name:  # the other rules each serve datasets that the file does not name
+            dataset = hashed_dataset_name(task, {key: row.gt_ans for key, row in rows.items()})
         return Scored(rows_of(list(rows), accuracy=accuracy), dataset, warnings)
 
     def metrics(self, rows: pl.DataFrame) -> list[Metric]:

@@ -106,19 +106,10 @@ class Retrieval(Benchmark[_Loaded]):
     def score(self, loaded: _Loaded) -> Scored:
         """Return a row for each image and each text, with the rank of its correct match."""
         truth, image_of_text, read_i2t, read_t2i = loaded
-        directions = {
-            "txt": ("image", np.arange(image_of_text[-1] + 1), _caption_ranks(read_i2t(), image_of_text)),
-            "img": ("text", image_of_text, _image_ranks(read_t2i(), image_of_text)),
-        }
+        images = np.arange(image_of_text[-1] + 1)
         tables = [
-            rows_of(
-                [f"{query} {number}" for number in range(len(ranks))],
-                subset,
-                cluster=images.astype(str),
-                rank=ranks,
-                **{column: ranks <= k for k, column in _RECALLS.items()},
-            )
-            for subset, (query, images, ranks) in directions.items()
+            _rank_rows("txt", query="image", images=images, ranks=_caption_ranks(read_i2t(), image_of_text)),
+            _rank_rows("img", query="text", images=image_of_text, ranks=_image_ranks(read_t2i(), image_of_text)),
         ]
         return Scored(pl.concat(tables), f"{self.name}-{truth.stem}")
 
@@ -137,6 +128,13 @@ class Retrieval(Benchmark[_Loaded]):
     def published(self, result: ResultFiles, scored: Scored) -> Mapping[str, object]:
         """Return the scores that `evaluate.txt` reports."""
         return logged_scores(replace(result, name=result.folder.name), {"txt_r1"})
+
+
+def _rank_rows(subset: str, query: str, images: Indices, ranks: Indices) -> pl.DataFrame:
+    """Return a row for each query of one direction, with its rank and its recalls. Its image is its cluster."""
+    ids = [f"{query} {number}" for number in range(len(ranks))]
+    recalls = {column: ranks <= k for k, column in _RECALLS.items()}
+    return rows_of(ids, subset, cluster=images.astype(str), rank=ranks, **recalls)
 
 
 def _caption_ranks(scores: _Matrix, image_of_text: Indices) -> Indices:

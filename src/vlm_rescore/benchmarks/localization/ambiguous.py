@@ -12,7 +12,7 @@ from vlm_rescore.runs.results import ResultFiles
 _MAX_TRIED = 8
 
 
-def with_each_score(ambiguous: Ambiguous, score: Callable[[ResultFiles], tuple[float, int]]) -> Refusal:
+def refusal_with_scores(ambiguous: Ambiguous, score: Callable[[ResultFiles], tuple[float, int]]) -> Refusal:
     """Return the refusal with the score of each option. `score` gives a result's accuracy and number of examples."""
     scored = []
     for label, result in list(ambiguous.options.items())[:_MAX_TRIED]:

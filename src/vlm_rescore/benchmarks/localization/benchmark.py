@@ -15,7 +15,7 @@ import polars as pl
 
 from vlm_rescore.benchmarks.base import Benchmark
 from vlm_rescore.benchmarks.localization import drawn, harness_rows, stored_rows
-from vlm_rescore.benchmarks.localization.ambiguous import with_each_score
+from vlm_rescore.benchmarks.localization.ambiguous import refusal_with_scores
 from vlm_rescore.benchmarks.localization.checkpoints import training_run_decoding
 from vlm_rescore.benchmarks.localization.grading import Grading, without_undecidable_rows
 from vlm_rescore.benchmarks.localization.resolved import ResolvedDecoding
@@ -71,6 +71,7 @@ class Localization(Benchmark[AnswersToGrade]):
         """Create a benchmark that reads the files of these harnesses.
 
         `overall` is the name that metric keys give all subsets together. It may be empty, or None for no such score.
+        Results with the same `pool` are compared on the examples that they share.
         """
         self.name = name
         self.has_metadata = any(harness.has_metadata for harness in harnesses)
@@ -87,13 +88,12 @@ class Localization(Benchmark[AnswersToGrade]):
         return self._harness(result).recognizes(result)
 
     def knows_by_name(self, file: File, tree: Tree) -> bool:
-        logs = (harness for harness in self._harnesses if not isinstance(harness, Dumps))
-        is_named = any(
-            result.has_file(file.real()) and harness.recognizes(result)
-            for harness in logs
-            for result in harness.given(file, tree)
-        )
-        return is_named or super().knows_by_name(file, tree)
+        for harness in self._harnesses:
+            if isinstance(harness, Dumps):  # a dump may have any name
+                continue
+            if any(result.has_file(file.real()) and harness.recognizes(result) for result in harness.given(file, tree)):
+                return True
+        return super().knows_by_name(file, tree)
 
     def warnings_about_unused_files(self, folder: Folder) -> list[BatchWarning]:
         return [warning for harness in self._harnesses for warning in harness.warnings_about_unused_files(folder)]
@@ -142,7 +142,7 @@ class Localization(Benchmark[AnswersToGrade]):
         try:
             saved, declared = self._read(result)
         except Ambiguous as ambiguous:
-            raise with_each_score(ambiguous, self._accuracy) from None
+            raise refusal_with_scores(ambiguous, self._accuracy) from None
         if saved.are_the_truth and not declared.decoding:
             detail = "nearly every answer is a copy of its ground truth, so the file seems to be training data"
             raise Skipped(
@@ -152,9 +152,8 @@ class Localization(Benchmark[AnswersToGrade]):
 
     def shared_decoding(self, checkpoints: Sequence[ResultFiles]) -> Decoding | None:
         loaded = (catch_refusal(self._read, result) for result in checkpoints)
-        return training_run_decoding(
-            self.kind, (checkpoint for checkpoint in loaded if not isinstance(checkpoint, Refusal))
-        )
+        readable = (checkpoint for checkpoint in loaded if not isinstance(checkpoint, Refusal))
+        return training_run_decoding(self.kind, readable)
 
     def score(self, loaded: AnswersToGrade) -> Scored:
         """Grade a loaded result, and gather its rows, warnings and findings."""
@@ -163,34 +162,15 @@ class Localization(Benchmark[AnswersToGrade]):
         rows = stored_rows.rows_of_examples(grading, self.kind_columns(grading))
         findings = resolved.findings.with_further_findings(list(grading.further_findings()))
         warnings = [*resolved.warnings, *saved.warnings]
-        if findings.indistinguishable and resolved.decided_by in ("name", "inferred"):
-            warnings.append(
-                IndistinguishableDecoding(
-                    as_flags(findings.indistinguishable.decoding.choices), findings.indistinguishable.accuracy
-                )
-            )
-        disagreements = defaultdict(list)
-        for row, cause in grading.differences.causes.items():
-            disagreements[cause].append(DisagreeingRow(row, is_gain=bool(grading.official.hit[row])))
+        similar = findings.indistinguishable
+        if similar and resolved.decided_by in ("name", "inferred"):
+            warnings.append(IndistinguishableDecoding(as_flags(similar.decoding.choices), similar.accuracy))
         subsets = saved.examples.targets.derived.get((self, "subsets"), lambda: self._rows_of_subsets(rows))
         return Scored(
             rows,
             saved.dataset,
             [*warnings, *grading.warnings()],
-            localization=LocalizationDetails(
-                resolved,
-                findings,
-                grading.predictions,
-                saved.examples,
-                flips=drawn.flips(grading),
-                texts=saved.texts,
-                schema=saved.schema,
-                typical_example=drawn.typical_example(grading),
-                disagreements=disagreements,
-                cause_details=grading.differences.details,
-                several_boxes=self.kind.count_with_several(saved.answers, resolved.decoding.convention),
-                corrects_its_file=_corrects_its_file(grading, findings),
-            ),
+            localization=_localization_details(grading, findings),
             published=saved.published,
             examples_json=harness_rows.as_json(grading) if saved.examples.official_boxes is not None else None,
             recomputed=grading.recomputed(),
@@ -267,7 +247,7 @@ class Localization(Benchmark[AnswersToGrade]):
         return {"": None, **subsets}
 
 
-def by_aspect(rows: pl.DataFrame) -> list[Metric]:
+def aspect_ratio_metrics(rows: pl.DataFrame) -> list[Metric]:
     """Return the accuracy metrics of the bands of aspect ratio that the rows have."""
     present = set(rows["aspect"].unique())
     return [
@@ -277,18 +257,38 @@ def by_aspect(rows: pl.DataFrame) -> list[Metric]:
     ]
 
 
+def _localization_details(grading: Grading, findings: AuditFindings) -> LocalizationDetails:
+    """Return how the answers were decoded, the examples to draw, and the rows whose reported scores differ."""
+    saved = grading.saved
+    disagreements = defaultdict(list)
+    for row, cause in grading.differences.causes.items():
+        disagreements[cause].append(DisagreeingRow(row, is_gain=bool(grading.official.hit[row])))
+    return LocalizationDetails(
+        grading.resolved,
+        findings,
+        grading.predictions,
+        saved.examples,
+        flips=drawn.changed_examples(grading),
+        texts=saved.texts,
+        schema=saved.schema,
+        typical_example=drawn.typical_example(grading),
+        disagreements=disagreements,
+        cause_details=grading.differences.details,
+        several_boxes=grading.kind.count_with_several(saved.answers, grading.decoding.convention),
+        corrects_its_file=_corrects_its_file(grading, findings),
+    )
+
+
 def _corrects_its_file(grading: Grading, findings: AuditFindings) -> bool:
     """Return whether the file's own scores were reproduced and are wrong, and not merely different from ours."""
     causes = set(grading.differences.causes.values()) - {"unexplained", "rounding"}
-    is_declared = (
-        grading.resolved.decided_by in ("flag", "pin", "transform", "config") and findings.verdict != "suspect"
-    )
+    is_declared = grading.resolved.decided_by in ("flag", "pin", "transform", "config")
     # Only a standard set prescribes a metric. On their own data, a lab may count hits as it likes.
     uses_custom_metric = "other_metric" in causes and grading.saved.examples.table["split"].has_nulls()
     reported = grading.saved.reported
     if not (causes and reported) or uses_custom_metric or reported.hit.sum() == grading.official.hit.sum():
         return False
-    return is_declared or findings.verdict == "confirmed"
+    return findings.verdict == "confirmed" or (is_declared and findings.verdict != "suspect")
 
 
 def _accuracies(hits: Mask, subsets: Mapping[str, Mask]) -> dict[str, float]:
@@ -297,5 +297,5 @@ def _accuracies(hits: Mask, subsets: Mapping[str, Mask]) -> dict[str, float]:
 
 def _answers_id(saved: SavedAnswers, decoding: Decoding) -> str:
     """Return a hash that is equal for results with the same examples, decoding and answers."""
-    what = saved.examples.id, decoding.choices, saved.texts.to_list()
-    return hashlib.sha256(msgspec.json.encode(what)).hexdigest()[:24]
+    content = saved.examples.id, decoding.choices, saved.texts.to_list()
+    return hashlib.sha256(msgspec.json.encode(content)).hexdigest()[:24]

@@ -8,7 +8,7 @@ from functools import partial
 import polars as pl
 
 from vlm_rescore.benchmarks.localization import stored_rows
-from vlm_rescore.benchmarks.localization.benchmark import Localization, by_aspect
+from vlm_rescore.benchmarks.localization.benchmark import Localization, aspect_ratio_metrics
 from vlm_rescore.benchmarks.localization.grading import Grading
 from vlm_rescore.benchmarks.scored import FLAG, TEXT, WHOLE
 from vlm_rescore.core.arrays import Floats, Mask
@@ -54,7 +54,7 @@ class SingleBoxes(Localization):
             in_image.append(metric(key, [Mean("image_iou", subset)], view="image", headline=False))
         if self._overall == "":
             official.append(Metric("mean_iou", [Mean("iou")], fraction=True, headline=False, split=splits[None]))
-        return official + in_image + by_aspect(rows)
+        return official + in_image + aspect_ratio_metrics(rows)
 
     def kind_columns(self, grading: Grading) -> dict[str, object]:
         saved = grading.saved

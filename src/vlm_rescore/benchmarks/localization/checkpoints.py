@@ -36,9 +36,13 @@ def training_run_decoding(
             if resolved.decided_by == "name":  # the other checkpoints then need not be read
                 return resolved.decoding
             confirmed.append(resolved.decoding)
-    alike = [saved for saved, _ in undeclared if saved.examples.unsized == undeclared[-1][0].examples.unsized]
+    if not undeclared:
+        return None
+    last_saved, last_declared = undeclared[-1]
+    # Checkpoints can be pooled only if their ground truth is in the same units.
+    alike = [saved for saved, _ in undeclared if saved.examples.unsized == last_saved.examples.unsized]
     if len(alike) > 1:
-        pooled = resolve_decoding(kind, _pooled(alike), undeclared[-1][1])
+        pooled = resolve_decoding(kind, _pool_checkpoints(alike), last_declared)
         if isinstance(pooled, ResolvedDecoding) and _is_confirmed(pooled):
             return pooled.decoding
     return confirmed[0] if confirmed else None
@@ -53,7 +57,7 @@ def _is_confirmed(resolved: ResolvedDecoding) -> bool:
     )
 
 
-def _pooled(checkpoints: Sequence[SavedAnswers]) -> SavedAnswers:
+def _pool_checkpoints(checkpoints: Sequence[SavedAnswers]) -> SavedAnswers:
     """Return one result made of rows from all checkpoints, each of which contributes different examples."""
     tables, texts = [], []
     for index, saved in enumerate(checkpoints):

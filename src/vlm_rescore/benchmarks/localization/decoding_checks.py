@@ -61,13 +61,12 @@ class DecodingChecks:
         first = self._declared.decoding.convention if self._declared.decoding else self._hints.protocol
         findings = self._audit(answers, Decoding(None, first or self._kind.any_syntax))
         best, similar = findings.finding, findings.indistinguishable
+        if not (isinstance(best, Fits) and similar):
+            return findings
         # If an indistinguishable decoding gives a clearly different score, a warning is not enough, so neither is used.
-        if (
-            isinstance(best, Fits)
-            and similar
-            and abs(similar.accuracy - best.accuracy) > _MAX_ACCURACY_SPREAD
-            and (similar.z or 0) > -1
-        ):
+        gives_another_score = abs(similar.accuracy - best.accuracy) > _MAX_ACCURACY_SPREAD
+        fits_about_as_well = (similar.z or 0) > -1
+        if gives_another_score and fits_about_as_well:
             return replace(findings, finding=CloseAlternative(best.decoding, similar.decoding), is_clear=False)
         return findings
 
@@ -104,7 +103,7 @@ class DecodingChecks:
     def is_sound(self, resolved: ResolvedDecoding) -> bool:
         """Return whether numbers can be scored as they stand: any drift is slight, and nothing fits much better."""
         finding = resolved.findings.finding
-        lead = max(fit.accuracy for fit in resolved.findings.fits) - _accuracy(resolved.findings)
+        lead = max(fit.accuracy for fit in resolved.findings.fits) - _judged_accuracy(resolved.findings)
         if isinstance(finding, UnexplainedDrift):
             drift = [*(scale - 1 for scale in finding.drift.scale_xy), *finding.drift.offset_xy]
             return max(map(abs, drift)) < _SLIGHT_DRIFT and lead < _GAIN_THAT_CONTRADICTS
@@ -134,7 +133,7 @@ class DecodingChecks:
         return is_usable and not self.is_contradicted(resolved)
 
 
-def _accuracy(findings: AuditFindings) -> float:
+def _judged_accuracy(findings: AuditFindings) -> float:
     """Return the accuracy of the decoding that the audit judged."""
     return next(fit.accuracy for fit in findings.fits if fit.z is None)
 
@@ -142,7 +141,7 @@ def _accuracy(findings: AuditFindings) -> float:
 def localizes(findings: AuditFindings) -> bool:
     """Return whether the predictions find their targets more often than chance would."""
     if isinstance(findings.finding, TooFewImages):
-        return _accuracy(findings) >= _MIN_ACCURACY_OF_FEW
+        return _judged_accuracy(findings) >= _MIN_ACCURACY_OF_FEW
     return findings.finding not in (Undecided.DOES_NOT_LOCALIZE, Undecided.NOTHING_FITS)
 
 

@@ -45,7 +45,7 @@ def describe_convention(name: str) -> str:
     return f"the coordinates to follow the convention {name}"
 
 
-def if_reproduced(
+def causes_if_reproduced(
     causes: Mapping[int, DisagreementCause], details: Mapping[DisagreementCause, str], errors: int, rows: int
 ) -> Differences:
     """Return the causes if the rule that gave them is wrong on few rows, and else call every row unexplained."""

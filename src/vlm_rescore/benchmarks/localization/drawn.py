@@ -37,10 +37,11 @@ def most_informative_row(grading: Grading) -> int:
 
 def typical_example(grading: Grading) -> DrawnExample:
     """Return the first hit or, if there is none, the first answer that was read."""
-    return example(grading, int((grading.predictions.was_read.astype(int) + grading.official.hit).argmax()))
+    preference = grading.predictions.was_read.astype(int) + grading.official.hit  # 2 for a hit, 1 for a miss
+    return example(grading, int(preference.argmax()))
 
 
-def flips(grading: Grading) -> list[DrawnExample]:
+def changed_examples(grading: Grading) -> list[DrawnExample]:
     """Return the clearest gained and lost examples, and a few other clear ones.
 
     The others come from the first images in a fixed order, so that different results tend to show the same images.
@@ -81,17 +82,18 @@ def example(grading: Grading, row: int) -> DrawnExample:
         new_hit=bool(grading.official.hit[row]),
         cause=grading.differences.causes.get(row, "") if saved.reported else None,
         kind=grading.kind.name,
-        lists=_lists(grading, row),
+        lists=_drawn_lists(grading, row),
         seen_wh=_seen_size(grading.decoding, targets, row),
     )
 
 
-def _lists(grading: Grading, row: int) -> DrawnLists | None:
+def _drawn_lists(grading: Grading, row: int) -> DrawnLists | None:
     """Return all valid predictions and all targets of a row, or None if the answers are not lists."""
     matching, truth = grading.matching, grading.saved.examples.targets.members
     if matching is None or truth is None:
         return None
-    predicted, targets = (shapes.indices_of(np.array([row])) for shapes in (matching.predicted, truth))
+    rows = np.array([row])
+    predicted, targets = matching.predicted.indices_of(rows), truth.indices_of(rows)
     predicted = predicted[is_box(matching.predicted.boxes[:, predicted])]
     return DrawnLists(
         predictions=tuple(matching.predicted.boxes[:, predicted].T.ravel().tolist()),

@@ -102,8 +102,9 @@ class Grading:
         """Return the parts of the change in accuracy on these rows, under the names that `MetricScore` gives them."""
         if self._hits_in_harness_frame is None:
             return {}
-        steps = self.old.hit, self._hits_in_harness_frame, self.official.hit
-        old, reread, official = (np.count_nonzero(hits & rows) for hits in steps)
+        old = np.count_nonzero(self.old.hit & rows)
+        reread = np.count_nonzero(self._hits_in_harness_frame & rows)
+        official = np.count_nonzero(self.official.hit & rows)
         examples = np.count_nonzero(rows)
         return {
             "by_reading": float((reread - old) / examples),
@@ -170,7 +171,8 @@ def without_undecidable_rows(grading: Grading) -> Grading:
         return grading
     rows, targets = saved.other_targets
     answers = Answers([saved.answers.texts[row] for row in rows.tolist()])
-    undecidable = np.unique(rows[grading.kind.grade(answers, decoding, targets).correct != grading.official.hit[rows]])
+    other_hits = grading.kind.grade(answers, decoding, targets).correct
+    undecidable = np.unique(rows[other_hits != grading.official.hit[rows]])
     warnings = list(saved.warnings)
     if harmless := len(np.unique(rows)) - len(undecidable):
         warnings.append(RowsAmbiguous(harmless))

@@ -12,8 +12,8 @@ import numpy as np
 
 from vlm_rescore.benchmarks.localization.differences import (
     Differences,
+    causes_if_reproduced,
     describe_convention,
-    if_reproduced,
     is_too_little_evidence,
     unreadable_formats,
 )
@@ -28,6 +28,7 @@ from vlm_rescore.harnesses.saved_answers import SavedAnswers
 _SAME_PREDICTION = 0.9
 """The IoU from which two predictions count as the same. Scripts round theirs, and cut them off at the edge."""
 _ROUNDING = 0.006
+"""An overlap this near to the threshold may fall on its other side once it is rounded."""
 
 
 class _Rule(NamedTuple):
@@ -35,9 +36,10 @@ class _Rule(NamedTuple):
 
     grades: Grades
     """The grades of the predictions that the script may have had."""
-    test: str
+    criterion: str
     hits: Mask
     unread: Mask
+    """The rows whose answers the script did not read."""
     errors: int
     """The number of rows whose reported score it does not reproduce."""
 
@@ -55,7 +57,7 @@ def explain_list_differences(kind: ListKind, saved: SavedAnswers, ours: Grades) 
     is_in_our_units = _are_among(kind, rule.grades, ours)
     in_other_units = {
         decoding.convention.name: _are_among(kind, rule.grades, grades) & ~is_in_our_units
-        for decoding, grades in _in_plain_units(kind, saved)
+        for decoding, grades in _grade_in_common_units(kind, saved)
     }
     units = max(in_other_units, key=lambda name: in_other_units[name].sum())
     is_on_the_threshold = np.abs(rule.grades.overlap - kind.threshold) <= _ROUNDING
@@ -77,15 +79,15 @@ def explain_list_differences(kind: ListKind, saved: SavedAnswers, ours: Grades) 
         return "other_frame" if in_other_units[units][row] else "unexplained"
 
     details: dict[DisagreementCause, str] = {
-        "other_metric": f"{rule.test} instead of {kind.criterion}",
+        "other_metric": f"{rule.criterion} instead of {kind.criterion}",
         "other_frame": describe_convention(units),
     }
-    return if_reproduced({row: cause(row) for row in differing}, details, rule.errors, len(reported.hit))
+    return causes_if_reproduced({row: cause(row) for row in differing}, details, rule.errors, len(reported.hit))
 
 
 def predictions_follow_the_text(kind: ListKind, saved: SavedAnswers, likeliest: Decoding | None) -> bool:
     """Return whether most of a script's predictions are among the numbers of the text, in some units."""
-    text_grades = [grades for _, grades in _in_plain_units(kind, saved)]
+    text_grades = [grades for _, grades in _grade_in_common_units(kind, saved)]
     if likeliest and likeliest.frame and saved.can_place(likeliest):
         text_grades.append(kind.grade(saved.answers, likeliest, saved.examples.targets))
     return any(
@@ -101,27 +103,29 @@ def _rules(kind: ListKind, saved: SavedAnswers, ours: Grades) -> Iterator[_Rule]
     assert reported
     assert truth
     script_grades = list(_grade_saved_predictions(kind, saved))
-    for grades in script_grades or [ours, *(grades for _, grades in _in_plain_units(kind, saved))]:
+    for grades in script_grades or [ours, *(grades for _, grades in _grade_in_common_units(kind, saved))]:
         assert grades.matching
-        for test, hits in {kind.criterion: grades.correct, **kind.other_criteria(grades.matching, truth)}.items():
+        criteria = {kind.criterion: grades.correct, **kind.other_criteria(grades.matching, truth)}
+        for criterion, hits in criteria.items():
             unread = ~grades.predictions.was_read
             if script_grades:  # an empty list is also what a script saves where it read nothing
                 unread |= (grades.matching.predicted.counts == 0) & ours.predictions.parsed.found
             else:
                 unread |= unreadable_formats(saved, hits)
             rule_hits = hits if script_grades else hits & ~unread
-            yield _Rule(grades, test, rule_hits, unread, int(np.count_nonzero(rule_hits != reported.hit)))
+            yield _Rule(grades, criterion, rule_hits, unread, int(np.count_nonzero(rule_hits != reported.hit)))
 
 
 def _grade_saved_predictions(kind: ListKind, saved: SavedAnswers) -> Iterator[Grades]:
     """Yield the grades of the script's saved predictions, under each decoding that they may be in."""
     predictions = saved.script_predictions
-    for decoding in filter(saved.can_place, predictions.decodings if predictions else ()):
-        assert predictions
+    if not predictions:
+        return
+    for decoding in filter(saved.can_place, predictions.decodings):
         yield kind.grade(predictions.answers, decoding, saved.examples.targets)
 
 
-def _in_plain_units(kind: ListKind, saved: SavedAnswers) -> Iterator[tuple[Decoding, Grades]]:
+def _grade_in_common_units(kind: ListKind, saved: SavedAnswers) -> Iterator[tuple[Decoding, Grades]]:
     """Yield each of the common units, with the grades of the answers in those units."""
     for decoding in filter(saved.can_place, kind.plain_decodings()):
         yield decoding, kind.grade(saved.answers, decoding, saved.examples.targets)

@@ -23,7 +23,7 @@ class Lists(Localization):
 
     def __init__(self, kind: ListKind, harnesses: Sequence[Harness]) -> None:
         super().__init__(kind.benchmark, harnesses, kind, overall="")
-        names = [*(name for metric in kind.metrics for name in metric.columns), self._overlap]
+        names = [*(name for metric in kind.metrics for name in metric.columns), self._overlap_column]
         values = {name: FLAG if name in kind.flags else REAL for name in names}
         self.columns = {  # type: ignore[misc]  # this class serves several kinds
             **dict.fromkeys(("reason", "split", "answer", "error"), TEXT),
@@ -35,7 +35,7 @@ class Lists(Localization):
         }
 
     @property
-    def _overlap(self) -> str:
+    def _overlap_column(self) -> str:
         """Return the name of the column that holds each row's overlap."""
         return str(self.kind.words.overlap).lower()
 
@@ -47,23 +47,24 @@ class Lists(Localization):
             if rows[columns[0]].null_count() < rows.height
         ]
         subsets = sorted(set(rows["subset"].unique()) - {""})
-        of_subsets = [Metric(accuracy_key(name), [Mean("hit", name)], fraction=True) for name in subsets]
-        return metrics + [metric for metric in of_subsets if all(metric.key != other.key for other in metrics)]
+        keys = {metric.key for metric in metrics}
+        subset_metrics = [Metric(accuracy_key(name), [Mean("hit", name)], fraction=True) for name in subsets]
+        return metrics + [metric for metric in subset_metrics if metric.key not in keys]
 
     def kind_columns(self, grading: Grading) -> dict[str, object]:
         matching, truth, reported = grading.matching, grading.saved.examples.targets.members, grading.saved.reported
         assert matching
         assert truth
-        values = {**matching.columns, self._overlap: matching.overlap}
+        values = {**matching.columns, self._overlap_column: matching.overlap}
         if reported:
             old = self.kind.as_reported(reported.hit, reported.overlap)
             values |= {OLD + name: column for name, column in old.items()}
         predicted = matching.predicted
+        errors = pl.Series(self.kind.misses).gather(matching.misses)
+        errors = errors.scatter(grading.official.hit.nonzero()[0], None)  # a hit has no kind of error
         return {
             **{name: pl.Series(column, nan_to_null=True).cast(self.columns[name]) for name, column in values.items()},
-            "error": pl.Series(self.kind.misses)
-            .gather(matching.misses)
-            .scatter(grading.official.hit.nonzero()[0], None),
+            "error": errors,
             "predictions": as_lists(predicted.boxes[list(self.kind.edges)].T, predicted.counts),
             "matched": as_lists(matching.is_matched, predicted.counts),
             "found": as_lists(matching.is_found, truth.counts),

@@ -8,7 +8,7 @@ from functools import partial
 import polars as pl
 
 from vlm_rescore.benchmarks.localization import stored_rows
-from vlm_rescore.benchmarks.localization.benchmark import Localization, by_aspect
+from vlm_rescore.benchmarks.localization.benchmark import Localization, aspect_ratio_metrics
 from vlm_rescore.benchmarks.localization.grading import Grading
 from vlm_rescore.benchmarks.scored import FLAG, TEXT, WHOLE
 from vlm_rescore.core.metric_keys import accuracy_key
@@ -44,7 +44,10 @@ class Points(Localization):
         super().__init__(name, harnesses, PointKind(), overall="")
 
     def metrics(self, rows: pl.DataFrame) -> list[Metric]:
-        """Return the overall accuracy, and the accuracy of each group, cell, element and band of aspect ratio."""
+        """Return the overall accuracy, and the accuracy of each group, cell, element and band of aspect ratio.
+
+        A group is a subset such as `web`, an element is text or icon, and a cell is one element in one group.
+        """
         splits, subsets = rows["split"].unique().to_list(), set(rows["subset"].unique())
         metric = partial(Metric, fraction=True, split=splits[0] if len(splits) == 1 else None)
         elements = set(rows["element"].unique()) if "element" in rows else set()
@@ -54,24 +57,26 @@ class Points(Localization):
             groups = []
         parts = []
         for group in groups:
-            parts += [
-                Mean("hit", cell, by="cell") for cell in (f"{group}_{name}" for name in ELEMENTS) if cell in cells
-            ]
+            group_cells = [f"{group}_{element}" for element in ELEMENTS]
+            parts += [Mean("hit", cell, by="cell") for cell in group_cells if cell in cells]
             parts.append(Mean("hit", group))
         parts += [Mean("hit", name, by="element") for name in ELEMENTS if name in elements]
         metrics = [metric("accuracy", [Mean("hit")])]
         metrics += [metric(accuracy_key(str(part.group)), [part], headline=False, cell=True) for part in parts]
-        of_cells = [part for part in parts if part.by == "cell"]
-        if len(of_cells) == 6 and splits in (["screenspot"], [None]):
-            metrics.append(metric(MEAN_OF_CELLS, of_cells, headline=False, cell=True))
-        return metrics + by_aspect(rows)
+        cell_means = [part for part in parts if part.by == "cell"]
+        # The first ScreenSpot set has three groups with two elements each.
+        if len(cell_means) == 6 and splits in (["screenspot"], [None]):
+            metrics.append(metric(MEAN_OF_CELLS, cell_means, headline=False, cell=True))
+        return metrics + aspect_ratio_metrics(rows)
 
     def kind_columns(self, grading: Grading) -> dict[str, object]:
         saved, table = grading.saved, grading.saved.examples.table
         columns = stored_rows.in_whole_pixels("xy", grading.predicted_pixels[:2])
         if "element" in table:
             columns |= saved.examples.targets.derived.get("cells", lambda: _elements_and_cells(table))
-        return {**columns, **({"old_hit": saved.reported.hit} if saved.reported else {})}
+        if saved.reported:
+            return {**columns, "old_hit": saved.reported.hit}
+        return dict(columns)
 
 
 def _elements_and_cells(table: pl.DataFrame) -> dict[str, pl.Series]:

@@ -9,8 +9,8 @@ import numpy as np
 
 from vlm_rescore.benchmarks.localization.differences import (
     Differences,
+    causes_if_reproduced,
     describe_convention,
-    if_reproduced,
     is_too_little_evidence,
     unreadable_formats,
 )
@@ -44,7 +44,7 @@ class _Placement(NamedTuple):
     """The rows for which the numbers are known to come from the reply."""
 
 
-class _Metric(NamedTuple):
+class _Criterion(NamedTuple):
     """A criterion by which a script may have counted hits."""
 
     name: str
@@ -56,7 +56,7 @@ class _Rule(NamedTuple):
     """A placement and a criterion, and how well they reproduce the reported scores."""
 
     placement: _Placement
-    metric: _Metric
+    criterion: _Criterion
     unread: Mask
     """The rows whose answers the script did not read."""
     hits: Mask
@@ -81,7 +81,7 @@ def explain_differences(
     has_predictions = script is not None or saved.script_predictions is not None
     if not has_predictions and is_too_little_evidence(reported.hit, rule.errors):
         return Differences(dict.fromkeys(differing, "unexplained"))
-    by_our_metric = kind.overlap_in_image(rule.placement.pixels, targets) >= kind.threshold
+    by_our_criterion = kind.overlap_in_image(rule.placement.pixels, targets) >= kind.threshold
     is_nearly_ours = np.abs(centres(rule.placement.pixels) - centres(our_grades.in_image)).max(axis=0) <= 1
 
     def cause(row: int) -> DisagreementCause:
@@ -92,17 +92,17 @@ def explain_differences(
             return "unread_answer"
         if rule.placement.other_numbers[row]:
             return "other_answer"
-        if by_our_metric[row] == our_grades.correct[row]:
+        if by_our_criterion[row] == our_grades.correct[row]:
             return "other_metric"
         if not rule.placement.is_explained[row]:
             return "unexplained"
         return "rounding" if is_nearly_ours[row] else "other_frame"
 
     details: dict[DisagreementCause, str] = {
-        "other_metric": f"{rule.metric.name} instead of {kind.criterion}",
+        "other_metric": f"{rule.criterion.name} instead of {kind.criterion}",
         "other_frame": rule.placement.name,
     }
-    return if_reproduced({row: cause(row) for row in differing}, details, rule.errors, len(targets))
+    return causes_if_reproduced({row: cause(row) for row in differing}, details, rule.errors, len(targets))
 
 
 def _best_rule(kind: TargetKind, saved: SavedAnswers, our_grades: Grades, script: ScriptParsing | None) -> _Rule:
@@ -124,21 +124,21 @@ def _rules(kind: TargetKind, saved: SavedAnswers, our_grades: Grades, script: Sc
     assert reported
     has_predictions = script is not None or saved.script_predictions is not None
     for placement in _placements(kind, saved, our_grades, script):
-        for metric in _metrics(kind, saved):
+        for criterion in _criteria(kind, saved):
             unread = ~is_box(placement.pixels)
             if reported.unread is not None:
                 unread |= reported.unread
             if script:
                 unread |= ~is_box(script.pixels)
-            hits = metric.hits(placement.pixels, 0) & ~unread
+            hits = criterion.hits(placement.pixels, 0) & ~unread
             if not has_predictions:
                 unread = unread | unreadable_formats(saved, hits)
                 hits &= ~unread
             is_wrong = hits != reported.hit
             is_rounded = is_wrong & ~unread
             if is_rounded.any():
-                is_rounded &= metric.hits(placement.pixels, 1) != metric.hits(placement.pixels, -1)
-            yield _Rule(placement, metric, unread, hits, is_rounded, int(np.count_nonzero(is_wrong & ~is_rounded)))
+                is_rounded &= criterion.hits(placement.pixels, 1) != criterion.hits(placement.pixels, -1)
+            yield _Rule(placement, criterion, unread, hits, is_rounded, int(np.count_nonzero(is_wrong & ~is_rounded)))
 
 
 def _placements(
@@ -191,7 +191,7 @@ def _on_each_scale(numbers: Boxes, targets: Targets) -> Iterator[tuple[str, Boxe
     yield describe_convention("1000"), as_pixels(numbers / 1000, targets.sizes)
 
 
-def _metrics(kind: TargetKind, saved: SavedAnswers) -> Iterator[_Metric]:
+def _criteria(kind: TargetKind, saved: SavedAnswers) -> Iterator[_Criterion]:
     """Yield our criterion, and then the others that scripts use."""
     targets = saved.examples.targets
 
@@ -200,11 +200,12 @@ def _metrics(kind: TargetKind, saved: SavedAnswers) -> Iterator[_Metric]:
             return PointKind().hits(pixels, targets.boxes, slack)
         return PointKind().overlap_in_image(pixels, targets) > 0
 
-    metrics = [_metric(box_kind.criterion, box_kind, targets.boxes) for box_kind in map(BoxKind, _THRESHOLDS)]
-    metrics.append(_Metric(PointKind().criterion, in_target))
-    yield from sorted(metrics, key=lambda metric: metric.name != kind.criterion)
+    box_kinds = map(BoxKind, _THRESHOLDS)
+    criteria = [_criterion_of_kind(box_kind.criterion, box_kind, targets.boxes) for box_kind in box_kinds]
+    criteria.append(_Criterion(PointKind().criterion, in_target))
+    yield from sorted(criteria, key=lambda criterion: criterion.name != kind.criterion)
     for mistake, boxes in _misread_ground_truth(targets).items():
-        yield _metric(f"a test that reads {mistake}", kind, boxes)
+        yield _criterion_of_kind(f"a test that reads {mistake}", kind, boxes)
 
 
 def _misread_ground_truth(targets: Targets) -> dict[str, Boxes]:
@@ -224,6 +225,6 @@ def _misread_ground_truth(targets: Targets) -> dict[str, Boxes]:
     return mistaken
 
 
-def _metric(name: str, kind: TargetKind, truth: Boxes) -> _Metric:
+def _criterion_of_kind(name: str, kind: TargetKind, truth: Boxes) -> _Criterion:
     """Return the criterion of a kind of target against these ground-truth boxes."""
-    return _Metric(name, lambda pixels, slack: kind.hits(pixels, truth, slack))
+    return _Criterion(name, lambda pixels, slack: kind.hits(pixels, truth, slack))

@@ -76,7 +76,8 @@ def resolve_decoding(
         )
     if resolved is None:
         return sources.unresolved(saved.hints.otherwise or declared.run.fault)
-    warnings = [*(() if "frame" in declared.choices else declared.run.warnings), *resolved.warnings]
+    run_warnings = () if "frame" in declared.choices else declared.run.warnings
+    warnings = [*run_warnings, *resolved.warnings]
     decided_by = declared.source or resolved.decided_by
     return replace(resolved, decided_by=decided_by, warnings=warnings, pin=declared.pin, script=checks.script)
 
@@ -109,7 +110,8 @@ class _Sources:
             decoding = decoding.in_frame(Frame(decoding.convention.default_frame))
         elif decoding.frame is None and not hints.protocol:
             decoding = decoding.in_frame(self._kind.whole_frame)
-            warnings += [WholeImageAssumed()] if self._kind.has_frames else []
+            if self._kind.has_frames:
+                warnings.append(WholeImageAssumed())
         if decoding.frame is None or not self._saved.can_place(decoding):
             return None
         resolved = self._checks.audited(decoding, self._declared.run.source or "default")
@@ -127,12 +129,12 @@ class _Sources:
         if predictions.listed and self._saved.has_text:
             likeliest = self._checks.search(self._saved.answers).fits[0].decoding
             is_final = not predictions_follow_the_text(predictions.listed.kind, self._saved, likeliest)
-        resolved = self._as_saved() if is_final else None
+        resolved = self._decoding_of_saved_predictions() if is_final else None
         return resolved if resolved and localizes(resolved.findings) else None
 
     def likely_unless_contradicted(self) -> ResolvedDecoding | None:
         """Return the first likely decoding that the answers do not contradict."""
-        for resolved in self._likely():
+        for resolved in self._likely_decodings():
             if not self._checks.is_contradicted(resolved):
                 return self._resolve_double_resize(resolved)
         return None
@@ -158,14 +160,10 @@ class _Sources:
         A checkpoint whose answers have drifted is a weak model, and its score should show that.
         """
         preferred = self._run_decoding or (self._hints.model if self._hints.is_logged else None)
-        resolved = next(
-            (
-                likely
-                for likely in self._likely()
-                if preferred and likely.decoding == self._in_declared_frame(preferred)
-            ),
-            None,
-        )
+        if preferred is None:
+            return None
+        preferred = self._in_declared_frame(preferred)
+        resolved = next((likely for likely in self._likely_decodings() if likely.decoding == preferred), None)
         if resolved is None or not resolved.findings.is_possible or resolved.findings.is_mostly_unread:
             return None
         return replace(resolved, warnings=[DecodingOfTrainingRun()]) if self._run_decoding else resolved
@@ -175,26 +173,23 @@ class _Sources:
         predictions = self._saved.script_predictions
         if predictions is None or self._declared.frame not in (None, self._kind.whole_frame):
             return None
-        resolved = self._as_saved()
+        resolved = self._decoding_of_saved_predictions()
         if resolved and (self._saved.reported or localizes(resolved.findings)):
             return resolved
-        return (
-            self._inferred_from(predictions.answers)
-            if self._checks.script and not self._checks.script.follows_the_text
-            else None
-        )
+        script = self._checks.script
+        return self._inferred_from(predictions.answers) if script and not script.follows_the_text else None
 
     def same_units(self) -> ResolvedDecoding | None:
         """Return the decoding that takes the answers as they stand, if the images leave no frame to choose."""
+        # The native units are pixels for images of unknown size, and seconds for videos of known length.
         is_in_native_units = self._targets.unsized == "pixels" or not (self._targets.unsized or self._kind.has_frames)
         convention = self._kind.native_convention if is_in_native_units else _FRACTIONS
         decoding = self._in_declared_frame(Decoding(self._kind.whole_frame, convention))
         if not self._saved.can_place(decoding):
             return None
         resolved = self._checks.audited(decoding, "default")
-        has_no_choice = (
-            is_in_native_units or self._targets.unsized or resolved.findings.finding is Undecided.SQUARE_IMAGES
-        )
+        are_square = resolved.findings.finding is Undecided.SQUARE_IMAGES  # all frames of a square image are the same
+        has_no_choice = is_in_native_units or self._targets.unsized or are_square
         return resolved if has_no_choice and localizes(resolved.findings) and self._checks.is_sound(resolved) else None
 
     def unresolved(self, refusal: Refusal | None) -> Unresolved:
@@ -206,20 +201,21 @@ class _Sources:
         if missing_sizes and needs_sizes and not self._declared.run.is_broken:
             refusal = missing_sizes.refusal
         assert refusal
-        best, reported = findings.suggested, self._saved.reported
-        if (
-            best
-            and reported
-            and self._saved.can_place(best)
-            and self._checks.loses_reported_hits(self._checks.audited(best, "flag"))
-        ):
-            lost = reported.hit & ~self._kind.grade(self._saved.answers, best, self._targets).correct
-            findings = findings.with_further_findings([LostWithoutCause(int(lost.sum()))])
-        if findings.suggested and not self._checks.is_worth_suggesting(findings.suggested):
-            findings = replace(findings, suggested=None)
-        return Unresolved(refusal, findings)
+        return Unresolved(refusal, self._with_checked_suggestion(findings))
 
-    def _likely(self) -> Iterator[ResolvedDecoding]:
+    def _with_checked_suggestion(self, findings: AuditFindings) -> AuditFindings:
+        """Add the reported hits that the suggested decoding would lose, and drop it if it is not worth trying."""
+        suggested, reported = findings.suggested, self._saved.reported
+        if suggested is None:
+            return findings
+        if reported and self._saved.can_place(suggested):
+            as_declared = self._checks.audited(suggested, "flag")
+            if self._checks.loses_reported_hits(as_declared):
+                lost = reported.hit & ~self._kind.grade(self._saved.answers, suggested, self._targets).correct
+                findings = findings.with_further_findings([LostWithoutCause(int(lost.sum()))])
+        return findings if self._checks.is_worth_suggesting(suggested) else replace(findings, suggested=None)
+
+    def _likely_decodings(self) -> Iterator[ResolvedDecoding]:
         """Yield the decodings of the script's conversion, of the training run and of the named model, in that order."""
         model = self._hints.model
         model_source: DecidedBy = "log" if self._hints.is_logged else "name"
@@ -230,9 +226,8 @@ class _Sources:
         ]
         for decoding, source in candidates:
             if decoding and self._saved.can_place(self._in_declared_frame(decoding)):
-                yield self._checks.audited(
-                    self._in_declared_frame(decoding), model_source if decoding == model else source
-                )
+                decided_by = model_source if decoding == model else source
+                yield self._checks.audited(self._in_declared_frame(decoding), decided_by)
 
     def _inferred_from(self, answers: Answers) -> ResolvedDecoding | None:
         """Return the decoding that fits these answers best, if a second audit with it in use confirms it."""
@@ -243,7 +238,7 @@ class _Sources:
         is_confirmed = resolved.findings.verdict == "confirmed" and not self._checks.loses_reported_hits(resolved)
         return resolved if is_confirmed and self._saved.can_place(resolved.decoding) else None
 
-    def _as_saved(self) -> ResolvedDecoding | None:
+    def _decoding_of_saved_predictions(self) -> ResolvedDecoding | None:
         """Return the first decoding under which the script's predictions can be scored as they stand."""
         predictions = self._saved.script_predictions
         assert predictions
@@ -266,9 +261,8 @@ class _Sources:
         if not (self._hints.resizing_is_unknown and assumed.convention.has_pixel_limits):
             return resolved
         other = replace(assumed, limits=replace(assumed.limits, resized_twice=not assumed.limits.resized_twice))
-        assumed_grades, other_grades = (
-            self._kind.grade(self._saved.answers, decoding, self._targets) for decoding in (assumed, other)
-        )
+        assumed_grades = self._kind.grade(self._saved.answers, assumed, self._targets)
+        other_grades = self._kind.grade(self._saved.answers, other, self._targets)
         gains = other_grades.overlap - assumed_grades.overlap
         margin = _Z_CLEAR * paired_error(gains, self._targets.images)
         if gains.mean() > margin:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -51,6 +52,15 @@ class ScriptParsing:
         return bool(np.count_nonzero(from_the_text) >= _NEARLY_ALL * np.count_nonzero(has_prediction))
 
 
+class _Attempt(NamedTuple):
+    """A conversion that was tried on the numbers that we take from each reply."""
+
+    decoding: Decoding | None
+    convert: _Conversion
+    is_match: Mask
+    """The rows for which it gives the script's saved prediction."""
+
+
 def find_script_parsing(kind: TargetKind, saved: SavedAnswers) -> ScriptParsing | None:
     """Return how the script parsed the text, or None unless each row has both a text and one saved prediction."""
     predictions = saved.script_predictions or (saved.reported and saved.reported.predictions)
@@ -75,14 +85,13 @@ def find_script_parsing(kind: TargetKind, saved: SavedAnswers) -> ScriptParsing 
     all_rows, tried = np.arange(len(targets)), []
     for decoding, convert in _conversions(parsed, pixels, saved, are_points=are_points):
         same = matches(convert, parsed.numbers, all_rows)
-        tried.append((decoding, convert, same))
+        tried.append(_Attempt(decoding, convert, same))
         if np.count_nonzero(same) >= 0.98 * np.count_nonzero(is_box(pixels)):
             break
-    tried.sort(key=lambda attempt: -np.count_nonzero(attempt[2]))
+    tried.sort(key=lambda attempt: -np.count_nonzero(attempt.is_match))
 
     # Where even the best conversion does not match, the script may have taken other numbers of the reply.
-    _, _, best_matches = tried[0]
-    elsewhere = _NumbersInTexts(saved.answers, parsed, np.flatnonzero(is_box(pixels) & ~best_matches))
+    elsewhere = _NumbersInTexts(saved.answers, parsed, np.flatnonzero(is_box(pixels) & ~tried[0].is_match))
     parsings = []
     for decoding, convert, same in tried:
         is_match = matches(convert, elsewhere.numbers, elsewhere.rows) & ~same[elsewhere.rows]
@@ -148,10 +157,9 @@ def _scales_by_image_size(answered: Boxes, pixels: Boxes, targets: Targets, *, a
             is_usable = (before > 0) & (after > 0)
             before, after = before[is_usable], after[is_usable]
             if len(before) > 1:  # a single number fits any factor
+                # The median ratio is weighted by size, because rounding affects large numbers less.
                 order = np.argsort(after / before)
-                middle = order[
-                    np.searchsorted(np.cumsum(before[order]), before.sum() / 2)
-                ]  # a median weighted by size, as large numbers are more exact
+                middle = order[np.searchsorted(np.cumsum(before[order]), before.sum() / 2)]
                 scales[axis, rows] = after[middle] / before[middle]
     return scales
 
@@ -168,6 +176,7 @@ class _NumbersInTexts:
             final = starts[-1] if starts else len(numbers) - len(_NUMBER.findall(final_part(text)))
             for start in range(len(numbers) - 1):
                 two, four = numbers[start : start + 2], numbers[start : start + 4]
+                # A point is written as a box, with its two numbers twice.
                 windows += [(row, start < final, *window) for window in (two * 2, four) if len(window) == 4]
         table = np.array(windows, float).reshape(-1, 6).T
         self.rows, self.is_earlier, self.numbers = table[0].astype(np.intp), table[1].astype(bool), table[2:]

@@ -27,7 +27,7 @@ _EXCERPT = "…" + pl.when(_TEXT.str.len_bytes() <= _EXCERPT_BYTES).then(_TEXT).
 def rows_of_examples(grading: Grading, kind_columns: Mapping[str, object]) -> pl.DataFrame:
     """Return the per-row scores: the examples' labels, the columns that all kinds share, and `kind_columns`."""
     saved, predictions = grading.saved, grading.predictions
-    status = predictions.was_read.astype(np.uint32) + grading.official.hit
+    status = predictions.was_read.astype(np.uint32) + grading.official.hit  # an index into `_STATUSES`
     columns: dict[str, object] = {
         "status": _STATUS_VALUES.gather(status),
         "reason": _reasons(predictions.problems, len(status)),

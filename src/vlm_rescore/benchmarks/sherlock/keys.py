@@ -88,9 +88,8 @@ def split_named(path: str) -> str | None:
 
 def load_key(task: str, key: File, ids: File, cache: Cache) -> Arrays:
     """Return a task's key as arrays. Those named `*position` give the index of each score in a predictions file."""
-    parse = {"retrieval": _parse_retrieval, "localization": _parse_localization, "comparison": _parse_comparison}[
-        task.partition("_")[0]
-    ]
+    parsers = {"retrieval": _parse_retrieval, "localization": _parse_localization, "comparison": _parse_comparison}
+    parse = parsers[task.partition("_")[0]]
 
     def derive() -> Arrays:
         order = pl.Series(read_json(ids, list[str]), dtype=pl.String)

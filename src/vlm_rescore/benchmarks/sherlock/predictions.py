@@ -79,10 +79,6 @@ def scores(source: str, data: bytes, length: int, ids_file: File) -> Floats:
             )
     bad = np.flatnonzero(~np.isfinite(values))
     if bad.size:
-        raise Refusal(
-            Cause.NAN_SCORES,
-            source,
-            f"{bad.size:,} scores are NaN or infinite, the first at position {bad[0]}",
-            _REMEDY,
-        )
+        detail = f"{bad.size:,} scores are NaN or infinite, the first at position {bad[0]}"
+        raise Refusal(Cause.NAN_SCORES, source, detail, _REMEDY)
     return values.ravel()

@@ -51,14 +51,11 @@ def packing(folder: Location, truth: Location | None, zip_name: str | None) -> P
     listing = tree[folder / subfolders[0] if len(subfolders) == 1 else folder]
     split = _choose_split([listing.at.name, zip_name or ""], truth)
     files = listing.matching(predictions.PART)
-    submission = Packing(
-        {
-            f"{_FOLDERS[split.name]}/{file.stem}.npy": partial(
-                _as_npy, file, split.instance_ids.get(f"{file.stem}.npy")
-            )
-            for file in files
-        }
-    )
+    members = {}
+    for file in files:
+        name = f"{file.stem}.npy"
+        members[f"{_FOLDERS[split.name]}/{name}"] = partial(_as_npy, file, split.instance_ids.get(name))
+    submission = Packing(members)
     duplicated = [task for task, times in Counter(file.stem for file in files).items() if times > 1]
     submission.faults += [f"there are both {task}.json and {task}.npy: keep one" for task in duplicated]
     if zip_name:
@@ -72,10 +69,9 @@ def packing(folder: Location, truth: Location | None, zip_name: str | None) -> P
 def _choose_split(names: Sequence[str], truth: Location | None) -> _Split:
     """Return the first split that `names` mentions, or else the only one in the ground truth, or else the test set."""
     files_by_split = keys.files_by_split(truth, Tree()) if truth else {}
-    only = (
-        next(iter(files_by_split)) if len(files_by_split) == 1 and files_by_split.keys() <= _FOLDERS.keys() else "test"
-    )
-    name = next(filter(None, map(keys.split_named, names)), only)
+    has_one_split = len(files_by_split) == 1 and files_by_split.keys() <= _FOLDERS.keys()
+    default = next(iter(files_by_split)) if has_one_split else "test"
+    name = next(filter(None, map(keys.split_named, names)), default)
     ids = {
         f"{file.stem.removeprefix(f'{name}_').removesuffix('_instance_ids')}.npy": file
         for file in files_by_split.get(name, ())

@@ -43,7 +43,7 @@ def usual_box_candidates(sample: Sample, in_use: Decoding) -> list[Candidate]:
     decodings = sample.targets.derived.get(settings, lambda: _box_decodings(sample.targets, *settings))
     candidates = [Candidate(sample, decoding) for decoding in decodings]
     if larger >= _MIN_SHARE_OF_LARGER_NUMBERS:
-        candidates += fitted_scales(sample, _frames(in_use), scale_of_boxes)
+        candidates += fitted_scales(sample, _frames_to_try(in_use), scale_of_boxes)
     return candidates
 
 
@@ -66,9 +66,8 @@ def unusual_candidates(sample: Sample, in_use: Decoding, find_scale: ScaleFinder
     else:
         on_a_canvas = Decoding.named(None, "llava" if are_fractions else "1000")
     for size in _CANVASES:
-        candidates.append(
-            Candidate(sample, on_a_canvas.in_frame(Frame("pad-bottom-right", canvas_wh=size)), is_fitted=True)
-        )
+        canvas = Frame("pad-bottom-right", canvas_wh=size)
+        candidates.append(Candidate(sample, on_a_canvas.in_frame(canvas), is_fitted=True))
     return candidates
 
 
@@ -77,7 +76,7 @@ def usual_point_candidates(sample: Sample, in_use: Decoding) -> list[Candidate]:
 
     The syntax of a point says nothing about its convention. No model that answers in pixels pads or crops a screenshot.
     """
-    frames = _frames(in_use)
+    frames = _frames_to_try(in_use)
     candidates = [Candidate(sample, decoding) for decoding in _in_frames(in_use, frames)]
     targets = sample.targets
     for decoding in targets.derived.get(("point decodings", in_use), lambda: _point_decodings(targets, in_use)):
@@ -91,10 +90,10 @@ def usual_point_candidates(sample: Sample, in_use: Decoding) -> list[Candidate]:
 def _point_decodings(targets: Targets, in_use: Decoding) -> list[Decoding]:
     """Return the distinct conventions for points, other than the one in use, on the whole image."""
     decodings = [Decoding.named(None, name) for name in _OTHER_POINT_NAMES] + _usual_resizes(in_use)
-    return [decoding.in_frame(_WHOLE_IMAGE) for decoding in _distinct(targets, in_use, decodings)]
+    return [decoding.in_frame(_WHOLE_IMAGE) for decoding in _distinct_decodings(targets, in_use, decodings)]
 
 
-def _frames(in_use: Decoding) -> list[Frame]:
+def _frames_to_try(in_use: Decoding) -> list[Frame]:
     """Return the frames to try, with the one in use first."""
     frames = [Frame(name) for name in FRAMES]
     if in_use.frame is None:
@@ -122,7 +121,7 @@ def _names_on_the_right_scale(sample: Sample, in_use: Decoding, larger: float) -
         return tuple(family.name for family in _FAMILIES if family.scale != 1 or larger < 0.99) + _REORDERED
     largest = sample.parsed(in_use.convention).numbers.max(axis=0)
     if in_use.convention.scale == 1 and np.mean(largest <= 1) > 0.995:
-        return ()
+        return ()  # the convention in use already reads them as fractions
     has_grid_cells = "<patch_index" in " ".join(sample.answers.texts)
     return ("strict", "llava", "kosmos-2") if has_grid_cells else ("strict", "llava")
 
@@ -146,30 +145,31 @@ def _box_decodings(
             in_common_syntax.append(decoding)
         elif convention.syntax == "square brackets":  # a family with another syntax is tried only if the answers use it
             others.append(decoding)
-    distinct, frames = _distinct(targets, in_use, [*in_common_syntax, *others]), _frames(in_use)
+    distinct, frames = _distinct_decodings(targets, in_use, [*in_common_syntax, *others]), _frames_to_try(in_use)
     return [framed for decoding in (in_use, *distinct) for framed in _in_frames(decoding, frames)]
 
 
-def _distinct(targets: Targets, in_use: Decoding, decodings: list[Decoding]) -> list[Decoding]:
+def _distinct_decodings(targets: Targets, in_use: Decoding, decodings: list[Decoding]) -> list[Decoding]:
     """Return the decodings that differ in their arithmetic from the one in use and from each earlier one."""
-    distinct = {_arithmetic(targets, in_use): in_use}
+    distinct = {_conversion_key(targets, in_use): in_use}
     for decoding in decodings:
-        distinct.setdefault(_arithmetic(targets, decoding), decoding)
+        distinct.setdefault(_conversion_key(targets, decoding), decoding)
     return list(distinct.values())[1:]
 
 
-def _arithmetic(targets: Targets, decoding: Decoding) -> Hashable:
+def _conversion_key(targets: Targets, decoding: Decoding) -> Hashable:
     """Return a key that is equal for decodings that convert these answers alike, whatever their names and limits."""
     unnamed = replace(decoding.convention, name="", default_frame=None, default_limits=None)
-    return unnamed, targets.seen_size(decoding.in_frame(_WHOLE_IMAGE)).tobytes() if unnamed.is_in_pixels else None
+    seen_sizes = targets.seen_size(decoding.in_frame(_WHOLE_IMAGE)).tobytes() if unnamed.is_in_pixels else None
+    return unnamed, seen_sizes
 
 
 def _usual_resizes(in_use: Decoding) -> list[Decoding]:
     """Return the decodings of Qwen's resize with each of the usual pixel limits."""
-    return [_resized(in_use, minimum, maximum) for minimum, maximum in USUAL_LIMITS]
+    return [_qwen_decoding(in_use, minimum, maximum) for minimum, maximum in USUAL_LIMITS]
 
 
-def _resized(in_use: Decoding, minimum: int, maximum: int) -> Decoding:
+def _qwen_decoding(in_use: Decoding, minimum: int, maximum: int) -> Decoding:
     """Return the decoding of Qwen's resize with these limits.
 
     A limit is left undeclared only if it is both the default and the one in use, so that pinning the decoding gives it.
@@ -193,7 +193,7 @@ def _fitted_resizes(sample: Sample, in_use: Decoding) -> Iterator[Candidate]:
 
     def decoding(limits: PixelLimits) -> Decoding:
         if limits.defaults and not limits.longest_side:
-            return _resized(in_use, *limits.bounds).in_frame(_WHOLE_IMAGE)
+            return _qwen_decoding(in_use, *limits.bounds).in_frame(_WHOLE_IMAGE)
         return Decoding.resized(limits)
 
     for fitted in fit_resizes(answered, centres(targets.boxes), sample.tolerance, targets.sizes):

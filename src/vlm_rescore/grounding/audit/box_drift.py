@@ -79,10 +79,10 @@ def _fit_line(true: Floats, predicted: Floats, extent: Floats) -> tuple[float, f
     """Return the slope, the intercept and a chi-square against no drift. Larger boxes weigh less, being less exact."""
     design = np.array([true, np.ones_like(true)])
     weighted = design * (1 / (extent + 0.05) ** 2)
-    inverse = np.linalg.inv(
-        weighted @ design.T + 1e-9 * np.eye(2)
-    )  # the small term keeps it invertible if all centres are equal
+    # The small term keeps the matrix invertible if all centres are equal.
+    inverse = np.linalg.inv(weighted @ design.T + 1e-9 * np.eye(2))
     drift = inverse @ (weighted @ (predicted - true))
-    scores = weighted * (predicted - true - drift @ design)
-    covariance = inverse @ (scores @ scores.T) @ inverse + 1e-12 * np.eye(2)
+    # The sandwich estimate of the covariance holds even if the weights are not the true precisions.
+    residuals = weighted * (predicted - true - drift @ design)
+    covariance = inverse @ (residuals @ residuals.T) @ inverse + 1e-12 * np.eye(2)
     return 1 + drift[0], drift[1], float(drift @ np.linalg.solve(covariance, drift))

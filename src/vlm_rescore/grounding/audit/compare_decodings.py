@@ -145,7 +145,8 @@ class _Comparison:
             return _Judgement("inconclusive", Undecided.DOES_NOT_LOCALIZE if holds_boxes else Undecided.NOTHING_FITS)
         if _is_clear_gain(best.gain_over(judged), _MIN_GAIN):
             return _Judgement("suspect", self._better_alternative(), best, self._is_best_clear())
-        if reason := self._reason_not_to_confirm(estimate if best is judged else self._sample.kind.drift(judged)):
+        judged_drift = estimate if best is judged else self._sample.kind.drift(judged)
+        if reason := self._reason_not_to_confirm(judged_drift):
             return _Judgement("inconclusive", reason, best, self._is_best_clear())
         return _Judgement("confirmed", Fits(judged.decoding, self._accuracy(judged)), judged)
 
@@ -153,7 +154,7 @@ class _Comparison:
         """Return the fits of the judged candidate, the best, and the next best ones that give other predictions."""
         # Each listed candidate maps to the unlisted ones that give the same predictions.
         equivalents: dict[Candidate, list[Candidate]] = {self.judged: [], self.best: []}
-        for candidate in self._by_fit():
+        for candidate in self._candidates_by_fit():
             leader = next((listed for listed in equivalents if candidate.has_same_predictions(listed)), None)
             if leader is None:
                 if len(equivalents) >= _MAX_FITS_LISTED:
@@ -161,26 +162,25 @@ class _Comparison:
                 equivalents[candidate] = []
             elif candidate not in equivalents:
                 equivalents[leader].append(candidate)
-        fits = [self._fit(candidate, others) for candidate, others in equivalents.items()]
+        fits = [self._fit_record(candidate, others) for candidate, others in equivalents.items()]
         return tuple(sorted(fits, key=lambda listed: listed.fit, reverse=True))
 
     def indistinguishable(self) -> DecodingFit | None:
         """Return the candidate whose accuracy differs most among those indistinguishable from the judged one."""
         judged = self.judged
-        similar = [
-            candidate
-            for candidate in self.candidates
-            if abs(candidate.mean_fit - judged.mean_fit) < _MIN_DRIFT_GAIN
-            and (judged.is_fitted or not candidate.is_fitted)
-            and not candidate.has_same_predictions(judged)
-            and _are_indistinguishable(candidate, judged)
-        ]
-        furthest = max(
-            [judged, *similar], key=lambda candidate: abs(self._accuracy(candidate) - self._accuracy(judged))
-        )
-        return None if furthest is judged else self._fit(furthest)
 
-    def _fit(self, candidate: Candidate, equivalents: Sequence[Candidate] = ()) -> DecodingFit:
+        def is_similar(candidate: Candidate) -> bool:
+            if abs(candidate.mean_fit - judged.mean_fit) >= _MIN_DRIFT_GAIN:
+                return False
+            if candidate.is_fitted and not judged.is_fitted:
+                return False
+            return not candidate.has_same_predictions(judged) and _are_indistinguishable(candidate, judged)
+
+        similar = [judged, *filter(is_similar, self.candidates)]
+        furthest = max(similar, key=lambda candidate: abs(self._accuracy(candidate) - self._accuracy(judged)))
+        return None if furthest is judged else self._fit_record(furthest)
+
+    def _fit_record(self, candidate: Candidate, equivalents: Sequence[Candidate] = ()) -> DecodingFit:
         """Return the record of a candidate's fit. `equivalents` are the candidates that give the same predictions."""
         return DecodingFit(
             candidate.decoding,
@@ -244,7 +244,7 @@ class _Comparison:
                 return gain.z > _Z_APART and gain.size > _MIN_GAIN / 2
             return True
 
-        return [alternative for alternative in self._by_fit() if alternative is not candidate and is_close(alternative)]
+        return [other for other in self._candidates_by_fit() if other is not candidate and is_close(other)]
 
     def _resize_with_another_score(self, candidate: Candidate) -> Decoding | None:
         """Return a fitted resize that the answers do not rule out, and that gives another score than the candidate."""
@@ -262,7 +262,9 @@ class _Comparison:
 
     def _is_best_clear(self) -> bool:
         """Return whether no decoding with clearly different predictions fits nearly as well as the best one."""
-        return not self._resize_with_another_score(self.best) and not any(
+        if self._resize_with_another_score(self.best):
+            return False
+        return not any(
             alternative.gain_over(self.best).z > -1.5 and alternative.share_nearby(self.best) <= 0.5
             for alternative in self._close_alternatives(self.best)
         )
@@ -274,10 +276,13 @@ class _Comparison:
         _, *stricter_thresholds = self._sample.kind.audit_thresholds
         stricter = stricter_thresholds[0] if is_small and stricter_thresholds else None
         return AlternativeFitsBetter(
-            best.decoding, stricter, self._accuracy(best, stricter), self._accuracy(judged, stricter)
+            best.decoding,
+            threshold=stricter,
+            alternative_accuracy=self._accuracy(best, stricter),
+            accuracy_in_use=self._accuracy(judged, stricter),
         )
 
-    def _by_fit(self) -> list[Candidate]:
+    def _candidates_by_fit(self) -> list[Candidate]:
         """Return the candidates in descending order of fit."""
         return sorted(self.candidates, key=lambda candidate: candidate.mean_fit, reverse=True)
 

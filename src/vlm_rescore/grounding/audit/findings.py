@@ -162,6 +162,7 @@ class DecodingFit:
     accuracy: float
     mean_iou: float
     fit: float
+    """The mean of `TargetKind.fit`, from 0 to 1, by which the audit ranks decodings."""
     z: float | None
     """The paired z-score of its fit against the judged decoding, or None for the judged decoding itself."""
     same_as: tuple[Decoding, ...]

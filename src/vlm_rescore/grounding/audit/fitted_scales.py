@@ -105,6 +105,7 @@ def scale_of_boxes(numbers: CentredBoxes, truth: CentredBoxes) -> float | None:
             if len(hits) < max(10, 0.03 * len(truth.distances)):
                 return None
             answered, true = numbers.centres.take(hits, axis=1), truth.centres.take(hits, axis=1)
+            # This is a weighted least-squares slope. Larger boxes weigh less, since their centres are less exact.
             weights = true / (sides(truth.boxes.take(hits, axis=1)) + 0.05 * true.max()) ** 2
             ratio = np.vdot(weights, answered) / np.vdot(weights, true)
     return float(ratio)

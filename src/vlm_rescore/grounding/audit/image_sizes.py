@@ -45,6 +45,7 @@ def drift_of_some_sizes(candidate: Candidate) -> Drift | None:
     gains = {}
     for size in np.flatnonzero(counts >= _MIN_ROWS):
         predicted, expected, tolerance = positions.take(usable[size_of_row == size], axis=2)
+        # Try no scale at all, and the scale of each row whose target is small for its distance from the origin.
         most_exact = np.argsort((tolerance / expected).max(axis=0))[:_MAX_SCALES]
         scales = np.concatenate([np.ones((1, 2)), (predicted / expected).T[most_exact]])
         squares = ((predicted / scales[:, :, None] - expected) / tolerance) ** 2

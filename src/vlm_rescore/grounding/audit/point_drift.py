@@ -80,4 +80,5 @@ def _best_scale(points: Floats, half: _Half) -> Floats | None:
     candidates: Floats = np.concatenate([_NO_SCALE, scales])
     fits = closeness(points / candidates[:, :, None], half.boxes).sum(axis=1)
     fits[0] += 1.5  # every other scale fits the example that it was taken from
-    return candidates[best] if (best := fits.argmax()) else None
+    best = fits.argmax()
+    return candidates[best] if best else None  # the first candidate is no scale

@@ -28,9 +28,8 @@ def span_candidates(sample: Sample, in_use: Decoding) -> list[Candidate]:
     """
     decodings = dict.fromkeys([in_use.in_frame(PLAIN_UNITS[0].known_frame), *PLAIN_UNITS])
     known = [Candidate(sample, decoding) for decoding in decodings]
-    min_gain = _TIMES_BETTER * max(
-        (candidate.gain_over_chance.size for candidate in known if _is_usable(candidate)), default=0
-    )
+    known_gains = [candidate.gain_over_chance.size for candidate in known if _is_usable(candidate)]
+    min_gain = _TIMES_BETTER * max(known_gains, default=0)
     fitted = []
     for values, decoding in ((_SAMPLED_FRAMES, _of_sampled_frames), (_FRAME_RATES, _at_a_frame_rate)):
         tried = {value: Candidate(sample, decoding(value)) for value in values}
@@ -55,7 +54,7 @@ def shift_of_spans(candidate: Candidate) -> DriftEstimate:
     Models are a little early or late by themselves, so a small gain counts as none.
     """
     sample, truth = candidate.sample, candidate.sample.targets.boxes
-    fits = [(0.0, candidate.fit)]
+    shifts_and_fits = [(0.0, candidate.fit)]
     # Shifted seconds fit so badly as they stand that any other unit may seem better, so seconds are tried too.
     for unshifted in (candidate, Candidate(sample, PLAIN_UNITS[0])):
         errors = (centres(unshifted.pixels) - centres(truth))[0]
@@ -63,8 +62,9 @@ def shift_of_spans(candidate: Candidate) -> DriftEstimate:
         if not len(errors):
             continue
         for shift in np.quantile(errors, np.linspace(0.05, 0.95, _SHIFTS_TRIED)).tolist():
-            fits.append((shift, sample.kind.fit(unshifted.pixels - np.array([[shift], [0], [shift], [0]]), truth)))
-    shift, fit = max(fits, key=lambda tried: tried[1].sum())
+            shifted = unshifted.pixels - np.array([[shift], [0], [shift], [0]])
+            shifts_and_fits.append((shift, sample.kind.fit(shifted, truth)))
+    shift, fit = max(shifts_and_fits, key=lambda tried: tried[1].sum())
     gain = sample.gain(fit, candidate.fit)
     if gain.size < _MIN_GAIN_OF_A_SHIFT:
         return DriftEstimate(Drift((1.0,), (0.0,), ["time"]), gain._replace(size=0.0), chi_square=0.0)
