@@ -120,11 +120,11 @@ class LmmsEvalClicks(LmmsEval):
         saved, kept_rows = answered_examples(rows, truth, logged["answer"], hints, result, task)
         scores = _harness_scores(logged, rows, task)
         parts = logged.select(part=pl.coalesce("box_type", "element"), hit=pl.Series(scores.hit)).drop_nulls()
+        by_part = {accuracy_key(name): share for name, share in parts.group_by("part").mean().rows()}
         return replace(
             saved,
             reported=scores.of_rows(kept_rows),
-            recomputed={"accuracy": float(scores.hit.mean())}
-            | {accuracy_key(name): share for name, share in parts.group_by("part").mean().rows()},
+            recomputed={"accuracy": float(scores.hit.mean()), **by_part},
             source_ids=None,
             config={"model": config.get("model"), "model_args": model_arguments(config.get("model_args"))},
             warnings=[*warnings, *saved.warnings],

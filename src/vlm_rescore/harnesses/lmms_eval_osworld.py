@@ -30,11 +30,7 @@ def osworld_example_rows(ids: pl.Series, instructions: pl.Series, origins: Origi
             continue
         truth = read_dump_rows([file], schema)
         hashes = pl.Series(map(instruction_hash, truth.values["expression"]), dtype=pl.Int64)
-        row_by_hash = {
-            instruction: row
-            for row, (instruction, is_unique) in enumerate(zip(hashes, hashes.is_unique(), strict=True))
-            if is_unique
-        }
+        row_by_hash = {hashes[row]: row for row in hashes.is_unique().arg_true()}
         if missing := [row for row, instruction in enumerate(wanted) if instruction not in row_by_hash]:
             first = instructions[missing[0]]
             detail = f"{file.name} lacks or repeats {len(missing):,} of its instructions, such as {first!r}"

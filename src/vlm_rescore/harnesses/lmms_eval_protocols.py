@@ -37,9 +37,8 @@ def grounding_boxes(answers: pl.Series, truth: Boxes, sizes: Sizes) -> Boxes:
 
     nearest = np.zeros_like(truth)
     worst_first = np.argsort(iou(candidates, truth[:, rows]), kind="stable")
-    nearest[:, rows[worst_first]] = candidates[
-        :, worst_first
-    ]  # The last assignment to a row wins, which is its best box.
+    # The last assignment to a row wins, which is its best box.
+    nearest[:, rows[worst_first]] = candidates[:, worst_first]
     return nearest
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -46,25 +46,45 @@ def first_rows(keys: Indices, answers: pl.Series, objects: Indices, allowed_repe
     is_repeated = counts[group] > 1
     if not is_repeated.any():
         return first
-    if np.convolve(is_repeated, np.ones(_RUN_LENGTH), "same").max() == _RUN_LENGTH:
+    may_have_repeated_runs = np.convolve(is_repeated, np.ones(_RUN_LENGTH), "same").max() == _RUN_LENGTH
+    if may_have_repeated_runs:
         _mark_repeated_runs(keys, first)
+    is_undecided = (first == np.arange(len(keys))) & (allowed_repeats >= 0) & is_repeated
     by_key: dict[int, list[int]] = defaultdict(list)
-    for row in np.flatnonzero((first == np.arange(len(keys))) & (allowed_repeats >= 0) & is_repeated).tolist():
+    for row in np.flatnonzero(is_undecided).tolist():
         by_key[int(keys[row])].append(row)
-    later_rows: dict[int, list[tuple[bool, float, int, int]]] = defaultdict(list)
-    for rows in by_key.values():
-        first_with = {answers[rows[0]]: rows[0]}
-        for turn, row in enumerate(rows[1:], 1):
-            same = first_with.setdefault(answers[row], row)
-            later_rows[int(objects[row])].append((same != row, turn / len(rows), row, rows[0] if same == row else same))
-    # The allowance goes first to rows with a new answer, and then to those of the most repeated expression. The
-    # remaining rows are repeats of an earlier row.
-    for later in later_rows.values():
-        for _, _, row, earlier in sorted(later)[allowed_repeats[later[0][2]] :]:
-            first[row] = earlier
-    while (first[first] != first).any():
+    for later_rows in _later_rows_by_object(by_key.values(), answers, objects):
+        allowance = allowed_repeats[later_rows[0].row]
+        for repeat in sorted(later_rows)[allowance:]:
+            first[repeat.row] = repeat.earlier_row
+    while (first[first] != first).any():  # A row may repeat a row that is itself a repeat.
         first = first[first]
     return first
+
+
+class _LaterRow(NamedTuple):
+    """A row with the same key as an earlier row. Those that sort first are likeliest to be examples of their own."""
+
+    has_earlier_answer: bool
+    position_in_key: float
+    """Its position among the rows with its key, divided by their number. This favours the most repeated expression."""
+    row: int
+    earlier_row: int
+
+
+def _later_rows_by_object(
+    rows_of_keys: Iterable[list[int]], answers: pl.Series, objects: Indices
+) -> Iterable[list[_LaterRow]]:
+    """Return all but the first row of each key, grouped by the object that they refer to."""
+    by_object: dict[int, list[_LaterRow]] = defaultdict(list)
+    for rows in rows_of_keys:
+        first_with_answer = {answers[rows[0]]: rows[0]}
+        for position, row in enumerate(rows[1:], 1):
+            same_answer = first_with_answer.setdefault(answers[row], row)
+            has_earlier_answer = same_answer != row
+            earlier_row = same_answer if has_earlier_answer else rows[0]
+            by_object[int(objects[row])].append(_LaterRow(has_earlier_answer, position / len(rows), row, earlier_row))
+    return by_object.values()
 
 
 def _mark_repeated_runs(keys: Indices, first: Indices) -> None:
@@ -72,8 +92,10 @@ def _mark_repeated_runs(keys: Indices, first: Indices) -> None:
     if len(keys) < 2 * _RUN_LENGTH:
         return
     windows = np.lib.stride_tricks.sliding_window_view(keys, _RUN_LENGTH)
+    # A sum with random weights serves as a hash of each window.
     weights = np.random.default_rng(0).integers(2**62, size=_RUN_LENGTH)
     _, earliest, group = np.unique(windows @ weights, return_index=True, return_inverse=True)
+    # A window whose key hardly changes may equal an earlier one by chance.
     is_varied = np.count_nonzero(np.diff(windows), axis=1) >= _RUN_LENGTH // 3
     starts = np.flatnonzero((earliest[group] + _RUN_LENGTH <= np.arange(len(windows))) & is_varied)
     for offset in range(_RUN_LENGTH):
@@ -89,6 +111,7 @@ def distinct_rows(first: Indices, answers: pl.Series, origins: Origins, result: 
     if len(rows) == len(first):
         return DistinctRows(rows, [])
     table = pl.DataFrame({"row": np.arange(len(first)), "first": first, "answer": answers})
+    # A row's turn is the number of earlier answers to the same example.
     table = table.with_columns(turn=pl.int_range(pl.len()).over("first"))
     if result.turn is not None:
         return DistinctRows(table.filter(turn=result.turn)["row"].to_numpy().astype(np.intp), [])
@@ -96,13 +119,13 @@ def distinct_rows(first: Indices, answers: pl.Series, origins: Origins, result: 
     conflicts = examples.filter(pl.col("answers") > 1)
     if conflicts.height >= _MOST_CONFLICTS * len(rows):
         raise _conflicting_answers_refusal(table, conflicts, origins, result)
-    last = examples.select(pl.when(pl.col("answers") > 1).then("row").otherwise("first")).to_series().to_numpy()
+    scored_rows = examples.select(pl.when(pl.col("answers") > 1).then("row").otherwise("first")).to_series().to_numpy()
     warnings: list[ResultWarning] = []
     if repeats := len(first) - int(examples["answers"].sum()):
         warnings.append(RepeatedRows(repeats))
     if conflicts.height:
         warnings.append(LastAnswerCounts(conflicts.height))
-    return DistinctRows(last.astype(np.intp), warnings)
+    return DistinctRows(scored_rows.astype(np.intp), warnings)
 
 
 def distinct_by_id(

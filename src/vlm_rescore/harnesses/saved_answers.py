@@ -103,12 +103,10 @@ class ScriptPredictions:
         """The decodings in which a script may have saved them: that of the ground truth, or corners in pixels."""
         if self.listed and not self.listed.kind.has_frames:
             plain = self.listed.kind.plain_decodings()
-            return [one for one in plain if (one.convention.scale == 1) == self.are_fractions][:1]
-        scales = (
-            [1]
-            if self.are_fractions
-            else [scale for scale in (self.truth_format.scale, "pixels") if scale and scale != 1]
-        )
+            return [decoding for decoding in plain if (decoding.convention.scale == 1) == self.are_fractions][:1]
+        scales = [scale for scale in (self.truth_format.scale, "pixels") if scale and scale != 1]
+        if self.are_fractions:
+            scales = [1]
         orders: list[Order] = [self.order] if self.order else [self.truth_format.order or "xyxy", "xyxy"]
         names = dict.fromkeys(scale_name(scale, order) for scale in scales for order in orders)
         return [Decoding.named("resize-naive", name) for name in names]
@@ -189,9 +187,9 @@ class SavedAnswers:
 
     def can_place(self, decoding: Decoding) -> bool:
         """Return whether answers can be placed on their images: the sizes are known, or this decoding needs none."""
-        return self.missing_sizes is None or replace(self.examples.targets, unsized=self.missing_sizes.units).can_place(
-            decoding
-        )
+        if self.missing_sizes is None:
+            return True
+        return replace(self.examples.targets, unsized=self.missing_sizes.units).can_place(decoding)
 
     def with_predictions_as_answers(self) -> SavedAnswers:
         """Return the same result, with the script's predictions in place of the model's text."""

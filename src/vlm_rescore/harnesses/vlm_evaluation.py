@@ -51,10 +51,10 @@ class VlmEvaluation(Harness):
         self._layout = re.compile(rf"(?s)(.*)/{family}/({family}-(?:full|slim)[^/]*)/([^/]+(?:/[^/]+)?)")
 
     def find(self, folder: Folder, tree: Tree) -> list[ResultFiles]:
-        place = self._layout.fullmatch(folder.at.path) if folder.files else None
-        if place is None or not (folder.matching(_RANK_FILE) or "metrics.json" in folder.files):
+        layout_match = self._layout.fullmatch(folder.at.path) if folder.files else None
+        if layout_match is None or not (folder.matching(_RANK_FILE) or "metrics.json" in folder.files):
             return []
-        above, dataset, model_id = place.groups()
+        above, dataset, model_id = layout_match.groups()
         run_match = re.fullmatch(r"(?s)(.*)/eval_results(?:/[^/]+){0,4}", above)
         return [
             replace(
@@ -78,10 +78,10 @@ class VlmEvaluation(Harness):
             folder = tree[path.parent]
         else:
             return []
-        found = self.find(folder, tree)
-        if not found and folder.matching(_RANK_FILE):  # they were copied out of the harness's layout
+        results = self.find(folder, tree)
+        if not results and folder.matching(_RANK_FILE):  # They were copied out of the harness's layout.
             return [self._rank_files_in(folder, f"{self.family}-full")]
-        return found
+        return results
 
     def _rank_files_in(self, folder: Folder, dataset: str) -> ResultFiles:
         return ResultFiles(

@@ -49,6 +49,7 @@ class VlmEvalKitClicks(VlmEvalKit):
             match = _PREDICTIONS.fullmatch(name) if "_ScreenSpot" in name else None
             if match and not is_copy_of_evaluation_file(file, folder, tree):
                 sets[match["model"], match["dataset"], name.rpartition(".")[2]][match["subset"]] = file
+        # The joined file names no subset, so its key is None.
         return [
             _result_of_files(folder, [files[None]] if None in files else list(files.values()))
             for files in sets.values()

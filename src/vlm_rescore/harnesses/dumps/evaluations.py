@@ -46,10 +46,9 @@ def evaluations_in(rows: DumpRows, field_names: Iterable[str]) -> list[Where]:
         return [()]
     targets, identifying = target_hashes(rows), list[pl.Series]()
     for column in varying:
-        is_new = (
-            not identifying or pl.DataFrame([*identifying, column]).n_unique() > pl.DataFrame(identifying).n_unique()
-        )
-        if is_new and (words_of(column.name) & ONE_MODEL or _repeats_the_targets(column, targets)):
+        if identifying and pl.DataFrame([*identifying, column]).n_unique() == pl.DataFrame(identifying).n_unique():
+            continue  # This field separates no rows that the earlier fields leave together.
+        if words_of(column.name) & ONE_MODEL or _repeats_the_targets(column, targets):
             identifying.append(column)
     if not identifying:
         return [()]
@@ -78,7 +77,7 @@ def label_of(where: Where) -> str:
     labels = []
     for name, value in where:
         safe = re.sub(r"[^\w.+-]+", "-", value)
-        if safe != value or len(safe) > _LONGEST_LABEL:
+        if safe != value or len(safe) > _LONGEST_LABEL:  # A checksum keeps altered values distinct.
             safe = f"{safe[-_LONGEST_LABEL:]}-{zlib.crc32(value.encode(errors='replace')) % 2**16:04x}"
         labels.append(safe if name == LIST_NAME else f"{re.sub(r'[^A-Za-z0-9_.]+', '-', name)}={safe}")
     return "".join(f".{label}" for label in labels)
@@ -89,12 +88,11 @@ def _names_splits(column: pl.Series) -> bool:
 
     RefCOCO and RefCOCO+ share their objects, so such lists would otherwise look like several evaluations.
     """
+    if column.name != LIST_NAME:
+        return False
     names = column.unique().to_list()
-    return (
-        column.name == LIST_NAME
-        and len({splits.split_mentioned(name) or splits.family_named(name) for name in names}) == len(names) > 1
-        and all(map(splits.family_named, names))
-    )
+    named_splits = {splits.split_mentioned(name) or splits.family_named(name) for name in names}
+    return len(named_splits) == len(names) > 1 and all(map(splits.family_named, names))
 
 
 def _repeats_the_targets(column: pl.Series, targets: pl.Series) -> bool:

@@ -54,6 +54,7 @@ def examples_of(rows: DumpRows, schema: DumpSchema, result: ResultFiles) -> tupl
 
 
 def _path_ending(rows: DumpRows) -> str:
+    """Return the file's name and its two nearest folders, which may name a standard set."""
     return "/".join(rows.origins.files[0].path.split("/")[-3:])
 
 
@@ -68,17 +69,12 @@ def example_rows(rows: DumpRows, schema: DumpSchema) -> ExampleRows:
     image, expression, element = rows.text("image"), rows.text("expression"), _unify_spelling(rows.text("element"))
     image = image if image is None else image.str.strip_chars().replace("", None)
     named_splits = _named_splits(rows)
-    subset = (
-        _unify_spelling(rows.text("subset"))
-        if "subset" in rows.values
-        else _subsets_from_other_fields(rows, named_splits)
-    )
-    for name, column in (("subset", subset), ("image", image)):
-        if column is not None and 0 < column.null_count() < len(rows):  # as on a spreadsheet's line of totals
-            row, remedy = column.is_null().arg_true()[0], "Fill it in, or remove the line."
-            raise rows.origins.refusal(
-                Cause.INCOMPLETE_ROW, row, f"the row has no {name}, though other rows do", remedy
-            )
+    if "subset" in rows.values:
+        subset = _unify_spelling(rows.text("subset"))
+    else:
+        subset = _subsets_from_other_fields(rows, named_splits)
+    _check_filled(rows, "subset", subset)
+    _check_filled(rows, "image", image)
     if element is not None:
         element = element.str.to_lowercase().replace_strict({"text": "text", "icon": "icon"}, default=None)
     width, height = _sizes(rows, schema.get("size"), shapes)
@@ -100,6 +96,14 @@ def example_rows(rows: DumpRows, schema: DumpSchema) -> ExampleRows:
     return ExampleRows(
         table, rows.origins, shapes, declared_format(truth), name, are_clicks, schema.is_osworld, list_kind
     )
+
+
+def _check_filled(rows: DumpRows, name: str, column: pl.Series | None) -> None:
+    """Refuse the first row that lacks a value which other rows have, as a spreadsheet's line of totals does."""
+    if column is not None and 0 < column.null_count() < len(rows):
+        row = column.is_null().arg_true()[0]
+        detail = f"the row has no {name}, though other rows do"
+        raise rows.origins.refusal(Cause.INCOMPLETE_ROW, row, detail, "Fill it in, or remove the line.")
 
 
 def declared_format(field: DumpField | None) -> BoxFormat:
@@ -140,10 +144,11 @@ def _subsets_from_other_fields(rows: DumpRows, named_splits: pl.Series | None) -
         return named_splits
     lists = {name: name.split("/") for name in set(rows.others.get(LIST_NAME, ())) if name}
     shared = set.intersection(*map(set, lists.values())) if lists else set()
-    own = {name: "/".join(key for key in keys if key not in shared) for name, keys in lists.items()}
-    if len(own) < 2 or any(field_names.words_of(name) <= field_names.ROW_LISTS for name in own.values()):
-        return None  # `results` and `failures`, for example, are no subsets
-    return as_text(rows.others[LIST_NAME]).replace(own)
+    subset_of_list = {name: "/".join(key for key in keys if key not in shared) for name, keys in lists.items()}
+    has_generic_name = any(field_names.words_of(name) <= field_names.ROW_LISTS for name in subset_of_list.values())
+    if len(subset_of_list) < 2 or has_generic_name:
+        return None  # Lists such as `results` and `failures` are not subsets.
+    return as_text(rows.others[LIST_NAME]).replace(subset_of_list)
 
 
 def _sizes(rows: DumpRows, pair: DumpField | None, shapes: TrueShapes | None) -> Sequence[pl.Series | None]:
@@ -158,7 +163,10 @@ def _sizes(rows: DumpRows, pair: DumpField | None, shapes: TrueShapes | None) ->
             _numbers(rows, rows.values[side], side) if side in rows.values else None for side in ("width", "height")
         ]
     pairs = [re.findall(r"[\d.]+", size) if isinstance(size, str) else size or () for size in rows.values["size"]]
-    sides = [_numbers(rows, [size[place] if len(size) > 1 else None for size in pairs], pair.name) for place in (0, 1)]
+    sides = [
+        _numbers(rows, [size[side_index] if len(size) > 1 else None for size in pairs], pair.name)
+        for side_index in (0, 1)
+    ]
     if shapes is None or {"hw", "wh"} & set(pair.format):
         return sides[::-1] if {"hw", "shape"} & set(pair.format) else sides
     # A pair that is only called a size or a shape is in the order in which more boxes start inside the image.

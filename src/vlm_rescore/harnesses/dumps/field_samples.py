@@ -110,12 +110,11 @@ class FieldSample:
         """Whether most values are boxes or lists of boxes, as numbers or as text."""
         if 2 * sum(value is None for value in self.values) > len(self.values) and not self.has_word_in(TRUE):
             return False
+        if self.numbers > 5:  # Not every long list is a polygon or a list of boxes, so the name must fit too.
+            are_boxes = self.has_word_in(BOX) and set(map(len, number_lists(self.filled) or [[]])) == {4}
+            return are_boxes or self.words <= GENERIC
         if self.numbers:
-            if self.numbers > 5 and self.has_word_in(BOX) and set(map(len, number_lists(self.filled) or [[]])) == {4}:
-                return True
-            return self.numbers in (4, 5) or (
-                self.numbers > 5 and self.words <= GENERIC
-            )  # Not every long list is a polygon.
+            return self.numbers in (4, 5)
         is_possible = self.share_with_coordinates > 0.5
         return is_possible and 2 * sum(bool(box_in_text(text[-10_000:])) for text in self.texts) > len(self.filled)
 
@@ -124,8 +123,8 @@ class FieldSample:
         """Whether its values are pairs of numbers, or texts that answer with a point more often than with a box."""
         if not self.texts:
             return self.numbers == 2
-        found = filter(None, (syntax.first_point_or_box(final_part(text)) for text in self.texts))
-        are_points = [name in POINT_SYNTAXES for _, name in found]
+        shapes = filter(None, (syntax.first_point_or_box(final_part(text)) for text in self.texts))
+        are_points = [name in POINT_SYNTAXES for _, name in shapes]
         return 2 * sum(are_points) > len(are_points)
 
     @cached_property
@@ -172,7 +171,8 @@ def values_at(columns: Columns, paths: Sequence[FieldPath]) -> Sequence[Any]:
         return [None] * len(next(iter(columns.values()), ()))
     values = [_value_at(value, rest) for value in columns[str(key)]] if rest else columns[str(key)]
     types = set(map(type, values))
-    if list not in types or (types == {list} and 1 not in set(map(len, values))):
+    has_no_single_item_list = list not in types or (types == {list} and 1 not in set(map(len, values)))
+    if has_no_single_item_list:
         return values
     # Batched generation returns a reply as a list of one text.
     return [
@@ -193,10 +193,10 @@ def _with_decimal_point(number: Any) -> Any:
 
 def _value_at(value: Any, path: Sequence[str | int]) -> Any:
     """Return what `path` leads to inside one value, or None if it leads nowhere."""
-    for place, step in enumerate(path):
+    for depth, step in enumerate(path):
         if step == EACH:
-            found = [_value_at(item, path[place + 1 :]) for item in (value if isinstance(value, list) else [value])]
-            return found[0] if len(found) == 1 else found
+            items = [_value_at(item, path[depth + 1 :]) for item in (value if isinstance(value, list) else [value])]
+            return items[0] if len(items) == 1 else items
         if isinstance(step, int):
             value = value[step] if isinstance(value, list) and step < len(value) else None
         else:
@@ -223,19 +223,20 @@ def _join_coordinate_fields(fields: list[FieldSample], columns: Columns) -> list
     """Return the fields with separate coordinates joined: `gt_x1` to `gt_y2` become one field, `gt_xyxy`."""
     unassigned = {plain(field.name): field for field in fields}
     words = {word for name in unassigned for word in re.split("[._]", name)}
-    whole = []
+    joined = []
     for order, spellings in PARTS.items():
         for parts in map(str.split, spellings):
             if parts[0].partition("_")[0] not in words:
                 continue
             first_part = re.compile(rf"(.*[._]|){parts[0]}([._].*|)")
             for match in filter(None, map(first_part.fullmatch, list(unassigned))):
-                names = [match[1] + part + match[2] for part in parts]
-                is_bare = not match[1] + match[2]
+                prefix, suffix = match.groups()
+                names = [prefix + part + suffix for part in parts]
+                is_bare = not prefix and not suffix
                 # Without a prefix, `width` and `height` are as likely the image's.
                 if all(name in unassigned for name in names) and not (is_bare and "height" in parts):
                     paths = tuple(unassigned.pop(name).paths[0] for name in names)
-                    name = f"box_{order}" if is_bare and len(parts) == 4 else match[1] + order + match[2]
-                    whole.append(FieldSample(name, paths, values_at(columns, paths)))
-    parts_paths = {path for field in whole for path in field.paths}
-    return [field for field in fields if field.paths[0] not in parts_paths] + whole
+                    name = f"box_{order}" if is_bare and len(parts) == 4 else prefix + order + suffix
+                    joined.append(FieldSample(name, paths, values_at(columns, paths)))
+    parts_paths = {path for field in joined for path in field.paths}
+    return [field for field in fields if field.paths[0] not in parts_paths] + joined

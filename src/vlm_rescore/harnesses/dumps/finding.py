@@ -33,10 +33,10 @@ class FoundDumps(NamedTuple):
 
 def candidates_in(folder: Folder, tree: Tree) -> Candidates:
     """Return the files of a folder that are named like tables, or that a pin names."""
-    naming = pins.pins_with_files(folder.at, tree) if folder.files else []
+    file_pins = pins.pins_with_files(folder.at, tree) if folder.files else []
     candidates: dict[File, Mapping[str, str] | None] = {}
     for name, file in folder.files.items():
-        entries = [entry for pinned, pin in naming if (entry := pin.entry_for(file.below(pinned) or ""))]
+        entries = [entry for pin_folder, pin in file_pins if (entry := pin.entry_for(file.below(pin_folder) or ""))]
         if entries and not name.startswith(OUR_FILES):
             candidates[file] = next((entry.columns for entry in entries if entry.columns), {})
         elif may_be_a_dump(name):
@@ -51,13 +51,15 @@ def find_dumps(candidates: Candidates, memory: Memory) -> FoundDumps:
     """
     dumps, truth_files, unreadable = {}, {}, []
     for file, columns in candidates.items():
-        start = catch_refusal(partial(recognize, memory=memory, chosen=columns or {}), file)
-        if isinstance(start, Refusal):
-            unreadable.append((file, start))
-        elif columns is not None or (start and start.is_a_dump):
-            dumps[file] = start if start and start.is_a_dump else FirstRows()
-        elif start and start.schema:
-            truth_files[file] = start.schema
+        first_rows = catch_refusal(partial(recognize, memory=memory, chosen=columns or {}), file)
+        if isinstance(first_rows, Refusal):
+            unreadable.append((file, first_rows))
+        elif first_rows and first_rows.is_a_dump:
+            dumps[file] = first_rows
+        elif columns is not None:  # A pin declares it to be a dump, so scoring will report what it lacks.
+            dumps[file] = FirstRows()
+        elif first_rows and first_rows.schema:
+            truth_files[file] = first_rows.schema
     return FoundDumps([as_result(group, truth_files) for group in group_dumps(dumps, memory)], unreadable)
 
 

@@ -65,15 +65,15 @@ def group_dumps(dumps: Mapping[File, FirstRows], memory: Memory) -> list[DumpGro
         schema = _fullest_schema([dumps[file] for file in files])
         parts: _Grouping = [(list(range(len(files))), ())]
         if schema and not schema.ties and (schema.evaluation_fields or not is_certain):
-            question = f"results by {schema}"
-            parts = memory.recall(question, files, _Grouping, partial(_group_by_rows, files, schema, is_certain))
+            cache_key = f"results by {schema}"
+            parts = memory.recall(cache_key, files, _Grouping, partial(_group_by_rows, files, schema, is_certain))
         elif not is_certain:
             parts = _one_result_per_file(files)
-        for places, where in parts:
-            own = tuple(files[place] for place in places)
-            is_a_series = len(own) > 1 or is_named
-            missing = shard_names.missing_shards([file.name for file in own]) if is_a_series else ()
-            groups.append(DumpGroup(own, _fullest_schema([dumps[file] for file in own]), where, tuple(missing)))
+        for positions, where in parts:
+            shards = tuple(files[position] for position in positions)
+            is_a_series = len(shards) > 1 or is_named
+            missing = shard_names.missing_shards([file.name for file in shards]) if is_a_series else ()
+            groups.append(DumpGroup(shards, _fullest_schema([dumps[file] for file in shards]), where, tuple(missing)))
     return sorted(groups, key=lambda group: natural_order(group.name))
 
 
@@ -92,7 +92,8 @@ def _series_by_name(dumps: Mapping[File, FirstRows]) -> Iterator[_Series]:
     for files in named.values():
         for series in _split_by_timestamp(files):
             starts = {dumps[file].first_examples for file in series}
-            if len(series) > 1 and len(starts) == 1 and starts != {0}:  # they all hold the same examples
+            have_same_examples = len(series) > 1 and len(starts) == 1 and starts != {0}
+            if have_same_examples:
                 others += series
             else:
                 yield _Series(series, is_named=True)
@@ -139,7 +140,7 @@ def _fullest_schema(starts: Sequence[FirstRows]) -> DumpSchema | None:
 
 
 def _one_result_per_file(files: Sequence[File]) -> _Grouping:
-    return [([place], ()) for place in range(len(files))]
+    return [([position], ()) for position in range(len(files))]
 
 
 def _group_by_rows(files: Sequence[File], schema: DumpSchema, is_certain: bool) -> _Grouping:
@@ -152,13 +153,14 @@ def _group_by_rows(files: Sequence[File], schema: DumpSchema, is_certain: bool) 
     try:
         rows = read_dump_rows(files, schema)
         parts: _Grouping = []
-        for places in _group_by_evaluation(rows, field_names):
-            own = _rows_of_files(rows, places)
-            for shards in [places] if is_certain or _are_shards(own, schema) else [[place] for place in places]:
-                found = evaluations.evaluations_in(
-                    own if shards == places else _rows_of_files(own, shards), field_names
-                )
-                parts += [(shards, where) for where in found]
+        for positions in _group_by_evaluation(rows, field_names):
+            group_rows = _rows_of_files(rows, positions)
+            if is_certain or _are_shards(group_rows, schema):
+                parts += [(positions, where) for where in evaluations.evaluations_in(group_rows, field_names)]
+                continue
+            for position in positions:
+                file_rows = _rows_of_files(group_rows, [position])
+                parts += [([position], where) for where in evaluations.evaluations_in(file_rows, field_names)]
     except Failure:
         raise
     except Refusal:  # Scoring reads the same rows, and reports the refusal then.
@@ -166,11 +168,11 @@ def _group_by_rows(files: Sequence[File], schema: DumpSchema, is_certain: bool) 
     return parts
 
 
-def _rows_of_files(rows: DumpRows, places: Sequence[int]) -> DumpRows:
+def _rows_of_files(rows: DumpRows, positions: Sequence[int]) -> DumpRows:
     """Return the rows that come from the files at the given positions."""
-    if len(places) == len(rows.origins.files):
+    if len(positions) == len(rows.origins.files):
         return rows
-    return rows.of_rows(pl.Series(rows.origins.file_of_row).is_in(places).arg_true().to_numpy())
+    return rows.of_rows(pl.Series(rows.origins.file_of_row).is_in(positions).arg_true().to_numpy())
 
 
 def _group_by_evaluation(rows: DumpRows, field_names: Sequence[str]) -> list[list[int]]:
@@ -179,13 +181,14 @@ def _group_by_evaluation(rows: DumpRows, field_names: Sequence[str]) -> list[lis
     Seeds are ignored, because the ranks of one evaluation often have different seeds.
     """
     names = [name for name in field_names if name != LIST_NAME and "seed" not in name]
+    # No field in `names` is called LIST_NAME, so that name is free for the column of file positions.
     table = pl.DataFrame(
         [pl.Series(LIST_NAME, rows.origins.file_of_row), *(as_text(rows.others[name]).alias(name) for name in names)]
     )
     constant = [name for name in names if table.n_unique([LIST_NAME, name]) == len(rows.origins.files)]
     groups = defaultdict(list)
-    for place, *values in table.select(LIST_NAME, *constant).unique(maintain_order=True).rows():
-        groups[tuple(values)].append(place)
+    for position, *values in table.select(LIST_NAME, *constant).unique(maintain_order=True).rows():
+        groups[tuple(values)].append(position)
     return list(groups.values())
 
 
@@ -205,6 +208,7 @@ def _are_shards(rows: DumpRows, schema: DumpSchema) -> bool:
         return False
     if "ground truth" not in rows.values:
         return True
+    # Files that hold different standard splits are separate results.
     result = ResultFiles(rows.origins.files[0].parent, tuple(rows.origins.files))
     truth = examples_of(rows, schema, result)[1].table
     by_file = truth.with_columns(files).drop_nulls("image_id").group_by("file").agg(pl.col("split").unique().sort())

@@ -19,6 +19,7 @@ from vlm_rescore.core.warnings.decoding import BenchmarkIsClicks
 from vlm_rescore.core.warnings.examples import OneShard
 from vlm_rescore.core.words import abbreviate, count
 from vlm_rescore.datasets import image_lookup
+from vlm_rescore.datasets.box_formats import BoxFormat
 from vlm_rescore.datasets.true_shapes import NOT_SUPPORTED
 from vlm_rescore.grounding.answers import Answers
 from vlm_rescore.grounding.boxes import Boxes
@@ -40,8 +41,8 @@ from vlm_rescore.harnesses.dumps.roles import list_field_names
 from vlm_rescore.harnesses.dumps.rows import DumpRows, one_row_for_each_sample, read_dump_rows
 from vlm_rescore.harnesses.saved_answers import ListedPredictions, ReportedScores, SavedAnswers, ScriptPredictions
 from vlm_rescore.runs.declarations import DecodingHints
-from vlm_rescore.runs.dump_schema import DumpSchema
-from vlm_rescore.runs.results import ResultFiles, RunFiles
+from vlm_rescore.runs.dump_schema import DumpSchema, Role
+from vlm_rescore.runs.results import ResultFiles, RunFiles, Where
 from vlm_rescore.runs.transforms import TRANSFORM_FILE
 from vlm_rescore.storage.location import File, Location
 from vlm_rescore.storage.tree import Folder, Tree
@@ -93,35 +94,31 @@ class Dumps(Harness):
         example_rows, truth = examples_of(rows, schema, result)
         texts = as_text(rows.values["answer" if "answer" in rows.values else "prediction"]).fill_null("")
         hints = _decoding_hints(rows, result)
-        hints = hints if self._kind.has_frames else replace(hints, model=None)
-        saved, kept = answered_examples(example_rows, truth, texts, hints, result, self._kind.benchmark)
+        if not self._kind.has_frames:  # A model's usual decoding is about images, and does not apply to time spans.
+            hints = replace(hints, model=None)
+        saved, scored_rows = answered_examples(example_rows, truth, texts, hints, result, self._kind.benchmark)
         # If the rows are a whole standard split, no shard is missing, whatever the files' names suggest.
         if not saved.examples.split or saved.partial:
             warnings += _check_shards(result)
         if not example_rows.are_clicks and (truth.screens or schema.is_osworld):
             warnings.append(BenchmarkIsClicks("points", str(result.predictions[0])))
-        if (field := schema.get("prediction")) and "prediction" in rows.values:
-            numbers, listed = _saved_predictions(rows.values["prediction"], kept, example_rows.list_kind)
-            order = declared_format(field).order
-            predictions = ScriptPredictions(field.name, numbers, order, truth.format, schema.has_stages, listed)
-            saved = replace(saved, script_predictions=predictions)
-            if "answer" not in rows.values:
-                saved = saved.with_predictions_as_answers()
+        saved = _with_script_predictions(saved, rows, scored_rows, schema, truth.format, example_rows.list_kind)
 
         ious = rows.values.get("iou") if self._kind.words.overlap == "IoU" else None
         scores = reported.reported_scores(rows.values.get("correct"), ious, self._kind.threshold)
-        published = None if result.where or result.turn is not None else _overall_score(rows, scores)
+        # The overall score that a file reports is that of all its rows.
+        is_selection = bool(result.where) or result.turn is not None
+        published = None if is_selection else _overall_score(rows, scores)
         labels = _label_columns(rows, schema) if result.with_labels else pl.DataFrame()
+        shapes = example_rows.shapes
         return replace(
             saved,
-            reported=scores and scores.of_rows(kept),
+            reported=scores and scores.of_rows(scored_rows),
             published={} if published is None else {"accuracy": published},
             recomputed={"accuracy": float(scores.hit.mean())} if scores else {},
             schema=schema,
-            labels=labels[kept] if labels.width else labels,
-            are_the_truth=bool(
-                example_rows.shapes and self._are_the_truth(saved.answers, example_rows.shapes.numbers[:, kept])
-            ),
+            labels=labels[scored_rows] if labels.width else labels,
+            are_the_truth=shapes is not None and self._are_the_truth(saved.answers, shapes.numbers[:, scored_rows]),
             partial=saved.partial or any(warning.makes_result_partial for warning in warnings),
             warnings=[*warnings, *saved.warnings],
         )
@@ -132,17 +129,9 @@ class Dumps(Harness):
         is_joined = bool(result.truth) and bool(truth_files.truth_tables(result) or not schema.has("ground truth"))
         rows = read_dump_rows(result.predictions, schema, all_columns=is_joined or result.with_labels)
         rows = evaluations.selected(rows, result.where)
-        found = evaluations.evaluations_in(rows, [field.name for field in schema.evaluation_fields])
-        if len(found) > 1:
-            flags = (" ".join(as_flags({"where": "=".join(pair)}) for pair in where) for where in found)
-            options = {
-                label: replace(result, where=result.where + where) for label, where in zip(flags, found, strict=True)
-            }
-            detail, remedy = (
-                f"it holds {len(found)} evaluations",
-                "Choose one with --where, or score them all with `run`.",
-            )
-            raise Ambiguous(Cause.NOT_ONE_RESULT, result.predictions[0], detail, remedy, options)
+        selections = evaluations.evaluations_in(rows, [field.name for field in schema.evaluation_fields])
+        if len(selections) > 1:
+            raise _several_evaluations_refusal(result, selections)
         warnings: Sequence[ResultWarning] = ()
         if is_joined:
             chosen = truth_files.columns_of_truth_file(chosen_columns(result), schema.field_names)
@@ -158,31 +147,17 @@ class Dumps(Harness):
     def _checked_schema(self, result: ResultFiles) -> DumpSchema:
         """Return the dump's schema, or refuse a dump whose fields are ambiguous or hold another kind of target."""
         schema, file = schema_of(result), result.predictions[0]
-        if KINDS[schema.kind].has_frames and not self._kind.has_frames:
+        file_kind = KINDS[schema.kind]
+        if file_kind.has_frames and not self._kind.has_frames:  # The user asks for spans, which look like points.
             schema = schema_of(result, as_spans=True)
-        elif self._kind.has_frames and not (found := KINDS[schema.kind]).has_frames:
-            detail = f"it holds {found.words.several}, and not {self._kind.words.several}"
-            remedy = f"Score them with: {score_command(found.benchmark, str(file))}"
+        elif self._kind.has_frames and not file_kind.has_frames:
+            detail = f"it holds {file_kind.words.several}, and not {self._kind.words.several}"
+            remedy = f"Score them with: {score_command(file_kind.benchmark, str(file))}"
             raise Refusal(Cause.WRONG_COLUMNS, file, detail, remedy)
         if schema.unsupported and (schema.has("ground truth") or not result.truth):
             raise Skipped(Cause.UNSUPPORTED_TARGET, file, schema.unsupported, NOT_SUPPORTED)
-        for role, tied in schema.ties:
-            column = self._truth_column if role == "ground truth" else "model_output"
-            options = {
-                as_flags({"column": f"{column}={name}"}): replace(
-                    result, chosen={**result.chosen, "columns": {**chosen_columns(result), column: name}}
-                )
-                for name in tied
-            }
-            detail = f"{abbreviate(tied, 8)} could each hold the {role}"
-            raise Ambiguous(
-                Cause.WRONG_COLUMNS,
-                file,
-                detail,
-                "Choose one by giving --column to `score` or to `pin`.",
-                options,
-                Skipped,
-            )
+        if schema.ties:
+            raise self._tie_refusal(result, *schema.ties[0])
         if not schema.has_answers:
             raise _no_answers_refusal(file)
         if schema.kind != self._kind.name and self._kind.has_frames and _holds_points(file, schema):
@@ -190,12 +165,56 @@ class Dumps(Harness):
             raise Refusal(Cause.ANSWERS_ARE_POINTS, file, "its answers are points, and not boxes", remedy)
         return structs.replace(schema, kind=self._kind.name)
 
+    def _tie_refusal(self, result: ResultFiles, role: Role, tied: Sequence[str]) -> Ambiguous:
+        """Return the refusal for a role that several fields could have. Each of those fields is an option."""
+        column = self._truth_column if role == "ground truth" else "model_output"
+        options = {}
+        for name in tied:
+            chosen = {**result.chosen, "columns": {**chosen_columns(result), column: name}}
+            options[as_flags({"column": f"{column}={name}"})] = replace(result, chosen=chosen)
+        detail = f"{abbreviate(tied, 8)} could each hold the {role}"
+        remedy = "Choose one by giving --column to `score` or to `pin`."
+        return Ambiguous(Cause.WRONG_COLUMNS, result.predictions[0], detail, remedy, options, kind=Skipped)
+
     def _are_the_truth(self, answers: Answers, truth: Boxes) -> bool:
         """Return whether nearly all answers equal their ground truth, which means that this is training data."""
         predicted = self._kind.parse(answers, ANY_SYNTAX).numbers
-        tolerance = 0.501 if np.nanmax(truth, initial=0) > 1.5 else 1e-6
+        are_fractions = np.nanmax(truth, initial=0) <= 1.5
+        tolerance = 1e-6 if are_fractions else 0.501  # Other units may have been rounded to whole numbers.
         predicted, truth = self._kind.compared(predicted), self._kind.compared(truth)
         return bool(np.mean(np.abs(predicted - truth).max(axis=0) <= tolerance) >= 0.9)
+
+
+def _several_evaluations_refusal(result: ResultFiles, selections: Sequence[Where]) -> Ambiguous:
+    """Return the refusal for a file with several evaluations. The `--where` flags for each one are an option."""
+    options = {}
+    for where in selections:
+        flags = " ".join(as_flags({"where": "=".join(pair)}) for pair in where)
+        options[flags] = replace(result, where=result.where + where)
+    detail = f"it holds {len(selections)} evaluations"
+    remedy = "Choose one with --where, or score them all with `run`."
+    return Ambiguous(Cause.NOT_ONE_RESULT, result.predictions[0], detail, remedy, options)
+
+
+def _with_script_predictions(
+    saved: SavedAnswers,
+    rows: DumpRows,
+    scored_rows: Indices,
+    schema: DumpSchema,
+    truth_format: BoxFormat,
+    list_kind: ListKind | None,
+) -> SavedAnswers:
+    """Return `saved` with any predictions that the script saved. They are the answers if the dump has no text."""
+    field = schema.get("prediction")
+    if field is None or "prediction" not in rows.values:
+        return saved
+    numbers, listed = _saved_predictions(rows.values["prediction"], scored_rows, list_kind)
+    order = declared_format(field).order
+    predictions = ScriptPredictions(
+        field.name, numbers, order, truth_format, follow_stages=schema.has_stages, listed=listed
+    )
+    saved = replace(saved, script_predictions=predictions)
+    return saved if "answer" in rows.values else saved.with_predictions_as_answers()
 
 
 def _saved_predictions(
@@ -248,12 +267,12 @@ def _check_shards(result: ResultFiles) -> list[ResultWarning]:
 def _overall_score(rows: DumpRows, scores: ReportedScores | None) -> float | None:
     """Return the mean of the accuracies that the files report, weighted by rows, or None if one reports none."""
     total = 0.0
-    for place, heading in enumerate(rows.headings):
-        is_own = rows.origins.file_of_row == place
-        declared = reported.overall_score(heading, scores.hit[is_own] if scores else None)
+    for position, heading in enumerate(rows.headings):
+        is_in_file = rows.origins.file_of_row == position
+        declared = reported.overall_score(heading, scores.hit[is_in_file] if scores else None)
         if declared is None:
             return None
-        total += declared * int(is_own.sum())
+        total += declared * int(is_in_file.sum())
     return total / len(rows)
 
 
@@ -268,7 +287,8 @@ def _decoding_hints(rows: DumpRows, result: ResultFiles) -> DecodingHints:
         if (name == LIST_NAME or field_names.words_of(name) & field_names.ONE_MODEL) and values[0] == values[-1]:
             declared.append(values[0])
     file = result.predictions[0]
-    named = family_mentioned_in([*(name for name in declared if isinstance(name, str)), *file.path.split("/")[:-5:-1]])
+    nearest_path_parts = reversed(file.path.split("/")[-4:])
+    named = family_mentioned_in([*(name for name in declared if isinstance(name, str)), *nearest_path_parts])
     detail = "no flag, pin or model name says how its coordinates are written, and the answers do not show it"
     undecided = Skipped(Cause.UNKNOWN_DECODING, file, detail, "Give --answers to `score` or to `pin`.")
     return DecodingHints(model=named, otherwise=undecided)

@@ -27,6 +27,8 @@ _BY_NAME_ALONE: tuple[Role, ...] = (
 )  # fmt: skip
 """The roles that go to a field because of its name, with no look at its values."""
 _OSWORLD = re.compile(r"(?i)os[-_ ]?world[-_ ]?g|(?<![a-z])os[-_]g(?![a-z])")
+_TOP_LEVEL_OR_OF_IMAGE = re.compile(r"((image|img|meta)\w*\.)?[^.]*")
+_SIZE = re.compile(r"\d+ ?x ?\d+")
 _USUAL_THRESHOLD = frozenset(("is", "in", "at", "top", "iou", "0.5", "0", "5", "05", "50", "1"))
 """Words that leave a score's name meaning the usual accuracy, as in `correct_at_iou_0.5`."""
 
@@ -35,48 +37,30 @@ def infer_schema(columns: Columns, chosen: Mapping[str, str], file: File, *, as_
     """Return the schema of some rows. `chosen` maps roles to the fields that `--column` or a pin names."""
     fields = field_samples(columns)
     roles = Roles(fields, columns, chosen, file)
-    if as_spans := as_spans or _are_spans(roles):
+    as_spans = as_spans or _are_spans(roles)
+    if as_spans:
         _assign_spans(roles)
     else:
-        roles.assign("ground truth", _ground_truth_fields(roles.unassigned()))
-        if "answer" in roles.chosen or "prediction" not in roles.chosen:
-            roles.assign("answer", _answer_fields(roles.unassigned(), roles.get("ground truth")))
-        roles.assign("prediction", _prediction_fields(roles))
+        _assign_boxes(roles)
+    # Several possible texts beside one prediction are the stages of a method, so they are no longer a tie.
     has_stages = bool(roles.get("prediction") and roles.ties.pop("answer", None))
-    if roles.fields.keys() == {"ground truth"} and not roles.ties and any(map(_is_a_score, roles.unassigned())):
-        roles.assign(
-            "answer", with_usual_name(roles.unassigned(), "answer")[:1]
-        )  # a model that never gives coordinates
+    _assign_answer_without_coordinates(roles)
     for role in ("iou", "correct"):
         roles.assign(role, _score_fields(roles, role)[:1])
-    sizes: tuple[Role, ...] = ("duration",) if as_spans else ("width", "height", "size")
-    for role in (*sizes, *_BY_NAME_ALONE):
-        usual_names = names.NAMES[role].split()
-        named = [field for field in roles.unassigned() if field.last_name in usual_names]
-        roles.assign(role, with_usual_name(_fields_that_fit(role, named), role)[:1])
-    roles.assign(
-        "image", [field for field in roles.unassigned() if field.holds_image_names or field.holds_video_names][:1]
-    )
-    roles.assign("expression", [field for field in roles.unassigned() if _is_an_expression(field)][:1])
-    roles.assign("id", [field for field in fields if field.name == ROW_KEY])
+    _assign_example_fields(roles, fields, as_spans=as_spans)
 
     image, expression = roles.get("image"), roles.get("expression")
     screens = screenspot.family_of(image.texts if image else [], expression.texts if expression else [])
     constants = [field.texts[0] for field in fields if field.texts and field.is_constant]
     is_osworld = "GUI_types" in columns or any(_OSWORLD.search(text[:200]) for text in (file.name, *constants))
     is_on_screens = bool(screens or is_osworld or screenspot.set_named(file.name) or _has_gui_elements(roles))
-    truth, are_points = roles.get("ground truth"), not as_spans and (is_on_screens or _are_clicks(roles))
-    kind: type[TargetKind] = BoxKind
-    if as_spans:
-        kind = SpanKind
-    elif are_points:
-        kind = PointKind
-    elif truth and target_kinds.are_sets(truth.values):
-        kind = BoxSetKind
-    is_supported = as_spans or is_on_screens or "ground truth" in roles.chosen
+    kind = SpanKind if as_spans else _kind_on_images(roles, is_on_screens=is_on_screens)
+    unsupported = None
+    if not (as_spans or is_on_screens or "ground truth" in roles.chosen):
+        unsupported = target_kinds.unsupported_target(fields, roles.get("ground truth"), are_points=kind is PointKind)
     return DumpSchema(
         kind=kind.name,
-        unsupported=None if is_supported else target_kinds.unsupported_target(fields, truth, are_points=are_points),
+        unsupported=unsupported,
         roles=tuple((role, roles.describe(role)) for role in roles.fields),
         evaluation_fields=tuple(DumpField(field.name, field.paths) for field in _evaluation_fields(roles)),
         ties=tuple((role, tuple(field.name for field in tied)) for role, tied in roles.ties.items()),
@@ -85,6 +69,42 @@ def infer_schema(columns: Columns, chosen: Mapping[str, str], file: File, *, as_
         is_osworld=is_osworld,
         has_stages=has_stages,
     )
+
+
+def _assign_boxes(roles: Roles) -> None:
+    """Assign the roles of ground truth, answer and prediction in a dump of boxes or points."""
+    roles.assign("ground truth", _ground_truth_fields(roles.unassigned()))
+    if "answer" in roles.chosen or "prediction" not in roles.chosen:
+        roles.assign("answer", _answer_fields(roles.unassigned(), roles.get("ground truth")))
+    roles.assign("prediction", _prediction_fields(roles))
+
+
+def _assign_answer_without_coordinates(roles: Roles) -> None:
+    """Assign the answer by name alone if the rows were scored, but the model never gave any coordinates."""
+    has_only_truth = roles.fields.keys() == {"ground truth"} and not roles.ties
+    if has_only_truth and any(map(_is_a_score, roles.unassigned())):
+        roles.assign("answer", with_usual_name(roles.unassigned(), "answer")[:1])
+
+
+def _assign_example_fields(roles: Roles, fields: Sequence[FieldSample], *, as_spans: bool) -> None:
+    """Assign the roles that describe an example, such as its size, image and id, by name and then by content."""
+    sizes: tuple[Role, ...] = ("duration",) if as_spans else ("width", "height", "size")
+    for role in (*sizes, *_BY_NAME_ALONE):
+        usual_names = names.NAMES[role].split()
+        named = [field for field in roles.unassigned() if field.last_name in usual_names]
+        roles.assign(role, with_usual_name(_fields_that_fit(role, named), role)[:1])
+    file_names = [field for field in roles.unassigned() if field.holds_image_names or field.holds_video_names]
+    roles.assign("image", file_names[:1])
+    roles.assign("expression", [field for field in roles.unassigned() if _is_an_expression(field)][:1])
+    roles.assign("id", [field for field in fields if field.name == ROW_KEY])
+
+
+def _kind_on_images(roles: Roles, *, is_on_screens: bool) -> type[TargetKind]:
+    """Return whether a dump about images is scored as points, as sets of boxes or as single boxes."""
+    if is_on_screens or _are_clicks(roles):
+        return PointKind
+    truth = roles.get("ground truth")
+    return BoxSetKind if truth and target_kinds.are_sets(truth.values) else BoxKind
 
 
 def _are_spans(roles: Roles) -> bool:
@@ -96,11 +116,8 @@ def _are_spans(roles: Roles) -> bool:
         return roles.chosen.get("ground truth") == "span" or (is_likely and span_fields.share_with_spans(truth) >= 0.9)
     boxes = _ground_truth_fields(unassigned)
     if spans := span_fields.true_spans(unassigned, has_videos=has_videos):
-        return all(
-            field in spans or span_fields.share_with_spans(field) >= 0.9
-            for field in boxes
-            if field.has_word_in(names.TRUE | names.BOX)
-        )
+        named_boxes = (field for field in boxes if field.has_word_in(names.TRUE | names.BOX))
+        return all(field in spans or span_fields.share_with_spans(field) >= 0.9 for field in named_boxes)
     # With the ground truth elsewhere, only a video or the words of an answer tell a span from a point.
     answers = [] if boxes else [*span_fields.answer_texts(unassigned), *span_fields.predictions(unassigned)]
     return any(
@@ -113,21 +130,19 @@ def _are_spans(roles: Roles) -> bool:
 
 def _assign_spans(roles: Roles) -> None:
     """Assign the roles of ground truth, answer and prediction in a dump of time spans."""
-    roles.assign(
-        "ground truth", _without_duplicates(span_fields.true_spans(roles.unassigned(), has_videos=True), "ground truth")
-    )
+    truths = span_fields.true_spans(roles.unassigned(), has_videos=True)
+    roles.assign("ground truth", _without_duplicates(truths, "ground truth"))
     if "prediction" not in roles.chosen:
-        roles.assign(
-            "answer", _without_duplicates(_final_fields(span_fields.answer_texts(roles.unassigned())), "answer")
-        )
+        texts = _final_fields(span_fields.answer_texts(roles.unassigned()))
+        roles.assign("answer", _without_duplicates(texts, "answer"))
     predictions = _final_fields(span_fields.predictions(roles.unassigned()))
-    if answer := roles.get("answer"):
+    if answer := roles.get("answer"):  # The prediction that was parsed from the text shares the words of its name.
         predictions = [field for field in predictions if field.words - names.GENERIC <= answer.words | {"final"}]
     # A script may save the first span beside all of them.
-    predictions = _without_duplicates(
-        [field for field in predictions if field.has_several_items] or predictions, "prediction"
-    )
-    roles.assign("prediction", predictions if len(predictions) == 1 or not roles.get("answer") else [])
+    whole_lists = [field for field in predictions if field.has_several_items]
+    predictions = _without_duplicates(whole_lists or predictions, "prediction")
+    if len(predictions) == 1 or not answer:
+        roles.assign("prediction", predictions)
 
 
 def _ground_truth_fields(unassigned: Sequence[FieldSample]) -> list[FieldSample]:
@@ -164,25 +179,21 @@ def _prediction_fields(roles: Roles) -> list[FieldSample]:
     If the dump has no text, several equally likely fields may be returned.
     """
     unassigned, truth = roles.unassigned(), roles.get("ground truth")
-    lists = [
-        field
-        for field in unassigned
-        if field.numbers > 1 and _may_be_model_output(field) and not _has_same_values(field, truth)
-    ]
-    lists = [field for field in lists if field.numbers in (2, 4, 5) or field.has_several_items]
+    outputs = [field for field in unassigned if field.numbers > 1 and _may_be_model_output(field)]
+    outputs = [field for field in outputs if not _has_same_values(field, truth)]
+    lists = [field for field in outputs if field.numbers in (2, 4, 5) or field.has_several_items]
     candidates = [field for field in lists if field.has_word_in(names.MAYBE_MODEL)]
     if roles.get("answer"):
-        own_words = roles.fields["answer"].words
+        answer_words = roles.fields["answer"].words
         # The prediction that was parsed from the text has a generic name, or shares the words of the text's name.
-        alike = [field for field in _final_fields(candidates) if field.words - names.GENERIC <= own_words]
-        found = _without_duplicates(alike or _final_fields(candidates), "prediction")
-        return found if len(found) == 1 else []
+        alike = [field for field in _final_fields(candidates) if field.words - names.GENERIC <= answer_words]
+        distinct = _without_duplicates(alike or _final_fields(candidates), "prediction")
+        return distinct if len(distinct) == 1 else []
     # Annotations often have a second box or a point, so a field with a vague name counts only in an evaluation.
     is_an_evaluation = truth is not None and (truth.has_word_in(names.TRUE) or any(map(_is_a_score, unassigned)))
-    if truth is None:  # a pair of counts under `text` or `result` is no reason to take a file for a dump
-        candidates = [
-            field for field in candidates if field.has_word_in(names.MODEL | names.BOX | names.POINT | {"answer"})
-        ]
+    if truth is None:  # A pair of counts under `text` or `result` is no reason to take a file for a dump.
+        specific_words = names.MODEL | names.BOX | names.POINT | {"answer"}
+        candidates = [field for field in candidates if field.has_word_in(specific_words)]
     candidates = _final_fields(candidates or (lists if is_an_evaluation else []))
     generically_named = [field for field in candidates if field.words <= names.GENERIC]
     return _without_duplicates(generically_named or candidates, "prediction")
@@ -210,7 +221,7 @@ def _has_mostly_same_values(field: FieldSample, other: FieldSample) -> bool:
 
 def _equal_values(field: FieldSample, other: FieldSample) -> Iterator[bool]:
     """Yield, for each row, whether two fields have the same value when both are written as text."""
-    return (str(one) == str(two) for one, two in zip(field.values, other.values, strict=True))
+    return (str(value) == str(other_value) for value, other_value in zip(field.values, other.values, strict=True))
 
 
 def _final_fields(fields: Sequence[FieldSample]) -> list[FieldSample]:
@@ -249,41 +260,42 @@ def _score_fields(roles: Roles, role: Role) -> list[FieldSample]:
     scored = roles.get("prediction") or roles.get("answer")
     if scored is None:
         return []
-    found = []
+    fields = []
     for field in filter(_is_a_score, roles.unassigned()):
         values = [item for value in field.filled for item in (value if isinstance(value, list) else [value])]
-        are_hits = bool(values) and None not in map(as_hit, values)
-        if role == "iou":
-            has_the_role = "iou" in field.words and field.numbers > 0 and not field.has_word_in(names.CORRECT)
-            has_the_role &= not any(isinstance(value, bool) for value in values)
-        else:
-            # `success` as often says that the call or the parsing worked.
-            has_the_role = are_hits and not (
-                "success" in field.words and (roles.get("iou") or all(map(as_hit, values)))
-            )
+        has_the_role = _holds_ious(field, values) if role == "iou" else _holds_hits(field, values, roles)
         if has_the_role and field.words - names.CORRECT - names.GENERIC - _USUAL_THRESHOLD <= scored.words:
-            found.append(field)
-    return sorted(found, key=lambda field: (-len(field.words & scored.words - names.GENERIC), len(field.words)))
+            fields.append(field)
+    specific_words = scored.words - names.GENERIC
+    return sorted(fields, key=lambda field: (-len(field.words & specific_words), len(field.words)))
+
+
+def _holds_ious(field: FieldSample, values: Sequence[object]) -> bool:
+    is_named_iou = "iou" in field.words and not field.has_word_in(names.CORRECT)
+    return is_named_iou and field.numbers > 0 and not any(isinstance(value, bool) for value in values)
+
+
+def _holds_hits(field: FieldSample, values: Sequence[object], roles: Roles) -> bool:
+    """Return whether each of a field's `values` says that an answer is right or wrong."""
+    if not values or None in map(as_hit, values):
+        return False
+    if "success" in field.words:  # This word as often says that the call or the parsing worked.
+        return not roles.get("iou") and not all(map(as_hit, values))
+    return True
 
 
 def _fields_that_fit(role: Role, unassigned: Sequence[FieldSample]) -> list[FieldSample]:
     """Return the fields whose values could serve the role, whatever their names are."""
     if role in ("width", "height"):  # A nested width or height is just as likely to be that of a box.
-        return [
-            field
-            for field in unassigned
-            if field.filled and re.fullmatch(r"((image|img|meta)\w*\.)?[^.]*", plain(field.name))
-        ]
+        return [field for field in unassigned if field.filled and _TOP_LEVEL_OR_OF_IMAGE.fullmatch(plain(field.name))]
     if role == "size":
-        return [
-            field
-            for field in unassigned
-            if field.numbers in (2, 3) or re.fullmatch(r"\d+ ?x ?\d+", "".join(field.texts[:1]))
-        ]
+        return [field for field in unassigned if field.numbers in (2, 3) or _SIZE.fullmatch("".join(field.texts[:1]))]
     scalars = [field for field in unassigned if field.is_scalar]
-    if role == "sample":
+    if role == "sample":  # A sample number recurs for each example, unlike an id.
         return [field for field in scalars if field.distinct < len(field.filled)]
-    return [field for field in scalars if role != "expression" or not field.is_constant or len(field.filled) == 1]
+    if role == "expression":  # The same text in every row is a prompt template.
+        return [field for field in scalars if not field.is_constant or len(field.filled) == 1]
+    return scalars
 
 
 def _is_an_expression(field: FieldSample) -> bool:
@@ -305,14 +317,15 @@ def _are_clicks(roles: Roles) -> bool:
 
 def _evaluation_fields(roles: Roles) -> list[FieldSample]:
     """Return the fields that may identify an evaluation, such as `model` or `step`, if they have few values."""
-    found = list(roles.evaluation)
+    fields = list(roles.evaluation)
     for field in roles.unassigned():
         if field.name == LIST_NAME:
             identifies_evaluation = any(names.words_of(name) - names.ROW_LISTS for name in field.texts)
         else:
             words = names.words_of(field.last_name) - names.EVALUATION_FILLERS
-            known = names.EVALUATION | names.SETTINGS if words != names.words_of(field.last_name) else names.EVALUATION
+            has_filler = words != names.words_of(field.last_name)
+            known = names.EVALUATION | names.SETTINGS if has_filler else names.EVALUATION
             identifies_evaluation = bool(words) and words <= known and field.is_scalar
         if identifies_evaluation and field.distinct <= max(4, len(field.filled) // 2):
-            found.append(field)
-    return found
+            fields.append(field)
+    return fields

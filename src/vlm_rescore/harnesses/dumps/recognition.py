@@ -77,22 +77,34 @@ def recognize(file: File, memory: Memory, chosen: Mapping[str, str]) -> FirstRow
 
 
 def read_schema(file: File, chosen: Mapping[str, str], *, as_spans: bool = False) -> tuple[DumpSchema, Table]:
-    """Return a file's schema, and the rows that it was inferred from."""
+    """Return a file's schema, and the rows that it was inferred from.
+
+    A short start of the file usually suffices. Otherwise a longer start is read and, as a last resort, the whole file.
+    """
     if file.name.lower().endswith(".xlsx") and file.size > LARGEST_WORKBOOK_BYTES:
         detail = f"it has {file.size:,} bytes, and the limit for a workbook is {LARGEST_WORKBOOK_BYTES:,}"
         raise Skipped(Cause.FILE_TOO_LARGE, file, detail, "If it holds a model's answers, save it as CSV.")
     headers = names.HEADERS | {plain(field).rpartition(".")[2] for field in chosen.values()}
     tests = _row_tests({part for field in chosen.values() for part in field.split(".")})
-    for length in _HEAD_BYTES:
-        table = read_first_rows(file, length, headers, tests)
-        is_all = file.size <= length or not _is_text(file)
-        if is_all or len(table.lines) >= _FEWEST_ROWS:
-            schema = infer_schema(table.columns, chosen, file, as_spans=as_spans)
-            if is_all or schema.has_answers or not _has_an_answer_key(table.columns):
-                break
-    else:
-        schema = infer_schema(table.columns, chosen if table.lines else {}, file, as_spans=as_spans)
-    if not (is_all or schema.has_answers or schema.has("ground truth")) and _may_have_rows_later(file):
+    short, long = _HEAD_BYTES
+    schema = None
+
+    table = read_first_rows(file, short, headers, tests)
+    is_whole = file.size <= short or not _is_text(file)
+    if is_whole or len(table.lines) >= _FEWEST_ROWS:
+        schema = infer_schema(table.columns, chosen, file, as_spans=as_spans)
+        answers_may_follow = not is_whole and not schema.has_answers and _has_an_answer_key(table.columns)
+        if answers_may_follow:
+            schema = None
+
+    if schema is None:
+        table = read_first_rows(file, long, headers, tests)
+        is_whole = file.size <= long
+        # If the rows have not begun yet, the chosen fields would be refused as missing.
+        schema = infer_schema(table.columns, chosen if is_whole or table.lines else {}, file, as_spans=as_spans)
+
+    has_main_field = schema.has_answers or schema.has("ground truth")
+    if not is_whole and not has_main_field and _may_have_rows_later(file):
         table = read_first_rows(file, file.size, headers, tests)
         schema = infer_schema(table.columns, chosen, file, as_spans=as_spans)
     return schema, table
@@ -108,20 +120,28 @@ def _recognize(file: File, chosen: Mapping[str, str]) -> FirstRows | None:
         is_likely = refusal.cause == Cause.FILE_TOO_LARGE or _has_the_keys_of_a_dump(file.head(_HEAD_BYTES[0]))
         return FirstRows() if is_likely else None
     if not schema.has_answers and len(table.lines) < 2 and _has_the_keys_of_a_dump(file.head(_HEAD_BYTES[0])):
-        return FirstRows()  # it is garbled from its first row on
+        return FirstRows()  # It is a dump that is garbled from its first row on.
     if not (schema.has_answers or schema.has("ground truth")) or _is_derived_table(schema, file):
         return None
     if not chosen and _is_question_answering(schema, table):
         return None
     fields = filter(None, map(schema.get, EXAMPLE_ROLES))
     examples = [values_at(table.columns, field.paths)[:3] for field in fields]
-    heading = {key: names.words_of(key.rpartition(".")[2]) - names.EVALUATION_FILLERS for key in table.heading}
-    evaluation = [key for key, words in heading.items() if words and words <= names.EVALUATION - {"seed", "run"}]
     return FirstRows(
-        with_kind_of_whole_file(schema, file),
-        zlib.crc32(ascii(examples).encode()) if examples else 0,
-        tuple(f"{key}={table.heading[key]}" for key in sorted(evaluation)),
+        schema=with_kind_of_whole_file(schema, file),
+        first_examples=zlib.crc32(ascii(examples).encode()) if examples else 0,
+        evaluation=_evaluation_settings(table.heading),
     )
+
+
+def _evaluation_settings(top_level_values: Mapping[str, object]) -> tuple[str, ...]:
+    """Return the values that identify an evaluation, as `key=value`. Its shards may differ in seed and run."""
+    settings = []
+    for key in sorted(top_level_values):
+        words = names.words_of(key.rpartition(".")[2]) - names.EVALUATION_FILLERS
+        if words and words <= names.EVALUATION - {"seed", "run"}:
+            settings.append(f"{key}={top_level_values[key]}")
+    return tuple(settings)
 
 
 def _is_question_answering(schema: DumpSchema, table: Table) -> bool:
@@ -144,18 +164,15 @@ def _row_tests(chosen_keys: Collection[str]) -> list[RowTest]:
         *([has_a_chosen_key] if chosen_keys else []),
         _has_a_truth_key,
         _has_an_answer_key,
-        bool,
+        bool,  # Any object that has a key will do.
     ]
 
 
 def _has_a_truth_key(keys: Collection[str]) -> bool:
     """Return whether any key is named like a ground-truth field, and not like a model's output."""
-    words = map(names.words_of, keys)
-    return any(
-        own & (names.MAYBE_TRUE | names.BOX | {"bottom", "targets", "relevant", "timestamps"})
-        and not own & (names.MODEL | {"correct"})
-        for own in words
-    )
+    truth_words = names.MAYBE_TRUE | names.BOX | {"bottom", "targets", "relevant", "timestamps"}
+    output_words = names.MODEL | {"correct"}
+    return any(words & truth_words and not words & output_words for words in map(names.words_of, keys))
 
 
 def _has_an_answer_key(keys: Collection[str]) -> bool:

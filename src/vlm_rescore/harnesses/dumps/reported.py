@@ -17,10 +17,10 @@ from vlm_rescore.harnesses.saved_answers import ReportedScores
 from vlm_rescore.storage.user_tables.table import plain
 from vlm_rescore.storage.user_tables.text_columns import as_text
 
-_UNREAD = "wrong_format"
+_UNPARSED = "wrong_format"
 _HITS = {
     **dict.fromkeys(("1", "1.0", "true", "yes", "correct", "right", "hit", "success"), True),
-    **dict.fromkeys(("0", "0.0", "false", "no", "wrong", "incorrect", "miss", "fail", "error", "", _UNREAD), False),
+    **dict.fromkeys(("0", "0.0", "false", "no", "wrong", "incorrect", "miss", "fail", "error", "", _UNPARSED), False),
 }
 _OVERALL_SCORE = re.compile(
     r"(?:(?:metrics?|summary|overall|results?|scores?|stats)\.)*(?:overall_|action_)?acc(?:uracy)?(?:\W?0\.50?)?"
@@ -38,23 +38,24 @@ def predicted_numbers(values: Sequence[Any]) -> Boxes:
     if numbers is None or numbers.shape[1] not in (2, 4):
         numbers = np.array(list(map(_first_box_or_point, values)), float).reshape(-1, 4)
     boxes: Boxes = np.tile(numbers, (1, 4 // numbers.shape[1])).T.copy()
-    boxes[:, (boxes == 0).all(axis=0) | ~np.isfinite(boxes).all(axis=0)] = np.nan  # scripts write zeros for no answer
+    boxes[:, (boxes == 0).all(axis=0) | ~np.isfinite(boxes).all(axis=0)] = np.nan  # Scripts write zeros for no answer.
     return boxes
 
 
 def listed_predictions(values: Sequence[Any]) -> pl.Series:
     """Return each row's predictions as the text of a JSON list. A row without any prediction gets empty text."""
 
-    def as_text_form(lists: list[list[float]] | None) -> str:
+    def as_json(lists: list[list[float]] | None) -> str:
         return "" if lists is None else json.dumps([[round(number, 4) for number in numbers] for numbers in lists])
 
-    return pl.Series([as_text_form(number_lists(value)) if value != "" else "" for value in values], dtype=pl.String)
+    return pl.Series([as_json(number_lists(value)) if value != "" else "" for value in values], dtype=pl.String)
 
 
 def _first_box_or_point(value: Any) -> Sequence[float]:
     """Return the four edges of the first box or point in one cell, or NaN if it holds neither."""
     lists = number_lists(value) or [[]]
-    first = lists[0] + lists[1] if len(lists) == 2 and len(lists[0]) == 2 else lists[0]
+    is_two_corners = len(lists) == 2 and len(lists[0]) == 2
+    first = lists[0] + lists[1] if is_two_corners else lists[0]
     if len(first) == 2:
         return first * 2
     return first[:4] if len(first) in (4, 5) else [np.nan] * 4
@@ -75,7 +76,7 @@ def reported_scores(
         texts = list(map(str, correct))
         meanings = {text: as_hit(text) for text in set(texts)} | {"None": False}
         if None not in meanings.values():
-            return ReportedScores(np.fromiter(map(meanings.get, texts), bool), overlap, np.array(texts) == _UNREAD)
+            return ReportedScores(np.fromiter(map(meanings.get, texts), bool), overlap, np.array(texts) == _UNPARSED)
     return None if overlap is None else ReportedScores(overlap >= threshold, overlap)
 
 
@@ -85,10 +86,8 @@ def overall_score(heading: Mapping[str, object], hits: Mask | None) -> float | N
     `heading` holds the file's top-level values. If the reported number is the mean of `hits` after rounding, the exact
     mean is returned.
     """
-    names = sorted(
-        (name for name in heading if "acc" in name.lower() and _OVERALL_SCORE.fullmatch(plain(name))), key=len
-    )
-    written = str(heading[names[0]]).strip() if names else ""
+    names = [name for name in heading if "acc" in name.lower() and _OVERALL_SCORE.fullmatch(plain(name))]
+    written = str(heading[min(names, key=len)]).strip() if names else ""
     if not re.fullmatch(r"\d+(\.\d+)?%?", written) or float(written.rstrip("%")) > 100:
         return None
     value, decimals = float(written.rstrip("%")), len(written.rstrip("%").partition(".")[2])

@@ -25,6 +25,7 @@ def schema_of(result: ResultFiles, *, as_spans: bool = False) -> DumpSchema:
         except Refusal:
             if not result.truth:
                 raise
+            # The chosen fields that the dump lacks may be in its ground-truth file.
             for column in truth_files.columns_of_truth_file(chosen, field_names):
                 del chosen[column]
     return read_schema(file, chosen, as_spans=as_spans)[0]

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
-
-from msgspec.structs import replace
+from collections.abc import Collection, Mapping, Sequence
+from typing import Literal
 
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Refusal
@@ -25,16 +24,23 @@ class Roles:
         self._all, self._columns, self._file = fields, columns, file
         self.fields: dict[Role, FieldSample] = {}
         self.ties: dict[Role, list[FieldSample]] = {}
+        """The equally likely fields for each role that could not be given to a single one."""
         self.chosen: dict[Role, str] = {}
         """The user's name for each role that they chose a field for, such as `box_xywh`."""
         self.evaluation = [self._field("evaluation", chosen["evaluation"])] if "evaluation" in chosen else []
-        if not chosen.keys().isdisjoint(EDGES):
+        """The field that the user chose to tell evaluations apart, if any."""
+        self._assign_chosen(chosen)
+
+    def _assign_chosen(self, chosen: Mapping[str, str]) -> None:
+        """Assign the roles that `--column` or a pin gives to fields."""
+        if not chosen.keys().isdisjoint(EDGES):  # An edge that is not chosen is in the field of its own name.
             paths = tuple(self._field(edge, chosen.get(edge, edge)).paths[0] for edge in EDGES)
-            self.fields["ground truth"] = FieldSample("box_xyxy", paths, values_at(columns, paths))
+            self.fields["ground truth"] = FieldSample("box_xyxy", paths, values_at(self._columns, paths))
         for column, wanted in chosen.items():
             if column not in ("evaluation", *EDGES):
                 role = self._role_of(column)
                 self.fields[role], self.chosen[role] = self._field(column, wanted), column
+        # The field that the user calls the model's output may hold numbers that a script has already parsed.
         if "answer" in self.chosen and is_parsed(self.fields["answer"]) and "prediction" not in self.chosen:
             self.fields["prediction"], self.chosen["prediction"] = self.fields.pop("answer"), self.chosen.pop("answer")
 
@@ -56,26 +62,32 @@ class Roles:
 
     def describe(self, role: Role) -> DumpField:
         """Return the schema's record of the field that has this role."""
-        field, chosen = self.fields[role], self.chosen.get(role)
-        words = names.words_of(chosen or "") & (names.ORDERS | names.UNITS | {"hw", "wh"})
-        words = words or field.words & (names.ORDERS | {"hw", "wh", "shape"})
-        described = DumpField(field.name, field.paths, format=tuple(sorted(words)))
-        if role in ("answer", "prediction") and self._holds_samples(role):
-            described = replace(described, type="samples")
-        elif role in ("prediction", "iou", "width", "height", "size", "duration") or (
-            role == "ground truth" and field.numbers
-        ):
-            described = replace(described, type="numbers")
-        if chosen:
-            return replace(described, evidence="choice")
-        if role in ("answer", "prediction", "ground truth", "correct", "iou"):
-            is_named = field.has_word_in(names.GENERIC | names.CORRECT | {"iou"})
-            return replace(described, evidence="name and content" if is_named else "content")
-        return (
-            described
-            if with_usual_name([field], role) or field.name == ROW_KEY
-            else replace(described, evidence="content")
+        field = self.fields[role]
+        chosen_format = names.words_of(self.chosen.get(role, "")) & (names.ORDERS | names.UNITS | {"hw", "wh"})
+        format_words = chosen_format or field.words & (names.ORDERS | {"hw", "wh", "shape"})
+        return DumpField(
+            field.name,
+            field.paths,
+            type=self._value_type(role),
+            evidence=self._evidence(role),
+            format=tuple(sorted(format_words)),
         )
+
+    def _value_type(self, role: Role) -> Literal["text", "numbers", "samples"]:
+        if role in ("answer", "prediction") and self._holds_samples(role):
+            return "samples"
+        if role == "ground truth":
+            return "numbers" if self.fields[role].numbers else "text"
+        return "numbers" if role in ("prediction", "iou", "width", "height", "size", "duration") else "text"
+
+    def _evidence(self, role: Role) -> Literal["name", "content", "name and content", "choice"]:
+        """Return what showed that a field has this role."""
+        field = self.fields[role]
+        if self.chosen.get(role):
+            return "choice"
+        if role in ("answer", "prediction", "ground truth", "correct", "iou"):
+            return "name and content" if field.has_word_in(names.GENERIC | names.CORRECT | {"iou"}) else "content"
+        return "name" if with_usual_name([field], role) or field.name == ROW_KEY else "content"
 
     def _holds_samples(self, role: Role) -> bool:
         """Return whether each value of the role's field is a list of several sampled answers.
@@ -84,7 +96,8 @@ class Roles:
         answer.
         """
         field, prediction = self.fields[role], self.get("prediction")
-        if not field.has_several_items or (role == "answer" and prediction and not prediction.has_several_items):
+        are_steps = role == "answer" and prediction is not None and not prediction.has_several_items
+        if not field.has_several_items or are_steps:
             return False
         is_evenly_long = len({len(value) if isinstance(value, list) else 1 for value in field.filled}) == 1
         return field.has_word_in(names.SAMPLES) or (role == "answer" and is_evenly_long and EACH not in field.paths[0])
@@ -106,25 +119,27 @@ class Roles:
         """
         parts = (FieldSample(".".join(map(str, path)), (path,), []) for whole in self._all for path in whole.paths)
         by_name = {field.name: field for field in (*parts, *self._all)}
-        general = plain(re.sub(r"\.(?:\d+|\*)(?=\.)", ".*", wanted))
-        as_text_form = {name: plain(re.sub(r"\.0(?=\.)", ".*", name)) for name in by_name}
-        found = (
-            [wanted]
-            if wanted in by_name
-            else [name for name in by_name if f".{as_text_form[name]}".endswith(f".{general}")]
-        )
-        # A path may also start at the top of the file, above its rows.
-        found = found or [name for name in by_name if general.endswith(f".{as_text_form[name]}")]
-        choices = {by_name[name].paths for name in found}
-        if len(choices) != 1:
-            detail = f"{len(choices)} fields are called {wanted}. Its fields are: {list_field_names(self._all)}"
-            raise Refusal(
-                Cause.WRONG_COLUMNS, self._file, detail, f"Name exactly one of them with --column {column}=FIELD"
-            )
-        paths = tuple(_with_list_positions(path, wanted) for path in choices.pop())
-        return FieldSample(
-            wanted if wanted.endswith(found[0]) or "." in wanted else found[0], paths, values_at(self._columns, paths)
-        )
+        matches = _matching_names(wanted, by_name)
+        distinct_paths = {by_name[name].paths for name in matches}
+        if len(distinct_paths) != 1:
+            detail = f"{len(distinct_paths)} fields are called {wanted}. Its fields are: {list_field_names(self._all)}"
+            remedy = f"Name exactly one of them with --column {column}=FIELD"
+            raise Refusal(Cause.WRONG_COLUMNS, self._file, detail, remedy)
+        paths = tuple(_with_list_positions(path, wanted) for path in distinct_paths.pop())
+        name = wanted if wanted.endswith(matches[0]) or "." in wanted else matches[0]
+        return FieldSample(name, paths, values_at(self._columns, paths))
+
+
+def _matching_names(wanted: str, field_names: Collection[str]) -> list[str]:
+    """Return the dotted names that `wanted` may mean, ignoring case and positions in lists."""
+    if wanted in field_names:
+        return [wanted]
+    pattern = plain(re.sub(r"\.(?:\d+|\*)(?=\.)", ".*", wanted))
+    patterns = {name: plain(re.sub(r"\.0(?=\.)", ".*", name)) for name in field_names}
+    if matches := [name for name in field_names if f".{patterns[name]}".endswith(f".{pattern}")]:
+        return matches
+    # A path may also start at the top of the file, above its rows.
+    return [name for name in field_names if pattern.endswith(f".{patterns[name]}")]
 
 
 def list_field_names(fields: Sequence[FieldSample | str]) -> str:
@@ -135,9 +150,15 @@ def list_field_names(fields: Sequence[FieldSample | str]) -> str:
 
 def _with_list_positions(path: FieldPath, wanted: str) -> FieldPath:
     """Return `path` with each `EACH` replaced by the list position that the name `wanted` gives, if it gives one."""
-    positions = iter(re.findall(r"\.(\d+|\*)(?=\.)", wanted)[-path.count(EACH) :] if EACH in path else [])
-    steps = (next(positions, EACH) if step == EACH else None for step in path)
-    return tuple(int(given) if given and given != EACH else step for step, given in zip(path, steps, strict=True))
+    if EACH not in path:
+        return path
+    positions = iter(re.findall(r"\.(\d+|\*)(?=\.)", wanted)[-path.count(EACH) :])
+    steps = list(path)
+    for index, step in enumerate(path):
+        position = next(positions, EACH) if step == EACH else EACH
+        if position != EACH:
+            steps[index] = int(position)
+    return tuple(steps)
 
 
 def is_parsed(field: FieldSample) -> bool:

@@ -50,11 +50,11 @@ class DumpRows:
 
     def of_rows(self, rows: Indices) -> DumpRows:
         """Return only the rows at the given positions."""
-        places = rows.tolist()
+        positions = rows.tolist()
         return DumpRows(
-            {role: [values[row] for row in places] for role, values in self.values.items()},
-            {name: [values[row] for row in places] for name, values in self.others.items()},
-            [self.ids[row] for row in places],
+            {role: [values[row] for row in positions] for role, values in self.values.items()},
+            {name: [values[row] for row in positions] for name, values in self.others.items()},
+            [self.ids[row] for row in positions],
             self.origins.of_rows(rows),
             self.headings,
         )
@@ -89,7 +89,7 @@ def one_row_for_each_sample(rows: DumpRows, schema: DumpSchema) -> DumpRows:
         return rows
     counts = [max(1, len(value)) if isinstance(value, list) else 1 for value in listed]
     spread = rows.of_rows(np.repeat(np.arange(len(rows)), counts))
-    values = {role: own for role, own in spread.values.items() if role not in ANSWER_ROLES}
+    values = {role: column for role, column in spread.values.items() if role not in ANSWER_ROLES}
     for role in rows.values.keys() & ANSWER_ROLES:
         lists = [value if isinstance(value, list) and value else [value] for value in rows.values[role]]
         if list(map(len, lists)) == counts:
@@ -107,7 +107,9 @@ def _read_file(file: File, schema: DumpSchema, all_columns: bool) -> Table:
     row_keys = {main.paths[0][0]} if main else keys
     headers = HEADERS | set(map(plain, keys))
     try:
-        table = read_rows(file, headers, lambda own: not row_keys.isdisjoint(own), None if all_columns else keys)
+        table = read_rows(
+            file, headers, lambda present: not row_keys.isdisjoint(present), None if all_columns else keys
+        )
     except Refusal as refusal:
         if refusal.cause == Cause.FILE_TOO_LARGE:
             raise Skipped(refusal.cause, refusal.file, refusal.detail, refusal.remedy) from None

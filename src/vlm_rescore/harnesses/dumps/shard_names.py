@@ -56,13 +56,15 @@ def named_shard(name: str) -> ShardName | None:
 
 def possible_shards(name: str) -> list[ShardName]:
     """Return each way to read a bare number in a name as a shard number, as in `preds_2.json` or `4_2.jsonl`."""
-    match = _TOTAL_THEN_NUMBER.search(name)
-    found = [_shard(name, match)] if match and int(match["number"]) < int(match["total"]) else []
-    bare = (match for match in _BARE_NUMBER.finditer(name) if not _NO_SHARD.search(name, 0, match.start()))
-    return [
-        *found,
-        *(ShardName(f"{name[: one.start()]}{_PLACEHOLDER}{name[one.end() :]}", int(one[0])) for one in bare),
-    ]
+    shards = []
+    pair = _TOTAL_THEN_NUMBER.search(name)
+    if pair and int(pair["number"]) < int(pair["total"]):
+        shards.append(_shard(name, pair))
+    for match in _BARE_NUMBER.finditer(name):
+        if not _NO_SHARD.search(name, 0, match.start()):
+            pattern = f"{name[: match.start()]}{_PLACEHOLDER}{name[match.end() :]}"
+            shards.append(ShardName(pattern, int(match[0])))
+    return shards
 
 
 def without_part(name: str) -> str | None:
@@ -78,14 +80,13 @@ def missing_shards(names: Sequence[str]) -> list[str]:
     if not shards:
         return []
     numbers, first = {shard.number for shard in shards}, shards[0]
-    from_zero = (
-        0 in numbers
-        or first.word == "rank"
-        or (first.total and not first.word and not re.search(_TOTAL, first.pattern, re.IGNORECASE))
-    )
+    # Ranks, and chunks named <total>_<number>, are always counted from zero.
+    is_total_then_number = first.total and not first.word and not re.search(_TOTAL, first.pattern, re.IGNORECASE)
+    from_zero = 0 in numbers or first.word == "rank" or is_total_then_number
     start = 0 if from_zero else 1
     end = max(max(numbers) + 1, start + (first.total or 0))
     if first.total and not from_zero and first.total not in numbers and len(numbers) == first.total - 1:
+        # One shard is missing at either end, since the count may start at zero or at one.
         return [f"{first.numbered(0)} or {first.numbered(first.total)}"]
     return [first.numbered(number) for number in range(start, end) if number not in numbers]
 
@@ -106,20 +107,21 @@ def _series(names: Sequence[str]) -> list[ShardName]:
     if len(named) == len(names) or len(names) == 1:
         return named
     possible = [{shard.pattern: shard for shard in reversed(possible_shards(name))} for name in names]
-    shared = next((pattern for pattern in possible[0] if all(pattern in own for own in possible)), None)
-    return [own[shared] for own in possible] if shared else []
+    shared = next((pattern for pattern in possible[0] if all(pattern in by_pattern for by_pattern in possible)), None)
+    return [by_pattern[shared] for by_pattern in possible] if shared else []
 
 
 def _shard(name: str, match: re.Match[str]) -> ShardName:
+    """Return the shard that `match` found in `name`. The letters a, b, ... count as 0, 1, ..."""
     parts, digits = match.groupdict(), match["number"]
     number = int(digits) if digits.isdecimal() else ord(digits[-1].lower()) - ord("a")
     pattern = f"{name[: match.start('number')]}{_PLACEHOLDER}{name[match.end('number') :]}"
     return ShardName(
         pattern,
         number,
-        int(parts["total"]) if parts.get("total") else None,
-        (parts.get("word") or "").lower(),
-        len(digits),
+        total=int(parts["total"]) if parts.get("total") else None,
+        word=(parts.get("word") or "").lower(),
+        digits=len(digits),
     )
 
 

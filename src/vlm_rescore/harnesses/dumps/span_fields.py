@@ -23,8 +23,9 @@ def is_about_videos(fields: Sequence[FieldSample]) -> bool:
 def share_with_spans(field: FieldSample) -> float:
     """Return the share of a field's values whose first span starts before it ends."""
     values = field.texts if field.texts and not field.numbers else field.filled
-    found = [targets_in(SpanKind(), value[-10_000:] if isinstance(value, str) else value) for value in values]
-    return sum(bool(spans) and spans[0][0] < spans[0][2] for spans in filter(None, found)) / max(1, len(field.filled))
+    span_lists = [targets_in(SpanKind(), value[-10_000:] if isinstance(value, str) else value) for value in values]
+    in_order = sum(spans[0][0] < spans[0][2] for spans in span_lists if spans)
+    return in_order / max(1, len(field.filled))
 
 
 def true_spans(unassigned: Sequence[FieldSample], *, has_videos: bool) -> list[FieldSample]:

@@ -31,8 +31,8 @@ def are_sets(truths: Sequence[Any]) -> bool:
     others = [truths[row] for row in np.flatnonzero(~is_single_box).tolist()]
     if max(_FEWEST_NULLS, _LEAST_SHARE_OF_NULLS * len(truths)) <= others.count(None) <= len(truths) / 2:
         return True
-    found = (targets_in(BoxSetKind(), value) for value in others if value not in (None, ""))
-    return any(targets is not None and len(targets) != 1 for targets in found)
+    target_lists = (targets_in(BoxSetKind(), value) for value in others if value not in (None, ""))
+    return any(targets is not None and len(targets) != 1 for targets in target_lists)
 
 
 def with_kind_of_whole_file(schema: DumpSchema, file: File) -> DumpSchema:
@@ -44,14 +44,14 @@ def with_kind_of_whole_file(schema: DumpSchema, file: File) -> DumpSchema:
     if truth is None or KINDS[schema.kind] != BoxKind():
         return schema
     only_the_truth = replace(schema, roles=(("ground truth", truth),), evaluation_fields=())
-    rows = catch_refusal(lambda own: read_dump_rows([own], only_the_truth), file)  # scoring reports any fault
+    rows = catch_refusal(lambda dump: read_dump_rows([dump], only_the_truth), file)  # Scoring reports any refusal.
     is_of_sets = not isinstance(rows, Exception) and are_sets(rows.values["ground truth"])
     return replace(schema, kind=BoxSetKind.name) if is_of_sets else schema
 
 
 def with_kind_of_truth_files(schema: DumpSchema, of_truth_files: Sequence[DumpSchema]) -> DumpSchema:
     """Return the schema, changed to sets or spans if the dump's separate ground-truth files hold those."""
-    kinds = {own.kind for own in of_truth_files if own.has("ground truth")}
+    kinds = {truth_schema.kind for truth_schema in of_truth_files if truth_schema.has("ground truth")}
     if schema.has("ground truth") or schema.screens or len(kinds) != 1:
         return schema
     kind = KINDS[kinds.pop()]

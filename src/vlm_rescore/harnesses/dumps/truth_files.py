@@ -95,58 +95,63 @@ def _join_truth_file(rows: DumpRows, schema: DumpSchema, file: File, chosen: Map
         raise Skipped(Cause.NO_TRUTH, answers, detail, "Name that field with --column box=FIELD")
     truth = read_dump_rows([file], structs.replace(truth_schema, roles=tuple(truth_roles.items())), all_columns=True)
 
+    key, positions = _choose_join(rows, truth, file)
+    matched = truth.of_rows(positions.to_numpy())
+    dump_roles = dict(schema.roles)
+    both_name_images = "image" in dump_roles and "image" in truth_roles
+    if both_name_images and _file_names(rows.values["image"]) != _file_names(matched.values["image"]):
+        detail = f"its rows match those of {file.name} by {key}, but name other images"
+        raise Skipped(Cause.UNKNOWN_IDS, answers, detail, "Provide the ground truth of the examples that it answers.")
+
+    # The dump keeps a role that it has, unless the ground-truth file has a field of the same name for it.
+    added = {role: field for role, field in truth_roles.items() if dump_roles.get(role, field).name == field.name}
+    values = {**rows.values, **{role: matched.values[role] for role in added}}
+    is_osworld = schema.is_osworld or truth_schema.is_osworld
+    warnings: list[ResultWarning] = [TruthJoined(file.name, key)]
+    if unanswered := len(truth) - positions.n_unique():
+        warnings.append(ExamplesUnanswered(unanswered, len(truth)))
+    return JoinedRows(
+        replace(rows, values=values, others={**matched.others, **rows.others}),
+        structs.replace(schema, roles=tuple((dump_roles | added).items()), is_osworld=is_osworld),
+        warnings,
+    )
+
+
+def _choose_join(rows: DumpRows, truth: DumpRows, file: File) -> tuple[str, pl.Series]:
+    """Return the key that matches every row to a row of `truth`, read from `file`, and those rows' positions.
+
+    This refuses if no key does, or if several keys match the rows in different ways.
+    """
+    answers = rows.origins.files[0]
     joins = dict(_possible_joins(rows, truth))
-    complete = {key: places for key, places in joins.items() if not places.has_nulls()}
+    complete = {key: positions for key, positions in joins.items() if not positions.has_nulls()}
     if not complete:
         detail = f"it has no ground truth, and no field that it shares with {file.name} identifies the rows"
         if joins:
             key = min(joins, key=lambda key: joins[key].null_count())
-            line = rows.origins.lines[joins[key].is_null().arg_true()[0]]
-            detail = (
-                f"{file.name} has no matching {key} for {joins[key].null_count():,} of its rows, first on line {line}"
-            )
+            unmatched = joins[key].is_null().arg_true()
+            line = rows.origins.lines[unmatched[0]]
+            detail = f"{file.name} has no matching {key} for {len(unmatched):,} of its rows, first on line {line}"
         raise Skipped(Cause.UNKNOWN_IDS, answers, detail, "Give both files a field with each row's id.")
-    (key, places), *others = complete.items()
-    if not all(places.equals(other) for _, other in others):
-        detail = (
-            f"it and {file.name} share {abbreviate(complete)}, and these fields match up the rows in different ways"
-        )
+    (key, positions), *others = complete.items()
+    if not all(positions.equals(other) for _, other in others):
+        shared = abbreviate(complete)
+        detail = f"it and {file.name} share {shared}, and these fields match up the rows in different ways"
         raise Refusal(Cause.CONFLICTING_IDS, answers, detail, "Rename the field that is not an id.")
-
-    beside = truth.of_rows(places.to_numpy())
-    own = dict(schema.roles)
-    if "image" in own.keys() & truth_roles and _file_names(rows.values["image"]) != _file_names(beside.values["image"]):
-        detail = f"its rows match those of {file.name} by {key}, but name other images"
-        raise Skipped(Cause.UNKNOWN_IDS, answers, detail, "Provide the ground truth of the examples that it answers.")
-    taken = {role: field for role, field in truth_roles.items() if role not in own or own[role].name == field.name}
-    unanswered = len(truth) - places.n_unique()
-    return JoinedRows(
-        replace(
-            rows,
-            values={**rows.values, **{role: beside.values[role] for role in taken}},
-            others={**beside.others, **rows.others},
-        ),
-        structs.replace(
-            schema, roles=tuple((own | taken).items()), is_osworld=schema.is_osworld or truth_schema.is_osworld
-        ),
-        [
-            TruthJoined(file.name, key),
-            *([ExamplesUnanswered(unanswered, len(truth))] if unanswered else []),
-        ],
-    )
+    return key, positions
 
 
 def _possible_joins(rows: DumpRows, truth: DumpRows) -> Iterator[tuple[str, pl.Series]]:
     """Yield each key that identifies the rows of `truth`, with the matching row of `truth` for each of `rows`."""
     shared = [name for name in rows.others if name in truth.others and name != LIST_NAME]
-    ours, theirs = (pl.DataFrame([as_text(own.others[name]).alias(name) for name in shared]) for own in (rows, truth))
+    ours, theirs = (pl.DataFrame([as_text(side.others[name]).alias(name) for name in shared]) for side in (rows, truth))
     keys = [[name] for name in shared if _is_unique_key(theirs.select(name))]
     if not keys and shared and _is_unique_key(theirs):
         keys = [shared]
     for key in keys:
         yield ", ".join(key), _matching_rows(ours.select(key), theirs.select(key))
-    if not keys and "id" in rows.values.keys() & truth.values.keys():  # under different names
-        ours, theirs = (as_text(own.values["id"]).to_frame("id") for own in (rows, truth))
+    if not keys and "id" in rows.values.keys() & truth.values.keys():  # The ids have different names.
+        ours, theirs = (as_text(side.values["id"]).to_frame("id") for side in (rows, truth))
         if _is_unique_key(theirs):
             yield "id", _matching_rows(ours, theirs)
 
