@@ -119,7 +119,7 @@ def _as_table(header: Sequence[str], rows_by_line: Mapping[int, Sequence[str]]) 
     """Return rows of cells as columns. An empty cell becomes None."""
     columns: dict[str, list[Any]] = {}
     for index, name in enumerate(header):
-        while name in columns:  # a repeated header stays, and `plain` then finds both
+        while name in columns:  # A repeated name gets a trailing space, which `plain` ignores.
             name += " "
         cells = (row[index] if index < len(row) else "" for row in rows_by_line.values())
         columns[name] = [cell or None for cell in cells]

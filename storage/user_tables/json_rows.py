@@ -58,7 +58,7 @@ def read_single_list(data: bytes, is_row: RowTest, keys: Collection[str], *, lin
     if len(lists) != 1:
         return None
     rows = lists[0]
-    columns = {name: list(map(attrgetter(f"field_{place}"), rows)) for place, name in enumerate(names)}
+    columns = {name: list(map(attrgetter(f"field_{index}"), rows)) for index, name in enumerate(names)}
     columns = {name: values for name, values in columns.items() if any(value is not None for value in values)}
     if not is_row(columns):
         return None
@@ -67,7 +67,7 @@ def read_single_list(data: bytes, is_row: RowTest, keys: Collection[str], *, lin
         list_name = next(name for name, member in document.items() if member is rows)
         del document[list_name]
         if any(finder.rows_in(_members_of(Raw(msgspec.json.encode(document))), (), {})):
-            return None
+            return None  # There are more rows outside the list.
         columns[LIST_NAME] = [list_name] * len(rows)
     return Table(columns, range(1, len(rows) + 1), finder.heading)
 
@@ -75,7 +75,7 @@ def read_single_list(data: bytes, is_row: RowTest, keys: Collection[str], *, lin
 @lru_cache(maxsize=64)
 def _single_list_decoder(keys: tuple[str, ...], *, lines: bool) -> msgspec.json.Decoder[Any]:
     """Return a decoder for a line or a whole file. A row's value for `keys[n]` becomes its attribute `field_<n>`."""
-    attributes = {f"field_{place}": key for place, key in enumerate(keys)}
+    attributes = {f"field_{index}": key for index, key in enumerate(keys)}
     row: Any = msgspec.defstruct("Row", [(name, Any, None) for name in attributes], rename=attributes, gc=False)
     member = list[row] | dict[str, Raw] | str | int | float | bool | None
     return msgspec.json.Decoder(row if lines else list[row] | dict[str, member])
@@ -118,8 +118,8 @@ class _RowFinder:
             yield from self._in_members(node, path, inherited)
         elif node and _is_container(node[0]):
             for item in filter(_is_container, node):
-                own = self._decode(item) if _is_object(item) else {}  # such as an image, around its examples
-                yield from self.rows_in(_members_of(item), (*path, ""), inherited | own)
+                parent_fields = self._decode(item) if _is_object(item) else {}  # An image may enclose its examples.
+                yield from self.rows_in(_members_of(item), (*path, ""), inherited | parent_fields)
 
     def _in_members(self, members: Mapping[str, Raw], path: tuple[str, ...], inherited: _Row) -> Iterator[_RowList]:
         """Yield the lists of rows in an object's members, and add its other members to the heading."""
@@ -135,11 +135,12 @@ class _RowFinder:
         if isinstance(node, list):
             try:
                 rows = list(map(self._decode, node))
-            except msgspec.ValidationError:  # some items are no objects
+            except msgspec.ValidationError:  # Some items are not objects.
                 rows = [self._decode(item) for item in node if _is_object(item)] if _is_object(node[0]) else []
             return rows if any(map(self._is_row, rows)) else []
         keyed = {key: self._decode(member) for key, member in node.items() if _is_object(member)}
-        if 2 * sum(map(self._is_row, keyed.values())) <= max(len(node), 2):
+        are_mostly_rows = 2 * sum(map(self._is_row, keyed.values())) > max(len(node), 2)
+        if not are_mostly_rows:
             return []
         return [row | {ROW_KEY: key} for key, row in keyed.items()]
 
@@ -148,7 +149,7 @@ class _RowFinder:
         if isinstance(node, list) or not self._is_row(node):
             return []
         columns = {key: msgspec.json.decode(member) for key, member in node.items() if _starts_with(member, "[")}
-        lengths = Counter(len(values) for values in columns.values() if len(values) > 4)  # four would be one box
+        lengths = Counter(len(values) for values in columns.values() if len(values) > 4)  # Four would be one box.
         length, times = next(iter(lengths.most_common(1)), (0, 0))
         columns = {key: values for key, values in columns.items() if len(values) == length}
         if times < 2 or not self._is_row(columns) or any(isinstance(values[0], dict) for values in columns.values()):

@@ -75,6 +75,7 @@ def read_first_rows(file: File, length: int, headers: Collection[str], row_tests
             table = next((table for table in tables if table.lines), Table({}, []))
     if is_whole:
         return table
+    # The last row may have been cut off.
     return Table({key: values[:-1] for key, values in table.columns.items()}, table.lines[:-1], table.heading)
 
 
@@ -120,7 +121,7 @@ def _gunzip(file: File) -> bytes:
     """Return the content of a gzip file, or refuse one that expands beyond the limit."""
     data = file.read()
     stream, limit = gzip.GzipFile(fileobj=io.BytesIO(data)), min(MAX_FILE_BYTES, expansion_limit(file))
-    if stream.seek(limit + 1) > limit:  # seeking keeps nothing in memory
+    if stream.seek(limit + 1) > limit:  # Seeking keeps nothing in memory.
         detail = f"it expands beyond {limit:,} bytes, which is the limit for a file of its size"
         raise Refusal(Cause.FILE_TOO_LARGE, file, detail, "Check that this is the right file. If it is, unzip it.")
     return gzip.decompress(data)

@@ -32,14 +32,14 @@ def read_table(file: File, numbers: Sequence[str], texts: Sequence[str], optiona
     table = read_as_text(file, required)
     lines, names, columns = table[LINE], table.columns[1:], []
     for wanted in (*required, *optional):
-        found = [name for name in names if plain(name) == wanted]
-        if len(found) > 1 or (not found and wanted in required):
-            detail = f"it has {len(found)} columns named {wanted}, among {abbreviate(names, 12)}"
+        matches = [name for name in names if plain(name) == wanted]
+        if len(matches) > 1 or (not matches and wanted in required):
+            detail = f"it has {len(matches)} columns named {wanted}, among {abbreviate(names, 12)}"
             raise Refusal(
                 Cause.WRONG_COLUMNS, file, detail, f"It needs exactly one column for each of {', '.join(required)}."
             )
-        if found:
-            column = table[found[0]].alias(wanted)
+        if matches:
+            column = table[matches[0]].alias(wanted)
             columns.append(as_numbers(column, lines.to_list(), file) if wanted in numbers else column)
     return pl.DataFrame([lines, *columns])
 

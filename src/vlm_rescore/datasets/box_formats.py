@@ -71,12 +71,13 @@ def fitting_formats(numbers: Boxes, sizes: Sizes, declared: BoxFormat) -> list[B
     shares = {form: float(_fits(numbers, sizes, form, OVERHANG).mean()) if has_box.any() else 1 for form in formats}
     # A few odd boxes are errors in the file. They are no reason to read all the others in another format.
     mostly_fitting = [form for form in formats if shares[form] >= 0.9] or [max(formats, key=shares.__getitem__)]
+    has_one_unit = formats[0].units == formats[-1].units
+    likely_units = [formats[0].units] if has_one_unit else _likely_units(numbers, sizes, mostly_fitting)
     fitting = []
-    for units in (
-        _likely_units(numbers, sizes, mostly_fitting) if formats[0].units != formats[-1].units else [formats[0].units]
-    ):
-        own = [form for form in mostly_fitting if form.units == units] or formats[:1]
-        fitting += _likely_orders(numbers, sizes, [form for form in own if shares[form] == 1] or own[:1])
+    for units in likely_units:
+        in_units = [form for form in mostly_fitting if form.units == units] or formats[:1]
+        fitting_every_box = [form for form in in_units if shares[form] == 1]
+        fitting += _likely_orders(numbers, sizes, fitting_every_box or in_units[:1])
     return fitting
 
 

@@ -98,11 +98,13 @@ class GroundTruth:
         return selection
 
     def _examples(self, rows: Indices) -> Examples:
-        places = {row: place for place, row in enumerate(rows.tolist())} if self.polygons or self.absent else {}
+        """Return the examples at `rows`, with the rows of polygons and absent targets renumbered."""
+        has_special_targets = self.polygons or self.absent
+        positions = {row: position for position, row in enumerate(rows.tolist())} if has_special_targets else {}
         return Examples(
             self.table[rows],
-            polygons={places[row]: polygon for row, polygon in self.polygons.items() if row in places},
-            absent=[places[row] for row in self.absent if row in places],
+            polygons={positions[row]: polygon for row, polygon in self.polygons.items() if row in positions},
+            absent=[positions[row] for row in self.absent if row in positions],
             unsized=None if self.has_size.any() else self.units,
             has_size=None if self.has_size.all() else self.has_size[rows],
         )
@@ -110,8 +112,8 @@ class GroundTruth:
     def _missing_parts(self, rows: Indices, samples: pl.Series) -> list[PartOfSplit]:
         """Return a warning for each standard split that the rows cover only in part. Several samples count once."""
         if samples.n_unique() > 1:
-            own = samples.gather(rows).fill_null("")
-            rows = rows[(own == own.mode().min()).to_numpy()]
+            sample_of_row = samples.gather(rows).fill_null("")
+            rows = rows[(sample_of_row == sample_of_row.mode().min()).to_numpy()]
         if self.screens and self.screens.split is None and len(rows) < self.screens.size:
             return [PartOfSplit("screenspot or screenspot_v2", len(rows), self.screens.size)]
         return missing_parts(self.table["split"].gather(rows))

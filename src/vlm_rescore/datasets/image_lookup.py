@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import chain
 
 import msgspec
 import polars as pl
@@ -90,9 +91,11 @@ def sizes_of(images: pl.Series, result: ResultFiles) -> pl.DataFrame:
 
 def objects_of(ids: Sequence[str | None], result: ResultFiles) -> tuple[list[str | None], list[list[float] | None]]:
     """Return the image id and the xywh box of each annotation id, with None for an unknown id."""
-    annotations = {str(one.id): one for file in filter(is_coco, result.truth) for one in _coco(file).annotations}
-    found = [annotations.get(annotation_id or "") for annotation_id in ids]
-    return [str(one.image_id) if one else None for one in found], [one.bbox if one else None for one in found]
+    annotations = chain.from_iterable(_coco(file).annotations for file in filter(is_coco, result.truth))
+    by_id = {str(annotation.id): annotation for annotation in annotations}
+    matches = [by_id.get(annotation_id or "") for annotation_id in ids]
+    image_ids = [str(match.image_id) if match else None for match in matches]
+    return image_ids, [match.bbox if match else None for match in matches]
 
 
 def is_coco(file: File) -> bool:
@@ -107,4 +110,4 @@ def is_coco(file: File) -> bool:
 def _coco(file: File) -> _Coco:
     """Read a file's COCO images and annotations. It is cached, as all results of a batch use the same large files."""
     content = read_json(file, _Coco | list[msgspec.Raw])  # type: ignore[arg-type]
-    return content if isinstance(content, _Coco) else _Coco()  # a list is some other kind of file
+    return content if isinstance(content, _Coco) else _Coco()  # A list is some other kind of file.

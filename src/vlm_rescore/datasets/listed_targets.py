@@ -22,8 +22,8 @@ def targets_in(kind: ListKind, value: Any) -> list[Numbers] | None:
     """Return the targets in one cell, or None if it holds something else. Text is parsed like an answer."""
     lists = [] if value is None else number_lists(value)
     if lists is None and isinstance(value, str):
-        found = kind.find_all(value, kind.any_syntax)
-        return None if found is None else [numbers for numbers, _ in found]
+        matches = kind.find_all(value, kind.any_syntax)
+        return None if matches is None else [numbers for numbers, _ in matches]
     return None if lists is None else kind.as_shapes(lists)
 
 

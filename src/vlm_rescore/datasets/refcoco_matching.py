@@ -26,18 +26,18 @@ class RefcocoMatch(NamedTuple):
 
 def match_refcoco(rows: ExampleRows, numbers: Boxes) -> RefcocoMatch | None:
     """Match the rows, whose boxes are `numbers`, to RefCOCO's objects. Return None if fewer than half match."""
-    found, height = {}, rows.table.height
+    by_format, row_count = {}, rows.table.height
     for form in possible_formats(numbers, rows.declared):
-        found[form] = _candidates(np.nan_to_num(numbers), form, rows.table)
-        if found[form]["row"].n_unique() >= 0.9 * height:
+        by_format[form] = _candidates(np.nan_to_num(numbers), form, rows.table)
+        if by_format[form]["row"].n_unique() >= 0.9 * row_count:
             break
-    form, candidates = max(found.items(), key=lambda pair: pair[1]["row"].n_unique())
-    if candidates["row"].n_unique() < height / 2:
+    form, candidates = max(by_format.items(), key=lambda pair: pair[1]["row"].n_unique())
+    if candidates["row"].n_unique() < row_count / 2:
         return None
     narrowed = _narrow_to_one_dataset(candidates, rows)
     counts = narrowed.group_by("row").agg(pl.max("expressions"), pl.max("repeats"))
-    counts = pl.DataFrame({"row": np.arange(height)}).join(counts, on="row", how="left", maintain_order="left")
-    table = splits.agreed_values(candidates, height).with_columns(splits.agreed_values(narrowed, height)["split"])
+    counts = pl.DataFrame({"row": np.arange(row_count)}).join(counts, on="row", how="left", maintain_order="left")
+    table = splits.agreed_values(candidates, row_count).with_columns(splits.agreed_values(narrowed, row_count)["split"])
     return RefcocoMatch(form, table.hstack(counts.drop("row")))
 
 
@@ -56,11 +56,11 @@ def _matches(numbers: Boxes, form: BoxFormat, ids: pl.Series) -> pl.DataFrame:
 
     Coarsely rounded boxes would match many objects, so they match only on the image with the same COCO id.
     """
-    least, coarse = (splits.FLOAT_ERROR, 0.0011) if form.scale else (0.011, 2.1)
-    tolerance = _rounding_error(numbers, form) / (form.scale or 1) + least
+    least_tolerance, coarse_tolerance = (splits.FLOAT_ERROR, 0.0011) if form.scale else (0.011, 2.1)
+    tolerance = _rounding_error(numbers, form) / (form.scale or 1) + least_tolerance
     image_ids = None if ids.has_nulls() else ids
-    if image_ids is None and tolerance >= coarse:
-        tolerance = least
+    if image_ids is None and tolerance >= coarse_tolerance:
+        tolerance = least_tolerance
     boxes = form.as_xyxy(numbers) / (form.scale or 1)
     return splits.candidates(boxes, tolerance, in_pixels=form.scale is None, image_ids=image_ids)
 
@@ -75,37 +75,38 @@ def _rounding_error(numbers: Boxes, form: BoxFormat) -> float:
     return of_a_number if form.order == "xyxy" else 2 * of_a_number
 
 
-def _narrow_to_one_dataset(found: pl.DataFrame, rows: ExampleRows) -> pl.DataFrame:
+def _narrow_to_one_dataset(candidates: pl.DataFrame, rows: ExampleRows) -> pl.DataFrame:
     """Return the candidates of each subset that belong to one dataset. RefCOCO and RefCOCO+ share their objects.
 
     The number of expressions for each object decides. Failing that a name does, and otherwise every dataset that has
     all the boxes is kept.
     """
-    labels = rows.table.select("subset", "sample", "expression", key=pl.Series(rows.keys)).gather(found["row"])
+    labels = rows.table.select("subset", "sample", "expression", key=pl.Series(rows.keys)).gather(candidates["row"])
     narrowed = []
-    for (subset,), own in found.hstack(labels).group_by("subset"):
-        rows_by_family = dict(own.group_by("family").agg(pl.col("row").n_unique()).rows())
-        families = [family for family, count in rows_by_family.items() if count == own["row"].n_unique()]
+    for (subset,), of_subset in candidates.hstack(labels).group_by("subset"):
+        rows_by_family = dict(of_subset.group_by("family").agg(pl.col("row").n_unique()).rows())
+        families = [family for family, count in rows_by_family.items() if count == of_subset["row"].n_unique()]
         named = splits.family_named(subset) or splits.family_named(rows.name)
-        if len(families) > 1 and (by_counts := _family_by_counts(own, families)):
+        if len(families) > 1 and (by_counts := _family_by_counts(of_subset, families)):
             families = [by_counts]
         elif named and (named in families or not families):
             families = [named]
-        narrowed.append(own.filter(pl.col("family").is_in(families)))
+        narrowed.append(of_subset.filter(pl.col("family").is_in(families)))
     return pl.concat(narrowed)
 
 
-def _family_by_counts(found: pl.DataFrame, families: list[str]) -> str | None:
+def _family_by_counts(candidates: pl.DataFrame, families: list[str]) -> str | None:
     """Return the one of `families` that has as many expressions for each object as the rows do, or None."""
-    has_expressions = not found["expression"].has_nulls()
+    has_expressions = not candidates["expression"].has_nulls()
     times = pl.col("key").n_unique() if has_expressions else pl.len() / pl.col("sample").n_unique()
-    objects = found.group_by("family", "split", *_OBJECT).agg(pl.first("expressions", "repeats"), times=times)
+    objects = candidates.group_by("family", "split", *_OBJECT).agg(pl.first("expressions", "repeats"), times=times)
     fitting = []
     for family in families:
-        own = objects.filter(family=family)
-        is_whole = own.height == sum(splits.size(split, objects_only=True) for split in own["split"].unique())
+        of_family = objects.filter(family=family)
+        split_sizes = (splits.size(split, objects_only=True) for split in of_family["split"].unique())
+        is_whole = of_family.height == sum(split_sizes)
         too_few = pl.col("times") < pl.col("expressions") - pl.col("repeats")
-        misfits = own.filter((pl.col("times") > pl.col("expressions")) | (too_few & is_whole)).height
-        if misfits < max(_FEWEST_MISFITS, 0.005 * own.height):
+        misfits = of_family.filter((pl.col("times") > pl.col("expressions")) | (too_few & is_whole)).height
+        if misfits < max(_FEWEST_MISFITS, 0.005 * of_family.height):
             fitting.append(family)
     return fitting[0] if len(fitting) == 1 else None

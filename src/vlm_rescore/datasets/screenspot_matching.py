@@ -49,15 +49,16 @@ def match_screenspot(rows: ExampleRows) -> ScreenspotMatch | None:
     A set that the file's name mentions only breaks a tie.
     """
     numbers, form = rows.shapes.numbers if rows.shapes else None, BoxFormat()
-    found = _candidates(rows.table, numbers).with_columns(same_words=pl.col("words") == pl.col("instruction"))
+    candidates = _candidates(rows.table, numbers).with_columns(same_words=pl.col("words") == pl.col("instruction"))
     if numbers is None:
-        found = found.filter("same_words")
+        candidates = candidates.filter("same_words")
     else:
-        masks = {form: _boxes_agree(found, numbers, form) for form in possible_formats(numbers, rows.declared)}
+        masks = {form: _boxes_agree(candidates, numbers, form) for form in possible_formats(numbers, rows.declared)}
         form = max(masks, key=lambda form: np.count_nonzero(masks[form]))
-        found = found.filter(masks[form])
-    found = found.filter(pl.col("same_words") == pl.col("same_words").any().over("row", "split"))
-    counted = found.group_by("split").agg(
+        candidates = candidates.filter(masks[form])
+    # If some of a row's candidates in a set have its instruction, the others are dropped.
+    candidates = candidates.filter(pl.col("same_words") == pl.col("same_words").any().over("row", "split"))
+    counted = candidates.group_by("split").agg(
         rows=pl.col("row").n_unique(), same_instruction_rows=pl.col("row").filter("same_words").n_unique()
     )
     evidence = {split: (matched, same_instruction_rows) for split, matched, same_instruction_rows in counted.rows()}
@@ -68,7 +69,7 @@ def match_screenspot(rows: ExampleRows) -> ScreenspotMatch | None:
     chosen_set = named if named and named in best else best[-1]
     split = chosen_set if chosen_set == named or len(best) == 1 else None
     return ScreenspotMatch(
-        split, found.filter(split=chosen_set).sort("row", "number"), screenspot.size(chosen_set), form
+        split, candidates.filter(split=chosen_set).sort("row", "number"), screenspot.size(chosen_set), form
     )
 
 
@@ -76,22 +77,22 @@ def _candidates(rows: pl.DataFrame, numbers: Boxes | None) -> pl.DataFrame:
     """Return each row's candidate examples: those on its image or else those with its instruction or box corner."""
     examples = screenspot.examples()
     words = pl.Series(map(screenspot.instruction_hash, rows["expression"].to_list()), dtype=pl.Int64)
-    own = pl.DataFrame({"row": np.arange(rows.height), "key": screenspot.image_keys(rows["image"]), "words": words})
-    found = own.join(examples, on="key").select("row", "words", "number")
-    others = own.join(examples, on="key", how="anti")
+    keys = pl.DataFrame({"row": np.arange(rows.height), "key": screenspot.image_keys(rows["image"]), "words": words})
+    pairs = keys.join(examples, on="key").select("row", "words", "number")
+    others = keys.join(examples, on="key", how="anti")
     if others.height:
         joins = [others.join(examples, left_on="words", right_on="instruction")]
         if numbers is not None:
             left, top = np.rint(numbers[:2, others["row"].to_numpy()])
             joins.append(others.with_columns(left=left, top=top).join(examples, on=["left", "top"]))
-        found = pl.concat([found, *(join.select(found.columns) for join in joins)]).unique()
-    return found.join(examples, on="number")
+        pairs = pl.concat([pairs, *(join.select(pairs.columns) for join in joins)]).unique()
+    return pairs.join(examples, on="number")
 
 
-def _boxes_agree(found: pl.DataFrame, numbers: Boxes, form: BoxFormat) -> Mask:
+def _boxes_agree(pairs: pl.DataFrame, numbers: Boxes, form: BoxFormat) -> Mask:
     """Return, for each pair of a row and a candidate example, whether their boxes agree within rounding."""
-    standard_boxes, sizes = found.select(EDGES).to_numpy().T, found.select("width", "height").to_numpy().T
-    own = form.in_pixels(numbers[:, found["row"].to_numpy()], sizes)
+    standard_boxes, sizes = pairs.select(EDGES).to_numpy().T, pairs.select("width", "height").to_numpy().T
+    row_boxes = form.in_pixels(numbers[:, pairs["row"].to_numpy()], sizes)
     tolerance = 1.01 if form.scale is None else np.maximum(1.01, 0.0011 * np.tile(sizes, (2, 1)))
-    is_near: Mask = (np.abs(own - standard_boxes) <= tolerance).all(axis=0)
+    is_near: Mask = (np.abs(row_boxes - standard_boxes) <= tolerance).all(axis=0)
     return is_near

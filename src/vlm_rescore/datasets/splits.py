@@ -115,12 +115,12 @@ def candidates(
     if image_ids is None:
         # Boxes that are nearly equal have nearly equal sums, and with irrational weights few others do.
         weights = np.sqrt([1, 2, 3, 5])
-        rows, found = _pairs_within(weights @ boxes, weights @ edges, weights.sum() * tolerance)
+        rows, object_rows = _pairs_within(weights @ boxes, weights @ edges, weights.sum() * tolerance)
     else:
-        rows, found = _pairs_within(image_ids.fill_null(-1).to_numpy(), known["image_id"].to_numpy(), 0)
-    distances = np.abs(edges[:, found] - boxes[:, rows]).max(axis=0)
+        rows, object_rows = _pairs_within(image_ids.fill_null(-1).to_numpy(), known["image_id"].to_numpy(), 0)
+    distances = np.abs(edges[:, object_rows] - boxes[:, rows]).max(axis=0)
     is_near = distances <= np.broadcast_to(tolerance, boxes.shape[1])[rows]
-    return known.gather(found[is_near]).with_columns(row=rows[is_near])
+    return known.gather(object_rows[is_near]).with_columns(row=rows[is_near])
 
 
 def _pairs_within(wanted: Floats, keys: Floats, slack: Floats | float) -> tuple[Indices, Indices]:
@@ -133,11 +133,11 @@ def _pairs_within(wanted: Floats, keys: Floats, slack: Floats | float) -> tuple[
     return rows, order[first[rows] + nth_match]
 
 
-def agreed_values(found: pl.DataFrame, rows: int) -> pl.DataFrame:
-    """Return, for each of `rows` rows, the values that all its candidates in `found` agree on. Others are null."""
+def agreed_values(matches: pl.DataFrame, rows: int) -> pl.DataFrame:
+    """Return, for each of `rows` rows, the values that all its candidates in `matches` agree on. Others are null."""
 
     def agreed(*columns: str) -> pl.DataFrame:
-        return found.select("row", *columns).unique().filter(pl.col("row").is_unique())
+        return matches.select("row", *columns).unique().filter(pl.col("row").is_unique())
 
     table = pl.DataFrame({"row": np.arange(rows)})
     for columns in (("image_id",), ("width", "height"), EDGES, ("split",)):

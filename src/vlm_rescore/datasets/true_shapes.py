@@ -67,8 +67,11 @@ def number_lists(value: Any) -> list[list[float]] | None:
     inner = [number_lists(item) for item in items]
     if None in inner:
         return None
-    found = [numbers for lists in inner for numbers in lists or ()]
-    return [[numbers[0] for numbers in found]] if found and all(len(numbers) == 1 for numbers in found) else found
+    innermost = [numbers for lists in inner for numbers in lists or ()]
+    # Single numbers, as in ["1", "2"], form one list.
+    if innermost and all(len(numbers) == 1 for numbers in innermost):
+        return [[numbers[0] for numbers in innermost]]
+    return innermost
 
 
 def box_in_text(text: str) -> list[float] | None:
@@ -86,11 +89,11 @@ def read_shapes(values: Sequence[Any], name: str, refuse: Refuse, *, are_clicks:
         lists = _lists_of(values[row])
         flat = [number for numbers in lists or () for number in numbers]
         if lists and len(lists) > 1 and {len(numbers) for numbers in lists} <= {4, 5}:
-            for own in lists:
-                refuse_if_unsupported(own, row, name, refuse)
+            for box in lists:
+                refuse_if_unsupported(box, row, name, refuse)
             remedy = "A click has one target. Keep the one that is meant." if are_clicks else _SCORE_SETS
             raise refuse(Cause.SEVERAL_TRUE_BOXES, row, f"{name} holds {len(lists)} boxes", remedy, Skipped)
-        if len(flat) == 4 or (len(flat) == 5 and flat[4] == 0):
+        if len(flat) == 4 or (len(flat) == 5 and flat[4] == 0):  # A rotated box with no angle is a plain box.
             numbers[:, row] = flat[:4]
         elif are_clicks and len(flat) >= 6 and len(flat) % 2 == 0:
             polygons[row] = np.reshape(flat, (-1, 2)).T.astype(float)
@@ -137,7 +140,7 @@ def _lists_of(value: Any) -> list[list[float]] | None:
     """Return the lists of numbers in a cell, which may also be text that has words around them, or None."""
     lists = number_lists(value)
     if lists is None and isinstance(value, str):
-        lists = [found[0] for part in _INNERMOST_LIST.findall(value) if (found := number_lists(part))]
+        lists = [parsed[0] for part in _INNERMOST_LIST.findall(value) if (parsed := number_lists(part))]
         if sum(len(numbers) == 4 for numbers in lists) < 2:
             box = box_in_text(value)
             return [box] if box else None

@@ -66,93 +66,105 @@ def find_ground_truth(rows: ExampleRows, result: ResultFiles) -> GroundTruth:
 
 def from_screenspot(rows: ExampleRows, screens: ScreenspotMatch, result: ResultFiles) -> GroundTruth:
     """Return the ground truth of rows that match a ScreenSpot set. A row that is not in the set keeps its own."""
-    own, standard = rows.table, screens.first(rows.table.height)
-    screenshots = screenspot.screenshots(own["image"])
+    in_file, standard = rows.table, screens.first(rows.table.height)
+    screenshots = screenspot.screenshots(in_file["image"])
     subsets = {name.casefold(): name for name in screens.candidates["subset"].unique()}
-    own_subset = own["group"].fill_null(own["subset"]).str.to_lowercase().replace_strict(subsets, default=None)
-    labels = own.select(
+    file_subset = in_file["group"].fill_null(in_file["subset"]).str.to_lowercase().replace_strict(subsets, default=None)
+    labels = in_file.select(
         "id",
         "expression",
-        image=standard["image"].fill_null(own["image"]),
-        subset=standard["subset"].fill_null(screenshots["subset"]).fill_null(own_subset.cast(pl.String)).fill_null(""),
-        element=standard["element"].fill_null(own["element"]),
+        image=standard["image"].fill_null(in_file["image"]),
+        subset=standard["subset"].fill_null(screenshots["subset"]).fill_null(file_subset.cast(pl.String)).fill_null(""),
+        element=standard["element"].fill_null(in_file["element"]),
         split=pl.lit(screens.split if rows.are_clicks else None, pl.String),
         image_id=pl.lit(None, pl.Int64),
     )
-    sizes = _image_sizes([standard, screenshots, own], own["image"], result)
+    sizes = _image_sizes([standard, screenshots, in_file], in_file["image"], result)
     repeats = (standard["choices"].fill_null(1) - 1).to_numpy().astype(np.intp)
     truth = _with_targets(rows, labels, standard, sizes, screens.format, rows.keys, repeats)
     warnings: list[ResultWarning] = [] if screens.split else [ScreenSpotVersionUnknown()]
-    if others := int(np.count_nonzero(truth.is_known & standard["number"].is_null().to_numpy())):
-        warnings.append(RowsDifferFromSet(screens.split or "screenspot or screenspot_v2", others))
+    if unmatched := int(np.count_nonzero(truth.is_known & standard["number"].is_null().to_numpy())):
+        warnings.append(RowsDifferFromSet(screens.split or "screenspot or screenspot_v2", unmatched))
     return replace(truth, warnings=[*truth.warnings, *warnings], screens=screens)
 
 
 def _from_own_targets(rows: ExampleRows, result: ResultFiles) -> GroundTruth:
     """Return the ground truth from the rows' own targets, replaced by RefCOCO's exact boxes where they match."""
-    own, shapes, file = rows.table, rows.shapes, rows.origins.files[0]
+    in_file, shapes, file = rows.table, rows.shapes, rows.origins.files[0]
     if shapes is None:
         detail = "it has no ground truth, and its rows are not those of a standard set"
         raise Skipped(Cause.NO_TRUTH, file, detail, image_lookup.PROVIDE_TARGETS)
     refcoco = match_refcoco(rows, shapes.numbers)
-    standard = refcoco.table if refcoco else pl.DataFrame(schema=_STANDARD_COLUMNS).clear(own.height)
-    sizes = _image_sizes([standard, own, screenspot.screenshots(own["image"])], own["image"], result)
+    standard = refcoco.table if refcoco else pl.DataFrame(schema=_STANDARD_COLUMNS).clear(in_file.height)
+    sizes = _image_sizes([standard, in_file, screenspot.screenshots(in_file["image"])], in_file["image"], result)
     box_format = refcoco.format if refcoco else _infer_format(rows, shapes, sizes)
-    labels = own.select(
+    labels = in_file.select(
         "id",
         "expression",
         "subset",
         standard["split"],
         standard["image_id"],
-        own["image"].fill_null(standard["image_id"]),
+        in_file["image"].fill_null(standard["image_id"]),
     )
     warnings: list[ResultWarning] = []
     if rows.are_clicks:
         labels, warnings = _click_labels(labels, rows, shapes)
-    elif refcoco and standard["split"].null_count() == own.height:
+    elif refcoco and standard["split"].null_count() == in_file.height:
         warnings.append(SplitUnknown())
     if box_format.units in ("percent", "thousandths") and not (refcoco or rows.declared.units):
         warnings.append(TruthUnitsInferred(box_format.units))
 
-    # Rows can be told apart by an id, or by an image and an expression. A standard set says how often it repeats one.
-    is_named = own["expression"].is_not_null() & (own["image"].is_not_null() | standard["image_id"].is_not_null())
-    # An id that several expressions share is an object's, and does not tell a repeated expression from the first.
-    has_example_ids = own["own_id"].is_not_null() & (own.n_unique(["own_id", "image"]) == len(np.unique(rows.keys)))
-    repeats = pl.select(
-        pl.when(has_example_ids & own["expression"].is_not_null())
-        .then(0)
-        .when(is_named)
-        .then(standard["repeats"].fill_null(0))
-        .when(own["own_id"].is_not_null())
-        .then((standard["expressions"] - 1).fill_null(0))
-        .otherwise((standard["expressions"] - 1).fill_null(-1))
-    ).to_series()
-    objects = pl.DataFrame([own["subset"], own["own_id"], *standard.select("image_id", *EDGES)]).to_struct().hash()
-    numbers = np.where(standard["left"].is_null(), -rows.keys, objects.rank("dense").to_numpy().astype(np.intp))
-    truth = _with_targets(rows, labels, standard, sizes, box_format, numbers, repeats.to_numpy().astype(np.intp))
+    repeats = _allowed_repeats(rows, standard)
+    truth = _with_targets(rows, labels, standard, sizes, box_format, _object_numbers(rows, standard), repeats)
     return replace(truth, warnings=[*truth.warnings, *warnings])
+
+
+def _allowed_repeats(rows: ExampleRows, standard: pl.DataFrame) -> Indices:
+    """Return `GroundTruth.allowed_repeats`. `standard` has what RefCOCO says of each row, or nulls.
+
+    Rows can be told apart by an id, or by an image and an expression. A standard set says how often it repeats one.
+    """
+    table = rows.table
+    has_id, has_expression = table["own_id"].is_not_null(), table["expression"].is_not_null()
+    has_image = table["image"].is_not_null() | standard["image_id"].is_not_null()
+    # An id that several expressions share is an object's, and does not tell a repeated expression from the first.
+    ids_are_of_examples = table.n_unique(["own_id", "image"]) == len(np.unique(rows.keys))
+    other_expressions = standard["expressions"] - 1
+    repeats = (
+        pl.when(has_id & ids_are_of_examples & has_expression)
+        .then(0)
+        .when(has_expression & has_image)
+        .then(standard["repeats"].fill_null(0))
+        .when(has_id)
+        .then(other_expressions.fill_null(0))
+        .otherwise(other_expressions.fill_null(-1))
+    )
+    return pl.select(repeats).to_series().to_numpy().astype(np.intp)
+
+
+def _object_numbers(rows: ExampleRows, standard: pl.DataFrame) -> Indices:
+    """Return `GroundTruth.objects`. A row outside RefCOCO gets its negated key, which no standard object has."""
+    identity = pl.DataFrame([rows.table["subset"], rows.table["own_id"], *standard.select("image_id", *EDGES)])
+    numbers = identity.to_struct().hash().rank("dense").to_numpy().astype(np.intp)
+    return np.where(standard["left"].is_null(), -rows.keys, numbers)
 
 
 def _from_lists(rows: ExampleRows, kind: ListKind, shapes: TrueShapes, result: ResultFiles) -> GroundTruth:
     """Return the ground truth of rows that each have a list of targets, such as sets of boxes or time spans."""
-    own, members = rows.table, shapes.members
+    in_file, members = rows.table, shapes.members
     assert members
     if kind.has_frames:
-        coco = splits.objects().select("image_id", *SIDES).unique("image_id")
-        ids = own["image"].cast(pl.Int64, strict=False) if "coco" in rows.name.lower() else None
-        ids = splits.coco_ids(own["image"]) if ids is None or ids.has_nulls() else ids
-        of_coco = ids.to_frame("image_id").join(coco, on="image_id", how="left", maintain_order="left")
-        sizes = _image_sizes([own, of_coco], own["image"], result)
+        sizes = _image_sizes([in_file, _coco_sizes(rows)], in_file["image"], result)
         box_format = _infer_format(rows, TrueShapes(members.boxes), sizes[:, members.rows])
     else:
-        sizes, box_format = _durations(own["width"].to_numpy(), members)
+        sizes, box_format = _durations(in_file["width"].to_numpy(), members)
     has_size = ~np.isnan(sizes[0] + sizes[1])
     sizes[:, ~has_size] = _placeholder_size(TrueShapes(members.boxes), box_format, sizes[:, has_size])
     if not kind.has_frames:
-        sizes[1] = 1
+        sizes[1] = 1  # A span is a box of height 1, even where the duration is a placeholder.
     members = Shapes(box_format.in_pixels(members.boxes, sizes[:, members.rows]), members.counts)
     boxes = np.nan_to_num(members.at(kind.representatives(members)))
-    table = own.select(
+    table = in_file.select(
         "id",
         "expression",
         "subset",
@@ -166,14 +178,26 @@ def _from_lists(rows: ExampleRows, kind: ListKind, shapes: TrueShapes, result: R
         targets=as_lists(members.boxes.T, members.counts),
     )
     if kind.has_frames:
-        each = table.select(SIDES)[members.rows].with_columns(**dict(zip(EDGES, members.boxes, strict=True)))
-        _check_boxes_and_sizes(each, replace(rows, origins=rows.origins.of_rows(members.rows)))
+        target_table = table.select(SIDES)[members.rows].with_columns(**dict(zip(EDGES, members.boxes, strict=True)))
+        _check_boxes_and_sizes(target_table, replace(rows, origins=rows.origins.of_rows(members.rows)))
     warnings: list[ResultWarning] = [] if has_size.any() else [SizesUnknown(kind.words.source)]
     if box_format.units in ("percent", "thousandths") and not rows.declared.units:
         warnings.append(TruthUnitsInferred(box_format.units))
     # Without ids, two rows can be the same query for the same span, as they are in Charades-STA.
-    repeats = np.where(own["own_id"].is_null().to_numpy(), -1, 0)
-    return GroundTruth(table, box_format, rows.keys, -rows.keys, repeats, has_size, warnings)
+    repeats = np.where(in_file["own_id"].is_null().to_numpy(), -1, 0)
+    return GroundTruth(
+        table, box_format, rows.keys, objects=-rows.keys, allowed_repeats=repeats, has_size=has_size, warnings=warnings
+    )
+
+
+def _coco_sizes(rows: ExampleRows) -> pl.DataFrame:
+    """Return the size of each row's image if RefCOCO has it. Bare numbers are COCO ids only if the path says COCO."""
+    images = rows.table["image"]
+    ids = images.cast(pl.Int64, strict=False) if "coco" in rows.name.lower() else None
+    if ids is None or ids.has_nulls():
+        ids = splits.coco_ids(images)
+    sizes = splits.objects().select("image_id", *SIDES).unique("image_id")
+    return ids.to_frame("image_id").join(sizes, on="image_id", how="left", maintain_order="left")
 
 
 def _durations(declared: Floats, spans: Shapes) -> tuple[Sizes, BoxFormat]:
@@ -182,9 +206,10 @@ def _durations(declared: Floats, spans: Shapes) -> tuple[Sizes, BoxFormat]:
     If many spans end long after the declared duration, the field means something else, and the durations are unknown.
     """
     durations = np.where(np.isfinite(declared) & (declared > 0), declared, np.nan)
-    if spans.boxes[2].max(initial=0) <= 1.5:
+    ends = spans.boxes[2]
+    if ends.max(initial=0) <= 1.5:
         return np.array([durations, np.ones_like(durations)]), BoxFormat("xyxy", "fractions")
-    if np.mean(spans.boxes[2] > 1.5 * durations[spans.rows]) > 0.05:
+    if np.mean(ends > 1.5 * durations[spans.rows]) > 0.05:
         durations[:] = np.nan
     return np.array([durations, np.ones_like(durations)]), BoxFormat("xyxy", "pixels")
 
@@ -196,16 +221,19 @@ def _click_labels(
 
     Clicks on RefCOCO's objects get no split, because their accuracy is not RefCOCO's.
     """
-    own = rows.table
+    in_file = rows.table
     warnings: list[ResultWarning] = [PointsOnBoxSet()] if labels["image_id"].is_not_null().any() else []
     labels = labels.with_columns(split=pl.lit(splits.OSWORLD_G if rows.is_osworld else None, pl.String))
     if rows.is_osworld:
-        kinds = pl.Series(["bbox"] * own.height).scatter(list(shapes.polygons), "polygon")
+        kinds = pl.Series(["bbox"] * in_file.height).scatter(list(shapes.polygons), "polygon")
         labels = labels.with_columns(subset=kinds.scatter(list(shapes.absent), "refusal"))
         return labels, warnings if shapes.absent else [*warnings, NoRefusalRows()]
-    if not own["group"].has_nulls() and own["group"].n_unique() > 1 and (own["subset"] == "").all():
-        labels = labels.with_columns(subset=own["group"])
-    return (labels if own["element"].has_nulls() else labels.with_columns(own["element"])), warnings
+    has_groups = not in_file["group"].has_nulls() and in_file["group"].n_unique() > 1
+    if has_groups and (in_file["subset"] == "").all():
+        labels = labels.with_columns(subset=in_file["group"])
+    if not in_file["element"].has_nulls():
+        labels = labels.with_columns(in_file["element"])
+    return labels, warnings
 
 
 def _image_sizes(sources: Sequence[pl.DataFrame], images: pl.Series, result: ResultFiles) -> Sizes:
@@ -251,7 +279,8 @@ def _with_targets(
         polygons[row] = polygon if box_format.scale is None else polygon / box_format.scale * sizes[:, [row]]
         boxes[:, row] = *polygons[row].min(axis=1), *polygons[row].max(axis=1)
     boxes[:, list(shapes.absent)] = 0
-    edges = (standard[edge].fill_null(pl.Series(own, nan_to_null=True)) for edge, own in zip(EDGES, boxes, strict=True))
+    file_edges = dict(zip(EDGES, boxes, strict=True))
+    edges = (standard[edge].fill_null(pl.Series(file_edges[edge], nan_to_null=True)) for edge in EDGES)
     table = labels.with_columns(*edges, width=sizes[0], height=sizes[1])
     _check_boxes_and_sizes(table, rows)
     # Standard errors are clustered by image. Without a name, only rows with the same target are known to share one.
@@ -261,10 +290,10 @@ def _with_targets(
     return GroundTruth(table, box_format, rows.keys, objects, repeats, has_size, warnings, polygons, shapes.absent)
 
 
-def _placeholder_size(shapes: TrueShapes, box_format: BoxFormat, standard: Sizes) -> float:
+def _placeholder_size(shapes: TrueShapes, box_format: BoxFormat, known_sizes: Sizes) -> float:
     """Return a side to use for images of unknown size. It holds every target, with room for answers that miss."""
     largest = max([np.nanmax(shapes.numbers, initial=1), *(polygon.max() for polygon in shapes.polygons.values())])
-    return 1000.0 if box_format.scale else float(np.ceil(max(2 * largest, standard.max(initial=0))))
+    return 1000.0 if box_format.scale else float(np.ceil(max(2 * largest, known_sizes.max(initial=0))))
 
 
 def _check_boxes_and_sizes(table: pl.DataFrame, rows: ExampleRows) -> None:
@@ -273,11 +302,13 @@ def _check_boxes_and_sizes(table: pl.DataFrame, rows: ExampleRows) -> None:
     is_a_size = (width > 0) & (height > 0) & (width % 1 == 0) & (height % 1 == 0)
     holds_box = (right <= (1 + OVERHANG) * width) & (bottom <= (1 + OVERHANG) * height)
     faults = table.select(box=(left > right) | (top > bottom), size=~(is_a_size & holds_box)).fill_null(False)
-    for row in faults["box"].arg_true()[:1]:
+    if faults["box"].any():
+        row = faults["box"].arg_true()[0]
         box = list(table.select(EDGES).row(row))
         remedy = "Give left, top, right and bottom, in the same units on every line."
         raise rows.origins.refusal(Cause.BAD_TRUE_BOX, row, f"the box {box} has its corners reversed", remedy)
-    for row in faults["size"].arg_true()[:1]:
+    if faults["size"].any():
+        row = faults["size"].arg_true()[0]
         image_width, image_height, *box = table.select(*SIDES, *EDGES).row(row)
         edges = ", ".join(f"{edge:g}" for edge in box) if None not in box else "unknown"
         detail = f"the image is {image_width:g} by {image_height:g} pixels, and the box is [{edges}]"

@@ -43,9 +43,8 @@ def from_lmms_eval(model: str, arguments: Mapping[str, object], log: object, *, 
 
 def from_vlmevalkit(name: str, log: object, *, is_served: bool) -> DecodingHints:
     """Return the hints for a VLMEvalKit model. `is_served` means that a server resized the images."""
-    return _known_model_hints(
-        first_matching(name, MODELS), None if is_served else _VLMEVALKIT_LIMITS, log
-    ) or _unknown_model_hints(name, log)
+    limits = None if is_served else _VLMEVALKIT_LIMITS
+    return _known_model_hints(first_matching(name, MODELS), limits, log) or _unknown_model_hints(name, log)
 
 
 def _known_model_hints(model: Model | None, limits: PixelLimits | None, log: object) -> DecodingHints | None:

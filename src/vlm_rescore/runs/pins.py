@@ -65,8 +65,8 @@ class Pin(BaseModel):
 
     def amended(self, changes: Mapping[str, object]) -> Pin:
         """Return this pin with `changes` applied. A change of convention also drops the old size limits."""
-        kept = self.choices if changes.get("answers", self.answers) == self.answers else {"frame": self.frame}
-        return Pin.model_validate({**kept, "columns": self.columns, "files": self.files, **changes})
+        inherited = self.choices if changes.get("answers", self.answers) == self.answers else {"frame": self.frame}
+        return Pin.model_validate({**inherited, "columns": self.columns, "files": self.files, **changes})
 
     def entry_for(self, path: str) -> Pin | None:
         """Return the entry of `files` for a relative `path`: its own, or else that of the longest glob."""
