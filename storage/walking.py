@@ -136,6 +136,7 @@ class _Walker:
         visits = []
         for start, link in self._pending_links:
             real = link.real()
+            # A link to a folder above itself, or above the start, would lead back here.
             if link.parent.real().below(real) or start.real().below(real):
                 self._result.warnings.append(SymlinkLoop(str(link)))
             elif not any(folder.path in self._skipped_real_paths for folder in real.ancestors()):

@@ -119,7 +119,7 @@ def _write_if_allowed(batch: Batch, metadata: Metadata) -> CheckedMetadata:
     new_file = metadata.new_file
     if new_file is None:
         return CheckedMetadata()
-    if metadata.optional:
+    if metadata.optional:  # The existing file is usable, so a failure to replace it is not an error.
         with contextlib.suppress(Refusal):
             if not (batch.dry_run or batch.store_only) and write(new_file.target, new_file.content):
                 return CheckedMetadata(written=new_file.target)

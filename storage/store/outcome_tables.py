@@ -150,6 +150,7 @@ class OutcomeTables(StoreFiles):
 
     @cached_property
     def _outcome_files(self) -> list[File]:
+        """The files of outcomes, listed only once because several reads need the same list."""
         return list(self.files("outcomes").values())
 
     def _lost_outcomes(self, newest_first: Sequence[BatchRecord]) -> dict[str, BatchRecord]:

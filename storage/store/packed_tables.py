@@ -6,8 +6,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import chain
+from sys import intern
 
 import polars as pl
+from msgspec.structs import replace
 
 from vlm_rescore.core.errors import NotFound
 from vlm_rescore.core.records import Record
@@ -62,7 +64,7 @@ class PackedTables(StoreFiles):
         by_id: dict[str, list[MetricScore]] = {score_id: [] for score_id in ids}
         for table in self._score_slices(ids):  # One table of all of them would take tens of megabytes.
             for score in to_records(table.filter(is_wanted), MetricScore):
-                by_id[score.score_id].append(score)
+                by_id[score.score_id].append(_with_shared_text(score))
         return list(chain.from_iterable(by_id.values()))
 
     def rows(self, benchmark: str, score_id: str, columns: Columns) -> pl.DataFrame | None:
@@ -146,3 +148,14 @@ class PackedTables(StoreFiles):
             yield table if wanted == in_slice else table.filter(pl.col("score_id").is_in(list(wanted)))
         for table in self._read_by_score(StoredScore, "scores", uncached):
             yield table.select(MetricScore.__struct_fields__)
+
+
+def _with_shared_text(score: MetricScore) -> MetricScore:
+    """Return the score with its text interned. Many scores have the same text, which is a third of their memory."""
+    return replace(
+        score,
+        score_id=intern(score.score_id),
+        metric=intern(score.metric),
+        split=score.split and intern(score.split),
+        example_set=score.example_set and intern(score.example_set),
+    )
