@@ -37,11 +37,10 @@ def add_averages(table: Table, columns: Mapping[str, ResultScore]) -> None:
             "Remove `average` from the spec, or choose other columns."
         )
     table.not_averaged = _overlapping_columns(columns)
-    rows = dict.fromkeys(cell.row for cell in table.cells)
-    cells_by_row = (_cells_to_average(table, row) for row in rows)
-    table.cells += [
-        _average(table, cells) for cells in cells_by_row if len(cells) == len(columns) - len(table.not_averaged)
-    ]
+    for row in dict.fromkeys(cell.row for cell in table.cells):
+        cells = _cells_to_average(table, row)
+        if len(cells) == len(columns) - len(table.not_averaged):
+            table.cells.append(_average(table, cells))
     table.headings[AVERAGE] = Heading("", "", "Avg.")
 
 
@@ -70,6 +69,7 @@ def _overlapping_columns(columns: Mapping[str, ResultScore]) -> list[str]:
     """
 
     def parts_of(total: str) -> list[str]:
+        """Return the columns whose examples are a subset of those of the column `total`."""
         outcome, score, _ = columns[total]
         comparable = {
             name: other.score
@@ -88,7 +88,11 @@ def _overlapping_columns(columns: Mapping[str, ResultScore]) -> list[str]:
 
 
 def _is_within(part: MetricScore, whole: MetricScore, siblings: Sequence[MetricScore]) -> bool:
-    """Return whether the examples of `part` are a subset of those of `whole`."""
+    """Return whether the examples of `part` are a subset of those of `whole`.
+
+    A score with `cell` set is one entry of a benchmark's breakdown, such as ScreenSpot's `Mobile text`. It lies within
+    the overall score, its group's total (`Mobile all`) and its element's total (`All text`).
+    """
     if not part.cell:
         return is_part_of(part, whole, siblings)
     (group, element), (whole_group, whole_element) = cell_heading(part), cell_heading(whole)
@@ -134,8 +138,10 @@ def _paired_p(
     by_image: dict[str, float] = defaultdict(float)
     for result_score, other in pairs:
         paired, score = stored_rows.paired(result_score.outcome, other), result_score.in_space(space)
-        metric = metrics_by_key(result_score.outcome, paired.rows).get((score.view, score.metric)) if paired else None
-        if paired is None or metric is None or not metric.by_row:
+        if paired is None:
+            return None
+        metric = metrics_by_key(result_score.outcome, paired.rows).get((score.view, score.metric))
+        if metric is None or not metric.by_row:  # a score of the whole corpus has no standard error
             return None
         for image, share in influence_of_the_change(paired.rows, metric).items():
             by_image[image] += share / len(pairs)

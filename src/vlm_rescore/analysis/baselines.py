@@ -9,11 +9,7 @@ from typing import NamedTuple
 from vlm_rescore.analysis.copies import find_copies
 from vlm_rescore.analysis.fields import training_run_of
 from vlm_rescore.analysis.pairing import pool_of
-from vlm_rescore.analysis.selection import (
-    ResultScore,
-    match_results,
-    require_scored,
-)
+from vlm_rescore.analysis.selection import ResultScore, match_results, require_scored
 from vlm_rescore.core.errors import UsageError
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.words import abbreviate
@@ -73,9 +69,8 @@ def may_cover(base_scores: Sequence[ResultScore], result_score: ResultScore) -> 
     """Return whether the result that has `base_scores` is on the same benchmark, and may have this score's split."""
     if pool_of(base_scores[0].outcome) != pool_of(result_score.outcome):
         return False
-    return not result_score.score.split or any(
-        other.score.split in (result_score.score.split, None) for other in base_scores
-    )
+    split = result_score.score.split
+    return not split or any(other.score.split in (split, None) for other in base_scores)
 
 
 def _similarity(result_score: ResultScore, base_scores: Sequence[ResultScore]) -> _Similarity:

@@ -33,11 +33,10 @@ def select_checkpoints(
         candidates = without_small_results(
             [result_score for result_score in result_scores if result_score.outcome.identity in identities]
         )
-        selected = (
-            _keep_last_step(candidates, _split_key)
-            if which == "last"
-            else _keep_best_step(candidates, selection.space, _benchmark_key)
-        )
+        if which == "last":
+            selected = _keep_last_step(candidates, _split_key)
+        else:
+            selected = _keep_best_step(candidates, selection.space, _benchmark_key)
         chosen_results |= {result_score.outcome.identity for result_score in selected}
     return [result_score for result_score in result_scores if result_score.outcome.identity in chosen_results]
 
@@ -45,11 +44,9 @@ def select_checkpoints(
 def select_one_step(result_scores: Sequence[ResultScore], which: Checkpoints, space: Space) -> list[ResultScore]:
     """Return only the scores of each training run's last or best checkpoint, choosing one step for all benchmarks."""
     large = without_small_results(result_scores)
-    return (
-        _keep_best_step(large, space, _training_run_key)
-        if which == "best"
-        else _keep_last_step(large, _training_run_key)
-    )
+    if which == "best":
+        return _keep_best_step(large, space, _training_run_key)
+    return _keep_last_step(large, _training_run_key)
 
 
 def without_small_results(result_scores: Sequence[ResultScore]) -> list[ResultScore]:
@@ -105,7 +102,8 @@ def _keep_best_step(
         main = [result_score for result_score in step_scores if result_score.score.headline] or step_scores
         scores = [result_score.in_space(space) for result_score in main]
         mean = fmean((score.new or 0) * (-1 if score.lower_is_better else 1) for score in scores)
-        # A step that was evaluated on the easiest split alone must not win.
-        return len(set(map(_split_key, main))), round(mean, TIE_DECIMALS), step_or_final(step_scores[0].outcome)
+        # The number of splits comes first, so that a step that was evaluated on the easiest split alone cannot win.
+        split_count = len(set(map(_split_key, main)))
+        return split_count, round(mean, TIE_DECIMALS), step_or_final(step_scores[0].outcome)
 
     return [result_score for steps in runs.values() for result_score in max(steps.values(), key=rank_key)]

@@ -18,7 +18,8 @@ def column_names(sections: Sequence[Section]) -> list[str]:
     """Return a unique name for each section's column, with no more detail than it takes to tell the columns apart."""
     has_several_quantities = len({section.key.quantity for section in sections}) > 1
 
-    def name(number: int, detail: int) -> str:
+    def column_name(number: int, detail: int) -> str:
+        """Name one column. A `detail` of 1 adds its dataset, 2 also its size, and 3 also its number."""
         section = sections[number]
         split, examples = section.score.split, section.score.n
         base_name = split or section.key.subset or section.dataset
@@ -28,7 +29,8 @@ def column_names(sections: Sequence[Section]) -> list[str]:
         if has_several_quantities:
             parts.append(section.key.quantity)
         # A reader takes the bare name of a standard split for the whole of it.
-        if detail >= 2 or (split and not section.score.cell and examples < splits.size(split) - 1):
+        is_part_of_split = split and not section.score.cell and examples < splits.size(split) - 1
+        if detail >= 2 or is_part_of_split:
             parts.append(f"n={examples:,}")
         if detail >= 1 and section.dataset != base_name:
             parts.append(f"({section.dataset})")
@@ -36,8 +38,8 @@ def column_names(sections: Sequence[Section]) -> list[str]:
             parts.append(f"#{number + 1}")
         return " ".join(filter(None, parts))
 
-    names = [name(number, 0) for number in range(len(sections))]
+    names = [column_name(number, detail=0) for number in range(len(sections))]
     for detail in (1, 2, 3):
         name_counts = Counter(names)
-        names = [name(number, detail) if name_counts[short] > 1 else short for number, short in enumerate(names)]
+        names = [column_name(number, detail) if name_counts[short] > 1 else short for number, short in enumerate(names)]
     return names

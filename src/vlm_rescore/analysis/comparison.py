@@ -50,7 +50,7 @@ def old_and_new(store: Store, outcomes: Collection[ResultOutcome], selection: Se
         + store_warnings(selected)
         + unmatched_label_warnings(selected, selection.labels)
     )
-    comparison = Comparison(tabulate(lines, copies), warnings, bool(selection.metrics))
+    comparison = Comparison(tabulate(lines, copies), warnings, show_all=bool(selection.metrics))
     add_leads(store, comparison.shown())
     return comparison
 
@@ -60,11 +60,13 @@ def against_baseline(store: Store, baseline: str, selection: Selection) -> Compa
     outcomes = store.latest(brief=True).values()
     bases = pick_one_model("--baseline", baseline, find_baselines(store, baseline, outcomes))
     names_part_of_a_run = len(bases) < sum(outcome.run == bases[0].run and outcome.is_scored for outcome in outcomes)
-    baseline = baseline if names_part_of_a_run else bases[0].run
+    if not names_part_of_a_run:
+        baseline = bases[0].run  # the output shows the run's full name instead of the pattern
     selected = select_results(outcomes, selection)
     base_scores = group_by_result(select_scores(store, bases, Selection()))
     pairer = Pairer(store, selection.space)
-    copies, lines = find_copies(store, [*selected, *bases]), []
+    copies = find_copies(store, [*selected, *bases])
+    lines = []
     for outcome, result_scores in group_by_result(select_scores(store, selected, selection)).items():
         counterparts = match_to_baselines(result_scores, base_scores)
         if not counterparts:
@@ -76,22 +78,26 @@ def against_baseline(store: Store, baseline: str, selection: Selection) -> Compa
                 line.has_baselines_config = base.run != outcome.run and _is_another_seed(outcome, base)
                 line.row.baseline, line.row.baseline_old = baseline, _old_score(base_scores[base], line)
                 lines.append(line)
-    sections, warnings = tabulate(lines, copies, ranked=False), pairer.warnings + copies.warnings(selected)
+    sections = tabulate(lines, copies, ranked=False)
+    warnings = pairer.warnings + copies.warnings(selected)
     _require_a_comparison(sections, bases)
-    if seeds := sorted({line.row.run for line in lines if line.has_baselines_config and line.is_significant}):
-        warnings.append(OnlySeedsDiffer(seeds))
+    other_seeds = sorted({line.row.run for line in lines if line.has_baselines_config and line.is_significant})
+    if other_seeds:
+        warnings.append(OnlySeedsDiffer(other_seeds))
     # The tests used `old` for the baseline's score. In the output it is the run's old score.
     for line in lines:
-        line.row.baseline_new, line.row.old = line.row.old, _old_score([line.result_score], line)
+        line.row.baseline_new = line.row.old
+        line.row.old = _old_score([line.result_score], line)
     warnings += (
         partial_warnings(selected) + store_warnings(selected) + unmatched_label_warnings(selected, selection.labels)
     )
-    return Comparison(sections, warnings, bool(selection.metrics), baseline=baseline)
+    return Comparison(sections, warnings, show_all=bool(selection.metrics), baseline=baseline)
 
 
 def _old_score(result_scores: Iterable[ResultScore], line: Line) -> float | None:
     """Return a result's stored old score on exactly the line's metric and examples, if it has one."""
     for _, score, _ in result_scores:
+        # Harnesses name one split's metric differently, so on a standard split only the measured quantity must match.
         is_same_split = score.split and score.split == line.score.split and not (score.cell or line.score.cell)
         is_same_metric = score.metric == line.score.metric or (is_same_split and score.key.quantity == line.quantity)
         if is_same_metric and (score.view, score.n) == (line.estimate.view, line.row.n):
@@ -125,19 +131,16 @@ def between_batches(store: Store, first: str, second: str, selection: Selection)
         section.lines = [line for line in section.lines if line.row.changed]
     sections = [section for section in sections if section.lines]
     warnings = _state_changes(before, after) + pairer.warnings
-    return Comparison(sections, warnings, bool(selection.metrics), batches=(first, second))
+    return Comparison(sections, warnings, show_all=bool(selection.metrics), batches=(first, second))
 
 
 def _require_a_comparison(sections: Sequence[Section], bases: Collection[ResultOutcome]) -> None:
-    """Raise a usage error if the only results are several of the baseline's, each of which would be compared with
-    itself.
-    """
+    """Raise a usage error if nothing is tested because the baseline matches several results on the same examples."""
     if any(line.is_test for section in sections for line in section.lines):
         return
+    base_ids = {base.identity for base in bases}
     for section in sections:
-        baseline_results = [
-            line.outcome for line in section.lines if line.outcome.identity in {base.identity for base in bases}
-        ]
+        baseline_results = [line.outcome for line in section.lines if line.outcome.identity in base_ids]
         if len(baseline_results) > 1:
             raise ambiguous_baseline(baseline_results)
 
@@ -155,12 +158,14 @@ def _lines_since(before: ResultOutcome | None, result_scores: Sequence[ResultSco
     now = result_scores[0].outcome
     changed: str | None
     if before is None or not before.score_id:
-        lines, changed = [_unpaired_line(result_score, pairer.space, None) for result_score in result_scores], "added"
+        lines = [_unpaired_line(result_score, pairer.space, old=None) for result_score in result_scores]
+        changed = "added"
     elif before.score_id == now.score_id:
         lines = [_unpaired_line(result_score, pairer.space, result_score.score.new) for result_score in result_scores]
         changed = None if before.comparable_state == now.comparable_state else f"now {now.comparable_state}"
     else:
-        lines, changed = pairer.lines(result_scores, before, "the first batch"), Change(before, now).inputs
+        lines = pairer.lines(result_scores, before, other_name="the first batch")
+        changed = Change(before, now).inputs
     for line in lines:
         line.row.changed = changed
     return lines
@@ -186,12 +191,9 @@ def _state_changes(
 
 def _is_another_seed(outcome: ResultOutcome, other: ResultOutcome) -> bool:
     """Return whether two results have the same step, decoding and config, apart from seeds and names."""
-    has_same_step_and_decoding = (outcome.step, outcome.frame, outcome.answers) == (
-        other.step,
-        other.frame,
-        other.answers,
-    )
-    return has_same_step_and_decoding and bool(outcome.recipe) and outcome.recipe == other.recipe
+    has_same_decoding = (outcome.frame, outcome.answers) == (other.frame, other.answers)
+    has_same_config = bool(outcome.recipe) and outcome.recipe == other.recipe
+    return outcome.step == other.step and has_same_decoding and has_same_config
 
 
 def _batch_id(store: Store, name: str) -> str:

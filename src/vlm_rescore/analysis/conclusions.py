@@ -100,39 +100,51 @@ def conclusions(
     result_scores = _scores_to_compare(store, [outcome for outcome in selected if outcome.is_scored], selection)
     result_scores = select_checkpoints(result_scores, checkpoints, selection, outcomes)
     if bases:
-        compared_metrics = set(map(_metric_on_split, result_scores))
-        result_scores = [
-            result_score for result_score in result_scores if result_score.outcome.identity not in base_ids
-        ]
-        result_scores += [
-            result_score
-            for result_score in select_scores(store, bases, Selection())
-            if _metric_on_split(result_score) in compared_metrics
-        ]
+        result_scores = _with_baseline_scores(store, result_scores, bases)
     result_scores = _without_smaller_evaluations(result_scores)
     with_copies = group_by_result(result_scores)
     copies = find_copies(store, with_copies)
     results = _without_copies(with_copies, copies, base_ids)
-    result_scores = [result_score for scores in results.values() for result_score in scores]
-
-    tester, names = PairTester(store), _result_names(result_scores)
-    by_name = sorted(names, key=lambda identity: natural_order(names[identity]))
-    name_order = {identity: index for index, identity in enumerate(by_name)}
-    family_of = dict(zip(result_scores, families_of(result_scores), strict=True))
-    pairs: list[Pair] = []
-    families: list[Family] = []
-    for tests in tester.tests(results, base_ids):
-        pairs += _make_pairs(tests, names, name_order, base_ids)
-        families += [family_of[tests.result_score]] * (len(pairs) - len(families))
-    _set_conclusions(pairs, families)
-    order = {conclusion: index for index, conclusion in enumerate(get_args(Conclusion))}
-    pairs.sort(key=lambda pair: (order[pair.conclusion], -round(abs((pair.delta or 0) - (pair.old_delta or 0)), 9)))
+    tester = PairTester(store)
+    pairs = _compare_pairs(tester, results, base_ids)
 
     warnings = tester.warnings + partial_warnings(results) + copies.warnings(with_copies)
     if unscored := [outcome for outcome in selected if outcome.is_present and not outcome.is_scored]:
         warnings.append(WithoutScore({outcome.title: outcome.reason for outcome in unscored}))
     warnings += store_warnings(selected) + unmatched_label_warnings(selected, selection.labels)
     return Conclusions(pairs, warnings, {outcome.run for outcome in outcomes})
+
+
+def _with_baseline_scores(
+    store: Store, result_scores: Sequence[ResultScore], bases: Sequence[ResultOutcome]
+) -> list[ResultScore]:
+    """Return the other runs' scores, followed by the baseline's on the same metrics, whether or not it was selected."""
+    base_ids = {base.identity for base in bases}
+    compared_metrics = set(map(_metric_on_split, result_scores))
+    others = [result_score for result_score in result_scores if result_score.outcome.identity not in base_ids]
+    base_scores = select_scores(store, bases, Selection())
+    return others + [base_score for base_score in base_scores if _metric_on_split(base_score) in compared_metrics]
+
+
+def _compare_pairs(
+    tester: PairTester, results: Mapping[ResultOutcome, list[ResultScore]], base_ids: Collection[Identity]
+) -> list[Pair]:
+    """Return the tested pairs of results, ordered by their conclusion and then by the size of the change."""
+    result_scores = [result_score for scores in results.values() for result_score in scores]
+    names = _result_names(result_scores)
+    by_name = sorted(names, key=lambda identity: natural_order(names[identity]))
+    name_order = {identity: index for index, identity in enumerate(by_name)}
+    family_of = dict(zip(result_scores, families_of(result_scores), strict=True))
+    pairs: list[Pair] = []
+    families: list[Family] = []
+    for tests in tester.tests(results, base_ids):
+        new_pairs = list(_make_pairs(tests, names, name_order, base_ids))
+        pairs += new_pairs
+        families += [family_of[tests.result_score]] * len(new_pairs)
+    _set_conclusions(pairs, families)
+    order = {conclusion: index for index, conclusion in enumerate(get_args(Conclusion))}
+    pairs.sort(key=lambda pair: (order[pair.conclusion], -round(abs((pair.delta or 0) - (pair.old_delta or 0)), 9)))
+    return pairs
 
 
 def _scores_to_compare(store: Store, outcomes: Collection[ResultOutcome], selection: Selection) -> list[ResultScore]:
@@ -156,23 +168,18 @@ def _without_smaller_evaluations(result_scores: Sequence[ResultScore]) -> list[R
     """Return the scores without those on part of a split, where the same checkpoint also has a larger evaluation."""
 
     def checkpoint_metric(result_score: ResultScore) -> Hashable:
-        return (
-            result_score.outcome.root,
-            result_score.outcome.run,
-            result_score.outcome.step,
-            _metric_on_split(result_score),
-        )
+        outcome = result_score.outcome
+        return outcome.root, outcome.run, outcome.step, _metric_on_split(result_score)
 
-    most_examples = {
-        checkpoint_metric(result_score): result_score.score.n
-        for result_score in sorted(result_scores, key=lambda result_score: result_score.score.n)
-    }
-    return [
-        result_score
-        for result_score in result_scores
-        if result_score.score.n == most_examples[checkpoint_metric(result_score)]
-        or not (result_score.score.split or result_score.outcome.partial)
-    ]
+    smallest_first = sorted(result_scores, key=lambda result_score: result_score.score.n)
+    most_examples = {checkpoint_metric(result_score): result_score.score.n for result_score in smallest_first}
+
+    def is_superseded(result_score: ResultScore) -> bool:
+        is_smaller = result_score.score.n < most_examples[checkpoint_metric(result_score)]
+        # Outside the standard splits, a smaller result may be another dataset, unless it is known to be partial.
+        return is_smaller and bool(result_score.score.split or result_score.outcome.partial)
+
+    return [result_score for result_score in result_scores if not is_superseded(result_score)]
 
 
 def _without_copies(
@@ -195,14 +202,13 @@ def _result_names(result_scores: Sequence[ResultScore]) -> dict[Identity, str]:
     """Name each result by its run. Where a run has several results on one split, add what tells them apart."""
     by_metric: dict[Hashable, list[Line]] = defaultdict(list)
     for result_score in result_scores:
-        split = result_score.score.split or result_score.outcome.dataset
-        by_metric[pool_of(result_score.outcome), split, result_score.score.metric].append(
-            Line.of(result_score, "official")
-        )
+        outcome, score, _ = result_score
+        split = score.split or outcome.dataset
+        by_metric[pool_of(outcome), split, score.metric].append(Line.of(result_score, "official"))
     names: dict[Identity, str] = {}
     for lines in by_metric.values():
         add_labels(lines)
-        for line in lines:
+        for line in lines:  # the longest label tells the result apart on every metric
             names[line.outcome.identity] = max(line.label, names.get(line.outcome.identity, ""), key=len)
     return names
 
@@ -212,13 +218,12 @@ def _make_pairs(
 ) -> Iterator[Pair]:
     """Yield a `Pair` for each test. Its baseline is the one in `base_ids`, or else the run whose name sorts first."""
     score = tests.result_score.score
-    for (run, base), old, new in zip(
-        tests.pairs, _each_difference(tests.old), _each_difference(tests.new), strict=True
-    ):
+    old_differences, new_differences = _each_difference(tests.old), _each_difference(tests.new)
+    for (run, base), old, new in zip(tests.pairs, old_differences, new_differences, strict=True):
         if names[run.identity] == names[base.identity]:
             continue
-        is_reversed = (run.identity in base_ids) if base_ids else (order[run.identity] < order[base.identity])
-        if is_reversed:
+        run_is_the_baseline = (run.identity in base_ids) if base_ids else (order[run.identity] < order[base.identity])
+        if run_is_the_baseline:
             run, base, old, new = base, run, old.swapped(), new.swapped()
         yield Pair(
             run=names[run.identity],

@@ -49,8 +49,10 @@ class Copies:
 
     def warnings(self, outcomes: Collection[ResultOutcome]) -> list[ComparisonWarning]:
         """Return one warning for each set of copies among `outcomes`."""
-        originals, copies_by_run, within_a_run = self.originals(outcomes), defaultdict(list), []
-        repeats = repeated_evaluations(outcomes)
+        originals = self.originals(outcomes)
+        repeats = repeated_evaluations(outcomes)  # `store_warnings` warns of these already
+        copies_by_run = defaultdict(list)
+        within_a_run = []
         for outcome in outcomes:
             original = originals.get(outcome.identity)
             if original and original.run != outcome.run:
@@ -83,21 +85,26 @@ def _group_by_answers(store: Store, candidates: Iterable[Sequence[ResultOutcome]
     Results with identical prediction files form a group. Groups whose stored answers are equal are then merged.
     """
     full_outcomes, stored_rows = cache(store.recorded), StoredRows(store, with_answers=True)
+
+    def files_key(outcome: ResultOutcome, *, shares_its_folder: bool) -> Hashable:
+        """Return a key that is equal for results with identical prediction files."""
+        # An outcome that was read in brief lacks its input files.
+        complete = outcome if outcome.inputs else full_outcomes().get(outcome.identity, outcome)
+        hashes = tuple(sorted(file.sha256 for file in complete.files("predictions")))
+        if not (hashes and all(hashes)):
+            return outcome.identity
+        # Several results in one file share its hash, and may have equal scores by chance.
+        return hashes, outcome.name if shares_its_folder else ""
+
     for group in candidates:
         by_files: dict[Hashable, list[ResultOutcome]] = defaultdict(list)
         results_per_folder = Counter(outcome.folder for outcome in group)
         for outcome in group:
-            # An outcome that was read in brief lacks its input files.
-            complete = outcome if outcome.inputs else full_outcomes().get(outcome.identity, outcome)
-            files = complete.files("predictions")
-            hashes = tuple(sorted(file.sha256 for file in files))
-            # Several results in one file share its hash, and may have equal scores by chance.
-            part = outcome.name if results_per_folder[outcome.folder] > 1 else ""
-            by_files[(hashes, part) if hashes and all(hashes) else outcome.identity].append(outcome)
+            by_files[files_key(outcome, shares_its_folder=results_per_folder[outcome.folder] > 1)].append(outcome)
         by_answers: dict[Hashable, list[ResultOutcome]] = defaultdict(list)
         for key, results in by_files.items():
-            keeps_answers = len(by_files) > 1 and "answer" in BENCHMARKS[results[0].benchmark].columns
-            rows = stored_rows.rows(results[0]) if keeps_answers else None
+            compares_answers = len(by_files) > 1 and "answer" in BENCHMARKS[results[0].benchmark].columns
+            rows = stored_rows.rows(results[0]) if compares_answers else None
             by_answers[key if rows is None else _hash_of_answers(rows)] += results
         yield from by_answers.values()
 

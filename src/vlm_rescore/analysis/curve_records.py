@@ -9,9 +9,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from vlm_rescore.analysis.rows import Lead
-from vlm_rescore.analysis.selection import (
-    Space,
-)
+from vlm_rescore.analysis.selection import Space
 from vlm_rescore.core.scores import MetricScore
 from vlm_rescore.core.warnings.base import ComparisonWarning
 

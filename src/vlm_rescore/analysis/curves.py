@@ -62,9 +62,8 @@ def curves(store: Store, selection: Selection, baseline: str | None) -> Curves:
     maker = PanelMaker(StoredRows(store), selection.space, selection.labels, baseline, base_scores, copies)
     # A result that could not be read has no known benchmark, so only its run can select it.
     all_of_selected_runs = select_results(outcomes, replace(selection, benchmarks=()))
-    panels = maker.panels(
-        result_scores, [outcome for outcome in all_of_selected_runs if outcome.is_present and not outcome.is_scored]
-    )
+    unscored = [outcome for outcome in all_of_selected_runs if outcome.is_present and not outcome.is_scored]
+    panels = maker.panels(result_scores, unscored)
     warnings = maker.warnings + partial_warnings(checkpoints) + copies.warnings(checkpoints) + store_warnings(selected)
     return Curves(panels, warnings + unmatched_label_warnings(scored, selection.labels))
 
@@ -111,7 +110,10 @@ class _MissingSteps(NamedTuple):
         run = result_scores[0].outcome.root, training_run_of(result_scores[0].outcome)
         drawn = {result_score.outcome.step or 0 for result_score in result_scores}
         skipped = self.elsewhere[run] - drawn
-        return sorted((self.tried[run] - drawn) | (skipped if len(skipped) < len(drawn) else set()))
+        gaps = self.tried[run] - drawn
+        if len(skipped) < len(drawn):
+            gaps |= skipped
+        return sorted(gaps)
 
 
 def _steps_by_run(outcomes: Iterable[ResultOutcome]) -> _StepsByRun:
@@ -149,16 +151,14 @@ class PanelMaker:
         for result_score in result_scores:
             if result_score.score.new is not None:
                 by_panel[_panel_key(result_score)].append(result_score)
-        scored, panels = (
-            {result_score.outcome for panel_scores in by_panel.values() for result_score in panel_scores},
-            [],
-        )
+        scored = {result_score.outcome for panel_scores in by_panel.values() for result_score in panel_scores}
+        panels = []
         for key in sorted(by_panel, key=lambda key: (column_order(key.split), key.split)):
             large = without_small_results(by_panel[key])
             self._warn_of_small_results(key.split, by_panel[key], large)
             missing = _MissingSteps(
-                _steps_by_run([*unscored, *{result_score.outcome for result_score in by_panel[key]}]),
-                _steps_by_run(outcome for outcome in scored if pool_of(outcome) == key.pool),
+                tried=_steps_by_run([*unscored, *{result_score.outcome for result_score in by_panel[key]}]),
+                elsewhere=_steps_by_run(outcome for outcome in scored if pool_of(outcome) == key.pool),
             )
             panels += self._panels_of_split(key.split, self._series_by_run(large), missing)
         return panels
@@ -166,9 +166,7 @@ class PanelMaker:
     def _panels_of_split(
         self, split: str, series: Mapping[str, Sequence[ResultScore]], missing: _MissingSteps
     ) -> list[Panel]:
-        """Return one panel for all runs on a split, and a separate one for each run that shares too few examples with
-        them.
-        """
+        """Return one panel for the runs on a split, and a separate one for each run that shares too few examples."""
         result_scores = list(chain.from_iterable(series.values()))
         full_size_runs = {
             run: run_scores
@@ -209,14 +207,14 @@ class PanelMaker:
         series: dict[str, dict[int, ResultScore]] = defaultdict(dict)
         for (run, root), run_scores in by_run.items():
             names = [checkpoint_of(result_score.outcome.name).training_run for result_score in run_scores]
-            has_several = len({result_score.outcome.step for result_score in run_scores}) < len(run_scores) and len(
-                set(names)
-            ) < len(names)
+            steps = {result_score.outcome.step for result_score in run_scores}
+            has_series_per_file = len(steps) < len(run_scores) and len(set(names)) < len(names)
             for result_score, name in zip(run_scores, names, strict=True):
                 details = [root] if roots_per_run[run] > 1 else []
-                if has_several:
+                if has_series_per_file:
                     details.append(name)
-                title, step = f"{run} ({', '.join(details)})" if details else run, result_score.outcome.step or 0
+                title = f"{run} ({', '.join(details)})" if details else run
+                step = result_score.outcome.step or 0
                 if step in series[title]:
                     self.warnings.append(SeveralAtAStep(title, step, result_score.outcome.title))
                 series[title][step] = result_score
@@ -269,23 +267,27 @@ class PanelMaker:
     ) -> Curve:
         """Return one run's curve, with its best step flagged and tested against the last or the second best."""
         points = [_point(run, result_score.outcome.step, split, result_score, shared) for result_score in result_scores]
-        sign, last = -1 if result_scores[0].score.lower_is_better else 1, len(points) - 1
-        best, *others = sorted(
-            range(len(points)), key=lambda index: (round(sign * points[index].value, TIE_DECIMALS), index), reverse=True
-        )
-        values = {label.name: label.value_of(result_scores[0].outcome) for label in self.labels if label.name != "step"}
-        curve = Curve(run, {name: value for name, value in values.items() if value}, points, gaps)
+        labels = {label.name: label.value_of(result_scores[0].outcome) for label in self.labels if label.name != "step"}
+        curve = Curve(run, {name: value for name, value in labels.items() if value}, points, gaps)
+
+        sign = -1 if result_scores[0].score.lower_is_better else 1
+        values = [round(sign * point.value, TIE_DECIMALS) for point in points]
+        best, *others = sorted(range(len(points)), key=lambda index: (values[index], index), reverse=True)
         points[best].best = True
         answers = [self.copies.answers(result_score.outcome) for result_score in result_scores]
         others = [index for index in others if answers[index] != answers[best]]
-        if others:
-            # Any other step might have beaten the last by chance, so that test is corrected for their number.
-            # The test of the best against the second best needs no correction.
-            alternative, choices = (others[0], 1) if best == last else (last, len(set(answers)) - 1)
-            change = shared.difference(result_scores[best], result_scores[alternative])
-            curve.alternative = points[alternative]
-            curve.lead = assess_lead(points[best].value - points[alternative].value, change, choices)
-            points[best].beats_last = None if best == last else curve.lead.is_significant
+        if not others:
+            return curve
+
+        last = len(points) - 1
+        if best == last:  # the test of the best against the second best needs no correction
+            alternative, choices = others[0], 1
+        else:  # any other step might have beaten the last by chance, so the test is corrected for their number
+            alternative, choices = last, len(set(answers)) - 1
+        change = shared.difference(result_scores[best], result_scores[alternative])
+        curve.alternative = points[alternative]
+        curve.lead = assess_lead(points[best].value - points[alternative].value, change, choices)
+        points[best].beats_last = None if best == last else curve.lead.is_significant
         return curve
 
 

@@ -65,9 +65,10 @@ def read_vectors(
         with_errors = [score for score in scores if score.se is not None]
         by_truth[outcome.benchmark, outcome.truth_id].append((outcome, with_errors))
     for (_, truth_id), results in by_truth.items():
-        vectors.update(
-            _sum_vectors(store, stored_rows, results) if truth_id else _influence_vectors(stored_rows, results)
-        )
+        if truth_id:
+            vectors.update(_sum_vectors(store, stored_rows, results))
+        else:
+            vectors.update(_influence_vectors(stored_rows, results))
     return vectors
 
 
@@ -80,14 +81,16 @@ def make_blocks(scores: Sequence[MetricScore], vectors: dict[MetricScore, Vector
     for members in by_examples.values():
         if len(members) < 2:
             continue
-        first, matrix = scores[members[0]], np.array([vectors[scores[index]].entries for index in members])
-        clusters, sizes = np.array([scores[index].clusters for index in members], float), vectors[first].sizes
+        first = scores[members[0]]
+        sizes = vectors[first].sizes
+        matrix = np.array([vectors[scores[index]].entries for index in members])
+        clusters = np.array([scores[index].clusters for index in members], float)
         scales = statistics.margins(np.sqrt(clusters / (clusters - 1)), clusters)
         critical_t = float(statistics.margins(np.ones(1), clusters[:1])[0])
         if sizes is not None and matrix.dtype == np.uint8:
             yield Block(members, matrix, (scales / first.n).tolist(), sizes, critical_t)
             continue
-        if sizes is not None:
+        if sizes is not None:  # turn each cluster's sum into its contribution to the error of the mean
             matrix = (matrix - matrix.sum(axis=1, keepdims=True) * sizes / first.n) / first.n
         # A rotation keeps all distances, and leaves no more entries than there are results.
         rotated = np.asarray(np.linalg.qr(matrix.T, mode="r"), np.float32).T
@@ -150,12 +153,13 @@ def _sum_vectors(
     }
     names = sorted({plan.column for plan in plans.values()})
 
-    def read(result: tuple[ResultOutcome, list[MetricScore]]) -> list[tuple[MetricScore, Vector]]:
+    def read_sums(result: tuple[ResultOutcome, list[MetricScore]]) -> list[tuple[MetricScore, Vector]]:
         outcome, scores = result
         table = store.columns(outcome.benchmark, outcome.score_id or "", names)
         if table is None:
             return []
-        values, vectors = {name: table[name].to_numpy() for name in names}, []
+        values = {name: table[name].to_numpy() for name in names}
+        vectors = []
         for score in scores:
             if (score.view, score.metric) in simple_means:
                 column, rows, starts, template = plans[score.view, score.metric]
@@ -163,7 +167,7 @@ def _sum_vectors(
                 vectors.append((score, template._replace(entries=sums)))
         return vectors
 
-    for vectors in concurrently(read, results):
+    for vectors in concurrently(read_sums, results):
         yield from vectors
 
 
@@ -172,6 +176,7 @@ def _plan_sum(score: MetricScore, mean: Mean, labels: pl.DataFrame, images: pl.S
     rows = np.flatnonzero((labels[mean.by] == mean.group).to_numpy()) if mean.group else np.arange(labels.height)
     clusters = label_codes(images.gather(rows))[1]
     sizes = np.bincount(clusters)
-    dtype = np.uint8 if labels[mean.column].dtype == pl.Boolean and sizes.max() < 256 else np.float64
+    sums_fit_a_byte = labels[mean.column].dtype == pl.Boolean and sizes.max() < 256
+    dtype = np.uint8 if sums_fit_a_byte else np.float64
     template = Vector(f"{score.example_set} {hash(sizes.tobytes())}", np.empty(0, dtype), sizes)
-    return _SumPlan(mean.column, rows[clusters.argsort()], sizes.cumsum() - sizes, template)
+    return _SumPlan(mean.column, rows=rows[clusters.argsort()], starts=sizes.cumsum() - sizes, template=template)

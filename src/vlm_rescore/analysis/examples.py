@@ -58,10 +58,8 @@ class RunExamples:
         self, store: Store, run: str, against: str | None, selection: Selection, read_again: ReadAgain
     ) -> None:
         latest = [outcome for outcome in store.latest().values() if outcome.score_id]
-        # Only results that locate something have a frame.
-        results = [
-            outcome for outcome in select_results(match_one_model("RUN", run, latest), selection) if outcome.frame
-        ]
+        selected = select_results(match_one_model("RUN", run, latest), selection)
+        results = [outcome for outcome in selected if outcome.frame]  # only results that locate something have a frame
         if not results:
             raise UsageError(f"`examples` lists boxes, points and time spans, and {run} has no scored result with any.")
         self._others = match_one_model("--against", against, latest) if against else []
@@ -127,11 +125,8 @@ class RunExamples:
         if saved is None or "labels" not in saved:
             return result.labels
         file_labels = result.table.select("id").join(saved, on="id", how="left", maintain_order="left")["labels"]
-        return (
-            result.labels.with_columns(file_labels.struct.unnest())
-            if result.labels.width
-            else file_labels.struct.unnest()
-        )
+        columns = file_labels.struct.unnest()
+        return result.labels.with_columns(columns) if result.labels.width else columns
 
     def _read_result(self, outcome: ResultOutcome) -> _ResultExamples | None:
         """Return one result's examples, or None if it shares none with the other run."""
@@ -147,7 +142,8 @@ class RunExamples:
         kind, objects = BENCHMARKS[outcome.benchmark].kind, misses.annotated_objects(truth)
         assert kind
         table = _example_columns(outcome, kind, rows, self._space if "image_hit" in rows else "official")
-        for prefix in ("", OLD) if self._others else ("",):
+        prefixes = ("", OLD) if self._others else ("",)  # the other run's columns start with `old_`
+        for prefix in prefixes:
             if isinstance(kind, ListKind):
                 kinds = rows[f"{prefix}error"].cast(pl.String)
                 table = table.hstack(_list_columns(kind, rows, prefix))
@@ -179,6 +175,7 @@ class RunExamples:
             if not rows_are_gone:
                 self.warnings.append(NothingShared(outcome.title, self._others[0].run))
             return pl.DataFrame()
+        # If several of the other run's results have an example, the one that shares most examples is used.
         rows = pl.concat(sorted(pairings, key=len, reverse=True)).unique("id", keep="first", maintain_order=True)
         if rows.height < examples or not theirs_are_whole:
             self.warnings.append(
@@ -195,7 +192,9 @@ class RunExamples:
         table = table.with_columns(excerpt="answer", is_whole=saved is not None, source_id=pl.lit(None, pl.String))
         if saved is not None:
             table = table.update(saved.select("id", "answer", "source_id"), on="id")
-        for index in table["other"].unique() if self._others else ():
+        if not self._others:
+            return table
+        for index in table["other"].unique():
             other_saved = self._read_again(self._others[index])
             if other_saved is None:
                 table = table.with_columns(is_whole=pl.col("is_whole") & (pl.col("other") != index))
@@ -230,6 +229,7 @@ def _example_columns(outcome: ResultOutcome, kind: TargetKind, rows: pl.DataFram
     old_hit, old_overlap = (OLD + hit, OLD + overlap) if is_paired else ("old_hit", "old_iou")
 
     def predicted(prefix: str) -> pl.Expr:
+        """Gather the prediction's coordinates into one list, which is null if the answer has none."""
         numbers = [pl.col(prefix + name).cast(pl.Int64) for name in rows.columns if name.startswith("predicted_")]
         if not numbers:
             return pl.lit(None, pl.List(pl.Int64)).alias(f"{prefix}predicted")

@@ -25,6 +25,7 @@ class Family(NamedTuple):
     """The name of a further metric, or an empty string for the main metrics."""
     is_of_subsets: bool = False
     is_shown: bool = True
+    """False for the columns that only JSON and CSV have, so that they do not weaken the tests of the printed ones."""
 
 
 class Corrected(NamedTuple):
@@ -56,8 +57,9 @@ def families_of(result_scores: Sequence[ResultScore]) -> list[Family]:
     families = []
     for outcome, score, _ in result_scores:
         siblings = list(by_quantity[outcome.identity, score.view, score.key.quantity].values())
-        metric = "" if score.headline or score.cell else score.key.quantity
-        families.append(Family(metric, score.cell or any(is_part_of(score, whole, siblings) for whole in siblings)))
+        is_main_metric = score.headline or score.cell  # a cell is a main metric on one part of the benchmark
+        is_subset = score.cell or any(is_part_of(score, whole, siblings) for whole in siblings)
+        families.append(Family(metric="" if is_main_metric else score.key.quantity, is_of_subsets=is_subset))
     return families
 
 

@@ -112,15 +112,16 @@ def _difference(
 def _confounders(table: Table, name: str, baseline: str) -> Iterator[ComparisonWarning]:
     """Yield a warning for each group that also differs from the baseline in another config field, in all its runs."""
     configs: dict[str, list[dict[str, str]]] = defaultdict(list)
-    for (_, (_, group)), lines in table.lines.items():
-        configs[group] += [{setting.key: setting.value for setting in line.outcome.config} for line in lines]
+    for (_, row), lines in table.lines.items():
+        configs[row.group] += [{setting.key: setting.value for setting in line.outcome.config} for line in lines]
     for group in sorted(configs.keys() - {baseline}):
         fields = []
         for key in configs[group][0]:
             ours = {config.get(key) for config in configs[group]}
             theirs = {config.get(key) for config in configs[baseline]}
             is_the_grouping_field = key_matches(key, name) or ours == {group}
-            if len(ours) == len(theirs) == 1 and ours != theirs and not is_the_grouping_field:
+            always_differs = len(ours) == len(theirs) == 1 and ours != theirs
+            if always_differs and not is_the_grouping_field:
                 fields.append(last_key_part(key))
         if fields:
             yield Confounded(group, baseline, fields)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import chain
 
@@ -56,8 +56,9 @@ def flag_best_cells(table: Table, p_value: Callable[[Cell, Cell], float | None])
         cell.best = cell.sort_value == best_cells[cell.column].sort_value
         if not cell.best:
             tested[table.answers_of(cell)].append(cell)
-    distinct, families = [copies[0] for copies in tested.values()], table.families()
-    for column in columns.keys() - table.headings.keys():  # only JSON and CSV have these
+    distinct = [copies[0] for copies in tested.values()]
+    families = table.families()
+    for column in columns.keys() - table.headings.keys():  # a column without a heading is only in JSON and CSV
         families[column] = families[column]._replace(is_shown=False)
     p_values = np.array([p_value(cell, best_cells[cell.column]) for cell in distinct], dtype=float)
     corrected = correct_p_values(p_values, [families[cell.column] for cell in distinct])
@@ -79,15 +80,7 @@ def group_runs(store: Store, fields: Sequence[str], selection: Selection, checkp
     groups, left_out = _assign_groups(selected, fields)
     result_scores = select_scores(store, groups, selection)
     if fields:
-        by_group: dict[str, list[ResultScore]] = defaultdict(list)
-        for result_score in result_scores:
-            by_group[groups[result_score.outcome]].append(result_score)
-        only_space = Selection(space=selection.space)
-        shown = [
-            shown_score
-            for group_scores in by_group.values()
-            for shown_score in select_checkpoints(group_scores, checkpoints, only_space, groups)
-        ]
+        shown = _select_checkpoints_by_group(result_scores, groups, checkpoints, selection.space)
     else:
         shown = select_checkpoints(result_scores, checkpoints, selection, outcomes)
     left_out += omitted_checkpoints(result_scores, shown)
@@ -102,11 +95,13 @@ def group_runs(store: Store, fields: Sequence[str], selection: Selection, checkp
         shown = [result_score for result_score in shown if result_score.outcome.identity not in originals]
     lines = [Line.of(result_score, selection.space) for result_score in shown]
     sections = [section for section in tabulate(lines, ranked=False) if selection.metrics or _is_listed(section)]
-    sections, parts = _without_partial_columns(sections)
+    sections, on_part_of_a_split = _without_partial_columns(sections)
     warnings = store_warnings(selected) + unmatched_label_warnings(selected, selection.labels)
     signatures = signatures_of({result_score.outcome for result_score in shown}, selection.space)
-    table = Table(fields, selection.space, sorted(signatures, key=str), left_out + parts, warnings, copies, checkpoints)
-    table.runs, columns = {outcome.run for outcome in outcomes}, column_names(sections)
+    left_out += on_part_of_a_split
+    table = Table(fields, selection.space, sorted(signatures, key=str), left_out, warnings, copies, checkpoints)
+    table.runs = {outcome.run for outcome in outcomes}
+    columns = column_names(sections)
     for index, heading in headings_of(sections, show_all=bool(selection.metrics)).items():
         table.headings[columns[index]] = heading
     for section, column in zip(sections, columns, strict=True):
@@ -119,12 +114,23 @@ def group_runs(store: Store, fields: Sequence[str], selection: Selection, checkp
     return table
 
 
+def _select_checkpoints_by_group(
+    result_scores: Sequence[ResultScore], groups: Mapping[ResultOutcome, str], checkpoints: Checkpoints, space: Space
+) -> list[ResultScore]:
+    """Return the scores of the last or best checkpoints, chosen separately in each group of results."""
+    by_group: dict[str, list[ResultScore]] = defaultdict(list)
+    for result_score in result_scores:
+        by_group[groups[result_score.outcome]].append(result_score)
+    selected = []
+    for group_scores in by_group.values():
+        selected += select_checkpoints(group_scores, checkpoints, Selection(space=space), groups)
+    return selected
+
+
 def omitted_checkpoints(result_scores: Sequence[ResultScore], shown_scores: Sequence[ResultScore]) -> list[LeftOut]:
     """Return each result in `result_scores` that is not in `shown_scores`, with the reason why it was left out."""
-    shown, large = (
-        {result_score.outcome for result_score in scores}
-        for scores in (shown_scores, without_small_results(result_scores))
-    )
+    shown = {result_score.outcome for result_score in shown_scores}
+    large = {result_score.outcome for result_score in without_small_results(result_scores)}
     return [
         LeftOut(outcome.run, "other checkpoint" if outcome in large else "few examples", pool=pool_of(outcome))
         for outcome in dict.fromkeys(result_score.outcome for result_score in result_scores)
@@ -133,10 +139,9 @@ def omitted_checkpoints(result_scores: Sequence[ResultScore], shown_scores: Sequ
 
 
 def _is_listed(section: Section) -> bool:
-    """Return whether a metric is in the table when the user selects none."""
-    return (
-        section.score.headline or section.score.cell or (section.score.view, section.metric) == ("official", "mean_iou")
-    )
+    """Return whether a metric is in the table by default: a main metric, a part of its breakdown, or the mean IoU."""
+    is_mean_iou = (section.score.view, section.metric) == ("official", "mean_iou")
+    return section.score.headline or section.score.cell or is_mean_iou
 
 
 def _assign_groups(
@@ -197,7 +202,7 @@ def signatures_of(outcomes: Iterable[ResultOutcome], space: Space) -> list[Signa
     settings: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for outcome in outcomes:
         result_settings = {**Signature.parse(outcome.signature or "").settings}
-        result_settings.pop("data", None)
+        result_settings.pop("data", None)  # the hash of the input files differs for every result
         if outcome.frame:
             result_settings |= {"frame": outcome.frame, "space": space}
         for name, value in result_settings.items():

@@ -28,29 +28,29 @@ class Heading(NamedTuple):
 
 
 def headings_of(sections: Sequence[Section], *, show_all: bool) -> dict[int, Heading]:
-    """Return the headings of the sections that are printed, by their index in `sections` and in the order of the
-    columns.
+    """Return the heading of each printed section by its index in `sections`, in the order of the columns.
 
-    Unless `show_all` is set, only main metrics and the cells of a benchmark are printed.
+    Unless `show_all` is set, only main metrics and cells (parts of a benchmark, such as `Mobile text`) are printed.
     """
-    smallest_first = sorted(
-        (candidate for candidate in sections if candidate.score.headline), key=lambda section: section.score.n
-    )
+    main_sections = [section for section in sections if section.score.headline]
+    # A result's size is that of its largest main score, which sorts last and so overwrites the others.
+    smallest_first = sorted(main_sections, key=lambda section: section.score.n)
     examples = {line.outcome: section.score.n for section in smallest_first for line in section.lines}
     tables: dict[str, list[int]] = defaultdict(list)
     for index, section in enumerate(sections):
         if show_all or section.score.headline or section.score.cell:
             tables[_table_title(section, examples)].append(index)
     headings: dict[int, Heading] = {}
-    for table, indices in sorted(tables.items(), key=lambda pair: column_order(sections[pair[1][0]].score.split)):
-        indices.sort(key=lambda index: column_order(sections[index].score.split))
-        table_sections = {index: sections[index] for index in indices}
-        has_cells = any(section.score.cell for section in table_sections.values())
-        headings |= (
-            _cell_headings(table, table_sections, show_all=show_all)
-            if has_cells
-            else _split_headings(table, table_sections)
-        )
+
+    def position(index: int) -> int:
+        return column_order(sections[index].score.split)
+
+    for table in sorted(tables, key=lambda title: position(tables[title][0])):
+        table_sections = {index: sections[index] for index in sorted(tables[table], key=position)}
+        if any(section.score.cell for section in table_sections.values()):
+            headings |= _cell_headings(table, table_sections, show_all=show_all)
+        else:
+            headings |= _split_headings(table, table_sections)
     return headings
 
 
@@ -64,11 +64,9 @@ def _table_title(section: Section, examples: Mapping[ResultOutcome, int]) -> str
         return f"{section.dataset}, n={max(examples.get(outcome, 0), section.score.n):,}"
     if split is None:
         return section.dataset
-    return (
-        f"{paper_name(split)}, n={examples[outcome]:,}"
-        if outcome.partial and outcome in examples
-        else paper_name(split)
-    )
+    if outcome.partial and outcome in examples:
+        return f"{paper_name(split)}, n={examples[outcome]:,}"
+    return paper_name(split)
 
 
 def _split_headings(table: str, sections: Mapping[int, Section]) -> dict[int, Heading]:

@@ -153,12 +153,11 @@ def read_batch(store: Store, batch: BatchRecord) -> BatchResult:
         for identity, outcome in latest.items()
         if is_within(outcome.folder, batch.searched or [outcome.root]) and outcome.differs_from(announced.get(identity))
     }
+    outcomes = tuple(result for result in latest.values() if result.state != "vanished" or result.identity in changed)
     return BatchResult(
         id=batch.batch,
         dry_run=False,
-        outcomes=tuple(
-            result for result in latest.values() if result.state != "vanished" or result.identity in changed
-        ),
+        outcomes=outcomes,
         problems=batch.problems,
         changed=changed,
         store=store.at,
@@ -222,10 +221,10 @@ def moves(store: Store, changed: Sequence[Change]) -> list[ScoreChange]:
 def largest_first(candidates: Iterable[ScoreChange]) -> list[ScoreChange]:
     """Sort changes by their relative size, with new scores after those that changed and before those that did not."""
 
-    def weight(move: ScoreChange) -> float:
-        if move.score is None or move.now is None or move.was is None:
-            return 1e-9
-        size = 1 if move.score.fraction else max(abs(move.was), abs(move.now), 1e-9)
-        return abs(move.now - move.was) / size
+    def relative_size(change: ScoreChange) -> float:
+        if change.score is None or change.now is None or change.was is None:
+            return 1e-9  # a new score sorts just above an unchanged one
+        scale = 1 if change.score.fraction else max(abs(change.was), abs(change.now), 1e-9)
+        return abs(change.now - change.was) / scale
 
-    return sorted((move for move in candidates if move.now is not None), key=weight, reverse=True)
+    return sorted((change for change in candidates if change.now is not None), key=relative_size, reverse=True)

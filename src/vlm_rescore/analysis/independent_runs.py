@@ -29,7 +29,9 @@ class LeftOut(NamedTuple):
     what: str = ""
     """The dataset, field or split that the reason refers to, or the run that counts in this one's place."""
     state: str = ""
+    """The state of a result that is not scored."""
     pool: str = ""
+    """The name of the set of datasets whose results can be compared with this one."""
 
 
 def find_non_independent(
@@ -65,7 +67,8 @@ def _shared_baselines(
         in_another_row = any(
             copy.identity in in_table and _folder_name(copy) == _folder_name(outcome) for copy in elsewhere
         )
-        if elsewhere and not outcome.step and (has_checkpoints or in_another_row or len(elsewhere) > 1):
+        has_more_evidence = has_checkpoints or in_another_row or len(elsewhere) > 1
+        if elsewhere and not outcome.step and has_more_evidence:
             yield outcome
 
 
@@ -84,7 +87,8 @@ def _differing_from_copies(
         return
     original, repeats = Counter(originals.values()).most_common(1)[0]
     is_mostly_copies = repeats + 1 >= _MANY_COPIES and 2 * (repeats + 1) > len(results)
-    if is_mostly_copies and len(set(map(_folder_name, results))) == 1 and not original.step:
+    have_one_name = len(set(map(_folder_name, results))) == 1
+    if is_mostly_copies and have_one_name and not original.step:
         for outcome in results:
             if originals.get(outcome.identity, outcome) != original:
                 yield outcome.identity, LeftOut(outcome.run, "differs from copies", original.run)

@@ -21,9 +21,8 @@ def assess_lead(delta: float, change: Estimate | None, alternatives: int) -> Lea
     if change is None or change.delta_se is None:
         return Lead(delta, None, None, alternatives)
     p_value = statistics.p_value(delta, change.delta_se, change.clusters)
-    return Lead(
-        delta, statistics.margin(change.delta_se, change.clusters), min(1.0, alternatives * p_value), alternatives
-    )
+    margin = statistics.margin(change.delta_se, change.clusters)
+    return Lead(delta, margin, min(1.0, alternatives * p_value), alternatives)
 
 
 def add_leads(store: Store, sections: Iterable[Section]) -> None:
@@ -36,5 +35,6 @@ def add_leads(store: Store, sections: Iterable[Section]) -> None:
         former, leader = before[0], now[0]
         shared = SharedExamples.of(stored_rows, [leader.result_score, former.result_score], leader.row.space)
         change = shared.difference(leader.result_score, former.result_score) if shared else None
-        alternatives = sum(bool(line.row.rank_new) and line.row.copy_of is None for line in section.lines) - 1
+        ranked = [line for line in section.lines if line.row.rank_new and line.row.copy_of is None]
+        alternatives = len(ranked) - 1  # any of them but the former leader might have taken the lead
         section.lead = assess_lead((leader.ranked_new or 0) - (former.ranked_new or 0), change, max(1, alternatives))

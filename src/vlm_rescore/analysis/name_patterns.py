@@ -32,7 +32,8 @@ def match_pattern(pattern: str, items: list[T], names_of: Callable[[T], tuple[st
     Exact matches come first because names may contain brackets, which a glob would misread.
     """
     items_with_names = [(names_of(item), item) for item in items]
-    all_names, trimmed = {names for names, _ in items_with_names}, pattern.strip().rstrip("/") or pattern
+    all_names = {names for names, _ in items_with_names}
+    trimmed = pattern.strip().rstrip("/") or pattern
     matches = (
         {names for names in all_names if pattern in names or trimmed in names}
         or {names for names in all_names if fnmatchcase(names[0], trimmed)}

@@ -98,19 +98,23 @@ def _compare_in_series(
         # Scores on different examples cannot show which checkpoint is the best.
         comparable = [other for other in earlier if other.score.example_set == checkpoint.score.example_set]
         comparable = comparable or earlier[-1:]
-        sign = -1 if checkpoint.score.lower_is_better else 1
-        best = max(
-            reversed(comparable), key=lambda other: round(sign * (other.score.new or 0), statistics.TIE_DECIMALS)
-        )
+        best = _best_of(comparable, lower_is_better=checkpoint.score.lower_is_better)
         highest = None if best is earlier[-1] else _difference(stored_rows, checkpoint, best, len(comparable))
         yield NewCheckpoint(checkpoint, previous, highest or previous)
+
+
+def _best_of(checkpoints: Sequence[ResultScore], *, lower_is_better: bool) -> ResultScore:
+    """Return the checkpoint with the best score. A tie goes to the later one."""
+    sign = -1 if lower_is_better else 1
+    return max(reversed(checkpoints), key=lambda other: round(sign * (other.score.new or 0), statistics.TIE_DECIMALS))
 
 
 def _difference(
     stored_rows: StoredRows, result_score: ResultScore, other: ResultScore, alternatives: int
 ) -> Difference | None:
-    """Return the paired difference from `other`, which was chosen among `alternatives`, or None if they share no
-    example.
+    """Return the paired difference from `other`, or None if they share no example.
+
+    `alternatives` is the number of checkpoints that `other` was chosen from, for which the p-value is corrected.
     """
     shared = SharedExamples.of(stored_rows, [result_score, other], "official")
     if shared is None:

@@ -65,6 +65,7 @@ class _Block:
     columns: list[str]
     """The columns of per-row scores that the metrics use."""
     result_scores: dict[str, ResultScore] = field(default_factory=dict)
+    """For each metric, the score of the first result that has it."""
     outcomes: list[ResultOutcome] = field(default_factory=list)
     values: list[pl.DataFrame] = field(default_factory=list)
     """Those columns for each of `outcomes`."""
@@ -99,13 +100,7 @@ class PairTester:
                 continue
             for ours, theirs in combinations_with_replacement(self._read_blocks(pool), 2):
                 may_share_examples = ours.splits & theirs.splits or None in ours.splits | theirs.splits
-                index_pairs = [
-                    (our_index, their_index)
-                    for our_index, first in enumerate(ours.outcomes)
-                    for their_index, second in enumerate(theirs.outcomes)
-                    if (ours is not theirs or our_index < their_index)
-                    and (not base_ids or (first.identity in base_ids) != (second.identity in base_ids))
-                ]
+                index_pairs = _pairs_to_test(ours, theirs, base_ids)
                 if index_pairs and may_share_examples:
                     yield from self._test_blocks(ours, theirs, index_pairs)
 
@@ -129,9 +124,8 @@ class PairTester:
             block = blocks[key]
             block.outcomes.append(outcome)
             block.values.append(_with_old_values(rows.select(block.columns)))
-            block.result_scores = {
-                result_score.score.metric: result_score for result_score in result_scores
-            } | block.result_scores
+            by_metric = {result_score.score.metric: result_score for result_score in result_scores}
+            block.result_scores = by_metric | block.result_scores
         return list(blocks.values())
 
     def _test_blocks(self, ours: _Block, theirs: _Block, index_pairs: Sequence[tuple[int, int]]) -> Iterator[PairTests]:
@@ -152,23 +146,36 @@ class PairTester:
             self.warnings.append(PartlyShared(pairs[0][0].title, pairs[0][1].title, *sizes))
         values = [table[our_rows] for table in ours.values]
         firsts, seconds = np.array(index_pairs).T
-        if theirs is not ours:
+        if theirs is not ours:  # their results follow ours in `values`
             seconds = seconds + len(values)
             values += [table[their_rows] for table in theirs.values]
-        sides_by_metric = zip(*old_and_new_values(labels, values, list(metrics.values())), strict=True)
-        for (result_score, metric), old_and_new in zip(metrics.items(), sides_by_metric, strict=True):
+        values_by_metric = zip(*old_and_new_values(labels, values, list(metrics.values())), strict=True)
+        for (result_score, metric), old_and_new in zip(metrics.items(), values_by_metric, strict=True):
             old, new = zip(*old_and_new, strict=True)
-            examples = int(max(side.counts.sum() for side in new))
+            examples = int(max(value.counts.sum() for value in new))
             differences = (_differences(old, metric, firsts, seconds), _differences(new, metric, firsts, seconds))
             yield PairTests(result_score, pairs, examples, *differences)
 
 
+def _pairs_to_test(ours: _Block, theirs: _Block, base_ids: Collection[Identity]) -> list[tuple[int, int]]:
+    """Return each pair of results once, as an index into each block. With `base_ids`, exactly one is a baseline."""
+    return [
+        (our_index, their_index)
+        for our_index, first in enumerate(ours.outcomes)
+        for their_index, second in enumerate(theirs.outcomes)
+        if (ours is not theirs or our_index < their_index)
+        and (not base_ids or (first.identity in base_ids) != (second.identity in base_ids))
+    ]
+
+
 def _shared_metrics(ours: _Block, theirs: _Block, labels: pl.DataFrame, *, is_whole: bool) -> dict[ResultScore, Metric]:
     """Return the metric of each of our scores that both blocks can compute on the shared rows `labels`."""
-    available, shared = metrics_by_key(ours.outcomes[0], labels), {}
+    available = metrics_by_key(ours.outcomes[0], labels)
+    shared = {}
     for result_score in ours.result_scores.values():
         score = result_score.score
         metric = available.get((score.view, score.metric))
+        # A score of the whole corpus cannot be computed again on a part of the rows.
         if metric is None or not (is_whole or metric.by_row):
             continue
         has_columns = all(term.column in theirs.columns for term in metric.terms)
@@ -210,9 +217,9 @@ def _shared_rows(ours: _Block, theirs: _Block) -> tuple[Indices, Indices]:
 
 def _differences(results: Sequence[MetricValue], metric: Metric, firsts: Indices, seconds: Indices) -> Differences:
     """Return the paired tests of `results[firsts]` minus `results[seconds]`."""
-    values = np.array([side.value for side in results], float)
-    has_examples = np.any([side.counts > 0 for side in results], axis=0)
-    influences = np.array([side.influence[has_examples] for side in results])
+    values = np.array([result.value for result in results], float)
+    has_examples = np.any([result.counts > 0 for result in results], axis=0)
+    influences = np.array([result.influence[has_examples] for result in results])
     errors = statistics.paired_errors(influences, firsts, seconds) if metric.by_row else np.full(len(firsts), np.nan)
     deltas = np.round(values[firsts] - values[seconds], statistics.TIE_DECIMALS + 2)
     errors[np.isnan(deltas)] = np.nan

@@ -7,18 +7,11 @@ from dataclasses import dataclass, field
 
 from vlm_rescore.analysis.pairing import StoredRows
 from vlm_rescore.analysis.rows import Line
-from vlm_rescore.analysis.selection import (
-    ResultScore,
-    Space,
-)
+from vlm_rescore.analysis.selection import ResultScore, Space
 from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.warnings.base import ComparisonWarning
-from vlm_rescore.core.warnings.comparison import (
-    NothingShared,
-    PartlyShared,
-    RowsAreGone,
-)
+from vlm_rescore.core.warnings.comparison import NothingShared, PartlyShared, RowsAreGone
 from vlm_rescore.stats.metrics import estimate
 from vlm_rescore.storage.store.store import Store
 
@@ -47,6 +40,7 @@ class Pairer:
             self.warnings.append(NothingShared(outcome.title, other_name))
             return []
         metrics = BENCHMARKS[outcome.benchmark].metrics(paired.rows)
+        # A score of the whole corpus (one that is not `by_row`) cannot be computed again on a part of the rows.
         usable = {(metric.view, metric.key): metric for metric in metrics if paired.is_whole or metric.by_row}
         metric_of = {}
         for result_score in result_scores:

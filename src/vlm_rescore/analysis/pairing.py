@@ -58,17 +58,18 @@ class StoredRows:
         if rows is None or their_rows is None:
             return None
         values = [name for name in rows.columns if name not in ROW_LABELS and not name.startswith(OLD)]
-        left, right = rows.select(*ROW_LABELS, *values), their_rows.select(pl.col("id", *values).name.prefix(OLD))
+        left = rows.select(*ROW_LABELS, *values)
+        right = their_rows.select(pl.col("id", *values).name.prefix(OLD))
         truth, their_truth = self.truth(ours), self.truth(theirs)
-        if ours.truth_id == theirs.truth_id and truth is not None:
+        if ours.truth_id == theirs.truth_id and truth is not None:  # the rows are in the same order
             shared = left.hstack(right)
-        elif truth is None or their_truth is None:
+        elif truth is None or their_truth is None:  # without the ground truth, only the ids can match the rows
             keyed = right.with_columns(id=their_rows["id"], cluster=their_rows["cluster"])
             shared = left.join(keyed, on=["id", "cluster"], maintain_order="left")
         else:
             quality = "iou" if "iou" in rows else "hit"
-            sides = content_keys(truth, rows[quality]), content_keys(their_truth, their_rows[quality])
-            pairs = pair_by_content(*sides, loosely=ours.source != theirs.source)
+            keys, their_keys = content_keys(truth, rows[quality]), content_keys(their_truth, their_rows[quality])
+            pairs = pair_by_content(keys, their_keys, loosely=ours.source != theirs.source)
             shared = left[pairs["row"]].hstack(right[pairs["their_row"]])
         return Paired(shared, rows.height, their_rows.height)
 
@@ -138,5 +139,5 @@ def pool_of(outcome: ResultOutcome) -> str:
 
 
 def metrics_by_key(outcome: ResultOutcome, rows: pl.DataFrame) -> dict[tuple[str, str], Metric]:
-    """Return the metrics that the result's benchmark defines for `rows`, by their view and name."""
+    """Return the metrics that the result's benchmark defines for `rows`, by view (such as `image`) and name."""
     return {(metric.view, metric.key): metric for metric in BENCHMARKS[outcome.benchmark].metrics(rows)}

@@ -22,9 +22,9 @@ def tabulate(lines: Sequence[Line], copies: Copies | None = None, *, ranked: boo
 
     A copy is listed with its original's rank, and counts in no other test or rank.
     """
-    originals = _flag_copies(lines, copies or Copies())
+    copies_with_originals = _flag_copies(lines, copies or Copies())
     add_statistics(lines)
-    for line, original in originals:
+    for line, original in copies_with_originals:  # the same test must show the same corrected p-value
         if (line.row.delta, line.row.p_uncorrected) == (original.row.delta, original.row.p_uncorrected):
             line.row.p_value, line.row.comparisons = original.row.p_value, original.row.comparisons
     groups = _group_by_examples(lines)
@@ -42,7 +42,7 @@ def tabulate(lines: Sequence[Line], copies: Copies | None = None, *, ranked: boo
             _rank([line for line in _scored_lines(group) if line.ranked_new is not None])
         if len({(line.row.dataset, line.row.metric) for line in group}) == 1:
             sections.append(Section(first.dataset, first.metric, _best_first(group)))
-        else:
+        else:  # several harnesses saved this split under different names
             sections.append(Section(first.split or first.dataset, quantity, _best_first(group)))
     return sorted(sections, key=lambda section: section.dataset)
 
@@ -54,7 +54,8 @@ def _flag_copies(lines: Sequence[Line], copies: Copies) -> list[tuple[Line, Line
     repeats = []
     for line in lines:
         first = originals.get(line.outcome.identity)
-        if original := first and by_metric.get((first.identity, line.score.view, line.row.metric)):
+        original = by_metric.get((first.identity, line.score.view, line.row.metric)) if first else None
+        if original:
             line.row.copy_of = original.row.run
             # If a copy had a different old score, its change is a separate test.
             line.is_test = line.is_test and line.row.old != original.row.old
@@ -71,10 +72,9 @@ def add_statistics(lines: Sequence[Line]) -> None:
     p_values = statistics.p_values(deltas, delta_errors, clusters)
     is_test = np.array([line.is_test for line in lines], dtype=bool)
     families = families_of([line.result_score for line in lines])
-    among_tests, among_all = (
-        correct_p_values(np.where(is_test, p_values, np.nan), families),
-        correct_p_values(p_values, families),
-    )
+    # A line that is not a test of its own, such as a copy, gets a p-value too, but must not weaken the others' tests.
+    among_tests = correct_p_values(np.where(is_test, p_values, np.nan), families)
+    among_all = correct_p_values(p_values, families)
     corrected = np.where(is_test, among_tests.p_values, among_all.p_values)
     for line, tests in zip(lines, among_tests.tests, strict=True):
         line.row.comparisons = tests
@@ -144,6 +144,7 @@ def _rank(lines: Sequence[Line]) -> None:
     for line, rank in zip(lines, _ranks([line.sort_value for line in lines], counted), strict=True):
         line.row.rank_new = rank
     with_old = [line for line in lines if line.ranked_old is not None]
+    # A copy whose old score differs from its original's is a test of its own, and took a place in the old ranking.
     counted = [line.old_sort_value for line in with_old if line.row.copy_of is None or line.is_test]
     for line, rank in zip(with_old, _ranks([line.old_sort_value for line in with_old], counted), strict=True):
         line.row.rank_old = rank

@@ -7,9 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from vlm_rescore.analysis.pairing import pool_of
 from vlm_rescore.analysis.rows import Line
-from vlm_rescore.analysis.selection import (
-    repeated_evaluations,
-)
+from vlm_rescore.analysis.selection import repeated_evaluations
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.warnings.base import ComparisonWarning
 from vlm_rescore.core.warnings.comparison import (

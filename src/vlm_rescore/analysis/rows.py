@@ -60,6 +60,7 @@ class Row(Struct, kw_only=True, gc=False):
     space: Space
     new_in_image_space: float | None
     by_reading: float | None = None
+    """The part of `delta` that comes from decoding. It and the next two are copied from `MetricScore`."""
     by_frame: float | None = None
     by_clamping: float | None = None
     partial: bool

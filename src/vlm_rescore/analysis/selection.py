@@ -5,7 +5,7 @@ A parameter called `flag` is the option that a pattern came from. It is used onl
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Literal, NamedTuple
@@ -108,9 +108,8 @@ def select_scores(store: Store, outcomes: Collection[ResultOutcome], selection: 
     A metric pattern is matched in the selected space first, and in image space if it matches nothing there.
     """
     repeated = repeated_evaluations(outcomes)
-    in_order = sorted(
-        (outcome for outcome in outcomes if outcome not in repeated), key=lambda outcome: outcome.identity
-    )
+    distinct = [outcome for outcome in outcomes if outcome not in repeated]
+    in_order = sorted(distinct, key=lambda outcome: outcome.identity)
     by_id = {outcome.score_id: outcome for outcome in in_order if outcome.score_id}
     wants_image_metrics = bool(selection.metrics) or selection.space == "image"
     scores = store.scores(by_id, "official", "image", only_headlines_of=None if wants_image_metrics else "image")
@@ -118,6 +117,19 @@ def select_scores(store: Store, outcomes: Collection[ResultOutcome], selection: 
     for score_id in by_id.keys() - {score.score_id for score in scores}:
         if by_id[score_id].is_scored:
             store.missing.add(f"a file of {store.at}/scores")
+
+    official, in_image = _separate_spaces(scores, by_id)
+    if selection.space == "image":  # a benchmark without an image space keeps its official scores
+        with_image_space = {result_score.outcome for result_score in in_image}
+        official_only = [result_score for result_score in official if result_score.outcome not in with_image_space]
+        return _match_metrics(selection.metrics, in_image + official_only, fallback=[])
+    return _match_metrics(selection.metrics, official, fallback=in_image)
+
+
+def _separate_spaces(
+    scores: Sequence[MetricScore], by_id: Mapping[str, ResultOutcome]
+) -> tuple[list[ResultScore], list[ResultScore]]:
+    """Return the official scores, each linked to its counterpart in image space, and the scores in image space."""
     image_scores: dict[tuple[str, str], MetricScore] = {}
     in_image = []
     for score in scores:
@@ -129,27 +141,28 @@ def select_scores(store: Store, outcomes: Collection[ResultOutcome], selection: 
         for score in scores
         if score.view == "official"
     ]
-    preferred, others = official, in_image
-    if selection.space == "image":  # a benchmark without an image space keeps its official scores
-        with_boxes = {result_score.outcome for result_score in in_image}
-        preferred, others = (
-            in_image + [result_score for result_score in official if result_score.outcome not in with_boxes],
-            [],
-        )
-    if not selection.metrics:
-        return preferred
+    return official, in_image
 
+
+def _match_metrics(
+    patterns: Sequence[str], preferred: list[ResultScore], fallback: list[ResultScore]
+) -> list[ResultScore]:
+    """Return the scores that the `--metric` patterns match, or all of `preferred` if there are no patterns.
+
+    A pattern is tried on `fallback` only if it matches nothing in `preferred`.
+    """
+    if not patterns:
+        return preferred
+    candidates = preferred + fallback
     selected: set[MetricScore] = set()
-    for pattern in selection.metrics:
-        matches = match_pattern(pattern, preferred, _names_of_metric) or match_pattern(
-            pattern, others, _names_of_metric
-        )
+    for pattern in patterns:
+        matches = match_pattern(pattern, preferred, _names_of_metric)
         if not matches:
-            raise no_match_error(
-                "--metric", pattern, [result_score.score.metric for result_score in preferred + others]
-            )
+            matches = match_pattern(pattern, fallback, _names_of_metric)
+        if not matches:
+            raise no_match_error("--metric", pattern, [result_score.score.metric for result_score in candidates])
         selected.update(result_score.score for result_score in matches)
-    return [result_score for result_score in preferred + others if result_score.score in selected]
+    return [result_score for result_score in candidates if result_score.score in selected]
 
 
 def repeated_evaluations(outcomes: Iterable[ResultOutcome]) -> dict[ResultOutcome, ResultOutcome]:

@@ -34,7 +34,7 @@ class SharedExamples:
         on_other_examples = [
             result_score for result_score in result_scores if not _has_the_same_examples(result_score, first)
         ]
-        for result_score in on_other_examples:
+        for result_score in on_other_examples:  # each of these narrows the shared ids further
             rows = shared._rows(result_score)
             if rows is None or rows.is_empty():
                 return None
@@ -42,7 +42,7 @@ class SharedExamples:
         first_rows = stored_rows.rows(first.outcome) if on_other_examples else None
         is_whole = first_rows is None or shared._ids is None or len(shared._ids) == first_rows.height
         for result_score in result_scores:
-            if is_whole and result_score not in on_other_examples:
+            if is_whole and result_score not in on_other_examples:  # its stored score is on these examples already
                 estimated: Estimate | None = result_score.in_space(space)
             else:
                 estimated = shared._estimate_of(shared._rows(result_score))
@@ -64,14 +64,10 @@ class SharedExamples:
 
     def _rows(self, result_score: ResultScore) -> pl.DataFrame | None:
         """Return a result's per-row scores on the shared examples, with the first result's ids and labels."""
-        if (
-            self._ids is None
-            and result_score.outcome.truth_id
-            and result_score.outcome.truth_id == self._first.outcome.truth_id
-        ):
-            result_rows = self._stored_rows.rows(
-                result_score.outcome
-            )  # results with one ground truth have their rows in one order
+        truth_id = result_score.outcome.truth_id
+        has_same_truth = truth_id and truth_id == self._first.outcome.truth_id
+        if self._ids is None and has_same_truth:  # the rows are in the same order, so they need no pairing
+            result_rows = self._stored_rows.rows(result_score.outcome)
             return None if result_rows is None else result_rows.select(pl.exclude(f"^{OLD}.*$"))
         paired = self._stored_rows.paired(self._first.outcome, result_score.outcome)
         if paired is None:
@@ -86,6 +82,7 @@ class SharedExamples:
             return None
         score = self._first.in_space(self._space)
         metric = metrics_by_key(self._first.outcome, rows).get((score.view, score.metric))
+        # A score of the whole corpus (one that is not `by_row`) cannot be computed again on a part of the rows.
         if metric is None or not (metric.by_row or rows.height == score.n):
             return None
         return estimate(rows, [metric])[0]

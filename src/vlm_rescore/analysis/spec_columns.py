@@ -35,7 +35,7 @@ def scores_of_column(
         raise UsageError(f"The column {column.split}: {error}") from None
     result_scores = [result_score for result_score in result_scores if result_score.score.new is not None]
     main = [result_score for result_score in result_scores if metrics or result_score.score.headline]
-    name = re.sub(r",? n=[\d,]+$", "", column.split)
+    name = re.sub(r",? n=[\d,]+$", "", column.split)  # a heading copied from a table may end in its size
     wanted = {name, splits.split_named(name), _normalized(name).replace(" ", "_")} - {None}
     matches = (
         [result_score for result_score in main if result_score.score.split in wanted]
@@ -48,14 +48,7 @@ def scores_of_column(
         raise UsageError(
             f"No result covers the split {column.split}. Available splits: {abbreviate(known, 20) or 'none'}."
         )
-    rows_per_split = Counter(
-        split for row in rows for split in {match.score.split for match in matches if match.outcome in row}
-    )
-    matches = [
-        result_score
-        for result_score in matches
-        if rows_per_split[result_score.score.split] == max(rows_per_split.values(), default=0)
-    ]
+    matches = _on_most_common_split(matches, rows)
     split_names = sorted({result_score.score.split for result_score in matches if result_score.score.split})
     if len(split_names) > 1:
         raise UsageError(
@@ -66,6 +59,17 @@ def scores_of_column(
         keys = abbreviate(sorted({result_score.score.metric for result_score in matches}), 20)
         raise UsageError(f"The column {column.split} matches several metrics. Set `metric` to one of {keys}.")
     return matches
+
+
+def _on_most_common_split(
+    matches: Sequence[ResultScore], rows: Sequence[Collection[ResultOutcome]]
+) -> list[ResultScore]:
+    """Return the matches on the split that most of the table's rows have. If several splits tie, all of them stay."""
+    rows_per_split: Counter[str | None] = Counter()
+    for row in rows:
+        rows_per_split.update({match.score.split for match in matches if match.outcome in row})
+    most_rows = max(rows_per_split.values(), default=0)
+    return [match for match in matches if rows_per_split[match.score.split] == most_rows]
 
 
 def _headings(result_score: ResultScore) -> set[str]:

@@ -42,7 +42,8 @@ def build_spec_table(store: Store, spec: TableSpec, selection: Selection, checkp
         name: scores_of_column(store, scored, in_rows, column, selection.space) for name, column in columns.items()
     }
     in_columns = list(chain.from_iterable(column_scores.values()))
-    rows, left_out = {}, _not_scored(spec, selected)
+    left_out = _not_scored(spec, selected)
+    rows = {}
     for name, (row, results) in row_matches.items():
         row_scores = [result_score for result_score in in_columns if result_score.outcome in results]
         at_one_step = _select_step(row, row_scores, checkpoints, selection.space)
@@ -53,28 +54,35 @@ def build_spec_table(store: Store, spec: TableSpec, selection: Selection, checkp
     warnings = store_warnings(used) + unmatched_label_warnings(selected, selection.labels)
     signatures, copies = signatures_of(used, selection.space), find_copies(store, outcomes)
     table = Table((), selection.space, signatures, left_out, warnings, copies, checkpoints, spec=spec)
-    for column_name, column in columns.items():
-        table.headings[column_name] = Heading(
-            "", column.group, column.name or _heading(column, column_scores[column_name][0])
-        )
-        for name, results in rows.items():
-            lines = [
-                Line.of(result_score, selection.space)
-                for result_score in column_scores[column_name]
-                if result_score.outcome in results
-            ]
-            if lines:
-                table.lines[column_name, name] = _without_smaller_evaluations(lines)
+    for name, column in columns.items():
+        heading = column.name or _default_heading(column, column_scores[name][0])
+        table.headings[name] = Heading(table="", group=column.group, name=heading)
+        _add_column_lines(table, name, column_scores[name], rows)
     table.add_cells()
     _flag_other_examples(table)
-    largest = {
-        name: max(row_scores, key=lambda result_score: result_score.score.n)
-        for name, row_scores in column_scores.items()
-    }
+    largest = {name: max(scores, key=lambda match: match.score.n) for name, scores in column_scores.items()}
     table.cells += _published_cells(spec, largest)
     if spec.average:
         add_averages(table, largest)
-    pairer, stored_rows = Pairer(store, selection.space, warnings=table.warnings), StoredRows(store)
+    _test_against_best(table, store)
+    order = [RowName(row.group, row.name) for row in spec.rows]
+    table.cells.sort(key=lambda cell: (order.index(cell.row), list(table.headings).index(cell.column)))
+    return table
+
+
+def _add_column_lines(
+    table: Table, column: str, column_scores: Sequence[ResultScore], rows: Mapping[RowName, set[ResultOutcome]]
+) -> None:
+    """Add to `table.lines` the scores behind each cell of one column. `rows` holds the results of each row."""
+    for row, results in rows.items():
+        lines = [Line.of(match, table.space) for match in column_scores if match.outcome in results]
+        if lines:
+            table.lines[column, row] = _without_smaller_evaluations(lines)
+
+
+def _test_against_best(table: Table, store: Store) -> None:
+    """Flag the best cell of each column, including the averages, and test the other cells against it."""
+    pairer, stored_rows = Pairer(store, table.space, warnings=table.warnings), StoredRows(store)
 
     def p_value(cell: Cell, best: Cell) -> float | None:
         if cell.column == AVERAGE:
@@ -82,15 +90,12 @@ def build_spec_table(store: Store, spec: TableSpec, selection: Selection, checkp
         return p_value_against_best(table, pairer, cell, best)
 
     flag_best_cells(table, p_value)
-    order = [RowName(row.group, row.name) for row in spec.rows]
-    table.cells.sort(key=lambda cell: (order.index(cell.row), list(table.headings).index(cell.column)))
-    return table
 
 
-def _heading(column: ColumnSpec, result_score: ResultScore) -> str:
+def _default_heading(column: ColumnSpec, result_score: ResultScore) -> str:
     """Return a column's default heading.
 
-    A cell that `metric` selects is named as such, and not after the whole split.
+    If `metric` selects a part of a benchmark, such as `Mobile text`, the heading names that part and not the split.
     """
     return printed_name(result_score.score) if column.metric and result_score.score.cell else paper_name(column.split)
 
@@ -115,9 +120,7 @@ def _select_step(
         raise UsageError(f"The row {row.name}: {row.run} has no result in any of the columns.")
     if row.step is None:
         return select_one_step(result_scores, checkpoints, space)
-    steps = sorted(
-        {result_score.outcome.step for result_score in result_scores if result_score.outcome.step is not None}
-    )
+    steps = sorted({outcome.step for outcome, _, _ in result_scores if outcome.step is not None})
     if row.step not in steps:
         raise UsageError(
             f"The row {row.name}: {row.run} has no step {row.step}. It has {abbreviate(steps, 40) or 'none'}."

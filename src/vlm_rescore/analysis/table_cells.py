@@ -117,14 +117,16 @@ class Table:
         for (column, row), all_lines in self.lines.items():
             left_out = find_non_independent([line.outcome for line in all_lines], self.copies, in_table)
             self.left_out += [omission._replace(pool=pool_of(all_lines[0].outcome)) for omission in left_out.values()]
-            self.lines[column, row] = lines = [line for line in all_lines if line.outcome.identity not in left_out]
-            self.cells.append(_cell(column, row, lines))
-            if self.cells[-1].runs < len(lines):
+            lines = [line for line in all_lines if line.outcome.identity not in left_out]
+            self.lines[column, row] = lines
+            cell = _cell(column, row, lines)
+            self.cells.append(cell)
+            if cell.runs < len(lines):
                 self.warnings.append(SeveralResultsARun(row.group, column))
         self.warnings += partial_warnings(line.outcome for lines in self.lines.values() for line in lines)
 
     def families(self) -> dict[str, Family]:
-        """Return each column's family of tests."""
+        """Return each column's family, which is the set of tests that are corrected together."""
         columns = [column for (column, _), lines in self.lines.items() for _ in lines]
         result_scores = [line.result_score for lines in self.lines.values() for line in lines]
         return defaultdict(Family, zip(columns, families_of(result_scores), strict=True))

@@ -39,9 +39,8 @@ class ShortNames:
         """Return a name that selects this run and no other. Where no shorter one does, that is its full name."""
         if run not in self._short_names:
             training_run, step = checkpoint_of(run)
-            self._short_names[run] = self._shortest(
-                training_run, ["", "@final"] if step is None else [f"@{step}"], {run}
-            )
+            suffixes = ["", "@final"] if step is None else [f"@{step}"]
+            self._short_names[run] = self._shortest(training_run, suffixes, {run})
         return self._short_names[run] or run
 
     def of_training_run(self, training_run: str) -> str:
@@ -91,10 +90,12 @@ class ShortNames:
         if not self.is_needed or not runs:
             return ""
         stem = self._stem(training_run)
-        if stem == training_run and len(stem) <= _SHORT_ENOUGH and min(runs) == stem:
+        is_short_already = stem == training_run and len(stem) <= _SHORT_ENOUGH and min(runs) == stem
+        if is_short_already:
             return ""
         for name in (stem + suffix for suffix in suffixes):
-            if not re.search(r"[*?[]", name) and self._selected_by(name) == runs:
+            looks_like_a_glob = re.search(r"[*?[]", name)
+            if not looks_like_a_glob and self._selected_by(name) == runs:
                 return name
         return ""
 
@@ -132,6 +133,7 @@ class ShortNames:
         shared = sorted((prefix for prefix in uses if uses[prefix] >= _SHARE_OF_RUNS * len(names)), key=len)
         if not shared:
             return ""
+        # Take the shortest prefix of a useful length, and extend it as far as the same names share it.
         useful = next((prefix for prefix in shared if len(prefix) >= _USEFUL_PREFIX), shared[-1])
         longest = max((prefix for prefix in shared if uses[prefix] == uses[useful]), key=len)
         # A name that is all prefix, as `ours` is beside `ours-v2`, would have nothing left.
@@ -200,7 +202,7 @@ def _count_with_prefix(names: Iterable[str], prefix: str) -> int:
 
 def _are_in_order(wanted: Sequence[str], words: Sequence[str]) -> bool:
     """Return whether `wanted` is a subsequence of `words`."""
-    rest = iter(words)
+    rest = iter(words)  # each `in` consumes the iterator up to its match
     return all(word in rest for word in wanted)
 
 

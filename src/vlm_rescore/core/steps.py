@@ -50,7 +50,9 @@ def checkpoint_of(path: str) -> Checkpoint:
     matches = [(depth, match) for depth, name in enumerate(names) for match in _STEP.finditer(name)]
     if not matches:
         dump = _VERL_DUMP.fullmatch(names[-1])
-        return Checkpoint("/".join(names[:-1]) or ".", int(dump[1])) if dump else Checkpoint(path, None)
+        if dump:  # verl names each dump for its step alone, as in 500.jsonl
+            return Checkpoint("/".join(names[:-1]) or ".", int(dump[1]))
+        return Checkpoint(path, None)
 
     # The last step counts. lmms-eval repeats the checkpoint's name below its output folder, so it can occur twice.
     # A different step belongs to an earlier stage of training, and stays in the name.

@@ -76,6 +76,7 @@ class _Grouping(NamedTuple):
     cells: Indices
     """The index of each row in a flattened table of groups by clusters."""
     counts: Floats
+    """The number of rows, as a table of groups by clusters."""
 
 
 class Groups:
@@ -83,21 +84,22 @@ class Groups:
 
     def __init__(self, clusters: pl.Series) -> None:
         names, self._clusters = label_codes(clusters)
-        self.width = len(names)
+        self.cluster_count = len(names)
         self._groupings: dict[str, _Grouping] = {}
 
     def by(self, labels: pl.Series) -> _Grouping:
         """Return the groups of a column of labels. They are computed once for each name of a column."""
         if labels.name not in self._groupings:
             names, groups = label_codes(labels)
-            cells = groups * self.width + self._clusters
-            counts = self.sum(cells, None, len(names))
+            cells = groups * self.cluster_count + self._clusters
+            counts = self.sum(cells, weights=None, groups=len(names))
             self._groupings[labels.name] = _Grouping(names.to_list(), groups, cells, counts)
         return self._groupings[labels.name]
 
     def sum(self, cells: Indices, weights: Floats | None, groups: int) -> Floats:
         """Return the sum of the weights, or the number of rows, as a table of groups by clusters."""
-        return np.bincount(cells, weights, groups * self.width).astype(float, copy=False).reshape(groups, self.width)
+        sums = np.bincount(cells, weights, minlength=groups * self.cluster_count)
+        return sums.astype(float, copy=False).reshape(groups, self.cluster_count)
 
 
 def estimate(rows: pl.DataFrame, metrics: Sequence[Metric], groups: Groups | None = None) -> list[Estimate]:
@@ -109,7 +111,7 @@ def estimate(rows: pl.DataFrame, metrics: Sequence[Metric], groups: Groups | Non
 def influences(rows: pl.DataFrame, metrics: Sequence[Metric]) -> list[Floats]:
     """Return each cluster's contribution to each metric's error, with the clusters in the order of their names."""
     totals = _Totals(rows.to_dict())
-    return [_evaluate(totals, metric, "").influence for metric in metrics]
+    return [_evaluate(totals, metric).influence for metric in metrics]
 
 
 def old_and_new_values(
@@ -119,17 +121,18 @@ def old_and_new_values(
     groups = Groups(labels["cluster"])
     for values in results:
         totals = _Totals(labels.to_dict() | values.to_dict(), groups)
-        new = [_evaluate(totals, metric, "") for metric in metrics]
-        yield [
-            (_evaluate(totals, metric, OLD) if totals.has_old_scores(metric) else side, side)
-            for metric, side in zip(metrics, new, strict=True)
-        ]
+        old_and_new = []
+        for metric in metrics:
+            new = _evaluate(totals, metric)
+            old = _evaluate(totals, metric, prefix=OLD) if totals.has_old_scores(metric) else new
+            old_and_new.append((old, new))
+        yield old_and_new
 
 
 def influence_of_the_change(rows: pl.DataFrame, metric: Metric) -> dict[str, float]:
     """Return each cluster's contribution to the error of new minus old, by the cluster's name."""
     totals = _Totals(rows.to_dict())
-    new, old = _evaluate(totals, metric, ""), _evaluate(totals, metric, OLD)
+    new, old = _evaluate(totals, metric), _evaluate(totals, metric, prefix=OLD)
     names, _ = label_codes(rows["cluster"])
     shares = zip(names, (new.influence - old.influence).tolist(), new.counts, strict=True)
     return {name: share for name, share, examples in shares if examples}
@@ -151,9 +154,9 @@ def summary(estimates: Sequence[Estimate], view: View = "official", *, old: bool
 
 def _estimate(totals: _Totals, metric: Metric) -> Estimate:
     """Return a metric's new value and, if the rows have old scores, its old value and the paired change."""
-    new = _evaluate(totals, metric, "")
+    new = _evaluate(totals, metric)
     paired = totals.has_old_scores(metric)
-    old = _evaluate(totals, metric, OLD) if paired else new
+    old = _evaluate(totals, metric, prefix=OLD) if paired else new
     clusters = int(np.count_nonzero(new.counts))
     has_error = metric.by_row and new.value is not None
     has_change = has_error and paired and old.value is not None
@@ -177,7 +180,7 @@ def _estimate(totals: _Totals, metric: Metric) -> Estimate:
     )
 
 
-def _evaluate(totals: _Totals, metric: Metric, prefix: str) -> MetricValue:
+def _evaluate(totals: _Totals, metric: Metric, prefix: str = "") -> MetricValue:
     """Return a metric's value and its clusters' influence, from the columns whose names have this prefix."""
     terms = [totals.mean(prefix + column, group, by) for column, group, by in metric.terms]
     means = [term.value for term in terms if term.value is not None]
@@ -191,9 +194,8 @@ def _evaluate(totals: _Totals, metric: Metric, prefix: str) -> MetricValue:
         # The delta method needs the metric's slope in each mean, which is found by a small step.
         small_steps = np.diag(1e-6 * np.maximum(abs(point), 1e-3))
         slopes = [(metric.combine(point + step) - value) / step.sum() for step in small_steps]
-    influence = reduce(
-        np.add, [metric.scale * slope * term.influence for slope, term in zip(slopes, terms, strict=True)]
-    )
+    term_influences = [metric.scale * slope * term.influence for slope, term in zip(slopes, terms, strict=True)]
+    influence = reduce(np.add, term_influences)
     # Terms over the same rows count those rows once.
     by_rows = {(mean.by, mean.group): term.counts for mean, term in zip(metric.terms, terms, strict=True)}
     counts = reduce(np.add, by_rows.values())
@@ -209,7 +211,7 @@ class _Totals:
         self._groups = groups or Groups(rows["cluster"])
         self._tables: dict[tuple[str, str], tuple[Floats, Floats]] = {}
         self._arrays: dict[str, Floats] = {}
-        self._moves: dict[tuple[str, str], Indices] = {}
+        self._change_counts: dict[tuple[str, str], Indices] = {}
 
     def has_old_scores(self, metric: Metric) -> bool:
         """Return whether the rows have an old score for every term of the metric."""
@@ -224,7 +226,7 @@ class _Totals:
         elif group in names:
             sums, counts = sums[names.index(group)], counts[names.index(group)]
         else:
-            sums = counts = np.zeros(self._groups.width)
+            sums = counts = np.zeros(self._groups.cluster_count)
         examples = counts.sum()
         if not examples:
             return MetricValue(None, sums, counts)
@@ -256,11 +258,13 @@ class _Totals:
         column, group, by = term
         grouping = self._grouping(by)
         names, groups = grouping.names, grouping.groups
-        if (column, by) not in self._moves:
+        if (column, by) not in self._change_counts:
             new, old = self._values(column), self._values(OLD + column)
-            moves = [np.bincount(groups.compress(rows), minlength=len(names)) for rows in (new > old, new < old)]
-            self._moves[column, by] = np.array(moves)
-        table = self._moves[column, by]
+            rises_and_falls = [
+                np.bincount(groups.compress(rows), minlength=len(names)) for rows in (new > old, new < old)
+            ]
+            self._change_counts[column, by] = np.array(rises_and_falls)
+        table = self._change_counts[column, by]
         rose, fell = table.sum(axis=1) if group is None else table[:, names.index(group)]
         return int(rose), int(fell)
 

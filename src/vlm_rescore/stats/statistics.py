@@ -34,9 +34,9 @@ def paired_errors(influences: Floats, firsts: Indices, seconds: Indices) -> Floa
         return np.full(len(firsts), np.nan)
     squares = np.empty(len(firsts))
     for first in np.unique(firsts):
-        is_its_pair = firsts == first
-        differences = influences[seconds[is_its_pair]] - influences[first]
-        squares[is_its_pair] = np.einsum("ij,ij->i", differences, differences)
+        has_this_first = firsts == first
+        differences = influences[seconds[has_this_first]] - influences[first]
+        squares[has_this_first] = np.einsum("ij,ij->i", differences, differences)
     errors: Floats = np.sqrt(clusters / (clusters - 1) * squares)
     return errors
 
@@ -97,4 +97,5 @@ def welch(first: Sequence[float], second: Sequence[float]) -> Test:
     error = np.sqrt(variances.sum(keepdims=True))
     freedom = variances.sum(keepdims=True) ** 2 / (variances**2 / (sizes - 1)).sum()
     delta = np.array([np.mean(first) - np.mean(second)])
-    return Test(float(margins(error, freedom + 1)[0]), float(p_values(delta, error, freedom + 1)[0]))
+    clusters = freedom + 1  # `margins` and `p_values` subtract one to get the degrees of freedom
+    return Test(margin=float(margins(error, clusters)[0]), p=float(p_values(delta, error, clusters)[0]))
