@@ -40,7 +40,7 @@ def add_averages(table: Table, columns: Mapping[str, ResultScore]) -> None:
     for row in dict.fromkeys(cell.row for cell in table.cells):
         cells = _cells_to_average(table, row)
         if len(cells) == len(columns) - len(table.not_averaged):
-            table.cells.append(_average(table, cells))
+            table.cells.append(_make_average_cell(table, cells))
     table.headings[AVERAGE] = Heading("", "", "Avg.")
 
 
@@ -100,7 +100,7 @@ def _is_within(part: MetricScore, whole: MetricScore, siblings: Sequence[MetricS
     return is_in_a_total and part.n < whole.n
 
 
-def _average(table: Table, cells: Sequence[Cell]) -> Cell:
+def _make_average_cell(table: Table, cells: Sequence[Cell]) -> Cell:
     """Return the cell that holds the average of one row's `cells`."""
     run_averages = _averages_of_runs(table, cells)
     names = sorted({name for cell in cells for name in cell.run_names})

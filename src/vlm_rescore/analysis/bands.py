@@ -91,7 +91,7 @@ class Band(Struct, kw_only=True):
 def split_into_bands(examples: pl.DataFrame, by: str, kind: TargetKind) -> list[Band]:
     """Return the bands of one result's examples. `by` is one of `BUILT_IN`, or a column of `examples`."""
     if by == "error":
-        return _by_kind_of_miss(examples)
+        return _split_by_kind_of_miss(examples)
     binning = _size_binning(kind.size_limits) if by == "size" else _BINNINGS.get(by)
     if binning:
         names = examples.select(binning.band.fill_null(UNKNOWN)).to_series()
@@ -102,11 +102,11 @@ def split_into_bands(examples: pl.DataFrame, by: str, kind: TargetKind) -> list[
     bands = []
     for name in in_order:
         rows = examples.filter(names == name)
-        bands.append(_with_difference(_band(name, rows, examples), rows["hit"], rows["old_hit"], rows["image"]))
+        bands.append(_add_difference(_make_band(name, rows, examples), rows["hit"], rows["old_hit"], rows["image"]))
     return bands
 
 
-def _by_kind_of_miss(examples: pl.DataFrame) -> list[Band]:
+def _split_by_kind_of_miss(examples: pl.DataFrame) -> list[Band]:
     """Return a band for each kind of miss.
 
     A run's accuracy on its misses is always 0, so two runs are compared by how often each makes that kind of miss.
@@ -116,15 +116,15 @@ def _by_kind_of_miss(examples: pl.DataFrame) -> list[Band]:
         ours = examples["error"].eq_missing(kind)
         theirs = examples["old_error"].eq_missing(kind) if "old_error" in examples else None
         if ours.any() or (theirs is not None and theirs.any()):
-            band = _band(kind, examples.filter(ours), examples)
+            band = _make_band(kind, examples.filter(ours), examples)
             if theirs is not None:
                 band.old_share = _mean(theirs)
-                band = _with_difference(band, ours, theirs, examples["image"])
+                band = _add_difference(band, ours, theirs, examples["image"])
             bands.append(band)
     return bands
 
 
-def _band(name: str, rows: pl.DataFrame, examples: pl.DataFrame) -> Band:
+def _make_band(name: str, rows: pl.DataFrame, examples: pl.DataFrame) -> Band:
     """Return the band called `name`, which holds `rows` of a result's `examples`."""
     return Band(
         **examples.select("run", "result", "name", "dataset", "space").row(0, named=True),
@@ -141,7 +141,7 @@ def _mean(values: pl.Series) -> float | None:
     return cast(float | None, values.mean())
 
 
-def _with_difference(band: Band, ours: pl.Series, theirs: pl.Series, images: pl.Series) -> Band:
+def _add_difference(band: Band, ours: pl.Series, theirs: pl.Series, images: pl.Series) -> Band:
     """Fill in the band's mean difference of `ours` minus `theirs`, with a paired interval that is clustered by image.
 
     A band whose examples are all on one image gets no interval.

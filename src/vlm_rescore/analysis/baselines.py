@@ -53,7 +53,7 @@ def match_to_baselines(
     matched: dict[ResultOutcome, list[ResultScore]] = defaultdict(list)
     for result_score in result_scores:
         similarity = {
-            base: _similarity(result_score, base_scores)
+            base: _measure_similarity(result_score, base_scores)
             for base, base_scores in bases.items()
             if may_cover(base_scores, result_score)
         }
@@ -73,7 +73,7 @@ def may_cover(base_scores: Sequence[ResultScore], result_score: ResultScore) -> 
     return not split or any(other.score.split in (split, None) for other in base_scores)
 
 
-def _similarity(result_score: ResultScore, base_scores: Sequence[ResultScore]) -> _Similarity:
+def _measure_similarity(result_score: ResultScore, base_scores: Sequence[ResultScore]) -> _Similarity:
     outcome, base, score = result_score.outcome, base_scores[0].outcome, result_score.score
     base_sets = {other.score.example_set for other in base_scores}
     return _Similarity(

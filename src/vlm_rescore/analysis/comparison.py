@@ -107,7 +107,7 @@ def _old_score(result_scores: Iterable[ResultScore], line: Line) -> float | None
 
 def between_batches(store: Store, first: str, second: str, selection: Selection) -> Comparison:
     """Compare the store's scores after the batch `first` with those after `second`, and list only what changed."""
-    first, second = _batch_id(store, first), _batch_id(store, second)
+    first, second = _resolve_batch_id(store, first), _resolve_batch_id(store, second)
     before, after = store.latest(until=first), store.latest(until=second)
     selected = select_results(after.values(), selection)
     earlier_selection = Selection(space=selection.space, metrics=["*"] if selection.metrics else [])
@@ -130,7 +130,7 @@ def between_batches(store: Store, first: str, second: str, selection: Selection)
     for section in sections:
         section.lines = [line for line in section.lines if line.row.changed]
     sections = [section for section in sections if section.lines]
-    warnings = _state_changes(before, after) + pairer.warnings
+    warnings = _state_change_warnings(before, after) + pairer.warnings
     return Comparison(sections, warnings, show_all=bool(selection.metrics), batches=(first, second))
 
 
@@ -176,7 +176,7 @@ def _unpaired_line(result_score: ResultScore, space: Space, old: float | None) -
     return Line.of(result_score, space, result_score.score.replace(old=old, delta_se=None, gained=None, lost=None))
 
 
-def _state_changes(
+def _state_change_warnings(
     before: Mapping[Identity, ResultOutcome], after: Mapping[Identity, ResultOutcome]
 ) -> list[ComparisonWarning]:
     """Return a warning for each result whose state differs between two batches."""
@@ -196,7 +196,7 @@ def _is_another_seed(outcome: ResultOutcome, other: ResultOutcome) -> bool:
     return outcome.step == other.step and has_same_decoding and has_same_config
 
 
-def _batch_id(store: Store, name: str) -> str:
+def _resolve_batch_id(store: Store, name: str) -> str:
     """Return the id of the batch that `latest`, `previous` or the start of an id refers to."""
     with_outcomes = store.files("outcomes")
     ids = [batch.batch for batch in store.batches() if batch.finished or batch.batch in with_outcomes]

@@ -173,14 +173,14 @@ class PanelMaker:
             for run, run_scores in series.items()
             if 2 * _usual_size(run_scores) >= _usual_size(result_scores)
         }
-        shared_panel = self._panel(split, full_size_runs, missing)
+        shared_panel = self._make_panel(split, full_size_runs, missing)
         panels = [shared_panel] if shared_panel else []
         for run, run_scores in series.items():
             if shared_panel and run in full_size_runs:
                 continue
             if shared_panel and len(run_scores) == 1:
                 self._warn_of_small_results(split, run_scores, list(chain.from_iterable(full_size_runs.values())))
-            elif separate_panel := self._panel(split, {run: run_scores}, missing):
+            elif separate_panel := self._make_panel(split, {run: run_scores}, missing):
                 panels.append(separate_panel)
             else:
                 self.warnings.append(NoCurve(run, split))
@@ -220,7 +220,9 @@ class PanelMaker:
                 series[title][step] = result_score
         return {run: [series[run][step] for step in sorted(series[run])] for run in sorted(series, key=natural_order)}
 
-    def _panel(self, split: str, series: Mapping[str, Sequence[ResultScore]], missing: _MissingSteps) -> Panel | None:
+    def _make_panel(
+        self, split: str, series: Mapping[str, Sequence[ResultScore]], missing: _MissingSteps
+    ) -> Panel | None:
         """Return the panel of `series` on the examples that they all share, or None if they share none.
 
         The baseline is left out if it has none of those examples, or under half of the usual number.
@@ -238,9 +240,10 @@ class PanelMaker:
                 return None
             if self.baseline:
                 self.warnings.append(NoBaselineLine(self.baseline, split))
-        baseline_point = _point(base.outcome.run, None, split, base, shared) if base else None
+        baseline_point = _make_point(base.outcome.run, None, split, base, shared) if base else None
         panel_curves = [
-            self._curve(run, split, run_scores, shared, missing.gaps(run_scores)) for run, run_scores in series.items()
+            self._make_curve(run, split, run_scores, shared, missing.gaps(run_scores))
+            for run, run_scores in series.items()
         ]
         self.warnings += [GapsInCurve(curve.run, split, curve.gaps) for curve in panel_curves if curve.gaps]
         most_examples = max(result_score.score.n for result_score in (*result_scores, *filter(None, [base])))
@@ -262,11 +265,13 @@ class PanelMaker:
         (base,) = match_to_baselines([result_score], of_one_model)
         return result_score._replace(outcome=base, score=result_score.score.replace(example_set=None))
 
-    def _curve(
+    def _make_curve(
         self, run: str, split: str, result_scores: Sequence[ResultScore], shared: SharedExamples, gaps: Sequence[int]
     ) -> Curve:
         """Return one run's curve, with its best step flagged and tested against the last or the second best."""
-        points = [_point(run, result_score.outcome.step, split, result_score, shared) for result_score in result_scores]
+        points = [
+            _make_point(run, result_score.outcome.step, split, result_score, shared) for result_score in result_scores
+        ]
         labels = {label.name: label.value_of(result_scores[0].outcome) for label in self.labels if label.name != "step"}
         curve = Curve(run, {name: value for name, value in labels.items() if value}, points, gaps)
 
@@ -291,7 +296,7 @@ class PanelMaker:
         return curve
 
 
-def _point(run: str, step: int | None, split: str, result_score: ResultScore, shared: SharedExamples) -> Point:
+def _make_point(run: str, step: int | None, split: str, result_score: ResultScore, shared: SharedExamples) -> Point:
     """Return a result's score on the shared examples as a point, with its 95% interval."""
     estimate = shared.estimate(result_score)
     value, low, high = estimate.new or 0.0, None, None

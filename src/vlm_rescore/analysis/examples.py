@@ -134,7 +134,7 @@ class RunExamples:
         if result_rows is None or truth is None:
             detail = "its examples are not in the store, or were stored by a version that kept no expressions"
             raise Refusal(Cause.EXAMPLES_ARE_NOT_STORED, outcome.folder, detail, "Use `run` to score it again.")
-        rows = self._paired(outcome, result_rows.height) if self._others else result_rows
+        rows = self._pair_with_other_run(outcome, result_rows.height) if self._others else result_rows
         if rows.is_empty():
             return None
         descriptions = truth.select("id", "image", "expression", "width", "height", *EDGES, "^targets$")
@@ -153,7 +153,7 @@ class RunExamples:
         labels = [rows[name] for name in _STORED_LABELS if name in rows and rows[name].fill_null("").ne("").any()]
         return _ResultExamples(outcome, table, pl.DataFrame(labels), kind)
 
-    def _paired(self, outcome: ResultOutcome, examples: int) -> pl.DataFrame:
+    def _pair_with_other_run(self, outcome: ResultOutcome, examples: int) -> pl.DataFrame:
         """Return the result's rows beside those of the other run, and warn if either has examples that the other lacks.
 
         The column `other` holds the index of the other run's result that each row was paired with.

@@ -43,7 +43,7 @@ def compare_with_group(
         np.array([test.p for test in tests], dtype=float), [families[cell.column] for cell, _ in pairs]
     )
     differences = [
-        _difference(cell, base, test, p, size, families[cell.column])
+        _make_difference(cell, base, test, p, size, families[cell.column])
         for (cell, base), test, p, size in zip(pairs, tests, corrected.p_values.tolist(), corrected.tests, strict=True)
     ]
 
@@ -51,7 +51,7 @@ def compare_with_group(
     table.warnings += [TooFewRuns(group, runs) for group, runs in small_groups.items()]
     if any(row.p_value is None and min(row.runs, row.baseline_runs) > 1 for row in differences):
         table.warnings.append(NoSpread())
-    table.warnings += _confounders(table, name, baseline)
+    table.warnings += _confounder_warnings(table, name, baseline)
     return differences, table
 
 
@@ -76,7 +76,7 @@ def _find_group(wanted: str, table: Table) -> str:
     return matches[0]
 
 
-def _difference(
+def _make_difference(
     cell: Cell, base: Cell, test: statistics.Test, corrected_p: float, comparisons: int, family: Family
 ) -> Difference:
     """Return the output row for the test of `cell` against the baseline group's cell `base`."""
@@ -109,7 +109,7 @@ def _difference(
     )
 
 
-def _confounders(table: Table, name: str, baseline: str) -> Iterator[ComparisonWarning]:
+def _confounder_warnings(table: Table, name: str, baseline: str) -> Iterator[ComparisonWarning]:
     """Yield a warning for each group that also differs from the baseline in another config field, in all its runs."""
     configs: dict[str, list[dict[str, str]]] = defaultdict(list)
     for (_, row), lines in table.lines.items():

@@ -92,14 +92,14 @@ def _compare_in_series(
     full_size = without_small_results(in_order)
     for checkpoint in new:
         earlier = [other for other in full_size if step_or_final(other.outcome) < step_or_final(checkpoint.outcome)]
-        previous = _difference(stored_rows, checkpoint, earlier[-1], alternatives=1) if earlier else None
+        previous = _test_difference(stored_rows, checkpoint, earlier[-1], alternatives=1) if earlier else None
         if previous is None:
             continue
         # Scores on different examples cannot show which checkpoint is the best.
         comparable = [other for other in earlier if other.score.example_set == checkpoint.score.example_set]
         comparable = comparable or earlier[-1:]
         best = _best_of(comparable, lower_is_better=checkpoint.score.lower_is_better)
-        highest = None if best is earlier[-1] else _difference(stored_rows, checkpoint, best, len(comparable))
+        highest = None if best is earlier[-1] else _test_difference(stored_rows, checkpoint, best, len(comparable))
         yield NewCheckpoint(checkpoint, previous, highest or previous)
 
 
@@ -109,7 +109,7 @@ def _best_of(checkpoints: Sequence[ResultScore], *, lower_is_better: bool) -> Re
     return max(reversed(checkpoints), key=lambda other: round(sign * (other.score.new or 0), statistics.TIE_DECIMALS))
 
 
-def _difference(
+def _test_difference(
     stored_rows: StoredRows, result_score: ResultScore, other: ResultScore, alternatives: int
 ) -> Difference | None:
     """Return the paired difference from `other`, or None if they share no example.

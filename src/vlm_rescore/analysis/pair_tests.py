@@ -153,8 +153,9 @@ class PairTester:
         for (result_score, metric), old_and_new in zip(metrics.items(), values_by_metric, strict=True):
             old, new = zip(*old_and_new, strict=True)
             examples = int(max(value.counts.sum() for value in new))
-            differences = (_differences(old, metric, firsts, seconds), _differences(new, metric, firsts, seconds))
-            yield PairTests(result_score, pairs, examples, *differences)
+            old_tests = _test_differences(old, metric, firsts, seconds)
+            new_tests = _test_differences(new, metric, firsts, seconds)
+            yield PairTests(result_score, pairs, examples, old_tests, new_tests)
 
 
 def _pairs_to_test(ours: _Block, theirs: _Block, base_ids: Collection[Identity]) -> list[tuple[int, int]]:
@@ -215,7 +216,7 @@ def _shared_rows(ours: _Block, theirs: _Block) -> tuple[Indices, Indices]:
     return pairs["row"].to_numpy(), pairs["their_row"].to_numpy()
 
 
-def _differences(results: Sequence[MetricValue], metric: Metric, firsts: Indices, seconds: Indices) -> Differences:
+def _test_differences(results: Sequence[MetricValue], metric: Metric, firsts: Indices, seconds: Indices) -> Differences:
     """Return the paired tests of `results[firsts]` minus `results[seconds]`."""
     values = np.array([result.value for result in results], float)
     has_examples = np.any([result.counts > 0 for result in results], axis=0)

@@ -39,7 +39,7 @@ def tabulate(lines: Sequence[Line], copies: Copies | None = None, *, ranked: boo
         is_lone_partial = [line.row.partial for line in _scored_lines(group)] == [True]
         split_has_other_groups = groups_per_split[first.split or first.dataset, quantity] > 1
         if ranked and not (is_lone_partial and split_has_other_groups):
-            _rank([line for line in _scored_lines(group) if line.ranked_new is not None])
+            _assign_ranks([line for line in _scored_lines(group) if line.ranked_new is not None])
         if len({(line.row.dataset, line.row.metric) for line in group}) == 1:
             sections.append(Section(first.dataset, first.metric, _best_first(group)))
         else:  # several harnesses saved this split under different names
@@ -65,9 +65,9 @@ def _flag_copies(lines: Sequence[Line], copies: Copies) -> list[tuple[Line, Line
 
 def add_statistics(lines: Sequence[Line]) -> None:
     """Fill in each row's intervals and p-values, correcting the p-values within their families."""
-    clusters = _floats(line.estimate.clusters for line in lines)
-    deltas = _floats(line.row.delta for line in lines)
-    delta_errors = _floats(line.estimate.delta_se for line in lines)
+    clusters = _to_array(line.estimate.clusters for line in lines)
+    deltas = _to_array(line.row.delta for line in lines)
+    delta_errors = _to_array(line.estimate.delta_se for line in lines)
     delta_margins = statistics.margins(delta_errors, clusters)
     p_values = statistics.p_values(deltas, delta_errors, clusters)
     is_test = np.array([line.is_test for line in lines], dtype=bool)
@@ -79,9 +79,9 @@ def add_statistics(lines: Sequence[Line]) -> None:
     for line, tests in zip(lines, among_tests.tests, strict=True):
         line.row.comparisons = tests
 
-    new_scores = _floats(line.row.new for line in lines)
+    new_scores = _to_array(line.row.new for line in lines)
     # A standard error of 0, as when every answer is right, gives no usable interval.
-    margins = statistics.margins(_floats(line.estimate.se or None for line in lines), clusters)
+    margins = statistics.margins(_to_array(line.estimate.se or None for line in lines), clusters)
     is_fraction = np.array([line.estimate.fraction for line in lines], dtype=bool)
     columns = {
         "ci_low": deltas - delta_margins,
@@ -130,34 +130,34 @@ def _group_key(line: Line) -> Hashable:
     return line.row.dataset, line.row.metric, score.view, score.example_set
 
 
-def _floats(values: Iterable[float | None]) -> Floats:
+def _to_array(values: Iterable[float | None]) -> Floats:
     """Return the values as an array, with NaN for None."""
     return np.array(list(values), dtype=float)
 
 
-def _rank(lines: Sequence[Line]) -> None:
+def _assign_ranks(lines: Sequence[Line]) -> None:
     """Set each row's old and new rank, and flag as a reversal each row that changed order with another.
 
     Ties share a rank.
     """
     counted = [line.sort_value for line in lines if line.row.copy_of is None]
-    for line, rank in zip(lines, _ranks([line.sort_value for line in lines], counted), strict=True):
+    for line, rank in zip(lines, _compute_ranks([line.sort_value for line in lines], counted), strict=True):
         line.row.rank_new = rank
     with_old = [line for line in lines if line.ranked_old is not None]
     # A copy whose old score differs from its original's is a test of its own, and took a place in the old ranking.
     counted = [line.old_sort_value for line in with_old if line.row.copy_of is None or line.is_test]
-    for line, rank in zip(with_old, _ranks([line.old_sort_value for line in with_old], counted), strict=True):
+    for line, rank in zip(with_old, _compute_ranks([line.old_sort_value for line in with_old], counted), strict=True):
         line.row.rank_old = rank
-    old, new = _floats(line.row.rank_old for line in with_old), _floats(line.row.rank_new for line in with_old)
+    old, new = _to_array(line.row.rank_old for line in with_old), _to_array(line.row.rank_new for line in with_old)
     was_overtaken, has_overtaken = _was_overtaken(old, new), _was_overtaken(-old, -new)
     for line, swapped in zip(with_old, (was_overtaken | has_overtaken).tolist(), strict=True):
         line.row.reversal = swapped
 
 
-def _ranks(values: Sequence[float], counted: Sequence[float]) -> list[int]:
+def _compute_ranks(values: Sequence[float], counted: Sequence[float]) -> list[int]:
     """Return the rank of each of `values`, which is one more than the number of `counted` values that are higher."""
-    in_order = np.sort(np.round(_floats(counted), TIE_DECIMALS))
-    not_better = in_order.searchsorted(np.round(_floats(values), TIE_DECIMALS), "right")
+    in_order = np.sort(np.round(_to_array(counted), TIE_DECIMALS))
+    not_better = in_order.searchsorted(np.round(_to_array(values), TIE_DECIMALS), "right")
     return [len(counted) - number + 1 for number in not_better.tolist()]
 
 

@@ -41,7 +41,7 @@ def scores_of_column(
         [result_score for result_score in main if result_score.score.split in wanted]
         or [result_score for result_score in main if name == result_score.score.key.subset]
         or [result_score for result_score in main if name == result_score.outcome.dataset]
-        or [result_score for result_score in result_scores if _normalized(name) in _headings(result_score)]
+        or [result_score for result_score in result_scores if _normalized(name) in _printed_headings(result_score)]
     )
     if not matches:
         known = sorted({result_score.score.split or result_score.outcome.dataset for result_score in main})
@@ -72,7 +72,7 @@ def _on_most_common_split(
     return [match for match in matches if rows_per_split[match.score.split] == most_rows]
 
 
-def _headings(result_score: ResultScore) -> set[str]:
+def _printed_headings(result_score: ResultScore) -> set[str]:
     """Return the headings that `table` prints for a cell or a total, both alone and after the benchmark's name."""
     outcome, score, _ = result_score
     if not (score.cell or (score.headline and not score.key.subset)):

@@ -42,7 +42,7 @@ def build_spec_table(store: Store, spec: TableSpec, selection: Selection, checkp
         name: scores_of_column(store, scored, in_rows, column, selection.space) for name, column in columns.items()
     }
     in_columns = list(chain.from_iterable(column_scores.values()))
-    left_out = _not_scored(spec, selected)
+    left_out = _find_unscored(spec, selected)
     rows = {}
     for name, (row, results) in row_matches.items():
         row_scores = [result_score for result_score in in_columns if result_score.outcome in results]
@@ -128,7 +128,7 @@ def _select_step(
     return [result_score for result_score in result_scores if result_score.outcome.step == row.step]
 
 
-def _not_scored(spec: TableSpec, outcomes: Sequence[ResultOutcome]) -> list[LeftOut]:
+def _find_unscored(spec: TableSpec, outcomes: Sequence[ResultOutcome]) -> list[LeftOut]:
     """Return the results that the spec's rows match but that have no current score."""
     unscored = [outcome for outcome in outcomes if outcome.is_present and not outcome.is_scored]
     matches = (match_pattern(row.run, unscored, lambda outcome: (outcome.run,)) for row in spec.rows if row.run)

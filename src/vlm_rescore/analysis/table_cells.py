@@ -119,7 +119,7 @@ class Table:
             self.left_out += [omission._replace(pool=pool_of(all_lines[0].outcome)) for omission in left_out.values()]
             lines = [line for line in all_lines if line.outcome.identity not in left_out]
             self.lines[column, row] = lines
-            cell = _cell(column, row, lines)
+            cell = _make_cell(column, row, lines)
             self.cells.append(cell)
             if cell.runs < len(lines):
                 self.warnings.append(SeveralResultsARun(row.group, column))
@@ -145,7 +145,7 @@ def mean_score_by_run(lines: Sequence[Line]) -> dict[tuple[str, str], float]:
     return {run: fmean(run_scores) for run, run_scores in scores.items()}
 
 
-def _cell(column: str, row: RowName, lines: Sequence[Line]) -> Cell:
+def _make_cell(column: str, row: RowName, lines: Sequence[Line]) -> Cell:
     """Return the cell that holds the mean and the standard deviation of the runs in `lines`."""
     by_run, first = mean_score_by_run(lines), lines[0].row
     return Cell(

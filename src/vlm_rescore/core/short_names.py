@@ -40,13 +40,13 @@ class ShortNames:
         if run not in self._short_names:
             training_run, step = checkpoint_of(run)
             suffixes = ["", "@final"] if step is None else [f"@{step}"]
-            self._short_names[run] = self._shortest(training_run, suffixes, {run})
+            self._short_names[run] = self._shorten(training_run, suffixes, {run})
         return self._short_names[run] or run
 
     def of_training_run(self, training_run: str) -> str:
         """Return a name that selects all checkpoints of a training run, and nothing else."""
         checkpoints = {run for run in self._by_training_run.get(training_run, ()) if run != training_run}
-        return self._shortest(training_run, ["", "@all"], checkpoints) or training_run
+        return self._shorten(training_run, ["", "@all"], checkpoints) or training_run
 
     @cached_property
     def left_out(self) -> list[str]:
@@ -85,7 +85,7 @@ class ShortNames:
         """Return whether the runs with these words include checkpoints or, for `@final`, a run without a step."""
         return (words, suffix != "final") in self._words_and_has_step
 
-    def _shortest(self, training_run: str, suffixes: Sequence[str], runs: set[str]) -> str:
+    def _shorten(self, training_run: str, suffixes: Sequence[str], runs: set[str]) -> str:
         """Return the shortened name with the first suffix that makes it select exactly `runs`, or else ''."""
         if not self.is_needed or not runs:
             return ""

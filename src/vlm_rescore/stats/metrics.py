@@ -220,7 +220,7 @@ class _Totals:
     def mean(self, column: str, group: str | None, by: str) -> MetricValue:
         """Return the mean of a column over one group of `by`, or over all rows if `group` is None."""
         names = self._grouping(by).names
-        sums, counts = self._table(column, by)
+        sums, counts = self._sums_and_counts(column, by)
         if not group:
             sums, counts = sums.sum(axis=0), counts.sum(axis=0)
         elif group in names:
@@ -233,7 +233,7 @@ class _Totals:
         mean = float(sums.sum() / examples)
         return MetricValue(mean, (sums - mean * counts) / examples, counts)
 
-    def _table(self, column: str, by: str) -> tuple[Floats, Floats]:
+    def _sums_and_counts(self, column: str, by: str) -> tuple[Floats, Floats]:
         """Return the sum and the number of a column's values, each as a table of groups by clusters."""
         if (column, by) not in self._tables:
             grouping = self._grouping(by)
