@@ -54,10 +54,10 @@ def build_spec_table(store: Store, spec: TableSpec, selection: Selection, checkp
     warnings = store_warnings(used) + unmatched_label_warnings(selected, selection.labels)
     signatures, copies = signatures_of(used, selection.space), find_copies(store, outcomes)
     table = Table((), selection.space, signatures, left_out, warnings, copies, checkpoints, spec=spec)
-    for name, column in columns.items():
-        heading = column.name or _default_heading(column, column_scores[name][0])
-        table.headings[name] = Heading(table="", group=column.group, name=heading)
-        _add_column_lines(table, name, column_scores[name], rows)
+    for column_name, column in columns.items():
+        heading = column.name or _default_heading(column, column_scores[column_name][0])
+        table.headings[column_name] = Heading(table="", group=column.group, name=heading)
+        _add_column_lines(table, column_name, column_scores[column_name], rows)
     table.add_cells()
     _flag_other_examples(table)
     largest = {name: max(scores, key=lambda match: match.score.n) for name, scores in column_scores.items()}
