@@ -6,7 +6,7 @@ import pytest
 
 from lab import cli
 from simulated_dumps import box_rows, put_lines
-from vlm_rescore.analysis.selection import results_named
+from vlm_rescore.analysis.selection import match_results
 from vlm_rescore.core.errors import UsageError
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.short_names import ShortNames
@@ -37,7 +37,7 @@ def selected(name, runs):
     outcomes = [
         ResultOutcome(**fields, result=run, run=run, training_run=checkpoint_of(run).training_run) for run in runs
     ]
-    return {outcome.run for outcome in results_named("--run", [name], outcomes)}
+    return {outcome.run for outcome in match_results("--run", [name], outcomes)}
 
 
 def test_the_prefix_and_repeated_folders_are_left_out():
