@@ -47,7 +47,7 @@ def test_logs_that_are_left_out_are_named(lab):
 
 def test_a_log_is_drawn_against_the_whole_ground_truth_box(shared, tmp_path):
     logs = unpack_logs(shared, tmp_path) / "lmms-eval/current/llava-hf__llava-1.5-7b-hf"
-    flips = vlm_rescore.score("refcoco", logs).grounded.flips
+    flips = vlm_rescore.score("refcoco", logs).localization.flips
     assert any(min(flip.new_truth) < 0 or max(flip.new_truth) > 1 for flip in flips)
     for flip in flips:
         assert reference.overlap(flip.predicted, flip.new_truth) == pytest.approx(flip.new_iou)
