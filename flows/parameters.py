@@ -19,7 +19,7 @@ from pydantic import (
 from vlm_rescore.core.errors import UsageError
 from vlm_rescore.storage.credentials import split_url
 from vlm_rescore.storage.location import Location, existing_folder, locate
-from vlm_rescore.storage.store.store import DEFAULT_NAME
+from vlm_rescore.storage.store.roots import DEFAULT_NAME
 from vlm_rescore.tasks.batch import DEFAULT_TIMEOUT, Batch
 
 # Prefect keeps a flow run's parameters and shows them, so they are serialized without credentials.

@@ -28,9 +28,9 @@ from vlm_rescore.runs.configs import CONFIG_FILES
 from vlm_rescore.runs.results import ResultFiles
 from vlm_rescore.runs.transforms import TRANSFORM_FILE
 from vlm_rescore.storage.concurrency import catch_refusal, catch_refusals
-from vlm_rescore.storage.location import File, Location, locate
+from vlm_rescore.storage.location import File, Location, is_within, locate
 from vlm_rescore.storage.memory import Memory
-from vlm_rescore.storage.store.store import DEFAULT_NAME, is_within
+from vlm_rescore.storage.store.roots import DEFAULT_NAME
 from vlm_rescore.storage.tree import Folder, Tree
 from vlm_rescore.storage.walking import walk
 from vlm_rescore.tasks import metrics_names

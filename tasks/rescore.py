@@ -31,8 +31,8 @@ from vlm_rescore.runs.pins import Pin
 from vlm_rescore.runs.results import ResultFiles
 from vlm_rescore.storage.concurrency import catch_refusal, concurrently
 from vlm_rescore.storage.location import Location
-from vlm_rescore.storage.store.packs import ScoreTables
-from vlm_rescore.storage.store.store import ROW_LABELS, Store
+from vlm_rescore.storage.store.packs import ROW_LABELS, ScoreTables
+from vlm_rescore.storage.store.store import Store
 from vlm_rescore.storage.writes import check_writable
 from vlm_rescore.tasks import metrics_file
 from vlm_rescore.tasks.jobs import Chunk, Job

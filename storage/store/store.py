@@ -14,13 +14,11 @@ from vlm_rescore.core.drawn_examples import Flip
 from vlm_rescore.core.errors import UsageError
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.scores import MetricScore
-from vlm_rescore.storage.location import is_within as is_within
 from vlm_rescore.storage.parquet import to_records
 from vlm_rescore.storage.store.cached_tables import CachedTable, versions_of
 from vlm_rescore.storage.store.outcome_tables import IDENTITY_COLUMNS, OUTCOMES_CACHE, OutcomeTables
 from vlm_rescore.storage.store.packed_tables import SCORES_CACHE, PackedTables
-from vlm_rescore.storage.store.packs import ROW_LABELS as ROW_LABELS
-from vlm_rescore.storage.store.roots import DEFAULT_NAME as DEFAULT_NAME
+from vlm_rescore.storage.store.roots import DEFAULT_NAME
 
 
 class Store(OutcomeTables, PackedTables):

@@ -13,7 +13,8 @@ from vlm_rescore.core.outcomes import Identity, ResultOutcome
 from vlm_rescore.core.records import Record
 from vlm_rescore.core.scores import MetricScore
 from vlm_rescore.core.signatures import Signature
-from vlm_rescore.storage.store.store import Store, is_within
+from vlm_rescore.storage.location import is_within
+from vlm_rescore.storage.store.store import Store
 
 
 class BatchRow(Record, frozen=True, kw_only=True):

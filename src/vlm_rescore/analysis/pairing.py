@@ -11,7 +11,8 @@ import polars as pl
 from vlm_rescore.benchmarks.registry import BENCHMARKS
 from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.stats.metrics import OLD, Metric
-from vlm_rescore.storage.store.store import ROW_LABELS, Store
+from vlm_rescore.storage.store.packs import ROW_LABELS
+from vlm_rescore.storage.store.store import Store
 
 
 class Paired(NamedTuple):

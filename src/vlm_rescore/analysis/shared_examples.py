@@ -11,7 +11,7 @@ from vlm_rescore.analysis.selection import ResultScore, Space
 from vlm_rescore.core.outcomes import Identity
 from vlm_rescore.core.scores import Estimate
 from vlm_rescore.stats.metrics import OLD, estimate
-from vlm_rescore.storage.store.store import ROW_LABELS
+from vlm_rescore.storage.store.packs import ROW_LABELS
 
 
 class SharedExamples:

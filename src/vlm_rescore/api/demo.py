@@ -8,7 +8,7 @@ from vlm_rescore.api.options import Path, as_location
 from vlm_rescore.api.store_view import open_store
 from vlm_rescore.core.batches import BatchResult
 from vlm_rescore.storage.location import Location
-from vlm_rescore.storage.store.store import DEFAULT_NAME
+from vlm_rescore.storage.store.roots import DEFAULT_NAME
 
 
 class Demo(NamedTuple):

@@ -17,7 +17,8 @@ from vlm_rescore.datasets.image_search import ImageSearch
 from vlm_rescore.flows.parameters import from_environment
 from vlm_rescore.runs.results import ResultFiles
 from vlm_rescore.storage.location import Location, existing_folder
-from vlm_rescore.storage.store.store import DEFAULT_NAME, Store
+from vlm_rescore.storage.store.roots import DEFAULT_NAME
+from vlm_rescore.storage.store.store import Store
 from vlm_rescore.storage.tree import Tree
 from vlm_rescore.tasks.batch import Batch
 from vlm_rescore.tasks.discover import discover

@@ -9,7 +9,8 @@ from vlm_rescore.api.options import Path, Paths, as_location, as_urls
 from vlm_rescore.core.errors import UsageError
 from vlm_rescore.flows.parameters import from_environment
 from vlm_rescore.storage.location import Location, locate
-from vlm_rescore.storage.store.store import DEFAULT_NAME, Store
+from vlm_rescore.storage.store.roots import DEFAULT_NAME
+from vlm_rescore.storage.store.store import Store
 
 
 def find_store(path: Path | None, runs_root: Paths) -> Location:

@@ -25,7 +25,7 @@ from vlm_rescore.reports.refusals_and_warnings import (
 from vlm_rescore.reports.summary.context import Context
 from vlm_rescore.reports.summary.model import Item, LazyItems, Section
 from vlm_rescore.reports.text import joined
-from vlm_rescore.storage.store.store import is_within
+from vlm_rescore.storage.location import is_within
 
 _RECENT_BATCHES = 10
 
