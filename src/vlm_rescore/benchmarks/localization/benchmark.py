@@ -82,6 +82,8 @@ class Localization(Benchmark[AnswersToGrade]):
         self._pool = pool or name
 
     def find(self, folder: Folder, tree: Tree) -> list[ResultFiles]:
+        if not folder.files:  # Most folders of a tree only hold other folders.
+            return []
         return [result for harness in self._harnesses for result in harness.find(folder, tree)]
 
     def recognizes(self, result: ResultFiles) -> bool:

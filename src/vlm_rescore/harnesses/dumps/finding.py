@@ -49,6 +49,8 @@ def find_dumps(candidates: Candidates, memory: Memory) -> FoundDumps:
 
     A dump without ground truth is given the folder's files that hold only ground truth.
     """
+    if not candidates:
+        return FoundDumps([], [])
     dumps, truth_files, unreadable = {}, {}, []
     for file, columns in candidates.items():
         first_rows = catch_refusal(partial(recognize, memory=memory, chosen=columns or {}), file)
