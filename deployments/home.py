@@ -9,7 +9,7 @@ import secrets
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -21,9 +21,11 @@ from vlm_rescore.storage.location import locate
 from vlm_rescore.storage.writes import make_folder, remove, write
 
 _TOUCH_SECONDS = 20
+_ABANDONED_SECONDS = 6 * _TOUCH_SECONDS
+"""A lock of another host that has not been touched for this long is taken to be that of a dead process."""
 
 
-class _ServeLock(msgspec.Struct):
+class _LockContent(msgspec.Struct):
     """The content of a lock file: the process that is serving, and the address of its UI."""
 
     process: str
@@ -58,33 +60,41 @@ def password() -> str:
 def password_for(address: str) -> str | None:
     """Return our password if the server at `address` is the one that our own `serve` is running now."""
     with contextlib.suppress(OSError, msgspec.DecodeError):
-        lock = msgspec.json.decode((folder() / "serve-own.json").read_bytes(), type=_ServeLock)
+        lock = msgspec.json.decode((folder() / "serve-own.json").read_bytes(), type=_LockContent)
         if lock.address == address.replace("//localhost:", "//127.0.0.1:") and is_alive(lock.process):
             return password_file().read_text().strip()
     return None
 
 
+class ServeLock:
+    """The lock file of this process's `serve`."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = locate(str(file))
+
+    def record_address(self, address: str, *, replace: bool = True) -> bool:
+        """Write this process's name and the address of its UI in the file, and return whether it was written."""
+        return write(self._file, msgspec.json.encode(_LockContent(process_name(), address)), replace=replace)
+
+
 @contextlib.contextmanager
-def serve_lock(address: str | None) -> Iterator[Callable[[str], object]]:
+def serve_lock(address: str | None) -> Iterator[ServeLock]:
     """Hold a lock that refuses a second `serve`, which would pause the first one's schedule when it ended.
 
     The lock is a file that names this process. It is touched regularly, because another host that shares the folder has
     no other way to tell that we are alive. `address` is that of the configured server, or None if we are about to start
-    one. The block is given a function that records the address once it is known.
+    one, whose address the caller then records in the lock.
     """
     name = hashlib.sha256(address.encode()).hexdigest()[:12] if address else "own"
     lock_file, ended = folder() / f"serve-{name}.json", threading.Event()
     make_folder(locate(str(folder())))
 
-    def record_address(ui_address: str, *, replace: bool = True) -> bool:
-        return write(
-            locate(str(lock_file)), msgspec.json.encode(_ServeLock(process_name(), ui_address)), replace=replace
-        )
-
-    while True:
+    lock = ServeLock(lock_file)
+    while True:  # If another `serve` creates the file first, the next round refuses.
         for file in folder().glob("serve-*.json"):
-            _refuse_if_serving(file, None if file == lock_file else address or "")
-        if record_address(address or "a port that it is still choosing", replace=False):
+            # A lock under another name conflicts only if it is for the same server.
+            _refuse_if_serving(file, address=None if file == lock_file else address or "")
+        if lock.record_address(address or "a port that it is still choosing", replace=False):
             break
 
     def keep_touching() -> None:
@@ -94,7 +104,7 @@ def serve_lock(address: str | None) -> Iterator[Callable[[str], object]]:
 
     threading.Thread(target=keep_touching, daemon=True).start()
     try:
-        yield record_address
+        yield lock
     finally:
         ended.set()
         remove(locate(str(lock_file)))
@@ -106,9 +116,11 @@ def _refuse_if_serving(file: Path, address: str | None) -> None:
     The lock file of a dead process is removed.
     """
     with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
-        other = msgspec.json.decode(file.read_bytes(), type=_ServeLock)
+        other = msgspec.json.decode(file.read_bytes(), type=_LockContent)
         alive = is_alive(other.process)
-        if alive or (alive is None and time.time() - file.stat().st_mtime < 6 * _TOUCH_SECONDS):
+        if alive is None:  # The process is on another host.
+            alive = time.time() - file.stat().st_mtime < _ABANDONED_SECONDS
+        if alive:
             if address not in (None, other.address):
                 return
             host, pid, _ = other.process.rsplit(":", 2)

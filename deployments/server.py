@@ -97,7 +97,8 @@ def _start_temporary_server() -> tuple[str, str]:
     port, password = free_port(0), f"batch:{secrets.token_hex(16)}"
     cache, prefect_version = Cache(locate(str(home.folder()))), version("prefect")
     scratch = tempfile.mkdtemp(prefix="vlm-rescore-")
-    database, empty_database = Path(scratch, "prefect.db"), cache.get(_EMPTY_DATABASE, prefect_version)
+    database = Path(scratch, "prefect.db")
+    empty_database = cache.get(_EMPTY_DATABASE, key=prefect_version)
     if empty_database:
         database.write_bytes(empty_database)
     settings = {
@@ -108,23 +109,13 @@ def _start_temporary_server() -> tuple[str, str]:
         "PREFECT_SERVER_UI_ENABLED": "false",
     }
     # The background services schedule runs and record tasks for the UI, and this server has no use for either.
-    command = [
-        *_PYTHON,
-        "-m",
-        "prefect",
-        "server",
-        "start",
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--no-services",
-    ]
+    options = ["--host", "127.0.0.1", "--port", str(port), "--no-services"]
+    command = [*_PYTHON, "-m", "prefect", "server", "start", *options]
     with tempfile.TemporaryFile() as log:
         url = _start(command, port, password, {**os.environ, **settings}, log, scratch, seconds_to_stop=0)
     if not empty_database:
         with contextlib.closing(sqlite3.connect(database)) as connection:
-            cache.put(_EMPTY_DATABASE, connection.serialize(), prefect_version)
+            cache.put(_EMPTY_DATABASE, connection.serialize(), key=prefect_version)
     return url, password
 
 
@@ -138,7 +129,10 @@ def _start(
     *,
     seconds_to_stop: float,
 ) -> str:
-    """Run a server's command under `supervisor`, wait until it listens on `port`, and return the URL of its API."""
+    """Run a server's command under `supervisor`, wait until it listens on `port`, and return the URL of its API.
+
+    When this process ends, the server is given `seconds_to_stop`, and then the folder `scratch` is deleted.
+    """
     address = f"http://127.0.0.1:{port}"
     login = {"PREFECT_API_AUTH_STRING": password, "PREFECT_SERVER_API_AUTH_STRING": password}
     process = subprocess.Popen(

@@ -54,7 +54,8 @@ def with_reports(app: ASGIApp, folder: Path, password: str) -> ASGIApp:
 
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
         is_report = scope["type"] == "http" and scope["path"].startswith("/reports/")
-        await (respond(scope) if is_report else app)(scope, receive, send)
+        handler = respond(scope) if is_report else app
+        await handler(scope, receive, send)
 
     return serve
 

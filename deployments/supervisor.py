@@ -31,4 +31,4 @@ def supervise(command: list[str], scratch: str, seconds_to_stop: float) -> None:
 
 
 if __name__ == "__main__":
-    supervise(sys.argv[3:], sys.argv[1], float(sys.argv[2]))
+    supervise(command=sys.argv[3:], scratch=sys.argv[1], seconds_to_stop=float(sys.argv[2]))
