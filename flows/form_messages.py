@@ -13,20 +13,21 @@ _FLAG = re.compile(r"(?<!\S)(?P<article>(?:the|an?|another|fewer) )?--(?P<name>[
 
 def with_form_titles(message: str, parameters: BaseModel) -> str:
     """Return the message with each flag replaced by the title of its field in the form of `parameters`."""
-    fields, flags_without_field = type(parameters).model_fields, []
+    fields = type(parameters).model_fields
+    flags_without_field = []
 
     def field_title(flag: re.Match[str]) -> str:
         name = flag["name"].replace("-", "_")
         if name not in fields:
             flags_without_field.append(f"--{flag['name']}")
             return flag[0]
-        return f"{flag['article'] or 'the field '}“{fields[name].title or name.replace('_', ' ').title()}”"
+        title = fields[name].title or name.replace("_", " ").title()
+        return f"{flag['article'] or 'the field '}“{title}”"
 
     text = _FLAG.sub(field_title, message)
     if flags_without_field:
-        text = (
-            f"{text.removesuffix('.')}. The form has no field for {flags_without_field[0]}, so do that in a terminal."
-        )
+        text = text.removesuffix(".")
+        text += f". The form has no field for {flags_without_field[0]}, so do that in a terminal."
     return f"T{text[1:]}" if text.startswith("the field") else text
 
 

@@ -72,7 +72,7 @@ def rescore(
             wait_for_transforms = runner.start(steps.BACKFILL, initial_plan)
             metadata = runner.run(steps.BUILD_METADATA, initial_plan, pool)
             final_plan = runner.run(steps.MAKE_JOBS, initial_plan, metadata, wait_for_transforms())
-            pool.start(len(final_plan.to_score))
+            pool.start(len(final_plan.to_score))  # New metadata may have added results to score.
             folders = MetricsFolders(final_plan)
             outcomes = runner.rescore(
                 final_plan, lambda jobs: rescore_all(jobs, len(final_plan.jobs), pool, progress, folders)
@@ -86,7 +86,7 @@ def rescore(
 def backfill(parameters: BackfillParameters, runner_type: type[Runner] = Runner) -> BatchResult:
     """Write the missing transform files, and score nothing."""
     batch = parameters.batch()
-    with Pool(1, None, batch.timeout) as pool:
+    with Pool(workers=1, dask=None, timeout=batch.timeout) as pool:
         runner = runner_type(pool, parameters)
         discovery = runner.run(steps.DISCOVER, batch)
         return runner.run(steps.BACKFILL_ONLY, batch, discovery, parameters.datasets)
@@ -95,5 +95,5 @@ def backfill(parameters: BackfillParameters, runner_type: type[Runner] = Runner)
 def build_metadata(parameters: MetadataParameters, runner_type: type[Runner] = Runner) -> BatchResult:
     """Build the v2 metadata, and score nothing."""
     batch = parameters.batch()
-    with Pool(1, None, batch.timeout) as pool:
+    with Pool(workers=1, dask=None, timeout=batch.timeout) as pool:
         return runner_type(pool, parameters).run(steps.METADATA_ONLY, batch, parameters.datasets, parameters.suffix)

@@ -143,22 +143,16 @@ def _rescore_jobs(score: ScoreJobs, jobs: Sequence[Job], names: ShortNames, rewo
     for outcome in outcomes:
         if problem := outcome.problem:
             level = logging.ERROR if outcome.is_blocked_or_failed else logging.WARNING
-            logger.log(
-                level,
-                "%s is %s: %s\nRemedy: %s",
-                _title(outcome, names),
-                outcome.state,
-                problem,
-                reword(problem.remedy),
-            )
+            title = _title(outcome, names)
+            logger.log(level, "%s is %s: %s\nRemedy: %s", title, outcome.state, problem, reword(problem.remedy))
     stopped = [outcome for outcome in outcomes if outcome.is_blocked_or_failed]
     if not stopped:
         return Completed(data=outcomes)
     first = stopped[0]
     more = f"The log lists {len(stopped) - 1:,} more." if len(stopped) > 1 else ""
     remedy = reword(first.problem.remedy) if first.problem else ""
-    headline = joined(f"{_title(first, names)} is {first.state}: {first.reason}.", remedy, more)
-    return Failed(message=headline, data=ResultsStopped(headline, outcomes))
+    message = joined(f"{_title(first, names)} is {first.state}: {first.reason}.", remedy, more)
+    return Failed(message=message, data=ResultsStopped(message, outcomes))
 
 
 def _outcomes_of(future: PrefectFuture[Any]) -> list[ResultOutcome]:

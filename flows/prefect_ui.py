@@ -83,6 +83,7 @@ def managed_flow(flow_body: Callable[[P], State[Any]]) -> Callable[[P], State[An
     def run(parameters: P) -> State[Any]:
         recovery.start_watching()
         _tag_flow_run(parameters)
+        # On a retry, the earlier try's plan and progress go now, and its summary only once there is a new one.
         _delete_artifacts([artifact for artifact in _earlier_artifacts() if artifact.key not in _SUMMARY_KEYS])
         try:
             return flow_body(parameters)
@@ -120,7 +121,8 @@ def _tag_flow_run(parameters: BaseModel) -> None:
     """Tag the flow run with its flow's name or `try-one`, and with `dry-run` if it is one."""
     values = parameters.model_dump()
     tags = {"try-one" if values.get("try_one") else runtime.flow_run.flow_name or "rescore"}
-    tags |= {"dry-run"} if values.get("dry_run") else set()
+    if values.get("dry_run"):
+        tags.add("dry-run")
     with get_client(sync_client=True) as client:
         client.update_flow_run(UUID(runtime.flow_run.id), tags=sorted(tags.union(runtime.flow_run.tags)))
 
@@ -200,13 +202,13 @@ def _publish_summary(result: BatchResult, summary: Summary, reword: Callable[[st
         details_id = create_markdown_artifact(details, key="details", description="Everything, with full names")
         links.append(("All details, with full names", f"{_ARTIFACT_PAGE}/{details_id}"))
     if result.report and os.environ.get(liveness.SERVED_FROM):
-        links.append(("The report", f"/reports/{result.id}.html"))
-        create_link_artifact(links[-1][1], "Open this batch's report", key="report", description="The HTML report")
+        report_url = f"/reports/{result.id}.html"
+        links.append(("The report", report_url))
+        create_link_artifact(report_url, "Open this batch's report", key="report", description="The HTML report")
     elif result.report:
-        path = create_markdown_artifact(
-            artifacts.report_path(result.report), key="report", description="The HTML report"
-        )
-        links.append(("Where the report is", f"{_ARTIFACT_PAGE}/{path}"))
+        text = artifacts.report_path(result.report)
+        report_id = create_markdown_artifact(text, key="report", description="The HTML report")
+        links.append(("Where the report is", f"{_ARTIFACT_PAGE}/{report_id}"))
     create_markdown_artifact(artifacts.render_summary(summary, reword, links), key="summary")
     _delete_artifacts(replaced)
     _emit_summary(terminal.render(summary), ok=result.ok)

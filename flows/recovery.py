@@ -50,8 +50,8 @@ def start_watching() -> None:
     Every flow calls this as it starts. An error from the server is ignored, since it is no reason to fail the flow.
     """
     _runs_in_this_process.add(runtime.flow_run.id)
-    if serve := os.environ.get(liveness.SERVED_BY):
-        threading.Thread(target=_exit_with_serve, args=[serve], daemon=True).start()
+    if serve_process := os.environ.get(liveness.SERVED_BY):
+        threading.Thread(target=_exit_with_serve, args=[serve_process], daemon=True).start()
         if threading.current_thread() is threading.main_thread():
             # Ctrl-C in the terminal reaches this process too, but `serve` answers it by cancelling the flow run.
             signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -65,7 +65,8 @@ def start_watching() -> None:
             flow_filter=filters.FlowFilter(id=filters.FlowFilterId(any_=[deployment.flow_id]))
         )
         end_dead_runs(client, [sibling.id for sibling in siblings], all_are_dead=False)
-        if deployment.global_concurrency_limit and not os.environ.get(liveness.SERVED_FROM):
+        is_our_server = bool(os.environ.get(liveness.SERVED_FROM))
+        if deployment.global_concurrency_limit and not is_our_server:
             _install_watchdog(client, deployment.id)
 
 
@@ -87,6 +88,7 @@ def end_dead_runs(client: SyncPrefectClient, deployments: Sequence[UUID], *, all
         if limit and limit.active_slots and len(dead) == len(unfinished):
             client.update_global_concurrency_limit(limit.name, GlobalConcurrencyLimitUpdate(active_slots=0))
         crashed += [run.name for run in dead]
+    # Any flow run that has ended, now or earlier, may have left task runs unfinished.
     ended = filters.FlowRunFilterState(type=filters.FlowRunFilterStateType(any_=list(TERMINAL_STATES)))
     of_deployments = filters.FlowRunFilterDeploymentId(any_=list(deployments))
     for run_id in _end_orphaned_tasks(client, filters.FlowRunFilter(state=ended, deployment_id=of_deployments)):
@@ -155,9 +157,9 @@ def _is_dead(run: FlowRun) -> bool:
     return process is not None and liveness.is_alive(str(process)) is False
 
 
-def _exit_with_serve(serve: str) -> None:
+def _exit_with_serve(serve_process: str) -> None:
     """Wait until `serve` dies, and then exit at once. That is safe: writes are atomic, and the workers end with us."""
-    while liveness.is_alive(serve):
+    while liveness.is_alive(serve_process):
         time.sleep(0.5)
     os._exit(1)
 

@@ -33,6 +33,7 @@ class Pool:
     def __init__(self, workers: int | None, dask: str | None, timeout: float) -> None:
         self._workers, self._dask, self._timeout = workers, dask, timeout
         self._closed: Future[None] = Future()
+        """This is a future so that one wait can end either with a result or with the closing of the pool."""
         self._executor: Executor = _OneThread(self, timeout)
 
     def __enter__(self) -> Self:
@@ -48,8 +49,9 @@ class Pool:
 
     def start(self, jobs: int) -> None:
         """Start as many workers as `jobs` pieces of work can use, unless workers have already been started."""
-        size, first = min(self._workers or cores(), jobs), self._executor
-        if not isinstance(first, _OneThread):
+        size = min(self._workers or cores(), jobs)
+        previous = self._executor
+        if not isinstance(previous, _OneThread):
             return
         if self._dask and jobs:
             from vlm_rescore.flows.workers.cluster import Cluster
@@ -57,8 +59,8 @@ class Pool:
             self._executor = Cluster(self._dask, self._workers, self._timeout)
         elif size > 1 and jobs > 2:
             self._executor = Processes(size, self._timeout)
-        if self._executor is not first:
-            first.close()
+        if self._executor is not previous:
+            previous.close()
 
     def map(self, action: Callable[[T], R], items: Sequence[T]) -> Iterator[tuple[T, R | Refusal]]:
         """Yield each item with the result of `action` on it, or with a refusal, in the order in which they finish."""
@@ -68,18 +70,19 @@ class Pool:
                 answer = future.result()
             except Refusal as refusal:
                 answer = refusal
-            except Exception as error:  # Dask gave up on it
-                answer = Failure(
-                    Cause.WORKER_DIED, pending[future], f"{type(error).__name__}: {str(error)[:300]}", RERUN
-                )
+            except Exception as error:  # Dask has given up on the item.
+                detail = f"{type(error).__name__}: {str(error)[:300]}"
+                answer = Failure(Cause.WORKER_DIED, pending[future], detail, RERUN)
             yield pending[future], answer
 
     def call(self, action: Callable[[], R], timeout: float | None = None) -> R:
         """Run `action` on a thread, and return its result. Stop waiting if the pool closes, as a read may be stuck."""
-        return next(self._as_completed([in_thread(action)], timeout)).result()  # type: ignore[no-any-return]
+        future = in_thread(action)
+        next(self._as_completed([future], timeout))
+        return future.result()
 
     def _as_completed(self, futures: list[Future[Any]], timeout: float | None = None) -> Iterator[Future[Any]]:
-        """Yield the futures as they finish. Raise `CancelledError` as soon as the pool is closed."""
+        """Yield the futures as they finish. Raise `CancelledError` if the pool closes, or `queue.Empty` on timeout."""
         done: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
         for future in (*futures, self._closed):
             future.add_done_callback(done.put)

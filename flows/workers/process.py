@@ -20,8 +20,8 @@ def serve(connection: socket.socket) -> None:
     for handled_by_parent in (signal.SIGINT, signal.SIGTERM):
         signal.signal(handled_by_parent, signal.SIG_IGN)
     threading.Thread(target=_end_with_input, daemon=True).start()
-    gc.set_threshold(200_000)  # imports and decoding make a great many objects, and few cycles
-    importlib.import_module("vlm_rescore.tasks.rescore")  # Imported now, while the parent is still busy.
+    gc.set_threshold(200_000)  # Imports and decoding make a great many objects, and few cycles.
+    importlib.import_module("vlm_rescore.tasks.rescore")  # This is done while the parent is still busy.
     with connection.makefile("rb") as stream, contextlib.suppress(EOFError, ConnectionError, pickle.UnpicklingError):
         while True:
             connection.sendall(pickle.dumps(catch_refusal(*pickle.load(stream))))

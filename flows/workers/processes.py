@@ -63,7 +63,7 @@ class _Process:
                 [sys.executable, "-P", "-m", "vlm_rescore.flows.workers.process", str(child_socket.fileno())],
                 pass_fds=[child_socket.fileno()],
                 stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,  # libraries print, and our stdout is for results
+                stdout=subprocess.DEVNULL,  # Libraries print, and our standard output is for results.
                 env=os.environ | ONE_THREAD | _KEEP_BUFFERS,
             )
 
@@ -90,15 +90,16 @@ class Processes:
     def __init__(self, size: int, timeout: float) -> None:
         self.size, self._timeout = size, timeout
         self._threads, self._closed = ThreadPoolExecutor(size), False
-        self._all = [_Process() for _ in range(size)]
+        self._processes = [_Process() for _ in range(size)]
         self._idle: queue.SimpleQueue[int] = queue.SimpleQueue()
+        """The positions in `_processes` of those that are waiting for work."""
         for slot in range(size):
             in_thread(partial(self._add_when_ready, slot))
 
     def _add_when_ready(self, slot: int) -> None:
         """Make a process available once it has finished importing, so that no item waits for it needlessly."""
         with contextlib.suppress(*_SIGNS_OF_DEATH):
-            self._all[slot].call(bool, None, self._timeout)
+            self._processes[slot].call(bool, None, self._timeout)  # Any trivial call returns once the imports are done.
         self._idle.put(slot)
 
     def submit(self, action: Callable[[T], R], item: T) -> Future[R | Refusal]:
@@ -108,14 +109,15 @@ class Processes:
         """Run `action` on an idle process. If that dies or times out, try once more in a new one, and then refuse."""
         slot = self._idle.get()
         try:
-            for _ in range(2):  # the first death or stall may have had nothing to do with this item
+            for _ in range(2):  # The first death or stall may have had nothing to do with this item.
                 try:
-                    return self._all[slot].call(action, item, self._timeout)
+                    return self._processes[slot].call(action, item, self._timeout)
                 except _SIGNS_OF_DEATH as error:
-                    stalled, status = isinstance(error, TimeoutError), self._all[slot].stop()
+                    stalled = isinstance(error, TimeoutError)
+                    status = self._processes[slot].stop()
                     if self._closed:
                         break
-                    self._all[slot] = _Process()
+                    self._processes[slot] = _Process()
             detail = f"two worker processes died on it, the last with status {status}"
             return timed_out(item, self._timeout) if stalled else Failure(Cause.WORKER_DIED, item, detail, RERUN)
         finally:
@@ -124,5 +126,5 @@ class Processes:
     def close(self) -> None:
         self._closed = True
         self._threads.shutdown(wait=False, cancel_futures=True)
-        for process in self._all:
+        for process in self._processes:
             process.stop()
