@@ -36,6 +36,11 @@ class Archive:
             # Finder adds these to every zip that it makes.
             if not info.is_dir() and not info.filename.startswith("__MACOSX/") and ".DS_Store" not in info.filename
         }
+        self._refuse_if_unsafe()
+
+    def _refuse_if_unsafe(self) -> None:
+        """Refuse an archive that has a path leading out of it, has a name twice, or expands too far."""
+        file, zipped = self._file, self._zipped
         if file.name.endswith(".xlsx"):
             remedy = "Save the workbook again, or save it as a .tsv file."
         else:

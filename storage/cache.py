@@ -59,11 +59,13 @@ class Cache:
     def arrays(self, sources: Sequence[File], derive: Callable[[], Arrays]) -> Arrays:
         """Return the arrays that `derive` computes from `sources`. It is called only if those files have changed."""
         path_hash = hashlib.sha256(ascii(str(sources[0])).encode()).hexdigest()[:24]
-        name, key = f"{sources[0].stem}.{path_hash}.npz", [file.version for file in sources]
+        name = f"{sources[0].stem}.{path_hash}.npz"
+        key = [file.version for file in sources]
         if data := self.get(name, key):
             return dict(np.load(io.BytesIO(data)))
-        arrays, stream = derive(), io.BytesIO()
+        arrays = derive()
         if self.store and self.writable:
+            stream = io.BytesIO()
             np.savez(stream, allow_pickle=False, **arrays)
             self.put(name, stream.getvalue(), key)
         return arrays

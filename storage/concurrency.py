@@ -116,6 +116,7 @@ class _AdaptiveMap:
                 # Asking for the thread's CPU time is a system call, so it is not done after a quick item.
                 was_slow = now - item_began > _QUICK_SECONDS
                 if may_add_threads and was_slow and now - began > 2 * time.thread_time() + slack:
+                    # This thread has spent over half of its time waiting.
                     may_add_threads = False
                     for _ in range(min(IO_THREADS, len(self._items) - index) - 1):
                         self._start_thread()

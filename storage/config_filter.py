@@ -25,7 +25,11 @@ _CLASS_NAME = re.compile(
     r"[A-Z][A-Za-z0-9]{0,24}"
     r"(?:For(?:[A-Z][a-z]+|LM|2){1,4}|Model|Config|Processor|Tokenizer|Trainer|Layer|Block)(?:Fast)?"
 )
-_SHORT_PART, _LONG_PART, _SHORT_NAME, _MOST_SPACES = 8, 15, 12, 2
+# These lengths are in characters. A part is a run of letters and digits between separators.
+_SHORT_PART = 8
+_LONG_PART = 15
+_SHORT_NAME = 12
+_MOST_SPACES = 2
 
 _SECRET_WORDS = "token|secret|passw|pwd|passphrase|credential|auth|cookie|bearer|session|private|webhook|dsn|login"
 _SECRET_LABEL = re.compile(
@@ -70,6 +74,7 @@ def _is_labelled_secret(key: str, value: str) -> bool:
     """Return whether the key, or a word of the value before its last, is a label such as `token` or `password`."""
     if value in ("true", "false"):
         return False
+    # A number under a key such as `max_tokens` is a count, but text under such a key may be a secret.
     has_text = not value or bool(_texts_in(value))
     label = _NOT_SECRET.sub("", key if has_text else _COUNT_OF_TOKENS.sub("", key))
     # Several words may be a command line, in which a secret follows its label.
@@ -107,8 +112,9 @@ def _is_a_part_of_a_name(part: str, letters_in_words: int) -> bool:
     if len(part) <= _SHORT_PART:
         return len(pieces) <= 4
     if len(part) <= _LONG_PART and len(pieces) <= 4 and letters_in_words >= len(part) / 2:
-        others = "".join(piece for piece in pieces if piece.isalpha() and not _is_a_word(piece))
-        if len(others) <= (4 if pieces[0].istitle() and _is_a_word(pieces[0]) else 2):
+        letters_outside_words = sum(len(piece) for piece in pieces if piece.isalpha() and not _is_a_word(piece))
+        starts_with_capitalized_word = pieces[0].istitle() and _is_a_word(pieces[0])
+        if letters_outside_words <= (4 if starts_with_capitalized_word else 2):
             return True
     return _is_all_words(part) or bool(_CLASS_NAME.fullmatch(part))
 
@@ -126,6 +132,6 @@ def _letters_in_words(part: str) -> int:
 
 
 def _is_a_word(piece: str) -> bool:
-    """Return whether a run of letters can be pronounced, and is not hexadecimal."""
+    """Return whether a run of letters is spelled like a word, with at least one vowel in five letters."""
     lower = piece.lower()
     return bool(_SPELLING.fullmatch(lower)) and 5 * sum(map(lower.count, "aeiouy")) >= len(lower)

@@ -36,6 +36,7 @@ _REMEDIES = {
     errno.ENOSPC: (Cause.DISK_FULL, "Free some disk space and run again."),
     errno.EDQUOT: (Cause.DISK_FULL, "Free some disk space and run again."),
 }
+_DEFAULT_REMEDY = (Cause.STORAGE_ERROR, "Check that the storage is available, and run again.")
 
 
 class Location(Struct, frozen=True, eq=False, gc=False):
@@ -97,7 +98,7 @@ class Location(Struct, frozen=True, eq=False, gc=False):
 
     def real(self) -> Location:
         """Return this location with symlinks resolved."""
-        if sftp := getattr(self.fs, "ftp", None):
+        if sftp := getattr(self.fs, "ftp", None):  # fsspec's SFTP file system keeps its client under this name.
             return self.with_path(self.retrying("resolve", lambda: sftp.normalize(self.path)))
         return self.with_path(os.path.realpath(self.path) if self.is_local else self.path)
 
@@ -142,9 +143,7 @@ class Location(Struct, frozen=True, eq=False, gc=False):
                     time.sleep(RETRY_DELAYS[retries])
                     retries += 1
                     continue
-                cause, remedy = _REMEDIES.get(
-                    code or 0, (Cause.STORAGE_ERROR, "Check that the storage is available, and run again.")
-                )
+                cause, remedy = _REMEDIES.get(code or 0, _DEFAULT_REMEDY)
                 reason = scrub(str(getattr(error, "strerror", None) or error), self.fs.storage_options)
                 raise Failure(cause, self, f"cannot {verb} it: {reason}", remedy) from None
 
@@ -259,7 +258,8 @@ def locate(url: str) -> Location:
         hint = " Install the `s3` extra." if shown.startswith("s3") else ""
         raise UsageError(f"Cannot open {shown}: {error}.{hint}") from None
     path = path.rstrip("/") or "/"
-    return Location(fs, "" if type(fs) is LocalFileSystem else shown.rstrip("/").removesuffix(path), path)
+    prefix = "" if type(fs) is LocalFileSystem else shown.rstrip("/").removesuffix(path)
+    return Location(fs, prefix, path)
 
 
 def existing_folder(url: str, role: str) -> Location:

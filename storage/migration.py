@@ -73,13 +73,15 @@ def _convert_outcome(old: ResultOutcome, frame_source: str | None) -> ResultOutc
     """Convert an outcome of formats 1 to 3. `frame_source` is its value in the column of that name, now gone."""
     source = old.source or _SOURCES.get(old.benchmark)
     was_clamped = old.score_id and (source, old.frame) == ("vlm-evaluation", "resize-crop")
+    config = allowed_fields({field.key: field.value for field in old.config})
     return old.replace(
         source=source,
-        config=tuple(starmap(ConfigField, allowed_fields({field.key: field.value for field in old.config}).items())),
+        config=tuple(starmap(ConfigField, config.items())),
         decided_by=old.decided_by or _DECIDED_BY.get(frame_source or "", frame_source),
         outdated=_CLAMPED if was_clamped else None,
         file=old.file or next((file.name for file in old.files("predictions")), None),
         training_run=old.training_run or checkpoint_of(old.run).training_run,
+        # The suggestion is the command `vlm-rescore pin PATH ...`.
         pin_path=old.pin_path or (shlex.split(old.suggestion)[2] if old.suggestion else None),
         # Formats 1 and 2 had no codes. The text stands in, so that warnings with the same text are grouped.
         warning_codes=tuple(_WARNING_CODES.get(code, code) for code in old.warning_codes) or old.warnings,

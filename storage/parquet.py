@@ -73,7 +73,8 @@ def select_or_null(rows: pl.DataFrame, columns: Mapping[str, pl.DataType]) -> pl
 
 def read(data: bytes, columns: Sequence[str] | None = None) -> pl.DataFrame:
     """Decode those of `columns` that a file has, or all of its columns. Raise an error if it is damaged."""
-    if not parquet_checksum.check(data):
+    has_checksum = parquet_checksum.check(data)
+    if not has_checksum:
         # Older files have only the checksums of their pages, which Arrow checks and Polars does not.
         return pl.DataFrame(read_arrow(data, columns))
     rows = pl.scan_parquet(data)
@@ -81,7 +82,7 @@ def read(data: bytes, columns: Sequence[str] | None = None) -> pl.DataFrame:
 
 
 def read_arrow(data: bytes, columns: Sequence[str] | None = None) -> pa.Table:
-    """Do as `read` does, with Arrow."""
+    """Decode a file's `columns`, or all of them, as an Arrow table. Raise an error if it is damaged."""
     parquet_checksum.check(data)
     file = pyarrow.parquet.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
     return file.read(columns, use_threads=False)
@@ -89,8 +90,9 @@ def read_arrow(data: bytes, columns: Sequence[str] | None = None) -> pa.Table:
 
 def verify(data: bytes) -> None:
     """Raise an error if any part of a file is damaged."""
-    if not parquet_checksum.check(data):
-        read_arrow(data)
+    has_checksum = parquet_checksum.check(data)
+    if not has_checksum:
+        read_arrow(data)  # Reading an older file checks the checksums of its pages.
 
 
 def row_groups(data: bytes) -> Iterator[pl.DataFrame]:
@@ -116,7 +118,11 @@ def encode_records(records: Sequence[msgspec.Struct]) -> bytes:
 
 
 def _to_arrow(records: Sequence[msgspec.Struct], schema: pa.Schema) -> pa.Table:
-    """Convert records to an Arrow table, and raise an error if they do not fit `schema`."""
+    """Convert records to an Arrow table, and raise an error if they do not fit `schema`.
+
+    Arrow cannot take records directly. By way of JSON, both halves of the conversion run in native code, and no Python
+    dict is built for each record.
+    """
     lines = msgspec.json.Encoder().encode_lines(records)
     read_options = pyarrow.json.ReadOptions(use_threads=False, block_size=len(lines) + 1)
     parse_options = pyarrow.json.ParseOptions(schema, unexpected_field_behavior="error")
@@ -156,7 +162,7 @@ def _encode(schema: pa.Schema, tables: Iterable[pa.Table], **options: object) ->
 
 
 def to_records(table: pl.DataFrame, record: type[S]) -> list[S]:
-    """Convert each row of a table to a record."""
+    """Convert each row of a table to a record, by way of JSON so that no Python dict is built for each row."""
     decode = msgspec.json.Decoder(record).decode_lines
     records = []
     for rows in table.iter_slices(_SLICE_ROWS):

@@ -89,7 +89,7 @@ class _Walker:
     def _is_first_visit(self, visit: _Visit) -> bool:
         """Return whether the folder has not been reached before. Warn if it has been, by another path."""
         path = str(visit.at)
-        real_path = path if visit.real is visit.at else str(visit.real)
+        real_path = path if visit.real is visit.at else str(visit.real)  # Most folders then need only one string.
         if real_path not in self._first_paths:
             self._first_paths[real_path] = path
             return True

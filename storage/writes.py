@@ -38,7 +38,7 @@ def _write(target: Location, data: bytes | memoryview, replace: bool, like: Loca
     try:
         if target.is_local:
             with open(temporary, "wb") as stream:
-                _copy_permissions(like, temporary, 0o666)
+                _copy_permissions(like, temporary, mask=0o666)
                 stream.write(data)
                 stream.flush()
                 os.fsync(stream.fileno())  # A full disk may show only here, and must show before the move.
@@ -99,11 +99,12 @@ def make_folder(folder: Location) -> None:
 def write_below(top: Location, path: str, data: bytes) -> None:
     """Write a file at `path` inside `top`. The file and any new folders get the permissions of `top`."""
     target = top / path
-    for folder in reversed(target.ancestors()[1 : 1 + path.count("/")]):
+    folders_below_top = target.ancestors()[1 : 1 + path.count("/")]
+    for folder in reversed(folders_below_top):
         if not folder.fs.async_impl and not folder.is_folder():
             make_folder(folder)
             if folder.is_local:
-                _copy_permissions(top, folder.path, 0o7777)
+                _copy_permissions(top, folder.path, mask=0o7777)
     write(target, data, like=top)
 
 

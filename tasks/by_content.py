@@ -24,13 +24,12 @@ def recognize_in_workers(folders: Iterable[Candidates], memory: Memory, workers:
     def are_new(files: Candidates) -> bool:
         return not any(memory.remembers(first_rows_key(columns or {}), [file]) for file, columns in files.items())
 
-    changed = [files for files in folders if files and are_new(files)]
-    if sum(map(len, changed)) >= _FEWEST_FOR_WORKERS:
-        workers.start(len(changed))
-        for _, encoded_answers in workers.map(_recognize_folder, changed):
-            if not isinstance(
-                encoded_answers, Refusal
-            ):  # After a refusal the search opens the files itself, and reports it.
+    new_folders = [files for files in folders if files and are_new(files)]
+    if sum(map(len, new_folders)) >= _FEWEST_FOR_WORKERS:
+        workers.start(len(new_folders))
+        for _, encoded_answers in workers.map(_recognize_folder, new_folders):
+            # After a refusal the search opens the files itself, and reports it.
+            if not isinstance(encoded_answers, Refusal):
                 memory.learn(encoded_answers)
 
 
@@ -48,10 +47,11 @@ def broken_dumps(
 
     They remain results, so that the batch reports them as blocked, and not as gone from the tree.
     """
-    by_name, broken = {file.name: file for file in files}, dict[str, list[ResultFiles]]()
+    by_name = {file.name: file for file in files}
+    broken: dict[str, list[ResultFiles]] = {}
     for outcome in scored_before:
-        own = tuple(by_name[file.name] for file in outcome.files("predictions") if file.name in by_name)
-        if any(file in unrecognized for file in own):
-            result = replace(as_result(DumpGroup(own, None)), name=outcome.name)
+        predictions = tuple(by_name[file.name] for file in outcome.files("predictions") if file.name in by_name)
+        if any(file in unrecognized for file in predictions):
+            result = replace(as_result(DumpGroup(predictions, None)), name=outcome.name)
             broken.setdefault(outcome.benchmark, []).append(result)
     return broken

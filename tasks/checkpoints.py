@@ -48,18 +48,19 @@ def resolve_shared_decodings(batch: Batch, stored: StoreSnapshot, discovery: Dis
 
 def _decodings_by_result(batch: Batch, discovery: Discovery, workers: Workers) -> dict[Identity, str | None]:
     """Return each checkpoint's shared decoding as JSON, or None. Only runs that are not cached are read."""
-    memory, members = discovery.tree.memory, {}
+    memory = discovery.tree.memory
+    runs_by_listing = {}
     for checkpoints in _by_training_run(discovery.results):
         run = catch_refusal(partial(_sample_checkpoints, batch, discovery.tree), checkpoints)
         if isinstance(run, _TrainingRun):
-            members[run.listing] = run, checkpoints
-    unresolved = [run for run, _ in members.values() if not memory.knows(run.listing)]
+            runs_by_listing[run.listing] = run, checkpoints
+    unresolved = [run for run, _ in runs_by_listing.values() if not memory.knows(run.listing)]
     workers.start(len(discovery.results) if unresolved else 0)
     for run, answer in workers.map(_shared_decoding, unresolved):
         if not isinstance(answer, Refusal):  # A refusal is reported later, when each checkpoint is scored.
             memory.keep(run.listing, answer)
     decodings: dict[Identity, str | None] = {}
-    for listing, (_, checkpoints) in members.items():
+    for listing, (_, checkpoints) in runs_by_listing.items():
         if memory.knows(listing):
             decodings |= dict.fromkeys((result.identity for result in checkpoints), memory.answer(listing, str | None))
     return decodings
@@ -80,8 +81,9 @@ def _by_training_run(results: Sequence[DiscoveredResult]) -> list[list[Discovere
 
 def _sample_checkpoints(batch: Batch, tree: Tree, checkpoints: Sequence[DiscoveredResult]) -> _TrainingRun:
     """Return a few checkpoints, spread evenly from the first to the last, with all the files that they need."""
-    places = sorted({index * (len(checkpoints) - 1) // (_MOST_SAMPLED - 1) for index in range(_MOST_SAMPLED)})
-    chosen, benchmark = [checkpoints[place] for place in places], checkpoints[0].benchmark
+    positions = sorted({index * (len(checkpoints) - 1) // (_MOST_SAMPLED - 1) for index in range(_MOST_SAMPLED)})
+    chosen = [checkpoints[position] for position in positions]
+    benchmark = checkpoints[0].benchmark
     results = tuple(benchmark.completed(result.result, batch.truth_folder(benchmark.name), tree) for result in chosen)
     return _TrainingRun(benchmark.name, results, tuple(map(freshness.listing_hash, chosen, results)))
 

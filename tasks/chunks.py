@@ -33,7 +33,8 @@ def rescore_all(
     outcomes: list[ResultOutcome] = []
     parts = in_whole_folders(jobs, _JOBS_SORTED_TOGETHER)
     ordered = [job for part in parts for job in sorted(part, key=_likely_examples)]
-    chunks = _make_chunks(ordered, min(_MOST_JOBS, math.ceil(total / (2 * workers.size))), workers.size)
+    most_jobs = min(_MOST_JOBS, math.ceil(total / (2 * workers.size)))  # Each worker gets two chunks or more.
+    chunks = _make_chunks(ordered, most_jobs, workers.size)
     while chunks:
         unfinished = []
         for chunk, answer in workers.map(rescore, chunks):
@@ -43,6 +44,7 @@ def rescore_all(
                 done = [Rescored(chunk.jobs[0].refused(answer))]
             else:  # One of the jobs killed or stalled its worker, so each is tried again by itself.
                 done = []
+            # A worker that runs out of time leaves jobs over. They go in chunks of the size that it managed.
             unfinished += _make_chunks(chunk.jobs[len(done) :], max(1, len(done)), workers.size)
             for job, rescored in zip(chunk.jobs, done, strict=False):
                 folder = job.outcome.folder

@@ -58,31 +58,28 @@ def discover(batch: Batch, stored: StoreSnapshot | None = None, workers: Workers
     else:
         roots_by_start = {root: root for root in batch.roots}
 
-    walked = walk(
-        search.tree,
-        roots_by_start,
-        search.run_folders.skips,
-        {benchmark.folder_name for benchmark in BENCHMARKS.values()},
-    )
+    benchmark_folders = {benchmark.folder_name for benchmark in BENCHMARKS.values()}
+    walked = walk(search.tree, roots_by_start, should_skip=search.run_folders.skips, wanted_names=benchmark_folders)
 
     results: list[DiscoveredResult] = []
     metrics_files: list[File] = []
-    unreachable, warnings = walked.unreachable, walked.warnings
-    places = [_FolderInRoot(roots_by_start[start], folder) for start, folder in walked.folders]
-    for place, answer in search.results_by_folder(places, workers):
+    unreachable = walked.unreachable
+    folders = [_FolderInRoot(roots_by_start[start], folder) for start, folder in walked.folders]
+    for listed, answer in search.results_by_folder(folders, workers):
         if isinstance(answer, Refusal):
-            unreachable.append(place.folder.at)
-            search.warnings.append(UnreadableFolder(str(place), answer.file, answer.detail))
+            unreachable.append(listed.folder.at)
+            search.warnings.append(UnreadableFolder(str(listed), answer.file, answer.detail))
         else:
             results += answer
-            if not place.folder.broken_links:
-                metrics_files += place.folder.matching(metrics_names.pattern(batch.suffix))
+            if not listed.folder.broken_links:
+                metrics_files += listed.folder.matching(metrics_names.pattern(batch.suffix))
     results = sorted(_without_linked_duplicates(results, search.tree), key=lambda discovered: discovered.identity)
 
     # The store and the metrics files are UTF-8, and cannot name such a result.
     misnamed = [discovered for discovered in results if _NOT_UTF8.search("/".join(discovered.identity))]
     roots_with_results = {discovered.root for discovered in results}
     empty = [start for start, root in roots_by_start.items() if root not in roots_with_results]
+    walk_warnings = [warning for warning in walked.warnings if _is_worth_showing(warning, results)]
     return Discovery(
         search.tree,
         results=[discovered for discovered in results if discovered not in misnamed],
@@ -90,8 +87,7 @@ def discover(batch: Batch, stored: StoreSnapshot | None = None, workers: Workers
         unreachable=unreachable + search.unreadable + empty,
         excluded=[*filter(search.run_folders.is_excluded, walked.skipped), *search.excluded_files],
         skipped=sorted((at for at in walked.skipped if search.may_hold_results(at)), key=str),
-        warnings=[warning for warning in warnings if _is_worth_showing(warning, results)]
-        + sort_and_merge(search.warnings),
+        warnings=walk_warnings + sort_and_merge(search.warnings),
         problems=[*map(_not_utf8_problem, misnamed), *map(_no_results_problem, empty)],
         metrics_files=metrics_files,
     )
@@ -117,12 +113,12 @@ class _Candidate(NamedTuple):
 class _FolderFiles(NamedTuple):
     """A folder's files that may be results: those recognized by name, and other tables that may be dumps."""
 
-    place: _FolderInRoot
+    listed: _FolderInRoot
     by_name: list[_Candidate]
     other_tables: dict[File, Mapping[str, str] | None]
 
     def __str__(self) -> str:
-        return str(self.place)
+        return str(self.listed)
 
 
 class _Search:
@@ -134,12 +130,13 @@ class _Search:
         self.excluded_files: list[Location] = []
         self.warnings: list[BatchWarning] = []
         self.avoid: set[Location] = set()
+        """The folders of the store and of the datasets, which are not searched."""
         if batch.dataset_root:
             self.avoid |= {(batch.dataset_root / name).real() for name in ("datasets", "download")}
         self._known_stamps: dict[tuple[str, str], str] = {}
-        """By benchmark and predictions file."""
+        """The stamp that each predictions file had when it was scored, by its benchmark and its path."""
         self._scored_dumps: dict[str, list[ResultOutcome]] = defaultdict(list)
-        """By folder."""
+        """The last outcomes of the dumps that have a score, by their folder."""
         if stored:
             self.avoid.add(stored.store.at.real())
             for outcome in stored.previous.values():
@@ -150,60 +147,56 @@ class _Search:
         self.run_folders = RunFolders(self.tree, batch, self.avoid)
 
     def results_by_folder(
-        self, places: Sequence[_FolderInRoot], workers: Workers | None
+        self, folders: Sequence[_FolderInRoot], workers: Workers | None
     ) -> Iterator[tuple[_FolderInRoot, list[DiscoveredResult] | Refusal]]:
         """Yield each folder with its results, or with the refusal that says why it could not be read."""
         readable = []
-        for place, files in zip(places, catch_refusals(self.classify_files, places, self.tree.timeout), strict=True):
+        for listed, files in zip(folders, catch_refusals(self.classify_files, folders, self.tree.timeout), strict=True):
             if isinstance(files, Refusal):
-                yield place, files
+                yield listed, files
             else:
                 readable.append(files)
         if workers:
             recognize_in_workers((files.other_tables for files in readable), self.tree.memory, workers)
         answers = catch_refusals(self.results_in, readable, self.tree.timeout)
-        yield from zip((files.place for files in readable), answers, strict=True)
+        yield from zip((files.listed for files in readable), answers, strict=True)
 
     def results_in(self, files: _FolderFiles) -> list[DiscoveredResult]:
         """Return the results in one folder, each with its run."""
-        place, by_name, other_tables = files
+        listed, by_name, other_tables = files
         by_content = dumps.find_dumps(other_tables, self.tree.memory)
         for file, refusal in by_content.unreadable:
             self.unreadable.append(file)
             self.warnings.append(UnreadableFile(str(file), refusal.detail))
         candidates_in_folder = [*by_name, *self._dump_candidates(files, by_content)]
-        self._warn_of_unused_files(place.folder, candidates_in_folder)
+        self._warn_of_unused_files(listed.folder, candidates_in_folder)
         results = []
         for name, result in _with_unique_names(candidates_in_folder):
-            run_name, runs = self.run_folders.run_of(place.root, result)
+            run_name, runs = self.run_folders.run_of(listed.root, result)
             is_alone = len(candidates_in_folder if result.source == dumps.SOURCE else by_name) == 1
-            results.append(DiscoveredResult(name, place.root, replace(result, runs=runs), run_name, is_alone))
+            results.append(DiscoveredResult(name, listed.root, replace(result, runs=runs), run_name, is_alone))
         return results
 
     def may_hold_results(self, skipped: Location) -> bool:
         """Return whether a folder that was skipped might hold results, so that the user should hear of it."""
         return not (skipped in self.avoid or skipped.name == DEFAULT_NAME or self.run_folders.is_excluded(skipped))
 
-    def classify_files(self, place: _FolderInRoot) -> _FolderFiles:
+    def classify_files(self, listed: _FolderInRoot) -> _FolderFiles:
         """Sort a folder's files into results that a benchmark knows by name, and tables that may be dumps."""
-        folder = place.folder
-
-        candidates: dict[tuple[File, ...], list[_Candidate]] = defaultdict(list)
+        folder = listed.folder
+        by_first_file: dict[tuple[File, ...], list[_Candidate]] = defaultdict(list)
         for name, benchmark in BENCHMARKS.items():
             for result in benchmark.find(folder, self.tree):
-                candidates[result.predictions[:1]].append(_Candidate(name, result))
-        files = _FolderFiles(
-            place, [candidate for candidate in map(self._choose_benchmark, candidates.values()) if candidate], {}
-        )
-        taken = {
-            file.name
-            for candidate in files.by_name
-            for file in (*candidate.result.predictions, *candidate.result.published)
-        }
+                by_first_file[result.predictions[:1]].append(_Candidate(name, result))
+        by_name = [candidate for candidate in map(self._choose_benchmark, by_first_file.values()) if candidate]
+        taken = {file.name for _, result in by_name for file in (*result.predictions, *result.published)}
+        files = _FolderFiles(listed, by_name, other_tables={})
         for file, columns in dumps.candidates_in(folder, self.tree).items():
-            if file.name not in taken and self.run_folders.is_excluded(file):
+            if file.name in taken:
+                continue
+            if self.run_folders.is_excluded(file):
                 self.excluded_files.append(file)
-            elif file.name not in taken:
+            else:
                 files.other_tables[file] = columns
         return files
 
@@ -212,9 +205,8 @@ class _Search:
         recognized = {file for result in discovered.results if result.schema for file in result.predictions}
         recognized |= {file for file, _ in discovered.unreadable}
         others = {file: columns for file, columns in files.other_tables.items() if file not in recognized}
-        broken = broken_dumps(
-            self._scored_dumps.get(str(files.place), ()) if others else (), others, files.other_tables
-        )
+        scored_before = self._scored_dumps.get(str(files.listed), ()) if others else ()
+        broken = broken_dumps(scored_before, unrecognized=others, files=files.other_tables)
         candidates = [_Candidate(name, result) for name, results in broken.items() for result in results]
         broken_files = {file for candidate in candidates for file in candidate.result.predictions}
         whole = (result for result in discovered.results if broken_files.isdisjoint(result.predictions))
@@ -350,11 +342,13 @@ def _folder_named(wanted: str, batch: Batch, stored: StoreSnapshot | None) -> tu
 def _folder_at(path: str, roots: Sequence[Location]) -> tuple[Location, Location] | None:
     """Return the folder at `path`, spelled as a full search would spell it, and its root. Otherwise return None."""
     if path.startswith(("/", "~")) or "://" in path:
-        places = [locate(path)]
+        locations = [locate(path)]
     else:
-        places = [locate(f"{root}/{path}") if root.is_local else root / path.strip("/") for root in roots]
-    for place in places:
-        for spelling, root in itertools.product((place.real(), place.parent.real() / place.name, place), roots):
+        locations = [locate(f"{root}/{path}") if root.is_local else root / path.strip("/") for root in roots]
+    for location in locations:
+        # A symlink may lead out of the root, so the path is also tried with fewer of its links resolved.
+        spellings = (location.real(), location.parent.real() / location.name, location)
+        for spelling, root in itertools.product(spellings, roots):
             inside = spelling.below(root)
             if inside == ".":
                 return root, root

@@ -84,4 +84,4 @@ class Discovery:
 
     @property
     def has_checkpoints(self) -> bool:
-        return any(found.is_a_dump and found.step is not None for found in self.results)
+        return any(result.is_a_dump and result.step is not None for result in self.results)

@@ -36,7 +36,10 @@ def rewritten_roles(before: ResultOutcome, inputs: Inputs) -> list[Role]:
 
 
 def with_current_stamps(before: ResultOutcome, inputs: Inputs) -> tuple[Input, ...]:
-    """Return the stored inputs of an unchanged result, with the paths and stamps that its files have now."""
+    """Return the stored inputs of an unchanged result, with the paths and stamps that its files have now.
+
+    As the result is unchanged, `inputs` has the same files in the same order, for the roles that it includes.
+    """
     compared_roles = {role for role, _ in inputs}
     files_in_order = (file for _, file in inputs)
     stamped = []

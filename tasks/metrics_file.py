@@ -129,6 +129,7 @@ def encode(job: Job, scored: Scored, score: Score, origin: Provenance) -> bytes:
             overall = {key: value for key, value in score.image_space.items() if not parse_metric_key(key).subset}
             text = msgspec.json.format(msgspec.json.encode(content | {"image_space": overall}))
         return text + b"\n"
+    # The examples are already JSON, so they are spliced in before the closing brace.
     return b"".join((text.removesuffix(b"\n}"), b',\n  "examples": ', examples, b"\n}\n"))
 
 
@@ -137,8 +138,9 @@ def _encode_examples(scored: Scored) -> bytes | None:
     if scored.localization:
         return scored.examples_json
     lines = scored.rows.drop("id").write_ndjson().encode().split(b"\n")
-    rows = zip(map(msgspec.json.encode, scored.rows["id"].to_list()), lines, strict=False)
-    return b"{\n    " + b",\n    ".join(map(b": ".join, rows)) + b"\n  }"
+    ids = map(msgspec.json.encode, scored.rows["id"].to_list())
+    entries = map(b": ".join, zip(ids, lines, strict=False))  # `lines` ends with an empty one.
+    return b"{\n    " + b",\n    ".join(entries) + b"\n  }"
 
 
 def last_written_name(outcome: ResultOutcome, suffix: str) -> str:
@@ -172,8 +174,8 @@ def read_existing(output: Location) -> bytes | None:
 def save(output: Location, data: bytes, old_content: bytes | None, *, force: bool) -> Input:
     """Write a metrics file, and return its record for the result's outcome.
 
-    `old_content` is what `existing` returned. A file with the same content is rewritten only with `force`. A file that
-    has appeared since is checked to be ours before it is replaced.
+    `old_content` is what `read_existing` returned. A file with the same content is rewritten only with `force`. A file
+    that has appeared since is checked to be ours before it is replaced.
     """
     if old_content is None and not write(output, data, replace=False):
         old_content = read_existing(output)
@@ -209,9 +211,5 @@ def _stale_opening(reason: str) -> bytes:
 
 def _foreign_file_refusal(output: Location) -> Refusal:
     remedy = "Move it elsewhere, or choose another name with --metrics-suffix."
-    return Refusal(
-        Cause.FOREIGN_METRICS_FILE,
-        output,
-        "nothing in it shows that vlm-rescore wrote it, so it is not replaced",
-        remedy,
-    )
+    detail = "nothing in it shows that vlm-rescore wrote it, so it is not replaced"
+    return Refusal(Cause.FOREIGN_METRICS_FILE, output, detail, remedy)

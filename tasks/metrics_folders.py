@@ -112,7 +112,8 @@ class MetricsFolders:
         """Return the content of a result's metrics file, or None if it is no longer as it was written."""
         old_file = self._last_written(outcome)
         data = old_file.read() if old_file else b""
-        return data if [hashlib.sha256(data).hexdigest()] == [file.sha256 for file in outcome.files("output")] else None
+        recorded_hashes = [file.sha256 for file in outcome.files("output")]
+        return data if recorded_hashes == [hashlib.sha256(data).hexdigest()] else None
 
     def _last_written(self, outcome: ResultOutcome) -> Location | None:
         """Return where a result's metrics file was last written, or None if it has none."""

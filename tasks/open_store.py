@@ -86,7 +86,8 @@ def _check_files(store: Store, *, dry_run: bool) -> _CheckedFiles:
         was_upgraded = create_or_upgrade(store)
         if was_upgraded:
             log.info("Migrated the store's files to the current format.")
-        if editing.finish_forgetting(store) or was_upgraded or damaged:
+        forgotten = editing.finish_forgetting(store)
+        if forgotten or was_upgraded or damaged:
             tree = Tree()  # The files have changed, so they are listed again.
 
     tables = upkeep.list_tables(store, tree)

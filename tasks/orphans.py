@@ -28,6 +28,7 @@ def clear_orphans(plan: Plan, outcomes: Sequence[ResultOutcome]) -> list[Action]
     orphans = _unused_metrics_files(plan, outcomes)
     if not orphans:
         return []
+    # For each folder, these are the predictions files whose scores are in a current metrics file.
     covered_predictions: dict[str, set[str]] = defaultdict(set)
     for outcome in outcomes:
         if outcome.is_scored and outcome.files("output"):
@@ -38,7 +39,7 @@ def clear_orphans(plan: Plan, outcomes: Sequence[ResultOutcome]) -> list[Action]
         covered = covered_predictions.get(str(file.parent), set())
         if not covered and metrics_file.is_marked_stale(file, _STALE_REASON):
             return None  # Nothing more can happen to it, so a file of many megabytes is not read every night.
-        location = file.with_path(file.path)
+        location = file.with_path(file.path)  # Unlike `file`, this reads whichever version is there now.
         dataset, predictions = metrics_file.dataset_and_predictions(location)
         has_our_name = metrics_names.may_be_ours(file.name, batch.suffix, [dataset, *predictions])
         if not (str(file) in recorded_outputs or has_our_name):

@@ -85,7 +85,7 @@ def plan(batch: Batch, stored: StoreSnapshot, discovery: Discovery) -> Plan:
         for outcome in gone
         if outcome.identity not in renamed and not batch.only
     ]
-    first = Plan(batch, stored, discovery, [], vanished, renamed=list(renamed.values()))
+    first = Plan(batch, stored, discovery, jobs=[], without_jobs=vanished, renamed=list(renamed.values()))
     jobs, current = Planner(batch, stored, discovery.tree, first.previous).plan_results(discovery.results)
     return replace(first, jobs=jobs, without_jobs=[*vanished, *current])
 

@@ -158,7 +158,8 @@ def _changes_to_announce(
 def _tidy_store(store: Store, stored_outcomes: Iterable[ResultOutcome]) -> None:
     """Drop the scores that are stored twice, and update the caches for the outcomes that were just stored."""
     upkeep.drop_duplicate_scores(store)
-    store.refresh_cache(set().union(*(outcome.stored_ids for outcome in stored_outcomes if outcome.state == "scored")))
+    rescored_ids = set().union(*(outcome.stored_ids for outcome in stored_outcomes if outcome.state == "scored"))
+    store.refresh_cache(rescored_ids)
     store.file_index.save(drop_unused=True)
 
 
@@ -169,6 +170,7 @@ def _outcomes_to_store(plan: Plan, outcomes: Iterable[ResultOutcome]) -> list[Re
         before = plan.stored.previous.get(outcome.identity)
         if before is None or outcome.state == "scored" or outcome.comparable_state != before.comparable_state:
             return True
+        # Any other field may differ too, as the stamps do after a file was rewritten with the same content.
         return outcome.replace(batch=before.batch, time=before.time, state=before.state, reason=before.reason) != before
 
     under_old_names = [

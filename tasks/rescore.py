@@ -72,8 +72,8 @@ def rescore(chunk: Chunk) -> list[Rescored]:
     # The store is written before the metrics files, so that the tree never has a score that the store lacks.
     store_refusal = catch_refusal(partial(_save_to_store, unsaved), chunk.jobs[0]) if unsaved else None
 
-    def finish(place: int) -> Rescored:
-        job, answer = chunk.jobs[place], answers[place]
+    def finish(index: int) -> Rescored:
+        job, answer = chunk.jobs[index], answers[index]
         if isinstance(answer, _Unsaved):
             if job.shares_folder and not store_refusal:
                 return Rescored(answer.outcome, answer.metrics)
@@ -102,6 +102,7 @@ def _score(job: Job) -> _Unsaved | ResultOutcome:
         )
         return outcome.with_pin_suggestion(_pin_path(job.result))
     except Refusal as refusal:
+        # With `refused_inputs`, the result is not tried again until its files change, so only lasting refusals set it.
         lacks_an_extra = isinstance(refusal, Skipped) and job.result.source != dumps.SOURCE
         may_be_temporary = lacks_an_extra or isinstance(refusal, Failure | NotFound)
         return job.refused(refusal, outcome).replace(refused_inputs=None if may_be_temporary else job.listing)
@@ -175,12 +176,12 @@ def _hash_inputs(job: Job) -> list[Input]:
             sha256 = known or file.sha256(of_ends=role == "published")
         except Refusal:
             # The result was scored without this file. An empty stamp makes the next batch try it again.
-            inputs.append(Input(role, str(file), file.size, "", ""))
+            inputs.append(Input(role, str(file), file.size, stamp="", sha256=""))
         else:
             inputs.append(Input(role, str(file), file.size, file.stamp, sha256))
     if digest := job.result.images_digest:
-        place = (job.result.image_folders or job.result.truth)[0]
-        inputs.append(Input("images", str(place), 0, "", digest))
+        images_source = (job.result.image_folders or job.result.truth)[0]
+        inputs.append(Input("images", str(images_source), size=0, stamp="", sha256=digest))
     return inputs
 
 
@@ -199,7 +200,7 @@ def _score_id(job: Job, provenance: metrics_file.Provenance, inputs: Sequence[In
 
 
 def _score_tables(job: Job, outcome: ResultOutcome, evaluation: Evaluation) -> ScoreTables:
-    """Return the rows that a result adds to the store's tables of scores, examples and flips."""
+    """Return the rows that a result adds to the store's tables: its metrics, its rows and the examples to draw."""
     scored = evaluation.scored
     if any(scored.rows[label].has_nulls() for label in ROW_LABELS):
         raise ValueError(f"every row needs each of {ROW_LABELS}")

@@ -36,7 +36,8 @@ class RunFolders:
         run = self._folder_of_run(root, result)
         if run is None:
             runs = tuple(self._runs_by_id.get(result.model_id, ()))
-            return _name(runs[0], root) if len(runs) == 1 else result.model_id, runs
+            run_name = _name(runs[0], root) if len(runs) == 1 else result.model_id
+            return run_name, runs
         between = (result.folder.parent.below(run) or "").split("/")
         checkpoints = [name for name in between if _CHECKPOINT_FOLDER.fullmatch(name) and name[-1].isdecimal()]
         return "/".join([_name(run, root), *checkpoints]), with_training_run(run)
@@ -71,7 +72,7 @@ class RunFolders:
         files = [file for _, folder in folders for file in folder.pick(*CONFIG_FILES)]
         runs: dict[str, list[Location]] = defaultdict(list)
         for file, config in zip(files, catch_refusals(read_config, files, self._tree.timeout), strict=True):
-            if isinstance(config, Refusal):  # not every config.json is a run's
+            if isinstance(config, Refusal):  # Not every config.json belongs to a run.
                 continue
             for run_id in filter(None, (config.model_id, config.run_id)):
                 if file.parent not in runs[run_id]:

@@ -89,7 +89,8 @@ def forget(
 ) -> Removal:
     """Remove all that the store has of these results, which the user named by `patterns`."""
     _require_whole_names(results.values(), patterns)
-    history, present_path = store.history_as_stored(), store.roots.to_present().text
+    history = store.history_as_stored()
+    present_path = store.roots.to_present().text
     _require_undamaged(store)
     to_forget = [
         outcome
@@ -142,7 +143,7 @@ def _require_whole_names(results: Iterable[ResultOutcome], patterns: Sequence[st
 
     What a part matches depends on what else is in the store: once `debug` is forgotten, it would match `debug-2`.
     """
-    runs = {result.run for result in results if not any(_names_in_full(pattern, result) for pattern in patterns)}
+    runs = {result.run for result in results if not any(_is_whole_name(pattern, result) for pattern in patterns)}
     if runs:
         raise UsageError(
             "Nothing was forgotten, because `store forget` needs a run's whole name, or a glob that matches it. "
@@ -150,7 +151,7 @@ def _require_whole_names(results: Iterable[ResultOutcome], patterns: Sequence[st
         )
 
 
-def _names_in_full(pattern: str, result: ResultOutcome) -> bool:
+def _is_whole_name(pattern: str, result: ResultOutcome) -> bool:
     """Return whether `pattern` is the result's run, folder, root or table label, or a glob of its run's name."""
     trimmed = pattern.strip().rstrip("/")
     return (
@@ -193,9 +194,11 @@ def _plan_removal(store: Store, ids: set[str], known_ids: set[str]) -> Removal:
     """
     ids_by_file, running = _ids_by_file(store), _running_batches(store)
     running_since = min((batch.time.timestamp() for batch in running), default=math.inf) - _CLOCK_SKEW_SECONDS
-    recorded_since = _stored_ids(Store(store.at).recorded().values()) - known_ids
-    unwanted = ids - recorded_since
-    files, parts, size, spared = [], {}, 0, 0
+    # The store is opened again, since `store` remembers its listing and would miss what a batch has added.
+    ids_of_later_batches = _stored_ids(Store(store.at).recorded().values()) - known_ids
+    unwanted = ids - ids_of_later_batches
+    files, parts = [], {}
+    freed_bytes = spared = 0
     for file, ids_in_file in ids_by_file.items():
         to_remove = unwanted.intersection(ids_in_file)
         if not to_remove:
@@ -204,18 +207,20 @@ def _plan_removal(store: Store, ids: set[str], known_ids: set[str]) -> Removal:
         if file.modified >= running_since or (running and file.parent.name == "truths"):
             spared += 1
             continue
-        size += file.size * len(to_remove) // len(ids_in_file)
+        freed_bytes += file.size * len(to_remove) // len(ids_in_file)
         if len(to_remove) == len(ids_in_file):
             files.append(file)
         else:
             parts[file] = to_remove
-    return Removal(files, parts, size, spared)
+    return Removal(files, parts, freed_bytes, spared)
 
 
 def _apply_removal(store: Store, removal: Removal) -> None:
     """Remove the files and scores, and rebuild the cached tables without them."""
     for file in removal.files:
-        if file.as_file() == file:  # Otherwise a batch that began just now has written it again.
+        # `file` is the version that was listed. If the one there now differs, a new batch has written it and needs it.
+        current_version = file.as_file()
+        if current_version == file:
             remove(file)
     for file, ids in removal.parts.items():
         upkeep.drop_scores(store, file, ids)

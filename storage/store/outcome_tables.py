@@ -103,7 +103,7 @@ class OutcomeTables(StoreFiles):
         newest_first = [batch for batch in reversed(self.batches()) if not until or batch.batch <= until]
         finished = [batch for batch in newest_first if batch.finished]
         # A batch writes its outcomes before its record. They are listed again now, so that none seems to be lost.
-        self.__dict__.pop("_outcome_files", None)
+        self.__dict__.pop("_outcome_files", None)  # This resets the cached property.
         recorded = self.recorded(until, brief=brief, without=without)
         lost = self._lost_outcomes(newest_first)
         gone_roots = None if until else self.roots.gone
@@ -188,11 +188,12 @@ class OutcomeTables(StoreFiles):
             cached = CachedTable.of([empty], ())
         cached.extend(self.slices(ResultOutcome, [file for file in files if not cached.was_made_from(file)]))
 
+        # Each key is a batch's id (`key[0]`), followed by a result's identity (`key[1:]`).
         keys = [table.rows() for table in cached.slices(["batch", *IDENTITY_COLUMNS])]
         last_batch: dict[Identity, str] = {}
         for key in chain.from_iterable(keys):
             last_batch[key[1:]] = max(key[0], last_batch.get(key[1:], ""))
-        yield empty.select(columns or empty.columns)
+        yield empty.select(columns or empty.columns)  # Callers concatenate the slices, which needs at least one.
         for index, slice_keys in enumerate(keys):
             is_kept = [key[0] == last_batch[key[1:]] and is_wanted(key[1:]) for key in slice_keys]
             if any(is_kept):

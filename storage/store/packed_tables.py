@@ -56,7 +56,8 @@ class PackedTables(StoreFiles):
     def scores(self, ids: Collection[str], *views: View, only_headlines_of: View | None = None) -> list[MetricScore]:
         """Return the scores with these ids in these views, in the order of `ids`.
 
-        Of the view `only_headlines_of`, only the headline metrics are returned.
+        A view is one way to compute a result's metrics, such as `official`. Of the view `only_headlines_of`, only the
+        headline metrics (the benchmark's main ones) are returned.
         """
         if not ids:
             return []
@@ -121,10 +122,12 @@ class PackedTables(StoreFiles):
     def _read_pack(self, file: File, names: tuple[str, ...]) -> dict[str, pl.DataFrame]:
         """Return the rows of each score in a file of `examples`, with the named columns."""
         rows = self._read(file, columns=names)
-        if rows is not None and "score_id" not in rows:  # The footers of formats 1 to 3 have no checksum.
+        if rows is None:
+            return {}
+        if "score_id" not in rows:  # Formats 1 to 3 have no checksum of the footer, so damage can hide a column.
             self.damaged[str(file)] = file
             return {}
-        return {} if rows is None else packs.split_by_score(rows)
+        return packs.split_by_score(rows)
 
     def _read_by_score(self, record: type[Record], table: str, ids: Collection[str]) -> Iterator[pl.DataFrame]:
         """Yield the rows of `table` that belong to these scores, a pack at a time."""
@@ -140,7 +143,8 @@ class PackedTables(StoreFiles):
 
     def _score_slices(self, ids: Collection[str], rescored: Collection[str] = ()) -> Iterator[pl.DataFrame]:
         """Yield the scores with these ids in slices. Those in `rescored` are read from their packs, not the cache."""
-        uncached, may_be_cached = set(ids), set(ids).difference(rescored)
+        uncached = set(ids)
+        may_be_cached = uncached.difference(rescored)
         for table in self._cached_table(SCORES_CACHE, MetricScore).slices(None):
             in_slice = set(table["score_id"].unique())
             wanted = in_slice & may_be_cached

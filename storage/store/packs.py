@@ -59,7 +59,8 @@ def concatenate_rows(results: Sequence[ScoreTables], schema: Columns) -> pl.Data
     ids = [result.scores[0].score_id for result in results]
     heights = [result.rows.height for result in results]
     tables = [result.rows.to_dict() for result in results]
-    columns = {"score_id": pl.Series(ids, dtype=pl.Enum(ids)).gather(np.repeat(np.arange(len(ids)), heights))}
+    result_of_row = np.repeat(np.arange(len(ids)), heights)
+    columns = {"score_id": pl.Series(ids, dtype=pl.Enum(ids)).gather(result_of_row)}
     for name, dtype in schema.items():
         if name not in columns:
             columns[name] = _concatenate_column([table.get(name) for table in tables], heights, dtype)
@@ -68,8 +69,8 @@ def concatenate_rows(results: Sequence[ScoreTables], schema: Columns) -> pl.Data
 
 def _concatenate_column(parts: Sequence[pl.Series | None], heights: Sequence[int], dtype: pl.DataType) -> pl.Series:
     """Concatenate one column of several results. Where a result lacks the column, its rows are null."""
-    nulls = pl.Series(dtype=dtype).clear
-    filled = [nulls(height) if part is None else part for part, height in zip(parts, heights, strict=True)]
+    make_nulls = pl.Series(dtype=dtype).clear  # `clear(n)` returns a series of n nulls.
+    filled = [make_nulls(height) if part is None else part for part, height in zip(parts, heights, strict=True)]
     try:
         joined = pl.concat(filled)
     except (pl.exceptions.SchemaError, pl.exceptions.InvalidOperationError):  # The results' types differ.

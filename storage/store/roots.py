@@ -58,7 +58,7 @@ class Roots:
                 self.paths[name] = new_path
 
     def _path_if_moved_with_store(self, root: Root) -> str | None:
-        """Return the root's new path if the store has moved, and the root's landmarks have moved along with it."""
+        """Return the root's new path if the store has moved, and a known subfolder of the root has moved with it."""
         if not root.store or root.store == str(self._store) or _scheme(root.path) != _scheme(root.store):
             return None
         relative = posixpath.relpath(root.path, root.store)
@@ -86,7 +86,7 @@ class Roots:
         return name
 
     def record_for(self, folder: Location, subfolders: Iterable[str]) -> Root:
-        """Return the record to store for a root that was searched. Some of `subfolders` become its landmarks."""
+        """Return the record to store for a root that was searched, with some `subfolders` to recognize it by."""
         name = self.register(folder)
         landmarks = tuple(sorted(set(subfolders))[:_MOST_LANDMARKS])
         if not landmarks and name in self.known:

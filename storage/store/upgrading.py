@@ -71,7 +71,7 @@ def _write_gitignore(store: Store) -> None:
 
 
 def _upgrade_file(store: Store, table: str, schema: Columns | None, file: File) -> bool:
-    """Rewrite one file of `table` in the current format if it is not in that format, and return whether it was not."""
+    """Rewrite one file of `table` in the current format if necessary, and return whether it was rewritten."""
     try:
         stored = Location.read(file)
     except NotFound:

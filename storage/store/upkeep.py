@@ -26,13 +26,13 @@ FilesByTable = Mapping[str, tuple[File, ...]]
 def list_tables(store: Store, tree: Tree) -> FilesByTable:
     """Return the files of each table. The other folders are listed too, so that `tree` sees any temporary files."""
     for folder in (store.at, store.at / "cache", store.at / "roots", store.at / "reports", store.at / "forgetting"):
-        tree[folder]
+        tree[folder]  # Looking a folder up makes the tree list it.
     names = [*RECORD_OF_TABLE, "truths", *(f"examples/{name}" for name in tree[store.at / "examples"].folders)]
     return {name: tree[store.at / name].ending(".parquet") for name in names}
 
 
 def packed_tables(tables: FilesByTable) -> FilesByTable:
-    """Return the tables whose files are packs of scores."""
+    """Return the tables whose files are packs, each of which holds the scores of many results."""
     return {name: files for name, files in tables.items() if name not in ("batches", "outcomes", "truths")}
 
 
