@@ -197,10 +197,10 @@ def batch_rows(store: Store) -> list[BatchRow]:
 def score_changes_of_runs(store: Store, runs: Sequence[str]) -> list[ScoreChange]:
     """Return every change in the main scores of the runs that the patterns match."""
     selected = {outcome.identity for outcome in select_results(store.recorded().values(), Selection(runs))}
-    return moves(store, [change for change in changes(store) if change.after.identity in selected])
+    return score_changes(store, [change for change in changes(store) if change.after.identity in selected])
 
 
-def moves(store: Store, changed: Sequence[Change]) -> list[ScoreChange]:
+def score_changes(store: Store, changed: Sequence[Change]) -> list[ScoreChange]:
     """Return the change in each main score of each changed result."""
     outcomes = [outcome for change in changed for outcome in (change.before, change.after) if outcome]
     ids = {outcome.score_id for outcome in outcomes if outcome.score_id}

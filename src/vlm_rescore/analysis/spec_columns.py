@@ -73,9 +73,15 @@ def _on_most_common_split(
 
 
 def _printed_headings(result_score: ResultScore) -> set[str]:
-    """Return the headings that `table` prints for a cell or a total, both alone and after the benchmark's name."""
+    """Return the names by which a table spec can select this score, which are the headings that `table` prints.
+
+    Each heading is returned alone and after its benchmark's name, such as `avg` and `screenspot avg`. A score that
+    `table` does not print by default has none.
+    """
     outcome, score, _ = result_score
-    if not (score.cell or (score.headline and not score.key.subset)):
+    is_total = score.headline and not score.key.subset
+    is_part_of_a_total = score.cell  # For example, ScreenSpot's icons on the web.
+    if not (is_total or is_part_of_a_total):
         return set()
     names = list(filter(None, (printed_name(score), score.key.subset)))
     return {_normalized(f"{prefix} {name}") for prefix in ("", score.split or outcome.dataset) for name in names}

@@ -95,15 +95,16 @@ class Answers:
     """One result's answers. They are parsed once for all conventions that write numbers alike."""
 
     def __init__(self, texts: Sequence[str], bare_lists: Boxes | None = None) -> None:
-        """Take the texts, and optionally the numbers of those that match `BARE_LIST`, with NaN for the others.
+        """Take the model's replies, and optionally the boxes that the caller has already parsed from some of them.
 
-        A caller that has the texts in a data frame can parse bare lists faster than this class does.
+        `bare_lists` has the coordinates of each reply that is nothing but a list, such as `[0.1, 0.2, 0.3, 0.4]`, and
+        NaN for the other replies. Polars parses those faster than this class does.
         """
         self.texts = texts
-        self.derived = Memo()
+        self.derived = Memo()  # The parsed numbers, by syntax.
         self._bare_lists = bare_lists
-        self._sample_of: tuple[Answers, Indices] | None = None
-        self._final_parts: dict[str, str | AnswerProblem] = {}
+        self._sample_of: tuple[Answers, Indices] | None = None  # Set on a sample, which reuses their parsing.
+        self._final_parts: dict[str, str | AnswerProblem] = {}  # Each reply without its reasoning, by its text.
 
     def __len__(self) -> int:
         return len(self.texts)

@@ -11,7 +11,7 @@ import polars as pl
 from vlm_rescore.benchmarks.base import Benchmark
 from vlm_rescore.benchmarks.scored import REAL, Scored
 from vlm_rescore.benchmarks.sherlock import keys, predictions, tasks, validation
-from vlm_rescore.benchmarks.sherlock.predictions import PART
+from vlm_rescore.benchmarks.sherlock.predictions import TASK_FILE
 from vlm_rescore.benchmarks.submissions import Packing
 from vlm_rescore.benchmarks.truth_files import truth_place
 from vlm_rescore.core.arrays import Floats
@@ -58,7 +58,7 @@ class Sherlock(Benchmark[_Loaded]):
         results = [ResultFiles(folder.at, (file,), file.stem, run=folder.at) for file in zips]
         if folder.pick("comparison.npy", "comparison.json", "retrieval_0.npy"):
             run = folder.at.parent if folder.at.name.endswith("_set_predictions") else folder.at
-            results.append(ResultFiles(folder.at, folder.matching(PART), run=run))
+            results.append(ResultFiles(folder.at, folder.matching(TASK_FILE), run=run))
         return results
 
     def recognizes(self, result: ResultFiles) -> bool:
@@ -69,11 +69,11 @@ class Sherlock(Benchmark[_Loaded]):
         if first.name.endswith("_set_predictions.zip"):
             return True
         with open_zip(first) as archive:
-            return any(PART.fullmatch(name.rpartition("/")[2]) for name in archive.members)
+            return any(TASK_FILE.fullmatch(name.rpartition("/")[2]) for name in archive.members)
 
     def given(self, path: Location, tree: Tree) -> ResultFiles:
         """Return the result in a folder of score files, or in a zip."""
-        parts = tree[path].matching(PART)
+        parts = tree[path].matching(TASK_FILE)
         return ResultFiles(path, parts) if parts else super().given(path, tree)
 
     def truth(self, result: ResultFiles, place: Location | None, tree: Tree) -> tuple[File, ...]:

@@ -16,7 +16,7 @@ from vlm_rescore.storage.formats import decode_json, read_json
 from vlm_rescore.storage.location import File
 from vlm_rescore.storage.npy import decode_npy
 
-PART = re.compile(r"(comparison|localization|retrieval_\d+)\.(?:npy|json)")
+TASK_FILE = re.compile(r"(comparison|localization|retrieval_\d+)\.(?:npy|json)")
 _REMEDY = "Give one finite score for each id of the instance_ids file, in its order."
 
 
@@ -36,7 +36,7 @@ def _file_by_task(names: list[str], source: object) -> dict[str, str]:
     """Return the file name of each task, and refuse a folder or zip with no task or with two files for one."""
     by_task: dict[str, str] = {}
     for name in sorted(names):
-        if match := PART.fullmatch(name.rpartition("/")[2]):
+        if match := TASK_FILE.fullmatch(name.rpartition("/")[2]):
             task = match[1]
             if task in by_task:
                 raise Refusal(

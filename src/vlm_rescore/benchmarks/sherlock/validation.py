@@ -45,12 +45,16 @@ def faults(file: File, truth: Location | None) -> list[str]:
 
 
 def packing(folder: Location, truth: Location | None, zip_name: str | None) -> Packing:
-    """Return the submission for a folder of predictions, with its faults."""
+    """Return the files to put into the submission's zip for a folder of predictions, and any faults in them.
+
+    `truth` is the folder of the leaderboard's files, which gives the order of each task's instances.
+    """
     tree = Tree()
     subfolders = [name for name in _FOLDERS.values() if name in tree[folder].folders]
     listing = tree[folder / subfolders[0] if len(subfolders) == 1 else folder]
+    # The split, val or test, decides the name of the folder inside the zip.
     split = _choose_split([listing.at.name, zip_name or ""], truth)
-    files = listing.matching(predictions.PART)
+    files = listing.matching(predictions.TASK_FILE)
     members = {}
     for file in files:
         name = f"{file.stem}.npy"

@@ -32,7 +32,7 @@ def build_details(contents: Contents, pictures: Collection[str]) -> list[dict[st
         for line in section.lines:
             lines[line.outcome.identity].append(line)
     history_of: dict[Identity, list[ScoreChange]] = defaultdict(list)
-    for score_change in history.moves(contents.store, contents.changes):
+    for score_change in history.score_changes(contents.store, contents.changes):
         history_of[score_change.change.after.identity].append(score_change)
     runs_by_truth: dict[str | None, dict[str, None]] = defaultdict(dict)
     for outcome in contents.outcomes:

@@ -147,7 +147,7 @@ def _run_label(context: Context, outcome: ResultOutcome) -> str:
 def _largest_changes(context: Context, rescored: Sequence[Change]) -> list[ScoreChange]:
     """Return the score that changed most in each rescored result, with the largest change first."""
     largest: dict[Identity, ScoreChange] = {}
-    for score_change in history.largest_first(history.moves(context.store, rescored)):
+    for score_change in history.largest_first(history.score_changes(context.store, rescored)):
         largest.setdefault(score_change.change.after.identity, score_change)
     return list(largest.values())
 
