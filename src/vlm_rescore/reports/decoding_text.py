@@ -55,7 +55,11 @@ def describe_decoding_of(outcome: ResultOutcome) -> str:
 
 def decoding_facts(decoding: str, summary: DecodingSummary) -> list[tuple[str, str]]:
     """Return a heading and a text for each of: the fields of a dump, the `decoding` in words, and an example."""
-    facts = [("Fields", summary.fields), ("Decoding", decoding), ("Example", f"{summary.answer} is {summary.read_as}")]
+    facts = [
+        ("Fields", summary.fields),
+        ("Decoding", decoding),
+        ("Example", f'"{summary.answer}" was read as {summary.read_as}'),
+    ]
     return [(heading, text) for heading, text in facts if text]
 
 
