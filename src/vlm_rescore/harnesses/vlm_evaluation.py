@@ -51,7 +51,7 @@ class VlmEvaluation(Harness):
         self._layout = re.compile(rf"(?s)(.*)/{family}/({family}-(?:full|slim)[^/]*)/([^/]+(?:/[^/]+)?)")
 
     def find(self, folder: Folder, tree: Tree) -> list[ResultFiles]:
-        layout_match = self._layout.fullmatch(folder.at.path) if folder.files else None
+        layout_match = self._layout.fullmatch(folder.at.path) if f"/{self.family}/" in folder.at.path else None
         if layout_match is None or not (folder.matching(_RANK_FILE) or "metrics.json" in folder.files):
             return []
         above, dataset, model_id = layout_match.groups()
