@@ -95,6 +95,7 @@ def _is_a_name(text: str) -> bool:
     parts = re.findall(_PART, text)
     letters_in_words = list(map(_letters_in_words, parts))
     length = sum(map(len, parts))
+    # A long text is taken to be random if under 15% of its letters and digits belong to words.
     if length > _SHORT_NAME and sum(letters_in_words) < 0.15 * length:
         return False
     if length > _SHORT_NAME and text.isupper() and any(map(str.isdecimal, text)):  # as in a licence key
@@ -108,6 +109,7 @@ def _is_a_part_of_a_name(part: str, letters_in_words: int) -> bool:
     The longer it is, the more of it must be words: `384px` is short, `InternVL2` is mostly a word, and
     `maxGradientNorm` is all words.
     """
+    # The pieces of `InternVL2` are `Intern`, `VL` and `2`. Random text breaks into many pieces.
     pieces = _PIECE.findall(part)
     if len(part) <= _SHORT_PART:
         return len(pieces) <= 4
@@ -124,7 +126,10 @@ def _is_all_words(part: str) -> bool:
 
 
 def _letters_in_words(part: str) -> int:
-    """Return how many characters of a run of letters and digits belong to words."""
+    """Return how many characters of a run of letters and digits belong to words.
+
+    A word in capitals counts only if it is the whole run.
+    """
     if not part.isascii():  # Tokens and keys are always ASCII.
         return len(part) if len(part) <= _LONG_PART else 0
     words = filter(_is_a_word, _PIECE.findall(part))

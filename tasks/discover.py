@@ -173,6 +173,7 @@ class _Search:
         results = []
         for name, result in _with_unique_names(candidates_in_folder):
             run_name, runs = self.run_folders.run_of(listed.root, result)
+            # A harness's result counts as alone in its folder even if there are dumps beside it.
             is_alone = len(candidates_in_folder if result.source == dumps.SOURCE else by_name) == 1
             results.append(DiscoveredResult(name, listed.root, replace(result, runs=runs), run_name, is_alone))
         return results
@@ -218,7 +219,11 @@ class _Search:
         return self.tree.memory.recall(f"is of {candidate.benchmark}", candidate.result.predictions[:1], bool, ask)
 
     def _choose_benchmark(self, candidates: list[_Candidate]) -> _Candidate | None:
-        """Return the candidate whose benchmark recognizes the content, of several that have the same files, or None."""
+        """Return the candidate whose benchmark recognizes the content, of several that have the same files, or None.
+
+        A file that is unchanged since it was scored, as its stamp shows, keeps its benchmark and is not opened.
+        """
+        # Without a predictions file, there is no content to check.
         if not candidates[0].result.predictions:
             return candidates[0]
         file = candidates[0].result.predictions[0]
@@ -282,6 +287,7 @@ def _without_linked_duplicates(results: list[DiscoveredResult], tree: Tree) -> l
             files.append(discovered)
     if not links:
         return results
+    # `where` selects one of several evaluations in a file, so it is part of the key.
     seen = {
         (str(file.real()), discovered.result.where)
         for discovered in files

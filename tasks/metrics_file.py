@@ -69,7 +69,10 @@ class _Sources(msgspec.Struct):
 
 
 def provenance(job: Job, scored: Scored, inputs: Sequence[Input]) -> Provenance:
-    """Return the provenance of a scored result, including its signature."""
+    """Return the record of how a result was scored: its protocol, its input files and its decoding.
+
+    Its signature is one line that sums these up with the tool's version.
+    """
     protocol = BENCHMARKS[job.outcome.benchmark].protocol_of(job.result)
     origin = Provenance(protocol=protocol, inputs=_input_entries(inputs, job.result.folder))
     settings = {"protocol": str(protocol)}

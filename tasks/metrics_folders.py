@@ -36,13 +36,17 @@ class MetricsFolders:
         """The new outcomes of the current results whose metrics files have been given another name."""
 
     def finish(self, rescored: Sequence[tuple[Job, Rescored]]) -> list[ResultOutcome]:
-        """Write the metrics files of all jobs of one folder, and return their outcomes."""
+        """Write the metrics files of one folder's rescored results, and return their outcomes.
+
+        The files of its unchanged results are renamed where their names depend on the rescored ones.
+        """
         outcomes = [scoring.outcome for _, scoring in rescored]
         if self._batch.store_only:
             return outcomes
         current = self._current.pop(outcomes[0].folder, [])
         targets = self._targets([*current, *outcomes])
         self._rename(current, targets)
+        # If a result is alone in its folder, the worker has already written its file.
         if not any(job.shares_folder for job, _ in rescored):
             return outcomes
         in_use = {targets[outcome.identity] for outcome in (*current, *outcomes) if not outcome.problem}
@@ -66,7 +70,10 @@ class MetricsFolders:
         return outcomes
 
     def finish_remaining(self) -> Mapping[Identity, ResultOutcome]:
-        """Finish the folders that had no job, and return the current results whose files got another name."""
+        """Rename the metrics files where needed in the folders in which nothing was rescored.
+
+        Return the new outcome of every result whose file this batch renamed without rescoring it.
+        """
         while self._current and not self._batch.store_only:
             _, current = self._current.popitem()
             self._rename(current, self._targets(current))
@@ -95,7 +102,7 @@ class MetricsFolders:
         return _with_output(outcome, metrics_file.save(target, content, old_content, force=job.force))
 
     def _rename(self, current: Iterable[ResultOutcome], targets: Mapping[Identity, Location]) -> None:
-        """Copy each metrics file whose name must change. The old file is then an orphan, and is removed later."""
+        """Copy each unchanged result's metrics file to its name in `targets`. The old file is removed later."""
         moving = [outcome for outcome in current if self._last_written(outcome) != targets[outcome.identity]]
         if not moving or self._batch.dry_run:
             return

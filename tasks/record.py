@@ -78,6 +78,7 @@ class Progress:
         while not self._ended.wait(pause):
             began = time.monotonic()
             self._save(lock_timeout=-1)
+            # Saving takes about a fiftieth of the time, unless that needs a pause of over six times the shortest.
             pause = min(max(CHECKPOINT_SECONDS, 50 * (time.monotonic() - began)), 6 * CHECKPOINT_SECONDS)
 
     def _save(self, lock_timeout: float) -> None:
@@ -144,7 +145,10 @@ def remove_temporary_files(files: Iterable[File]) -> None:
 def _changes_to_announce(
     plan: Plan, outcomes: Sequence[ResultOutcome], first_try: str | None
 ) -> dict[Identity, ResultOutcome | None]:
-    """Return the results whose score or state has changed, each with the last outcome that a summary reported."""
+    """Return the results whose score or state has changed, each with the last outcome that a summary reported.
+
+    If this batch is a retry, `first_try` is the id of the first attempt, whose changes are included too.
+    """
     last_announced: dict[Identity, ResultOutcome | None] = {**plan.previous, **plan.stored.unannounced}
     if first_try:
         before_first_try = plan.stored.store.announced_before(first_try)
@@ -168,6 +172,7 @@ def _outcomes_to_store(plan: Plan, outcomes: Iterable[ResultOutcome]) -> list[Re
 
     def differs_from_stored(outcome: ResultOutcome) -> bool:
         before = plan.stored.previous.get(outcome.identity)
+        # The state `scored` means that this batch computed the score, so the outcome is always stored.
         if before is None or outcome.state == "scored" or outcome.comparable_state != before.comparable_state:
             return True
         # Any other field may differ too, as the stamps do after a file was rewritten with the same content.

@@ -20,7 +20,10 @@ LINE = "line in the file"
 
 
 def read_as_text(file: File, headers: Collection[str]) -> pl.DataFrame:
-    """Return every column of a file as text, and each row's line in the column `LINE`."""
+    """Return every column of a file as text, and each row's line number in the column `LINE`.
+
+    `headers` are the expected column names, by which the header line or the JSON rows are found.
+    """
     table = read_rows(file, headers, lambda keys: any(plain(key) in headers for key in keys))
     columns = (as_text(values).alias(name) for name, values in table.columns.items() if name != LINE)
     return pl.DataFrame([pl.Series(LINE, table.lines, pl.Int64), *columns])

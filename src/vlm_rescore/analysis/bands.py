@@ -89,7 +89,10 @@ class Band(Struct, kw_only=True):
 
 
 def split_into_bands(examples: pl.DataFrame, by: str, kind: TargetKind) -> list[Band]:
-    """Return the bands of one result's examples. `by` is one of `BUILT_IN`, or a column of `examples`."""
+    """Split one result's examples into groups, such as ranges of target size, and return the accuracy of each.
+
+    `by` is a built-in grouping such as `size` or `error`, or a column of `examples`.
+    """
     if by == "error":
         return _split_by_kind_of_miss(examples)
     binning = _size_binning(kind.size_limits) if by == "size" else _BINNINGS.get(by)

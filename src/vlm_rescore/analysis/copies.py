@@ -88,7 +88,7 @@ def _group_by_answers(store: Store, candidates: Iterable[Sequence[ResultOutcome]
 
     def files_key(outcome: ResultOutcome, *, shares_its_folder: bool) -> Hashable:
         """Return a key that is equal for results with identical prediction files."""
-        # An outcome that was read in brief lacks its input files.
+        # An outcome may have been loaded without its list of input files, to save time.
         complete = outcome if outcome.inputs else full_outcomes().get(outcome.identity, outcome)
         hashes = tuple(sorted(file.sha256 for file in complete.files("predictions")))
         if not (hashes and all(hashes)):

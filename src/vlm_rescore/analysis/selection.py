@@ -105,15 +105,18 @@ def require_scored(flag: str, pattern: str, outcomes: Collection[ResultOutcome])
 def select_scores(store: Store, outcomes: Collection[ResultOutcome], selection: Selection) -> list[ResultScore]:
     """Return the scores of `outcomes` on the selected metrics.
 
-    A metric pattern is matched in the selected space first, and in image space if it matches nothing there.
+    A space is a way of scoring: by the official protocol, or on the original image. A metric pattern is matched in the
+    selected space first, and in image space if it matches nothing there.
     """
     repeated = repeated_evaluations(outcomes)
     distinct = [outcome for outcome in outcomes if outcome not in repeated]
     in_order = sorted(distinct, key=lambda outcome: outcome.identity)
     by_id = {outcome.score_id: outcome for outcome in in_order if outcome.score_id}
+    # Of the scores in image space, only the main metrics are read unless others may be selected.
     wants_image_metrics = bool(selection.metrics) or selection.space == "image"
     scores = store.scores(by_id, "official", "image", only_headlines_of=None if wants_image_metrics else "image")
 
+    # If a scored result has no stored scores, the store has lost a file.
     for score_id in by_id.keys() - {score.score_id for score in scores}:
         if by_id[score_id].is_scored:
             store.missing.add(f"a file of {store.at}/scores")
@@ -129,7 +132,10 @@ def select_scores(store: Store, outcomes: Collection[ResultOutcome], selection: 
 def _separate_spaces(
     scores: Sequence[MetricScore], by_id: Mapping[str, ResultOutcome]
 ) -> tuple[list[ResultScore], list[ResultScore]]:
-    """Return the official scores, each linked to its counterpart in image space, and the scores in image space."""
+    """Return the scores by the official protocol, and those computed on the original image.
+
+    Each official score is linked to its counterpart on the original image. `by_id` has the results by `score_id`.
+    """
     image_scores: dict[tuple[str, str], MetricScore] = {}
     in_image = []
     for score in scores:
@@ -234,6 +240,7 @@ def _names_of_run(outcome: ResultOutcome) -> tuple[str, ...]:
 def _names_of_metric(result_score: ResultScore) -> tuple[str, ...]:
     """Return every name by which `--metric` can select a score."""
     score = result_score.score
+    # A cell is one part of a breakdown, such as ScreenSpot's web icons. A headline is a benchmark's main metric.
     if score.cell:  # `accuracy` and the split's name select the total, and not its cells
         return score.metric, score.key.subset, printed_name(score)
     names = _spellings(score.key, score.view == "image" and score.headline, score.split)
@@ -243,7 +250,10 @@ def _names_of_metric(result_score: ResultScore) -> tuple[str, ...]:
 # These two run once for every score, of which a store can hold a million. A call takes 3 to 6 µs without the cache.
 @cache
 def _spellings(key: MetricKey, is_image_headline: bool, split: str | None) -> tuple[str, ...]:
-    """Return a metric's names, such as `accuracy@0.5__RefCOCO`, `accuracy@0.5`, `RefCOCO` and `refcoco_val`."""
+    """Return a metric's names, such as `accuracy@0.5__RefCOCO`, `accuracy@0.5`, `RefCOCO` and `refcoco_val`.
+
+    `is_image_headline` marks a main metric that is computed on the original image, whose threshold may be left out.
+    """
     names = list(_aliases(key, is_image_headline))
     keys = list(map(parse_metric_key, names))
     names += [spelling.quantity for spelling in keys]
@@ -256,7 +266,11 @@ def _spellings(key: MetricKey, is_image_headline: bool, split: str | None) -> tu
 
 @cache
 def _aliases(key: MetricKey, is_image_headline: bool) -> tuple[str, ...]:
-    """Return a metric's name and, for the main metric of image space, also the name of its official counterpart."""
+    """Return a metric's name and, if `is_image_headline`, also that name without its threshold.
+
+    `is_image_headline` marks a main metric that is computed on the original image, such as `accuracy@0.5`. Its
+    counterpart in the official protocol is called `accuracy`.
+    """
     if is_image_headline and key.threshold:
         return str(key), str(key._replace(threshold=""))
     return (str(key),)

@@ -39,7 +39,11 @@ def training_run() -> Iterator[tuple[str, object]]:
 def _box_row(
     number: int, objects: Sequence[tuple[Any, ...]], miss_rate: float, uses_tags: bool, rng: random.Random
 ) -> dict[str, Any]:
-    """Return one row, whose answer is in thousandths. The same examples tend to be hard for every checkpoint."""
+    """Return a simulated row for the example `objects[number]`, with an answer in thousandths of the image.
+
+    The same examples tend to be hard for every checkpoint. Without `uses_tags`, only 40% of the answers are in
+    `<answer>` tags, and the simulated script scores the others as misses.
+    """
     image, width, height, *truth = objects[number]
     # Multiples of the golden ratio spread evenly between 0 and 1, and are the same for every checkpoint.
     difficulty = 0.8 * (number * 0.618 % 1) + 0.2 * rng.random()

@@ -158,7 +158,7 @@ def table(
 
 
 def curve(store: Store, selection: Selection, *, baseline: str | None, out: Path | None, bands: bool) -> TableOutput:
-    """Return the training curves as a table, and draw them in `out` if it is given."""
+    """Return the training curves as a table. If `out` is given, draw them there, with their intervals if `bands`."""
     training_curves = curves(store, selection, baseline)
     if out:
         figures.write_curves(training_curves, out, bands=bands)

@@ -86,7 +86,10 @@ class ShortNames:
         return (words, suffix != "final") in self._words_and_has_step
 
     def _shorten(self, training_run: str, suffixes: Sequence[str], runs: set[str]) -> str:
-        """Return the shortened name with the first suffix that makes it select exactly `runs`, or else ''."""
+        """Return a short name that selects exactly `runs`, or '' if there is none or none is needed.
+
+        It is the shortened name of `training_run` with the first of `suffixes`, such as `@500`, that does so.
+        """
         if not self.is_needed or not runs:
             return ""
         stem = self._stem(training_run)

@@ -32,7 +32,11 @@ _CHECKSUM_AT_END = re.compile(rb',"%b":"[0-9a-f]{16}"\}\}\Z' % _CHECKSUM_KEY.enc
 
 
 def bring_up_to_date(place: Location, suffix: str) -> Metadata:
-    """Return the state of the v2 metadata in the folder `place`, with the file to write if one is needed."""
+    """Check the v2 metadata in the folder `place`, and return its state with the file to write if one is needed.
+
+    v2 is the harness's metadata, v1, with image sizes and boxes in pixels added. A v2 file that we wrote is rebuilt if
+    it is outdated. Any other is only checked.
+    """
     target, folder = place / f"metadata-full-{suffix}.json", list_folder(place)
     v1, v2 = folder.input(V1), folder.input(target.name)
     source = v1 or v2
@@ -86,6 +90,7 @@ def _without_checksum(saved: bytes) -> bytes | None:
     """Return a file's content without its checksum if we wrote it and nobody has edited it, and otherwise None."""
     checksum_at_end = _CHECKSUM_AT_END.search(saved, max(0, len(saved) - 100))
     body = saved[: checksum_at_end.start()] + b"}}" if checksum_at_end else saved.rstrip()
+    # Version 0.2 wrote its checksum as trailing whitespace.
     return body if saved in (_with_checksum(body), migration.metadata_as_signed_by_0_2(body)) else None
 
 
@@ -119,4 +124,5 @@ def _boxes_disagree(entry: Entry) -> bool:
     if not (entry.size and entry.bbox_xyxy):
         return False
     edges = zip(entry.bbox, entry.bbox_xyxy, entry.size * 2, strict=True)
+    # The tolerance is that of a fraction rounded to two decimals, plus one pixel.
     return any(abs(fraction * side - pixels) > 0.005 * side + 1 for fraction, pixels, side in edges)

@@ -76,6 +76,7 @@ class PixelLimits:
         for name, value in declared.items():
             if name != "screen" and not (isinstance(value, Real) and 1 / _LARGEST < float(value) < _LARGEST):
                 raise ValueError(f"{name} is {value!r}, and must be a number above 0")
+        # With Qwen's resize, the two area limits belong to the model, so they can accompany a resized screenshot.
         if self.defaults:
             minimum, maximum = self.bounds
             if minimum > maximum:
@@ -86,6 +87,7 @@ class PixelLimits:
 
     def resize(self, sizes: Sizes) -> Sizes:
         """Return the size at which the model saw each image."""
+        # `defaults` is set only for models with Qwen's resize, which applies `max_pixels` itself in the last step.
         area = None if self.defaults else self.max_pixels
         if self.screen:
             sizes = np.zeros_like(sizes) + np.array(self.screen)[:, None]

@@ -63,16 +63,21 @@ class _Rows:
 
     def __init__(self, answered: Floats, expected: Floats, tolerance: Floats, sizes: Sizes) -> None:
         self.tolerance = tolerance
+        # An answer's position on the original image is `answered * sizes`, divided by the size that the model saw.
         self._answered, self.expected = answered * sizes / tolerance, expected / tolerance
         # One complex number for each size lets `np.unique` compare both sides at once.
         _, first, self._size_of_row = np.unique(sizes[0] + 1j * sizes[1], return_index=True, return_inverse=True)
         self._sizes = sizes[:, first]
+        # These 32-bit copies, with an axis for the tried values, make `closeness` faster.
         self._rough_answered, self._rough_expected = (
             part[:, :, None].astype(np.float32) for part in (self._answered, self.expected)
         )
 
     def errors(self, family: ResizeFamily, values: _Values, index: int, tried: Floats, rows: Indices) -> Floats:
-        """Return the errors of some rows in the shape (tried, 2, rows), with each tried value as parameter `index`."""
+        """Return how far the answers of `rows` land from their expected positions, in tolerances.
+
+        The resize has the parameters `values`, with each of `tried` in turn at `index`. The shape is (tried, 2, rows).
+        """
         errors = self._seen_sizes(family, values, index, tried).take(self._size_of_row[rows], axis=2)
         np.divide(self._answered.take(rows, axis=1), errors, out=errors)
         errors -= self.expected.take(rows, axis=1)
@@ -81,7 +86,8 @@ class _Rows:
     def closeness(self, family: ResizeFamily, values: _Values, index: int, tried: Floats) -> Floats:
         """Return 1 for a row with no error and about 0 for a far one, in the shape (rows, tried).
 
-        An axis whose scale is not yet known is ignored. The search spends most of its time here, hence 32-bit numbers.
+        The resize has the parameters `values`, with each of `tried` in turn at `index`. An axis whose scale is not yet
+        known is ignored. The search spends most of its time here, hence 32-bit numbers.
         """
         seen = self._seen_sizes(family, values, index, tried).transpose(1, 2, 0).astype(np.float32, order="C")
         errors = seen.take(self._size_of_row, axis=1)
@@ -90,6 +96,7 @@ class _Rows:
         errors *= errors
         errors[np.isnan(seen[:, 0, 0])] = 0
         squares = np.add(*errors)
+        # The cap keeps the exponential from underflowing.
         np.minimum(squares, 50, out=squares)
         closeness: Floats = np.exp(np.negative(squares, out=squares), out=squares)
         return closeness
@@ -103,7 +110,8 @@ class _Rows:
 def fit_resizes(answered: Floats, expected: Floats, tolerance: Floats, sizes: Sizes) -> list[FittedResize]:
     """Return the resizes that map `answered` to within about `tolerance` pixels of `expected` on the most rows.
 
-    All arrays have the shape (2, rows). Resizes with familiar values come first, and then those with fewer settings.
+    `answered` is in pixels of the resized image, and `expected` in pixels of the original, whose size is in `sizes`.
+    All have the shape (2, rows). Resizes with values in common use come first, and then those with fewer settings.
     """
     usable = np.flatnonzero(((answered > 0) & (answered < 1e6) & (expected > 0) & (expected < 1e6)).all(axis=0))
     if len(usable) < _MIN_MATCHES:
@@ -142,7 +150,10 @@ def _familiar_values(parameter: Parameter) -> Floats:
 
 
 def _rough_fits(rows: _Rows, family: ResizeFamily, values_of: Callable[[Parameter], Floats]) -> Iterator[_RoughFit]:
-    """Fit the parameters in turn, and yield a fit after each one that makes more rows match."""
+    """Fit a resize's parameters in turn, and yield a fit after each one that makes more rows match.
+
+    `values_of` gives the values to try for a parameter. No fit is yielded while a required parameter is still NaN.
+    """
     values = tuple(parameter.unset for parameter in family.parameters)
     for index, parameter in enumerate(family.parameters):
         tried = values_of(parameter)
@@ -158,7 +169,11 @@ def _rough_fits(rows: _Rows, family: ResizeFamily, values_of: Callable[[Paramete
 
 
 def _refine(rows: _Rows, rough: _RoughFit) -> FittedResize | None:
-    """Refine each value of a rough fit. Return None if too few rows match it."""
+    """Refine each parameter of a coarsely fitted resize, or return None if too few rows match it.
+
+    A first pass moves each to its closest value. A second prefers a value in common use or a round one, and collects
+    the other values that the rows allow.
+    """
     family, values = rough.family, rough.values
     indices = [index for index, parameter in enumerate(family.parameters) if values[index] != parameter.unset]
     for index in indices[::-1]:
@@ -177,7 +192,7 @@ def _refine(rows: _Rows, rough: _RoughFit) -> FittedResize | None:
 
 
 def _closest_value(rows: _Rows, family: ResizeFamily, values: _Values, index: int) -> float:
-    """Return the value near the present one that brings the rows closest."""
+    """Return the best-fitting value of parameter `index`, among those near its present value or in common use."""
     parameter = family.parameters[index]
     tried = np.concatenate([_values_around(parameter, values[index], _FINE_WINDOWS[0]), parameter.familiar])
     return float(tried[rows.closeness(family, values, index, tried).sum(axis=0).argmax()])
@@ -186,9 +201,10 @@ def _closest_value(rows: _Rows, family: ResizeFamily, values: _Values, index: in
 def _estimate_parameter(
     rows: _Rows, family: ResizeFamily, values: _Values, index: int
 ) -> tuple[float, list[float]] | None:
-    """Return the simplest value that fits as well as the best one, and other values that the rows allow.
+    """Return the simplest value of parameter `index` that fits as well as the best, and others that the rows allow.
 
-    A familiar value is the simplest, and then a round one. Return None if too few rows match.
+    A familiar value, which is one in common use, is the simplest, and then a round one. Return None if too few rows
+    match.
     """
     parameter = family.parameters[index]
     near = np.concatenate([_values_around(parameter, values[index], window) for window in _FINE_WINDOWS])
@@ -197,6 +213,7 @@ def _estimate_parameter(
     tried = tried[tried > 0]
     closeness = rows.closeness(family, values, index, tried)
     closest = closeness.sum(axis=0).argmax()
+    # A closeness above 0.1 is an error of less than about 1.5 tolerances.
     matching = np.flatnonzero(closeness[:, closest] > 0.1)
     if len(matching) < _MIN_MATCHES:
         return None
@@ -225,13 +242,15 @@ def _estimate_parameter(
 def _chi_square(errors: Floats, tolerance: Floats, closest: int) -> Floats:
     """Return how much worse each tried value fits than the best one.
 
-    A model may aim a little to one side, by some pixels or by a share of its target. That offset is removed first,
-    since the scale would otherwise absorb it.
+    `errors` has the shape (tried, 2, rows), and the noise is estimated from the tried value at index `closest`. A model
+    may aim a little to one side, by some pixels or by a share of its target. That offset is removed first, since the
+    scale would otherwise absorb it.
     """
     squares = np.zeros((len(errors), errors.shape[2]))
     for axis in range(2):
         offsets = np.stack([np.ones_like(tolerance[axis]), 1 / tolerance[axis]])
         squares += (errors[:, axis] - errors[:, axis] @ np.linalg.pinv(offsets) @ offsets) ** 2
+    # Five values were fitted: two offsets on each axis, and the parameter. The floor is for an exact fit.
     variance = max(squares[closest].sum() / (2 * squares.shape[1] - 5), 0.01)
     chi_square: Floats = np.minimum((squares - squares[closest]) / variance, _CHI_SQUARE_OF_A_ROW).sum(axis=1)
     chi_square -= chi_square.min()
@@ -256,5 +275,6 @@ def _as_pixel_limits(family: ResizeFamily, values: _Values) -> PixelLimits:
         if value == parameter.unset:
             arguments.append(None)
         else:
+            # Only a parameter with steps below 1, such as a scale factor, is not a whole number of pixels.
             arguments.append(value if parameter.unit < 1 else round(value))
     return family.limits(*arguments)

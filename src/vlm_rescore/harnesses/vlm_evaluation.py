@@ -51,10 +51,12 @@ class VlmEvaluation(Harness):
         self._layout = re.compile(rf"(?s)(.*)/{family}/({family}-(?:full|slim)[^/]*)/([^/]+(?:/[^/]+)?)")
 
     def find(self, folder: Folder, tree: Tree) -> list[ResultFiles]:
+        """Return the result in a folder whose path ends in `<family>/<dataset>/<model id>`, if it holds one."""
         layout_match = self._layout.fullmatch(folder.at.path) if f"/{self.family}/" in folder.at.path else None
         if layout_match is None or not (folder.matching(_RANK_FILE) or "metrics.json" in folder.files):
             return []
         above, dataset, model_id = layout_match.groups()
+        # The run's folder is the one that holds `eval_results`, which may be up to four folders above the family's.
         run_match = re.fullmatch(r"(?s)(.*)/eval_results(?:/[^/]+){0,4}", above)
         return [
             replace(
@@ -89,6 +91,7 @@ class VlmEvaluation(Harness):
         )
 
     def truth(self, result: ResultFiles, place: Location | None, tree: Tree) -> tuple[File, ...]:
+        """Return the metadata files in `place`. A result on a slim dataset (a subset) also needs the slim ones."""
         if place is None:
             remedy = "Give --dataset-root: the folder that holds datasets/."
             raise Refusal(Cause.NO_DATASET_ROOT, result.folder, f"{self.name}'s results need its metadata", remedy)
@@ -134,7 +137,8 @@ class VlmEvaluation(Harness):
         )
 
     def published(self, result: ResultFiles) -> Mapping[str, object]:
-        # The original scripts put their scores in metrics.json, marked "-v2", and moved what it held aside.
+        """Return the scores that the harness itself reported, or none if no metrics file has them."""
+        # A dataset name that ends in "-v2" marks corrected scores. The harness's own may then be in metrics_old.json.
         for file in result.published:
             saved = _read_metrics(file)
             if not saved.dataset.endswith("-v2"):
@@ -161,6 +165,7 @@ def _mismatch_if_written_far_apart(result: ResultFiles) -> Refusal | None:
 
 def _read_metrics(file: File) -> _Metrics:
     """Read the summary in a `metrics.json`. Its `examples`, which come last and fill the file, are skipped."""
+    # Only the first 8 KiB are parsed if the summary and the dataset come before `examples` there.
     head, examples, _ = file.ends()[:8192].partition(b',\n  "examples": {')
     is_whole = examples and b'\n  "summary"' in head and b'\n  "dataset"' in head
     return decode_json(head + b"}" if is_whole else file.read(), _Metrics, file)

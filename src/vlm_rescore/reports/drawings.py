@@ -171,6 +171,7 @@ def _list_layers(lists: DrawnLists) -> list[_Layer]:
         boxes = [_Item(edges[4 * index : 4 * index + 4], is_matched) for index, is_matched in enumerate(matched)]
         return [box for box in boxes if not math.isnan(box.coordinates[0])]
 
+    # `found` has a flag for each target, so it is empty only if there is no target.
     truth_label = "Ground truth" if lists.found else "Ground truth (no target)"
     return [
         _Layer(truth_label, GROUND_TRUTH, items(lists.targets, lists.found)),
@@ -195,12 +196,14 @@ def _draw(
 ) -> Drawing:
     """Draw the layers on a timeline, on the whole image, or on a detail around a point, as suits the kind of target.
 
-    `size` is that of the image, with 0 for unknown. `frame` is the area that the model saw, in pixels of the image.
+    `size` is that of the image, with 0 for unknown, or starts with the video's duration. `frame` is the area that the
+    model saw, in pixels of the image. `stretch` scales heights relative to widths.
     """
     if kind.drawn_as == "bar":
         return _draw_timeline(size[0], layers)
     if not all(size):
         _, _, right, bottom = _bounds(layers)
+        # The canvas then reaches 10% beyond what is drawn.
         size = 1.1 * max(right, 1), 1.1 * max(bottom, 1)
     left, top, right, bottom = frame or (0, 0, *size)
     area = min(left, 0), min(top, 0), max(right, size[0]), max(bottom, size[1])

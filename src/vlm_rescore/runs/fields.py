@@ -53,7 +53,10 @@ def readable_configs(files: Sequence[File]) -> list[Mapping[str, object]]:
 
 
 def describe_configs(configs: Sequence[Mapping[str, object]]) -> Description:
-    """Return the fields and the recipe hash of a run's configs. Where configs differ, the first one wins."""
+    """Return the config fields that the store keeps for a run, and a hash that its runs with other seeds share.
+
+    Where configs differ, the first one wins. The hash is empty if a config is too large to be read in full.
+    """
     settings: dict[str, _Setting] = {}
     is_complete = True
     for config in reversed(configs):
@@ -70,7 +73,11 @@ def describe_configs(configs: Sequence[Mapping[str, object]]) -> Description:
 
 
 def _flatten(config: Mapping[str, object]) -> tuple[list[_Setting], bool]:
-    """Return a config's settings, the shallowest first, and whether all of them fitted within `_MAX_VALUES`."""
+    """Return a config's settings, the shallowest first, and whether all of them fitted within `_MAX_VALUES`.
+
+    A setting has a dotted key. Its `is_field` says that the store may keep it, which is not so for a null or for the
+    entries of a very large section, such as a vocabulary.
+    """
     settings, budget = [], _MAX_VALUES - len(config)
     queue = deque((str(key), value, True) for key, value in config.items())
     while queue and budget > 0:

@@ -39,7 +39,7 @@ class _Meta(msgspec.Struct):
 
 
 def find(place: Location, tree: Tree) -> tuple[File, ...]:
-    """Return all of those files in `place`, starting with the two hand models."""
+    """Return the files that scoring needs from ARCTIC's data folder `place`, starting with the two hand models."""
     hands = tree[place / "body_models/mano"].pick("MANO_LEFT.npz", "MANO_RIGHT.npz")
     if len(hands) < 2:
         raise Skipped(Cause.NO_TRUTH, place / "body_models/mano", "MANO_LEFT.npz or MANO_RIGHT.npz is missing", _REMEDY)

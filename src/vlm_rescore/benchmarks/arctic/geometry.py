@@ -39,11 +39,16 @@ class Hand:
     """The parent of each of the joints 1 to 15."""
 
     def posed(self, pose: Floats, beta: Floats, translation: Floats) -> tuple[Floats, Floats]:
-        """Return the 778 vertices and the 21 joints in each frame, given 48 axis-angle values for each frame."""
+        """Return MANO's 778 vertices and 21 joints in each frame.
+
+        `pose` has an axis-angle vector for each of 16 joints, the wrist first, and `beta` has the shape coefficients.
+        The last 5 of the returned joints are the fingertips, which are taken from the mesh.
+        """
         frames = len(pose)
         rotations = matrices((pose.reshape(frames, 48) + np.pad(self.hands_mean, (3, 0))).reshape(frames, 16, 3))
         shaped = self.v_template + np.tensordot(beta, self.shapedirs, (1, 2))
         rest = self.joint_regressor @ shaped
+        # The pose blend shapes depend on the 15 finger joints' rotation matrices, which have 135 entries in all.
         shaped += np.tensordot((rotations[:, 1:] - np.eye(3)).reshape(frames, 135), self.posedirs, (1, 2))
         joints = rest.copy()
         for joint, parent in enumerate(self.parents, 1):
@@ -73,6 +78,7 @@ class Motion:
     def __init__(self, shape: Shape, radian: Floats, rot: Floats, translation: Floats) -> None:
         self.shape, self._translation = shape, translation[:, None]
         object_rotations = matrices(rot)
+        # Each part has a mask of its vertices and a rotation for each frame. The top one also turns about the hinge.
         self._parts = [
             (shape.bottom, object_rotations),
             (~shape.bottom, object_rotations @ matrices(radian[:, None] * [0, 0, -1.0])),

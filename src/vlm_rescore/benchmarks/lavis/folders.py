@@ -94,7 +94,7 @@ def _read_start(file: File) -> _FileStart:
 
 
 def _files_by_name(folder: Folder) -> dict[str, dict[int, File]]:
-    """Return each result's files by their rank."""
+    """Return each result's files by the rank of the process that wrote them, or `_MERGED` for the merged file."""
     files: dict[str, dict[int, File]] = {}
     for file in folder.ending(".json"):
         match = _FILE.fullmatch(file.name)
@@ -142,7 +142,10 @@ def logged_scores(result: ResultFiles, keys: set[str]) -> Mapping[str, object]:
 def merge_shards(
     result: ResultFiles, shape: type[list[Row]], id_of: Callable[[Row], object]
 ) -> tuple[dict[str, Row], list[ResultWarning]]:
-    """Return a result's rows by id, and any warnings. If shards repeat an id, the first one wins, as in LAVIS."""
+    """Return a result's rows by id, and any warnings. If shards repeat an id, the first one wins, as in LAVIS.
+
+    `shape` is the type that each file's JSON is decoded as. Without several shards, conflicting rows are refused.
+    """
     first = result.predictions[0]
     matches = (_FILE.fullmatch(file.name) for file in result.predictions)
     ranks = [int(match["rank"]) for match in matches if match and match["rank"]]

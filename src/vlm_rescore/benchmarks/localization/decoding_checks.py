@@ -65,13 +65,17 @@ class DecodingChecks:
             return findings
         # If an indistinguishable decoding gives a clearly different score, a warning is not enough, so neither is used.
         gives_another_score = abs(similar.accuracy - best.accuracy) > _MAX_ACCURACY_SPREAD
+        # `z` is the other decoding's fit minus the best one's, in standard errors.
         fits_about_as_well = (similar.z or 0) > -1
         if gives_another_score and fits_about_as_well:
             return replace(findings, finding=CloseAlternative(best.decoding, similar.decoding), is_clear=False)
         return findings
 
     def audited(self, decoding: Decoding, source: DecidedBy, answers: Answers | None = None) -> ResolvedDecoding:
-        """Audit a decoding on the model's text, or on other `answers`, and return it with the findings."""
+        """Audit a decoding on the model's text, and return it with the findings and its `source`, such as a flag.
+
+        `answers` replaces the text, as when the evaluation script's saved predictions are audited.
+        """
         uses_saved_predictions = answers is not None and answers is not self._saved.answers
         findings = self._audit(self._saved.answers if answers is None else answers, decoding)
         return ResolvedDecoding(decoding, source, findings, uses_saved_predictions=uses_saved_predictions)
@@ -101,7 +105,10 @@ class DecodingChecks:
         return findings.verdict == "suspect"
 
     def is_sound(self, resolved: ResolvedDecoding) -> bool:
-        """Return whether numbers can be scored as they stand: any drift is slight, and nothing fits much better."""
+        """Return whether a decoding may be used uncorrected: any drift is slight, and no other fits much better.
+
+        Drift is a systematic error in the scale or offset of the predictions.
+        """
         finding = resolved.findings.finding
         lead = max(fit.accuracy for fit in resolved.findings.fits) - _judged_accuracy(resolved.findings)
         if isinstance(finding, UnexplainedDrift):
@@ -122,7 +129,8 @@ class DecodingChecks:
         if np.count_nonzero(reported.hit & ~grades.correct) <= tolerated:
             return False
         causes = explain_differences(self._kind, self._saved, grades, self.script).causes
-        # On one axis, such as time, wrong units do often hit by chance.
+        # `other_frame` means that the script converted the numbers to other positions than this decoding does. That is
+        # no evidence on one axis, such as time, where wrong units often hit by chance.
         relevant_causes = ("other_frame", "unexplained") if self._kind.has_frames else ("unexplained",)
         return bool(sum(cause in relevant_causes for row, cause in causes.items() if reported.hit[row]) > tolerated)
 

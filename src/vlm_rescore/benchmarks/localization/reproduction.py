@@ -82,6 +82,7 @@ def explain_differences(
     if not has_predictions and is_too_little_evidence(reported.hit, rule.errors):
         return Differences(dict.fromkeys(differing, "unexplained"))
     by_our_criterion = kind.overlap_in_image(rule.placement.pixels, targets) >= kind.threshold
+    # A prediction whose centre is within one pixel of ours differs only by rounding.
     is_nearly_ours = np.abs(centres(rule.placement.pixels) - centres(our_grades.in_image)).max(axis=0) <= 1
 
     def cause(row: int) -> DisagreementCause:
@@ -106,7 +107,7 @@ def explain_differences(
 
 
 def _best_rule(kind: TargetKind, saved: SavedAnswers, our_grades: Grades, script: ScriptParsing | None) -> _Rule:
-    """Return the rule with the fewest errors. Between equals, that is the one that is most like ours."""
+    """Return the scoring rule that best reproduces the reported hits. Between equals, the one most like ours wins."""
     best = None
     for rule in _rules(kind, saved, our_grades, script):
         # Of two rules that are both within rounding, the one that needs less of it is the script's.
@@ -119,7 +120,10 @@ def _best_rule(kind: TargetKind, saved: SavedAnswers, our_grades: Grades, script
 
 
 def _rules(kind: TargetKind, saved: SavedAnswers, our_grades: Grades, script: ScriptParsing | None) -> Iterator[_Rule]:
-    """Yield every combination of a placement and a criterion, starting with those most like ours."""
+    """Yield each scoring rule that the evaluation script may have used, starting with those most like ours.
+
+    A rule combines a placement, which gives each answer's position in pixels, with a criterion for a hit.
+    """
     reported = saved.reported
     assert reported
     has_predictions = script is not None or saved.script_predictions is not None
@@ -136,6 +140,7 @@ def _rules(kind: TargetKind, saved: SavedAnswers, our_grades: Grades, script: Sc
                 hits &= ~unread
             is_wrong = hits != reported.hit
             is_rounded = is_wrong & ~unread
+            # A mismatch is due to rounding if a slightly more lenient (1) and a slightly stricter (-1) test disagree.
             if is_rounded.any():
                 is_rounded &= criterion.hits(placement.pixels, 1) != criterion.hits(placement.pixels, -1)
             yield _Rule(placement, criterion, unread, hits, is_rounded, int(np.count_nonzero(is_wrong & ~is_rounded)))
@@ -144,9 +149,10 @@ def _rules(kind: TargetKind, saved: SavedAnswers, our_grades: Grades, script: Sc
 def _placements(
     kind: TargetKind, saved: SavedAnswers, our_grades: Grades, script: ScriptParsing | None
 ) -> Iterator[_Placement]:
-    """Yield the script's saved predictions, ours, and the answers' numbers on each common scale.
+    """Yield each way in which the evaluation script may have converted the answers to pixels of the image.
 
-    If the script saved no predictions, also yield the first numbers of each whole reply, including its reasoning.
+    These are its saved predictions, ours, and the answers' numbers on each common scale. If it saved no predictions,
+    the first numbers of each whole reply, including its reasoning, are tried too.
     """
     targets = saved.examples.targets
     all_rows, no_rows = np.ones(len(targets), bool), np.zeros(len(targets), bool)
@@ -180,6 +186,7 @@ def _describe_conversion(script: ScriptParsing, numbers: Boxes) -> str:
         return "the coordinates to be pixels of a resized image"
     if script.conversion:
         return describe_convention(script.conversion.convention.name)
+    # Predictions whose centres are within 1.5 pixels of the answers' count as not converted.
     shifts = np.abs(centres(script.pixels) - centres(numbers))[:, script.same_numbers]
     return describe_convention("pixels") if shifts.max(initial=0) <= 1.5 else "the coordinates to be on another scale"
 
@@ -192,9 +199,10 @@ def _on_each_scale(numbers: Boxes, targets: Targets) -> Iterator[tuple[str, Boxe
 
 
 def _criteria(kind: TargetKind, saved: SavedAnswers) -> Iterator[_Criterion]:
-    """Yield our criterion, and then the others that scripts use."""
+    """Yield our criterion for a hit, and then the others that evaluation scripts use."""
     targets = saved.examples.targets
 
+    # A `slack` of 1 makes the test slightly more lenient, and -1 slightly stricter.
     def in_target(pixels: Boxes, slack: int) -> Mask:
         if slack:
             return PointKind().hits(pixels, targets.boxes, slack)

@@ -98,14 +98,19 @@ class _Sources:
         self._checks = checks
 
     def declared(self) -> ResolvedDecoding | None:
-        """Return the declared decoding, completed with the logged model's frame and limits or with a default frame."""
+        """Return the declared decoding, completed with the logged model's frame and limits or with a default frame.
+
+        Return None if the frame is still unknown, or if the decoding needs image sizes that are missing.
+        """
         hints, warnings = self._hints, list[ResultWarning]()
         decoding = self._declared.decoding or Decoding(self._declared.frame, hints.protocol or _FRACTIONS)
         if hints.model and hints.is_logged:
             if hints.model.convention == decoding.convention:
+                # Each declared pixel limit overrides the logged model's.
                 limits = {name: getattr(decoding.limits, name) for name in decoding.limits.choices}
                 decoding = replace(decoding, limits=replace(hints.model.limits, **limits))
             decoding = replace(decoding, frame=decoding.frame or hints.model.frame)
+        # If the harness prescribes the convention (`hints.protocol`), the whole image is never assumed as the frame.
         if decoding.frame is None and decoding.convention.default_frame:
             decoding = decoding.in_frame(Frame(decoding.convention.default_frame))
         elif decoding.frame is None and not hints.protocol:
@@ -126,6 +131,7 @@ class _Sources:
         if predictions is None or self._declared.frame not in (None, self._kind.whole_frame):
             return None
         is_final = not self._checks.script.follows_the_text if self._checks.script else predictions.are_final
+        # Sets of boxes and time spans are compared with the text under the decoding that fits it best.
         if predictions.listed and self._saved.has_text:
             likeliest = self._checks.search(self._saved.answers).fits[0].decoding
             is_final = not predictions_follow_the_text(predictions.listed.kind, self._saved, likeliest)
@@ -145,6 +151,7 @@ class _Sources:
         if resolved and self._run_decoding and resolved.decoding.limits.choices.keys() & {"scale_factor", "screen"}:
             return None  # such a decoding could undo a checkpoint's own drift, and so inflate its score
         model = self._hints.model
+        # Failing that, answers between 0 and 1 are tried as fractions of the declared or the named model's frame.
         if resolved is None and model and are_fractions(self._kind, self._saved.answers):
             resolved = self._checks.audited(Decoding(self._declared.frame or model.frame, _FRACTIONS), "inferred")
             if self._checks.is_contradicted(resolved) or not self._saved.can_place(resolved.decoding):
@@ -169,7 +176,11 @@ class _Sources:
         return replace(resolved, warnings=[DecodingOfTrainingRun()]) if self._run_decoding else resolved
 
     def saved_predictions(self) -> ResolvedDecoding | None:
-        """Return the decoding of the script's predictions, as a last resort when no decoding fits the text."""
+        """Return the decoding of the script's predictions, as a last resort when no decoding fits the text.
+
+        They must find their targets, unless the file reports its own hits. If they cannot be scored as they stand and
+        were not parsed from the text, their decoding is inferred.
+        """
         predictions = self._saved.script_predictions
         if predictions is None or self._declared.frame not in (None, self._kind.whole_frame):
             return None
@@ -180,7 +191,10 @@ class _Sources:
         return self._inferred_from(predictions.answers) if script and not script.follows_the_text else None
 
     def same_units(self) -> ResolvedDecoding | None:
-        """Return the decoding that takes the answers as they stand, if the images leave no frame to choose."""
+        """Return the decoding that takes the answers to be in the ground truth's units, if there is no frame to choose.
+
+        That is so for videos, for square images and for images of unknown size.
+        """
         # The native units are pixels for images of unknown size, and seconds for videos of known length.
         is_in_native_units = self._targets.unsized == "pixels" or not (self._targets.unsized or self._kind.has_frames)
         convention = self._kind.native_convention if is_in_native_units else _FRACTIONS
@@ -193,7 +207,11 @@ class _Sources:
         return resolved if has_no_choice and localizes(resolved.findings) and self._checks.is_sound(resolved) else None
 
     def unresolved(self, refusal: Refusal | None) -> Unresolved:
-        """Return the refusal for a result without a decoding, with the audit's suggestion if that is worth trying."""
+        """Return the refusal for a result without a decoding, with the audit's suggestion if that is worth trying.
+
+        Missing image sizes replace `refusal` if they keep the answers from being scored and the run's config is not
+        broken.
+        """
         findings, missing_sizes = self._checks.search(self._saved.answers), self._saved.missing_sizes
         wanted = self._declared.decoding or findings.suggested
         has_numbers = self._kind.parse(self._saved.answers, ANY_SYNTAX).found.any()
@@ -204,7 +222,10 @@ class _Sources:
         return Unresolved(refusal, self._with_checked_suggestion(findings))
 
     def _with_checked_suggestion(self, findings: AuditFindings) -> AuditFindings:
-        """Add the reported hits that the suggested decoding would lose, and drop it if it is not worth trying."""
+        """Return the audit's findings, without their suggested decoding if it is not worth trying.
+
+        If that decoding misses many reported hits for no known reason, a finding says how many it misses.
+        """
         suggested, reported = findings.suggested, self._saved.reported
         if suggested is None:
             return findings
@@ -253,7 +274,7 @@ class _Sources:
         return decoding.in_frame(self._declared.frame) if self._declared.frame else decoding
 
     def _resolve_double_resize(self, resolved: ResolvedDecoding) -> ResolvedDecoding:
-        """Decide whether images were resized once or twice, if the log does not say.
+        """Decide whether qwen-vl-utils resized the images before the model's processor did, if the log does not say.
 
         The assumed way stays unless the other is clearly better. If neither is, a warning gives the other's score.
         """

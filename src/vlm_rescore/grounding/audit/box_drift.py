@@ -17,9 +17,11 @@ _NO_SCALE, _NO_OFFSET = np.ones((2, 1)), np.zeros((2, 1))
 
 
 def drift_of_boxes(candidate: Candidate) -> DriftEstimate | None:
-    """Fit a line through the centres of the boxes that hit, or return None if too few hit.
+    """Estimate the systematic scale and offset of a candidate decoding's boxes, or return None if too few hit.
 
-    Centres are used because a box that is drawn too large keeps its centre.
+    On each axis, a line is fitted from the true centres to the predicted ones, since a box that is drawn too large
+    keeps its centre. Each round refits on the boxes that reach an IoU of 0.4 after the last correction. Coordinates are
+    fractions of the model's frame.
     """
     truth = candidate.sample.targets.projected(candidate.frame)
     has_size = (sides(candidate.untrimmed) > 0) & (sides(candidate.untrimmed) < 1e6)
@@ -43,6 +45,7 @@ def drift_of_boxes(candidate: Candidate) -> DriftEstimate | None:
             rows = inner_hits if len(inner_hits) >= max(_MIN_HITS, len(hits) / 5) else hits
             lines.append(_fit_line(true[axis, rows], predicted[axis, rows], extent[axis, rows]))
         scale, offset, chi_square = np.array(lines).T[:, :, None]
+        # A scale near or below zero means that the predictions do not follow the ground truth.
         if not (scale > 0.01).all():
             return None
 
@@ -59,9 +62,10 @@ def _undo_drift(boxes: Boxes, scale: Floats, offset: Floats) -> Boxes:
 
 
 def _initial_drift(boxes: Boxes, truth: Boxes) -> tuple[Floats, Floats]:
-    """Return the scale and offset to start from.
+    """Return the scale and offset, from ground truth to predictions, at which the fit starts.
 
-    That is no drift if enough boxes hit. Otherwise it is the drift of the single example that explains the most others.
+    That is the identity if over 30% of the boxes have an IoU of at least 0.7. Otherwise each of some examples proposes
+    its own scale and offset, and the one whose correction gives the most IoU above 0.4 wins.
     """
     rows = np.flatnonzero(~np.isnan(boxes).any(axis=0) & (sides(truth) > 0).all(axis=0))
     rows = rows[:: max(1, len(rows) // _START_ROWS)]
@@ -76,7 +80,11 @@ def _initial_drift(boxes: Boxes, truth: Boxes) -> tuple[Floats, Floats]:
 
 
 def _fit_line(true: Floats, predicted: Floats, extent: Floats) -> tuple[float, float, float]:
-    """Return the slope, the intercept and a chi-square against no drift. Larger boxes weigh less, being less exact."""
+    """Fit predicted to true centres, and return the slope, the intercept and a chi-square against the identity.
+
+    `extent` is each true box's side as a fraction of the frame. Larger boxes weigh less, being less exact, and the 0.05
+    that is added bounds the weight of a tiny one.
+    """
     design = np.array([true, np.ones_like(true)])
     weighted = design * (1 / (extent + 0.05) ** 2)
     # The small term keeps the matrix invertible if all centres are equal.

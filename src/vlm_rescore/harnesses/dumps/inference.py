@@ -34,7 +34,10 @@ _USUAL_THRESHOLD = frozenset(("is", "in", "at", "top", "iou", "0.5", "0", "5", "
 
 
 def infer_schema(columns: Columns, chosen: Mapping[str, str], file: File, *, as_spans: bool = False) -> DumpSchema:
-    """Return the schema of some rows. `chosen` maps roles to the fields that `--column` or a pin names."""
+    """Return which field of these rows has each role, such as ground truth or answer, and the kind of target.
+
+    `chosen` maps roles to the fields that the user named. `as_spans` says that the targets are known to be time spans.
+    """
     fields = field_samples(columns)
     roles = Roles(fields, columns, chosen, file)
     as_spans = as_spans or _are_spans(roles)
@@ -42,7 +45,7 @@ def infer_schema(columns: Columns, chosen: Mapping[str, str], file: File, *, as_
         _assign_spans(roles)
     else:
         _assign_boxes(roles)
-    # Several possible texts beside one prediction are the stages of a method, so they are no longer a tie.
+    # Several possible answer texts beside one prediction are the stages of a method, so none has to be chosen.
     has_stages = bool(roles.get("prediction") and roles.ties.pop("answer", None))
     _assign_answer_without_coordinates(roles)
     for role in ("iou", "correct"):
@@ -80,7 +83,8 @@ def _assign_boxes(roles: Roles) -> None:
 
 
 def _assign_answer_without_coordinates(roles: Roles) -> None:
-    """Assign the answer by name alone if the rows were scored, but the model never gave any coordinates."""
+    """Choose the answer's field by name alone if the rows have scores, but the model never gave any coordinates."""
+    # `ties` holds the roles for which several fields are equally likely.
     has_only_truth = roles.fields.keys() == {"ground truth"} and not roles.ties
     if has_only_truth and any(map(_is_a_score, roles.unassigned())):
         roles.assign("answer", with_usual_name(roles.unassigned(), "answer")[:1])
@@ -96,6 +100,7 @@ def _assign_example_fields(roles: Roles, fields: Sequence[FieldSample], *, as_sp
     file_names = [field for field in roles.unassigned() if field.holds_image_names or field.holds_video_names]
     roles.assign("image", file_names[:1])
     roles.assign("expression", [field for field in roles.unassigned() if _is_an_expression(field)][:1])
+    # If the rows are the values of a JSON object, their keys serve as ids when no field does.
     roles.assign("id", [field for field in fields if field.name == ROW_KEY])
 
 
@@ -112,10 +117,12 @@ def _are_spans(roles: Roles) -> bool:
     unassigned = roles.unassigned()
     has_videos = span_fields.is_about_videos([*unassigned, *roles.fields.values()]) or "duration" in roles.chosen
     if truth := roles.get("ground truth"):
+        # `numbers` is the median count of numbers in a value, and a span has two.
         is_likely = has_videos or truth.numbers == 2 or truth.has_word_in(names.SPAN)
         return roles.chosen.get("ground truth") == "span" or (is_likely and span_fields.share_with_spans(truth) >= 0.9)
     boxes = _ground_truth_fields(unassigned)
     if spans := span_fields.true_spans(unassigned, has_videos=has_videos):
+        # Any field that is named like a ground-truth box must hold spans too.
         named_boxes = (field for field in boxes if field.has_word_in(names.TRUE | names.BOX))
         return all(field in spans or span_fields.share_with_spans(field) >= 0.9 for field in named_boxes)
     # With the ground truth elsewhere, only a video or the words of an answer tell a span from a point.
@@ -181,6 +188,7 @@ def _prediction_fields(roles: Roles) -> list[FieldSample]:
     unassigned, truth = roles.unassigned(), roles.get("ground truth")
     outputs = [field for field in unassigned if field.numbers > 1 and _may_be_model_output(field)]
     outputs = [field for field in outputs if not _has_same_values(field, truth)]
+    # `numbers` is the median count of numbers in a value: 2 for a point, 4 for a box, or 5 with a confidence.
     lists = [field for field in outputs if field.numbers in (2, 4, 5) or field.has_several_items]
     candidates = [field for field in lists if field.has_word_in(names.MAYBE_MODEL)]
     if roles.get("answer"):
@@ -207,6 +215,7 @@ def _may_be_model_output(field: FieldSample) -> bool:
         return field.has_any_coordinates or any(map(is_failed_call, field.texts))
     if field.has_word_in(names.MAYBE_TRUE | {"messages"}) or (field.is_constant and len(field.filled) > 1):
         return False
+    # A name such as `answer` or `text` needs coordinates in over a tenth of the values, and any other in over half.
     return field.share_with_coordinates > (0.1 if field.has_word_in(names.MAYBE_MODEL) else 0.5)
 
 
@@ -316,12 +325,17 @@ def _are_clicks(roles: Roles) -> bool:
 
 
 def _evaluation_fields(roles: Roles) -> list[FieldSample]:
-    """Return the fields that may identify an evaluation, such as `model` or `step`, if they have few values."""
+    """Return the fields that may tell apart several evaluations in one file, such as `model` or `step`.
+
+    Such a field has few distinct values: at most 4, or one for every two rows.
+    """
     fields = list(roles.evaluation)
     for field in roles.unassigned():
         if field.name == LIST_NAME:
+            # This field holds the JSON keys above each row's list. A generic key such as `results` tells nothing.
             identifies_evaluation = any(names.words_of(name) - names.ROW_LISTS for name in field.texts)
         else:
+            # A filler is a word such as `name` or `use`. A setting such as `cot` counts only with one, as in `use_cot`.
             words = names.words_of(field.last_name) - names.EVALUATION_FILLERS
             has_filler = words != names.words_of(field.last_name)
             known = names.EVALUATION | names.SETTINGS if has_filler else names.EVALUATION

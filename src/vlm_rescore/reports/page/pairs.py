@@ -14,9 +14,11 @@ from vlm_rescore.reports.page.contents import Contents
 
 
 def build_blocks(contents: Contents) -> list[dict[str, Any]]:
-    """Return a block of vectors for each leaderboard column, space and set of examples.
+    """Return the data from which the page computes the confidence interval between any two results.
 
-    A block has a vector for each result. The distance between two gives the standard error of their difference.
+    A block covers one leaderboard column, one way of scoring (official or on the original image) and one set of
+    examples. It has a vector for each result, with an entry for each cluster of examples. The distance between two
+    vectors gives the standard error of the results' difference.
     """
     wanted: dict[Identity, list[MetricScore]] = defaultdict(list)
     for outcome, score, in_image in contents.result_scores.values():
@@ -27,7 +29,11 @@ def build_blocks(contents: Contents) -> list[dict[str, Any]]:
 
 
 def _blocks(contents: Contents, vectors: dict[MetricScore, error_vectors.Vector]) -> Iterator[dict[str, Any]]:
-    """Yield the blocks of each leaderboard column in the form that the page's script reads."""
+    """Yield the vectors of each leaderboard column's scores, in the form that the page's script reads.
+
+    The script computes paired confidence intervals from them. Each block has the results that share their examples and
+    their `space`, which is the way of scoring: official, or on the original image.
+    """
     for number, column in enumerate(contents.columns):
         result_scores = [line.result_score for line in column.section.lines]
         has_image_space = any(result_score.in_image for result_score in result_scores)
