@@ -47,7 +47,11 @@ def resolve_shared_decodings(batch: Batch, stored: StoreSnapshot, discovery: Dis
 
 
 def _decodings_by_result(batch: Batch, discovery: Discovery, workers: Workers) -> dict[Identity, str | None]:
-    """Return each checkpoint's shared decoding as JSON, or None. Only runs that are not cached are read."""
+    """Return the decoding that each checkpoint shares with its training run, as JSON, or None.
+
+    A training run's decoding is cached under its `listing`, the hashes of its sampled checkpoints' files. Only runs
+    that are not cached are read.
+    """
     memory = discovery.tree.memory
     runs_by_listing = {}
     for checkpoints in _by_training_run(discovery.results):

@@ -71,6 +71,7 @@ def read_workbook(file: File, known: Collection[str]) -> Table:
     if len(tied_sheets) > 1:
         raise Refusal(Cause.AMBIGUOUS_TABLE, file, "several of its sheets have the same columns", "Keep one of them.")
     header, *rows = sheets[best.sheet].slice(best.line).rows()
+    # A sheet numbers its lines from 1, and the rows start on the line after the header.
     return _as_table(header, {number: row for number, row in enumerate(rows, best.line + 2) if _has_text(row)})
 
 

@@ -109,7 +109,11 @@ class _RowFinder:
         self.heading: dict[str, object] = {}
 
     def rows_in(self, node: dict[str, Raw] | list[Raw], path: tuple[str, ...], inherited: _Row) -> Iterator[_RowList]:
-        """Yield the lists of rows in `node`, which lies at `path`. `inherited` has the fields of objects around it."""
+        """Yield the lists of rows in `node`, searching its members if it is not such a list itself.
+
+        `path` has the keys that lead to `node`, with "" for each step into a list. `inherited` has the fields of the
+        objects around it, which its rows share.
+        """
         if len(path) > _DEEPEST:
             return
         if rows := self._as_rows(node) or self._as_columns(node):
@@ -122,7 +126,11 @@ class _RowFinder:
                 yield from self.rows_in(_members_of(item), (*path, ""), inherited | parent_fields)
 
     def _in_members(self, members: Mapping[str, Raw], path: tuple[str, ...], inherited: _Row) -> Iterator[_RowList]:
-        """Yield the lists of rows in an object's members, and add its other members to the heading."""
+        """Yield the lists of rows in an object's members.
+
+        Small members without rows go into `heading`, the values that describe the whole file, unless they are inside a
+        list, which shows as "" in `path`.
+        """
         for key, member in members.items():
             others = {name: value for name, value in inherited.items() if name != key}
             rows = list(self.rows_in(_members_of(member), (*path, key), others)) if _is_container(member) else []
@@ -139,6 +147,7 @@ class _RowFinder:
                 rows = [self._decode(item) for item in node if _is_object(item)] if _is_object(node[0]) else []
             return rows if any(map(self._is_row, rows)) else []
         keyed = {key: self._decode(member) for key, member in node.items() if _is_object(member)}
+        # More than half of the members, and at least two, must be rows.
         are_mostly_rows = 2 * sum(map(self._is_row, keyed.values())) > max(len(node), 2)
         if not are_mostly_rows:
             return []

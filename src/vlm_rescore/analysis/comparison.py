@@ -73,6 +73,7 @@ def against_baseline(store: Store, baseline: str, selection: Selection) -> Compa
             pairer.warnings.append(NoCounterpart(baseline, outcome.dataset))
         for base, matched_scores in counterparts.items():
             for line in pairer.lines(matched_scores, base, baseline):
+                # A result with the baseline's own answers does not count in the correction for multiple comparisons.
                 line.is_test = line.is_test and copies.answers(base) != copies.answers(outcome)
                 line.ranked_new = line.row.new
                 line.has_baselines_config = base.run != outcome.run and _is_another_seed(outcome, base)
@@ -98,8 +99,10 @@ def _old_score(result_scores: Iterable[ResultScore], line: Line) -> float | None
     """Return a result's stored old score on exactly the line's metric and examples, if it has one."""
     for _, score, _ in result_scores:
         # Harnesses name one split's metric differently, so on a standard split only the measured quantity must match.
+        # That does not hold for a `cell`, which is a score on a part of the split, such as ScreenSpot's web icons.
         is_same_split = score.split and score.split == line.score.split and not (score.cell or line.score.cell)
         is_same_metric = score.metric == line.score.metric or (is_same_split and score.key.quantity == line.quantity)
+        # `view` is how a score was computed, such as by the official protocol or on the original image.
         if is_same_metric and (score.view, score.n) == (line.estimate.view, line.row.n):
             return score.old
     return None

@@ -98,7 +98,10 @@ class RunExamples:
         return table.with_columns(truth=truth).drop(*EDGES, "other", "old_id", strict=False)
 
     def in_bands(self, by: str) -> list[bands.Band]:
-        """Return the accuracy in each band of examples. `by` is a built-in grouping or a label of the examples."""
+        """Return the accuracy in each band, which is a group of examples such as those with small targets.
+
+        `by` is a built-in grouping, such as `size`, or a label of the examples.
+        """
         if by in bands.BUILT_IN:
             return [band for result in self._results for band in bands.split_into_bands(result.table, by, result.kind)]
         label_bands: list[bands.Band] = []
@@ -186,7 +189,9 @@ class RunExamples:
     def _with_whole_answers(self, result: _ResultExamples) -> pl.DataFrame:
         """Return the result's table with full answers from the predictions files, where those are unchanged.
 
-        The store keeps only an excerpt of a long answer. The column `is_whole` says whether the answers could be read.
+        The store keeps only an excerpt of a long answer. The column `is_whole` says whether the answers could be read,
+        and `source_id` is the example's id in its file. If the run is compared with another, `old_answer` is completed
+        too, from the result in `_others` whose index is in the column `other`.
         """
         table, saved = result.table, self._read_again(result.outcome)
         table = table.with_columns(excerpt="answer", is_whole=saved is not None, source_id=pl.lit(None, pl.String))
@@ -206,7 +211,11 @@ class RunExamples:
 
 
 def _list_columns(kind: ListKind, rows: pl.DataFrame, prefix: str) -> pl.DataFrame:
-    """Return the columns that sets of boxes and time spans have in place of `predicted` and `truth`."""
+    """Return the columns that sets of boxes and time spans have in place of `predicted` and `truth`.
+
+    `prefix` is empty for this run, and `old_` for the run that it is compared with. `matched` says which predictions
+    have a target, and `found` says which targets have a prediction.
+    """
 
     def rounded(lists: str) -> pl.Expr:
         return pl.col(lists).list.eval(pl.element().list.eval(pl.element().cast(pl.Float64).round(2)))
@@ -226,6 +235,7 @@ def _example_columns(outcome: ResultOutcome, kind: TargetKind, rows: pl.DataFram
     """Return the columns that `examples` gives for every kind of target, with the grades taken in `space`."""
     is_paired = "other" in rows  # only rows that were paired with another run have this column
     hit, overlap = ("image_hit", "image_iou") if space == "image" else ("hit", "iou")
+    # The old grades are the other run's if there is one, and otherwise this result's own from before rescoring.
     old_hit, old_overlap = (OLD + hit, OLD + overlap) if is_paired else ("old_hit", "old_iou")
 
     def predicted(prefix: str) -> pl.Expr:

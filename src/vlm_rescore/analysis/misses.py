@@ -34,6 +34,7 @@ def kinds_of_misses(
 def annotated_objects(truth: pl.DataFrame) -> pl.DataFrame:
     """Return the image and edges of a result's targets, and of the standard splits' other objects on its images."""
     images = truth.filter(pl.col("split").is_in(splits.SPLITS))
+    # On a standard split, `object` is the image's COCO id followed by the target's box.
     coco_id = pl.col("object").str.extract(r"^(\d+) ").cast(pl.Int64)
     standard = images.select("image", image_id=coco_id).unique().join(splits.objects(), on="image_id")
     targets = truth.select("image", pl.col(EDGES).cast(pl.Float64))

@@ -89,8 +89,10 @@ def covers_whole_splits(shared: pl.DataFrame, all_rows: pl.DataFrame) -> bool:
 def content_keys(truth: pl.DataFrame, quality: pl.Series | None = None) -> pl.DataFrame:
     """Return each example's `row`, `group`, `object` and `key`. The same example has the same key in every result.
 
-    Nothing tells apart two rows that ask for one object in the same words. They are numbered in the order of `quality`,
-    such as their IoU, so that equal answers meet each other. Without it they are numbered in the order of the rows.
+    `group` is the split or else the subset, `object` identifies the image and the target, and `key` is a hash of both
+    and the wording. Nothing tells apart two rows that ask for one object in the same words. They are numbered in the
+    order of `quality`, such as their IoU, so that equal answers meet each other. Without it they are numbered in the
+    order of the rows.
     """
     words = pl.col("expression").fill_null("").str.to_lowercase().str.replace_all(r"[^\p{L}\p{N}]", "")
     content = truth.with_row_index("row").select("row", "object", words, group=pl.coalesce("split", "subset"))
@@ -121,6 +123,7 @@ def _numbered_key(*columns: str) -> pl.Expr:
 def _key_by_object(keys: pl.DataFrame, paired_rows: pl.Series) -> pl.DataFrame:
     """Return the rows that are not yet paired, with keys that ignore their wording."""
     unpaired = keys.filter(~pl.col("row").is_in(paired_rows.implode()))
+    # The count is part of the key, so an object's rows pair up only if both results have equally many left.
     counted = unpaired.with_columns(rows_of_object=pl.len().over("group", "object"))
     return counted.select("row", key=_numbered_key("group", "object", "rows_of_object"))
 

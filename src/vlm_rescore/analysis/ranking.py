@@ -20,7 +20,8 @@ from vlm_rescore.stats.statistics import TIE_DECIMALS
 def tabulate(lines: Sequence[Line], copies: Copies | None = None, *, ranked: bool = True) -> list[Section]:
     """Test the lines, group them into sections with the same examples, and rank each section unless `ranked` is false.
 
-    A copy is listed with its original's rank, and counts in no other test or rank.
+    A copy, which is a result with the same answers as another, is listed with its original's rank, and counts in no
+    other test or rank.
     """
     copies_with_originals = _flag_copies(lines, copies or Copies())
     add_statistics(lines)
@@ -48,7 +49,7 @@ def tabulate(lines: Sequence[Line], copies: Copies | None = None, *, ranked: boo
 
 
 def _flag_copies(lines: Sequence[Line], copies: Copies) -> list[tuple[Line, Line]]:
-    """Set `copy_of` on each line that copies another, and return those lines, each with its original."""
+    """Set `copy_of` on each line whose result repeats another's answers, and return those lines with the originals."""
     originals = copies.originals(line.outcome for line in lines)
     by_metric = {(line.outcome.identity, line.score.view, line.row.metric): line for line in lines}
     repeats = []
@@ -64,7 +65,10 @@ def _flag_copies(lines: Sequence[Line], copies: Copies) -> list[tuple[Line, Line
 
 
 def add_statistics(lines: Sequence[Line]) -> None:
-    """Fill in each row's intervals and p-values, correcting the p-values within their families."""
+    """Fill in each row's intervals and p-values.
+
+    The p-values get Holm's correction within each family of tests, such as all those of the main metrics.
+    """
     clusters = _to_array(line.estimate.clusters for line in lines)
     deltas = _to_array(line.row.delta for line in lines)
     delta_errors = _to_array(line.estimate.delta_se for line in lines)
@@ -123,7 +127,11 @@ def _group_by_examples(lines: Sequence[Line]) -> list[list[Line]]:
 
 
 def _group_key(line: Line) -> Hashable:
-    """Return the key of a line's group. A standard split has the same key whichever harness saved it."""
+    """Return a key that is equal for lines with the same metric and examples.
+
+    A standard split has the same key whichever harness saved it. `view` is how the score was computed, such as on the
+    original image, and `example_set` is a hash of its examples.
+    """
     score = line.score
     if score.split:
         return score.split, line.quantity, score.view, score.example_set

@@ -47,6 +47,7 @@ class ExampleListing:
 
         A `top` of 0 draws all of them, and None draws the first few that are on different images.
         """
+        # With --by, the rows are groups of examples, which cannot be drawn.
         if "band" in self.table:
             raise UsageError("--out cannot be combined with --by. Choose examples with --only or --example-id.")
         rows = self.table

@@ -32,6 +32,7 @@ class ScreenspotMatch:
         If several rows match the same several examples, they take them in turn. If they do not cover all of those
         examples, and the examples are in different subsets, their subset is left empty.
         """
+        # `number` identifies an example. A row has `choices` candidates, and takes the one whose `nth` is its `turn`.
         options = self.candidates.with_columns(nth=pl.int_range(pl.len()).over("row"), choices=pl.len().over("row"))
         if options.height == options["row"].n_unique() == rows:
             return options
@@ -53,6 +54,7 @@ def match_screenspot(rows: ExampleRows) -> ScreenspotMatch | None:
     if numbers is None:
         candidates = candidates.filter("same_words")
     else:
+        # The rows' boxes are taken to be in the order and units that agree with the most candidates.
         masks = {form: _boxes_agree(candidates, numbers, form) for form in possible_formats(numbers, rows.declared)}
         form = max(masks, key=lambda form: np.count_nonzero(masks[form]))
         candidates = candidates.filter(masks[form])
@@ -66,6 +68,7 @@ def match_screenspot(rows: ExampleRows) -> ScreenspotMatch | None:
         return None
     best = [split for split in screenspot.SETS if evidence.get(split) == max(evidence.values())]
     named = screenspot.set_named(rows.name)
+    # If sets tie and the file names none of them, the last one supplies the examples, but the split stays unknown.
     chosen_set = named if named and named in best else best[-1]
     split = chosen_set if chosen_set == named or len(best) == 1 else None
     return ScreenspotMatch(
@@ -74,7 +77,11 @@ def match_screenspot(rows: ExampleRows) -> ScreenspotMatch | None:
 
 
 def _candidates(rows: pl.DataFrame, numbers: Boxes | None) -> pl.DataFrame:
-    """Return each row's candidate examples: those on its image or else those with its instruction or box corner."""
+    """Return each row's candidate examples: those on its image or else those with its instruction or box corner.
+
+    `numbers` are the rows' ground-truth boxes as written. In the result, `words` is the hash of the row's instruction,
+    `instruction` is that of the example's, and `number` identifies the example.
+    """
     examples = screenspot.examples()
     words = pl.Series(map(screenspot.instruction_hash, rows["expression"].to_list()), dtype=pl.Int64)
     keys = pl.DataFrame({"row": np.arange(rows.height), "key": screenspot.image_keys(rows["image"]), "words": words})
@@ -93,6 +100,8 @@ def _boxes_agree(pairs: pl.DataFrame, numbers: Boxes, form: BoxFormat) -> Mask:
     """Return, for each pair of a row and a candidate example, whether their boxes agree within rounding."""
     standard_boxes, sizes = pairs.select(EDGES).to_numpy().T, pairs.select("width", "height").to_numpy().T
     row_boxes = form.in_pixels(numbers[:, pairs["row"].to_numpy()], sizes)
+    # Rounding may move an edge by a pixel or, in relative coordinates, by a thousandth of the image's side. Both limits
+    # have a little slack.
     tolerance = 1.01 if form.scale is None else np.maximum(1.01, 0.0011 * np.tile(sizes, (2, 1)))
     is_near: Mask = (np.abs(row_boxes - standard_boxes) <= tolerance).all(axis=0)
     return is_near

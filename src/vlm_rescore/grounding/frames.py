@@ -76,13 +76,16 @@ class Frame:
     def _placement(self, sizes: Sizes) -> tuple[Sizes | float, Sizes, Sizes]:
         """Return the scale and then the shift that put each image in the frame, and the size of that frame."""
         if self.name == "letterbox":
+            # The image is centred on a square as large as its longer side.
             side = np.broadcast_to(sizes.max(axis=0), sizes.shape)
             return 1.0, (side - sizes) / 2, side
         if self.name == "resize-crop":
+            # The image is resized to cover the model's input, and its centre is kept.
             extent = np.array(self.target_hw or _ANY_SQUARE, dtype=float)[::-1, None]
             scale = (extent / sizes).max(axis=0)
             return scale, -np.maximum(0.0, (sizes * scale - extent) / 2), extent
         if self.name == "pad-bottom-right":
+            # Enlarging the canvas until the image fits is equivalent to shrinking the image to fit the canvas.
             canvas = np.array(self.canvas_wh or (1, 1), dtype=float)[:, None]
             stretch = np.maximum((sizes / canvas).max(axis=0), 1.0)
             return 1.0, np.zeros_like(sizes), canvas * stretch

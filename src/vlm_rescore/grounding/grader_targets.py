@@ -21,7 +21,10 @@ _OVERHANG = 0.05
 
 
 def listed_targets(kind: ListKind, truths: Sequence[Any], sizes: Any, answers: int) -> Targets:
-    """Check the ground truth of sets or spans, and return it as targets."""
+    """Check the ground truth of sets or spans, and return it as targets.
+
+    `sizes` has each image's width and height, or each video's duration. `answers` is the number of answers.
+    """
     if len(truths) != answers:
         raise BadArgument(
             f"Each answer needs its ground truth, but {len(truths)} were given for {count(answers, 'answer')}."
@@ -43,9 +46,11 @@ def listed_targets(kind: ListKind, truths: Sequence[Any], sizes: Any, answers: i
         sizes = as_columns(sizes, answers, 2, "image size")
         box_targets(members.boxes, sizes[:, members.rows], members.rows)  # called only to check the boxes
     else:
+        # A time span is treated as a box of height 1, in an image as wide as the video is long.
         sizes = as_columns([[duration, 1] for duration in sizes], answers, 2, "duration")
     if not (np.isfinite(sizes) & (sizes > 0)).all():
         raise BadArgument(f"Each {kind.words.source} needs a size or a duration above 0.")
+    # `members` has all boxes of each example, and the audit of the decoding uses one representative of them.
     return Targets(members.at(kind.representatives(members)), sizes, np.arange(answers), members=members)
 
 

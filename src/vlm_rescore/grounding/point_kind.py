@@ -58,6 +58,7 @@ class PointKind(TargetKind):
         numbers, order = parsed.numbers, decoding.convention.order
         with np.errstate(invalid="ignore", over="ignore"):
             if order != "xyxy":
+                # Named coordinates, such as `x=3, y=4`, are parsed with x first whatever the order.
                 keeps_order = parsed.are_named
                 if order != "yxyx":  # the other orders give a size, which a point does not have
                     keeps_order |= parsed.are_points
@@ -89,7 +90,11 @@ class PointKind(TargetKind):
         return hits
 
     def overlap_in_image(self, pixels: Boxes, targets: Targets) -> Floats:
-        """Return 1 for each hit. A polygon must contain its point, and an absent target needs a negative point."""
+        """Return 1 for each hit, and 0 for each miss.
+
+        A target with a polygon must contain the point. If the target is absent from the image, the right answer is a
+        point with two negative coordinates.
+        """
         hits = self.overlap(pixels, targets.boxes)
         for row, polygon in targets.polygons.items():
             if hits[row]:

@@ -72,6 +72,10 @@ class BoxSetKind(BoxShapedKind, ListKind):
         return BoxSetKind(threshold)
 
     def find_all(self, text: str, convention: Convention) -> list[Found] | None:
+        """Return the boxes of a reply: an empty list if it says that there is no target, or None if it has no answer.
+
+        A box of four zeros stands for no object, and is dropped.
+        """
         boxes = syntax.all_boxes(text, convention.syntax)
         if boxes:
             return [box for box in boxes if any(box[0])]
@@ -79,7 +83,11 @@ class BoxSetKind(BoxShapedKind, ListKind):
         return [] if _DECLINES.search(text) and not syntax.first_point_or_box(text) else None
 
     def as_shapes(self, lists: Sequence[Sequence[float]]) -> list[Numbers] | None:
-        """Return the boxes of a table's cell. A fifth number must be 0. Boxes with no positive number are dropped."""
+        """Return the boxes that a table's lists of numbers stand for, or None if any list is not a box.
+
+        A fifth number is taken to be an angle, and must be 0. A box with no positive number stands for no target, and
+        is dropped.
+        """
         if any(len(numbers) != 4 and list(numbers[4:]) != [0] for numbers in lists):
             return None
         return [tuple(numbers[:4]) for numbers in lists if max(numbers) > 0]
@@ -116,6 +124,7 @@ class BoxSetKind(BoxShapedKind, ListKind):
         return Matching(predicted, is_matched, is_found, f1, columns, misses)
 
     def other_criteria(self, matching: Matching, truth: Shapes) -> Mapping[str, Mask]:
+        """Return the hits under the other criteria that evaluation scripts use, by their descriptions."""
         predicted, hit = matching.predicted, matching.columns["hit"].astype(bool)
         firsts = (shapes.at(shapes.index_of_first()) for shapes in (predicted, truth))
         return {

@@ -60,7 +60,10 @@ def _seconds(clock: str) -> float:
 
 
 def _minutes_as_seconds(match: re.Match[str]) -> str:
-    """Rewrite a time or a range in minutes as a text in seconds."""
+    """Rewrite a time or a range in minutes as a text in seconds.
+
+    The groups of `match` are a time, an optional end time, and optional extra seconds, as in `1 to 2 min 30 s`.
+    """
     times = [_seconds(time) * (1 if ":" in time else 60) for time in match.group(1, 2) if time]
     times[-1] += float(match[3] or 0)
     return " to ".join(f"{time:.3f} s" for time in times)

@@ -46,6 +46,7 @@ def first_rows(keys: Indices, answers: pl.Series, objects: Indices, allowed_repe
     is_repeated = counts[group] > 1
     if not is_repeated.any():
         return first
+    # A run is `_RUN_LENGTH` consecutive rows that equal earlier consecutive rows, as after a restart.
     may_have_repeated_runs = np.convolve(is_repeated, np.ones(_RUN_LENGTH), "same").max() == _RUN_LENGTH
     if may_have_repeated_runs:
         _mark_repeated_runs(keys, first)
@@ -54,6 +55,7 @@ def first_rows(keys: Indices, answers: pl.Series, objects: Indices, allowed_repe
     for row in np.flatnonzero(is_undecided).tolist():
         by_key[int(keys[row])].append(row)
     for later_rows in _later_rows_by_object(by_key.values(), answers, objects):
+        # The rows that sort first are likeliest to be examples of their own, so they use up the allowance.
         allowance = allowed_repeats[later_rows[0].row]
         for repeat in sorted(later_rows)[allowance:]:
             first[repeat.row] = repeat.earlier_row
@@ -75,7 +77,12 @@ class _LaterRow(NamedTuple):
 def _later_rows_by_object(
     rows_of_keys: Iterable[list[int]], answers: pl.Series, objects: Indices
 ) -> Iterable[list[_LaterRow]]:
-    """Return all but the first row of each key, grouped by the object that they refer to."""
+    """Return all but the first row of each key, grouped by the object that they refer to.
+
+    Each list in `rows_of_keys` has rows that look like one example. A later row is taken to repeat the first with the
+    same answer, or else the first of its list. The records sort so that rows with a new answer, which are likeliest to
+    be examples of their own, come first.
+    """
     by_object: dict[int, list[_LaterRow]] = defaultdict(list)
     for rows in rows_of_keys:
         first_with_answer = {answers[rows[0]]: rows[0]}
@@ -105,7 +112,8 @@ def _mark_repeated_runs(keys: Indices, first: Indices) -> None:
 def distinct_rows(first: Indices, answers: pl.Series, origins: Origins, result: ResultFiles) -> DistinctRows:
     """Return the row to score for each example, or refuse if many examples have different answers.
 
-    `first` is the result of `first_rows`. Of different answers to one example, the last is scored.
+    `first` has, for each row, the position of the first row of the same example. Of different answers to one example,
+    the last is scored, unless `result.turn` gives the index of the one to use.
     """
     rows = np.flatnonzero(first == np.arange(len(first)))
     if len(rows) == len(first):
@@ -140,7 +148,11 @@ def distinct_by_id(
 def _conflicting_answers_refusal(
     table: pl.DataFrame, conflicts: pl.DataFrame, origins: Origins, result: ResultFiles
 ) -> Ambiguous:
-    """Return the refusal for files with several answers to each example. Each set of answers is an option."""
+    """Return the refusal for files with several answers to each example. Each set of answers is an option.
+
+    In `table`, a row's `turn` is the number of earlier answers to its example. `conflicts` has the first and the last
+    row of each example with different answers, as `first` and `row`.
+    """
     earlier, later = conflicts.select("first", "row").row(0)
     places = [f"line {origins.lines[row]} of {origins.file(row).name}" for row in (earlier, later)]
     detail = f"{count(conflicts.height, 'example')} have different answers, such as on {' and '.join(places)}"

@@ -58,7 +58,8 @@ def _as_latex(table: Table, layout: Layout, command: str) -> str:
     outcomes = [line.outcome for cell in layout.cells for line in table.lines_of(cell)]
     pools = {"", *map(pool_of, outcomes)}
     splits = {cell.split for cell in layout.cells}
-    # Part of a split belongs to the table of that split, and anything else to the table of its benchmark.
+    # The caption names a run that was left out for covering only part of a split if this table has that split. It names
+    # any other omitted run if the table has its pool, the results with which it can share examples.
     left_out = [
         run for run in table.left_out if (run.what in splits if run.why == "part of a split" else run.pool in pools)
     ]

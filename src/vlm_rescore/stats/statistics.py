@@ -28,7 +28,11 @@ def paired_error(differences: Floats, clusters: Indices) -> float:
 
 
 def paired_errors(influences: Floats, firsts: Indices, seconds: Indices) -> Floats:
-    """Return the standard error of each pair's difference. `influences` has the shape (results, clusters)."""
+    """Return the cluster-robust standard error of the difference between the scores of each pair of results.
+
+    `influences` has the shape (results, clusters), and holds each cluster's contribution to the error of a result's
+    score. `firsts` and `seconds` are the indices of each pair's two results.
+    """
     clusters = influences.shape[1]
     if clusters < 2:
         return np.full(len(firsts), np.nan)

@@ -48,7 +48,11 @@ def describe_convention(name: str) -> str:
 def causes_if_reproduced(
     causes: Mapping[int, DisagreementCause], details: Mapping[DisagreementCause, str], errors: int, rows: int
 ) -> Differences:
-    """Return the causes if the rule that gave them is wrong on few rows, and else call every row unexplained."""
+    """Return the causes if the rule that gave them is wrong on few rows, and else call every row unexplained.
+
+    The rule is a guess at how the evaluation script scored, and `errors` of the `rows` reported scores contradict it.
+    `causes` has a cause for each row whose reported score differs from ours.
+    """
     unexplained = sum(cause == "unexplained" for cause in causes.values())
     if errors > _MAX_UNREPRODUCED * rows or unexplained > _MAX_UNEXPLAINED * len(causes):
         return Differences(dict.fromkeys(causes, "unexplained"))
@@ -61,7 +65,11 @@ def is_too_little_evidence(reported_hits: Mask, errors: int) -> bool:
 
 
 def unreadable_formats(saved: SavedAnswers, hits: Mask) -> Mask:
-    """Return the rows in formats for which the script reports no hit at all, although `hits` has some."""
+    """Return the rows in formats for which the script reports no hit at all, although `hits` has some.
+
+    A format is an answer's tags and brackets. The script probably could not parse these formats, but that is assumed
+    only if they have at least `_MIN_OF_A_FORMAT` of the `hits` between them.
+    """
     assert saved.reported
     if (hits & ~saved.reported.hit).sum() < _MIN_OF_A_FORMAT:
         return np.zeros(len(hits), bool)
@@ -73,6 +81,7 @@ def unreadable_formats(saved: SavedAnswers, hits: Mask) -> Mask:
 
 def _formats(answers: Answers) -> Indices:
     """Return a number for each way of writing an answer: its tags and brackets after the reasoning, without words."""
+    # Only the last 300 characters of an answer are looked at.
     skeletons = [_NOT_OF_THE_FORMAT.sub("", text.rpartition("</think>")[2][-300:]) for text in answers.texts]
     kinds = [" ".join(sorted(set(re.findall(r"</?\w+|[\[({`]", skeleton)))) for skeleton in skeletons]
     return np.unique(kinds, return_inverse=True)[1]

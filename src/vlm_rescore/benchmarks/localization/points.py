@@ -70,6 +70,11 @@ class Points(Localization):
         return metrics + aspect_ratio_metrics(rows)
 
     def kind_columns(self, grading: Grading) -> dict[str, object]:
+        """Return the stored columns that are particular to points.
+
+        They are the predicted point and, where known, the `element` (text or icon), the `cell` (the subset and element
+        together) and the hit that the file itself reports.
+        """
         saved, table = grading.saved, grading.saved.examples.table
         columns = stored_rows.in_whole_pixels("xy", grading.predicted_pixels[:2])
         if "element" in table:

@@ -19,7 +19,8 @@ TIE_BOUNDS = ("least_gt_bbox", "most_gt_bbox")
 def retrieval(key: Arrays, scores: Floats) -> pl.DataFrame:
     """Return a row for each instance, with the rank of its correct pair among the texts and among the images.
 
-    Tied scores share their average rank.
+    `key` is the answer key. Its `position` is a matrix of indices into `scores`, with a row for each image, a column
+    for each text and the correct pairs on the diagonal. Tied scores share their average rank.
     """
     from scipy.stats import rankdata
 
@@ -29,7 +30,11 @@ def retrieval(key: Arrays, scores: Floats) -> pl.DataFrame:
 
 
 def localization(key: Arrays, scores: Floats) -> pl.DataFrame:
-    """Return a row for each image, with the share of its inferences that are assigned to the right box."""
+    """Return a row for each image, with the share of its inferences that are assigned to the right box.
+
+    `gt_bbox` chooses among the ground truth boxes, and `auto_bbox` among automatic proposals. `oracle_bbox` is the best
+    that any choice of proposals could score.
+    """
     gt_scores = dict(zip(("gt_bbox", *TIE_BOUNDS), _assignment_accuracy(key, scores), strict=True))
     auto_bbox, oracle_bbox = _proposal_accuracy(key, scores)
     return rows_of(key["images"].tolist(), **gt_scores, auto_bbox=auto_bbox, oracle_bbox=oracle_bbox).fill_nan(None)
@@ -39,6 +44,8 @@ def _assignment_accuracy(key: Arrays, scores: Floats) -> Floats:
     """Assign each image's inferences to its ground truth boxes for the greatest total score.
 
     Return three rows with each image's accuracy: for the chosen assignment, and for the worst and the best tied one.
+    The answer key `key` holds a flattened grid of inferences by boxes for each image, one after another. `gt_position`
+    is each pair's index in `scores`, and `gt_correct` marks the right pairs.
     """
     from scipy.optimize import linear_sum_assignment
 
@@ -59,7 +66,12 @@ def _assignment_accuracy(key: Arrays, scores: Floats) -> Floats:
 
 
 def _proposal_accuracy(key: Arrays, scores: Floats) -> tuple[Floats, Floats]:
-    """Return the share of each image's inferences whose top-scoring proposal is a hit, and of those with any hit."""
+    """Return the share of each image's inferences whose top-scoring proposal is a hit, and of those with any hit.
+
+    The answer key `key` lists the automatic box proposals of one inference after another. For each proposal,
+    `auto_position` is its index in `scores`, and `auto_hit` says whether its IoU is above 0.5. For each inference,
+    `auto_boxes` is its number of proposals and `auto_image` is its image. The first of tied proposals counts.
+    """
     images = len(key["images"])
     proposed, proposal_counts, hits = scores[key["auto_position"]], key["auto_boxes"], key["auto_hit"]
     starts = np.cumsum(proposal_counts) - proposal_counts
@@ -85,7 +97,10 @@ def tie_warnings(rows: pl.DataFrame) -> list[ResultWarning]:
 
 
 def comparison(key: Arrays, scores: Floats) -> pl.DataFrame:
-    """Return a row for each item, with how well the order of its candidates agrees with the two annotators' ratings."""
+    """Return a row for each item, with how well the order of its candidates agrees with the two annotators' ratings.
+
+    `model` orders them by `scores`, `human` by the other annotator's ratings, and `oracle` by the mean rating.
+    """
     first, second = key["labels"]
     model, mean = scores[key["position"]], (first + second) / 2
     return rows_of(

@@ -158,7 +158,11 @@ class Candidate:
         return self.share_within(self.sample.kind.nearby_distance, other)
 
     def has_same_predictions(self, other: Candidate) -> bool:
-        """Return whether two candidates give the same predictions to about a pixel, on nearly all rows."""
+        """Return whether two candidates give the same predictions to about a pixel, on nearly all rows.
+
+        `nearby_distance` is 15 pixels, so a fifteenth of it is one pixel. For time spans, that comes to 1/30 of a
+        second. The mean fits, which run from 0 to 1, must be close too.
+        """
         return (
             abs(self.mean_fit - other.mean_fit) < 0.1
             and self.share_within(self.sample.kind.nearby_distance / 15, other) >= 0.98

@@ -32,7 +32,11 @@ class FoundDumps(NamedTuple):
 
 
 def candidates_in(folder: Folder, tree: Tree) -> Candidates:
-    """Return the files of a folder that are named like tables, or that a pin names."""
+    """Return the files of a folder that are named like tables, or that a pin names.
+
+    A pin is a user's declaration of how to read the results in a folder. A file that one names is mapped to the columns
+    that it chooses, if any. Other files are mapped to None.
+    """
     file_pins = pins.pins_with_files(folder.at, tree) if folder.files else []
     candidates: dict[File, Mapping[str, str] | None] = {}
     for name, file in folder.files.items():
@@ -47,7 +51,8 @@ def candidates_in(folder: Folder, tree: Tree) -> Candidates:
 def find_dumps(candidates: Candidates, memory: Memory) -> FoundDumps:
     """Return the results in the files of one folder.
 
-    A dump without ground truth is given the folder's files that hold only ground truth.
+    `candidates` maps each file to None or, if the user has declared it to be a dump in a pin file, to the columns
+    chosen there. A dump without ground truth is given the folder's files that hold only ground truth.
     """
     if not candidates:
         return FoundDumps([], [])

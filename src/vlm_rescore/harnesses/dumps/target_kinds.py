@@ -29,6 +29,7 @@ def are_sets(truths: Sequence[Any]) -> bool:
     """Return whether any example has several ground-truth boxes, or deliberately has none."""
     is_single_box = plain_boxes(truths).max(axis=0, initial=0) > 0
     others = [truths[row] for row in np.flatnonzero(~is_single_box).tolist()]
+    # Nulls mean "no such object" unless they are so few as to be damage, or so many as to be missing labels.
     if max(_FEWEST_NULLS, _LEAST_SHARE_OF_NULLS * len(truths)) <= others.count(None) <= len(truths) / 2:
         return True
     target_lists = (targets_in(BoxSetKind(), value) for value in others if value not in (None, ""))
@@ -52,9 +53,11 @@ def with_kind_of_whole_file(schema: DumpSchema, file: File) -> DumpSchema:
 def with_kind_of_truth_files(schema: DumpSchema, of_truth_files: Sequence[DumpSchema]) -> DumpSchema:
     """Return the schema, changed to sets or spans if the dump's separate ground-truth files hold those."""
     kinds = {truth_schema.kind for truth_schema in of_truth_files if truth_schema.has("ground truth")}
+    # `screens` is set if the rows seem to come from ScreenSpot.
     if schema.has("ground truth") or schema.screens or len(kinds) != 1:
         return schema
     kind = KINDS[kinds.pop()]
+    # Only boxes can become sets. Any kind can become spans, which are the kind without frames.
     is_possible = KINDS[schema.kind] == BoxKind() or not kind.has_frames  # Spans look like points.
     return replace(schema, kind=kind.name) if is_possible and isinstance(kind, ListKind) else schema
 
@@ -70,9 +73,11 @@ def unsupported_target(fields: Sequence[FieldSample], truth: FieldSample | None,
     ]
     if truth and (angle := next((field for field in angles if any(map(_is_not_zero, field.filled))), None)):
         return f"{angle.name} is the angle of a rotated box"
+    # A 3D box has a position and a size, and then no angle, one or three.
     if truth and not are_points and truth.numbers in (6, 7, 9) and not truth.has_several_items:
         return f"{truth.name} has {truth.numbers} numbers, which suggests a 3D box"
     for field in others if truth is None or are_points else [truth]:
+        # Another field counts only if its name has nothing but words for a target, as `gt_mask` and `mask_path` do.
         is_a_target = field is truth or field.words <= names.GENERIC | names.OF_UNSUPPORTED
         for what, spellings in names.UNSUPPORTED.items():
             if is_a_target and any(spelling <= field.words for spelling in spellings):
