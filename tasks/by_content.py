@@ -19,7 +19,10 @@ _FEWEST_FOR_WORKERS = 200
 
 
 def recognize_in_workers(folders: Iterable[Candidates], memory: Memory, workers: Workers) -> None:
-    """Have the workers open the files of new folders, so that `find_dumps` finds their schemas in `memory`."""
+    """Have the workers recognize the dumps in new folders, and cache their schemas in `memory` for `find_dumps`.
+
+    Each of `folders` maps its files to the columns that a pin chooses for them, or to None.
+    """
 
     def are_new(files: Candidates) -> bool:
         return not any(memory.remembers(first_rows_key(columns or {}), [file]) for file, columns in files.items())
@@ -45,7 +48,8 @@ def broken_dumps(
 ) -> dict[str, list[ResultFiles]]:
     """Return, by benchmark, the dumps that were scored before and now have a file that is not recognized.
 
-    They remain results, so that the batch reports them as blocked, and not as gone from the tree.
+    `files` are the possible dumps that are there now, and `unrecognized` are those that were not recognized. The dumps
+    remain results, so that the batch reports them as blocked, and not as gone from the tree.
     """
     by_name = {file.name: file for file in files}
     broken: dict[str, list[ResultFiles]] = {}

@@ -39,7 +39,10 @@ def may_be_ours(name: str, suffix: str, sources: Sequence[str]) -> bool:
 
 
 def names_in_a_folder(datasets: Mapping[str, str], suffix: str) -> dict[str, str]:
-    """Return a file name for each result that shares a folder. Both mappings are keyed by the result's name."""
+    """Return a metrics file name for each result that shares a folder. Both mappings are keyed by the result's name.
+
+    A name has `suffix`, the dataset and, if results have the same dataset, a label that tells them apart.
+    """
     parts = {name: _shortened(re.sub(r"[^\w+-]", "-", dataset)) for name, dataset in datasets.items()}
     # Some file systems ignore case, so names that differ only in case clash too.
     clashing: dict[str, list[str]] = defaultdict(list)

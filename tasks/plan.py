@@ -77,9 +77,13 @@ class Plan:
 
 
 def plan(batch: Batch, stored: StoreSnapshot, discovery: Discovery) -> Plan:
-    """Return the first plan, from the files as they are before the metadata and the transforms are updated."""
+    """Return which results need scoring and which are current or gone, judging by the files as they are now.
+
+    This plan is provisional, since the batch may still update the dataset metadata and the image transforms.
+    """
     gone = absent_results(stored, discovery).gone
     renamed = renamed_results(gone, discovery.results)
+    # A batch that `--try-one` limits to one run marks no result as vanished.
     vanished = [
         outcome.vanished().replace(batch=batch.id, time=batch.time)
         for outcome in gone

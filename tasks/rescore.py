@@ -73,6 +73,10 @@ def rescore(chunk: Chunk) -> list[Rescored]:
     store_refusal = catch_refusal(partial(_save_to_store, unsaved), chunk.jobs[0]) if unsaved else None
 
     def finish(index: int) -> Rescored:
+        """Write one job's metrics file, or mark the old one as stale if the job was refused, and return its outcome.
+
+        If other results share its folder, the content is returned unwritten, since their files are named together.
+        """
         job, answer = chunk.jobs[index], answers[index]
         if isinstance(answer, _Unsaved):
             if job.shares_folder and not store_refusal:
@@ -96,6 +100,7 @@ def _score(job: Job) -> _Unsaved | ResultOutcome:
     try:
         evaluation = evaluate(BENCHMARKS[outcome.benchmark], job.result)
     except FrameUnknown as unknown:
+        # With `refused_inputs`, the result is not tried again until its files change. A missing file leaves it unset.
         listing = None if isinstance(unknown.why, NotFound) else job.listing
         outcome = job.refused(unknown.why, outcome).replace(
             refused_inputs=listing, audit=audits.to_record(unknown.findings)

@@ -59,7 +59,9 @@ class OutcomeTables(StoreFiles):
     def batches(self) -> list[BatchRecord]:
         """Return the records of all batches, oldest first."""
         batch_files = self.files("batches")
+        # Stored paths are translated to where their roots are now.
         batches = list(map(self.roots.to_present().batch, self.records(BatchRecord, batch_files.values())))
+        # In store format 1, a batch left only its outcomes, so its record is made from them.
         without_record = [file for batch_id, file in self.files("outcomes").items() if batch_id not in batch_files]
         batches += migration.unrecorded_batches(self.table(ResultOutcome, without_record))
         return sorted(batches, key=lambda batch: batch.batch)
@@ -96,9 +98,11 @@ class OutcomeTables(StoreFiles):
     def latest(
         self, until: str | None = None, *, brief: bool = False, without: Container[Identity] = ()
     ) -> dict[Identity, ResultOutcome]:
-        """Return what `recorded` does, with each state brought up to date.
+        """Return each result's last stored outcome, with its state brought up to date.
 
         For example, a result is `current` if a later batch found it unchanged, and `unreachable` if its root is gone.
+        Batches after the id `until` are ignored, and so are the results in `without`. `brief` leaves out each outcome's
+        inputs and its audit's candidates.
         """
         newest_first = [batch for batch in reversed(self.batches()) if not until or batch.batch <= until]
         finished = [batch for batch in newest_first if batch.finished]

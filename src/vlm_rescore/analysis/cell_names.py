@@ -7,7 +7,10 @@ from vlm_rescore.core.scores import MetricScore
 
 
 def cell_heading(score: MetricScore) -> tuple[str, str]:
-    """Return the upper and the lower heading of a score's column, such as `("Mobile", "text")` or `("", "Overall")`."""
+    """Return the upper and the lower heading of a score's column, such as `("Mobile", "text")` or `("", "Overall")`.
+
+    A cell is a part of a benchmark that papers print separately: a group, such as mobile, with a type of UI element.
+    """
     subset = score.key.subset
     group, _, element = subset.rpartition("_")
     if element in ELEMENTS:

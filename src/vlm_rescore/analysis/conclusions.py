@@ -204,6 +204,7 @@ def _result_names(result_scores: Sequence[ResultScore]) -> dict[Identity, str]:
     for result_score in result_scores:
         outcome, score, _ = result_score
         split = score.split or outcome.dataset
+        # A pool is a group of results that can have examples in common.
         by_metric[pool_of(outcome), split, score.metric].append(Line.of(result_score, "official"))
     names: dict[Identity, str] = {}
     for lines in by_metric.values():
@@ -276,7 +277,11 @@ def _nan_to_none(value: float) -> float | None:
 
 
 def _set_conclusions(pairs: Sequence[Pair], families: Sequence[Family]) -> None:
-    """Correct the old and the new p-values for multiple comparisons, and set each pair's conclusion from them."""
+    """Correct the old and the new p-values for multiple comparisons, and set each pair's conclusion from them.
+
+    `families` has, for each pair, the family of tests in which it is corrected. The conclusion says whether a
+    significant difference is `reversed`, `gone`, `new` or the `same` after rescoring.
+    """
     old = correct_p_values(np.array([pair.old_p_uncorrected for pair in pairs], float), families)
     new = correct_p_values(np.array([pair.p_uncorrected for pair in pairs], float), families)
     for pair, old_p, p, tests in zip(pairs, old.p_values.tolist(), new.p_values.tolist(), new.tests, strict=True):

@@ -14,7 +14,10 @@ T = TypeVar("T")
 
 
 def matching(flag: str, patterns: Sequence[str], items: list[T], names_of: Callable[[T], tuple[str, ...]]) -> list[T]:
-    """Return the items that any of `patterns` matches, or all if there are none. A pattern must match some item."""
+    """Return the items that any of `patterns` matches, or all if there are none. A pattern must match some item.
+
+    `names_of` gives the names that an item goes by, and `flag` is the command-line option that the error names.
+    """
     if not patterns:
         return items
     selected: set[tuple[str, ...]] = set()

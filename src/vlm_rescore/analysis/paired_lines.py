@@ -30,7 +30,10 @@ class Pairer:
         self._rows = StoredRows(self.store)
 
     def lines(self, result_scores: Sequence[ResultScore], other: ResultOutcome, other_name: str) -> list[Line]:
-        """Return a line for each of one result's scores, with that score as `new` and the score of `other` as `old`."""
+        """Return a table row for each of one result's scores, with that score as `new` and `other`'s as `old`.
+
+        Both are computed on the examples that the two results share. `other_name` is what warnings call `other`.
+        """
         outcome = result_scores[0].outcome
         paired = self._rows.paired(outcome, other)
         if paired is None:

@@ -93,9 +93,10 @@ class Line(Struct, gc=False):
 
     @classmethod
     def of(cls, result_score: ResultScore, space: Space, estimate: Estimate | None = None) -> Line:
-        """Return the line of a stored score, ranked in `space`.
+        """Return the table row for a stored score, with what is needed to rank it.
 
-        An `estimate` replaces the stored old and new values.
+        `space` says whether it is ranked by its official score or by its score on the original images. An `estimate`,
+        such as one on shared examples, replaces the stored old and new values.
         """
         outcome, score, in_image = result_score
         shown = estimate or score
@@ -203,7 +204,7 @@ class Section:
 
     @property
     def has_one_protocol(self) -> bool:
-        """Whether no line has a separate old score, so that `old` only repeats `new`."""
+        """Whether no row of this table has an old score of its own, so that `old` only repeats `new`."""
         return all(
             line.estimate.delta_se is None and not line.row.delta and line.row.gained is None for line in self.lines
         )
@@ -220,7 +221,7 @@ class Section:
         return bool(before and now and not any(line.row.rank_old == 1 for line in now))
 
     def absent_leaders(self) -> list[Line]:
-        """Return the lines with no current score whose last score, old or new, was ahead of all ranked lines."""
+        """Return the table rows with no current score whose last score, old or new, was ahead of all ranked rows."""
         ranked = [line for line in self.lines if line.row.rank_new]
         absent = [line for line in self.lines if not line.outcome.is_scored and line.ranked_new is not None]
         if not (ranked and absent):

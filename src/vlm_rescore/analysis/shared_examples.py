@@ -73,6 +73,7 @@ class SharedExamples:
         if paired is None:
             return None
         rows = paired.rows if self._ids is None else paired.rows.filter(pl.col("id").is_in(self._ids.implode()))
+        # In the paired rows, this result's values are in the columns with the prefix `OLD`.
         values = [name for name in rows.columns if name not in ROW_LABELS and not name.startswith(OLD)]
         return rows.select(*ROW_LABELS, *(pl.col(OLD + name).alias(name) for name in values))
 

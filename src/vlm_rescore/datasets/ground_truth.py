@@ -88,7 +88,11 @@ class GroundTruth:
         return "fractions" if self.format.scale else "pixels"
 
     def select(self, rows: Indices, samples: pl.Series) -> Selection:
-        """Return the examples at `rows`, and what follows from them. Results with the same rows share the answer."""
+        """Return the examples at `rows`, with warnings of incomplete splits and the possible targets of ambiguous rows.
+
+        `samples` has each row's sample number, for models that answered an example several times. The return value is
+        cached, since many results have the same rows.
+        """
         key = rows.tobytes()
         selection = self._selections.get(key)
         if selection is None:
@@ -110,10 +114,15 @@ class GroundTruth:
         )
 
     def _missing_parts(self, rows: Indices, samples: pl.Series) -> list[PartOfSplit]:
-        """Return a warning for each standard split that the rows cover only in part. Several samples count once."""
+        """Return a warning for each standard split that the rows cover only in part.
+
+        `samples` has each row's sample number, for models that answered an example several times. Only the rows with
+        the commonest number are counted.
+        """
         if samples.n_unique() > 1:
             sample_of_row = samples.gather(rows).fill_null("")
             rows = rows[(sample_of_row == sample_of_row.mode().min()).to_numpy()]
+        # The rows fit both versions of ScreenSpot, so the warning names both.
         if self.screens and self.screens.split is None and len(rows) < self.screens.size:
             return [PartOfSplit("screenspot or screenspot_v2", len(rows), self.screens.size)]
         return missing_parts(self.table["split"].gather(rows))
@@ -124,6 +133,7 @@ class GroundTruth:
         if not len(unsized):
             return None
         file, line = example_rows.origins.file(unsized[0]), example_rows.origins.lines[unsized[0]]
+        # For time spans, the size that is missing is the duration of the video.
         if example_rows.list_kind and not example_rows.list_kind.has_frames:
             detail = f"the video's duration is unknown for {count(len(unsized), 'row')}, first on line {line}"
             remedy = "Fill it in, or add --column duration=FIELD"
@@ -136,7 +146,10 @@ class GroundTruth:
         return MissingSizes(self.units, Skipped(Cause.NO_IMAGE_SIZE, file, detail, f"{advice}. Or: {provide}"))
 
     def _other_targets(self, rows: Indices) -> OtherTargets | None:
-        """Return the possible targets of rows without a box whose instruction occurs several times in the set."""
+        """Return all possible targets of the rows that match several ScreenSpot examples, or None if no row does.
+
+        That happens to a row without a box whose instruction occurs several times in the set.
+        """
         candidates = self.screens.candidates if self.screens else None
         if candidates is None or candidates.height == candidates["row"].n_unique():
             return None

@@ -52,6 +52,7 @@ def annotation_files(place: Location | None, tree: Tree, *, of_refcoco: bool) ->
         return ()
     files = [file for file in tree[place].ending(".json") if not file.name.startswith("metadata-")]
     if of_refcoco:
+        # `place` may be the dataset root itself, or a folder two levels below it.
         for dataset_root in (place, place.parent.parent):
             downloads = tree[dataset_root / "download/refcoco"]
             for name in downloads.folders:

@@ -50,8 +50,10 @@ class ImageSearch:
         if is_absolute and image_names.may_be_opened(name, *(root.prefix for root in self._roots)):
             yield self._roots[0].locate_with_credentials(name) if self._roots else locate(name)
         parts = name.strip("/").split("/")
+        # The image may have moved, so ever shorter endings of its path are tried under each root.
         for start in range(len(parts)):
             yield from (root / "/".join(parts[start:]) for root in self._roots)
+        # A name that is only a number is taken to be a COCO image id.
         file_names = [f"COCO_train2014_{name:0>12}.jpg", f"{name:0>12}.jpg"] if name.isdecimal() else parts[-1:]
         for folder in chain(dict.fromkeys(self._recent_folders), self._folders()):
             yield from (folder / file_name for file_name in file_names)

@@ -77,6 +77,7 @@ def objects() -> pl.DataFrame:
 
     It also has how many `expressions` the object has, and how many of those are `repeats` of another.
     """
+    # The file holds the boxes in hundredths of a pixel.
     x, y, w, h = (pl.col(name) for name in "xywh")
     return pl.read_parquet((resources.files(__package__) / "refcoco_splits.parquet").read_bytes()).select(
         pl.col("image_id").cast(pl.Int64),

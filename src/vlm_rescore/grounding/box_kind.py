@@ -83,6 +83,8 @@ class BoxKind(BoxShapedKind):
         is_too_large = (shared >= _MOSTLY_INSIDE * true_area) & (area > true_area)
         is_too_small = (shared >= _MOSTLY_INSIDE * area) & (area < true_area)
         conditions = [is_another_object, is_too_large, is_too_small, iou(predicted, truth) >= _NEAR_IOU]
+        # The conditions give "another annotated object", "too large", "too small" and "near but off". Any other box is
+        # "elsewhere".
         kinds: list[str] = np.select(conditions, self.misses[1:-1], self.misses[-1]).tolist()
         return kinds
 
@@ -94,6 +96,7 @@ def box_fit(boxes: Boxes, truth: Boxes) -> Floats:
     first resized about their centres, to remove the median size error of the hits.
     """
     overlap = iou(boxes, truth)
+    # The size error is estimated from at most 1,000 hits, and is left uncorrected if there are fewer than 10.
     hits = (overlap >= 0.5).nonzero()[0][:1000]
     if len(hits) >= 10:
         middle, extent = centres(boxes), sides(boxes)

@@ -42,7 +42,11 @@ def summarize_decoding(localization: LocalizationDetails) -> DecodingSummary:
 def describe_decoding(
     frame: str | None, answers: str | None, summary: DecodingSummary | None, decided_by: str | None
 ) -> str:
-    """Return a decoding and its origin in words, such as `letterbox with strict answers, from a pin`."""
+    """Return a decoding and its origin in words, such as `letterbox with strict answers, from a pin`.
+
+    `answers` names the answers' coordinate convention, `summary` supplies any resize limits, and `decided_by` says
+    where the decoding came from.
+    """
     limits = describe_limits(summary.limits) if summary else ""
     decoding = with_detail(frame_with_answers(frame, answers or "strict"), limits)
     return f"{decoding}, {_ORIGINS.get(decided_by or '', 'as last scored')}"
@@ -73,7 +77,11 @@ def excerpt(answer: str) -> str:
 
 
 def _describe_fields(schema: DumpSchema) -> str:
-    """Return each field's role and, for the fields that the score depends on, its type and how it was recognized."""
+    """Return `role=name` for each field of a dump.
+
+    A field that was not recognized by its name alone also gets its type and how it was recognized, unless it holds the
+    script's own per-row scores.
+    """
     descriptions = []
     for role, field in sorted(schema.roles, key=lambda pair: get_args(Role).index(pair[0])):
         role_name = KINDS[schema.kind].words.source if role == "image" else role

@@ -87,7 +87,11 @@ def p_value_equation(p: float) -> str:
 def describe_test(
     delta: float, margin: float | None, p: float | None, fraction: bool, size: float | None = None
 ) -> str:
-    """Return a difference with its interval and its p-value, as in `+0.74 ± 4.35, p = 0.738`."""
+    """Return a difference with its interval and its p-value, as in `+0.74 ± 4.35, p = 0.738`.
+
+    `margin` is half the interval's width. With `fraction`, both numbers are shown as percentages. Otherwise `size`, the
+    score that the difference belongs to, decides the number of decimals.
+    """
     difference = format_score(delta, fraction, "+", size)
     if margin is None or p is None:
         return f"{difference}, untested"

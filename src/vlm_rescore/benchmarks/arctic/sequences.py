@@ -25,7 +25,10 @@ Shape = tuple[int | None, ...]
 
 
 def _pose_shapes(source: str, pose: Shape) -> dict[str, Shape]:
-    """Return the shape of each hand and object array whose key starts with `source`."""
+    """Return the per-frame shape of each MANO hand array and object array, by its key in ARCTIC's files.
+
+    `source` is `targets` or `pred`, and `pose` is the shape of one hand's joint rotations.
+    """
     hand: dict[str, Shape] = {"beta": (10,), "cam_t": (3,), "pose": pose}
     hands = {f"{source}.mano.{part}.{side}": shape for part, shape in hand.items() for side in "lr"}
     return hands | {f"{source}.object.cam_t": (3,), f"{source}.object.rot": (3,), f"{source}.object.radian": ()}
@@ -55,7 +58,7 @@ class Sequence:
 
 
 def files_by_sequence(folder: Folder, tree: Tree) -> dict[str, dict[str, File]]:
-    """Return the files that we read, by their key, for each sequence of an `eval` folder."""
+    """Return, for each sequence of an `eval` folder, the `.pt` files that we read, by their names without `.pt`."""
     by_sequence: dict[str, dict[str, File]] = {}
     for name in filter(SEQUENCE.fullmatch, folder.folders):
         by_sequence[name] = {}

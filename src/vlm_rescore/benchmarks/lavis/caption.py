@@ -125,7 +125,11 @@ class Caption(JsonResults[_Loaded]):
 
 
 def _bleu(order: int, means: Floats) -> float:
-    """Return corpus BLEU from the mean of each count in `_BLEU`."""
+    """Return corpus BLEU over n-grams of up to `order` words.
+
+    `means` holds averages over the images: the caption's length, the reference's length, and then the matched and the
+    total n-grams for each n from 1 to 4.
+    """
     length, reference_length = means[0], means[1]
     matched, ngrams = means[2::2], means[3::2]
     precisions = [matched[n] / ngrams[n] if ngrams[n] else 0.0 for n in range(order)]

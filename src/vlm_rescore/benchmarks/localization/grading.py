@@ -99,7 +99,11 @@ class Grading:
         return {accuracy_key(subset): accuracy for subset, accuracy in hits.group_by("subset").mean().rows()}
 
     def causes(self, rows: Mask) -> dict[str, float]:
-        """Return the parts of the change in accuracy on these rows, under the names that `MetricScore` gives them."""
+        """Return the change in accuracy on these rows, split by its cause, or {} if the harness's boxes are unknown.
+
+        `by_reading` comes from parsing the answers in the model's coordinate convention, and `by_frame` from placing
+        the ground truth in the model's frame. `by_clamping` is always 0, since the new score does not clamp to a crop.
+        """
         if self._hits_in_harness_frame is None:
             return {}
         old = np.count_nonzero(self.old.hit & rows)
@@ -126,7 +130,7 @@ class Grading:
             yield ScalesAreMixed(*self.predictions.mixed_scales)
 
     def further_findings(self) -> Iterator[FurtherFinding]:
-        """Yield the findings that keep this result from being confirmed, however well its decoding fits."""
+        """Yield the findings that keep the audit from confirming this result, however well its decoding fits."""
         if failed := self.predictions.rows_with(AnswerProblem.FAILED_CALL):
             yield FailedCalls(len(failed))
         if self.saved.are_the_truth:
@@ -135,6 +139,7 @@ class Grading:
             yield ScoredAsSaved()
         elif self.saved.examples.unsized:
             yield SizesUnknown()
+        # These rows were hits for the evaluation script and are misses now, for no known reason.
         causes = self.differences.causes
         lost = [row for row, cause in causes.items() if cause == "unexplained" and self.old.hit[row]]
         if len(lost) > _NEGLIGIBLE_SHARE * len(self.old.hit):
@@ -155,7 +160,10 @@ class Grading:
 
 
 def _true_boxes_in_frame(examples: Examples, frame: Frame) -> Boxes:
-    """Return the boxes that answers are scored against, as fractions of `frame`. They may reach outside a crop."""
+    """Return the boxes that answers are scored against, as fractions of `frame`. They may reach outside a crop.
+
+    For vlm-evaluation, which has `official_boxes`, they are clamped to the frame unless it is a crop.
+    """
     targets = examples.official_targets
     if examples.official_boxes is None:
         return targets.in_frame(frame)
@@ -169,6 +177,7 @@ def without_undecidable_rows(grading: Grading) -> Grading:
     saved, decoding = grading.saved, grading.decoding
     if saved.other_targets is None:
         return grading
+    # A row is listed once for each target that it may have.
     rows, targets = saved.other_targets
     answers = Answers([saved.answers.texts[row] for row in rows.tolist()])
     other_hits = grading.kind.grade(answers, decoding, targets).correct

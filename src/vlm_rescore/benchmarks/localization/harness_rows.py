@@ -17,7 +17,10 @@ _WHOLE_NUMBER = re.compile(rb'"(-?(?:0|[1-9][0-9]*))"')
 
 
 def as_json(grading: Grading) -> bytes:
-    """Return the JSON object with one row to a line, and each ground-truth box in the model's frame."""
+    """Return the `examples` object of a metrics file, with each row on one line as vlm-evaluation saves it.
+
+    The ground-truth boxes are in the model's frame. All but the answers is cached, since it recurs across models.
+    """
     saved = grading.saved
     derived, own_ids = saved.examples.targets.derived, tuple(saved.own_ids or ())
     template = derived.get(("template", own_ids), lambda: _template(saved.examples.table, own_ids))
@@ -28,10 +31,14 @@ def as_json(grading: Grading) -> bytes:
 
 
 def _template(examples: pl.DataFrame, own_ids: Sequence[str]) -> bytes:
-    """Return the JSON object of all rows, with a `%s` for each answer and each ground-truth box."""
+    """Return the JSON object of all rows, with a `%s` for each answer and each ground-truth box.
+
+    `own_ids` are the ids in the result's files. If there are none, the examples' ids are used.
+    """
     ids, expressions = _encode_each(own_ids or examples["id"].to_list()), _encode_each(examples["expression"].to_list())
     lines = []
     for key, expression in zip(ids, expressions, strict=True):
+        # An id that is a whole number is written without its quotes.
         example_id = key[1:-1] if _WHOLE_NUMBER.fullmatch(key) else key
         start = b'    %s: {"example_id": %s, "ref_exp": %s' % (key, example_id, expression)
         lines.append(start.replace(b"%", b"%%") + b',"model_output":%s, "ground_truth_bbox": %s}')

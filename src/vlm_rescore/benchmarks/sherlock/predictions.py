@@ -68,7 +68,10 @@ def in_order(data: bytes, source: object, ids_file: File) -> Floats:
 
 
 def scores(source: str, data: bytes, length: int, ids_file: File) -> Floats:
-    """Return one finite score for each id of `ids_file`, in its order."""
+    """Return one finite score for each id of `ids_file`, in its order.
+
+    `data` is the content of the JSON or `.npy` file at `source`, and `length` is the number of ids.
+    """
     if source.endswith(".json"):
         values = in_order(data, source, ids_file)
     else:

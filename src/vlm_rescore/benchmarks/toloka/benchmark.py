@@ -123,7 +123,8 @@ def _read_boxes(file: File) -> pl.DataFrame:
         .unique(["image", *EDGES], keep="first", maintain_order=True)
     )
     not_images = table.filter(~pl.col("image").str.contains(".", literal=True))
-    if not_images.height:  # A line of totals is an example.
+    # A name with no extension is not an image. It may be the label of a line of totals.
+    if not_images.height:
         detail = f"line {not_images[LINE][0]}: {not_images['image'][0]!r} is not an image's file name or URL"
         raise Refusal(Cause.UNKNOWN_IDS, file, detail, "Name each image with its extension, and remove other lines.")
     repeated = table.filter(pl.col("image").is_duplicated()).sort("image", LINE)

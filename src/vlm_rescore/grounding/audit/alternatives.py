@@ -48,7 +48,10 @@ def usual_box_candidates(sample: Sample, in_use: Decoding) -> list[Candidate]:
 
 
 def unusual_candidates(sample: Sample, in_use: Decoding, find_scale: ScaleFinder | None = None) -> list[Candidate]:
-    """Return other orders, fitted resizes and padded canvases. With `find_scale`, also return fitted scales."""
+    """Return the rarer decodings to try: other coordinate orders, resizes fitted to the answers, and padded canvases.
+
+    If given, `find_scale` fits the range of the coordinates, such as 0 to 448, and those decodings are added.
+    """
     are_fractions = _share_of_larger_numbers(sample) < _MIN_SHARE_OF_LARGER_NUMBERS
     frames = [Frame(name) for name in FRAMES]
     candidates = []
@@ -74,7 +77,9 @@ def unusual_candidates(sample: Sample, in_use: Decoding, find_scale: ScaleFinder
 def usual_point_candidates(sample: Sample, in_use: Decoding) -> list[Candidate]:
     """Return the decoding in use, and then the common conventions for points.
 
-    The syntax of a point says nothing about its convention. No model that answers in pixels pads or crops a screenshot.
+    The syntax of a point says nothing about its convention, so all are tried. One is tried in other frames only if most
+    of its points lie inside the image and it is not in pixels, since no model that answers in pixels pads or crops a
+    screenshot.
     """
     frames = _frames_to_try(in_use)
     candidates = [Candidate(sample, decoding) for decoding in _in_frames(in_use, frames)]
@@ -98,6 +103,7 @@ def _frames_to_try(in_use: Decoding) -> list[Frame]:
     frames = [Frame(name) for name in FRAMES]
     if in_use.frame is None:
         return frames
+    # The model's input size is dropped, so that the frame in use is recognized in the list and not tried twice.
     frame_in_use = replace(in_use.frame, target_hw=None)
     return [in_use.frame, *(frame for frame in frames if frame != frame_in_use)]
 
@@ -116,18 +122,26 @@ def _share_of_larger_numbers(sample: Sample) -> float:
 
 
 def _names_on_the_right_scale(sample: Sample, in_use: Decoding, larger: float) -> tuple[str, ...]:
-    """Return the conventions to try, given the share of answers whose numbers are too large to be fractions."""
+    """Return the names of the coordinate conventions whose range suits the answers.
+
+    `larger` is the share of answers whose numbers are too large to be fractions. Below 1%, only conventions for
+    fractions are tried. From 99%, those are left out.
+    """
     if larger >= 0.01:
         return tuple(family.name for family in _FAMILIES if family.scale != 1 or larger < 0.99) + _REORDERED
     largest = sample.parsed(in_use.convention).numbers.max(axis=0)
     if in_use.convention.scale == 1 and np.mean(largest <= 1) > 0.995:
         return ()  # the convention in use already reads them as fractions
+    # Kosmos-2 writes a box as the tokens of two grid cells.
     has_grid_cells = "<patch_index" in " ".join(sample.answers.texts)
     return ("strict", "llava", "kosmos-2") if has_grid_cells else ("strict", "llava")
 
 
 def _common_syntaxes(sample: Sample, names: Sequence[str]) -> frozenset[Syntax]:
-    """Return those syntaxes of the named families that at least a tenth of the answers are written in."""
+    """Return those syntaxes of the named conventions that at least a tenth of the answers are written in.
+
+    Only up to 256 evenly spaced answers are parsed.
+    """
     subsample = sample.answers.sample(np.arange(0, len(sample.answers), 1 + len(sample.answers) // 256))
     families = {CONVENTIONS[name].syntax: CONVENTIONS[name] for name in names if name in CONVENTIONS}
     return frozenset(name for name, family in families.items() if subsample.parsed(family).found_in(name).mean() >= 0.1)
@@ -136,7 +150,10 @@ def _common_syntaxes(sample: Sample, names: Sequence[str]) -> frozenset[Syntax]:
 def _box_decodings(
     targets: Targets, in_use: Decoding, names: Sequence[str], common_syntaxes: frozenset[Syntax]
 ) -> list[Decoding]:
-    """Return the distinct decodings to try, in every frame. Families whose syntax the answers use come first."""
+    """Return `in_use` and the distinct decodings of the conventions in `names`, each in every frame.
+
+    Conventions with one of `common_syntaxes`, which the answers are written in, come before the others.
+    """
     decodings = [Decoding.named(None, name) for name in names] + (_usual_resizes(in_use) if "pixels" in names else [])
     in_common_syntax, others = [], []
     for decoding in decodings:
@@ -170,9 +187,10 @@ def _usual_resizes(in_use: Decoding) -> list[Decoding]:
 
 
 def _qwen_decoding(in_use: Decoding, minimum: int, maximum: int) -> Decoding:
-    """Return the decoding of Qwen's resize with these limits.
+    """Return the decoding of Qwen's resize with `minimum` and `maximum` as its `min_pixels` and `max_pixels`.
 
-    A limit is left undeclared only if it is both the default and the one in use, so that pinning the decoding gives it.
+    A limit is left as None only if it is both the default and the one in use. Any other must be stated, so that a pin
+    of this decoding reproduces it.
     """
     minimum_in_use, maximum_in_use = in_use.limits.bounds
     limits = PixelLimits(
@@ -203,7 +221,11 @@ def _fitted_resizes(sample: Sample, in_use: Decoding) -> Iterator[Candidate]:
 
 
 def _is_more_than_drift(fitted: FittedResize, sizes: Sizes) -> bool:
-    """Return whether a resize differs clearly from leaving the images as they are, and from a scale such as 1000."""
+    """Return whether a fitted resize changes the image sizes enough to count as a decoding of its own.
+
+    Qwen's resize with limits in common use always counts. Any other resize must differ clearly from the default sizes,
+    and by more if it is neither Qwen's nor in common use. Changes are measured as logs of ratios.
+    """
     limits = fitted.limits
     if limits.screen:  # a square screen is the same as a scale, which is fitted separately
         return bool(abs(np.log(limits.screen[0] / limits.screen[1])) >= _MIN_CHANGE)

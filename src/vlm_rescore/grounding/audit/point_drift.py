@@ -30,8 +30,9 @@ class _Half(NamedTuple):
 
     @classmethod
     def of(cls, targets: Targets, rows: Indices) -> _Half:
-        """Return the half that consists of these rows."""
+        """Return these rows as one half of a screen size's examples, noting the targets that reveal a scale error."""
         boxes = targets.boxes.take(rows, axis=1)
+        # Such a target is over 4 times its own size from the origin, so a small scale error moves a point off it.
         informative = np.flatnonzero((centres(boxes) > 4 * sides(boxes)).all(axis=0))
         return cls(rows, boxes, informative, centres(boxes).take(informative, axis=1))
 
@@ -54,6 +55,7 @@ def drift_of_points(candidate: Candidate) -> DriftEstimate | None:
         gain = float((corrected[rows] - uncorrected[rows]).sum())
         if gain > worst_gain:
             worst_scale, worst_gain = scale, gain
+    # Closeness is about 0.4 at a target's edge, so above 0.3 a point is on its target or just outside it.
     if np.count_nonzero(np.maximum(corrected, uncorrected) > 0.3) < _MIN_NEAR:
         return None
     overall = candidate.sample.gain(corrected, uncorrected)
@@ -62,7 +64,10 @@ def drift_of_points(candidate: Candidate) -> DriftEstimate | None:
 
 
 def _halves_of_each_size(targets: Targets) -> list[tuple[_Half, _Half]]:
-    """Split the rows of each common screen size in two by their images, and return each pair in both orders."""
+    """Split the rows of each common screen size in two by their images, and return each pair in both orders.
+
+    A scale is fitted on the first half of a pair and tested on the second, and no image is in both.
+    """
     sizes, is_odd, pairs = targets.size_groups, targets.images % 2 == 1, []
     for size in np.flatnonzero(np.bincount(sizes) >= _MIN_ROWS):
         odd, even = (_Half.of(targets, np.flatnonzero((sizes == size) & is_in)) for is_in in (is_odd, ~is_odd))
@@ -71,7 +76,11 @@ def _halves_of_each_size(targets: Targets) -> list[tuple[_Half, _Half]]:
 
 
 def _best_scale(points: Floats, half: _Half) -> Floats | None:
-    """Return the scale of whichever single example explains the others clearly better than no scale does, if any."""
+    """Return the x and y scale by which the points seem to be off, or None if no scale fits clearly better than 1.
+
+    `points` are the predictions for the examples in `half`. Each small target far from the origin gives one candidate
+    scale: its predicted point divided by its centre.
+    """
     informative = points.take(half.informative, axis=1)
     is_usable = (informative > 0) & (informative < 1e9)
     scales = (informative / half.informative_centres).T[is_usable[0] & is_usable[1]][:_MAX_CANDIDATES]
@@ -79,6 +88,7 @@ def _best_scale(points: Floats, half: _Half) -> Floats | None:
         return None
     candidates: Floats = np.concatenate([_NO_SCALE, scales])
     fits = closeness(points / candidates[:, :, None], half.boxes).sum(axis=1)
-    fits[0] += 1.5  # every other scale fits the example that it was taken from
+    # A scale of 1 gets a head start, since every other scale gains up to 1 from the example that it was taken from.
+    fits[0] += 1.5
     best = fits.argmax()
     return candidates[best] if best else None  # the first candidate is no scale

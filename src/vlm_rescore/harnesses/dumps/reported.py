@@ -52,7 +52,10 @@ def listed_predictions(values: Sequence[Any]) -> pl.Series:
 
 
 def _first_box_or_point(value: Any) -> Sequence[float]:
-    """Return the four edges of the first box or point in one cell, or NaN if it holds neither."""
+    """Return the four edges of the first box or point in one saved value, or NaN if it holds neither.
+
+    Two pairs are the corners of one box, a point becomes a box of no size, and a fifth number is ignored.
+    """
     lists = number_lists(value) or [[]]
     is_two_corners = len(lists) == 2 and len(lists[0]) == 2
     first = lists[0] + lists[1] if is_two_corners else lists[0]
@@ -64,13 +67,18 @@ def _first_box_or_point(value: Any) -> Sequence[float]:
 def reported_scores(
     correct: Sequence[Any] | None, ious: Sequence[Any] | None, threshold: float
 ) -> ReportedScores | None:
-    """Return the script's per-row scores, or None. If it saved only IoU, a row that reaches `threshold` is a hit."""
+    """Return the per-row scores that an evaluation script saved, or None if they cannot be read.
+
+    `correct` and `ious` are its columns of hits and of IoU, if it has them. Without readable hits, a row whose IoU
+    reaches `threshold` is a hit.
+    """
     overlap = None
     if ious is not None:
         numbers = as_text(ious).cast(pl.Float64, strict=False).fill_nan(None)
         if numbers.is_not_null().any() and numbers.is_between(0, 1.0001).all():
             overlap = numbers.fill_null(0).to_numpy()
     if correct is not None:
+        # In both returns below, the third value marks the rows whose answer the script could not parse.
         if {int, bool}.issuperset(map(type, correct)) and {0, 1}.issuperset(correct):
             return ReportedScores(np.array(correct, bool), overlap, np.zeros(len(correct), bool))
         texts = list(map(str, correct))
@@ -92,6 +100,7 @@ def overall_score(heading: Mapping[str, object], hits: Mask | None) -> float | N
         return None
     value, decimals = float(written.rstrip("%")), len(written.rstrip("%").partition(".")[2])
     if hits is not None and len(hits):
+        # The number may be a fraction or a percentage, and rounding moves it by up to half of its last digit.
         for unit in (1, 100):
             if abs(value - unit * hits.mean()) <= max(0.5001 * 10.0**-decimals, 1e-9):
                 return float(hits.mean())

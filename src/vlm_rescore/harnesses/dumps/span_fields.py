@@ -23,15 +23,18 @@ def is_about_videos(fields: Sequence[FieldSample]) -> bool:
 def share_with_spans(field: FieldSample) -> float:
     """Return the share of a field's values whose first span starts before it ends."""
     values = field.texts if field.texts and not field.numbers else field.filled
+    # Only the last 10,000 characters of a text are parsed.
     span_lists = [targets_in(SpanKind(), value[-10_000:] if isinstance(value, str) else value) for value in values]
+    # A time span is kept as a box, whose left edge is its start and whose right edge is its end.
     in_order = sum(spans[0][0] < spans[0][2] for spans in span_lists if spans)
     return in_order / max(1, len(field.filled))
 
 
 def true_spans(unassigned: Sequence[FieldSample], *, has_videos: bool) -> list[FieldSample]:
-    """Return the fields that most likely hold the ground-truth spans.
+    """Return the fields that most likely hold the ground-truth time spans, of those that have no role yet.
 
-    Unless the dump is about videos, a field must be named as ground truth to count.
+    Unless the dump is about videos, a field must be named as ground truth to count. In a dump about videos, one that
+    may be named as a model's output is the last resort, and only if some field clearly holds predictions.
     """
     others = [field for field in unassigned if field.has_word_in(names.TRUE) or not field.has_word_in(names.MODEL)]
     others = [field for field in others if not field.has_word_in(names.NEVER_SPANS | names.BOX | names.POINT)]

@@ -26,9 +26,10 @@ _MAX_BASELINES = 2
 
 
 def build_curves(contents: Contents, baseline: str | None) -> list[dict[str, Any]]:
-    """Return each training run's curves.
+    """Return the data for drawing each training run's main scores against its steps, with its baselines.
 
-    Each run is drawn on its own examples, so that a run with few examples does not reduce those of the others.
+    Each run is drawn on its own examples, so that a run with few examples does not reduce those of the others. Unless
+    `baseline` names a run, the baselines are the nearest runs whose names suggest one.
     """
     main_scores = [
         result_score
@@ -82,7 +83,7 @@ def _baseline_candidates(
 
 
 def _nearest_candidates(checkpoint: ResultOutcome, candidates: Sequence[ResultScore]) -> list[ResultScore]:
-    """Return the candidates in the nearest folder above the checkpoint that has any."""
+    """Return those candidate baselines that are in the nearest folder above the checkpoint that has any."""
     above = [
         candidate
         for candidate in candidates

@@ -21,7 +21,10 @@ _TIMEOUT_SECONDS = 30
 
 
 def make_thumbnails(flips_by_result: Iterable[Sequence[Flip]], store: Store) -> dict[str, str]:
-    """Return a data URL for each of the images that the most results use, up to a limit on their number and size."""
+    """Return data URLs, by image path, for the examples that rescoring turned from miss to hit or from hit to miss.
+
+    The images that the most results use come first, up to a limit on their number and total size.
+    """
     uses: Counter[str] = Counter()
     for flips in flips_by_result:
         uses.update({flip.image for flip in flips if "/" in flip.image})  # A bare file name cannot be located.

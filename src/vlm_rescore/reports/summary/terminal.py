@@ -86,7 +86,10 @@ def item_lines(item: Item, details: int) -> Iterator[str]:
 
 
 def _possible_additions(section: Section) -> Iterator[_Addition]:
-    """Yield each item of a section that is not minor and, if the section needs them, its first few details."""
+    """Yield each step by which a section could grow on the screen, with its priority. Lower ones are taken first.
+
+    A step shows an item that is not minor or, if the section needs details, one more of that item's first few.
+    """
     first, step = _PRIORITIES.get(section.key, _USUAL_PRIORITY)
     for index, item in enumerate(section.items[:MOST_LINES]):
         if item.is_minor:
