@@ -43,6 +43,7 @@ def npy_shape(file: File) -> tuple[int, ...]:
 
 def _parse_header(data: bytes, source: object) -> _Header:
     """Parse the header of a `.npy` file, and refuse a file that holds anything but numbers."""
+    # The first 16 KiB are enough, since NumPy refuses a header of more than 10,000 bytes.
     stream, remedy = io.BytesIO(data[:16384]), "Save a plain array of numbers with numpy.save."
     try:
         major, _ = np.lib.format.read_magic(stream)

@@ -106,7 +106,11 @@ class _Walker:
         return Folder(visit.at)
 
     def _add_to_result(self, visit: _Visit, folder: Folder) -> None:
-        """Add a listed folder and its broken links to the result."""
+        """Add a listed folder and its broken links to the result.
+
+        A folder without files is left out unless its name is wanted. A symlink to an empty folder is recorded as
+        unreachable, like a broken link.
+        """
         if visit.real.path in self._skipped_real_paths:
             return
         if folder.files or folder.broken_links or visit.at.name in self._wanted_names:

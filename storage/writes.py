@@ -30,7 +30,10 @@ def write(target: Location, data: bytes | memoryview, *, replace: bool = True, l
 
 
 def _write(target: Location, data: bytes | memoryview, replace: bool, like: Location) -> bool:
-    """Make one attempt at `write`, by writing a temporary file and moving it into place."""
+    """Write a temporary file with the permissions of `like`, and move it to `target`. Return whether it was written.
+
+    Without `replace`, an existing file is left as it is.
+    """
     fs = target.fs
     if fs.async_impl:  # Only object stores have an asynchronous implementation.
         return _put_object(target, bytes(data), replace)

@@ -42,6 +42,7 @@ def backfill(batch: Batch, results: Sequence[DiscoveredResult], tree: Tree) -> B
     written: list[TransformWritten] = []
 
     def backfill_one(discovered: DiscoveredResult) -> Backfill | None:
+        """Return a result's transform, and write its file if needed, unless the batch may write only in the store."""
         benchmark, result = discovered.benchmark, discovered.result
         transform = benchmark.backfill(replace(result, run_files=benchmark.run_files(result, tree)))
         if transform and transform.new_file and not batch.store_only:

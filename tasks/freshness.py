@@ -58,7 +58,10 @@ def is_still_refused(before: ResultOutcome, discovered: DiscoveredResult, result
 
 
 def listing_hash(discovered: DiscoveredResult, result: ResultFiles) -> str:
-    """Return a hash of the versions of the result's files, and of all else that could make a refused result pass."""
+    """Return a hash of the versions of the result's files, and of all else that could make a refused result pass.
+
+    While the hash stays the same, a refused result need not be tried again.
+    """
     files = [(str(file), file.size, file.stamp) for _, file in result.inputs()]
     versions = __version__, discovered.benchmark.protocol_of(result)
     key = (*versions, discovered.run_name, result.name, discovered.run_decoding, result.images_digest, files)
@@ -66,7 +69,10 @@ def listing_hash(discovered: DiscoveredResult, result: ResultFiles) -> str:
 
 
 def _has_same_content(old: Input, file: File) -> bool:
-    """Return whether a file has the content that was scored. It is read only if its stamp has changed."""
+    """Return whether a file has the content that was scored. It is read only if its stamp (times or ETag) changed.
+
+    Of a harness's metrics file (`published`), only the start and the end are hashed, since its scores are at one end.
+    """
     if (old.name, old.size) != (file.name, file.size):
         return False
     return old.stamp == file.stamp or old.sha256 == file.sha256(of_ends=old.role == "published")

@@ -99,7 +99,11 @@ def actions(by_benchmark: MetadataByBenchmark) -> list[Action]:
 
 
 def build(dataset: Dataset) -> CheckedMetadata:
-    """Check one dataset's metadata against its images, and write it if it is absent or outdated."""
+    """Check one dataset's metadata against its images, and write it if it is absent or outdated.
+
+    The last check is reused while its files are unchanged, unless it left the metadata `unwritten` and this batch is
+    not `store_only`, which forbids writing outside the store.
+    """
     batch = dataset.batch
     cached = None if batch.force else _cached_check(dataset)
     if cached and not cached.unwritten:

@@ -22,6 +22,7 @@ def write_report(result: BatchResult, store: Location, archive: Location | None 
     """
 
     def write(at: Location) -> str:
+        """Write the report in the store `at`, and return its path, or that of its copy if there is an archive."""
         from vlm_rescore.reports.page.render import render_report
 
         page = render_report(Store(at), batch=result if result.store else None).encode()

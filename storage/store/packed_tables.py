@@ -35,7 +35,11 @@ class PackedTables(StoreFiles):
         self._rows_in_pack = lru_cache(maxsize=4)(self._read_pack)
 
     def add_scores(self, batch_id: str, results: Sequence[ScoreTables], columns: Mapping[str, Columns]) -> None:
-        """Store the results as one pack. `columns` has the columns that each benchmark declares for its rows."""
+        """Store the results together, in one file for each table.
+
+        The tables are `scores`, `examples` (the per-row scores) and `flips` (the examples that the report draws).
+        `columns` has the columns that each benchmark declares for its rows.
+        """
         by_benchmark: dict[str, list[ScoreTables]] = defaultdict(list)
         for result in results:
             by_benchmark[result.scores[0].benchmark].append(result)
@@ -130,19 +134,22 @@ class PackedTables(StoreFiles):
         return packs.split_by_score(rows)
 
     def _read_by_score(self, record: type[Record], table: str, ids: Collection[str]) -> Iterator[pl.DataFrame]:
-        """Yield the rows of `table` that belong to these scores, a pack at a time."""
+        """Yield the rows of `table` that belong to these scores, file by file, with the columns of `record`."""
         file_of_score = self._file_of_each_score(table) if ids else {}
         wanted_by_file = defaultdict(list)
         for score_id in sorted(file_of_score.keys() & ids):
             wanted_by_file[file_of_score[score_id]].append(score_id)
-        # Formats 1 and 2 had a file for each score. Those need no filter, and are faster to read together.
+        # A file named after its only score (store formats 1 and 2) needs no filter. Those are faster to read together.
         yield self.table(record, [file for file, wanted in wanted_by_file.items() if wanted == [file.stem]])
         for file, wanted in wanted_by_file.items():
             if wanted != [file.stem]:
                 yield self.table(record, [file]).filter(pl.col("score_id").is_in(wanted))
 
     def _score_slices(self, ids: Collection[str], rescored: Collection[str] = ()) -> Iterator[pl.DataFrame]:
-        """Yield the scores with these ids in slices. Those in `rescored` are read from their packs, not the cache."""
+        """Yield the scores with these ids in slices, from the cache of scores if it has them.
+
+        Those in `rescored` are always read from the files of the `scores` table.
+        """
         uncached = set(ids)
         may_be_cached = uncached.difference(rescored)
         for table in self._cached_table(SCORES_CACHE, MetricScore).slices(None):

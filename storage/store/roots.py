@@ -86,7 +86,7 @@ class Roots:
         return name
 
     def record_for(self, folder: Location, subfolders: Iterable[str]) -> Root:
-        """Return the record to store for a root that was searched, with some `subfolders` to recognize it by."""
+        """Return the record to store for a searched folder, with some `subfolders` to recognize it by after a move."""
         name = self.register(folder)
         landmarks = tuple(sorted(set(subfolders))[:_MOST_LANDMARKS])
         if not landmarks and name in self.known:

@@ -47,7 +47,8 @@ def add_averages(table: Table, columns: Mapping[str, ResultScore]) -> None:
 def p_value_of_averages(table: Table, stored_rows: StoredRows, cell: Cell, best: Cell) -> float | None:
     """Return the uncorrected p-value of the difference between two rows' averages, or None if it cannot be tested.
 
-    Rows with several runs are compared by Welch's test, and single runs by a paired test.
+    `cell` and `best` are the two rows' entries in the average column. Rows with several runs are compared by Welch's
+    test, and single runs by a paired test.
     """
     ours, theirs = _cells_to_average(table, cell.row), _cells_to_average(table, best.row)
     if any(len(table.lines_of(part)) > 1 for part in (*ours, *theirs)):
@@ -71,6 +72,8 @@ def _overlapping_columns(columns: Mapping[str, ResultScore]) -> list[str]:
     def parts_of(total: str) -> list[str]:
         """Return the columns whose examples are a subset of those of the column `total`."""
         outcome, score, _ = columns[total]
+        # A score with `cell` set is one entry of a breakdown, such as ScreenSpot's `Mobile text`. Two scores without it
+        # must also measure the same quantity.
         comparable = {
             name: other.score
             for name, other in columns.items()

@@ -24,11 +24,12 @@ def column_names(sections: Sequence[Section]) -> list[str]:
         split, examples = section.score.split, section.score.n
         base_name = split or section.key.subset or section.dataset
         parts = [base_name]
+        # `cell` marks one entry of a split's breakdown, such as ScreenSpot's web icons.
         if split and section.score.cell:
             parts.append(section.key.subset)
         if has_several_quantities:
             parts.append(section.key.quantity)
-        # A reader takes the bare name of a standard split for the whole of it.
+        # A reader takes the bare name of a standard split for the whole of it. One missing example is tolerated.
         is_part_of_split = split and not section.score.cell and examples < splits.size(split) - 1
         if detail >= 2 or is_part_of_split:
             parts.append(f"n={examples:,}")

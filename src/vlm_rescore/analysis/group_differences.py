@@ -56,7 +56,10 @@ def compare_with_group(
 
 
 def keep_top_groups(differences: Sequence[Difference], top: int) -> list[Difference]:
-    """Return the differences of the `top` groups that gain most over the baseline. A `top` of 0 keeps all."""
+    """Return the differences of the `top` groups that gain most over the baseline. A `top` of 0 keeps all.
+
+    Groups are ranked by their largest gain, and the benchmarks' main metrics take precedence over the others.
+    """
     by_gain = sorted(differences, key=lambda row: (row.is_main, row.gain), reverse=True)
     best = list(dict.fromkeys(row.group for row in by_gain))[: top or None]
     return [row for row in differences if row.group in best]
@@ -79,7 +82,11 @@ def _find_group(wanted: str, table: Table) -> str:
 def _make_difference(
     cell: Cell, base: Cell, test: statistics.Test, corrected_p: float, comparisons: int, family: Family
 ) -> Difference:
-    """Return the output row for the test of `cell` against the baseline group's cell `base`."""
+    """Return the output row for the test of a group's mean, `cell`, against the baseline group's mean, `base`.
+
+    `corrected_p` is corrected for the `comparisons` tests in `family`. The default `Family()` is that of the main
+    metrics.
+    """
     delta = cell.mean - base.mean
     return Difference(
         group=cell.group,

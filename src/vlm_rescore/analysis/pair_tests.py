@@ -91,7 +91,11 @@ class PairTester:
     def tests(
         self, results: Mapping[ResultOutcome, Sequence[ResultScore]], base_ids: Collection[Identity] = ()
     ) -> Iterator[PairTests]:
-        """Test every two results that share examples. With `base_ids`, test only those against all the others."""
+        """Yield the paired tests of every two results that share examples.
+
+        With `base_ids`, only those baselines are tested against all the others. A pool holds results that can have
+        examples in common, and a block those that have exactly the same examples.
+        """
         pools: dict[str, dict[ResultOutcome, Sequence[ResultScore]]] = defaultdict(dict)
         for outcome, result_scores in results.items():
             pools[pool_of(outcome)][outcome] = result_scores
@@ -99,6 +103,7 @@ class PairTester:
             if len(pool) < 2:
                 continue
             for ours, theirs in combinations_with_replacement(self._read_blocks(pool), 2):
+                # A split of None stands for examples outside the standard splits, which may overlap with any others.
                 may_share_examples = ours.splits & theirs.splits or None in ours.splits | theirs.splits
                 index_pairs = _pairs_to_test(ours, theirs, base_ids)
                 if index_pairs and may_share_examples:
@@ -129,7 +134,10 @@ class PairTester:
         return list(blocks.values())
 
     def _test_blocks(self, ours: _Block, theirs: _Block, index_pairs: Sequence[tuple[int, int]]) -> Iterator[PairTests]:
-        """Yield each metric's tests on the examples that two blocks share. Each index pair has a result of each."""
+        """Yield each metric's paired tests, before and after rescoring, on the examples that two blocks share.
+
+        A block holds results with the same examples. Each index pair selects one result of `ours` and one of `theirs`.
+        """
         our_rows, their_rows = _shared_rows(ours, theirs)
         if not len(our_rows):
             if ours.splits & theirs.splits:
@@ -159,7 +167,10 @@ class PairTester:
 
 
 def _pairs_to_test(ours: _Block, theirs: _Block, base_ids: Collection[Identity]) -> list[tuple[int, int]]:
-    """Return each pair of results once, as an index into each block. With `base_ids`, exactly one is a baseline."""
+    """Return each pair of results once, as an index into the `outcomes` of each side.
+
+    With `base_ids`, only the pairs in which exactly one result is a baseline are returned.
+    """
     return [
         (our_index, their_index)
         for our_index, first in enumerate(ours.outcomes)
@@ -170,7 +181,10 @@ def _pairs_to_test(ours: _Block, theirs: _Block, base_ids: Collection[Identity])
 
 
 def _shared_metrics(ours: _Block, theirs: _Block, labels: pl.DataFrame, *, is_whole: bool) -> dict[ResultScore, Metric]:
-    """Return the metric of each of our scores that both blocks can compute on the shared rows `labels`."""
+    """Return the metric of each of our scores that both sides can compute on their shared rows, `labels`.
+
+    `is_whole` says that the shared rows are all the rows of both sides.
+    """
     available = metrics_by_key(ours.outcomes[0], labels)
     shared = {}
     for result_score in ours.result_scores.values():
@@ -205,7 +219,11 @@ def _with_old_values(values: pl.DataFrame) -> pl.DataFrame:
 
 
 def _shared_rows(ours: _Block, theirs: _Block) -> tuple[Indices, Indices]:
-    """Return the row numbers, in each block, of the examples that both have."""
+    """Return the row numbers, on each side, of the examples that both have.
+
+    Examples are matched by content or, without stored ground truth, by id and image (`cluster`). Results of different
+    harnesses are matched loosely, since harnesses spell some expressions differently.
+    """
     if ours is theirs:
         return np.arange(ours.labels.height), np.arange(ours.labels.height)
     if ours.keys is None or theirs.keys is None:
@@ -217,11 +235,15 @@ def _shared_rows(ours: _Block, theirs: _Block) -> tuple[Indices, Indices]:
 
 
 def _test_differences(results: Sequence[MetricValue], metric: Metric, firsts: Indices, seconds: Indices) -> Differences:
-    """Return the paired tests of `results[firsts]` minus `results[seconds]`."""
+    """Return the paired tests of `results[firsts]` minus `results[seconds]`.
+
+    The standard errors are clustered. A result's `influence` is each cluster's contribution to the error of its score.
+    """
     values = np.array([result.value for result in results], float)
     has_examples = np.any([result.counts > 0 for result in results], axis=0)
     influences = np.array([result.influence[has_examples] for result in results])
     errors = statistics.paired_errors(influences, firsts, seconds) if metric.by_row else np.full(len(firsts), np.nan)
+    # Rounding removes floating-point noise, so that equal scores differ by exactly 0.
     deltas = np.round(values[firsts] - values[seconds], statistics.TIE_DECIMALS + 2)
     errors[np.isnan(deltas)] = np.nan
     clusters = np.full(len(firsts), float(influences.shape[1]))

@@ -112,7 +112,11 @@ class Table:
         return list(mean_score_by_run(self.lines_of(cell)).values())
 
     def add_cells(self) -> None:
-        """Add a cell for each entry of `lines`, after dropping copies and shared baselines from it."""
+        """Add a table cell for each entry of `lines`, which holds the scores behind each column and row.
+
+        Results that are not independent runs are dropped first: copies of another result, and evaluations of a base
+        model that were copied into the experiment.
+        """
         in_table = {line.outcome.identity for lines in self.lines.values() for line in lines}
         for (column, row), all_lines in self.lines.items():
             left_out = find_non_independent([line.outcome for line in all_lines], self.copies, in_table)

@@ -53,7 +53,11 @@ def show(
 def _find_locations(
     result: str, dataset_root: Path, runs_root: Paths, store: Path, benchmarks: Sequence[str]
 ) -> _Locations:
-    """Return the locations that the options give, and take those that they do not give from the store."""
+    """Return where the result's files, its runs roots and its dataset roots are.
+
+    `result` is a path or a run's name. The store supplies what the options do not give, but is not read if `result` is
+    an existing path and neither `store` nor `runs_root` is given.
+    """
     roots = [locate(url).real() for url in as_urls(runs_root) or from_environment("runs_root")]
     dataset_root = dataset_root or from_environment("dataset_root")
     given_dataset_roots = [as_location(dataset_root)] if dataset_root else []

@@ -63,16 +63,17 @@ class Examples:
 
     @cached_property
     def official_targets(self) -> Targets:
-        """The targets that the official score is computed against."""
+        """The targets of the official score: vlm-evaluation's own boxes if there are any, or else `targets`."""
         if self.official_boxes is None:
             return self.targets
         return Targets(self.official_boxes, self.targets.sizes, self.targets.images)
 
     @cached_property
     def row_labels(self) -> pl.DataFrame:
-        """The label columns of a result's stored rows.
+        """The columns that identify and group a result's stored rows.
 
-        They include the image's aspect ratio, since a wrong frame costs most on images that are far from square.
+        `cluster` is the image, by which standard errors are clustered. `aspect` is the band of its aspect ratio, since
+        a wrong frame costs most on images that are far from square. It is null unless all image sizes are known.
         """
         table = self.table
         bands = np.digitize((table["width"] / table["height"]).to_numpy(), ASPECT_LIMITS)
@@ -101,8 +102,8 @@ class Examples:
     def stored(self) -> pl.DataFrame:
         """The table that the store keeps of these examples.
 
-        Its `object` column identifies a target by its image and its box to two decimals, which is the same whichever
-        harness saved it.
+        Its `object` column identifies a target by its image and its box, in fractions of the image to two decimals,
+        which is the same whichever harness saved it. A placeholder for an unknown image size is stored as null.
         """
         edges = [pl.lit(pl.Series(edge)) for edge in np.round(100 * self.targets.fractions).astype(int)]
         if "targets" in self.table:  # a video's duration is not always known, so its spans cannot be fractions

@@ -47,7 +47,10 @@ def _families() -> dict[str | int, str]:
 
 
 def family_of(images: Sequence[str | None], instructions: Sequence[str | None]) -> str | None:
-    """Return `screenspot` (the first set or v2) or `screenspot_pro` if the images or instructions are that set's."""
+    """Return `screenspot` (the first set or v2) or `screenspot_pro` if the images or instructions are that set's.
+
+    The most common match decides. Rows that all have the same image, or the same instruction, do not count as evidence.
+    """
     for names in ([_key(image or "") for image in images], list(map(instruction_hash, instructions))):
         families = Counter(map(_families().get, names)).most_common(1)
         if families and families[0][0] and len(set(names)) > 1:

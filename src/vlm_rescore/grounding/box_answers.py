@@ -37,8 +37,9 @@ def read_boxes(answers: Answers, decoding: Decoding, seen_size: Sizes) -> Predic
 
 
 def untrimmed_boxes(parsed: ParsedNumbers, decoding: Decoding, seen_size: Sizes) -> Boxes:
-    """Convert parsed numbers to xyxy boxes in fractions of the frame."""
+    """Convert parsed numbers to xyxy boxes in fractions of the frame, which the model saw at `seen_size` pixels."""
     numbers, order = parsed.numbers, decoding.convention.order
+    # An answer that names its coordinates is parsed with x first, so it is not reordered.
     if order != "xyxy":
         with np.errstate(invalid="ignore", over="ignore"):
             numbers = np.where(parsed.are_named, numbers, as_xyxy(numbers, order))
@@ -63,6 +64,7 @@ def _is_in_range(boxes: Boxes, convention: Convention) -> Mask:
 def _why_no_numbers(text: str, convention: Convention) -> AnswerProblem:
     """Return the reason why the final part of a reply gave no box."""
     listed = syntax.numbers_in_first_list(text)
+    # A box written as two corners has four numbers, although its first list has only two.
     if listed == 2 and syntax.first_box(text, "corner pairs"):
         listed = 4
     if listed > 4:

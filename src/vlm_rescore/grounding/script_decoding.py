@@ -72,10 +72,11 @@ class _Match(NamedTuple):
 
 
 def conversion(parsed: ParsedNumbers, saved: Floats, targets: Targets, named: Decoding | None) -> Conversion | None:
-    """Return the decoding that reproduces the most of the `saved` predictions, or None if there are too few.
+    """Find the decoding that an evaluation script applied, as the one that reproduces most of its `saved` predictions.
 
     `saved` holds points in the shape (2, rows) or boxes in the shape (4, rows), in pixels of the original image, and
-    NaN where the script saved none. Between equals it prefers no conversion at all, and then the `named` decoding.
+    NaN where the script saved none. With too few of them, this returns None. Between equals it prefers no conversion at
+    all, and then the `named` decoding. The search widens to unusual decodings if under 90% are reproduced.
     """
     rows = np.flatnonzero(parsed.found & np.isfinite(saved).all(axis=0))
     if len(rows) < _MIN_ROWS:
@@ -96,6 +97,10 @@ class _Script:
     """The answers that a script read, and the predictions that it made of them."""
 
     def __init__(self, parsed: ParsedNumbers, saved: Floats, targets: Targets) -> None:
+        """Hold the parsed answers and the predictions that a script `saved` for them, in pixels of the image.
+
+        Saved boxes that all have no size count as points. A point is kept as the box (x, y, x, y).
+        """
         are_boxes = len(saved) == 4 and sides(saved).any()
         self._kind = BoxKind() if are_boxes else PointKind()
         self._parsed, self._targets = parsed, targets
@@ -103,14 +108,18 @@ class _Script:
         self._far_corner = np.tile(targets.sizes, (2, 1))
 
     def best_of(self, decodings: Iterable[Decoding]) -> _Match:
-        """Return the match of the decoding that reproduces the most predictions."""
+        """Return the match of the decoding that reproduces the most predictions.
+
+        Decodings that need an unknown image size are left out. A tie goes to an exact match, and then to the
+        first.
+        """
         placeable = (
             decoding for decoding in decodings if decoding == _UNCONVERTED or self._targets.can_place(decoding)
         )
         return max(map(self.match, placeable), key=lambda match: (match.rows, match.is_exact))
 
     def match(self, decoding: Decoding) -> _Match:
-        """Compare the predictions under this decoding with the saved ones."""
+        """Return which saved predictions this decoding reproduces, and whether over 90% of them match exactly."""
         frame, sizes, limits = decoding.known_frame, self._targets.sizes, decoding.limits
         with np.errstate(invalid="ignore", over="ignore"):
             untrimmed = self._kind.untrimmed(self._parsed, decoding, self._targets.seen_size(decoding))
@@ -118,6 +127,7 @@ class _Script:
             # Some scripts cut their predictions to the image, and others do not.
             errors = np.minimum(np.abs(pixels - self._saved), np.abs(pixels.clip(0, self._far_corner) - self._saved))
         tolerance: Floats | float = _TOLERANCE
+        # `defaults` is None for a model that does not use Qwen's resize.
         if not limits.defaults and (limits.longest_side or limits.max_pixels):
             # Scripts round the size of a shrunk image in different ways, which moves its far edge by one of its pixels.
             tolerance = _TOLERANCE + (sizes / limits.resize(sizes)).max(axis=0)

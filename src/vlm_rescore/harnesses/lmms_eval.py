@@ -90,6 +90,7 @@ class LmmsEval(Harness):
             match = None if name.startswith(("metrics_", ".")) else self.log_name.fullmatch(name)
             if match is None:
                 continue
+            # `stamp` is the time at the start of the name, and `lines` matches if the extension is `.jsonl`.
             stamp, task = match["stamp"], match["task"]
             published = folder.pick(f"{stamp}_results.json" if stamp else "results.json")
             if stamp or published or match["lines"]:  # A lab's own dump may also be called <task>.json.
@@ -131,11 +132,14 @@ class LmmsEval(Harness):
         file, task, summary = result.predictions[0], result.dataset, read_summary(result)
         rows, warnings = logs.drop_repeats(_read_rows(file, subset=splits.split_named(task) or task), result)
         sizes = summary.samples.get(task, {})
+        # A `turn` above 0 selects a later answer to each repeated example, so the row count is not checked.
         check_complete(rows, None if result.turn else expected_row_count(summary, task), file)
         is_partial = rows.height < sizes.get("original", 0)
         if is_partial:
             warnings.append(PartialRun(rows.height, sizes["original"]))
 
+        # A `grounding` task has a row for each object, with an xywh box in pixels. A `bbox_rec` task has a row for each
+        # expression, with an xyxy box in fractions.
         by_object = "grounding" in task
         truth = as_xyxy(_ground_truth_boxes(rows, file), "xywh" if by_object else "xyxy")
         logged = logs.find_examples(rows, truth, result, by_object=by_object)
@@ -169,7 +173,11 @@ class LmmsEval(Harness):
 
 
 def _read_rows(file: File, subset: str) -> pl.DataFrame:
-    """Return a log's rows as a table of strings."""
+    """Return a log's rows as a table, with `subset` as the subset of each.
+
+    `answer` is the model's whole reply, `filtered` the part that the harness scored, and `pred` the box that it logged,
+    except in a `bbox_rec` task (which logs `refcoco_IoU`). `has_doc` says whether the log has the dataset's records.
+    """
     saved = read_json_lines(file, _Row) if file.name.lower().endswith(".jsonl") else read_json(file, _OldLog).logs
     columns = {
         "id": [str(row.doc_id) for row in saved],

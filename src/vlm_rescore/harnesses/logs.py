@@ -54,7 +54,8 @@ def drop_repeats(rows: pl.DataFrame, result: ResultFiles) -> tuple[pl.DataFrame,
 def find_examples(rows: pl.DataFrame, boxes: Boxes, result: ResultFiles, *, by_object: bool = False) -> LoggedExamples:
     """Match each row, by its ground truth box, to an example of the standard split that its subset names.
 
-    A row is an expression with a box in fractions or, if `by_object`, an object with a box in pixels.
+    A row is an expression with a box in fractions or, if `by_object`, an object with a box in pixels. A box in pixels
+    must match to within 0.001 pixels.
     """
     rows = rows.select(COLUMNS).drop("answer")
     matches = splits.candidates(boxes, 0.001 if by_object else splits.FLOAT_ERROR, in_pixels=by_object)

@@ -99,7 +99,11 @@ def _headers_of_old_and_new(comparison: Comparison) -> tuple[str, str]:
 
 
 def _cells(comparison: Comparison, line: Line, scores_only: bool) -> dict[str, str]:
-    """Return the formatted cells of one line, by their column headings."""
+    """Return the formatted table cells of one run's line, by their column headings.
+
+    With `scores_only`, there is no change to show. Otherwise `*` marks a significant change, `!` a run that changed
+    order with another, and `gain/loss` counts the examples that became right and wrong.
+    """
     row = line.row
     formatted = partial(format_like_score, line)
     cells = {"publ.": formatted(row.published)}

@@ -18,7 +18,11 @@ _MAX_LISTED_ITEMS = 6
 
 
 def render(table: pl.DataFrame, form: str, top: int | None, against: str | None) -> str:
-    """Return the first `top` examples or bands in the format `form`. `against` is the name of the other run, if any."""
+    """Return the first `top` rows of `table` in the format `form`. A `top` of 0 gives all rows.
+
+    A row is an example or a band, which is a group of examples that `--by` makes. `against` names the run to compare
+    with, if any.
+    """
     has_bands = "band" in table
     if top is None and form == "table" and not has_bands:
         top = _DEFAULT_TOP
@@ -49,7 +53,11 @@ def _band_table(title: str, rows: pl.DataFrame, form: str, against: str | None) 
 
 
 def _band_cells(row: Mapping[str, Any], are_misses: bool, against: str | None) -> dict[str, str]:
-    """Return the formatted cells of one band, by their column headings."""
+    """Return the formatted table cells of one band (a group of examples that `--by` makes), by column heading.
+
+    `are_misses` says that the bands are kinds of miss, which show shares in place of accuracies. `against` names the
+    run to compare with, whose values are in the row's `old_` fields.
+    """
 
     def percent(key: str, sign: str = "") -> str:
         return text.format_score(row[key], fraction=True, sign=sign)
@@ -66,7 +74,10 @@ def _band_cells(row: Mapping[str, Any], are_misses: bool, against: str | None) -
 
 
 def _example_list(title: str, rows: pl.DataFrame, form: str, against: str | None) -> str:
-    """Return one result's examples as a Markdown table, or as text with three lines for each."""
+    """Return one result's examples as a Markdown table, or as text with three lines for each.
+
+    Each grade is shown beside that of the run named `against`, or else beside the grade before rescoring.
+    """
     old, body = against or "old", list(map(_cells, rows.iter_rows(named=True)))
     if form == "markdown":
         headers = [title, "expression", "answer", "prediction", "ground truth", "grade", old]

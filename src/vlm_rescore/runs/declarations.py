@@ -76,7 +76,10 @@ class DecodingHints:
 
 
 def read_declarations(result: ResultFiles, run: RunFrame) -> Declarations:
-    """Combine a result's flags, its nearest pin and its run's frame."""
+    """Return what is declared about a result's decoding, by flags, a pin and its run's frame.
+
+    A pin is a setting that the user saved for a path. The flags, in `result.chosen`, override the nearest pin.
+    """
     pinned = pin_of(result)
     declared = (pinned or Pin()).amended(result.chosen)
     source: Literal["flag", "pin"] = "flag" if result.chosen.keys() & CHOICES else "pin"

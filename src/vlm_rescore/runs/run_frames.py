@@ -44,7 +44,11 @@ def experiment_tags(result: ResultFiles) -> dict[str, object]:
 
 
 def transform_to_backfill(result: ResultFiles) -> Backfill:
-    """Return the transform that the config calls for, with a file to write if there is none or ours is outdated."""
+    """Return the transform that the config calls for, with a file to write if there is none or ours is outdated.
+
+    The result also says why the frame is unknown, if it is. A frame that is not declared is still known if the declared
+    convention has a default frame, and the run's files are not invalid.
+    """
     declared = read_declarations(result, run_frame(result))
     has_default_frame = declared.decoding and declared.decoding.convention.default_frame and not declared.run.is_broken
     fault = None if declared.frame or has_default_frame else declared.run.fault

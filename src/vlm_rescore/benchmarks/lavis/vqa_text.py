@@ -31,7 +31,11 @@ _WORDS = {
 
 @lru_cache(maxsize=2**16)  # Answers repeat, and this saves about a third of the time to load the annotations.
 def strip_punctuation(text: str) -> str:
-    """Remove punctuation, or replace it by a space where it joins two words. Decimal points are kept."""
+    """Strip punctuation as the official VQA scorer does. Decimal points are kept.
+
+    A symbol is removed if it stands beside a space anywhere in the text, or if the text has a number such as `1,000`.
+    Otherwise it becomes a space.
+    """
     grouped = _GROUPED_DIGITS.search(text)
     stripped = text
     for symbol in _PUNCTUATION.intersection(text):

@@ -90,6 +90,7 @@ class Localization(Benchmark[AnswersToGrade]):
         return self._harness(result).recognizes(result)
 
     def knows_by_name(self, file: File, tree: Tree) -> bool:
+        """Return whether a file's name and folder show that it belongs to this benchmark."""
         for harness in self._harnesses:
             if isinstance(harness, Dumps):  # a dump may have any name
                 continue
@@ -167,6 +168,7 @@ class Localization(Benchmark[AnswersToGrade]):
         similar = findings.indistinguishable
         if similar and resolved.decided_by in ("name", "inferred"):
             warnings.append(IndistinguishableDecoding(as_flags(similar.decoding.choices), similar.accuracy))
+        # The subsets' row masks are cached with the ground truth, which all results on these examples share.
         subsets = saved.examples.targets.derived.get((self, "subsets"), lambda: self._rows_of_subsets(rows))
         return Scored(
             rows,
@@ -190,6 +192,7 @@ class Localization(Benchmark[AnswersToGrade]):
         """Return the stored columns that are particular to this kind of target."""
 
     def example(self, loaded: AnswersToGrade, example_id: str | None) -> DrawnExample:
+        """Return the example with this id for drawing, or an informative one if the id is None."""
         if isinstance(loaded.resolved, Unresolved):
             raise loaded.resolved.refusal
         grading = self._grade(loaded)
@@ -202,6 +205,7 @@ class Localization(Benchmark[AnswersToGrade]):
         return drawn.example(grading, row)
 
     def as_saved(self, result: ResultFiles) -> pl.DataFrame:
+        """Return what the store leaves out: each example's whole answer, its id in the file, and labels to group by."""
         saved = self._read(replace(result, with_labels=True))[0]
         ids = saved.examples.table["id"]
         labels = pl.DataFrame([column for column in saved.labels if column.n_unique() <= _MAX_LABEL_VALUES])
@@ -240,7 +244,10 @@ class Localization(Benchmark[AnswersToGrade]):
         }
 
     def _subsets(self, rows: pl.DataFrame) -> dict[str, str | None]:
-        """Return each subset by the name that metric keys give it. None stands for all rows."""
+        """Return each subset by the name that metric keys give it. None stands for all rows.
+
+        `_overall` names the score of all rows together. It may be empty, or None if the benchmark has no such score.
+        """
         subsets: dict[str, str | None] = {name: name for name in sorted(rows["subset"].unique()) if name}
         if self._overall is None:
             return subsets
@@ -282,7 +289,11 @@ def _localization_details(grading: Grading, findings: AuditFindings) -> Localiza
 
 
 def _corrects_its_file(grading: Grading, findings: AuditFindings) -> bool:
-    """Return whether the file's own scores were reproduced and are wrong, and not merely different from ours."""
+    """Return whether the file's own scores were reproduced and are wrong, and not merely different from ours.
+
+    That takes a known cause other than rounding, a different number of hits, and a decoding that the audit confirms, or
+    that was declared and is not suspect.
+    """
     causes = set(grading.differences.causes.values()) - {"unexplained", "rounding"}
     is_declared = grading.resolved.decided_by in ("flag", "pin", "transform", "config")
     # Only a standard set prescribes a metric. On their own data, a lab may count hits as it likes.

@@ -57,6 +57,11 @@ class SingleBoxes(Localization):
         return official + in_image + aspect_ratio_metrics(rows)
 
     def kind_columns(self, grading: Grading) -> dict[str, object]:
+        """Return the per-row scores and predicted boxes to store.
+
+        `iou` follows the benchmark's protocol, and the `image_` columns are measured on the original image. The `old_`
+        columns are computed from the boxes that the harness scored, or else copied from the scores in the file.
+        """
         saved = grading.saved
         columns: dict[str, object] = {
             "iou": grading.official.overlap,
@@ -86,7 +91,10 @@ def _in_image_space(overlap: Floats, prefix: str = "") -> dict[str, Floats | Mas
 
 
 def _standard_splits(rows: pl.DataFrame, subsets: Collection[str | None]) -> dict[str | None, str | None]:
-    """Return the standard split that each subset's examples are all in, or None. A total of subsets has none."""
+    """Return the standard split that each subset's examples are all in, or None. A total of subsets has none.
+
+    The subset None stands for all rows. It is a total if there are other subsets too.
+    """
     pairs = rows.select("subset", "split").unique().rows()
     common_splits = {}
     for subset in subsets:

@@ -15,7 +15,11 @@ _TIMES_CHANCE = 4
 
 
 def answers_in_another_format(judged: Candidate) -> MixedFormatAnswers | None:
-    """Return the other order or scale under which the most misses match their targets, if that is more than chance."""
+    """Detect answers that use another coordinate order or scale than the `judged` decoding, or return None.
+
+    The finding names the format under which the most misses match their targets, and its share of the good answers.
+    `fit` rates each prediction from 0 to 1. Below 0.3 counts as a miss here, and above 0.5 as a good answer.
+    """
     sample = judged.sample
     missed = np.flatnonzero((judged.fit < 0.3) & sample.parsed().found)
     if len(missed) < _MIN_ROWS:
@@ -39,6 +43,7 @@ def answers_in_another_format(judged: Candidate) -> MixedFormatAnswers | None:
     # A box that is merely too large or too small may match by luck, so a fair share of the misses must match.
     if matches[other] < max(_MIN_ROWS, 0.15 * len(missed)):
         return None
+    # Chance is measured by matching the answers against the targets of other rows.
     if matches[other] < _TIMES_CHANCE * count_matches(parsed.of_rows(targets.shuffled_rows), other):
         return None
     other_fit = Candidate(sample, other).fit

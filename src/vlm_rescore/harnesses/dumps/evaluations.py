@@ -39,7 +39,11 @@ def target_hashes(rows: DumpRows) -> pl.Series:
 
 
 def evaluations_in(rows: DumpRows, field_names: Iterable[str]) -> list[Where]:
-    """Return the field values that select each evaluation's rows. A single evaluation gives one empty selection."""
+    """Return the field values that select each evaluation's rows. A single evaluation gives one empty selection.
+
+    A field tells evaluations apart if it varies and either is named like a model or repeats the same targets under each
+    of its values.
+    """
     table = pl.DataFrame([as_text(rows.others[name]).fill_null("").alias(name) for name in field_names])
     varying = [column for column in table if column.n_unique() > 1 and not _names_splits(column)]
     if not varying:
@@ -84,7 +88,7 @@ def label_of(where: Where) -> str:
 
 
 def _names_splits(column: pl.Series) -> bool:
-    """Return whether the column holds names of lists, each of which names another split of RefCOCO.
+    """Return whether the column holds the JSON keys of the rows' lists, and each key names another split of RefCOCO.
 
     RefCOCO and RefCOCO+ share their objects, so such lists would otherwise look like several evaluations.
     """
@@ -98,7 +102,8 @@ def _names_splits(column: pl.Series) -> bool:
 def _repeats_the_targets(column: pl.Series, targets: pl.Series) -> bool:
     """Return whether the values of `column` cover the same targets again and again, as evaluations do.
 
-    One value may have targets of its own, since the other evaluations may be incomplete.
+    The targets must occur under at least 1.2 values on average. One value may have targets of its own, since the other
+    evaluations may be incomplete.
     """
     pairs = pl.DataFrame({"value": column, "target": targets}).unique()
     shares = pairs.with_columns(is_shared=pl.col("target").is_duplicated()).group_by("value").agg(pl.mean("is_shared"))

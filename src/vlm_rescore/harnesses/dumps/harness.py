@@ -57,6 +57,7 @@ class Dumps(Harness):
     protocol = 2
 
     def __init__(self, kind: TargetKind) -> None:
+        """Create a reader of dumps with this kind of target. `kind.has_frames` is false only for time spans."""
         self._kind = kind
         self._truth_column = "box" if kind.has_frames else "span"
         self.follows_its_run = kind.has_frames
@@ -106,7 +107,8 @@ class Dumps(Harness):
 
         ious = rows.values.get("iou") if self._kind.words.overlap == "IoU" else None
         scores = reported.reported_scores(rows.values.get("correct"), ious, self._kind.threshold)
-        # The overall score that a file reports is that of all its rows.
+        # The overall score that a file reports is that of all its rows. It does not apply if `where` selects one
+        # evaluation, or `turn` one of several answers to each example.
         is_selection = bool(result.where) or result.turn is not None
         published = None if is_selection else _overall_score(rows, scores)
         labels = _label_columns(rows, schema) if result.with_labels else pl.DataFrame()
@@ -136,6 +138,7 @@ class Dumps(Harness):
         if is_joined:
             chosen = truth_files.columns_of_truth_file(chosen_columns(result), schema.field_names)
             rows, schema, warnings = truth_files.with_truth_file(rows, schema, result, chosen)
+        # `screens` marks rows that seem to come from ScreenSpot, whose ground truth ships with this package.
         if not (schema.has("ground truth") or schema.screens):
             fields = list_field_names(schema.field_names)
             detail = f"it has answers, but no field holds ground-truth boxes or spans. Its fields are: {fields}"
@@ -147,6 +150,7 @@ class Dumps(Harness):
     def _checked_schema(self, result: ResultFiles) -> DumpSchema:
         """Return the dump's schema, or refuse a dump whose fields are ambiguous or hold another kind of target."""
         schema, file = schema_of(result), result.predictions[0]
+        # `has_frames` is true for targets in images, and false for time spans.
         file_kind = KINDS[schema.kind]
         if file_kind.has_frames and not self._kind.has_frames:  # The user asks for spans, which look like points.
             schema = schema_of(result, as_spans=True)
@@ -177,8 +181,9 @@ class Dumps(Harness):
         return Ambiguous(Cause.WRONG_COLUMNS, result.predictions[0], detail, remedy, options, kind=Skipped)
 
     def _are_the_truth(self, answers: Answers, truth: Boxes) -> bool:
-        """Return whether nearly all answers equal their ground truth, which means that this is training data."""
+        """Return whether at least 90% of the answers equal their ground truth, which marks training data."""
         predicted = self._kind.parse(answers, ANY_SYNTAX).numbers
+        # Ground truth with no number above 1.5 is taken to be in fractions.
         are_fractions = np.nanmax(truth, initial=0) <= 1.5
         tolerance = 1e-6 if are_fractions else 0.501  # Other units may have been rounded to whole numbers.
         predicted, truth = self._kind.compared(predicted), self._kind.compared(truth)
@@ -204,7 +209,11 @@ def _with_script_predictions(
     truth_format: BoxFormat,
     list_kind: ListKind | None,
 ) -> SavedAnswers:
-    """Return `saved` with any predictions that the script saved. They are the answers if the dump has no text."""
+    """Return `saved` with any predictions that the script saved. They are the answers if the dump has no text.
+
+    `scored_rows` are the positions in `rows` of the examples of `saved`. `list_kind` is None unless each example has a
+    list of boxes or spans.
+    """
     field = schema.get("prediction")
     if field is None or "prediction" not in rows.values:
         return saved
@@ -265,7 +274,10 @@ def _check_shards(result: ResultFiles) -> list[ResultWarning]:
 
 
 def _overall_score(rows: DumpRows, scores: ReportedScores | None) -> float | None:
-    """Return the mean of the accuracies that the files report, weighted by rows, or None if one reports none."""
+    """Return the mean of the accuracies that the files report, weighted by rows, or None if one reports none.
+
+    `rows.headings` holds each file's top-level values, and `scores` the per-row scores that the files report.
+    """
     total = 0.0
     for position, heading in enumerate(rows.headings):
         is_in_file = rows.origins.file_of_row == position
@@ -283,6 +295,7 @@ def _decoding_hints(rows: DumpRows, result: ResultFiles) -> DecodingHints:
     then in the file's path.
     """
     declared = [value for key, value in rows.headings[0].items() if "model" in field_names.words_of(key)]
+    # `LIST_NAME` holds the JSON keys that lead to a row's list. Only the first and the last row are compared.
     for name, values in rows.others.items():
         if (name == LIST_NAME or field_names.words_of(name) & field_names.ONE_MODEL) and values[0] == values[-1]:
             declared.append(values[0])

@@ -71,7 +71,8 @@ def first_rows_key(chosen: Mapping[str, str]) -> str:
 def recognize(file: File, memory: Memory, chosen: Mapping[str, str]) -> FirstRows | None:
     """Return what a file's first rows show, or None if it holds neither answers nor ground truth.
 
-    This raises only if the storage fails. `chosen` maps roles to the fields that a pin names.
+    This raises only if the storage fails. `chosen` holds the fields that the user has named in a pin (a saved setting),
+    by what they hold. `memory` caches the answer until the file changes.
     """
     return memory.recall(first_rows_key(chosen), [file], FirstRows | None, lambda: _recognize(file, chosen))
 
@@ -80,6 +81,8 @@ def read_schema(file: File, chosen: Mapping[str, str], *, as_spans: bool = False
     """Return a file's schema, and the rows that it was inferred from.
 
     A short start of the file usually suffices. Otherwise a longer start is read and, as a last resort, the whole file.
+    `chosen` holds the fields that the user named, by what they hold. `as_spans` reads pairs of numbers as time spans,
+    and not as points.
     """
     if file.name.lower().endswith(".xlsx") and file.size > LARGEST_WORKBOOK_BYTES:
         detail = f"it has {file.size:,} bytes, and the limit for a workbook is {LARGEST_WORKBOOK_BYTES:,}"
@@ -111,7 +114,10 @@ def read_schema(file: File, chosen: Mapping[str, str], *, as_spans: bool = False
 
 
 def _recognize(file: File, chosen: Mapping[str, str]) -> FirstRows | None:
-    """Do the work of `recognize`, without the cache."""
+    """Return what a file's first rows show, or None if it holds neither answers nor ground truth.
+
+    An empty `FirstRows()` stands for a file that seems to be a dump but cannot be read. Scoring it will report why.
+    """
     try:
         schema, table = read_schema(file, chosen)
     except (Failure, NotFound):
@@ -125,6 +131,7 @@ def _recognize(file: File, chosen: Mapping[str, str]) -> FirstRows | None:
         return None
     if not chosen and _is_question_answering(schema, table):
         return None
+    # A hash of the first three examples shows which files start with the same ones.
     fields = filter(None, map(schema.get, EXAMPLE_ROLES))
     examples = [values_at(table.columns, field.paths)[:3] for field in fields]
     return FirstRows(
@@ -154,7 +161,10 @@ def _is_question_answering(schema: DumpSchema, table: Table) -> bool:
 
 
 def _row_tests(chosen_keys: Collection[str]) -> list[RowTest]:
-    """Return tests of whether a JSON object with some keys is a row. The most reliable test comes first."""
+    """Return tests of whether a JSON object with some keys is a row. The most reliable test comes first.
+
+    `chosen_keys` are the keys in the field names that the user gave.
+    """
 
     def has_a_chosen_key(keys: Collection[str]) -> bool:
         return any(key in chosen_keys for key in keys)

@@ -54,7 +54,9 @@ def columns_of_truth_file(chosen: Mapping[str, str], field_names: Sequence[str])
 def with_truth_file(rows: DumpRows, schema: DumpSchema, result: ResultFiles, chosen: Mapping[str, str]) -> JoinedRows:
     """Return the rows, joined to the ground-truth file that has their ids. `rows` must have all columns.
 
-    This refuses if several files have the ids but disagree on the targets.
+    Rows with an annotation id and no ground truth take their boxes from the dataset's annotations, if those have the
+    ids. This refuses if several files have the ids but disagree on the targets. `chosen` holds the fields of the
+    ground-truth file that the user named.
     """
     if not schema.has("ground truth") and "annotation id" in rows.values:
         images, boxes = image_lookup.objects_of(as_text(rows.values["annotation id"]).to_list(), result)
@@ -80,6 +82,7 @@ def with_truth_file(rows: DumpRows, schema: DumpSchema, result: ResultFiles, cho
             detail,
             "Keep only one of them, or name the right one with --truth.",
         )
+    # Rows that have their own ground truth, or that come from ScreenSpot (`screens`), need no such file.
     if not joins and refusals and not (schema.has("ground truth") or schema.screens):
         raise refusals[0]
     return next(iter(joins.values()), JoinedRows(rows, schema))

@@ -86,11 +86,13 @@ def _largest_discrepancies(context: Context) -> list[_Discrepancy]:
     by_id = {outcome.score_id: outcome for outcome in context.scored if outcome.score_id}
     largest: dict[str, tuple[MetricScore, float]] = {}
     largest_size: dict[str, float] = {}
+    # This reads only the benchmarks' main metrics, as their official protocols compute them.
     for score in context.store.scores(by_id, "official", only_headlines_of="official"):
         # A dump's reported score is the mean of its per-row scores, which is our `old`.
         reported = score.old if by_id[score.score_id].disagreements and score.old is not None else score.published
         if not score.fraction or score.new is None or reported is None:
             continue
+        # Rounding keeps floating-point noise from deciding the comparisons.
         size = round(abs(score.new - reported), 9)
         if size >= _SMALLEST_VISIBLE and size > largest_size.get(score.score_id, 0):
             largest[score.score_id], largest_size[score.score_id] = (score, reported), size
@@ -103,8 +105,9 @@ def _largest_discrepancies(context: Context) -> list[_Discrepancy]:
 def _diagnose(outcome: ResultOutcome, score: MetricScore) -> tuple[bool, str]:
     """Return whether we know that a reported score is wrong, and the cause of the difference or ''.
 
-    A harness's score is called wrong only if the old protocol reproduces it, the change has a known cause, and our
-    decoding is not suspect.
+    If the file has per-row scores that differ from ours, their most common cause is given. A harness's score is called
+    wrong only if the old protocol reproduces it, our decoding is not suspect, and the change comes from the frame or
+    from the coordinate convention. The larger of those two parts is the cause.
     """
     if outcome.disagreements and score.old is not None:
         main = outcome.disagreements[0]
@@ -112,6 +115,7 @@ def _diagnose(outcome: ResultOutcome, score: MetricScore) -> tuple[bool, str]:
     by_frame, by_parsing = abs(score.by_frame or 0), abs(score.by_reading or 0)
     if outcome.published_matches != "old" or not (by_frame or by_parsing):
         return False, ""
+    # Only a dump, which a lab's own script wrote, has a record of the fields that were read.
     is_dump = bool(outcome.reading and outcome.reading.fields)
     is_wrong = not is_dump and not outcome.is_suspect
     return is_wrong, _WRONG_FRAME if by_frame >= by_parsing else _WRONG_CONVENTION
