@@ -64,6 +64,7 @@ def rescore(
         stored = runner.run(steps.OPEN_STORE, batch, store)
         discovery = runner.run(steps.DISCOVER, batch, stored, pool)
         log.info(steps.DISCOVER.describe_output(discovery))
+        # This step gives each dump of a checkpoint the decoding that is inferred for its training run.
         if discovery.has_checkpoints:
             discovery = runner.run(steps.JUDGE, batch, stored, discovery, pool)
         initial_plan = runner.run(steps.PLAN, batch, stored, discovery)

@@ -102,9 +102,13 @@ class _AdaptiveMap:
         threading.Thread(target=self._work, args=[may_add_threads], daemon=True).start()
 
     def _work(self, may_add_threads: bool) -> None:
-        """Process items until none is left. This is the body of each thread."""
+        """Process items until none is left. This is the body of each thread.
+
+        With `may_add_threads`, it starts more threads once it finds that it mostly waits for I/O.
+        """
         began = time.monotonic()
-        # Without some slack, one brief stall of a fast disk would start the threads and slow all the remaining items.
+        # The slack is in seconds. Without it, one brief stall of a fast disk would start the threads and slow all the
+        # remaining items.
         slack = 0.002 + 1e-5 * len(self._items)
         try:
             for index in self._unstarted:

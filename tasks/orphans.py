@@ -21,7 +21,7 @@ _STALE_REASON = "no result in this folder writes this file any more"
 
 
 def clear_orphans(plan: Plan, outcomes: Sequence[ResultOutcome]) -> list[Action]:
-    """Remove or mark each orphan in the searched folders, and return what was done."""
+    """Remove or mark the metrics files that we wrote and no result writes any more, and return what was done."""
     batch = plan.batch
     if batch.dry_run or batch.store_only:
         return []
@@ -36,6 +36,7 @@ def clear_orphans(plan: Plan, outcomes: Sequence[ResultOutcome]) -> list[Action]
     recorded_outputs = {file.file for outcome in plan.stored.previous.values() for file in outcome.files("output")}
 
     def clear(file: File) -> Literal["removed", "marked"] | None:
+        """Remove the file if a current one has replaced it, or else mark it as stale. Skip it if it is not ours."""
         covered = covered_predictions.get(str(file.parent), set())
         if not covered and metrics_file.is_marked_stale(file, _STALE_REASON):
             return None  # Nothing more can happen to it, so a file of many megabytes is not read every night.
@@ -64,7 +65,8 @@ def _unused_metrics_files(plan: Plan, outcomes: Sequence[ResultOutcome]) -> list
     for discovered in plan.discovery.results:
         outcome = refused.get(discovered.identity)
         if outcome and discovered.is_alone:
-            # Only the file with the plain name has been marked for this result, so one with another name is an orphan.
+            # A result that is alone in its folder and could not be scored has only `metrics_<suffix>.json` marked for
+            # it, so a file of another name counts as unused.
             in_use.difference_update(file.file for file in outcome.files("output"))
             in_use.add(str(discovered.result.folder / plain_name))
     return [file for file in plan.discovery.metrics_files if str(file) not in in_use]

@@ -147,7 +147,11 @@ def changes_of(outcomes: Sequence[ResultOutcome], changed: Mapping[Identity, Res
 
 
 def read_batch(store: Store, batch: BatchRecord) -> BatchResult:
-    """Rebuild a batch's result from the store: every result as it is now, and the changes that the batch announced."""
+    """Rebuild a batch's result from the store: every result as it is now, and which of them have changed.
+
+    A result has changed if it is in the folders that the batch searched, and differs from what the last published
+    summary before the batch reported.
+    """
     announced, latest = store.announced_before(batch.batch), store.latest()
     changed = {
         identity: announced.get(identity)

@@ -52,6 +52,7 @@ class Label:
         if value is None:
             return outcome
         if self.name == "step":
+            # The checkpoints of one training run have the same name once the step is removed.
             return outcome.replace(step=int(value), training_run=self.pattern.sub("", outcome.run, 1).strip("-_./"))
         others = (field for field in outcome.config if field.key != self.name)
         return outcome.replace(config=(*others, ConfigField(self.name, value)))

@@ -52,6 +52,8 @@ def size_mismatch_warnings(lines: Sequence[Line]) -> list[ComparisonWarning]:
     """Return a warning for each benchmark on which runs have different numbers of examples for the same metric."""
     runs_by_size: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)
     for line in lines:
+        # A `cell` is a part of another score, such as ScreenSpot's web icons. A pool is the benchmark or dataset within
+        # which results can share examples.
         if line.outcome.is_scored and not line.score.cell:
             row = line.row
             runs_by_size[pool_of(line.outcome), row.split or row.metric].setdefault(row.n, row.run)

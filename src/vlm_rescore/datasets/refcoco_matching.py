@@ -27,6 +27,7 @@ class RefcocoMatch(NamedTuple):
 def match_refcoco(rows: ExampleRows, numbers: Boxes) -> RefcocoMatch | None:
     """Match the rows, whose boxes are `numbers`, to RefCOCO's objects. Return None if fewer than half match."""
     by_format, row_count = {}, rows.table.height
+    # The box format that matches the most rows is used. One that matches 90% ends the search.
     for form in possible_formats(numbers, rows.declared):
         by_format[form] = _candidates(np.nan_to_num(numbers), form, rows.table)
         if by_format[form]["row"].n_unique() >= 0.9 * row_count:
@@ -35,6 +36,7 @@ def match_refcoco(rows: ExampleRows, numbers: Boxes) -> RefcocoMatch | None:
     if candidates["row"].n_unique() < row_count / 2:
         return None
     narrowed = _narrow_to_one_dataset(candidates, rows)
+    # `expressions` is how many the object has in its dataset, and `repeats` how many of those duplicate another.
     counts = narrowed.group_by("row").agg(pl.max("expressions"), pl.max("repeats"))
     counts = pl.DataFrame({"row": np.arange(row_count)}).join(counts, on="row", how="left", maintain_order="left")
     table = splits.agreed_values(candidates, row_count).with_columns(splits.agreed_values(narrowed, row_count)["split"])
@@ -56,6 +58,8 @@ def _matches(numbers: Boxes, form: BoxFormat, ids: pl.Series) -> pl.DataFrame:
 
     Coarsely rounded boxes would match many objects, so they match only on the image with the same COCO id.
     """
+    # The tolerances are in fractions of a side if the format has a scale, and otherwise in pixels. The first allows for
+    # the precision of stored boxes. From the second on, rounding counts as coarse.
     least_tolerance, coarse_tolerance = (splits.FLOAT_ERROR, 0.0011) if form.scale else (0.011, 2.1)
     tolerance = _rounding_error(numbers, form) / (form.scale or 1) + least_tolerance
     image_ids = None if ids.has_nulls() else ids
@@ -96,7 +100,11 @@ def _narrow_to_one_dataset(candidates: pl.DataFrame, rows: ExampleRows) -> pl.Da
 
 
 def _family_by_counts(candidates: pl.DataFrame, families: list[str]) -> str | None:
-    """Return the one of `families` that has as many expressions for each object as the rows do, or None."""
+    """Return the only dataset in `families`, such as RefCOCO+, whose counts of expressions fit the rows, or None.
+
+    An object misfits if the rows ask for it more often than it has expressions. If the rows cover whole splits, it also
+    misfits if they ask less often than it has distinct expressions. A few misfits are tolerated.
+    """
     has_expressions = not candidates["expression"].has_nulls()
     times = pl.col("key").n_unique() if has_expressions else pl.len() / pl.col("sample").n_unique()
     objects = candidates.group_by("family", "split", *_OBJECT).agg(pl.first("expressions", "repeats"), times=times)

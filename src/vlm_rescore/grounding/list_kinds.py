@@ -90,20 +90,21 @@ class ListKind(TargetKind):
         return shapes.index_of_first()
 
     def parse(self, answers: Answers, convention: Convention) -> ParsedNumbers:
-        """Return the numbers of the one item of each answer that the audit uses."""
+        """Return the numbers of one box or span of each answer, since the audit compares only one per example."""
         listed = self.listed(answers, convention)
         indices = self.representatives(listed.shapes)
         syntaxes = np.append(listed.parsed.syntaxes, np.int8(NOT_FOUND))  # an answer without items has the index -1
         return ParsedNumbers(listed.shapes.at(indices), syntaxes[indices])
 
     def listed(self, answers: Answers, convention: Convention) -> _Listed:
-        """Return all items of all answers. They are parsed once for each syntax."""
+        """Return all boxes or spans that the answers list. They are parsed once for each syntax."""
 
         def parse_all() -> _Listed:
             lists_by_row = [self.find_all(answers.final_part(row), convention) for row in range(len(answers))]
             usable = [items if items and len(items) <= MAX_ITEMS_PER_ANSWER else [] for items in lists_by_row]
             shapes = Shapes.of_lists([[numbers for numbers, _ in items] for items in usable])
             syntaxes = np.array([SYNTAXES.index(name) for _, name in chain.from_iterable(usable)], np.int8)
+            # An empty list means that the answer says there is no target, and None that it has no answer.
             declines = np.array([items == [] for items in lists_by_row], bool)
             has_too_many = np.array([len(items or ()) > MAX_ITEMS_PER_ANSWER for items in lists_by_row], bool)
             return _Listed(shapes, ParsedNumbers(shapes.boxes, syntaxes), declines, has_too_many)
@@ -138,7 +139,10 @@ class ListKind(TargetKind):
         return self.grade(answers, decoding, targets).overlap
 
     def _read(self, answers: Answers, decoding: Decoding, seen_size: Sizes) -> tuple[Predictions, Shapes]:
-        """Return the predictions, and all of their boxes as fractions of the frame."""
+        """Return one prediction per answer with any parsing problems, and all listed boxes as fractions of the frame.
+
+        `seen_size` is the size at which the model saw each image.
+        """
         convention = decoding.convention
         listed, parsed = self.listed(answers, convention), self.parse(answers, convention)
         boxes = self.trim(self.untrimmed(listed.parsed, decoding, seen_size[:, listed.shapes.rows]), convention)

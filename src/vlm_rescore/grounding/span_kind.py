@@ -61,12 +61,14 @@ class SpanKind(ListKind):
         return SpanKind(threshold)
 
     def can_use(self, decoding: Decoding) -> bool:
+        """Return whether a decoding applies to times: seconds or a numeric scale, with no image resize or padding."""
         convention = decoding.convention
         is_a_unit = convention.name == "seconds" or convention.name.isdecimal()
         has_no_resize = decoding.limits.choices.keys() <= {"scale_factor"}
         return is_a_unit and has_no_resize and decoding.frame in (None, self.whole_frame)
 
     def find_all(self, text: str, convention: Convention) -> list[Found] | None:
+        """Return each span in the text as a box of height 1, with its syntax, or None if the text has no answer."""
         parsed = all_spans(text)
         if parsed is None:
             return None
@@ -74,7 +76,10 @@ class SpanKind(ListKind):
         return [((start, 0.0, end, 1.0), syntax) for start, end in spans]
 
     def as_shapes(self, lists: Sequence[Sequence[float]]) -> list[Numbers] | None:
-        """Return the spans of a table's cell. A third number is ignored, and a reversed span becomes empty."""
+        """Return [start, end] lists as boxes of height 1, or None if they are not all spans.
+
+        A third number is ignored, and a reversed span becomes empty.
+        """
         spans: list[Numbers] = [
             (times[0], 0.0, max(times[0], times[1]), 1.0) for times in lists if 2 <= len(times) <= 3
         ]
@@ -89,6 +94,7 @@ class SpanKind(ListKind):
     def untrimmed(self, parsed: ParsedNumbers, decoding: Decoding, seen_size: Sizes) -> Boxes:
         """Convert the start and end of each span to fractions of its video."""
         fractions = decoding.to_fractions(parsed.numbers, seen_size, parsed.are_percentages).copy()
+        # A span is kept as the box (start, 0, end, 1), so its y values must not be scaled.
         fractions[1::2] = parsed.numbers[1::2]
         return fractions
 
@@ -111,6 +117,7 @@ class SpanKind(ListKind):
         }
         shared = np.minimum(first[2], target[2]) - np.maximum(first[0], target[0])
         length, true_length = sides(first)[0], sides(target)[0]
+        # A wrong span is too long if it covers most of the target, and too short if it lies mostly inside it.
         is_too_long, is_too_short = shared >= _MOSTLY_INSIDE * true_length, shared >= _MOSTLY_INSIDE * length
         # These are in the order of `misses`, whose last entry applies if none of them holds.
         conditions = [~was_read, predicted.count(is_matched) > 0, is_too_long, is_too_short, best > 0]
@@ -118,6 +125,7 @@ class SpanKind(ListKind):
         return Matching(predicted, is_matched, is_found, best, columns, misses)
 
     def other_criteria(self, matching: Matching, truth: Shapes) -> Mapping[str, Mask]:
+        """Return the hits under each criterion that an evaluation script may have used, by its description."""
         predicted, best_of_all = matching.predicted, np.zeros(len(truth.counts))
         for predictions, targets in pairs(predicted, truth):
             pair_overlaps = span_iou(predicted.boxes[:, predictions], truth.boxes[:, targets])
@@ -153,7 +161,10 @@ class SpanKind(ListKind):
 
 
 def span_iou(a: Boxes, b: Boxes) -> Floats:
-    """Return the IoU by the operations of the official scorers, since round times often land exactly on a threshold."""
+    """Return the IoU of spans, which are kept as boxes (start, 0, end, 1).
+
+    The arithmetic is that of the official scorers, since round times often land exactly on a threshold.
+    """
     with np.errstate(all="ignore"):
         shared = np.minimum(a[2], b[2]) - np.maximum(a[0], b[0])
         overlap: Floats = np.fmax(shared / (np.maximum(a[2], b[2]) - np.minimum(a[0], b[0])), 0.0)

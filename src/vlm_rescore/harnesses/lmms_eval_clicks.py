@@ -103,6 +103,7 @@ class LmmsEvalClicks(LmmsEval):
         """Read a log, find each row's ground truth, and recompute the harness's own scores."""
         file, task, summary = result.predictions[0], result.dataset, read_summary(result)
         logged, warnings = logs.drop_repeats(_read_rows(file), result)
+        # `turn` picks one of several answers to each example. Answers after the first need not be complete.
         check_complete(logged, None if result.turn else expected_row_count(summary, task), file)
         origins = Origins.of_one_file(file, range(1, logged.height + 1))
         if task == OSWORLD_G:
@@ -134,6 +135,7 @@ class LmmsEvalClicks(LmmsEval):
         """Return the accuracies that the results file reports, under our keys."""
         published: dict[str, object] = {}
         for name, value in read_summary(result).results.get(result.dataset, {}).items():
+            # lmms-eval names each score `<metric>,<filter>`, and `none` is the filter that changes nothing.
             published |= {key: value for ending, key in _REPORTED_KEYS.items() if name.endswith(f"_{ending},none")}
         return published
 
@@ -142,6 +144,7 @@ def _read_rows(file: File) -> pl.DataFrame:
     """Return a log's rows as a table."""
     rows = []
     for row in read_json_lines(file, _Row):
+        # Each task logs its per-row details under the name of its own metric.
         detail = row.screenspot_pro_action_acc or row.screenspot_v2_action_acc or row.screenspot_Center_ACC
         detail = detail or row.osworld_g_acc or _Detail()
         doc, media = row.doc or _Detail(), (medium for medium in row.input_media if isinstance(medium, str))
@@ -172,6 +175,7 @@ def _likeliest_matches(screens: ScreenspotMatch, rows: pl.DataFrame) -> Screensp
     candidates = screens.candidates
     logged = rows.gather(candidates["row"])
     points = centres(as_answers(logged["answer"]).points_or_boxes.numbers)
+    # A click with no coordinate above 1 is in fractions of the screenshot, and is converted to pixels.
     points = np.where(points.max(axis=0) > 1, points, points * candidates.select("width", "height").to_numpy().T)
     is_hit = PointKind().overlap(np.concatenate([points, points]), candidates.select(EDGES).to_numpy().T) > 0
     has_same_element = (logged["element"] == candidates["element"]).fill_null(True)
@@ -198,5 +202,6 @@ def _harness_scores(logged: pl.DataFrame, rows: ExampleRows, task: str) -> Repor
         return ReportedScores(logged["correct"].to_numpy())
     assert rows.shapes
     boxes = syntax.first_boxes(logged["pred"].to_list(), "square brackets")
+    # A box of all zeros counts as no prediction.
     predictions = ScriptPredictions("pred", np.where(boxes.any(axis=0), boxes, np.nan))
     return ReportedScores(PointKind().overlap(boxes, rows.shapes.numbers) > 0, predictions=predictions)

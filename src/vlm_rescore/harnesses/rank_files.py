@@ -157,8 +157,13 @@ def _check_repeats(result: ResultFiles, repeated: pl.DataFrame, answers: pl.Seri
 
 
 def _index_for(result: ResultFiles, ids: pl.Series) -> MetadataIndex:
-    """Return the full metadata or, for a slim result, the slim file that best matches its ids."""
+    """Return the metadata of the result's examples.
+
+    A result on a subset of the dataset (a `metadata-slim-<n>.json`) gets the subset that has most of its ids, and among
+    equals the one nearest in size. Other results get the full metadata.
+    """
     files = {file.name: file for file in result.truth}
+    # V1 is the harness's full metadata, and V2 is our copy of it with image sizes and boxes in pixels.
     v1, v2 = files.pop(V1, None), files.pop(V2, None)
     slims = [load_index(v1, v2, slim, result.images_digest) for slim in files.values()]
     if not slims:
@@ -203,7 +208,8 @@ def _match_by_content(
 ) -> tuple[list[int], list[AmbiguousRows]]:
     """Return a row for each example of the metadata, matched by expression and box, and any ambiguous groups.
 
-    This refuses if the rows and the examples do not pair up.
+    A group is ambiguous if examples of different subsets share an expression and a box. This refuses if the rows and
+    the examples do not pair up.
     """
 
     def refusal(reason: str) -> Refusal:

@@ -95,12 +95,19 @@ class ScriptPredictions:
 
         Models write whole pixels, so pixels with decimals come from a script's arithmetic.
         """
+        # Halves do not count as decimals. There must be other decimals in over a tenth of the positive numbers.
         have_decimals = np.count_nonzero(self.numbers % 0.5 > 0) > np.count_nonzero(self.numbers > 0) / 10
+        # `follow_stages` says that they are the final result of a method with several stages.
         return self.follow_stages or bool(have_decimals and not self.are_fractions)
 
     @property
     def decodings(self) -> list[Decoding]:
-        """The decodings in which a script may have saved them: that of the ground truth, or corners in pixels."""
+        """The formats in which the script may have saved its predictions, as decodings on the whole image.
+
+        The scale and the coordinate order are those of the ground truth, or else pixels and xyxy. Predictions that look
+        like fractions are taken as such.
+        """
+        # Time spans get the first usual unit that agrees on whether the numbers are fractions.
         if self.listed and not self.listed.kind.has_frames:
             plain = self.listed.kind.plain_decodings()
             return [decoding for decoding in plain if (decoding.convention.scale == 1) == self.are_fractions][:1]

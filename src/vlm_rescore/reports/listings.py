@@ -169,6 +169,7 @@ def _score_table(title: str, view: View, score: Score) -> str:
         return {
             title: metric_heading(estimate.metric, fraction=estimate.fraction),
             "published": formatted(score.published.get(estimate.metric) if view == "official" else None),
+            # The old score is shown only if the examples were also graded under the old protocol.
             "old": formatted(None if estimate.gained is None else estimate.old),
             "value": formatted(estimate.new),
             "std. error": formatted(estimate.se),

@@ -19,6 +19,7 @@ def _normalize_name(value: object) -> object:
     """Return the usual spelling of the name of a frame or a convention. Other types are left for pydantic to refuse."""
     if type(value) not in (str, int):
         return value
+    # Normalizing turns a space into a hyphen, which is not wanted after a comma.
     return normalize_name(str(value)).replace(",-", ",") or None
 
 

@@ -37,6 +37,7 @@ class _Scene:
         self.joints: dict[str, Floats] = {}
         for side, hand in hands.items():
             pose, beta, translation = (arrays[f"{source}.mano.{part}.{side}"] for part in ("pose", "beta", "cam_t"))
+            # A pose with four dimensions is given as rotation matrices.
             pose = axis_angles(pose) if pose.ndim == 4 else pose
             self.vertices[side], self.joints[side] = hand.posed(pose, beta, translation)
 
@@ -62,7 +63,12 @@ def measure(sequence: Sequence, hands: Mapping[str, Hand], shape: Shape) -> tupl
 def _pose_metrics(
     predicted: _Scene, truth: _Scene, valid: Mapping[str, Mask]
 ) -> tuple[dict[str, Floats], dict[str, float]]:
-    """Return the pose task's metrics for every frame, and the motion deviation in each contact window."""
+    """Return the pose task's metrics for every frame, and the motion deviation in each contact window.
+
+    The keys are ARCTIC's: articulation angle error (`aae`), root-aligned joint error (`mpjpe`), relative root position
+    error (`mrrpe`), contact deviation (`cdev`) and acceleration error (`acc`). `success_rate` is the percentage of
+    root-aligned object vertices that are off by less than 5% of the object's diameter.
+    """
     root_error = {side: predicted.joints[side][:, 0] - truth.joints[side][:, 0] for side in "rl"}
     root_error["o"] = predicted.object.root - truth.object.root
     object_error = predicted.object.vertices - truth.object.vertices - root_error["o"][:, None]
@@ -120,12 +126,14 @@ def contact_windows(
     """
     edges = np.diff((distances < CONTACT).T.astype(np.int8), axis=1, prepend=0, append=0)
     (vertices, starts), (_, stops) = np.nonzero(edges == 1), np.nonzero(edges == -1)
+    # A contact that lasts to the final frame is not counted.
     is_complete_window = (stops - starts >= MIN_WINDOW) & (stops < len(distances))
     upper = np.triu_indices(MIN_WINDOW)
     for vertex, start, stop in np.stack([vertices, starts, stops], axis=1)[is_complete_window].tolist():
         spots, spot_of_frame, frame_counts = np.unique(
             nearest[start:stop, vertex], return_inverse=True, return_counts=True
         )
+        # The contact stays at one spot if the touched object vertices are close, on average over pairs of frames.
         separations = _length(first_frame_vertices[spots, None] - first_frame_vertices[spots])
         # The official code masks the upper triangle of the first 15 frames only, however long the window is.
         masked = separations[spot_of_frame[upper[0]], spot_of_frame[upper[1]]].sum()

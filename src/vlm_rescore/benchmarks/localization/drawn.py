@@ -42,13 +42,15 @@ def typical_example(grading: Grading) -> DrawnExample:
 
 
 def changed_examples(grading: Grading) -> list[DrawnExample]:
-    """Return the clearest gained and lost examples, and a few other clear ones.
+    """Return examples to draw that rescoring turned into hits or into misses.
 
-    The others come from the first images in a fixed order, so that different results tend to show the same images.
+    In each direction, these are the one whose overlap changed most and a few others. The others come from the first
+    images in a fixed order, so that different results tend to show the same images.
     """
     gained_and_lost = _gained_and_lost(grading)
     shown = [flipped.clearest for flipped in gained_and_lost]
     for rows, change in gained_and_lost:
+        # If there are plenty, choose only among those that changed by at least the mean.
         clear = rows[change >= change.mean()] if len(rows) > 10 * _OTHER_FLIPS else rows
         _, first_of_each_image = np.unique(grading.saved.examples.targets.images[clear], return_index=True)
         shown += clear[first_of_each_image[:_OTHER_FLIPS]].tolist()
@@ -68,9 +70,11 @@ def example(grading: Grading, row: int) -> DrawnExample:
     return DrawnExample(
         id=saved.id_of(row),
         image=saved.examples.image(row),
+        # A video's width is its duration, which is given as 0 if it is unknown.
         width=0 if targets.unsized and not grading.kind.has_frames else math.ceil(width),
         height=int(height),
         expression=saved.examples.table["expression"][row] or "",
+        # Only the last 500 characters of a long answer are kept.
         answer=saved.answers.texts[row][-500:],
         canvas_xywh=of_row(targets.canvas_origin(frame)) + of_row(targets.canvas_size(frame)),
         predicted=of_row(grading.predictions.in_frame) if is_placed else None,

@@ -22,6 +22,7 @@ class Lists(Localization):
     kind: ListKind
 
     def __init__(self, kind: ListKind, harnesses: Sequence[Harness]) -> None:
+        # With `overall=""`, the score over all subsets has no subset name in its key.
         super().__init__(kind.benchmark, harnesses, kind, overall="")
         names = [*(name for metric in kind.metrics for name in metric.columns), self._overlap_column]
         values = {name: FLAG if name in kind.flags else REAL for name in names}
@@ -52,6 +53,10 @@ class Lists(Localization):
         return metrics + [metric for metric in subset_metrics if metric.key not in keys]
 
     def kind_columns(self, grading: Grading) -> dict[str, object]:
+        """Return the per-example columns to store: the scores, the kind of error, the predictions and their matches.
+
+        `matched` says for each prediction whether it matches a target, and `found` the same for each target.
+        """
         matching, truth, reported = grading.matching, grading.saved.examples.targets.members, grading.saved.reported
         assert matching
         assert truth

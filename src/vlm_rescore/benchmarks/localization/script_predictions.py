@@ -62,7 +62,11 @@ class _Attempt(NamedTuple):
 
 
 def find_script_parsing(kind: TargetKind, saved: SavedAnswers) -> ScriptParsing | None:
-    """Return how the script parsed the text, or None unless each row has both a text and one saved prediction."""
+    """Return which numbers of each reply the evaluation script took, and how it converted them to its predictions.
+
+    Conversions are tried until one reproduces 98% of the saved predictions. The result is None unless each row has both
+    a text and one saved prediction.
+    """
     predictions = saved.script_predictions or (saved.reported and saved.reported.predictions)
     targets = saved.examples.targets
     if not predictions or not saved.has_text or predictions.listed:
@@ -118,7 +122,11 @@ def _on_the_image(kind: TargetKind, predictions: ScriptPredictions, targets: Tar
 def _conversions(
     parsed: ParsedNumbers, pixels: Boxes, saved: SavedAnswers, *, are_points: bool
 ) -> Iterator[tuple[Decoding | None, _Conversion]]:
-    """Yield what a script may have done to the numbers, the likeliest first."""
+    """Yield the ways in which a script may have converted the numbers to `pixels`, each with its decoding if any.
+
+    The likeliest come first: no change, the known decoding that reproduces the most, scaling from 0..1000 or 0..1, and
+    factors estimated for each image size.
+    """
     targets = saved.examples.targets
     yield None, lambda numbers, _: numbers
     known = script_decoding.conversion(parsed, centres(pixels) if are_points else pixels, targets, saved.hints.model)
@@ -172,6 +180,8 @@ class _NumbersInTexts:
         for row in rows.tolist():
             text = answers.texts[row][-_LONGEST_SEARCHED:]
             numbers, first_pair = list(map(float, _NUMBER.findall(text))), parsed.numbers[:2, row].tolist()
+            # `final` is the position among `numbers` at which the final answer starts: the last place where the parsed
+            # coordinates occur, or else the start of the final part of the reply.
             starts = [start for start in range(len(numbers)) if numbers[start : start + 2] == first_pair]
             final = starts[-1] if starts else len(numbers) - len(_NUMBER.findall(final_part(text)))
             for start in range(len(numbers) - 1):

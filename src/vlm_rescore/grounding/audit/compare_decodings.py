@@ -79,6 +79,7 @@ def audit(kind: TargetKind, answers: Answers, in_use: Decoding, targets: Targets
     sample = Sample(kind, answers.sample(rows), sampled_targets)
     comparison = _Comparison(answers, targets, kind.usual_candidates(sample, in_use), in_use)
     judgement = comparison.judge()
+    # Rarer orders, and resizes or scales estimated from the answers, are tried only if the usual ones leave doubt.
     if kind.has_frames and (judgement.verdict != "confirmed" or _may_hide_a_resize(comparison.judged, in_use)):
         candidates = comparison.candidates + kind.unusual_candidates(sample, in_use)
         comparison = _Comparison(answers, targets, candidates, in_use)
@@ -105,8 +106,10 @@ def audit(kind: TargetKind, answers: Answers, in_use: Decoding, targets: Targets
 def _may_hide_a_resize(judged: Candidate, in_use: Decoding) -> bool:
     """Return whether a decoding may fit only because it is near the resize that was really used."""
     decoding = judged.decoding
+    # A number estimated from the answers, or a limit on the size of the image, may be only nearly right.
     if judged.is_fitted or (decoding.convention.scale == "pixels" and decoding.limits.choices):
         return True
+    # With no frame declared, pixels or a padded square may merely resemble an unknown resize.
     if not in_use.frame and (decoding.convention.is_in_pixels or judged.frame.name == "pad-bottom-right"):
         return True
     return lags_on_some_sizes(judged)
@@ -132,7 +135,10 @@ class _Comparison:
         self.read_share = float(self.predictions.was_read.mean())
 
     def judge(self) -> _Judgement:
-        """Return the verdict on the judged candidate."""
+        """Return whether the judged decoding is confirmed, suspect or inconclusive, and why.
+
+        A drift is a systematic error of scale or offset that remains in the predictions.
+        """
         judged, best = self.judged, self.best
         if self._sample.targets.images.max() + 1 < _MIN_IMAGES:
             return _Judgement("inconclusive", TooFewImages(_MIN_IMAGES))
@@ -166,7 +172,11 @@ class _Comparison:
         return tuple(sorted(fits, key=lambda listed: listed.fit, reverse=True))
 
     def indistinguishable(self) -> DecodingFit | None:
-        """Return the candidate whose accuracy differs most among those indistinguishable from the judged one."""
+        """Return the candidate whose accuracy differs most among those indistinguishable from the judged one.
+
+        It shows how far the score depends on a choice that the answers cannot settle. A candidate with a number
+        estimated from the answers (`is_fitted`) counts only if the judged one has such a number too.
+        """
         judged = self.judged
 
         def is_similar(candidate: Candidate) -> bool:
@@ -192,7 +202,10 @@ class _Comparison:
         )
 
     def few_read(self) -> FewAnswersRead | None:
-        """Return the commonest problem with an example, if most answers are unread or a tenth have rejected numbers."""
+        """Return the commonest problem and an answer that has it, if too few answers give a prediction.
+
+        That is so if under half give one, or if a tenth or more have coordinates that this decoding rejects.
+        """
         if self.read_share >= 0.5 and self._unread_share < 0.1:
             return None
         problems = self.predictions.problems
@@ -211,7 +224,10 @@ class _Comparison:
         return int(holds_a_box[unread].sum()) / len(holds_a_box)
 
     def _reason_not_to_confirm(self, estimate: DriftEstimate | None) -> Finding | None:
-        """Return the finding that keeps the judged decoding from being confirmed, although nothing clearly beats it."""
+        """Return the finding that keeps the judged decoding from being confirmed, although nothing clearly beats it.
+
+        `estimate` is its systematic error of scale and offset, or None if too few answers hit to measure that.
+        """
         sizes = self._sample.targets.sizes
         is_square = sizes.min(axis=0) / sizes.max(axis=0) > 0.97
         if not self._targets.unsized and is_square.mean() >= 0.98:  # all frames of a square image are the same
@@ -226,14 +242,17 @@ class _Comparison:
             return CloseAlternative(self.judged.decoding, other)
         if estimate is None:
             return Undecided.TOO_FEW_HITS
+        # An error that is too small to make the result suspect can still prevent confirmation.
         if estimate.chi_square > _CHI_SQUARE_1_PERCENT and estimate.gain.size > _MIN_DRIFT_GAIN / 3:
             return PossibleDrift(estimate.drift)
         return None
 
     def _close_alternatives(self, candidate: Candidate) -> list[Candidate]:
-        """Return the alternatives that may well be better than the candidate, the best first.
+        """Return the alternatives that the answers do not rule out in favour of the candidate, the best first.
 
-        A fitted alternative is a little better by chance alone, so it needs a significant gain, as does a similar one.
+        Any that is not significantly worse counts, with two exceptions that must be significantly better: one with a
+        number estimated from these answers, which gains a little by chance, and one that gives nearly the same
+        predictions on most rows.
         """
 
         def is_close(alternative: Candidate) -> bool:
@@ -247,8 +266,12 @@ class _Comparison:
         return [other for other in self._candidates_by_fit() if other is not candidate and is_close(other)]
 
     def _resize_with_another_score(self, candidate: Candidate) -> Decoding | None:
-        """Return a fitted resize that the answers do not rule out, and that gives another score than the candidate."""
+        """Return a decoding that is also plausible but gives another accuracy than the candidate, or None.
+
+        It tries other values of the candidate's estimated number, and the resizes estimated from the answers.
+        """
         others = [Candidate(self._sample, other) for other in candidate.alternatives]
+        # A resize must be somewhat better than a known decoding, but only about as good as an estimated one.
         min_z = -_Z_PLAUSIBLE if candidate.is_fitted else _Z_PLAUSIBLE
         others += [
             alternative
@@ -264,6 +287,7 @@ class _Comparison:
         """Return whether no decoding with clearly different predictions fits nearly as well as the best one."""
         if self._resize_with_another_score(self.best):
             return False
+        # "Nearly as well" is within 1.5 standard errors, and "clearly different" is on at least half of the rows.
         return not any(
             alternative.gain_over(self.best).z > -1.5 and alternative.share_nearby(self.best) <= 0.5
             for alternative in self._close_alternatives(self.best)
@@ -311,23 +335,26 @@ def _is_clear_gain(gain: Gain, size: float) -> bool:
 
 
 def _is_clearly_off(estimate: DriftEstimate, candidate: Candidate) -> bool:
-    """Return whether a drift is significant and large enough to make the result suspect."""
+    """Return whether a drift (a systematic error of scale or offset) is clear enough to make the result suspect."""
     if not _is_clear_gain(estimate.gain, _MIN_DRIFT_GAIN) or estimate.chi_square <= 3 * _CHI_SQUARE_1_PERCENT:
         return False
-    # If the model does not find its targets even with the drift undone, the decoding is not to blame.
+    # With the drift undone, the mean fit (0 to 1) must beat that of shuffled answers by 0.04. Otherwise the model does
+    # not find its targets, and the decoding is not to blame.
     return estimate.gain.size + candidate.gain_over_chance.size > 0.04
 
 
 def _best_candidate(candidates: list[Candidate]) -> Candidate:
-    """Return the first known decoding that is as good as any other, unless a fitted one is clearly better.
+    """Return the first known decoding that is as good as any, unless an estimated one is clearly better.
 
-    The one in use comes first, and then the simpler ones. So the score never decides between indistinguishable ones.
+    An estimated (`is_fitted`) decoding has a number that was tuned on these answers. `candidates` has the one in use
+    first and then the simpler ones, so that order, not the score, decides between indistinguishable ones.
     """
     known = [candidate for candidate in candidates if not candidate.is_fitted]
     fitted = [candidate for candidate in candidates if candidate.is_fitted]
     best_known = max(known, key=lambda candidate: candidate.mean_fit)
     if fitted:
-        # On large images a longest side equals a padded square. Resizes go first, being usual for screenshots.
+        # On large images, resizing the longest side gives the same predictions as padding to a square. Resizes go
+        # first, being usual for screenshots.
         best_fitted = _first_as_good_as_any(sorted(fitted, key=lambda candidate: not candidate.is_fitted_resize))
         gain = best_fitted.gain_over(best_known)
         if gain.size >= 2 * _MIN_GAIN and gain.z >= _Z_CONFIRMED:
@@ -340,6 +367,7 @@ def _first_as_good_as_any(candidates: list[Candidate]) -> Candidate:
     best = max(candidates, key=lambda candidate: candidate.mean_fit)
     for candidate in candidates:
         shortfall = best.mean_fit - candidate.mean_fit
+        # Equal predictions are not enough if the best is an estimated resize with more settings, such as a pixel limit.
         lacks_a_limit = best.is_fitted_resize and len(candidate.decoding.choices) < len(best.decoding.choices)
         if shortfall < _MIN_GAIN and candidate.has_same_predictions(best) and not lacks_a_limit:
             return candidate

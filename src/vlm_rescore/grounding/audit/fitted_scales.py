@@ -47,7 +47,10 @@ ScaleFinder = Callable[[CentredBoxes, CentredBoxes], float | None]
 
 
 def fitted_scales(sample: Sample, frames: list[Frame], find_scale: ScaleFinder) -> Iterator[Candidate]:
-    """Yield a candidate for each frame and order, with the scale at which most answers land on their targets."""
+    """Yield a candidate for each frame and coordinate order, with the scale at which most answers hit.
+
+    The scale is the number that stands for a whole side of the frame, such as 1000.
+    """
     for order in _FITTED_ORDERS:
         with np.errstate(all="ignore"):
             numbers = CentredBoxes.of(as_xyxy(sample.parsed().numbers, order))
@@ -55,7 +58,8 @@ def fitted_scales(sample: Sample, frames: list[Frame], find_scale: ScaleFinder) 
             scale = find_scale(numbers, _projected(sample.targets, frame))
             if not scale or not 2 < scale < 10**6:
                 continue
-            # A padded square that is smaller than every image is a longest side, which is fitted as a resize.
+            # A padded square that is clearly smaller than every image means that the images were shrunk to that longest
+            # side. That case is left to the search for resizes.
             is_padded = frame.name == "pad-bottom-right" and order == "xyxy"
             is_a_resize = is_padded and np.log(sample.targets.sizes.max(axis=0).min() / scale) > MIN_UNFAMILIAR_CHANGE
             if not is_a_resize:
@@ -75,7 +79,10 @@ def _round_scale(scale: float) -> int:
 
 
 def _commonest_log_ratios(numbers: CentredBoxes, truth: CentredBoxes) -> Floats | None:
-    """Return the sorted log ratios of answers to ground truth that lie in the narrow window which holds the most."""
+    """Return the densest cluster of the log ratios of answers to ground truth, sorted, or None for under 15 ratios.
+
+    Each ratio compares x + y of the two centres. Correct answers cluster at the scale that the model writes in.
+    """
     with np.errstate(all="ignore"):
         log_ratios: Floats = np.log(numbers.distances / truth.distances)
     ordered = np.sort(log_ratios.compress(np.isfinite(log_ratios)))
@@ -94,7 +101,11 @@ def scale_of_points(numbers: CentredBoxes, truth: CentredBoxes) -> float | None:
 
 
 def scale_of_boxes(numbers: CentredBoxes, truth: CentredBoxes) -> float | None:
-    """Return the commonest ratio of answers to ground truth, refined on the centres of the answers that then hit."""
+    """Return the scale that the answers are written in, such as 1120, or None if too few of them hit at it.
+
+    It starts from the commonest ratio of answers to ground truth (in fractions), and is refined twice on the centres of
+    the answers that then hit.
+    """
     ratios = _commonest_log_ratios(numbers, truth)
     if ratios is None:
         return None

@@ -37,7 +37,7 @@ _PROMPT = r"(?s)^.*(?:describes|description): *|\.$"
 def examples_of(rows: DumpRows, schema: DumpSchema, result: ResultFiles) -> tuple[ExampleRows, GroundTruth]:
     """Return what the rows say of their examples, and their ground truth.
 
-    Dumps whose rows differ only in the model's answers and their scores share both.
+    Both are computed once for all dumps whose rows differ only in the model's answers and their scores.
     """
 
     def prepare() -> tuple[ExampleRows, GroundTruth]:
@@ -61,6 +61,7 @@ def _path_ending(rows: DumpRows) -> str:
 def example_rows(rows: DumpRows, schema: DumpSchema) -> ExampleRows:
     """Return the images, expressions, labels, sizes and targets that the rows state, or refuse incomplete rows."""
     truth, shapes, kind = schema.get("ground truth"), None, KINDS[schema.kind]
+    # Only the targets of clicks may be polygons, which is what `has_outlines` says.
     are_clicks, list_kind = kind.has_outlines, kind if isinstance(kind, ListKind) else None
     if truth and list_kind:
         shapes = read_lists(list_kind, rows.values["ground truth"], truth.name, rows.origins.refusal)
@@ -92,6 +93,7 @@ def example_rows(rows: DumpRows, schema: DumpSchema) -> ExampleRows:
         height=height,
     )
     path_ending = _path_ending(rows)
+    # The name may later show which standard dataset the rows come from.
     name = path_ending if named_splits is None else f"{path_ending} {named_splits[0] or ''}"
     return ExampleRows(
         table, rows.origins, shapes, declared_format(truth), name, are_clicks, schema.is_osworld, list_kind
@@ -167,6 +169,7 @@ def _sizes(rows: DumpRows, pair: DumpField | None, shapes: TrueShapes | None) ->
         _numbers(rows, [size[side_index] if len(size) > 1 else None for size in pairs], pair.name)
         for side_index in (0, 1)
     ]
+    # `format` has the words of the field's name that give an order. Both `hw` and `shape` put the height first.
     if shapes is None or {"hw", "wh"} & set(pair.format):
         return sides[::-1] if {"hw", "shape"} & set(pair.format) else sides
     # A pair that is only called a size or a shape is in the order in which more boxes start inside the image.

@@ -64,6 +64,8 @@ def group_dumps(dumps: Mapping[File, FirstRows], memory: Memory) -> list[DumpGro
         is_certain = is_named or len(files) == 1
         schema = _fullest_schema([dumps[file] for file in files])
         parts: _Grouping = [(list(range(len(files))), ())]
+        # The rows are needed if a field such as `model` may tell evaluations apart, or if the names leave doubt. They
+        # are not read if several fields could have the same role (`ties`).
         if schema and not schema.ties and (schema.evaluation_fields or not is_certain):
             cache_key = f"results by {schema}"
             parts = memory.recall(cache_key, files, _Grouping, partial(_group_by_rows, files, schema, is_certain))
@@ -78,7 +80,10 @@ def group_dumps(dumps: Mapping[File, FirstRows], memory: Memory) -> list[DumpGro
 
 
 def _series_by_name(dumps: Mapping[File, FirstRows]) -> Iterator[_Series]:
-    """Yield the files in series whose names differ only in a shard number or in the part of a split."""
+    """Yield the files in series, each of which may be one result.
+
+    The names in a series differ only in a shard number, or in the part of ScreenSpot that they name.
+    """
     named: dict[Hashable, list[File]] = defaultdict(list)
     others = []
     for file in sorted(dumps, key=lambda file: natural_order(file.name)):
@@ -92,6 +97,7 @@ def _series_by_name(dumps: Mapping[File, FirstRows]) -> Iterator[_Series]:
     for files in named.values():
         for series in _split_by_timestamp(files):
             starts = {dumps[file].first_examples for file in series}
+            # Files that start with the same examples are not shards. A hash of 0 means that the examples are unknown.
             have_same_examples = len(series) > 1 and len(starts) == 1 and starts != {0}
             if have_same_examples:
                 others += series
@@ -120,6 +126,7 @@ def _series_by_bare_number(files: Sequence[File], dumps: Mapping[File, FirstRows
     unassigned = dict.fromkeys(files)
     for numbers in sorted(candidates.values(), key=len, reverse=True):
         series = [file for file in numbers if file in unassigned]
+        # Shard numbers start at 0 or 1, and up to about half of them may be missing.
         counts_up = min(numbers.values()) <= 1 and max(numbers.values()) <= 2 * len(numbers)
         if len(series) > 1 and counts_up:
             yield _Series(series, is_named=False)
@@ -134,6 +141,7 @@ def _fullest_schema(starts: Sequence[FirstRows]) -> DumpSchema | None:
     kinds = Counter(schema.kind for schema in schemas)
 
     def completeness(schema: DumpSchema) -> tuple[int, ...]:
+        # Prefer targets that are lists, then the commonest kind of target, and then the most recognized fields.
         return isinstance(KINDS[schema.kind], ListKind), kinds[schema.kind], len(schema.roles)
 
     return max(schemas, key=completeness, default=None)
@@ -176,9 +184,10 @@ def _rows_of_files(rows: DumpRows, positions: Sequence[int]) -> DumpRows:
 
 
 def _group_by_evaluation(rows: DumpRows, field_names: Sequence[str]) -> list[list[int]]:
-    """Return the positions of the files, grouped by the evaluation fields that are constant within each file.
+    """Return the positions of the files, grouped by the evaluation that they belong to.
 
-    Seeds are ignored, because the ranks of one evaluation often have different seeds.
+    `field_names` identify an evaluation, as `model` and `step` do, and only those that are constant within each file
+    count. Seeds are ignored, because the ranks of one evaluation often have different seeds.
     """
     names = [name for name in field_names if name != LIST_NAME and "seed" not in name]
     # No field in `names` is called LIST_NAME, so that name is free for the column of file positions.
@@ -200,6 +209,7 @@ def _are_shards(rows: DumpRows, schema: DumpSchema) -> bool:
         pairs = pl.DataFrame({"file": files, "hash": hashes}).unique()
         return int(pairs["hash"].is_duplicated().sum()) / pairs.height
 
+    # Shards repeat only a few examples. The limit is doubled, since a repeat is counted in both of its files.
     if share_in_several_files(evaluations.row_hashes(rows, EXAMPLE_ROLES)) > 2 * _MOST_REPEATED:
         return False
     # Shards share some objects, since an object has several expressions. Files that share nearly all objects are

@@ -57,6 +57,10 @@ def example_png(example: DrawnExample, image: Image.Image | None) -> bytes:
 
 
 def _example_figure(example: DrawnExample, image: Image.Image | None) -> Figure:
+    """Return a figure of one example, on the original image and beside it in the model's frame.
+
+    An example with lists of boxes or spans gets a single panel. `scale` says in words what a panel covers.
+    """
     original = with_detail(f"Original, {example.width} x {example.height}", None if image else "image not found")
     graded = drawings.draw_as_graded(example)
     if example.lists:
@@ -131,6 +135,7 @@ def _patch_options(style: Style) -> dict[str, Any]:
 def _add_legend(figure: Figure, cells: Sequence[Drawing]) -> None:
     """Add one legend for all cells below the figure, and make the figure taller by as much."""
     entries = list(dict.fromkeys(entry for cell in cells for entry in cell.legend))
+    # Each entry is allowed 8 more characters for its sample and spacing.
     fits_one_line = sum(len(label) + 8 for label, _ in entries) < _CHARACTERS_PER_INCH * figure.get_figwidth()
     columns = len(entries) if fits_one_line else 1
     figure.set_figheight(figure.get_figheight() + _LEGEND_LINE_INCHES * len(entries) / columns + 0.1)

@@ -55,6 +55,8 @@ class Contents:
         self.outcomes = list(map(self.with_unique_name, latest))
         self.names = ShortNames(outcome.run for outcome in latest)
         self.index = {outcome.identity: index for index, outcome in enumerate(self.outcomes)}
+        # These benchmarks share the leaderboard table of boxes. They have scores in image space as well as official
+        # ones.
         self._box_benchmarks = {
             outcome.benchmark
             for outcome in self.outcomes
@@ -85,7 +87,10 @@ class Contents:
         return {space: self._ranked_sections(space) for space in self.spaces}
 
     def _ranked_sections(self, space: Space) -> list[Section]:
-        """Test every score in one space, and give it the rank that it has without the earlier checkpoints."""
+        """Return the scores of one space (official or image), by metric, with significance tests and ranks.
+
+        Every score is tested, but only the last checkpoint of each training run is ranked.
+        """
         all_lines = [Line.of(result_score, space) for result_score in self.result_scores.values()]
         sections = tabulate(all_lines, self.copies, ranked=False)
         ranked_lines = [Line.of(result_score, space) for result_score in self._ranked_scores]
@@ -125,6 +130,7 @@ class Contents:
     def columns(self) -> list[Column]:
         """The leaderboard's columns, in order. The table with the most results comes first."""
         tables: dict[str, list[Column]] = defaultdict(list)
+        # Each metric has a section of scores for each space: the official protocol first, and then any image space.
         for in_each_space in zip(*self.sections.values(), strict=True):
             official = in_each_space[0]
             is_main_metric = official.score.headline

@@ -31,6 +31,8 @@ def build_overview(contents: Contents, baseline: str | None) -> dict[str, Any]:
         {
             "run": outcome.run,
             "shortName": contents.names.of_run(outcome.run),
+            # Both give the index of a result with identical answers. `copyOf` is the one that counts in this one's
+            # place, and `answersOf` is the same for all such results.
             "copyOf": contents.index[originals[outcome.identity].identity] if outcome.identity in originals else None,
             "answersOf": contents.index[contents.copies.answers(outcome)],
             "trainingRun": training_run_of(outcome),
@@ -84,6 +86,7 @@ def _column(contents: Contents, column: Column) -> dict[str, Any]:
     }
 
     def cell(line: Line) -> dict[str, Any]:
+        """Return one result's entry in the column. `variant` is what its label adds to its run's name."""
         return {
             "result": contents.index[line.outcome.identity],
             "variant": line.label.removeprefix(line.row.run).strip(),
