@@ -27,6 +27,6 @@ def is_alive(name: str) -> bool | None:
         return None
     with contextlib.suppress(psutil.Error):
         process = psutil.Process(int(pid))
-        # The start time is computed from the system clock, so it shifts when the clock is adjusted.
+        # The start time tells a reused pid apart. It shifts when the clock is adjusted, so 60 seconds are allowed.
         return process.status() != psutil.STATUS_ZOMBIE and abs(process.create_time() - int(started)) < 60
     return False

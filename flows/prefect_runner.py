@@ -56,6 +56,7 @@ class PrefectRunner(Runner):
     def __init__(self, pool: Pool, parameters: BaseModel) -> None:
         super().__init__(pool, parameters)
         self._in_form_words = partial(with_form_titles, parameters=parameters)
+        """Rewords a message to name the fields of Prefect's form in place of command-line flags."""
         self._producers: list[tuple[object, list[PrefectFuture[Any]]]] = []
         """The result of each step so far, with the tasks that produced it. This gives the edges of the graph."""
 
@@ -94,7 +95,7 @@ class PrefectRunner(Runner):
         """
         names = ShortNames(outcome.run for outcome in (*plan.outcomes, *plan.stored.previous.values()))
         progress = prefect_ui.ProgressArtifacts(plan, names)
-        size = min(RESULTS_PER_TASK, len(plan.jobs) // 8 + 1)  # In a small batch, each result gets its own task.
+        size = min(RESULTS_PER_TASK, len(plan.jobs) // 8 + 1)  # A small batch is spread over up to 8 tasks.
         max_running = min(THREADS - 1, self.pool.size + 1)
         futures: list[PrefectFuture[Any]] = []
         running: deque[PrefectFuture[Any]] = deque()

@@ -100,7 +100,7 @@ def managed_flow(flow_body: Callable[[P], State[Any]]) -> Callable[[P], State[An
 
 @contextlib.contextmanager
 def caller_announces() -> Iterator[None]:
-    """Leave it to the caller to mark a batch as announced, because nobody sees the summary on a temporary server."""
+    """Leave it to the caller to record that a batch's summary was shown, since nobody sees a temporary server's UI."""
     token = _caller_announces.set(True)
     try:
         yield
@@ -180,6 +180,7 @@ def publish_and_finish(result: BatchResult, parameters: BaseModel) -> State[Any]
         logger.error("%s\nRemedy: %s", problem, reword(problem.remedy))
     summary = summarize(result)
     _publish_summary(result, summary, reword)
+    # Record that the summary was shown, so that the next batch does not report the same changes.
     if not _caller_announces.get():
         mark_announced(result)
     message = reword(summary.in_one_line())

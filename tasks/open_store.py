@@ -86,7 +86,7 @@ def _check_files(store: Store, *, dry_run: bool) -> _CheckedFiles:
         was_upgraded = create_or_upgrade(store)
         if was_upgraded:
             log.info("Migrated the store's files to the current format.")
-        forgotten = editing.finish_forgetting(store)
+        forgotten = editing.finish_forgetting(store)  # A `forget` command may have been interrupted.
         if forgotten or was_upgraded or damaged:
             tree = Tree()  # The files have changed, so they are listed again.
 
@@ -94,6 +94,7 @@ def _check_files(store: Store, *, dry_run: bool) -> _CheckedFiles:
     ids = {}
     for table, files in {**upkeep.packed_tables(tables), "truths": tables["truths"]}.items():
         ids[table] = set(chain.from_iterable(store.ids_by_file(set(files).difference(damaged)).values()))
+    # A score is intact only if both its metrics (`scores`) and its per-example rows (`examples/*`) are stored.
     with_rows = set().union(*(ids[table] for table in ids if table.startswith("examples/")))
     intact_ids = (ids["scores"] & with_rows) | ids["truths"]
     return _CheckedFiles(tree.temporary_files(), frozenset(intact_ids), warnings)

@@ -38,12 +38,17 @@ class RunFolders:
             runs = tuple(self._runs_by_id.get(result.model_id, ()))
             run_name = _name(runs[0], root) if len(runs) == 1 else result.model_id
             return run_name, runs
+        # Numbered checkpoint folders between the run and the result join the name, as in `run/checkpoint-500`.
         between = (result.folder.parent.below(run) or "").split("/")
         checkpoints = [name for name in between if _CHECKPOINT_FOLDER.fullmatch(name) and name[-1].isdecimal()]
         return "/".join([_name(run, root), *checkpoints]), with_training_run(run)
 
     def _folder_of_run(self, root: Location, result: ResultFiles) -> Location | None:
-        """Return the folder of a result's run, or None if the run must be looked up by the model's id."""
+        """Return the folder of a result's run, or None if the run must be looked up by the model's id.
+
+        If the result's layout gives no model id, the run is the nearest folder up the tree that has a config or an
+        `eval_results` folder.
+        """
         if result.model_id:
             # A runs root may itself lie in some unrelated folder called eval_results.
             return result.run if result.run and (result.run.below(root) or self._has_config(result.run)) else None

@@ -85,6 +85,7 @@ def _panel_key(result_score: ResultScore) -> _PanelKey:
     if score.split:
         return _PanelKey(pool_of(outcome), score.split, score.metric if score.cell else score.key.quantity)
     is_dump = bool(outcome.reading and outcome.reading.fields)
+    # This is the file name without its step, or "." if nothing else is left of it.
     name = checkpoint_of(outcome.name).training_run
     split = name if is_dump and name != "." else outcome.dataset
     return _PanelKey(pool_of(outcome), split, score.metric)
@@ -208,6 +209,7 @@ class PanelMaker:
         for (run, root), run_scores in by_run.items():
             names = [checkpoint_of(result_score.outcome.name).training_run for result_score in run_scores]
             steps = {result_score.outcome.step for result_score in run_scores}
+            # Some step has several files, and some file name recurs once its step is removed.
             has_series_per_file = len(steps) < len(run_scores) and len(set(names)) < len(names)
             for result_score, name in zip(run_scores, names, strict=True):
                 details = [root] if roots_per_run[run] > 1 else []
@@ -268,7 +270,11 @@ class PanelMaker:
     def _make_curve(
         self, run: str, split: str, result_scores: Sequence[ResultScore], shared: SharedExamples, gaps: Sequence[int]
     ) -> Curve:
-        """Return one run's curve, with its best step flagged and tested against the last or the second best."""
+        """Return one run's curve on the `shared` examples. `gaps` are its steps that have no score.
+
+        The best step is flagged and tested against the last step or, if it is the last, against the second best. Steps
+        whose answers are identical count as one.
+        """
         points = [
             _make_point(run, result_score.outcome.step, split, result_score, shared) for result_score in result_scores
         ]

@@ -50,7 +50,11 @@ def correct_p_values(p_values: Floats, families: Sequence[Family]) -> Corrected:
 
 
 def families_of(result_scores: Sequence[ResultScore]) -> list[Family]:
-    """Return the family of each score, given all the scores that are shown together."""
+    """Return each score's family: the tests with which its p-value is corrected for multiple comparisons.
+
+    The main metrics form one family, and each further metric forms its own. Scores on subsets are kept apart from
+    totals. `result_scores` must be all the scores that are shown together.
+    """
     by_quantity: dict[Hashable, dict[str, MetricScore]] = defaultdict(dict)
     for outcome, score, _ in result_scores:
         by_quantity[outcome.identity, score.view, score.key.quantity][score.metric] = score

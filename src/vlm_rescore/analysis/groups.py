@@ -48,6 +48,7 @@ def flag_best_cells(table: Table, p_value: Callable[[Cell, Cell], float | None])
     """
     columns: dict[str, list[Cell]] = defaultdict(list)
     for cell in table.cells:
+        # Scores that were typed in from a paper, or that are on other examples, are not ranked.
         if not (cell.published or cell.on_other_examples):
             columns[cell.column].append(cell)
     tested: dict[Hashable, list[Cell]] = defaultdict(list)
@@ -57,7 +58,7 @@ def flag_best_cells(table: Table, p_value: Callable[[Cell, Cell], float | None])
         if not cell.best:
             tested[table.answers_of(cell)].append(cell)
     distinct = [copies[0] for copies in tested.values()]
-    families = table.families()
+    families = table.families()  # The p-values of one family of columns are corrected together.
     for column in columns.keys() - table.headings.keys():  # a column without a heading is only in JSON and CSV
         families[column] = families[column]._replace(is_shown=False)
     p_values = np.array([p_value(cell, best_cells[cell.column]) for cell in distinct], dtype=float)
@@ -69,7 +70,11 @@ def flag_best_cells(table: Table, p_value: Callable[[Cell, Cell], float | None])
 
 
 def group_runs(store: Store, fields: Sequence[str], selection: Selection, checkpoints: Checkpoints) -> Table:
-    """Return the table of means without any tests. Runs with equal `fields` form a group, or else each run is one."""
+    """Return a table of mean scores, with a row for each group of runs and no significance tests yet.
+
+    Runs with equal values of `fields`, such as the seeds of one experiment, form a group. Without `fields`, each run
+    has its own row, and results that only copy another's answers are left out.
+    """
     if fields and "step" not in fields and checkpoints == "all":
         raise UsageError(
             "--checkpoints all would average a run's checkpoints as if they were seeds. "
@@ -166,7 +171,10 @@ def _assign_groups(
 
 
 def _without_partial_columns(sections: Sequence[Section]) -> tuple[list[Section], list[LeftOut]]:
-    """Return the columns without those on part of a split that also has a whole column, and the runs left out."""
+    """Drop each column that covers only part of a split, if another column covers all of that split.
+
+    Return the remaining columns, and the runs that were left out with the dropped ones.
+    """
 
     def is_partial(section: Section) -> bool:
         return all(line.row.partial for line in section.lines)

@@ -89,7 +89,7 @@ def _split_headings(table: str, sections: Mapping[int, Section]) -> dict[int, He
 
 
 def _cell_headings(table: str, sections: Mapping[int, Section], *, show_all: bool) -> dict[int, Heading]:
-    """Return the headings of a table of cells: text and icon for each group of examples, and the overall score last."""
+    """Return the headings of a benchmark's breakdown: text and icon for each group, such as Mobile, then the total."""
     parts: dict[int, Heading] = {}
     overall: dict[int, Heading] = {}
     for index, section in sections.items():

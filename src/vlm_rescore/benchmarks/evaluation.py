@@ -41,7 +41,12 @@ class Evaluation:
 
 
 def evaluate(benchmark: Benchmark[Any], result: ResultFiles) -> Evaluation:
-    """Load and score a result, and compare its scores with those that the harness published."""
+    """Load and score a result, and compare its scores with those that the harness published.
+
+    The published scores are tried against the harness's own protocol (`old`), then ours (`new`), and then one that
+    clamps the ground truth to the crop (`clamped`). If none matches, that is a warning, or a refusal if there is
+    already a sign that the result's files do not belong together.
+    """
     scored = benchmark.score(benchmark.load(result))
     rows, warnings = scored.rows, list(scored.warnings)
     # For localization, the metrics and the groups of rows depend only on the examples.

@@ -163,6 +163,7 @@ class ResultOutcome(Record, frozen=True, kw_only=True):
     """The result's new name, if this is its last outcome under a former name."""
 
     def __post_init__(self) -> None:
+        # Many outcomes repeat these strings, so interning them saves memory.
         force_setattr(self, "batch", intern(self.batch))
         force_setattr(self, "root", intern(self.root))
         force_setattr(self, "result", intern(self.result))

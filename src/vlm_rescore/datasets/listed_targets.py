@@ -19,7 +19,7 @@ from vlm_rescore.grounding.syntax import Numbers
 
 
 def targets_in(kind: ListKind, value: Any) -> list[Numbers] | None:
-    """Return the targets in one cell, or None if it holds something else. Text is parsed like an answer."""
+    """Return the targets in one row's value, or None if it holds something else. Text is parsed like an answer."""
     lists = [] if value is None else number_lists(value)
     if lists is None and isinstance(value, str):
         matches = kind.find_all(value, kind.any_syntax)
@@ -39,6 +39,7 @@ def read_lists(kind: ListKind, values: Sequence[Any], name: str, refuse: Refuse)
             raise refuse(Cause.BAD_TRUE_BOX, row, detail, f"Write its {kind.words.one}, or remove the line.", Refusal)
         lists.append(targets)
     members = Shapes.of_lists(lists)
+    # The audit of the decoding uses one target of each row, and scoring uses them all.
     return TrueShapes(members.at(kind.representatives(members)), members=members)
 
 

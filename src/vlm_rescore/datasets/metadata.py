@@ -50,7 +50,7 @@ class Entry(msgspec.Struct, gc=False):
         return (self.image_width, self.image_height) if self.image_width and self.image_height else None
 
     def complete(self, width: int, height: int) -> None:
-        """Fill in the v2 fields that this entry lacks. Those that it has are exact, and are kept."""
+        """Fill in the image size and the pixel box if they are missing. Existing values are exact, and are kept."""
         self.image_width = self.image_width or width
         self.image_height = self.image_height or height
         if not self.bbox_xyxy:
@@ -99,7 +99,7 @@ def missing(file: Location) -> Refusal:
 
 
 def require_sizes(entries: dict[str, Entry], images: ImageSizes, v1: File) -> dict[str, Entry]:
-    """Fill in the v2 fields of the entries from their images, and return them. Refuse if an image is unreadable."""
+    """Fill in the entries' image sizes and pixel boxes, and return them. Refuse if an image is unreadable."""
     unsized = dict.fromkeys(entry.img_path for entry in entries.values() if not entry.size)
     if unreadable := [image_at(dataset_root_of(v1), path) for path in unsized if path not in images.sizes]:
         detail = f"{count(len(unreadable), 'image')} that it names cannot be found or decoded: {abbreviate(unreadable)}"
@@ -125,7 +125,11 @@ def _full_entries(file: File, images_digest: str | None) -> dict[str, Entry]:
 
 @lru_cache(maxsize=8)
 def load_index(v1: File | None, v2: File | None, slim: File | None, images_digest: str | None) -> MetadataIndex:
-    """Return the examples of the `slim` file or, without one, of the full metadata. All results share the answer."""
+    """Return the examples of `slim`, a file that lists a subset of them, or else of the full metadata.
+
+    The full metadata is `v2`, which has the image sizes, or else `v1`. The value is cached for all results, and
+    `images_digest` is only part of the cache's key.
+    """
     file = slim or v1 or v2
     assert file is not None
     entries = _full_entries(v2 or v1, images_digest)
@@ -158,12 +162,15 @@ def _with_exact_boxes(table: pl.DataFrame, bbox: Boxes, pixels: Boxes, sizes: Bo
     instead.
     """
     sides = np.tile(sizes, (2, 1))
+    # `bbox` is in fractions of the image. It is rounded if it has two decimals and `pixels` was computed from it.
     is_rounded = (np.abs(bbox - bbox.round(2)) < 1e-6).all(axis=0) & (np.abs(pixels - bbox * sides) < 0.011).all(axis=0)
+    # A standard box matches within that rounding error or, if `pixels` is exact, within about 0.02 pixels.
     tolerance = np.where(is_rounded, 0.005 + splits.FLOAT_ERROR, 0.02 / sizes.min(axis=0))
     found = splits.candidates(
         np.where(is_rounded, bbox, pixels / sides), tolerance, image_ids=splits.coco_ids(table["image"])
     )
     rows = found["row"].to_numpy()
+    # It must also have the same image size and be from the same dataset, such as RefCOCO+.
     fits = (sizes[:, rows] == found.select("width", "height").to_numpy().T).all(axis=0)
     of_its_family = found["family"] == table["subset"].str.to_lowercase().gather(rows)
     known = splits.agreed_values(found.filter(of_its_family & pl.Series(fits)), table.height)

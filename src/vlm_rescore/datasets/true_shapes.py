@@ -103,7 +103,7 @@ def read_shapes(values: Sequence[Any], name: str, refuse: Refuse, *, are_clicks:
             refuse_if_unsupported(flat, row, name, refuse)
             detail = f"{name} is {str(values[row] or '')[:40]!r}, which is not a box"
             raise refuse(Cause.BAD_TRUE_BOX, row, detail, "Write its four numbers, or remove the line.", Refusal)
-    absent += np.flatnonzero((numbers <= 0).all(axis=0)).tolist()
+    absent += np.flatnonzero((numbers <= 0).all(axis=0)).tolist()  # A box such as [-1, -1, -1, -1] means no target.
     if absent and not are_clicks:
         raise refuse(Cause.BAD_TRUE_BOX, absent[0], f"{name} says that there is no target", _SCORE_SETS, Refusal)
     numbers[:, absent] = np.nan
@@ -114,7 +114,7 @@ def read_shapes(values: Sequence[Any], name: str, refuse: Refuse, *, are_clicks:
 
 def refuse_if_unsupported(numbers: Sequence[float], row: int, name: str, refuse: Refuse) -> None:
     """Refuse a row whose target has the numbers of a rotated box, a 3D box or a mask's outline."""
-    if len(numbers) > 4 and list(numbers[4:]) != [0]:
+    if len(numbers) > 4 and list(numbers[4:]) != [0]:  # A rotated box with an angle of 0 is a plain box.
         what = {5: "a rotated box", 8: "a rotated box", 6: "a 3D box", 7: "a 3D box", 9: "a 3D box"}
         detail = f"{name} has {len(numbers)} numbers, which suggests {what.get(len(numbers), 'the outline of a mask')}"
         raise refuse(Cause.UNSUPPORTED_TARGET, row, detail, NOT_SUPPORTED, Skipped)
@@ -137,10 +137,11 @@ def as_number_rows(values: Sequence[Any]) -> Floats | None:
 
 
 def _lists_of(value: Any) -> list[list[float]] | None:
-    """Return the lists of numbers in a cell, which may also be text that has words around them, or None."""
+    """Return the lists of numbers in one row's value, which may be text that has words around them, or None."""
     lists = number_lists(value)
     if lists is None and isinstance(value, str):
         lists = [parsed[0] for part in _INNERMOST_LIST.findall(value) if (parsed := number_lists(part))]
+        # Unless the text lists several boxes, it is searched for one box in any syntax.
         if sum(len(numbers) == 4 for numbers in lists) < 2:
             box = box_in_text(value)
             return [box] if box else None
@@ -151,7 +152,7 @@ def _undo_xywh_conversion(polygons: Mapping[int, Floats]) -> dict[int, Floats]:
     """Return the polygons repaired if a script has damaged them, and otherwise an empty dict.
 
     Some scripts convert every target from xywh, which adds a polygon's first corner to its second. That shows in
-    outlines that become much shorter when it is undone.
+    outlines that become much shorter when it is undone: over 70% of them must shrink to under 70% of their length.
     """
 
     def outline(polygon: Floats) -> float:

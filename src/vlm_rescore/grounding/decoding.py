@@ -89,7 +89,10 @@ class Decoding:
         self.limits.check()
 
     def to_fractions(self, numbers: Floats, seen_size: Sizes, are_percentages: Mask) -> Floats:
-        """Convert rows of x and y in turn to fractions of the frame, which the model saw at `seen_size` pixels."""
+        """Convert coordinates to fractions of the frame, which the model saw at `seen_size` pixels.
+
+        The rows of `numbers` alternate between x and y. The answers that `are_percentages` marks are fractions already.
+        """
         fractions = self._divide_by_scale(numbers, seen_size)
         if not np.count_nonzero(are_percentages):
             return fractions
@@ -102,9 +105,10 @@ class Decoding:
         if not isinstance(convention.scale, int):
             pairs = numbers.reshape(len(numbers) // 2, 2, -1)
             return (pairs / seen_size).reshape(numbers.shape)
-        if convention.takes_fractions:
+        if convention.takes_fractions:  # Coordinates whose mean is below 1 are taken to be fractions already.
             with np.errstate(invalid="ignore", over="ignore"):
                 return np.where(numbers.sum(axis=0) < len(numbers), numbers, numbers / convention.scale)
         if convention.scale == 1:
             return numbers
+        # The offset is 0.5 where a number names a bin, and so stands for the bin's centre.
         return (numbers + convention.offset) / convention.scale

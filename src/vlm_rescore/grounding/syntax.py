@@ -143,6 +143,7 @@ def first_box(text: str, syntax: Syntax) -> Numbers | None:
 
 def all_boxes(text: str, first_tried: Syntax) -> list[Found]:
     """Return every complete box of a text, in the first syntax in which it has any."""
+    # Split `[a,b,c,d;e,f,g,h]` into two brackets, and drop a fifth number that is a confidence or an angle of 0.
     text = _FIFTH_NUMBER.sub(r"\1", _BETWEEN_BOXES.sub("][", text))
     for syntax in (first_tried, *FALLBACKS):
         if boxes := _boxes_in_syntax(text, syntax):
@@ -189,8 +190,11 @@ def first_point_or_box(text: str) -> Found | None:
 
 
 def _first_point_or_box(text: str) -> Found | None:
-    """Return the first point or box of a text without percent signs. Named coordinates and lists are tried first."""
-    if _REFUSAL.fullmatch(text):
+    """Return the first point or box of a text without percent signs, and its syntax. A point comes as (x, y, x, y).
+
+    Named coordinates and lists are tried first.
+    """
+    if _REFUSAL.fullmatch(text):  # Some OSWorld-G prompts ask for the word "refusal" in place of (-1, -1).
         return (-1.0,) * 4, "a pair"
     if "<points" in text and (molmo2 := _MOLMO2_POINT.search(text)):
         return (float(molmo2[1]), float(molmo2[2])) * 2, "named x and y"
@@ -272,7 +276,7 @@ def _named_corners(text: str) -> Numbers | None:
 
 
 def _values_of(keys: Sequence[str], value: str, text: str) -> Numbers | None:
-    """Return the numbers after each of the keys, or None if any key is missing."""
+    """Return the numbers that the pattern `value` captures after each key, or None if any key is missing."""
     numbers: list[float] = []
     for key in keys:
         match = re.search(_KEY.format(key) + value, text)

@@ -42,11 +42,12 @@ def latex_float(layout: Layout, caption: str, signatures: Sequence[str]) -> str:
 
 def _split(layout: Layout) -> list[Layout]:
     """Split a layout that has too many columns into parts of about equal size."""
+    # An entry with a spread (mean ± deviation) is wider, so fewer columns fit.
     has_spread = any(entry.spread for row in layout.rows for entry in row.entries)
     columns = range(len(layout.columns))
     parts = math.ceil(len(columns) / (_MAX_COLUMNS_WITH_SPREAD if has_spread else _MAX_COLUMNS))
     size = math.ceil(len(columns) / parts)
-    # Rounding up to the end of a group keeps its columns under one heading.
+    # A part takes one more column if that is the last of a group, so that it stays under the group's heading.
     starts, group_starts = [0], [indices[0] for _, indices in _groups(layout)]
     while starts[-1] + size < len(columns):
         start = starts[-1] + size

@@ -73,7 +73,7 @@ def _test_sequences(by_sequence: _Sequences, task: str, protocol: str, truth: Lo
 
 
 def _task_and_protocol(by_sequence: _Sequences, names: str, folder: Location) -> tuple[str, str]:
-    """Return the task and the protocol that `names` mentions, or else the only ones that the folder has."""
+    """Return the task and the protocol in `names`, such as `pose_p1_test.zip`, or else the folder's only ones."""
     if named := validation.TASK.search(names):
         return named[1], named[2]
     submissions = {

@@ -86,7 +86,7 @@ class OpenQa(JsonResults[_Loaded]):
         if task is None or not all(isinstance(row.pred_ans, str | None) for row in rows.values()):
             detail = "its pred_ans and gt_ans do not have the format of A-OKVQA, GQA, MSVD-QA, MSRVTT-QA or DisCRn"
             raise Skipped(Cause.UNKNOWN_LAVIS_TASK, result.predictions[0], detail, "Score it with LAVIS itself.")
-        if task == self.name:
+        if task == self.name:  # This is A-OKVQA, whose rule expects ten annotators' answers.
             wrong_counts = [truth for truth in truths if len(truth) != _ANNOTATORS]
             if wrong_counts:
                 warnings.append(NotTenAnswers(len(wrong_counts)))
@@ -112,6 +112,8 @@ def _task_of(truths: Sequence[Any]) -> str | None:
         return "lavis-open-qa"
     if not all(isinstance(truth, list) and all(isinstance(answer, str) for answer in truth) for truth in truths):
         return None
+    # A list holds either annotators' votes (A-OKVQA) or synonyms (DisCRn). Three equal entries show votes. So do ten
+    # entries in every list, unless there are many questions and no list has a repeat.
     most_votes = max(max(Counter(truth).values()) for truth in truths)
     has_ten_each = all(len(truth) == _ANNOTATORS for truth in truths)
     are_votes = most_votes >= 3 or (has_ten_each and (most_votes > 1 or len(truths) < _ENOUGH_QUESTIONS))

@@ -82,6 +82,7 @@ class Retrieval(Benchmark[_Loaded]):
         first, last = result.predictions[0], result.predictions[-1]
         sides = set(npy_shape(first))
 
+        # The annotations that fit best are those whose numbers of images and texts equal the matrix's sides.
         def agreement(file: File) -> float:
             return len(sides & set(_matrix_shape(_read_image_of_text(file)))) / max(len(sides), 1)
 
@@ -114,7 +115,10 @@ class Retrieval(Benchmark[_Loaded]):
         return Scored(pl.concat(tables), f"{self.name}-{truth.stem}")
 
     def metrics(self, rows: pl.DataFrame) -> list[Metric]:
-        """Return the recall at 1, 5 and 10 in each direction, and their means."""
+        """Return the recall at 1, 5 and 10 and their means, under the names that LAVIS gives them.
+
+        `txt` is the retrieval of texts for an image, and `img` is that of the image for a text.
+        """
         terms: dict[str, list[Mean]] = {}
         for subset in ("txt", "img"):
             terms |= {f"{subset}_{column}": [Mean(column, subset)] for column in _RECALLS.values()}

@@ -49,7 +49,7 @@ def training_run_decoding(
 
 
 def _is_confirmed(resolved: ResolvedDecoding) -> bool:
-    """Return whether the audit confirmed a decoding of the model's own text."""
+    """Return whether the audit confirmed a decoding of the model's text, not of predictions that a script saved."""
     return (
         resolved.findings.verdict == "confirmed"
         and resolved.decided_by != "saved"

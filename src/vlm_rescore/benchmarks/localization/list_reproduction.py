@@ -45,7 +45,11 @@ class _Rule(NamedTuple):
 
 
 def explain_list_differences(kind: ListKind, saved: SavedAnswers, ours: Grades) -> Differences:
-    """Return the cause for each row whose reported score differs from our grade."""
+    """Return the cause for each row whose reported score differs from our grade.
+
+    The evaluation script's rule is taken to be the one that best reproduces the reported scores. Each difference is
+    then traced to a part of that rule, such as its criterion for a hit or the units in which it read the answers.
+    """
     reported, predictions = saved.reported, saved.script_predictions
     assert reported
     differing = np.flatnonzero(reported.hit != ours.correct).tolist()
@@ -86,7 +90,10 @@ def explain_list_differences(kind: ListKind, saved: SavedAnswers, ours: Grades) 
 
 
 def predictions_follow_the_text(kind: ListKind, saved: SavedAnswers, likeliest: Decoding | None) -> bool:
-    """Return whether most of a script's predictions are among the numbers of the text, in some units."""
+    """Return whether, in at least half of the rows, a script's saved predictions also occur in the model's text.
+
+    The text is decoded in each common unit, and with `likeliest`, the decoding that fits the ground truth best.
+    """
     text_grades = [grades for _, grades in _grade_in_common_units(kind, saved)]
     if likeliest and likeliest.frame and saved.can_place(likeliest):
         text_grades.append(kind.grade(saved.answers, likeliest, saved.examples.targets))
@@ -98,7 +105,11 @@ def predictions_follow_the_text(kind: ListKind, saved: SavedAnswers, likeliest: 
 
 
 def _rules(kind: ListKind, saved: SavedAnswers, ours: Grades) -> Iterator[_Rule]:
-    """Yield the rules that a script may have followed, with those most like ours first."""
+    """Yield each way in which the evaluation script may have scored the answers, with those most like ours first.
+
+    A rule pairs predictions with a criterion for a hit. The predictions are those that the script saved or, if there
+    are none, the answers decoded in each common unit.
+    """
     reported, truth = saved.reported, saved.examples.targets.members
     assert reported
     assert truth

@@ -104,7 +104,7 @@ def _key_refusal(key: File, detail: str) -> Refusal:
 
 
 def _entries_with_positions(key: File, order: pl.Series, entries: dict[str, Any], *fields: str) -> pl.DataFrame:
-    """Return a key's entries as a table in the key's order, with the position of each id in `order`."""
+    """Return an answer key's entries as a table, with each id's position in `order`, the ids of the saved scores."""
     rows = list(entries.values())
     table = pl.DataFrame({"id": list(entries)} | {name: [getattr(row, name) for row in rows] for name in fields})
     if not rows or len(rows) != len(order):
@@ -133,7 +133,11 @@ def _parse_retrieval(key: File, order: pl.Series) -> Arrays:
 
 
 def _parse_localization(key: File, order: pl.Series) -> Arrays:
-    """Return the images, with their grids of ground truth boxes (`gt_*`) and their automatic proposals (`auto_*`)."""
+    """Return a localization key's ground truth boxes (`gt_*`) and automatic proposals (`auto_*`) as flat arrays.
+
+    Each image has a grid that pairs its inferences with its ground truth boxes, and each inference has `auto_boxes`
+    proposals. `*_image` is an index into `images`, and `*_position` is the index of a score in a predictions file.
+    """
     table = _entries_with_positions(key, order, read_json(key, dict[str, _Box]), *_Box.__struct_fields__)
     gt = table.filter(type="gt").sort("image", "inst_id", "bbox_idx")
     grids = gt.group_by("image", maintain_order=True).agg(pl.col("inst_id", "bbox_idx").n_unique(), pl.len())
@@ -156,7 +160,10 @@ def _parse_localization(key: File, order: pl.Series) -> Arrays:
 
 
 def _parse_comparison(key: File, order: pl.Series) -> Arrays:
-    """Return the items, with their candidates' positions and labels. Missing candidates have -1 and NaN."""
+    """Return the image regions, with the index of each candidate's saved score and its two annotators' ratings.
+
+    A region with fewer than `MAX_CANDIDATES` candidates is padded with the index -1 and ratings of NaN.
+    """
     parsed = read_json(key, _Comparison)
     table = _entries_with_positions(key, order, parsed.test_id_map, "Input_iid", "candidate")
     position_of = {

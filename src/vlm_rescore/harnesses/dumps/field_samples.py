@@ -108,13 +108,15 @@ class FieldSample:
     @cached_property
     def holds_boxes(self) -> bool:
         """Whether most values are boxes or lists of boxes, as numbers or as text."""
+        # A mostly null field counts only if its name says that it is ground truth.
         if 2 * sum(value is None for value in self.values) > len(self.values) and not self.has_word_in(TRUE):
             return False
         if self.numbers > 5:  # Not every long list is a polygon or a list of boxes, so the name must fit too.
             are_boxes = self.has_word_in(BOX) and set(map(len, number_lists(self.filled) or [[]])) == {4}
             return are_boxes or self.words <= GENERIC
         if self.numbers:
-            return self.numbers in (4, 5)
+            return self.numbers in (4, 5)  # A fifth number may be an angle or a confidence.
+        # Only the last 10,000 characters of each text are searched.
         is_possible = self.share_with_coordinates > 0.5
         return is_possible and 2 * sum(bool(box_in_text(text[-10_000:])) for text in self.texts) > len(self.filled)
 
@@ -155,6 +157,7 @@ def field_samples(columns: Columns) -> list[FieldSample]:
     for key, values in columns.items():
         for path in _paths_in(values, (key,)):
             sample = values_at(columns, (path,))
+            # A list that never has several items is named by its one position: `steps.0.box` in place of `steps.*.box`.
             is_one_item = not any(isinstance(value, list) and len(value) > 1 for value in values)
             name = ".".join("0" if step == EACH and is_one_item else str(step) for step in path)
             fields.append(FieldSample(name, (path,), sample))
@@ -209,6 +212,7 @@ def _paths_in(values: Sequence[Any], path: FieldPath) -> Iterator[FieldPath]:
     if {list, dict}.isdisjoint(map(type, values)):
         yield path
         return
+    # The first 8 objects of each list are sampled, and a key is a field if at least 30% of the objects have it.
     items = [item for value in values if isinstance(value, list) for item in value[:8] if isinstance(item, dict)]
     objects = items or [value for value in values if isinstance(value, dict)]
     keys = Counter(key for value in objects for key in value)

@@ -48,7 +48,7 @@ class Roles:
         return self.fields.get(role)
 
     def unassigned(self) -> list[FieldSample]:
-        """Return the fields that have no role yet, and are not tied for one."""
+        """Return the file's own fields that have no role yet, and are not among several equal candidates for one."""
         taken = {field.paths for field in (*self.fields.values(), *self.evaluation)}
         taken |= {field.paths for tied in self.ties.values() for field in tied}
         return [field for field in self._all if field.paths not in taken and field.name != ROW_KEY]
@@ -63,6 +63,7 @@ class Roles:
     def describe(self, role: Role) -> DumpField:
         """Return the schema's record of the field that has this role."""
         field = self.fields[role]
+        # Words of a name may give the format: a box's order (`xywh`), its units, or a size's order (`hw`, `shape`).
         chosen_format = names.words_of(self.chosen.get(role, "")) & (names.ORDERS | names.UNITS | {"hw", "wh"})
         format_words = chosen_format or field.words & (names.ORDERS | {"hw", "wh", "shape"})
         return DumpField(
@@ -100,6 +101,7 @@ class Roles:
         if not field.has_several_items or are_steps:
             return False
         is_evenly_long = len({len(value) if isinstance(value, list) else 1 for value in field.filled}) == 1
+        # Unless the name says so, only answers count, and only if every row has equally many in a plain list.
         return field.has_word_in(names.SAMPLES) or (role == "answer" and is_evenly_long and EACH not in field.paths[0])
 
     def _role_of(self, column: str) -> Role:
@@ -117,6 +119,7 @@ class Roles:
 
         `wanted` may be the end of a dotted name, and may give positions in lists, as in `steps.2.box`.
         """
+        # Each coordinate of a box that was joined from several fields can also be named by itself.
         parts = (FieldSample(".".join(map(str, path)), (path,), []) for whole in self._all for path in whole.paths)
         by_name = {field.name: field for field in (*parts, *self._all)}
         matches = _matching_names(wanted, by_name)
@@ -134,6 +137,7 @@ def _matching_names(wanted: str, field_names: Collection[str]) -> list[str]:
     """Return the dotted names that `wanted` may mean, ignoring case and positions in lists."""
     if wanted in field_names:
         return [wanted]
+    # Positions become wildcards, so that `steps.2.box` matches `steps.*.box` and `steps.0.box`.
     pattern = plain(re.sub(r"\.(?:\d+|\*)(?=\.)", ".*", wanted))
     patterns = {name: plain(re.sub(r"\.0(?=\.)", ".*", name)) for name in field_names}
     if matches := [name for name in field_names if f".{patterns[name]}".endswith(f".{pattern}")]:
@@ -149,7 +153,7 @@ def list_field_names(fields: Sequence[FieldSample | str]) -> str:
 
 
 def _with_list_positions(path: FieldPath, wanted: str) -> FieldPath:
-    """Return `path` with each `EACH` replaced by the list position that the name `wanted` gives, if it gives one."""
+    """Return `path` with each wildcard replaced by the list position in `wanted`, such as the 2 of `steps.2.box`."""
     if EACH not in path:
         return path
     positions = iter(re.findall(r"\.(\d+|\*)(?=\.)", wanted)[-path.count(EACH) :])

@@ -62,6 +62,7 @@ def _legend_labels(curves: Curves) -> dict[str, str]:
     """Return each run's text in the legend: its labels if they identify it, or else the end of its name."""
     by_run = {curve.run: curve for panel in curves.panels for curve in panel.curves}
     short_names = ShortNames(point.checkpoint for curve in by_run.values() for point in curve.points)
+    # Take the shorter of two unique names. The ending `@all`, which selects every checkpoint, is not shown.
     short = [
         min(ending, short_names.of_training_run(run).removesuffix("@all"), key=len)
         for run, ending in zip(by_run, shortest_endings(list(by_run)), strict=True)

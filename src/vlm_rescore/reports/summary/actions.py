@@ -141,7 +141,10 @@ def _as_argument(run: str) -> str:
 
 
 def _pin_command(context: Context, outcomes: Sequence[ResultOutcome]) -> str:
-    """Return the command that pins all the audit's suggestions if each is clear, or else the first one, or ''."""
+    """Return a command that saves (pins) the decodings that the audit suggests, or '' if it suggests none.
+
+    One command accepts them all if each clearly beats every other decoding. Otherwise it pins only the first.
+    """
     suggested = [(outcome, audit) for outcome, audit in with_audits(outcomes) if outcome.suggestion]
     if len(suggested) > 1 and all(audit.is_clear for _, audit in suggested) and context.is_stored:
         return accept_command(context.store.at)
