@@ -50,6 +50,7 @@ def start_watching() -> None:
     Every flow calls this as it starts. An error from the server is ignored, since it is no reason to fail the flow.
     """
     _runs_in_this_process.add(runtime.flow_run.id)
+    # This variable is set if the `serve` command started this flow run.
     if serve_process := os.environ.get(liveness.SERVED_BY):
         threading.Thread(target=_exit_with_serve, args=[serve_process], daemon=True).start()
         if threading.current_thread() is threading.main_thread():
@@ -167,7 +168,8 @@ def _exit_with_serve(serve_process: str) -> None:
 def _install_watchdog(client: SyncPrefectClient, deployment_id: UUID) -> None:
     """Create an automation that marks the deployment's flow run as Crashed when its heartbeats stop.
 
-    On a lab's own server, none of our code runs while a dead run holds the slot, so the server itself has to notice.
+    A dead run keeps the deployment's concurrency slot, so no new run starts that could end it. A server that our
+    `serve` did not start must therefore notice by itself.
     """
     name, heartbeat = f"{WATCHDOG} ({deployment_id})", get_current_settings().flows.heartbeat_frequency
     if not heartbeat or client.read_automations_by_name(name):

@@ -21,7 +21,7 @@ _HASHED = re.compile(r"~[0-9a-f]{16}")
 
 
 def storable(names: pl.Series) -> pl.Series:
-    """Return the names as they may be stored. Plain paths stay as they are."""
+    """Return image names without the parts of URLs that could be secret, such as logins. Plain paths are unchanged."""
     distinct = names.unique().cast(pl.String)
     urls = distinct.filter(distinct.str.contains(_IS_MORE_THAN_A_PATH)).to_list()
     changed = {name: safe_name for name in urls if (safe_name := _without_secrets(name)) != name}
@@ -49,6 +49,7 @@ def _without_secrets(name: str) -> str:
             return name if is_already_hashed else f"{scheme}{host}/{_hash(name)}"
         safe_folders = [_hash_unless_plain(folder) for folder in folders[1:]]
         return "/".join([scheme + host, *safe_folders, file])
+    # Any other name is hashed unless it is an image's path. One of 500 characters or more is not taken for a path.
     path = split_url(name)[0].partition("?")[0]
     is_a_file = len(path) < 500 and not path.startswith("data:") and _IMAGE_FILE.fullmatch(path.rpartition("/")[2])
     return path if is_a_file else _hash(name)

@@ -72,6 +72,7 @@ def with_storable_images(rows: pl.DataFrame) -> pl.DataFrame:
 def _convert_outcome(old: ResultOutcome, frame_source: str | None) -> ResultOutcome:
     """Convert an outcome of formats 1 to 3. `frame_source` is its value in the column of that name, now gone."""
     source = old.source or _SOURCES.get(old.benchmark)
+    # These scores were inflated by clamping the ground truth to the crop, so they are marked as outdated.
     was_clamped = old.score_id and (source, old.frame) == ("vlm-evaluation", "resize-crop")
     config = allowed_fields({field.key: field.value for field in old.config})
     return old.replace(
@@ -107,9 +108,11 @@ def unrecorded_batches(outcomes: pl.DataFrame) -> list[BatchRecord]:
 
 
 def unrecorded_roots(outcomes: pl.DataFrame, known: Collection[str], store: Location) -> Iterator[Root]:
-    """Yield a record for each runs root that is not `known`, but that the outcomes of format 1 name."""
+    """Yield a record for each runs root that a store of format 1 names in its outcomes, unless it is `known`."""
     for (name,), rows in outcomes.filter(~pl.col("root").is_in(list(known))).group_by("root", maintain_order=True):
+        # A store with the default name is taken to have been inside the root. Otherwise its place is unknown.
         store_path = f"{name}/{DEFAULT_NAME}" if store.name == DEFAULT_NAME else ""
+        # The landmarks are a few result folders, by which the root is recognized after a move.
         yield Root(name, path=name, store=store_path, landmarks=tuple(rows["result"].head(20)))
 
 

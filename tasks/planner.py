@@ -95,6 +95,7 @@ class Planner:
         if reason:
             outcome = outcome.replace(reason=reason)
         job = self._job(discovered, self.first_outcomes.get(discovered.identity, outcome), result)
+        # If the job is refused, this hash of its files' versions shows a later batch whether to try again.
         return replace(job, listing=freshness.listing_hash(discovered, result))
 
     def _current_outcome(
@@ -135,7 +136,11 @@ class Planner:
         return outcome
 
     def _with_all_inputs(self, discovered: DiscoveredResult) -> ResultFiles:
-        """Return the result with its configs, pins and ground truth. Refuse if its metadata or transform is faulty."""
+        """Return the result with its configs, decoding pins and ground truth.
+
+        Raise any refusal that this batch met earlier, in checking the ground truth or in backfilling the result's image
+        transform file.
+        """
         truth_folder = self.batch.truth_folder(discovered.benchmark_name)
         result = discovered.benchmark.completed(discovered.result, truth_folder, self.tree)
         checked = self.checked_metadata.get(discovered.benchmark_name) if result.needs_metadata else None
@@ -155,7 +160,11 @@ class Planner:
     def _reasons_to_rescore(
         self, discovered: DiscoveredResult, before: ResultOutcome, result: ResultFiles, inputs: freshness.Inputs
     ) -> list[str]:
-        """Return every reason why the score in `before` no longer holds. With none, the result is current."""
+        """Return every reason why the score in `before` no longer holds. With none, the result is current.
+
+        `inputs` pairs each present file with its role, such as `predictions`. The role `output` is the metrics file
+        that we write, which a `store_only` batch leaves alone. Images are compared by one hash of them all.
+        """
         roles: list[Role] = [*(stored.role for stored in before.inputs), "output", *(role for role, _ in inputs)]
         # If the result was refused, it was we who changed its metrics file, by marking it as stale.
         ignored = ("images", "output") if self.batch.store_only or before.problem else ("images",)

@@ -31,6 +31,11 @@ class Pool:
     """Runs functions on whichever workers have been started. Leaving its `with` block stops them."""
 
     def __init__(self, workers: int | None, dask: str | None, timeout: float) -> None:
+        """Create a pool that runs its work on one thread until `start` is called.
+
+        `workers` limits the number of local processes, or of jobs on SLURM. `dask` selects a Dask cluster in place of
+        local processes, and `timeout` is the number of seconds that one item may take.
+        """
         self._workers, self._dask, self._timeout = workers, dask, timeout
         self._closed: Future[None] = Future()
         """This is a future so that one wait can end either with a result or with the closing of the pool."""
@@ -57,7 +62,7 @@ class Pool:
             from vlm_rescore.flows.workers.cluster import Cluster
 
             self._executor = Cluster(self._dask, self._workers, self._timeout)
-        elif size > 1 and jobs > 2:
+        elif size > 1 and jobs > 2:  # One or two jobs are not worth starting processes for.
             self._executor = Processes(size, self._timeout)
         if self._executor is not previous:
             previous.close()

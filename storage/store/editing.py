@@ -92,6 +92,7 @@ def forget(
     history = store.history_as_stored()
     present_path = store.roots.to_present().text
     _require_undamaged(store)
+    # Old outcomes may have a former root path or name, so each is matched by the present ones.
     to_forget = [
         outcome
         for outcome, name in zip(history, renames.latest_names(history), strict=True)
@@ -100,6 +101,7 @@ def forget(
     job = _ForgetJob(list(patterns), set(map(_outcome_key, to_forget)), _stored_ids(to_forget))
     if dry_run:
         return _plan_forgetting(store, job)
+    # The job is saved first, so that a later command can finish it if this one is interrupted.
     data = msgspec.json.encode(job)
     path = f"forgetting/{hashlib.sha256(data).hexdigest()[:16]}.json"
     store.put(path, data)
@@ -152,7 +154,10 @@ def _require_whole_names(results: Iterable[ResultOutcome], patterns: Sequence[st
 
 
 def _is_whole_name(pattern: str, result: ResultOutcome) -> bool:
-    """Return whether `pattern` is the result's run, folder, root or table label, or a glob of its run's name."""
+    """Return whether `pattern` is the result's run, folder, root or table label, or a glob of its run's name.
+
+    A table label is the run's name followed by details in parentheses.
+    """
     trimmed = pattern.strip().rstrip("/")
     return (
         not {pattern, trimmed}.isdisjoint([result.run, result.result, result.folder, result.title])

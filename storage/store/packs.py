@@ -45,7 +45,7 @@ def pack_name(batch_id: str, score_ids: Sequence[str]) -> str:
 
 
 def ids_in(file: File, index: Memory) -> list[str]:
-    """Return the ids of the scores in a file. One that is not a pack is named by the only id that it holds."""
+    """Return the ids of the scores in a file. A pack holds many scores, and any other file is named by its only id."""
     if not file.name.startswith(_PREFIX):
         return [file.stem]
     return index.recall("ids in", [file], list[str], lambda: parquet.distinct_values(Location.read(file), "score_id"))

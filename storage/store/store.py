@@ -32,7 +32,7 @@ class Store(OutcomeTables, PackedTables):
         return self
 
     def flips(self, ids: Collection[str]) -> list[Flip]:
-        """Return the examples that the report draws for these scores, with the present paths of their images."""
+        """Return the saved examples that rescoring turned right or wrong in these scores, with present image paths."""
         present_path = self.roots.to_present().text
         flips = to_records(pl.concat(self._read_by_score(Flip, "flips", ids)), Flip)
         return [flip.replace(image=present_path(flip.image)) for flip in flips]

@@ -54,7 +54,11 @@ def read_rows(file: File, headers: Collection[str], is_row: RowTest, keys: Colle
 
 
 def read_first_rows(file: File, length: int, headers: Collection[str], row_tests: Sequence[RowTest]) -> Table:
-    """Return the complete rows in the first `length` bytes. In JSON, `row_tests` are tried until one finds rows."""
+    """Return the complete rows in the first `length` bytes.
+
+    In CSV or a workbook, the header is the line with the most of `headers`. In JSON, `row_tests` are tried until one
+    finds rows.
+    """
     with _refuse_if_unreadable(file):
         if file.name.lower().endswith(".parquet"):
             return file.retrying("read", lambda: _first_parquet_rows(file))
@@ -62,7 +66,7 @@ def read_first_rows(file: File, length: int, headers: Collection[str], row_tests
             return cells.read_workbook(file, headers)
         data, is_whole = file.head(length), file.size <= length
         if file.name.lower().endswith(".gz"):
-            stream = zlib.decompressobj(wbits=31)
+            stream = zlib.decompressobj(wbits=31)  # 31 selects the gzip format.
             data = stream.decompress(data, 4 * length)
             is_whole = stream.eof
         if not _is_json(file, data):
@@ -101,6 +105,7 @@ def _is_named_json_lines(file: File, data: bytes) -> bool:
     if not file.name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson")):
         return False
     first_line = data.lstrip()[: 2**20].partition(b"\n")[0].rstrip()
+    # An opening bracket, or a brace alone on its line, is taken for the start of one JSON document.
     return first_line[:1] != b"[" and first_line != b"{"
 
 
@@ -112,6 +117,7 @@ def _as_utf8(data: bytes, errors: str) -> bytes:
 def _complete_values(start: bytes, *, lines: bool) -> object:
     """Decode the start of a JSON file, leaving out the value that is cut off at its end."""
     if lines:
+        # JSON Lines become one array, by a comma before each line that opens an object.
         start = b"[" + b",\n{".join(part for part in start.strip().split(b"\n{") if part.strip())
     value = pydantic_core.from_json(start, allow_partial=True)
     return value if isinstance(value, dict | list) else []

@@ -58,7 +58,11 @@ class Block(NamedTuple):
 def read_vectors(
     store: Store, wanted: Sequence[tuple[ResultOutcome, Sequence[MetricScore]]]
 ) -> dict[MetricScore, Vector]:
-    """Return the vector of each wanted score. A score has none if its rows are gone or it has no standard error."""
+    """Return a vector for each wanted score, with an entry for each cluster of examples, such as one image's.
+
+    The standard error of a paired difference is computed from two such vectors. A score has none if its rows are gone
+    or it has no standard error.
+    """
     stored_rows, by_truth = StoredRows(store), defaultdict(list)
     vectors: dict[MetricScore, Vector] = {}
     for outcome, scores in wanted:
@@ -73,7 +77,11 @@ def read_vectors(
 
 
 def make_blocks(scores: Sequence[MetricScore], vectors: dict[MetricScore, Vector]) -> Iterator[Block]:
-    """Group several results' scores on one metric by their examples, and yield each group of two or more as a block."""
+    """Yield, for each set of examples that two or more scores share, the data for their paired 95% intervals.
+
+    `scores` are several results' scores on one metric. Their `vectors` have an entry for each cluster of examples, and
+    the standard error of a difference is proportional to the distance between two vectors.
+    """
     by_examples: dict[str, list[int]] = defaultdict(list)
     for index, score in enumerate(scores):
         if score in vectors:
@@ -85,8 +93,10 @@ def make_blocks(scores: Sequence[MetricScore], vectors: dict[MetricScore, Vector
         sizes = vectors[first].sizes
         matrix = np.array([vectors[scores[index]].entries for index in members])
         clusters = np.array([scores[index].clusters for index in members], float)
+        # A scale turns a distance into half an interval: Student's t times the correction for few clusters.
         scales = statistics.margins(np.sqrt(clusters / (clusters - 1)), clusters)
         critical_t = float(statistics.margins(np.ones(1), clusters[:1])[0])
+        # Counts of hits take one byte each, so they are passed on as they are.
         if sizes is not None and matrix.dtype == np.uint8:
             yield Block(members, matrix, (scales / first.n).tolist(), sizes, critical_t)
             continue
@@ -126,9 +136,10 @@ class _SumPlan(NamedTuple):
 def _sum_vectors(
     store: Store, stored_rows: StoredRows, results: Sequence[tuple[ResultOutcome, list[MetricScore]]]
 ) -> Iterator[tuple[MetricScore, Vector]]:
-    """Yield the vectors of results that share one ground truth.
+    """Yield each score with its vector of one entry per cluster, for results that share one ground truth.
 
-    Their rows are in the same order. So for a metric that is the mean of one column, only that column is read.
+    Their rows are in the same order. So for a metric that is the mean of one column, only that column is read, and its
+    entries are the sums over each image. For other metrics, they are the contributions to the score's error.
     """
     first, first_scores = results[0]
     truth = stored_rows.truth(first)
@@ -154,6 +165,7 @@ def _sum_vectors(
     names = sorted({plan.column for plan in plans.values()})
 
     def read_sums(result: tuple[ResultOutcome, list[MetricScore]]) -> list[tuple[MetricScore, Vector]]:
+        """Return each of a result's scores that is a simple mean, with its column's sum over each image."""
         outcome, scores = result
         table = store.columns(outcome.benchmark, outcome.score_id or "", names)
         if table is None:
@@ -172,11 +184,15 @@ def _sum_vectors(
 
 
 def _plan_sum(score: MetricScore, mean: Mean, labels: pl.DataFrame, images: pl.Series) -> _SumPlan:
-    """Return the plan for summing the column of `mean` over each image's rows."""
+    """Return the row order and offsets with which `np.add.reduceat` sums the column of `mean` over each image.
+
+    `labels` holds the rows of any one result on this ground truth, and `images` identifies each row's image.
+    """
     rows = np.flatnonzero((labels[mean.by] == mean.group).to_numpy()) if mean.group else np.arange(labels.height)
     clusters = label_codes(images.gather(rows))[1]
     sizes = np.bincount(clusters)
     sums_fit_a_byte = labels[mean.column].dtype == pl.Boolean and sizes.max() < 256
     dtype = np.uint8 if sums_fit_a_byte else np.float64
+    # Only vectors with equal keys are compared, so the key covers the examples and the number in each image.
     template = Vector(f"{score.example_set} {hash(sizes.tobytes())}", np.empty(0, dtype), sizes)
     return _SumPlan(mean.column, rows=rows[clusters.argsort()], starts=sizes.cumsum() - sizes, template=template)

@@ -37,9 +37,10 @@ class LeftOut(NamedTuple):
 def find_non_independent(
     results: Sequence[ResultOutcome], copies: Copies, in_table: Collection[Identity]
 ) -> dict[Identity, LeftOut]:
-    """Return the results of one cell that do not count in its mean, with the reason. At least one result always counts.
+    """Return which of the results averaged in one table cell are not independent runs, each with the reason.
 
-    `in_table` holds the results of all the table's cells.
+    They are left out of the mean, but at least one result always counts. `copies` finds results that are copies of one
+    evaluation, and `in_table` holds the results of the whole table.
     """
     left_out: dict[Identity, LeftOut] = {}
     shared = list(_shared_baselines(results, copies, in_table))
@@ -58,7 +59,9 @@ def _shared_baselines(
 ) -> Iterator[ResultOutcome]:
     """Yield the evaluations of a base model that were copied into this experiment from elsewhere.
 
-    A single copy elsewhere is not enough evidence by itself, because it may be a backup of a real run.
+    Such a result has no training step, and has a copy outside `results`. That may be a backup of a real run, so more
+    evidence is needed: checkpoints beside it, a copy of the same name among the table's results (`in_table`), or
+    several copies.
     """
     inside = {outcome.identity for outcome in results}
     has_checkpoints = any(outcome.step for outcome in results)
@@ -82,6 +85,7 @@ def _differing_from_copies(
     """Yield the results that differ from the rest, if all have the same name and most are copies of one evaluation.
 
     Such a model has no seeds. A result with its name but other answers must have been evaluated in another way.
+    `originals` maps each copy to the result that it repeats.
     """
     if not originals:
         return

@@ -67,6 +67,7 @@ def new_checkpoints(
     for result_score in result_scores:
         outcome, score, _ = result_score
         metric = (score.split, score.key.quantity) if score.split else (outcome.dataset, score.metric)
+        # A series is one training run's scores on one metric. Only results in one pool can have examples in common.
         by_series[outcome.root, training_run_of(outcome), pool_of(outcome), metric].append(result_score)
     stored_rows = StoredRows(store)
     checkpoints = [
@@ -82,7 +83,10 @@ def new_checkpoints(
 def _compare_in_series(
     stored_rows: StoredRows, series: Sequence[ResultScore], added: Container[Identity]
 ) -> Iterator[NewCheckpoint]:
-    """Yield the comparisons of the added checkpoints among one training run's scores on one metric."""
+    """Yield each added checkpoint's difference from the previous checkpoint, and from the best earlier one.
+
+    `series` holds one training run's scores on one metric. If all of them are new, only the last is compared.
+    """
     in_order = sorted(series, key=lambda checkpoint: step_or_final(checkpoint.outcome))
     new = [checkpoint for checkpoint in in_order if checkpoint.outcome.identity in added]
     if not new:

@@ -34,9 +34,11 @@ def scores_of_column(
     except UsageError as error:
         raise UsageError(f"The column {column.split}: {error}") from None
     result_scores = [result_score for result_score in result_scores if result_score.score.new is not None]
+    # Unless the column names a metric, only each benchmark's main metrics are considered.
     main = [result_score for result_score in result_scores if metrics or result_score.score.headline]
     name = re.sub(r",? n=[\d,]+$", "", column.split)  # a heading copied from a table may end in its size
     wanted = {name, splits.split_named(name), _normalized(name).replace(" ", "_")} - {None}
+    # The name is tried as a standard split, a subset, a dataset and a printed heading, in that order.
     matches = (
         [result_score for result_score in main if result_score.score.split in wanted]
         or [result_score for result_score in main if name == result_score.score.key.subset]

@@ -31,7 +31,11 @@ from vlm_rescore.storage.store.store import Store
 
 
 def build_spec_table(store: Store, spec: TableSpec, selection: Selection, checkpoints: Checkpoints) -> Table:
-    """Return the table that `spec` describes, with the best of each column flagged."""
+    """Return the table that `spec` describes, with the best of each column flagged.
+
+    A spec is the user's layout of a paper's table: the runs in each row, and the split in each column. `checkpoints`
+    says which checkpoint of a training run to show in a row that names no step.
+    """
     outcomes = store.latest(brief=True).values()
     selected = select_results(outcomes, selection)
     scored = [outcome for outcome in selected if outcome.is_scored]
@@ -95,7 +99,8 @@ def _test_against_best(table: Table, store: Store) -> None:
 def _default_heading(column: ColumnSpec, result_score: ResultScore) -> str:
     """Return a column's default heading.
 
-    If `metric` selects a part of a benchmark, such as `Mobile text`, the heading names that part and not the split.
+    If the column's `metric` selects a part of a benchmark (`score.cell`), such as `Mobile text`, the heading names that
+    part and not the split.
     """
     return printed_name(result_score.score) if column.metric and result_score.score.cell else paper_name(column.split)
 

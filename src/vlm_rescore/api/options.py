@@ -76,7 +76,7 @@ def as_model(model: type[M], **options: object) -> M:
 
 
 def as_choices(column: ColumnFields | None, **decoding: object) -> dict[str, object]:
-    """Validate the decoding options, and return those that are not None in the form that a pin holds them."""
+    """Validate the options that say how to read answers, and return those that are set, as a pin file saves them."""
     columns = _as_columns(column) if column else None
     pin = as_model(Pin, columns=columns, **decoding)
     return pin.model_dump(exclude_none=True)

@@ -93,9 +93,11 @@ class Scored:
         """Return a hash of the examples that a metric covers. Only scores with equal hashes are ranked together."""
         if self.localization is None:
             return example_set(self.rows, metric)
+        # A score on one band of image aspect ratios gets no hash.
         if metric.view == "aspect":
             return None
-        if metric.cell:  # a part of another score is ranked separately, even if it happens to hold all the examples
+        # A part of another score, such as ScreenSpot's web icons, is ranked separately even if it has all examples.
+        if metric.cell:
             key = f"{metric.key} {self.localization.examples.example_sets[None]}"
             return hashlib.sha256(key.encode()).hexdigest()[:12]
         return self.localization.examples.example_sets[metric.terms[0].group]

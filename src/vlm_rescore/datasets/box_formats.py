@@ -52,6 +52,7 @@ def possible_formats(numbers: Boxes, declared: BoxFormat) -> list[BoxFormat]:
     if declared.units:
         units = [declared.units]
     elif 0 < largest <= 1.5:
+        # Such numbers are too small for pixels. The limit is above 1 because a box may stick out of its image.
         units = ["fractions"]
     else:
         relative: tuple[Units, ...] = ("thousandths", "percent")
@@ -82,10 +83,14 @@ def fitting_formats(numbers: Boxes, sizes: Sizes, declared: BoxFormat) -> list[B
 
 
 def _fits(numbers: Boxes, sizes: Sizes, form: BoxFormat, overhang: float) -> Mask:
-    """Return which boxes, read in this format, have their corners in order and lie inside their image."""
+    """Return which boxes, read in this format, have their corners in order and lie inside their image.
+
+    `overhang` is the share of the image's side by which a box may stick out.
+    """
     boxes, limits = form.as_xyxy(numbers), sizes if form.scale is None else form.scale
     is_outside = (boxes[:2] > boxes[2:]) | (boxes[2:] > (1 + overhang) * limits)
     if form.order == "cxcywh":
+        # The left and top edges are checked too. Where the image's size is unknown, 2 pixels of overhang are allowed.
         is_outside |= boxes[:2] < -np.nan_to_num(overhang * limits, nan=2)
     fits: Mask = ~(is_outside[0] | is_outside[1])
     return fits
@@ -99,12 +104,14 @@ def _likely_units(numbers: Boxes, sizes: Sizes, formats: list[BoxFormat]) -> lis
     subtracts from it.
     """
     in_pixels = any(form.units == "pixels" for form in formats)
+    # `formats` has the commonest order first, so this keeps that order for each relative unit.
     commonest_order = {form.scale: form for form in reversed(formats) if form.scale}
     for _, form in sorted(commonest_order.items()):
         scale = form.scale or 1
         spans_the_scale = (form.as_xyxy(numbers)[2:].max(axis=1, initial=0) >= _LEAST_SHARE_OF_SCALE * scale).all()
         if not in_pixels and spans_the_scale:
             return [form.units]
+        # This is the log-likelihood ratio of the relative unit to pixels, for coordinates that are spread evenly.
         evidence = np.nansum(np.log(np.maximum(sizes, 1) / scale))
         if spans_the_scale and evidence > _LIKELIER:
             return [form.units] if evidence > _FAR_LIKELIER else ["pixels", form.units]
@@ -112,7 +119,11 @@ def _likely_units(numbers: Boxes, sizes: Sizes, formats: list[BoxFormat]) -> lis
 
 
 def _likely_orders(numbers: Boxes, sizes: Sizes, formats: list[BoxFormat]) -> list[BoxFormat]:
-    """Return the plausible ones of some formats that all fit. With enough boxes, xyxy wins if it fits."""
+    """Return those of `formats` whose coordinate order is plausible. All of them fit the boxes.
+
+    A few xywh boxes can be valid as xyxy by chance, but many cannot, so with enough boxes xyxy wins. Otherwise the
+    formats under which the boxes barely stick out of their images are preferred.
+    """
     if len(formats) == 1 or (formats[0].order == "xyxy" and numbers.shape[1] >= _FEWEST_TO_TELL_ORDER):
         return formats[:1]
     return [form for form in formats if _fits(numbers, sizes, form, _TIGHT_OVERHANG).all()] or formats

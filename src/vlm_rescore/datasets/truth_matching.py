@@ -80,6 +80,7 @@ def from_screenspot(rows: ExampleRows, screens: ScreenspotMatch, result: ResultF
         image_id=pl.lit(None, pl.Int64),
     )
     sizes = _image_sizes([standard, screenshots, in_file], in_file["image"], result)
+    # A row that matches several examples of the set may occur once for each, without counting as a duplicate.
     repeats = (standard["choices"].fill_null(1) - 1).to_numpy().astype(np.intp)
     truth = _with_targets(rows, labels, standard, sizes, screens.format, rows.keys, repeats)
     warnings: list[ResultWarning] = [] if screens.split else [ScreenSpotVersionUnknown()]
@@ -120,9 +121,10 @@ def _from_own_targets(rows: ExampleRows, result: ResultFiles) -> GroundTruth:
 
 
 def _allowed_repeats(rows: ExampleRows, standard: pl.DataFrame) -> Indices:
-    """Return `GroundTruth.allowed_repeats`. `standard` has what RefCOCO says of each row, or nulls.
+    """Return, for each row, how many more rows may look the same and still be examples rather than duplicates.
 
-    Rows can be told apart by an id, or by an image and an expression. A standard set says how often it repeats one.
+    Rows can be told apart by an id, or by an image and an expression. `standard` has, for each row that is in RefCOCO,
+    its object's number of `expressions` and how many of them are `repeats`. A row that nothing identifies gets -1.
     """
     table = rows.table
     has_id, has_expression = table["own_id"].is_not_null(), table["expression"].is_not_null()
@@ -143,14 +145,21 @@ def _allowed_repeats(rows: ExampleRows, standard: pl.DataFrame) -> Indices:
 
 
 def _object_numbers(rows: ExampleRows, standard: pl.DataFrame) -> Indices:
-    """Return `GroundTruth.objects`. A row outside RefCOCO gets its negated key, which no standard object has."""
+    """Return a number for each row, which is equal for rows that refer to the same RefCOCO object.
+
+    `standard` has each row's RefCOCO image and box, or nulls. A row outside RefCOCO gets the negated number of its
+    example (`rows.keys`), which no RefCOCO object has.
+    """
     identity = pl.DataFrame([rows.table["subset"], rows.table["own_id"], *standard.select("image_id", *EDGES)])
     numbers = identity.to_struct().hash().rank("dense").to_numpy().astype(np.intp)
     return np.where(standard["left"].is_null(), -rows.keys, numbers)
 
 
 def _from_lists(rows: ExampleRows, kind: ListKind, shapes: TrueShapes, result: ResultFiles) -> GroundTruth:
-    """Return the ground truth of rows that each have a list of targets, such as sets of boxes or time spans."""
+    """Return the ground truth of rows that each have a list of targets, such as sets of boxes or time spans.
+
+    `kind.has_frames` is true for targets in images, and false for time spans.
+    """
     in_file, members = rows.table, shapes.members
     assert members
     if kind.has_frames:
@@ -163,6 +172,7 @@ def _from_lists(rows: ExampleRows, kind: ListKind, shapes: TrueShapes, result: R
     if not kind.has_frames:
         sizes[1] = 1  # A span is a box of height 1, even where the duration is a placeholder.
     members = Shapes(box_format.in_pixels(members.boxes, sizes[:, members.rows]), members.counts)
+    # `members` holds all the targets. The audit of the decoding uses only one box for each row.
     boxes = np.nan_to_num(members.at(kind.representatives(members)))
     table = in_file.select(
         "id",
@@ -184,6 +194,7 @@ def _from_lists(rows: ExampleRows, kind: ListKind, shapes: TrueShapes, result: R
     if box_format.units in ("percent", "thousandths") and not rows.declared.units:
         warnings.append(TruthUnitsInferred(box_format.units))
     # Without ids, two rows can be the same query for the same span, as they are in Charades-STA.
+    # The value 0 allows no duplicates, and -1 says that a row cannot be identified.
     repeats = np.where(in_file["own_id"].is_null().to_numpy(), -1, 0)
     return GroundTruth(
         table, box_format, rows.keys, objects=-rows.keys, allowed_repeats=repeats, has_size=has_size, warnings=warnings
@@ -207,6 +218,7 @@ def _durations(declared: Floats, spans: Shapes) -> tuple[Sizes, BoxFormat]:
     """
     durations = np.where(np.isfinite(declared) & (declared > 0), declared, np.nan)
     ends = spans.boxes[2]
+    # Ends this small are fractions of the duration. Otherwise they are seconds, which take the place of pixels.
     if ends.max(initial=0) <= 1.5:
         return np.array([durations, np.ones_like(durations)]), BoxFormat("xyxy", "fractions")
     if np.mean(ends > 1.5 * durations[spans.rows]) > 0.05:
@@ -225,9 +237,11 @@ def _click_labels(
     warnings: list[ResultWarning] = [PointsOnBoxSet()] if labels["image_id"].is_not_null().any() else []
     labels = labels.with_columns(split=pl.lit(splits.OSWORLD_G if rows.is_osworld else None, pl.String))
     if rows.is_osworld:
+        # OSWorld-G's subsets are the kinds of target. In a `refusal` row there is none, and the model should decline.
         kinds = pl.Series(["bbox"] * in_file.height).scatter(list(shapes.polygons), "polygon")
         labels = labels.with_columns(subset=kinds.scatter(list(shapes.absent), "refusal"))
         return labels, warnings if shapes.absent else [*warnings, NoRefusalRows()]
+    # If the file names no subsets but puts every row in one of several groups, those serve as the subsets.
     has_groups = not in_file["group"].has_nulls() and in_file["group"].n_unique() > 1
     if has_groups and (in_file["subset"] == "").all():
         labels = labels.with_columns(subset=in_file["group"])
@@ -269,7 +283,9 @@ def _with_targets(
 ) -> GroundTruth:
     """Return the ground truth, with the boxes of `standard` where it has them and otherwise the rows' own.
 
-    Unknown values in `sizes` are replaced, in place, by a placeholder.
+    `standard` has the matching example of a standard set, or nulls, for each row. `objects` is equal for rows about the
+    same object, and `repeats` is how many look-alike rows that object may have that are not duplicates. Unknown values
+    in `sizes` are replaced, in place, by a placeholder.
     """
     shapes = rows.shapes or TrueShapes(np.full((4, labels.height), np.nan))
     has_size = ~np.isnan(sizes[0] + sizes[1])

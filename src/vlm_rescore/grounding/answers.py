@@ -128,7 +128,7 @@ class Answers:
         return self.derived.get("points or boxes", self._parse_points_or_boxes)
 
     def count_with_several_boxes(self, convention: Convention) -> int:
-        """Return how many answers list more than one box. A plain reply never does."""
+        """Return how many answers list more than one box. Those that the fast parser read hold only one list."""
         if convention.is_strict:
             return 0
         rows = _selected_rows(self.parsed(convention).found & ~self._plain.parsed.found)
@@ -162,11 +162,13 @@ class Answers:
 
     def _parse_quickly(self) -> _QuickParse:
         """Run the fast parser on those answers whose numbers are not known yet."""
+        # These answers are a sample of a larger set, whose parsing is reused.
         if self._sample_of:
             whole, sampled = self._sample_of
             return _QuickParse(whole._plain.parsed.of_rows(sampled), [""] * len(self))
         if self._bare_lists is None or not is_box(self._bare_lists).any():
             return _parse_plain_replies(self.texts)
+        # Replies that are nothing but a list came already parsed, so only the others are parsed here.
         parsed, rows = self._bare_lists_in("square brackets"), np.flatnonzero(~is_box(self._bare_lists))
         others = _parse_plain_replies([self.texts[row] for row in rows.tolist()])
         parsed.numbers[:, rows], parsed.syntaxes[rows] = others.parsed
@@ -183,6 +185,7 @@ class Answers:
     def _parse_boxes(self, convention: Convention) -> ParsedNumbers:
         """Parse with the full rules those answers in which the fast parser found no box."""
         if convention.is_strict:
+            # The whole reply must be a Python list, so no reasoning is stripped from it.
             known = self._bare_lists_in("Python list")
             short_rows = (row for row in _selected_rows(~known.found) if not is_too_long(self.texts[row]))
             return _with_rows(known, {row: _first_box(self.texts[row], convention) for row in short_rows})
@@ -197,6 +200,7 @@ class Answers:
 
 
 def _parse_plain_replies(texts: Sequence[str]) -> _QuickParse:
+    """Parse, with one fast pattern, the replies that hold just one list of numbers after any reasoning."""
     # A character takes at most 4 bytes, so one quick test usually shows that no text is too long.
     if texts and 4 * max(map(len, texts)) > MAX_ANSWER_BYTES:
         texts = ["" if is_too_long(text) else text for text in texts]
@@ -242,7 +246,10 @@ def _final_part_or_problem(text: str) -> str | AnswerProblem:
 
 
 def _first_box(text: str, convention: Convention) -> Found | None:
-    """Return the first box of a text and its syntax. Except in the strict convention, it may be in percentages."""
+    """Return the first box of a text and its syntax.
+
+    The strict convention accepts nothing but a Python list. The others also accept a box in percentages.
+    """
     if convention.is_strict:
         return _first_written_box(convention, text)
     return syntax.with_percentages(partial(_first_written_box, convention), text)
@@ -253,6 +260,7 @@ def _first_written_box(convention: Convention, text: str) -> Found | None:
     syntaxes = (convention.syntax,) if convention.is_strict else (convention.syntax, *FALLBACKS)
     for name in syntaxes:
         if numbers := syntax.first_box(text, name):
+            # In some conventions, several boxes in one bracket stand for the box around all of them.
             if convention.merges:
                 numbers = syntax.enclosing_box(text) or numbers
             return numbers, name

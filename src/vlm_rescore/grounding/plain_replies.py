@@ -43,8 +43,9 @@ class PlainReplies(NamedTuple):
 
 
 def parse_plain_replies(texts: Iterable[str]) -> PlainReplies:
-    """Parse all plain replies at once."""
+    """Parse all the plain replies at once: those with one list of two or four numbers after any reasoning."""
     parts = [match.groups() if match else _NOT_PLAIN for match in map(_PLAIN.fullmatch, texts)]
+    # A point has no second pair of numbers, so its first pair is repeated.
     pairs = ",".join([f"{first},{second or first}" for _, first, second in parts])
     numbers = np.array(pairs.split(",") if parts else [], float).reshape(-1, 4).T.copy()
     counts = [4 if second else 2 if final_part else 0 for final_part, _, second in parts]

@@ -60,6 +60,7 @@ class Predictions:
         """Return the counts if many answers are fractions and many others are not, since no one scale fits both."""
         largest = self.parsed.numbers.max(axis=0)
         fractions = int(np.count_nonzero((largest > 0) & (largest <= 1) & ~self.parsed.are_percentages))
+        # An answer between 1 and 2 counts as neither, since it could be a fraction that overshoots the image.
         larger = int(np.count_nonzero(largest > 2))
         is_one_scale = min(fractions, larger) <= _MAX_SHARE_ON_ANOTHER_SCALE * (fractions + larger)
         if is_one_scale or self.convention.takes_fractions:

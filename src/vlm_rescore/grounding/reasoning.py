@@ -36,6 +36,7 @@ _PROSE = re.compile(r"[^\W\d_]{2}")
 
 def strip_reasoning(text: str) -> str | None:
     """Return the part of a reply that holds the final answer, or None if the reply ends inside its reasoning."""
+    # Some models mark their reasoning and their answer as channels, which are rewritten as `<think>` tags.
     if "<|channel|>" in text:
         for channel, tag in _CHANNELS.items():
             text = text.replace(channel, tag)
@@ -44,6 +45,7 @@ def strip_reasoning(text: str) -> str | None:
     if _COORDINATES.search(after_thinking):
         text = after_thinking
     if '"' in text or "'" in text:
+        # Drop JSON fields that hold reasoning, and tags inside an object's label, which are not the reply's own.
         text = _LABEL.sub(_without_tags, _REASONING_IN_JSON.sub("", text))
     parts, unfinished = _outside_the_reasoning(text)
     if unfinished is not None:  # the model may merely have forgotten to close its reasoning

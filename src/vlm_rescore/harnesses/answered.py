@@ -25,6 +25,8 @@ def answered_examples(
     """
     keys, objects, samples = truth.keys, truth.objects, rows.table["sample"]
     if samples.null_count() < len(samples) and samples.n_unique() > 1:
+        # The model was sampled several times for each example. The sample's number is folded into the codes of the
+        # example and its object, so that different samples do not count as repeated rows.
         numbers = samples.fill_null("").rank("dense").to_numpy().astype(np.intp)
         keys, objects = (codes * (numbers.max() + 1) + numbers for codes in (keys, objects))
     first = repeats.first_rows(keys, texts, objects, truth.allowed_repeats)

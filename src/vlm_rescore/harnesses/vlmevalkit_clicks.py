@@ -43,13 +43,13 @@ class VlmEvalKitClicks(VlmEvalKit):
     looks_for = "<model>_ScreenSpot_<subset>.xlsx"
 
     def find(self, folder: Folder, tree: Tree) -> list[ResultFiles]:
-        """Return a result for each model and dataset: the joined file, or else all the subsets' files."""
+        """Return a result for each model and dataset: the one file with all subsets, or else each subset's file."""
         sets: dict[tuple[str, str, str], dict[str | None, File]] = defaultdict(dict)
         for name, file in folder.files.items():
             match = _PREDICTIONS.fullmatch(name) if "_ScreenSpot" in name else None
             if match and not is_copy_of_evaluation_file(file, folder, tree):
                 sets[match["model"], match["dataset"], name.rpartition(".")[2]][match["subset"]] = file
-        # The joined file names no subset, so its key is None.
+        # The file with all subsets has no subset in its name, so its key is None.
         return [
             _result_of_files(folder, [files[None]] if None in files else list(files.values()))
             for files in sets.values()

@@ -153,7 +153,10 @@ def _limits_suffix(limits: PixelLimits) -> str:
 
 
 def _candidate_record(fit: DecodingFit) -> CandidateFit:
-    """Return the stored record of how well one candidate decoding fits."""
+    """Return the stored record of how well one candidate decoding fits.
+
+    It also names a few of the decodings that are equivalent to this one, each as `frame/convention`.
+    """
     equivalents = dict.fromkeys(f"{other.frame}/{other.convention.name}" for other in fit.same_as)
     # The same decoding can be among them, with size limits that change nothing.
     equivalents.pop(f"{fit.decoding.frame}/{fit.decoding.convention.name}", None)

@@ -54,6 +54,7 @@ def sentence(pair: Pair, name: Callable[[str], str] = str) -> str:
 def _examples_and_metric(pair: Pair) -> str:
     """Return what a pair was compared on, such as `refcoco_val (accuracy)`."""
     key = parse_metric_key(pair.metric)
+    # A metric's key may name a subset, which is left out if the split's name already starts with it.
     subset_repeats_split = key.subset and pair.split and pair.split.startswith(key.subset.lower())
     examples = f"{pair.n:,} examples of " if pair.partial else ""
     return f"{examples}{pair.split or pair.dataset} ({key.quantity if subset_repeats_split else pair.metric})"

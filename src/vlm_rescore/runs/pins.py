@@ -98,7 +98,7 @@ def pin_files(folder: Location, tree: Tree) -> tuple[File, ...]:
 
 
 def _pins_in_and_above(folder: Location, tree: Tree) -> tuple[tuple[File, ...], ...]:
-    """Return the pin files in and above a folder, nearest first."""
+    """Return the pin files in and above a folder, nearest first, each in a tuple of its own."""
     memo: dict[str, tuple[tuple[File, ...], ...]] = tree.memo.setdefault("pins", {})
     key = intern(str(folder))
     if key not in memo:
@@ -111,7 +111,8 @@ def _pins_in_and_above(folder: Location, tree: Tree) -> tuple[tuple[File, ...], 
 def pins_above(result: ResultFiles, tree: Tree) -> tuple[tuple[File, ...], ...]:
     """Return the pin files that may apply to a result, nearest first, with equally near ones grouped.
 
-    If the result is outside its run's folder, the run's pin comes before the pins of the folders that hold both.
+    A pin file fixes how the answers below its folder are decoded. If the result is outside its run's folder, the run's
+    pin comes before the pins of the folders that hold both.
     """
     of_result = _pins_in_and_above(result.folder, tree)
     runs_elsewhere = [run for run in result.runs if not result.folder.below(run)]
@@ -125,7 +126,10 @@ def pins_above(result: ResultFiles, tree: Tree) -> tuple[tuple[File, ...], ...]:
 
 
 def pins_with_files(folder: Location, tree: Tree) -> list[tuple[Location, Pin]]:
-    """Return the folder and the pin for each pin in or above `folder` that has `files`. Invalid pins are skipped."""
+    """Return each pin in or above `folder` that has entries for single files, with the folder that it is in.
+
+    A pin is a file in which the user fixes how answers are decoded. Invalid ones are skipped.
+    """
     pins = []
     with contextlib.suppress(Refusal):
         for (file,) in _pins_in_and_above(folder, tree):
@@ -139,7 +143,10 @@ def pins_with_files(folder: Location, tree: Tree) -> list[tuple[Location, Pin]]:
 
 
 def nearest_pin(result: ResultFiles) -> tuple[File, Pin] | None:
-    """Return the file and the content of the pin that decides a result's decoding, or None if there is none."""
+    """Return the file and the content of the pin that decides a result's decoding, or None if there is none.
+
+    Equally near pins come from several runs that the result may belong to, and must agree.
+    """
     for level in result.run_files.pins:
         applied = (_applicable_pin(file, result) for file in level)
         pins = [pin for pin in applied if pin]
@@ -158,14 +165,14 @@ def pin_of(result: ResultFiles) -> Pin | None:
 
 
 def entries_for(result: ResultFiles) -> Iterator[Pin]:
-    """Yield the entries of `files` that match a result's file, nearest first."""
+    """Yield the settings that pin files have for this result's own file, from the nearest folder upwards."""
     for file, *_ in result.run_files.pins:
         if entry := _entry_for_result(file, read_pin(file), result):
             yield entry
 
 
 def _entry_for_result(file: File, pin: Pin, result: ResultFiles) -> Pin | None:
-    """Return the entry of a pin's `files` that matches any of a result's shards, or None."""
+    """Return the settings that `pin`, read from `file`, has for one of the result's prediction files, or None."""
     if not pin.files:
         return None
     paths = filter(None, (predictions.below(file.parent) for predictions in result.predictions))
@@ -173,7 +180,11 @@ def _entry_for_result(file: File, pin: Pin, result: ResultFiles) -> Pin | None:
 
 
 def _applicable_pin(file: File, result: ResultFiles) -> Pin | None:
-    """Return the part of a pin file that applies to a result: its file's entry, or else the folder's pin."""
+    """Return the decoding settings that a pin file gives a result, or None if it is only about other files.
+
+    An entry for the result's own file wins if it sets a part of the decoding (`choices`). Otherwise the settings for
+    the whole folder apply.
+    """
     pin = read_pin(file)
     entry = _entry_for_result(file, pin, result)
     if entry and entry.choices:

@@ -88,9 +88,10 @@ class Groups:
         self._groupings: dict[str, _Grouping] = {}
 
     def by(self, labels: pl.Series) -> _Grouping:
-        """Return the groups of a column of labels. They are computed once for each name of a column."""
+        """Return the rows grouped by a column of labels, such as their subset. This is cached by the column's name."""
         if labels.name not in self._groupings:
             names, groups = label_codes(labels)
+            # This is each row's position in a flattened table of groups by clusters (such as images).
             cells = groups * self.cluster_count + self._clusters
             counts = self.sum(cells, weights=None, groups=len(names))
             self._groupings[labels.name] = _Grouping(names.to_list(), groups, cells, counts)
@@ -158,6 +159,7 @@ def _estimate(totals: _Totals, metric: Metric) -> Estimate:
     paired = totals.has_old_scores(metric)
     old = _evaluate(totals, metric, prefix=OLD) if paired else new
     clusters = int(np.count_nonzero(new.counts))
+    # A score of the whole corpus, which is not computed row by row, has no standard error.
     has_error = metric.by_row and new.value is not None
     has_change = has_error and paired and old.value is not None
     gained, lost = totals.count_changes(metric.terms[0]) if has_change and len(metric.terms) == 1 else (None, None)
@@ -181,7 +183,10 @@ def _estimate(totals: _Totals, metric: Metric) -> Estimate:
 
 
 def _evaluate(totals: _Totals, metric: Metric, prefix: str = "") -> MetricValue:
-    """Return a metric's value and its clusters' influence, from the columns whose names have this prefix."""
+    """Return a metric's value, and each cluster's contribution to its error, which is called its influence.
+
+    A metric is a function of its terms, which are means of columns. With the prefix `OLD`, the old scores are read.
+    """
     terms = [totals.mean(prefix + column, group, by) for column, group, by in metric.terms]
     means = [term.value for term in terms if term.value is not None]
     if len(means) < len(terms):
@@ -218,7 +223,10 @@ class _Totals:
         return all(OLD + term.column in self.columns for term in metric.terms)
 
     def mean(self, column: str, group: str | None, by: str) -> MetricValue:
-        """Return the mean of a column over one group of `by`, or over all rows if `group` is None."""
+        """Return the mean of `column` over the rows whose label in the column `by` is `group`, or over all if None.
+
+        With it come each cluster's contribution to the error of the mean, and each cluster's number of rows.
+        """
         names = self._grouping(by).names
         sums, counts = self._sums_and_counts(column, by)
         if not group:
@@ -234,7 +242,10 @@ class _Totals:
         return MetricValue(mean, (sums - mean * counts) / examples, counts)
 
     def _sums_and_counts(self, column: str, by: str) -> tuple[Floats, Floats]:
-        """Return the sum and the number of a column's values, each as a table of groups by clusters."""
+        """Return the sum and the number of a column's non-null values, for each label in `by` and each cluster.
+
+        Both are arrays of the shape (labels, clusters). A cluster is a set of correlated rows, such as one image's.
+        """
         if (column, by) not in self._tables:
             grouping = self._grouping(by)
             names, cells, counts = grouping.names, grouping.cells, grouping.counts
@@ -254,7 +265,7 @@ class _Totals:
         return self._arrays[column]
 
     def count_changes(self, term: Mean) -> tuple[int, int]:
-        """Return how many of a term's rows have a higher new score than old one, and how many a lower."""
+        """Return how many of the rows that `term` averages have a higher new score than old one, and how many lower."""
         column, group, by = term
         grouping = self._grouping(by)
         names, groups = grouping.names, grouping.groups

@@ -97,6 +97,7 @@ class Sherlock(Benchmark[_Loaded]):
         truth = {file.stem.removeprefix(f"{split}_"): file for file in result.truth}
 
         def parts() -> Iterator[tuple[str, Arrays, Floats]]:
+            """Yield each predicted task's name, its answer key, and the model's score for each of its instances."""
             for name, source, data in predictions.parts(result.predictions):
                 key_file, ids_file = truth.get(f"{name}_answer_key"), truth.get(f"{name}_instance_ids")
                 if not key_file or not ids_file:
@@ -125,7 +126,11 @@ class Sherlock(Benchmark[_Loaded]):
         return Scored(rows.drop(tasks.TIE_BOUNDS, strict=False), f"sherlock-{split}", warnings, partial=is_partial)
 
     def metrics(self, rows: pl.DataFrame) -> list[Metric]:
-        """Return each task's metrics, and the mean over the retrieval splits."""
+        """Return each task's metrics, and the mean over the retrieval splits.
+
+        Single retrieval splits are not shown by default (`headline`), and nor are the human and oracle scores, which do
+        not measure the model.
+        """
         names = sorted(rows["subset"].unique(), key=lambda name: (len(name), name))
         splits = _retrieval_splits(names)
         groups = {"retrieval": splits} if splits else {}

@@ -21,10 +21,11 @@ _MIN_GAIN_OF_A_SHIFT = 0.08
 
 
 def span_candidates(sample: Sample, in_use: Decoding) -> list[Candidate]:
-    """Return the decoding in use, the plain units, and frame numbers if they localize far better than those.
+    """Return the decodings of time spans to compare: the one in use, the plain units, and perhaps frame numbers.
 
-    Stretching the answers of a weak model can raise its IoU merely by covering more of each video. So frame numbers
-    must also beat the same answers shuffled across videos by much more than any plain unit does.
+    The plain units are seconds, and fractions of the video on a scale of 1, 100 or 1000. Stretching the answers of a
+    weak model can raise its IoU merely by covering more of each video. So frame numbers are included only if they beat
+    the same answers shuffled across videos by much more than any plain unit does.
     """
     decodings = dict.fromkeys([in_use.in_frame(PLAIN_UNITS[0].known_frame), *PLAIN_UNITS])
     known = [Candidate(sample, decoding) for decoding in decodings]
@@ -37,6 +38,7 @@ def span_candidates(sample: Sample, in_use: Decoding) -> list[Candidate]:
         if _is_usable(tried[best]) and tried[best].gain_over_chance.size > min_gain:
             # If a value between two familiar ones fits better, the familiar one is only near the real value.
             nearby = (decoding(best * factor) for factor in (1 / _NEIGHBOURS, _NEIGHBOURS))
+            # A gain counts if it exceeds two standard errors.
             better = tuple(other for other in nearby if Candidate(sample, other).gain_over(tried[best]).z > 2)
             fitted.append(Candidate(sample, tried[best].decoding, is_fitted=True, alternatives=better))
     return known + fitted
@@ -57,6 +59,7 @@ def shift_of_spans(candidate: Candidate) -> DriftEstimate:
     shifts_and_fits = [(0.0, candidate.fit)]
     # Shifted seconds fit so badly as they stand that any other unit may seem better, so seconds are tried too.
     for unshifted in (candidate, Candidate(sample, PLAIN_UNITS[0])):
+        # A span is held as a box whose x axis is time, so `pixels` are seconds here.
         errors = (centres(unshifted.pixels) - centres(truth))[0]
         errors = errors[np.isfinite(errors)]
         if not len(errors):

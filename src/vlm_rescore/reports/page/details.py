@@ -26,7 +26,11 @@ _MAX_EXAMPLES, _MAX_DECODINGS, _MAX_HISTORY = 3, 6, 30
 
 
 def build_details(contents: Contents, pictures: Collection[str]) -> list[dict[str, Any]]:
-    """Return the details of every result, in the order of `contents.outcomes`. `pictures` names the embedded images."""
+    """Return the data that the HTML report shows about each result, in the order of `contents.outcomes`.
+
+    `pictures` names the embedded images. A line is one row of a table of scores, and a flip is an example that
+    rescoring turned right or wrong.
+    """
     lines: dict[Identity, list[Line]] = defaultdict(list)
     for section in contents.sections["official"]:
         for line in section.lines:
@@ -59,7 +63,8 @@ def build_details(contents: Contents, pictures: Collection[str]) -> list[dict[st
 def _flip_counts(aspect_bands: Sequence[MetricScore], lines: Sequence[Line]) -> dict[str, int]:
     """Return how many of a result's examples rescoring turned right and wrong.
 
-    The bands of aspect ratio cover every example once. A result without them has one accuracy for all its examples.
+    `aspect_bands` are its scores by image aspect ratio, which cover every example once. A result without them has,
+    among its rows of scores in `lines`, one accuracy for all its examples.
     """
     scores = aspect_bands or [line.score for line in lines if line.score.metric == "accuracy"]
     return {"gained": sum(score.gained or 0 for score in scores), "lost": sum(score.lost or 0 for score in scores)}
@@ -70,6 +75,7 @@ def _score_table(lines: Sequence[Line]) -> Table:
 
     def cells(line: Line) -> dict[str, str]:
         row = line.row
+        # Without old per-row scores, `old` merely repeats `new`, so it is not shown.
         has_old = bool(row.delta) or row.gained is not None
         return {
             "Metric": metric_heading(row.metric, fraction=line.score.fraction, lower_is_better=row.lower_is_better),
@@ -112,7 +118,7 @@ def _history_table(score_changes: Sequence[ScoreChange]) -> Table:
 
 
 def _examples(flips: Sequence[Flip], pictures: Collection[str]) -> Iterator[dict[str, Any]]:
-    """Yield a few gained and a few lost examples, preferring those whose image is in the report."""
+    """Yield a few examples that rescoring turned right and a few it turned wrong, preferring those in `pictures`."""
     for is_gain in (True, False):
         candidates = [flip for flip in flips if flip.new_hit == is_gain]
         candidates.sort(key=lambda flip: flip.image in pictures, reverse=True)
