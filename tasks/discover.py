@@ -173,7 +173,8 @@ class _Search:
         results = []
         for name, result in _with_unique_names(candidates_in_folder):
             run_name, runs = self.run_folders.run_of(listed.root, result)
-            # A harness's result counts as alone in its folder even if there are dumps beside it.
+            # A result that is alone gets the plain name metrics_v2.json. A harness's result keeps that name even if
+            # there are dumps beside it.
             is_alone = len(candidates_in_folder if result.source == dumps.SOURCE else by_name) == 1
             results.append(DiscoveredResult(name, listed.root, replace(result, runs=runs), run_name, is_alone))
         return results

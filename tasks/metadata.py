@@ -119,7 +119,11 @@ def build(dataset: Dataset) -> CheckedMetadata:
 
 
 def _write_if_allowed(batch: Batch, metadata: Metadata) -> CheckedMetadata:
-    """Write the new metadata file, if there is one and the batch may write in the dataset root."""
+    """Write the new metadata file, if there is one and the batch may write in the dataset root.
+
+    A dry run and a batch with `--store-only` may not. Their workers read the images' sizes themselves, so the returned
+    record carries a hash of those sizes in place of the file.
+    """
     new_file = metadata.new_file
     if new_file is None:
         return CheckedMetadata()

@@ -154,7 +154,12 @@ def _set_pins(requests: Sequence[tuple[PinTarget, Choices]], *, dry_run: bool) -
 
 
 def _clear_pin(target: PinTarget, *, dry_run: bool) -> str:
-    """Remove a target's pin, keep the other entries of its file, and return a line that says what was done."""
+    """Remove a recorded choice of decoding from `rescore_pin.json`, and return a line that says what was done.
+
+    That file has choices for the whole folder, and under `files` more for particular file names or globs.
+    `target.files` is one such name or glob, or is empty if the folder's own choices are meant. All other choices are
+    kept.
+    """
     file = (target.folder / PIN_FILE).as_file()
     try:
         folder_pin = target.read_folder_pin()

@@ -167,7 +167,11 @@ def _placements(
 
 
 def _placements_of_first_numbers(saved: SavedAnswers, final: Boxes, our_pixels: Boxes) -> Iterator[_Placement]:
-    """Yield the first numbers of each whole reply, scaled as we scale the `final` ones and on each common scale."""
+    """Yield the boxes that a script would have scored if it took the first numbers of a reply for its answer.
+
+    Those numbers are often a draft in the reasoning. `final` has the numbers of the real answers, and `our_pixels` the
+    boxes that we made of them. The first numbers are converted with our scale, and then with each common scale.
+    """
     matches = (syntax.first_point_or_box(text[:_LONGEST_SEARCHED]) for text in saved.answers.texts)
     first = as_boxes([match[0] if match else syntax.NO_NUMBERS for match in matches])
     is_other = is_box(first) & (first != final).any(axis=0)
@@ -176,8 +180,10 @@ def _placements_of_first_numbers(saved: SavedAnswers, final: Boxes, our_pixels: 
     with np.errstate(all="ignore"):
         our_scale = np.tile(centres(our_pixels) / centres(final), (2, 1))
         scaled_as_ours = np.where(is_other, first * our_scale, our_pixels)
+    all_rows = np.ones(len(is_other), bool)
+    # Our own scale needs no description, so its name is empty.
     for name, pixels in [("", scaled_as_ours), *_on_each_scale(first, saved.examples.targets)]:
-        yield _Placement(pixels, name, is_other, np.ones(len(is_other), bool))
+        yield _Placement(pixels, name, is_other, all_rows)
 
 
 def _describe_conversion(script: ScriptParsing, numbers: Boxes) -> str:

@@ -93,6 +93,11 @@ class _Sources:
         run_decoding: Decoding | None,
         checks: DecodingChecks,
     ) -> None:
+        """Take everything from which a result's decoding can be chosen.
+
+        `declared` is what flags, pins and the run's files state, and `run_decoding` is what the other checkpoints of
+        its training run show. `checks` tests a candidate decoding against the answers.
+        """
         self._kind, self._saved, self._declared, self._run_decoding = kind, saved, declared, run_decoding
         self._hints, self._targets = saved.hints, saved.examples.targets
         self._checks = checks

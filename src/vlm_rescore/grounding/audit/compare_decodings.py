@@ -220,6 +220,7 @@ class _Comparison:
         """Return the share of answers that have coordinates in some syntax, but none that this decoding accepts."""
         holds_a_box = self._sample.parsed().found
         problems = self.predictions.problems
+        # An empty or reversed box is the model's own mistake, and says nothing against the decoding.
         unread = [row for row, problem in problems.items() if problem is not AnswerProblem.EMPTY_OR_REVERSED]
         return int(holds_a_box[unread].sum()) / len(holds_a_box)
 
@@ -268,10 +269,11 @@ class _Comparison:
     def _resize_with_another_score(self, candidate: Candidate) -> Decoding | None:
         """Return a decoding that is also plausible but gives another accuracy than the candidate, or None.
 
-        It tries other values of the candidate's estimated number, and the resizes estimated from the answers.
+        A fitted decoding has a setting, such as `max_pixels`, that was estimated from these answers. This tries the
+        other values of the candidate's setting that the answers allow, and all fitted resizes that fit well enough.
         """
         others = [Candidate(self._sample, other) for other in candidate.alternatives]
-        # A resize must be somewhat better than a known decoding, but only about as good as an estimated one.
+        # To cast doubt on a known decoding, a resize must fit better. Against a fitted one, nearly as well is enough.
         min_z = -_Z_PLAUSIBLE if candidate.is_fitted else _Z_PLAUSIBLE
         others += [
             alternative

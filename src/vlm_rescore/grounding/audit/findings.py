@@ -193,9 +193,10 @@ class AuditFindings:
 
     @property
     def is_mostly_unread(self) -> bool:
-        """Return whether most answers have numbers that the judged decoding rejects."""
-        misread = (AnswerProblem.OUT_OF_RANGE, AnswerProblem.EMPTY_OR_REVERSED, AnswerProblem.NOT_A_BARE_LIST)
-        return self.read_share < 0.5 and self.few_read is not None and self.few_read.commonest_problem in misread
+        """Return whether most answers have numbers, but none that are valid under the audited decoding."""
+        rejected = (AnswerProblem.OUT_OF_RANGE, AnswerProblem.EMPTY_OR_REVERSED, AnswerProblem.NOT_A_BARE_LIST)
+        commonest_problem = self.few_read.commonest_problem if self.few_read else None
+        return self.read_share < 0.5 and commonest_problem in rejected
 
     def with_further_findings(self, further_findings: Sequence[FurtherFinding]) -> AuditFindings:
         """Return a copy with these further findings. If there are any, a confirmed verdict becomes inconclusive."""

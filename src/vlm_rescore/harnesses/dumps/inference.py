@@ -143,11 +143,14 @@ def _assign_spans(roles: Roles) -> None:
         texts = _final_fields(span_fields.answer_texts(roles.unassigned()))
         roles.assign("answer", _without_duplicates(texts, "answer"))
     predictions = _final_fields(span_fields.predictions(roles.unassigned()))
-    if answer := roles.get("answer"):  # The prediction that was parsed from the text shares the words of its name.
-        predictions = [field for field in predictions if field.words - names.GENERIC <= answer.words | {"final"}]
+    if answer := roles.get("answer"):
+        # A word that the answer's name lacks, such as `baseline` in `baseline_pred`, marks another method's prediction.
+        allowed_words = names.GENERIC | answer.words | {"final"}
+        predictions = [field for field in predictions if field.words <= allowed_words]
     # A script may save the first span beside all of them.
     whole_lists = [field for field in predictions if field.has_several_items]
     predictions = _without_duplicates(whole_lists or predictions, "prediction")
+    # Several candidates are a tie for the user to break, unless the model's text can be scored without any of them.
     if len(predictions) == 1 or not answer:
         roles.assign("prediction", predictions)
 
