@@ -141,11 +141,11 @@ def _sum_vectors(
     Their rows are in the same order. So for a metric that is the mean of one column, only that column is read, and its
     entries are the sums over each image. For other metrics, they are the contributions to the score's error.
     """
-    first, first_scores = results[0]
+    first, _ = results[0]
     truth = stored_rows.truth(first)
     all_rows = (stored_rows.rows(outcome) for outcome, _ in results)
     labels = next((rows for rows in all_rows if rows is not None), None)
-    if truth is None or labels is None or not first_scores:
+    if truth is None or labels is None:
         return
     simple_means = {
         key: metric.terms[0]
@@ -157,10 +157,11 @@ def _sum_vectors(
             yield from _influence_vectors(stored_rows, [(outcome, other_scores)])
     # Harnesses name images differently but objects alike, so an image is identified by its first object.
     images = truth.select(pl.col("object").min().over("image")).to_series()
+    score_by_metric = {(score.view, score.metric): score for _, scores in results for score in scores}
     plans = {
-        (score.view, score.metric): _plan_sum(score, simple_means[score.view, score.metric], labels, images)
-        for score in first_scores
-        if (score.view, score.metric) in simple_means
+        key: _plan_sum(score, simple_means[key], labels, images)
+        for key, score in score_by_metric.items()
+        if key in simple_means
     }
     names = sorted({plan.column for plan in plans.values()})
 

@@ -148,13 +148,15 @@ def nearest_pin(result: ResultFiles) -> tuple[File, Pin] | None:
     Equally near pins come from several runs that the result may belong to, and must agree.
     """
     for level in result.run_files.pins:
-        applied = (_applicable_pin(file, result) for file in level)
-        pins = [pin for pin in applied if pin]
-        if any(pin.choices != pins[0].choices for pin in pins):
-            detail = f"several runs have its model id, and their pins {level[0]} and {level[-1]} differ"
-            raise Refusal(Cause.PINS_DISAGREE, result.folder, detail, "Pin the result folder itself.")
-        if pins:
-            return level[0], pins[0]
+        pins = [(file, pin) for file in level if (pin := _applicable_pin(file, result))]
+        if not pins:
+            continue
+        first_file, first_pin = pins[0]
+        for file, pin in pins:
+            if pin.choices != first_pin.choices:
+                detail = f"several runs have its model id, and their pins {first_file} and {file} differ"
+                raise Refusal(Cause.PINS_DISAGREE, result.folder, detail, "Pin the result folder itself.")
+        return first_file, first_pin
     return None
 
 
