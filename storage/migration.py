@@ -82,7 +82,7 @@ def _convert_outcome(old: ResultOutcome, frame_source: str | None) -> ResultOutc
         outdated=_CLAMPED if was_clamped else None,
         file=old.file or next((file.name for file in old.files("predictions")), None),
         training_run=old.training_run or checkpoint_of(old.run).training_run,
-        # The suggestion is the command `vlm-rescore pin PATH ...`.
+        # The suggestion is a whole `pin` command, whose third word is the path.
         pin_path=old.pin_path or (shlex.split(old.suggestion)[2] if old.suggestion else None),
         # Formats 1 and 2 had no codes. The text stands in, so that warnings with the same text are grouped.
         warning_codes=tuple(_WARNING_CODES.get(code, code) for code in old.warning_codes) or old.warnings,

@@ -20,7 +20,8 @@ def test_the_demo_runs_the_real_flow(tmp_path):
     done = cli_process("demo", tmp_path / "demo")
     assert done.code == 0
     assert all(
-        text in done for text in ("simulated", "temporary Prefect server", "16 scored. 1 suspect.", "results are wrong")
+        text in done
+        for text in ("simulated", "temporary Prefect server", "16 scored. 1 suspect.", "a score that is wrong")
     )
     assert (tmp_path / "demo/runs/.vlm-rescore/report.html").exists() and (tmp_path / "demo/curve.png").exists()
     assert cli("demo", tmp_path / "demo", "--no-prefect").states == {"current": 16}

@@ -148,7 +148,7 @@ def test_abandoned_work_logs_nothing(background, lab, caplog):
     eventually(lambda: listens(port))
     cluster, failure = Cluster(f"tcp://127.0.0.1:{port}", None, 60), timed_out("jobs", 1)
     futures = [cluster.submit(abs, number) for number in range(3)]
-    cluster._give_up(failure)
+    cluster._fail_all(failure)
     cluster.close()
     gc.collect()
     assert [future.result() for future in futures] == [failure] * 3

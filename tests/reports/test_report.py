@@ -353,7 +353,7 @@ def test_a_real_labs_report(shared, tmp_path, visit):
     assert curves.count() == curves.filter(has=page.locator(".baseline")).count() > 3
     assert "original-model: 86.85" in curves.filter(has_text="RefCOCO val").text_content()
     printed = print_out(page, tmp_path / "report.pdf")
-    assert (printed.count("\f") <= 3, printed.count("training step")) == (True, curves.count())
+    assert (printed.count("\f") <= 3, printed.splitlines().count("training step")) == (True, curves.count())
 
 
 def test_every_score_and_command_can_be_printed(lab, visit):
