@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import ParamSpec, TypeVar
@@ -70,6 +71,9 @@ def rescore(
         initial_plan = runner.run(steps.PLAN, batch, stored, discovery)
         with Progress(initial_plan) as progress:
             pool.start(len(initial_plan.to_score))
+            if pool.size > 1:
+                # The summary needs SciPy. Importing it now, while this process waits for the workers, shortens the end.
+                in_thread(partial(importlib.import_module, "scipy.special"))
             wait_for_transforms = runner.start(steps.BACKFILL, initial_plan)
             metadata = runner.run(steps.BUILD_METADATA, initial_plan, pool)
             final_plan = runner.run(steps.MAKE_JOBS, initial_plan, metadata, wait_for_transforms())

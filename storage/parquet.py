@@ -133,9 +133,7 @@ def _to_arrow(records: Sequence[msgspec.Struct], schema: pa.Schema) -> pa.Table:
 def encode_rows(rows: pl.DataFrame) -> bytes:
     """Return a Parquet file of per-example rows. Only the columns whose values repeat get a dictionary."""
     repetitive = [
-        name
-        for name, dtype in rows.schema.items()
-        if not (name in ("id", "answer") or dtype.is_float() or dtype == pl.Boolean)
+        name for name, dtype in rows.schema.items() if not (name == "answer" or dtype.is_float() or dtype == pl.Boolean)
     ]
     floats = [name for name, dtype in rows.schema.items() if dtype == pl.Float32]
     table = rows.to_arrow()

@@ -55,13 +55,22 @@ class Entry(msgspec.Struct, gc=False):
         self.image_height = self.image_height or height
         if not self.bbox_xyxy:
             left, top, right, bottom = self.bbox
-            # Python's round, which is correct for the decimal digits; NumPy's scales first and can land elsewhere.
+            # Zeros bypass the cache, which cannot tell 0.0 from -0.0.
             self.bbox_xyxy = (
-                round(left * self.image_width, 2),
-                round(top * self.image_height, 2),
-                round(right * self.image_width, 2),
-                round(bottom * self.image_height, 2),
+                left and _in_pixels(left, self.image_width),
+                top and _in_pixels(top, self.image_height),
+                right and _in_pixels(right, self.image_width),
+                bottom and _in_pixels(bottom, self.image_height),
             )
+
+
+@lru_cache(maxsize=2**16)
+def _in_pixels(fraction: float, side: int) -> float:
+    """Return an edge in pixels, to two decimals.
+
+    Python's `round` is exact, whereas NumPy's scales first and can land elsewhere. It is also slow, hence the cache.
+    """
+    return round(fraction * side, 2)
 
 
 @dataclass(frozen=True, eq=False)
