@@ -79,7 +79,9 @@ def lab_scaling() -> Iterator[str]:
         return
     root = generated("lab-ten-times", _write_ten_times) / "copies"
     command = (*PRODUCT, "run", "--runs-root", root, "--no-prefect")
-    yield f"a first run on {10 * _COPIES} copies: {measure(*command, before=lambda: _reset(root), times=1)}"
+    _reset(root)
+    yield f"the script: {measure(sys.executable, '-B', _REFERENCE, root, times=1)}"
+    yield f"a first run on {10 * _COPIES} copies: {measure(*command, times=1)}"
     yield f"unchanged: {measure(*command)}"
 
 
