@@ -46,7 +46,7 @@ def read_single_list(data: bytes, is_row: RowTest, keys: Collection[str], *, lin
     """Return the rows of a file in the usual layout, or None for any other file.
 
     The usual layout is one list of rows, alone or as a member of the outermost object. It is decoded in one pass,
-    which is three times as fast as searching the file with `_RowFinder`.
+    whereas `_RowFinder` takes three.
     """
     names = tuple(sorted(keys))
     try:

@@ -14,9 +14,7 @@ from vlm_rescore.core.arrays import Floats, Indices, Mask
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Refusal, Skipped
 from vlm_rescore.core.warnings.base import ResultWarning
-from vlm_rescore.core.warnings.examples import (
-    PartOfSplit,
-)
+from vlm_rescore.core.warnings.examples import PartOfSplit
 from vlm_rescore.core.words import count
 from vlm_rescore.datasets import image_lookup
 from vlm_rescore.datasets.box_formats import BoxFormat
@@ -25,6 +23,7 @@ from vlm_rescore.datasets.example_rows import ExampleRows
 from vlm_rescore.datasets.examples import Examples
 from vlm_rescore.datasets.screenspot_matching import ScreenspotMatch
 from vlm_rescore.grounding.boxes import EDGES
+from vlm_rescore.grounding.memo import Memo
 from vlm_rescore.grounding.targets import Targets
 
 _MOST_SELECTIONS = 4
@@ -76,7 +75,7 @@ class GroundTruth:
     polygons: Mapping[int, Floats] = field(default_factory=dict)
     absent: Sequence[int] = ()
     screens: ScreenspotMatch | None = None
-    _selections: dict[bytes, Selection] = field(default_factory=dict, init=False)
+    _selections: Memo = field(default_factory=lambda: Memo(_MOST_SELECTIONS), init=False)
 
     @cached_property
     def is_known(self) -> Mask:
@@ -93,13 +92,10 @@ class GroundTruth:
         `samples` has each row's sample number, for models that answered an example several times. The return value is
         cached, since many results have the same rows.
         """
-        key = rows.tobytes()
-        selection = self._selections.get(key)
-        if selection is None:
-            selection = Selection(self._examples(rows), self._missing_parts(rows, samples), self._other_targets(rows))
-            if len(self._selections) < _MOST_SELECTIONS:
-                self._selections[key] = selection
-        return selection
+        return self._selections.get(
+            rows.tobytes(),
+            lambda: Selection(self._examples(rows), self._missing_parts(rows, samples), self._other_targets(rows)),
+        )
 
     def _examples(self, rows: Indices) -> Examples:
         """Return the examples at `rows`, with the rows of polygons and absent targets renumbered."""

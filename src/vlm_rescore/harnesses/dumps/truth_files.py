@@ -18,14 +18,15 @@ from vlm_rescore.datasets import image_lookup
 from vlm_rescore.grounding.kinds import KINDS
 from vlm_rescore.harnesses.dumps.field_names import COLUMNS
 from vlm_rescore.harnesses.dumps.recognition import read_schema
-from vlm_rescore.harnesses.dumps.rows import DumpRows, read_dump_rows
+from vlm_rescore.harnesses.dumps.rows import ANSWER_ROLES, DumpRows, read_dump_rows
 from vlm_rescore.runs.dump_schema import DumpField, DumpSchema, Role
 from vlm_rescore.runs.results import ResultFiles
 from vlm_rescore.storage.location import File
 from vlm_rescore.storage.user_tables.table import LIST_NAME
 from vlm_rescore.storage.user_tables.text_columns import as_text
 
-_ANSWER_ROLES: tuple[Role, ...] = ("answer", "prediction", "correct", "iou", "sample")
+_DUMP_ONLY_ROLES: tuple[Role, ...] = (*ANSWER_ROLES, "sample")
+"""The roles that are never taken from a ground-truth file."""
 
 
 class JoinedRows(NamedTuple):
@@ -47,7 +48,7 @@ def columns_of_truth_file(chosen: Mapping[str, str], field_names: Sequence[str])
     return {
         column: name
         for column, name in chosen.items()
-        if name not in field_names and roles[column] not in _ANSWER_ROLES
+        if name not in field_names and roles[column] not in _DUMP_ONLY_ROLES
     }
 
 
@@ -92,7 +93,7 @@ def _join_truth_file(rows: DumpRows, schema: DumpSchema, file: File, chosen: Map
     """Return the rows with the fields of `file` added, or raise `Skipped` if that file does not cover them."""
     answers = rows.origins.files[0]
     truth_schema, _ = read_schema(file, chosen, as_spans=not KINDS[schema.kind].has_frames)
-    truth_roles = {role: field for role, field in truth_schema.roles if role not in _ANSWER_ROLES}
+    truth_roles = {role: field for role, field in truth_schema.roles if role not in _DUMP_ONLY_ROLES}
     if not truth_roles.keys() & {"ground truth", "width", "size", "duration"}:
         detail = f"it has no ground truth, and no field of {file.name} holds boxes"
         raise Skipped(Cause.NO_TRUTH, answers, detail, "Name that field with --column box=FIELD")
