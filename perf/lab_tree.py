@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import vlm_rescore
-from perf.measure import PRODUCT, REPOSITORY, generated, measure, median_of
+from perf.measure import PRODUCT, REPOSITORY, Cost, generated, measure, median_of
 
 _SHARED = REPOSITORY.parent / "shared"
 _REFERENCE = _SHARED / "tools/reference_clicks.py"
@@ -53,18 +53,21 @@ def _reset(root: Path) -> None:
         written.unlink()
 
 
+def _one_turn(root: Path, unchanged_runs: int = 1) -> tuple[Cost, Cost, Cost]:
+    """Return the costs of the script, of a first run and of a run with nothing changed."""
+    _reset(root)
+    script = measure(sys.executable, "-B", _REFERENCE, root, times=1)
+    command = (*PRODUCT, "run", "--runs-root", root, "--no-prefect")
+    return script, measure(*command, times=1), measure(*command, times=unchanged_runs)
+
+
 def lab() -> Iterator[str]:
     """Time a first and an unchanged run against the script. They take turns, as a shared machine's speed drifts."""
     if not _SHARED.is_dir():
         yield _ABSENT
         return
     root = generated("lab-copies", _write_copies) / "copies"
-    command = (*PRODUCT, "run", "--runs-root", root, "--no-prefect")
-    turns = []
-    for _ in range(5):
-        _reset(root)
-        script = measure(sys.executable, "-B", _REFERENCE, root, times=1)
-        turns.append((script, measure(*command, times=1), measure(*command, times=1)))
+    turns = [_one_turn(root) for _ in range(5)]
     script, first, unchanged = map(median_of, zip(*turns, strict=True))
     yield f"the script: {script}"
     yield f"a first run on {_COPIES} copies: {first}, which is {first.seconds / script.seconds:.2f} of that"
@@ -78,11 +81,10 @@ def lab_scaling() -> Iterator[str]:
         yield _ABSENT
         return
     root = generated("lab-ten-times", _write_ten_times) / "copies"
-    command = (*PRODUCT, "run", "--runs-root", root, "--no-prefect")
-    _reset(root)
-    yield f"the script: {measure(sys.executable, '-B', _REFERENCE, root, times=1)}"
-    yield f"a first run on {10 * _COPIES} copies: {measure(*command, times=1)}"
-    yield f"unchanged: {measure(*command)}"
+    script, first, unchanged = _one_turn(root, unchanged_runs=3)
+    yield f"the script: {script}"
+    yield f"a first run on {10 * _COPIES} copies: {first}"
+    yield f"unchanged: {unchanged}"
 
 
 def grader() -> Iterator[str]:
