@@ -96,7 +96,10 @@ def test_a_night_that_is_cancelled_or_interrupted_keeps_its_progress(lab):
     lab.add("z-last")
 
     def stuck_after(name):
+        # Each result has a task, and two tasks run at a time in either order. With a result between them, the task
+        # that hangs is submitted only after the task of `name` has finished.
         lab.add(name)
+        lab.add(f"y-after-{name}")
         (lab.root / "hooks/stuck").unlink(missing_ok=True)
         run = served.submit("nightly")
         eventually(lambda: (lab.root / "hooks/stuck").exists() and "RUNNING" in task_states(served, run))
@@ -123,7 +126,9 @@ def test_a_night_that_is_cancelled_or_interrupted_keeps_its_progress(lab):
     finally:
         served.stop()
     done = lab.run()
-    assert (done.states, len(done.batch.changed)) == ({"current": 3, "scored": 1}, 4)
+    states = {outcome.run: outcome.state for outcome in done.batch}
+    assert [states[run] for run in ("cancelled", "interrupted", "terminated", "z-last")] == [*["current"] * 3, "scored"]
+    assert len(done.batch.changed) == len(states) == 7
 
 
 @pytest.fixture

@@ -108,7 +108,9 @@ def test_files_that_version_0_2_wrote_are_recognized_as_ours(lab):
     assert {row["new"] for row in lab.compare()} == {0.75}
 
 
-def test_many_results_share_few_files_and_each_score_is_in_one(lab):
+def test_many_results_share_few_files_and_each_score_is_in_one(lab, monkeypatch):
+    monkeypatch.setattr("vlm_rescore.tasks.rescore._CHUNK_SECONDS", float("inf"))  # or a busy machine writes more files
+
     def scores_by_recipe():
         scores = pl.read_parquet(lab.store / "scores/*.parquet").filter(view="official", metric="accuracy__RefCOCO")
         rows = pl.read_parquet(lab.store / "examples/refcoco/*.parquet").group_by("score_id").len()
