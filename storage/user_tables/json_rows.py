@@ -42,15 +42,17 @@ def read_json_rows(data: bytes, source: object, is_row: RowTest, keys: Collectio
     return _as_table(list(finder.rows_in(decode_json_lines(data, Raw, source), (), {})), {})
 
 
-def read_single_list(data: bytes, is_row: RowTest, keys: Collection[str], *, lines: bool) -> Table | None:
+def read_single_list(
+    data: bytes, is_row: RowTest, keys: Collection[str], undecoded: Collection[str] = (), *, lines: bool
+) -> Table | None:
     """Return the rows of a file in the usual layout, or None for any other file.
 
     The usual layout is one list of rows, alone or as a member of the outermost object. It is decoded in one pass,
-    whereas `_RowFinder` takes three.
+    whereas `_RowFinder` takes three. Only `keys` are read, and those that are also in `undecoded` stay JSON text.
     """
     names = tuple(sorted(keys))
     try:
-        decoder = _single_list_decoder(names, lines=lines)
+        decoder = _single_list_decoder(names, frozenset(undecoded), lines=lines)
         document = decoder.decode_lines(data) if lines else decoder.decode(data)
     except (ValueError, msgspec.DecodeError, RecursionError):
         return None
@@ -69,14 +71,15 @@ def read_single_list(data: bytes, is_row: RowTest, keys: Collection[str], *, lin
         if any(finder.rows_in(_members_of(Raw(msgspec.json.encode(document))), (), {})):
             return None  # There are more rows outside the list.
         columns[LIST_NAME] = [list_name] * len(rows)
-    return Table(columns, range(1, len(rows) + 1), finder.heading)
+    return Table(columns, range(1, len(rows) + 1), finder.heading, undecoded)
 
 
 @lru_cache(maxsize=64)
-def _single_list_decoder(keys: tuple[str, ...], *, lines: bool) -> msgspec.json.Decoder[Any]:
+def _single_list_decoder(keys: tuple[str, ...], undecoded: frozenset[str], *, lines: bool) -> msgspec.json.Decoder[Any]:
     """Return a decoder for a line or a whole file. A row's value for `keys[n]` becomes its attribute `field_<n>`."""
     attributes = {f"field_{index}": key for index, key in enumerate(keys)}
-    row: Any = msgspec.defstruct("Row", [(name, Any, None) for name in attributes], rename=attributes, gc=False)
+    fields = [(name, Raw if key in undecoded else Any, None) for name, key in attributes.items()]
+    row: Any = msgspec.defstruct("Row", fields, rename=attributes, gc=False)
     member = list[row] | dict[str, Raw] | str | int | float | bool | None
     return msgspec.json.Decoder(row if lines else list[row] | dict[str, member])
 

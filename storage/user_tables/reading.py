@@ -9,6 +9,7 @@ import io
 import json
 import zlib
 from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 import msgspec
 import polars as pl
@@ -34,10 +35,17 @@ def may_be_a_table(name: str) -> bool:
     return name.lower().removesuffix(".gz").endswith(_ENDINGS)
 
 
-def read_rows(file: File, headers: Collection[str], is_row: RowTest, keys: Collection[str] | None = None) -> Table:
+def read_rows(
+    file: File,
+    headers: Collection[str],
+    is_row: RowTest,
+    keys: Collection[str] | None = None,
+    undecoded: Collection[str] = (),
+) -> Table:
     """Return all rows of a file. With `keys`, other columns may be left out.
 
-    In CSV or a workbook, the header is the line with the most of `headers`. In JSON, `is_row` recognizes the rows.
+    In CSV or a workbook, the header is the line with the most of `headers`. In JSON, `is_row` recognizes the rows, and
+    the keys in `undecoded` may be left for `decode_cells`.
     """
     with _refuse_if_unreadable(file):
         if file.name.lower().endswith(".parquet"):
@@ -49,8 +57,14 @@ def read_rows(file: File, headers: Collection[str], is_row: RowTest, keys: Colle
             return cells.read_csv(data.decode("utf-8-sig"), headers, file)
         data = _as_utf8(data, errors="strict")
         has_lines = _is_named_json_lines(file, data)
-        table = None if keys is None else read_single_list(data, is_row, keys, lines=has_lines)
+        table = None if keys is None else read_single_list(data, is_row, keys, undecoded, lines=has_lines)
         return table or read_json_rows(data, file, is_row, keys, lines=has_lines or is_json_lines(data))
+
+
+def decode_cells(cells: list[Any], file: File) -> list[Any]:
+    """Return the values of cells that `read_rows` left as JSON text. `file` is named if they cannot be decoded."""
+    with _refuse_if_unreadable(file):
+        return msgspec.json.decode(msgspec.json.encode(cells), type=list)
 
 
 def read_first_rows(file: File, length: int, headers: Collection[str], row_tests: Sequence[RowTest]) -> Table:

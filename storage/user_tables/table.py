@@ -25,6 +25,8 @@ class Table(NamedTuple):
     """Each row's line in a text table, or its position counted from 1, for messages."""
     heading: Mapping[str, object] = {}
     """The single values that stand beside the rows, such as an overall accuracy, under dotted names."""
+    undecoded: Collection[str] = ()
+    """The columns whose cells are still JSON text, as `msgspec.Raw`, because the caller asked for that."""
 
     @classmethod
     def of_rows(cls, rows: Sequence[Mapping[str, Any]], heading: Mapping[str, object]) -> Table:

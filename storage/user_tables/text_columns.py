@@ -52,7 +52,7 @@ def as_text(values: Sequence[Any]) -> pl.Series:
     if not {str, NoneType}.issuperset(map(type, values)):
         encode = msgspec.json.Encoder(enc_hook=str).encode
         values = [value if value is None or type(value) is str else encode(value).decode() for value in values]
-    return pl.Series(values, dtype=pl.String)
+    return pl.Series(list(values), dtype=pl.String)
 
 
 def as_numbers(column: pl.Series, lines: Sequence[int], file: File) -> pl.Series:

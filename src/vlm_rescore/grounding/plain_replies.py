@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from vlm_rescore.core.arrays import Indices
@@ -20,7 +21,9 @@ BARE_LIST = rf"\[{_DECIMAL}, {_DECIMAL}, {_DECIMAL}, {_DECIMAL}\]"
 """A pattern for a reply such as `[0.1, 0.2, 0.3, 0.4]`, which even the strict convention accepts."""
 
 _WORDS = r'[^0-9<◁\["]*+'
-_PAIR = r"[0-9]++\.?+[0-9]*+, ?[0-9]++\.?+[0-9]*+"
+_NUMBER = r"(?!0[0-9])[0-9]{1,20}+(?:\.[0-9]++|)"
+"""A pattern for a number that is valid in JSON, so that a JSON decoder can convert all of them in one call."""
+_PAIR = rf"{_NUMBER}, ?{_NUMBER}"
 _PLAIN = re.compile(
     rf"(?!{FAILED_CALL})(?s:.*</think>)?+"
     rf'(?P<final_part>{_WORDS}(?:(?:<answer>|\[(?=\s*+\{{)|"(?:bbox|point)_2d"){_WORDS})*+'
@@ -28,7 +31,8 @@ _PLAIN = re.compile(
     r"""(?:,\s*+"label": "[\w .,'-]*+")?+"""
     rf"{_WORDS}(?:</answer>{_WORDS})*+)"
 )
-_NOT_PLAIN = ("", "nan,nan", None)
+_NOT_PLAIN = ("", "0,0", None)
+_decode_numbers = msgspec.json.Decoder(list[float]).decode
 
 
 class PlainReplies(NamedTuple):
@@ -47,6 +51,7 @@ def parse_plain_replies(texts: Iterable[str]) -> PlainReplies:
     parts = [match.groups() if match else _NOT_PLAIN for match in map(_PLAIN.fullmatch, texts)]
     # A point has no second pair of numbers, so its first pair is repeated.
     pairs = ",".join([f"{first},{second or first}" for _, first, second in parts])
-    numbers = np.array(pairs.split(",") if parts else [], float).reshape(-1, 4).T.copy()
-    counts = [4 if second else 2 if final_part else 0 for final_part, _, second in parts]
-    return PlainReplies(numbers, np.array(counts, np.intp), [part[0] for part in parts])
+    numbers = np.fromiter(_decode_numbers(f"[{pairs}]"), float).reshape(-1, 4).T.copy()
+    counts = np.array([4 if second else 2 if final_part else 0 for final_part, _, second in parts], np.intp)
+    numbers[:, counts == 0] = np.nan
+    return PlainReplies(numbers, counts, [part[0] for part in parts])

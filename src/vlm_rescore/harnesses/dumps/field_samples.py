@@ -173,11 +173,15 @@ def values_at(columns: Columns, paths: Sequence[FieldPath]) -> Sequence[Any]:
     if key not in columns:
         return [None] * len(next(iter(columns.values()), ()))
     values = [_value_at(value, rest) for value in columns[str(key)]] if rest else columns[str(key)]
+    return without_lists_of_one_text(values)
+
+
+def without_lists_of_one_text(values: Sequence[Any]) -> Sequence[Any]:
+    """Return the values with each `["text"]` replaced by `"text"`. Batched generation saves a reply in that way."""
     types = set(map(type, values))
     has_no_single_item_list = list not in types or (types == {list} and 1 not in set(map(len, values)))
     if has_no_single_item_list:
         return values
-    # Batched generation returns a reply as a list of one text.
     return [
         value[0] if type(value) is list and len(value) == 1 and type(value[0]) is str else value for value in values
     ]

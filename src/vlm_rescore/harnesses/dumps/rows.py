@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
@@ -16,7 +16,8 @@ from vlm_rescore.core.errors import Refusal, Skipped
 from vlm_rescore.datasets.example_rows import Origins
 from vlm_rescore.harnesses.dumps.field_names import HEADERS
 from vlm_rescore.harnesses.dumps.field_samples import values_at
-from vlm_rescore.runs.dump_schema import DumpSchema, Role
+from vlm_rescore.harnesses.dumps.undecoded import UndecodedColumn
+from vlm_rescore.runs.dump_schema import DumpField, DumpSchema, Role
 from vlm_rescore.storage.location import File
 from vlm_rescore.storage.user_tables.reading import read_rows
 from vlm_rescore.storage.user_tables.table import LIST_NAME, ROW_KEY, Table, plain
@@ -62,19 +63,18 @@ class DumpRows:
 
 def read_dump_rows(files: Sequence[File], schema: DumpSchema, *, all_columns: bool = False) -> DumpRows:
     """Return the rows of all `files`, one file after another, without any lines of totals or summaries."""
-    tables = [_read_file(file, schema, all_columns) for file in files]
+    undecoded = set() if all_columns else _keys_of_examples(schema)
+    tables = [_read_file(file, schema, all_columns, undecoded) for file in files]
     lines = [np.fromiter(table.lines, np.intp) for table in tables]
     origins = Origins(files, np.repeat(np.arange(len(files)), list(map(len, lines))), np.concatenate(lines))
-    columns = {
-        key: list(chain.from_iterable(table.columns.get(key) or [None] * len(table.lines) for table in tables))
-        for key in dict.fromkeys(chain.from_iterable(table.columns for table in tables))
-    }
+    keys = dict.fromkeys(chain.from_iterable(table.columns for table in tables))
+    columns = {key: _column_of_all_files(key, files, tables) for key in keys}
     others: dict[str, Sequence[Any]] = {
         key: values for key, values in columns.items() if all_columns or key == LIST_NAME
     }
     others |= {field.name: values_at(columns, field.paths) for field in schema.evaluation_fields}
     ids = tables[0].lines if len(files) == 1 else range(1, len(origins.lines) + 1)
-    values = {role: values_at(columns, field.paths) for role, field in schema.roles}
+    values = {role: _values_of(field, columns) for role, field in schema.roles}
     rows = DumpRows(values, others, ids, origins, [table.heading for table in tables])
     return _without_totals(_without_summaries(rows))
 
@@ -99,8 +99,35 @@ def one_row_for_each_sample(rows: DumpRows, schema: DumpSchema) -> DumpRows:
     return replace(spread, values={**values, "sample": numbers}, ids=ids)
 
 
-def _read_file(file: File, schema: DumpSchema, all_columns: bool) -> Table:
-    """Return one file's rows, or refuse a file that has none or lacks the schema's main field."""
+def _keys_of_examples(schema: DumpSchema) -> set[str]:
+    """Return the keys of a row whose whole value is one fact about its example, such as the image's name."""
+    keys, needed_at_once = set(), set()
+    for role, field in (*schema.roles, *((None, field) for field in schema.evaluation_fields)):
+        is_whole_value = len(field.paths) == 1 and len(field.paths[0]) == 1
+        describes_example = role is not None and role not in ANSWER_ROLES
+        (keys if is_whole_value and describes_example else needed_at_once).update(str(path[0]) for path in field.paths)
+    return keys - needed_at_once - {LIST_NAME, ROW_KEY}
+
+
+def _column_of_all_files(key: str, files: Sequence[File], tables: Sequence[Table]) -> Sequence[Any]:
+    """Return one column of the files' tables, end to end. It is None in the rows of a file that lacks it."""
+    parts = [table.columns.get(key) or [None] * len(table.lines) for table in tables]
+    if any(key in table.undecoded for table in tables):
+        return UndecodedColumn(list(zip(files, parts, strict=True)))
+    return list(chain.from_iterable(parts))
+
+
+def _values_of(field: DumpField, columns: Mapping[str, Sequence[Any]]) -> Sequence[Any]:
+    """Return a field's value in each row, without decoding a column that is still JSON text."""
+    column = columns.get(str(field.paths[0][0]))
+    return column if isinstance(column, UndecodedColumn) else values_at(columns, field.paths)
+
+
+def _read_file(file: File, schema: DumpSchema, all_columns: bool, undecoded: Collection[str]) -> Table:
+    """Return one file's rows, or refuse a file that has none or lacks the schema's main field.
+
+    The keys in `undecoded` may be left as JSON text. Without `all_columns`, only the schema's fields are read.
+    """
     fields = [*(field for _, field in schema.roles), *schema.evaluation_fields]
     keys = {str(path[0]) for field in fields for path in field.paths} - {LIST_NAME, ROW_KEY}
     main = next(filter(None, map(schema.get, _MAIN_ROLES)), None)
@@ -108,7 +135,7 @@ def _read_file(file: File, schema: DumpSchema, all_columns: bool) -> Table:
     headers = HEADERS | set(map(plain, keys))
     try:
         table = read_rows(
-            file, headers, lambda present: not row_keys.isdisjoint(present), None if all_columns else keys
+            file, headers, lambda present: not row_keys.isdisjoint(present), None if all_columns else keys, undecoded
         )
     except Refusal as refusal:
         if refusal.cause == Cause.FILE_TOO_LARGE:

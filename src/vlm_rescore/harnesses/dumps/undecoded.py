@@ -1,0 +1,45 @@
+"""A column of a JSON dump that is decoded only if it is used.
+
+Most dumps repeat the examples of one that was read a moment ago. The JSON text of their columns is enough to see that.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from vlm_rescore.harnesses.dumps.field_samples import without_lists_of_one_text
+from vlm_rescore.storage.location import File
+from vlm_rescore.storage.user_tables.reading import decode_cells
+
+
+class UndecodedColumn(Sequence[Any]):
+    """The values of one field in several files. It behaves like the list of its decoded values."""
+
+    def __init__(self, cells_of_files: Sequence[tuple[File, list[Any]]]) -> None:
+        """Take each file with its cells, which are `msgspec.Raw` or already decoded. No file may be without cells."""
+        self._cells_of_files = cells_of_files
+
+    def as_json(self) -> list[bytes]:
+        """Return the JSON text of each file's cells, without decoding them."""
+        return [msgspec.json.encode(cells) for _, cells in self._cells_of_files]
+
+    def __len__(self) -> int:
+        return sum(len(cells) for _, cells in self._cells_of_files)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._values)
+
+    def __getitem__(self, index: Any) -> Any:
+        if index == -1:  # Every dump's last row is checked for totals, which is no reason to decode the others.
+            file, cells = self._cells_of_files[-1]
+            return without_lists_of_one_text(decode_cells(cells[-1:], file))[0]
+        return self._values[index]
+
+    @cached_property
+    def _values(self) -> Sequence[Any]:
+        decoded = [value for file, cells in self._cells_of_files for value in decode_cells(cells, file)]
+        return without_lists_of_one_text(decoded)
