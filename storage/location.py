@@ -246,6 +246,13 @@ class File(Location, frozen=True):
         return data
 
 
+class UnhashedFile(File, frozen=True):
+    """A file whose hash is not recorded when it is read, because no score depends on that read."""
+
+    def _record_hash(self, part: str, data: bytes) -> bytes:
+        return data
+
+
 def locate(url: str) -> Location:
     """Return the location that a path or an fsspec URL names."""
     shown, options = split_url(url)

@@ -42,8 +42,7 @@ def first_rows(keys: Indices, answers: pl.Series, objects: Indices, allowed_repe
     negative allowance means that the rows cannot be identified, so that only whole runs of them count as repeats.
     """
     first = np.arange(len(keys))
-    _, group, counts = np.unique(keys, return_inverse=True, return_counts=True)
-    is_repeated = counts[group] > 1
+    is_repeated = pl.Series(keys).is_duplicated().to_numpy()
     if not is_repeated.any():
         return first
     # A run is `_RUN_LENGTH` consecutive rows that equal earlier consecutive rows, as after a restart.

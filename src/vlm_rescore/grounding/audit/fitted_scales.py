@@ -25,6 +25,8 @@ MIN_UNFAMILIAR_CHANGE = 0.18
 A model's own answers can drift by several percent, and a fitted resize must not hide that.
 """
 _RATIO_WINDOW = 0.06
+_ROWS_FOR_A_START = 500
+"""About how many rows give the first estimate of the scale of boxes, which is then refined on all rows."""
 
 
 class CentredBoxes(NamedTuple):
@@ -78,13 +80,14 @@ def _round_scale(scale: float) -> int:
     return nearest if abs(nearest / scale - 1) < 0.006 else round(scale)
 
 
-def _commonest_log_ratios(numbers: CentredBoxes, truth: CentredBoxes) -> Floats | None:
+def _commonest_log_ratios(numbers: CentredBoxes, truth: CentredBoxes, step: int = 1) -> Floats | None:
     """Return the densest cluster of the log ratios of answers to ground truth, sorted, or None for under 15 ratios.
 
-    Each ratio compares x + y of the two centres. Correct answers cluster at the scale that the model writes in.
+    Each ratio compares x + y of the two centres. Correct answers cluster at the scale that the model writes in. Only
+    every `step`-th row is used.
     """
     with np.errstate(all="ignore"):
-        log_ratios: Floats = np.log(numbers.distances / truth.distances)
+        log_ratios: Floats = np.log(numbers.distances[::step] / truth.distances[::step])
     ordered = np.sort(log_ratios.compress(np.isfinite(log_ratios)))
     if len(ordered) < 15:
         return None
@@ -106,7 +109,7 @@ def scale_of_boxes(numbers: CentredBoxes, truth: CentredBoxes) -> float | None:
     It starts from the commonest ratio of answers to ground truth (in fractions), and is refined twice on the centres of
     the answers that then hit.
     """
-    ratios = _commonest_log_ratios(numbers, truth)
+    ratios = _commonest_log_ratios(numbers, truth, step=max(1, len(truth.distances) // _ROWS_FOR_A_START))
     if ratios is None:
         return None
     with np.errstate(all="ignore"):

@@ -25,7 +25,7 @@ from vlm_rescore.grounding.kinds import KINDS
 from vlm_rescore.grounding.list_kinds import ListKind
 from vlm_rescore.harnesses.dumps import field_names
 from vlm_rescore.harnesses.dumps.rows import ANSWER_ROLES, DumpRows
-from vlm_rescore.harnesses.dumps.undecoded import UndecodedColumn
+from vlm_rescore.harnesses.dumps.undecoded import digest_of_column
 from vlm_rescore.runs.dump_schema import DumpField, DumpSchema
 from vlm_rescore.runs.results import ResultFiles
 from vlm_rescore.storage.user_tables.table import LIST_NAME
@@ -45,11 +45,7 @@ def examples_of(rows: DumpRows, schema: DumpSchema, result: ResultFiles) -> tupl
         examples = example_rows(rows, schema)
         return examples, find_ground_truth(examples, result)
 
-    columns = {
-        role: values.as_json() if isinstance(values, UndecodedColumn) else values
-        for role, values in rows.values.items()
-        if role not in ANSWER_ROLES
-    }
+    columns = {role: digest_of_column(values) for role, values in rows.values.items() if role not in ANSWER_ROLES}
     list_names = rows.others.get(LIST_NAME, ())
     list_names = list_names if len(set(list_names)) > 1 else ()  # Only several lists can be subsets.
     content = digest_of((columns, rows.ids, list_names))

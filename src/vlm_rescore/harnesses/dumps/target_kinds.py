@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
+from vlm_rescore.datasets.example_sets import prepare_once
 from vlm_rescore.datasets.listed_targets import targets_in
 from vlm_rescore.datasets.true_shapes import plain_boxes
 from vlm_rescore.grounding.box_kind import BoxKind
@@ -17,9 +18,10 @@ from vlm_rescore.grounding.set_kind import BoxSetKind
 from vlm_rescore.harnesses.dumps import field_names as names
 from vlm_rescore.harnesses.dumps.field_samples import FieldSample
 from vlm_rescore.harnesses.dumps.rows import read_dump_rows
+from vlm_rescore.harnesses.dumps.undecoded import digest_of_column
 from vlm_rescore.runs.dump_schema import DumpSchema
 from vlm_rescore.storage.concurrency import catch_refusal
-from vlm_rescore.storage.location import File
+from vlm_rescore.storage.location import File, UnhashedFile
 
 _FEWEST_NULLS, _LEAST_SHARE_OF_NULLS = 3, 0.02
 """How many null targets mean "no such object". Fewer are probably damage, and a majority are missing labels."""
@@ -39,14 +41,20 @@ def are_sets(truths: Sequence[Any]) -> bool:
 def with_kind_of_whole_file(schema: DumpSchema, file: File) -> DumpSchema:
     """Return the schema, changed from boxes to sets if any row of the whole file shows that it holds sets.
 
-    The first rows of a file of sets may all have exactly one box by chance.
+    The first rows of a file of sets may all have exactly one box by chance. The kind decides the benchmark and how
+    files are grouped, so it must be known before the result is scored.
     """
     truth = schema.get("ground truth")
     if truth is None or KINDS[schema.kind] != BoxKind():
         return schema
     only_the_truth = replace(schema, roles=(("ground truth", truth),), evaluation_fields=())
-    rows = catch_refusal(lambda dump: read_dump_rows([dump], only_the_truth), file)  # Scoring reports any refusal.
-    is_of_sets = not isinstance(rows, Exception) and are_sets(rows.values["ground truth"])
+
+    def holds_sets(dump: File) -> bool:
+        truths = read_dump_rows([dump], only_the_truth).values["ground truth"]
+        return prepare_once((are_sets, digest_of_column(truths)), lambda: are_sets(truths))
+
+    # If the file is refused, its kind stays as it is, and scoring reports the refusal.
+    is_of_sets = catch_refusal(holds_sets, UnhashedFile(*astuple(file))) is True
     return replace(schema, kind=BoxSetKind.name) if is_of_sets else schema
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from vlm_rescore.datasets.example_sets import digest_of
 from vlm_rescore.harnesses.dumps.field_samples import without_lists_of_one_text
 from vlm_rescore.storage.location import File
 from vlm_rescore.storage.user_tables.reading import decode_cells
@@ -23,8 +24,9 @@ class UndecodedColumn(Sequence[Any]):
         """Take each file with its cells, which are `msgspec.Raw` or already decoded. No file may be without cells."""
         self._cells_of_files = cells_of_files
 
-    def as_json(self) -> list[bytes]:
-        """Return the JSON text of each file's cells, without decoding them."""
+    @cached_property
+    def json_of_files(self) -> list[bytes]:
+        """The JSON text of each file's cells, which takes no decoding."""
         return [msgspec.json.encode(cells) for _, cells in self._cells_of_files]
 
     def __len__(self) -> int:
@@ -32,6 +34,11 @@ class UndecodedColumn(Sequence[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._values)
+
+    def __contains__(self, value: object) -> bool:
+        if value is None and not any(b"null" in text for text in self.json_of_files):
+            return False
+        return value in self._values
 
     def __getitem__(self, index: Any) -> Any:
         if index == -1:  # Every dump's last row is checked for totals, which is no reason to decode the others.
@@ -43,3 +50,8 @@ class UndecodedColumn(Sequence[Any]):
     def _values(self) -> Sequence[Any]:
         decoded = [value for file, cells in self._cells_of_files for value in decode_cells(cells, file)]
         return without_lists_of_one_text(decoded)
+
+
+def digest_of_column(values: Sequence[Any]) -> bytes:
+    """Return a hash of a column's values, without decoding a column that is still JSON text."""
+    return digest_of(values.json_of_files if isinstance(values, UndecodedColumn) else values)
