@@ -24,7 +24,8 @@ _MOST_HEADING_VALUES = 100
 
 def is_json_lines(start: bytes) -> bool:
     """Return whether one object follows another on a new line. Many scripts name such a file `.json`."""
-    return start.lstrip().startswith(b"{") and re.search(rb"\}\s*\n\{", start[: 2**20]) is not None
+    start = start[: 2**20].lstrip()
+    return start.startswith(b"{") and b"\n{" in start and re.search(rb"\}\s*\n\{", start) is not None
 
 
 def read_json_rows(data: bytes, source: object, is_row: RowTest, keys: Collection[str] | None, *, lines: bool) -> Table:

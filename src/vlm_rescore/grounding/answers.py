@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from vlm_rescore.grounding.boxes import Boxes, as_boxes, is_box
 from vlm_rescore.grounding.conventions import Convention
 from vlm_rescore.grounding.failed_calls import is_failed_call
 from vlm_rescore.grounding.memo import Memo
-from vlm_rescore.grounding.plain_replies import parse_plain_replies
+from vlm_rescore.grounding.plain_replies import PlainReplies, parse_plain_replies
 from vlm_rescore.grounding.problems import AnswerProblem
 from vlm_rescore.grounding.reasoning import strip_reasoning
 from vlm_rescore.grounding.syntax import (
@@ -30,7 +31,8 @@ from vlm_rescore.grounding.syntax import (
 
 MAX_ANSWER_BYTES = 2**20
 NOT_FOUND = -1
-
+EXCERPT_LENGTH = 48
+_NUMBERS_IN_AN_EXCERPT = re.compile(r"[\[(<{]{0,4}-?[0-9][^A-Za-z\x80-\U0010ffff]{5,40}[0-9][\])>}]{0,4}")
 
 _IN_SQUARE_BRACKETS, _A_PAIR = SYNTAXES.index("square brackets"), SYNTAXES.index("a pair")
 _SYNTAX_BY_COUNT = np.array([NOT_FOUND, NOT_FOUND, _A_PAIR, NOT_FOUND, _IN_SQUARE_BRACKETS], np.int8)
@@ -87,8 +89,8 @@ class _QuickParse(NamedTuple):
     """The result of the fast parser, which handles bare lists and plain replies (see `plain_replies`)."""
 
     parsed: ParsedNumbers
-    final_parts: Sequence[str]
-    """For each answer, its text after the reasoning. It is empty for an answer that is not plain."""
+    replies: PlainReplies | None
+    """The text that it found in each answer, or None if it did not need to look at every answer."""
 
 
 class Answers:
@@ -139,10 +141,19 @@ class Answers:
         part = self._final_part_or_problem(row)
         return "" if isinstance(part, AnswerProblem) else part
 
-    def final_parts(self, rows: Iterable[int]) -> list[str]:
-        """Return the final part of each of these replies, or its whole text if it has none."""
-        plain = self._plain.final_parts
-        return [plain[row] or self.final_part(row) or self.texts[row] for row in rows]
+    def excerpts(self) -> list[str]:
+        """Return each reply if it is short, and otherwise an ellipsis and a short part that shows its answer."""
+        plain, unknown = self._plain.replies, [""] * len(self)
+        final_parts, lists = (plain.final_parts, plain.lists) if plain else (unknown, unknown)
+        excerpts = []
+        for text, part, listed in zip(self.texts, final_parts, lists, strict=True):
+            if len(text) <= EXCERPT_LENGTH:
+                excerpts.append(text)
+            elif listed:  # The fast parser has already found what `_shorten` would search for.
+                excerpts.append(f"…{part.strip()}" if len(part) <= EXCERPT_LENGTH else f"…[{listed}]")
+            else:
+                excerpts.append(f"…{_shorten(self.final_part(len(excerpts)) or text)}")
+        return excerpts
 
     def reply_problem(self, row: int) -> AnswerProblem | None:
         """Return why a reply cannot be an answer at all, such as a failed call, or None if it can be one."""
@@ -165,17 +176,14 @@ class Answers:
         # These answers are a sample of a larger set, whose parsing is reused.
         if self._sample_of:
             whole, sampled = self._sample_of
-            return _QuickParse(whole._plain.parsed.of_rows(sampled), [""] * len(self))
+            return _QuickParse(whole._plain.parsed.of_rows(sampled), None)
         if self._bare_lists is None or not is_box(self._bare_lists).any():
             return _parse_plain_replies(self.texts)
         # Replies that are nothing but a list came already parsed, so only the others are parsed here.
         parsed, rows = self._bare_lists_in("square brackets"), np.flatnonzero(~is_box(self._bare_lists))
         others = _parse_plain_replies([self.texts[row] for row in rows.tolist()])
         parsed.numbers[:, rows], parsed.syntaxes[rows] = others.parsed
-        final_parts = [""] * len(self)
-        for row, part in zip(rows.tolist(), others.final_parts, strict=True):
-            final_parts[row] = part
-        return _QuickParse(parsed, final_parts)
+        return _QuickParse(parsed, None)
 
     def _bare_lists_in(self, name: Syntax) -> ParsedNumbers:
         """Return a copy of the bare lists' numbers, recorded as being in this syntax."""
@@ -204,8 +212,14 @@ def _parse_plain_replies(texts: Sequence[str]) -> _QuickParse:
     # A character takes at most 4 bytes, so one quick test usually shows that no text is too long.
     if texts and 4 * max(map(len, texts)) > MAX_ANSWER_BYTES:
         texts = ["" if is_too_long(text) else text for text in texts]
-    numbers, counts, final_parts = parse_plain_replies(texts)
-    return _QuickParse(ParsedNumbers(numbers, _SYNTAX_BY_COUNT.take(counts)), final_parts)
+    replies = parse_plain_replies(texts)
+    return _QuickParse(ParsedNumbers(replies.numbers, _SYNTAX_BY_COUNT.take(replies.counts)), replies)
+
+
+def _shorten(text: str) -> str:
+    """Return a short text whole, and of a long one its first run of numbers or, if it has none, its end."""
+    numbers = _NUMBERS_IN_AN_EXCERPT.search(text) if len(text) > EXCERPT_LENGTH else None
+    return (numbers[0] if numbers else text[-EXCERPT_LENGTH:]).strip()
 
 
 def _selected_rows(chosen: Mask) -> list[int]:

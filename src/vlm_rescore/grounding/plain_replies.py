@@ -6,7 +6,7 @@ Nearly all replies are plain. One pattern parses them several times as fast as t
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -27,11 +27,11 @@ _PAIR = rf"{_NUMBER}, ?{_NUMBER}"
 _PLAIN = re.compile(
     rf"(?!{FAILED_CALL})(?s:.*</think>)?+"
     rf'(?P<final_part>{_WORDS}(?:(?:<answer>|\[(?=\s*+\{{)|"(?:bbox|point)_2d"){_WORDS})*+'
-    rf"\[(?P<first_pair>{_PAIR})(?:, ?(?P<second_pair>{_PAIR}))?+\]"
-    r"""(?:,\s*+"label": "[\w .,'-]*+")?+"""
+    rf"\[(?P<numbers>{_PAIR}(?:, ?{_PAIR})?+)\]"
+    r"""(?:,\s*+"label": "[a-z .,'\w-]*+")?+"""  # `a-z` is redundant, but is tested faster than `\w`.
     rf"{_WORDS}(?:</answer>{_WORDS})*+)"
 )
-_NOT_PLAIN = ("", "0,0", None)
+_NOT_PLAIN = ("", "")
 _decode_numbers = msgspec.json.Decoder(list[float]).decode
 
 
@@ -42,16 +42,23 @@ class PlainReplies(NamedTuple):
     """The numbers as written. A point has its two numbers twice, and a reply that is not plain has NaN."""
     counts: Indices
     """How many numbers each reply lists: 4, 2, or 0 if it is not plain."""
-    final_parts: list[str]
+    final_parts: Sequence[str]
     """The text after the reasoning, or an empty text if the reply is not plain."""
+    lists: Sequence[str]
+    """The text between the brackets of the list, or an empty text if the reply is not plain."""
 
 
 def parse_plain_replies(texts: Iterable[str]) -> PlainReplies:
     """Parse all the plain replies at once: those with one list of two or four numbers after any reasoning."""
     parts = [match.groups() if match else _NOT_PLAIN for match in map(_PLAIN.fullmatch, texts)]
-    # A point has no second pair of numbers, so its first pair is repeated.
-    pairs = ",".join([f"{first},{second or first}" for _, first, second in parts])
-    numbers = np.fromiter(_decode_numbers(f"[{pairs}]"), float).reshape(-1, 4).T.copy()
-    counts = np.array([4 if second else 2 if final_part else 0 for final_part, _, second in parts], np.intp)
-    numbers[:, counts == 0] = np.nan
-    return PlainReplies(numbers, counts, [part[0] for part in parts])
+    final_parts, lists = zip(*parts, strict=True) if parts else ((), ())
+    counts = [listed.count(",") + 1 if listed else 0 for listed in lists]
+    # Each reply gives four numbers. A point's two are repeated, and zeros stand in if the reply is not plain.
+    in_fours = [
+        listed if count == 4 else f"{listed},{listed}" if count else "0,0,0,0"
+        for listed, count in zip(lists, counts, strict=True)
+    ]
+    numbers = np.fromiter(_decode_numbers(f"[{','.join(in_fours)}]"), float).reshape(-1, 4).T.copy()
+    replies = PlainReplies(numbers, np.array(counts, np.intp), final_parts, lists)
+    replies.numbers[:, replies.counts == 0] = np.nan
+    return replies

@@ -10,6 +10,7 @@ import polars as pl
 from vlm_rescore.benchmarks.localization.grading import Grading
 from vlm_rescore.benchmarks.scored import TEXT, WHOLE
 from vlm_rescore.core.arrays import Floats
+from vlm_rescore.grounding.answers import EXCERPT_LENGTH
 from vlm_rescore.grounding.problems import AnswerProblem
 from vlm_rescore.harnesses.saved_answers import SavedAnswers
 
@@ -17,11 +18,6 @@ _STATUSES = ("invalid", "incorrect", "correct")
 _STATUS_VALUES = pl.Series(_STATUSES, dtype=pl.Enum(_STATUSES))
 _REASONS = (None, *(problem.value for problem in AnswerProblem))
 _REASON_VALUES = pl.Series(_REASONS, dtype=pl.Enum(list(filter(None, _REASONS))))
-_EXCERPT_BYTES = 48
-_NUMBERS = r"[\[(<{]*-?[0-9][[:digit:][:punct:][:space:]]{5,40}[0-9][\])>}]*"
-_TEXT = pl.first()
-_SHORTENED = _TEXT.str.extract(_NUMBERS, 0).fill_null(_TEXT.str.tail(_EXCERPT_BYTES))
-_EXCERPT = "…" + pl.when(_TEXT.str.len_bytes() <= _EXCERPT_BYTES).then(_TEXT).otherwise(_SHORTENED).str.strip_chars()
 
 
 def rows_of_examples(grading: Grading, kind_columns: Mapping[str, object]) -> pl.DataFrame:
@@ -54,10 +50,6 @@ def _reasons(problems: Mapping[int, AnswerProblem], rows: int) -> pl.Series:
 
 
 def _excerpts(saved: SavedAnswers) -> pl.Series:
-    """Return each answer, with a long one shortened to its first numbers after the reasoning, or else to its end."""
-    answers = saved.texts
-    long_rows = (answers.str.len_bytes() > _EXCERPT_BYTES).arg_true()
-    if long_rows.is_empty():
-        return answers
-    final_parts = pl.Series(saved.answers.final_parts(long_rows.to_list()), dtype=TEXT)
-    return answers.clone().scatter(long_rows, final_parts.to_frame().select_seq(_EXCERPT).to_series())
+    """Return each answer, with a long one shortened to the part that shows its numbers."""
+    has_long_answers = (saved.texts.str.len_bytes() > EXCERPT_LENGTH).any()
+    return pl.Series(saved.answers.excerpts(), dtype=TEXT) if has_long_answers else saved.texts
