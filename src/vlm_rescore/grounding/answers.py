@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +42,8 @@ _IS_NAMED = np.array([name in NAMED_SYNTAXES for name in SYNTAXES] + [False])
 _IS_IN_PERCENT = np.array([name in PERCENT_SYNTAXES for name in SYNTAXES] + [False])
 
 
-class ParsedNumbers(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class ParsedNumbers:
     """The four numbers of each answer as they were written, or NaN if it has none."""
 
     numbers: Boxes
@@ -65,12 +67,12 @@ class ParsedNumbers(NamedTuple):
         are_points: Mask = self.syntaxes >= SYNTAXES.index(POINT_SYNTAXES[0])
         return are_points
 
-    @property
+    @cached_property
     def are_named(self) -> Mask:
         """Return which answers name their coordinates. These have x first, whatever the convention's order."""
         return _IS_NAMED.take(self.syntaxes)
 
-    @property
+    @cached_property
     def are_percentages(self) -> Mask:
         """Return which answers are percentages. These are stored as fractions, whatever the convention's scale."""
         return _IS_IN_PERCENT.take(self.syntaxes)
@@ -182,7 +184,7 @@ class Answers:
         # Replies that are nothing but a list came already parsed, so only the others are parsed here.
         parsed, rows = self._bare_lists_in("square brackets"), np.flatnonzero(~is_box(self._bare_lists))
         others = _parse_plain_replies([self.texts[row] for row in rows.tolist()])
-        parsed.numbers[:, rows], parsed.syntaxes[rows] = others.parsed
+        parsed.numbers[:, rows], parsed.syntaxes[rows] = others.parsed.numbers, others.parsed.syntaxes
         return _QuickParse(parsed, None)
 
     def _bare_lists_in(self, name: Syntax) -> ParsedNumbers:

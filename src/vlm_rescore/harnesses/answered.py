@@ -16,19 +16,21 @@ from vlm_rescore.runs.results import ResultFiles
 
 
 def answered_examples(
-    rows: ExampleRows, truth: GroundTruth, texts: pl.Series, hints: DecodingHints, result: ResultFiles, dataset: str
+    rows: ExampleRows, truth: GroundTruth, replies: list[str], hints: DecodingHints, result: ResultFiles, dataset: str
 ) -> tuple[SavedAnswers, Indices]:
     """Return one answer for each example, and the positions of the rows that those answers come from.
 
     Repeated rows and rows without a known target are left out, with a warning. `dataset` names the result if its
     examples are not those of a standard split.
     """
+    texts = pl.Series(replies, dtype=pl.String)
     keys, objects, samples = truth.keys, truth.objects, rows.table["sample"]
     if samples.null_count() < len(samples) and samples.n_unique() > 1:
         # The model was sampled several times for each example. The sample's number is folded into the codes of the
         # example and its object, so that different samples do not count as repeated rows.
         numbers = samples.fill_null("").rank("dense").to_numpy().astype(np.intp)
         keys, objects = (codes * (numbers.max() + 1) + numbers for codes in (keys, objects))
+        keys = np.unique(keys, return_inverse=True)[1]
     first = repeats.first_rows(keys, texts, objects, truth.allowed_repeats)
     kept, warnings = repeats.distinct_rows(first, texts, rows.origins, result)
     if unknown := int(np.count_nonzero(~truth.is_known[kept])):
@@ -38,11 +40,12 @@ def answered_examples(
     source_ids = rows.table["own_id"]
     if len(kept) < len(texts):
         texts, source_ids = texts.gather(kept), source_ids.gather(kept)
+        replies = texts.to_list()
     saved = SavedAnswers(
         dataset=examples.split or dataset,
         examples=examples,
         texts=texts,
-        answers=as_answers(texts),
+        answers=as_answers(texts, replies),
         hints=hints,
         source_ids=source_ids,
         missing_sizes=truth.missing_sizes(kept, rows),

@@ -118,7 +118,7 @@ class LmmsEvalClicks(LmmsEval):
             truth = from_screenspot(rows, _likeliest_matches(screens, logged), result)
         config = summary.config
         hints = decoding_hints(config, file, has_docs=logged["has_doc"].any())
-        saved, kept_rows = answered_examples(rows, truth, logged["answer"], hints, result, task)
+        saved, kept_rows = answered_examples(rows, truth, logged["answer"].to_list(), hints, result, task)
         scores = _harness_scores(logged, rows, task)
         parts = logged.select(part=pl.coalesce("box_type", "element"), hit=pl.Series(scores.hit)).drop_nulls()
         by_part = {accuracy_key(name): share for name, share in parts.group_by("part").mean().rows()}

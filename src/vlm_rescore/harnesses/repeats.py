@@ -37,12 +37,13 @@ class DistinctRows(NamedTuple):
 def first_rows(keys: Indices, answers: pl.Series, objects: Indices, allowed_repeats: Indices) -> Indices:
     """Return, for each row, the position of the first row that answers the same example.
 
-    Rows with equal `keys` look like the same example. Some standard sets really do ask the same question twice, so each
-    object (rows with equal `objects`) may have `allowed_repeats` such rows that count as examples of their own. A
-    negative allowance means that the rows cannot be identified, so that only whole runs of them count as repeats.
+    Rows with equal `keys`, which count up from 0, look like the same example. Some standard sets really do ask the same
+    question twice, so each object (rows with equal `objects`) may have `allowed_repeats` such rows that count as
+    examples of their own. A negative allowance means that the rows cannot be identified, so that only whole runs of
+    them count as repeats.
     """
     first = np.arange(len(keys))
-    is_repeated = pl.Series(keys).is_duplicated().to_numpy()
+    is_repeated = np.bincount(keys)[keys] > 1
     if not is_repeated.any():
         return first
     # A run is `_RUN_LENGTH` consecutive rows that equal earlier consecutive rows, as after a restart.

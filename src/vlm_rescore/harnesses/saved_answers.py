@@ -229,11 +229,14 @@ class SavedAnswers:
         return self.examples.table["id"].index_of(example_id)
 
 
-def as_answers(texts: pl.Series) -> Answers:
-    """Return the texts as `Answers`. Bare lists of numbers are parsed here, as Polars does that three times as fast."""
+def as_answers(texts: pl.Series, as_list: list[str] | None = None) -> Answers:
+    """Return the texts as `Answers`. Bare lists of numbers are parsed here, as Polars does that faster.
+
+    A caller that has the same texts in a list can pass it, which saves a copy.
+    """
     is_bare = texts.str.contains(rf"\A{BARE_LIST}\z")
     numbers = np.full((4, len(texts)), np.nan)
     if is_bare.any():
         listed = texts.filter(is_bare).str.strip_chars("[]").str.split(", ").explode(empty_as_null=False)
         numbers[:, is_bare.arg_true().to_numpy()] = listed.cast(pl.Float64).to_numpy().reshape(-1, 4).T
-    return Answers(texts.to_list(), numbers)
+    return Answers(as_list or texts.to_list(), numbers)

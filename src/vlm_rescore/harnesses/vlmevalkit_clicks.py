@@ -86,7 +86,7 @@ class VlmEvalKitClicks(VlmEvalKit):
         shapes = read_shapes(table["bbox"].to_list(), "bbox", origins.refusal, are_clicks=True)
         rows = ExampleRows(labels, origins, shapes, name=result.dataset, are_clicks=True)
         hints = models.from_vlmevalkit(result.model_id, file, is_served=is_served(result))
-        texts = table["prediction"].fill_null("")
+        texts = table["prediction"].fill_null("").to_list()
         saved, kept_rows = answered_examples(
             rows, attach_ground_truth(rows, result), texts, hints, result, result.dataset
         )

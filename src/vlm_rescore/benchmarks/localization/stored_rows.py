@@ -25,7 +25,7 @@ def rows_of_examples(grading: Grading, kind_columns: Mapping[str, object]) -> pl
     saved, predictions = grading.saved, grading.predictions
     status = predictions.was_read.astype(np.uint32) + grading.official.hit  # an index into `_STATUSES`
     columns: dict[str, object] = {
-        "status": _STATUS_VALUES.gather(status),
+        "status": _STATUS_VALUES[status],
         "reason": _reasons(predictions.problems, len(status)),
         "hit": grading.official.hit,
         "answer": _excerpts(saved),
@@ -46,7 +46,7 @@ def _reasons(problems: Mapping[int, AnswerProblem], rows: int) -> pl.Series:
     """Return the reason for each row whose answer was not read, and null for the others."""
     indices = np.zeros(rows, np.uint32)
     indices[list(problems)] = [_REASONS.index(problem) for problem in problems.values()]
-    return _REASON_VALUES.gather(indices)
+    return _REASON_VALUES[indices]
 
 
 def _excerpts(saved: SavedAnswers) -> pl.Series:

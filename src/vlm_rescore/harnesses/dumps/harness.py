@@ -93,7 +93,7 @@ class Dumps(Harness):
         """Read a dump's answers, its ground truth, and whatever predictions and scores its script saved."""
         rows, schema, warnings = self._read(result)
         example_rows, truth = examples_of(rows, schema, result)
-        texts = as_text(rows.values["answer" if "answer" in rows.values else "prediction"]).fill_null("")
+        texts = _as_replies(rows.values["answer" if "answer" in rows.values else "prediction"])
         hints = _decoding_hints(rows, result)
         if not self._kind.has_frames:  # A model's usual decoding is about images, and does not apply to time spans.
             hints = replace(hints, model=None)
@@ -188,6 +188,11 @@ class Dumps(Harness):
         tolerance = 1e-6 if are_fractions else 0.501  # Other units may have been rounded to whole numbers.
         predicted, truth = self._kind.compared(predicted), self._kind.compared(truth)
         return bool(np.mean(np.abs(predicted - truth).max(axis=0) <= tolerance) >= 0.9)
+
+
+def _as_replies(values: Sequence[Any]) -> list[str]:
+    """Return a column of answers as text, with an empty text for a missing one."""
+    return list(values) if set(map(type, values)) == {str} else as_text(values).fill_null("").to_list()
 
 
 def _several_evaluations_refusal(result: ResultFiles, selections: Sequence[Where]) -> Ambiguous:
