@@ -133,7 +133,7 @@ def _complete_values(start: bytes, *, lines: bool) -> object:
     if lines:
         # JSON Lines become one array, by a comma before each line that opens an object.
         start = b"[" + b",\n{".join(part for part in start.strip().split(b"\n{") if part.strip())
-    value = pydantic_core.from_json(start, allow_partial=True)
+    value = pydantic_core.from_json(start, allow_partial=True, cache_strings="keys")
     return value if isinstance(value, dict | list) else []
 
 

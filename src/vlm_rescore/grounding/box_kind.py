@@ -41,7 +41,7 @@ class BoxShapedKind(TargetKind):
         return alternatives.usual_box_candidates(sample, in_use)
 
     def unusual_candidates(self, sample: Sample, in_use: Decoding) -> list[Candidate]:
-        return alternatives.unusual_candidates(sample, in_use)
+        return alternatives.unusual_box_candidates(sample, in_use)
 
     def drift(self, candidate: Candidate) -> DriftEstimate | None:
         return drift_of_boxes(candidate)

@@ -11,7 +11,6 @@ from vlm_rescore.core.arrays import Floats, Mask
 from vlm_rescore.grounding.answers import Answers, ParsedNumbers
 from vlm_rescore.grounding.audit import alternatives
 from vlm_rescore.grounding.audit.candidates import Candidate, DriftEstimate, Sample
-from vlm_rescore.grounding.audit.fitted_scales import scale_of_points
 from vlm_rescore.grounding.audit.point_drift import drift_of_points
 from vlm_rescore.grounding.boxes import Boxes, Sizes, as_xyxy, centres, closeness
 from vlm_rescore.grounding.conventions import Convention, convention_named
@@ -122,7 +121,7 @@ class PointKind(TargetKind):
         return alternatives.usual_point_candidates(sample, in_use)
 
     def unusual_candidates(self, sample: Sample, in_use: Decoding) -> list[Candidate]:
-        return alternatives.unusual_candidates(sample, in_use, scale_of_points)
+        return alternatives.unusual_point_candidates(sample, in_use)
 
     def drift(self, candidate: Candidate) -> DriftEstimate | None:
         return drift_of_points(candidate)

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from vlm_rescore.grounding.audit.candidates import Candidate, Sample
-from vlm_rescore.grounding.audit.fitted_scales import MIN_UNFAMILIAR_CHANGE, ScaleFinder, fitted_scales, scale_of_boxes
+from vlm_rescore.grounding.audit.fitted_scales import (
+    MIN_UNFAMILIAR_CHANGE,
+    fitted_scales,
+    scale_of_boxes,
+    scale_of_points,
+)
 from vlm_rescore.grounding.boxes import ORDERS, Sizes, centres
 from vlm_rescore.grounding.conventions import CONVENTIONS, scale_name
 from vlm_rescore.grounding.decoding import Decoding
@@ -27,6 +32,7 @@ _MIN_CHANGE = 0.03
 _MIN_SHARE_OF_LARGER_NUMBERS = 0.1
 """The answers count as fractions unless this share of them have larger numbers."""
 _WHOLE_IMAGE = Frame("resize-naive")
+_ALL_FRAMES = [Frame(name) for name in FRAMES]
 _OTHER_POINT_NAMES = ("pixels", "1000", "molmo", "1", "gemini", "pixels,yxyx", "1,yxyx")
 
 _FAMILIES = [
@@ -36,32 +42,43 @@ _REORDERED = tuple(scale_name(scale, order) for scale in ("pixels", 1000) for or
 
 
 def usual_box_candidates(sample: Sample, in_use: Decoding) -> list[Candidate]:
-    """Return the decoding in use, and then each convention that suits the answers, each in every frame."""
+    """Return the decoding in use, each convention that suits the answers in every frame, and fitted scales.
+
+    If a frame is in use, scales are fitted only in that one. `unusual_box_candidates` fits them in the others.
+    """
     larger = _share_of_larger_numbers(sample)
     names = _names_on_the_right_scale(sample, in_use, larger)
     settings = in_use, names, _common_syntaxes(sample, names)
     decodings = sample.targets.derived.get(settings, lambda: _box_decodings(sample.targets, *settings))
     candidates = [Candidate(sample, decoding) for decoding in decodings]
     if larger >= _MIN_SHARE_OF_LARGER_NUMBERS:
-        candidates += fitted_scales(sample, _frames_to_try(in_use), scale_of_boxes)
+        candidates += fitted_scales(sample, [in_use.frame] if in_use.frame else _ALL_FRAMES, scale_of_boxes)
     return candidates
 
 
-def unusual_candidates(sample: Sample, in_use: Decoding, find_scale: ScaleFinder | None = None) -> list[Candidate]:
-    """Return the rarer decodings to try: other coordinate orders, resizes fitted to the answers, and padded canvases.
+def unusual_box_candidates(sample: Sample, in_use: Decoding) -> list[Candidate]:
+    """Return the rarer decodings of boxes, with scales fitted in the frames that `usual_box_candidates` left out."""
+    other_frames = _frames_to_try(in_use)[1:] if in_use.frame else []
+    return _unusual_candidates(sample, in_use, fitted_scales(sample, other_frames, scale_of_boxes))
 
-    If given, `find_scale` fits the range of the coordinates, such as 0 to 448, and those decodings are added.
+
+def unusual_point_candidates(sample: Sample, in_use: Decoding) -> list[Candidate]:
+    """Return the rarer decodings of points, with scales fitted in every frame."""
+    return _unusual_candidates(sample, in_use, fitted_scales(sample, _ALL_FRAMES, scale_of_points))
+
+
+def _unusual_candidates(sample: Sample, in_use: Decoding, scales: Iterable[Candidate]) -> list[Candidate]:
+    """Return other coordinate orders, resizes fitted to the answers, `scales`, and padded canvases.
+
+    Resizes and `scales`, such as 0 to 448, are left out if the answers are fractions.
     """
     are_fractions = _share_of_larger_numbers(sample) < _MIN_SHARE_OF_LARGER_NUMBERS
-    frames = [Frame(name) for name in FRAMES]
     candidates = []
     for order in _OTHER_ORDERS:
         reordered = Decoding.named(None, scale_name(1 if are_fractions else 100, order))
-        candidates += [Candidate(sample, decoding) for decoding in _in_frames(reordered, frames)]
+        candidates += [Candidate(sample, decoding) for decoding in _in_frames(reordered, _ALL_FRAMES)]
     if not are_fractions:
-        candidates += _fitted_resizes(sample, in_use)
-        if find_scale:
-            candidates += fitted_scales(sample, frames, find_scale)
+        candidates += [*_fitted_resizes(sample, in_use), *scales]
 
     # Padded canvases are tried with the convention in use if its scale suits the answers, or else with a common one.
     if not in_use.convention.is_in_pixels and (in_use.convention.scale == 1) == are_fractions:
@@ -100,12 +117,11 @@ def _point_decodings(targets: Targets, in_use: Decoding) -> list[Decoding]:
 
 def _frames_to_try(in_use: Decoding) -> list[Frame]:
     """Return the frames to try, with the one in use first."""
-    frames = [Frame(name) for name in FRAMES]
     if in_use.frame is None:
-        return frames
+        return _ALL_FRAMES
     # The model's input size is dropped, so that the frame in use is recognized in the list and not tried twice.
     frame_in_use = replace(in_use.frame, target_hw=None)
-    return [in_use.frame, *(frame for frame in frames if frame != frame_in_use)]
+    return [in_use.frame, *(frame for frame in _ALL_FRAMES if frame != frame_in_use)]
 
 
 def _in_frames(decoding: Decoding, frames: list[Frame]) -> list[Decoding]:
