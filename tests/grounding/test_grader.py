@@ -183,6 +183,7 @@ def test_plain_replies_are_read_as_the_full_rules_read_them(monkeypatch):
             "[1, 2, 30, 40]",
             "[0.1,0.2,0.3,0.4]",
             "[5, 6, 7, 8]",
+            "[05, 6., 7, 8]",
             "(1,2),(3,4)",
             "<|channel|>analysis",
             "[THINK]",

@@ -317,3 +317,18 @@ def test_syntax_order_and_scale_are_separate(answers, text):
 def test_cogvlms_boxes_are_merged():
     text = "[[200,200,350,800;350,200,600,800]]"
     assert read(text, "cogvlm", truth=(160, 100, 480, 400), size=(800, 500))[1] == pytest.approx(1)
+
+
+THINKING = "<think>It could be the mug at [1, 2, 3, 4], or the cup beside it.</think>"
+EXCERPTS = {
+    "At [10, 20]": "At [10, 20]",
+    f"{THINKING} <answer>[10, 20]</answer>": "…<answer>[10, 20]</answer>",
+    f'{THINKING}[{{"bbox_2d": [10, 20, 30, 40], "label": "the mug on the left"}}]': "…[10, 20, 30, 40]",
+    f"{THINKING} The mug on the left, beside the plate, is at (100, 200).": "…(100, 200)",
+    "Sorry. " * 9
+    + "There is no mug in this picture, as far as I see": "…There is no mug in this picture, as far as I see",
+}
+
+
+def test_the_excerpt_of_a_long_reply_shows_its_final_numbers_or_its_end():
+    assert Answers(list(EXCERPTS)).excerpts() == list(EXCERPTS.values())

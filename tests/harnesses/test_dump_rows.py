@@ -6,8 +6,11 @@ import tracemalloc
 import polars as pl
 import pytest
 
+import vlm_rescore
 from lab import put
+from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Refusal
+from vlm_rescore.harnesses.dumps import undecoded
 from vlm_rescore.harnesses.dumps.recognition import read_schema, recognize
 from vlm_rescore.harnesses.dumps.rows import one_row_for_each_sample, read_dump_rows
 from vlm_rescore.storage.location import locate
@@ -47,7 +50,7 @@ LAYOUTS = {
 @pytest.mark.parametrize("content", LAYOUTS.values(), ids=LAYOUTS)
 def test_rows_are_found_and_numbers_stay_numbers(tmp_path, content):
     values = read(saved(tmp_path, content)).values
-    assert [values[role] for role in ("image", "ground truth", "answer")] == [
+    assert [list(values[role]) for role in ("image", "ground truth", "answer")] == [
         [row[key] for row in ROWS] for key in ROWS[0]
     ]
 
@@ -55,6 +58,38 @@ def test_rows_are_found_and_numbers_stay_numbers(tmp_path, content):
 def test_other_fields_are_not_decoded(tmp_path):
     file = saved(tmp_path, [row | {"logits": [0.5] * 9} for row in ROWS])
     assert list(read_rows(file, (), lambda keys: "gt" in keys, ["gt"]).columns) == ["gt"]
+
+
+def shards(tmp_path, *contents):
+    return [saved(tmp_path, content, f"preds_{number}.json") for number, content in enumerate(contents)]
+
+
+def test_examples_are_decoded_only_if_they_are_new(tmp_path, monkeypatch):
+    decoded = []
+    decode = undecoded.decode_cells
+    monkeypatch.setattr(undecoded, "decode_cells", lambda cells, file: decoded.extend(cells) or decode(cells, file))
+    rows = [row | {"image": f"only-here-{row['image']}"} for row in ROWS]
+    first, second = shards(tmp_path, rows, [row | {"response": "[1, 1, 2, 2]"} for row in rows])
+    accuracies = []
+    for file in (first, second):
+        decoded.clear()
+        accuracies.append(vlm_rescore.score("boxes", file.path, answers="pixels").summary["accuracy"])
+    assert accuracies == [1, 0]
+    assert len(decoded) < len(rows)
+
+
+def test_shards_in_different_layouts_give_one_column(tmp_path):
+    batched = [row | {"image": [row["image"]]} for row in ROWS[:4]]
+    files = shards(tmp_path, batched, {"eval": {"results": ROWS[4:8]}}, [*ROWS[8:], {"image": "Total", "gt": [9] * 4}])
+    rows = read_dump_rows(files, read_schema(files[1], {})[0])
+    assert list(rows.values["image"]) == [row["image"] for row in ROWS]
+
+
+def test_an_example_that_is_not_utf8_is_refused_with_its_own_file(tmp_path):
+    files = shards(tmp_path, ROWS, json.dumps(ROWS).replace("2.jpg", "é.jpg").encode("latin-1"), ROWS)
+    with pytest.raises(Refusal) as refused:
+        read_dump_rows(files, read_schema(files[0], {})[0]).text("image")
+    assert (refused.value.cause, refused.value.file) == (Cause.UNREADABLE_TABLE, str(files[1]))
 
 
 SINGLE_LISTS = {

@@ -70,9 +70,9 @@ def new_checkpoints(
         # A series is one training run's scores on one metric. Only results in one pool can have examples in common.
         by_series[outcome.root, training_run_of(outcome), pool_of(outcome), metric].append(result_score)
     stored_rows = StoredRows(store)
-    checkpoints = [
-        checkpoint for series in by_series.values() for checkpoint in _compare_in_series(stored_rows, series, added)
-    ]
+    # Results on one dataset share the store's files, so in this order each file is decoded about once.
+    by_dataset = sorted(by_series.values(), key=lambda series: series[0].outcome.dataset)
+    checkpoints = [checkpoint for series in by_dataset for checkpoint in _compare_in_series(stored_rows, series, added)]
     tests = [difference for checkpoint in checkpoints for difference in checkpoint.differences]
     corrected = statistics.holm(np.array([test.p_value for test in tests], float))
     for test, p_value in zip(tests, corrected.tolist(), strict=True):

@@ -5,11 +5,11 @@ Nearly all replies are plain. One pattern parses them several times as fast as t
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 
 from vlm_rescore.core.arrays import Indices
@@ -22,17 +22,16 @@ BARE_LIST = rf"\[{_DECIMAL}, {_DECIMAL}, {_DECIMAL}, {_DECIMAL}\]"
 
 _WORDS = r'[^0-9<◁\["]*+'
 _NUMBER = r"(?!0[0-9])[0-9]{1,20}+(?:\.[0-9]++|)"
-"""A pattern for a number that is valid in JSON, so that a JSON decoder can convert all of them in one call."""
+"""A pattern for a number that is valid in JSON, whose decoder converts whole numbers faster than `float` does."""
 _PAIR = rf"{_NUMBER}, ?{_NUMBER}"
 _PLAIN = re.compile(
     rf"(?!{FAILED_CALL})(?s:.*</think>)?+"
     rf'(?P<final_part>{_WORDS}(?:(?:<answer>|\[(?=\s*+\{{)|"(?:bbox|point)_2d"){_WORDS})*+'
     rf"\[(?P<numbers>{_PAIR}(?:, ?{_PAIR})?+)\]"
-    r"""(?:,\s*+"label": "[a-z .,'\w-]*+")?+"""  # `a-z` is redundant, but is tested faster than `\w`.
+    r"""(?:,\s*+"label": "[\w .,'-]*+")?+"""
     rf"{_WORDS}(?:</answer>{_WORDS})*+)"
 )
 _NOT_PLAIN = ("", "")
-_decode_numbers = msgspec.json.Decoder(list[float]).decode
 
 
 class PlainReplies(NamedTuple):
@@ -58,7 +57,7 @@ def parse_plain_replies(texts: Iterable[str]) -> PlainReplies:
         listed if count == 4 else f"{listed},{listed}" if count else "0,0,0,0"
         for listed, count in zip(lists, counts, strict=True)
     ]
-    numbers = np.fromiter(_decode_numbers(f"[{','.join(in_fours)}]"), float).reshape(-1, 4).T.copy()
+    numbers = np.fromiter(json.loads(f"[{','.join(in_fours)}]"), float).reshape(-1, 4).T.copy()
     replies = PlainReplies(numbers, np.array(counts, np.intp), final_parts, lists)
     replies.numbers[:, replies.counts == 0] = np.nan
     return replies

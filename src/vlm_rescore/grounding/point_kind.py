@@ -60,7 +60,7 @@ class PointKind(TargetKind):
                 # Named coordinates, such as `x=3, y=4`, are parsed with x first whatever the order.
                 keeps_order = parsed.are_named
                 if order != "yxyx":  # the other orders give a size, which a point does not have
-                    keeps_order |= parsed.are_points
+                    keeps_order = keeps_order | parsed.are_points
                 numbers = np.where(keeps_order, numbers, as_xyxy(numbers, order))
             points = decoding.to_fractions(centres(numbers), seen_size, parsed.are_percentages)
         return np.concatenate([points, points])
