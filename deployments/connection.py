@@ -29,7 +29,8 @@ def configured_url() -> str | None:
     for name in (profiles, ".env", "prefect.toml", "pyproject.toml"):
         with contextlib.suppress(OSError):
             text = Path(name).read_bytes().lower()
-            if b"url" in text and (name != "pyproject.toml" or b"tool.prefect" in text):
+            has_prefect_settings = name != "pyproject.toml" or b"tool.prefect" in text
+            if has_prefect_settings and b"url" in text:
                 from prefect.settings import get_current_settings
 
                 return get_current_settings().api.url
@@ -43,7 +44,11 @@ def address_of(url: str) -> str:
 
 @contextlib.contextmanager
 def configured_server(url: str) -> Iterator[None]:
-    """Use the server that the user has configured, after checking that it answers and accepts the password."""
+    """Use the server that the user has configured, after checking that it answers and accepts the password.
+
+    If the user has set no password and the server is that of our own `serve`, its saved password is used. A server on
+    loopback is reached without a proxy. A 422 response inside the block becomes a `Failure` that advises an upgrade.
+    """
     from prefect.exceptions import PrefectHTTPStatusError
     from prefect.settings import PREFECT_API_AUTH_STRING, get_current_settings, temporary_settings
 

@@ -92,8 +92,11 @@ def serve_lock(address: str | None) -> Iterator[ServeLock]:
     lock = ServeLock(lock_file)
     while True:  # If another `serve` creates the file first, the next round refuses.
         for file in folder().glob("serve-*.json"):
-            # A lock under another name conflicts only if it is for the same server.
-            _refuse_if_serving(file, address=None if file == lock_file else address or "")
+            if file == lock_file:
+                _refuse_if_serving(file, address=None)
+            else:
+                # Another lock conflicts only if it is for the same server. The empty address matches no lock.
+                _refuse_if_serving(file, address=address or "")
         if lock.record_address(address or "a port that it is still choosing", replace=False):
             break
 
@@ -113,15 +116,15 @@ def serve_lock(address: str | None) -> Iterator[ServeLock]:
 def _refuse_if_serving(file: Path, address: str | None) -> None:
     """Raise a refusal if a lock file's process is alive and serves at `address`, or anywhere if that is None.
 
-    The lock file of a dead process is removed.
+    A lock file is removed if its process is dead or its content cannot be decoded.
     """
     with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
         other = msgspec.json.decode(file.read_bytes(), type=_LockContent)
         alive = is_alive(other.process)
-        if alive is None:  # The process is on another host.
+        if alive is None:  # The process is on another host, where it touches the file for as long as it lives.
             alive = time.time() - file.stat().st_mtime < _ABANDONED_SECONDS
         if alive:
-            if address not in (None, other.address):
+            if address is not None and address != other.address:
                 return
             host, pid, _ = other.process.rsplit(":", 2)
             detail = f"`serve` is already running on {host}, as process {pid}, with its UI at {other.address}"

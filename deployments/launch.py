@@ -21,15 +21,17 @@ def launch(
 ) -> BatchResult:
     """Run a flow on the configured Prefect server or, if there is none, on a temporary one.
 
-    A dry run or a trial of one run should answer quickly, so no server is started for those.
+    The pipeline is called directly with `no_prefect`. A dry run or a trial of one run should answer quickly, so it too
+    is run directly if no server is configured.
     """
     batch = parameters.batch()  # This refuses a wrong root before a server is started for nothing.
+    is_dry_run_or_trial = batch.dry_run or batch.only
     if not no_prefect:
         from vlm_rescore.deployments import connection, server
 
         with temporary_environment(NO_TELEMETRY):
             url = connection.configured_url()
-            if url or not (batch.dry_run or batch.only):
+            if url or not is_dry_run_or_trial:
                 # Prefect's own console log would repeat what we print.
                 os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
                 if not url:
@@ -47,10 +49,10 @@ def _run_with_prefect(flow: FlowName, parameters: object) -> BatchResult:
     with prefect_ui.caller_announces():
         state = getattr(prefect_flows, flow)(parameters, return_state=True)
     result = state.result(raise_on_failure=False) if state.data is not None else None
-    if isinstance(result, ResultsStopped):
+    if isinstance(result, ResultsStopped):  # A flow run that left some work undone wraps its batch in this error.
         result = result.result
     if isinstance(result, BatchResult):
         return result
-    if isinstance(result, Refusal):
+    if isinstance(result, Refusal):  # The whole batch was refused.
         raise result
     raise Failure(Cause.FLOW_BROKE_OFF, flow, str(state.message), "Run again, or use --no-prefect.")

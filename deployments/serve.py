@@ -111,7 +111,10 @@ def _serve_until_stopped(deployments: list[RunnerDeployment]) -> None:
 def _end_dead_runs(
     deployments: list[RunnerDeployment], print_line: Callable[[str], None], *, all_are_dead: bool
 ) -> None:
-    """Mark the deployments' flow runs whose process is gone as Crashed, and print their names."""
+    """Mark the deployments' flow runs whose process is gone as Crashed, and print their names.
+
+    With `all_are_dead`, every unfinished run is marked. A deployment that the server does not have is skipped.
+    """
     with prefect.get_client(sync_client=True) as client:
         ids: list[UUID] = []
         for deployment in deployments:

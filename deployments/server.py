@@ -64,6 +64,7 @@ def ui_server(port: int, password: str) -> Iterator[Path]:
     # Prefect copies its UI to a folder that is in site-packages by default, and so may be read-only.
     defaults = {**_UI_SERVER_DEFAULTS, "PREFECT_SERVER_UI_STATIC_DIRECTORY": f"{scratch}/ui"}
     command = [*_PYTHON, "-m", "vlm_rescore.deployments.server_app", str(port)]
+    # This variable tells the server, and the flow runs that we start, in which folder the reports are kept.
     with temporary_environment({liveness.SERVED_FROM: str(home.folder())}):
         with log_path.open("ab+") as log:
             url = _start(command, port, password, {**defaults, **os.environ}, log, scratch, seconds_to_stop=15)
@@ -171,6 +172,10 @@ def _wait_until_listening(process: subprocess.Popen[bytes], port: int) -> bool:
 def _last_error(log: IO[bytes]) -> str:
     """Return the line of a server's log that is most likely to say why it did not start."""
     log.seek(0)
-    lines = [line for line in log.read()[-2000:].decode(errors="replace").splitlines() if line.strip()]
+    end_of_log = log.read()[-2000:].decode(errors="replace")
+    lines = [line for line in end_of_log.splitlines() if line.strip()]
+    # A traceback indents the code that it quotes, but not the error itself.
     errors = [line for line in lines if "Error" in line and not line.startswith(" ")]
-    return (errors or lines or ["the server did not answer in time"])[-1]
+    if errors:
+        return errors[-1]
+    return lines[-1] if lines else "the server did not answer in time"

@@ -72,14 +72,17 @@ def with_retries(app: ASGIApp) -> ASGIApp:
         if scope["type"] != "http":
             await app(scope, receive, send)
             return
-        request = [await receive()]
-        while request[-1].get("more_body"):
-            request.append(await receive())
-        if await _try_request(app, dict(scope), request.copy(), receive, send, last=False):
+        # The whole body is read first, so that each try can be given its own copy.
+        body_parts = [await receive()]
+        while body_parts[-1].get("more_body"):
+            body_parts.append(await receive())
+        answered = await _try_request(app, dict(scope), body_parts.copy(), receive, send, last=False)
+        if answered:
             return
         async with retry_lock:
-            for tries_left in reversed(range(_TRIES)):
-                if await _try_request(app, dict(scope), request.copy(), receive, send, last=not tries_left):
+            for retry in range(1, _TRIES + 1):
+                answered = await _try_request(app, dict(scope), body_parts.copy(), receive, send, last=retry == _TRIES)
+                if answered:
                     return
                 await asyncio.sleep(0.02)
 

@@ -14,7 +14,10 @@ import threading
 
 
 def supervise(command: list[str], scratch: str, seconds_to_stop: float) -> None:
-    """Run `command` until it ends or our input closes. It is killed if it takes more than `seconds_to_stop` to stop."""
+    """Run `command` until it ends or our standard input closes, and then delete the folder `scratch`.
+
+    The command is killed if it takes more than `seconds_to_stop` to stop.
+    """
     process = subprocess.Popen(command, stdin=subprocess.DEVNULL)
 
     def stop_when_input_closes() -> None:

@@ -12,7 +12,11 @@ _FLAG = re.compile(r"(?<!\S)(?P<article>(?:the|an?|another|fewer) )?--(?P<name>[
 
 
 def with_form_titles(message: str, parameters: BaseModel) -> str:
-    """Return the message with each flag replaced by the title of its field in the form of `parameters`."""
+    """Return the message with each command-line flag replaced by the title of its field in Prefect's web form.
+
+    The form has the fields of `parameters`. A flag that has no field is kept, and a sentence is added that says to use
+    a terminal.
+    """
     fields = type(parameters).model_fields
     flags_without_field = []
 
@@ -28,7 +32,9 @@ def with_form_titles(message: str, parameters: BaseModel) -> str:
     if flags_without_field:
         text = text.removesuffix(".")
         text += f". The form has no field for {flags_without_field[0]}, so do that in a terminal."
-    return f"T{text[1:]}" if text.startswith("the field") else text
+    if text.startswith("the field"):
+        return "The field" + text.removeprefix("the field")
+    return text
 
 
 def in_one_line(refusal: Refusal) -> str:

@@ -54,10 +54,11 @@ def rescore(
     archive: Location | None = None,
     first_try: str | None = None,
 ) -> BatchResult:
-    """Run a batch. The caller then publishes its summary, and calls `mark_announced`.
+    """Run a batch: find the results, score those that changed, store the scores, and write the report if asked to.
 
-    `archive` is where a copy of the report is kept. `first_try` is the id of an earlier attempt, whose summary this
-    batch's will replace.
+    Missing image transform files and dataset metadata are written before the scoring. The caller then publishes the
+    batch's summary, and calls `mark_announced`. `archive` is where a copy of the report is kept. `first_try` is the id
+    of an earlier attempt, whose summary this batch's will replace.
     """
     batch, store = parameters.batch(), parameters.store_location()
     with Pool(parameters.workers, parameters.dask, batch.timeout) as pool:
@@ -98,7 +99,7 @@ def backfill(parameters: BackfillParameters, runner_type: type[Runner] = Runner)
 
 
 def build_metadata(parameters: MetadataParameters, runner_type: type[Runner] = Runner) -> BatchResult:
-    """Build the v2 metadata, and score nothing."""
+    """Build version 2 of each dataset's metadata, as `metadata-full-<suffix>.json`, and score nothing."""
     batch = parameters.batch()
     with Pool(workers=1, dask=None, timeout=batch.timeout) as pool:
         return runner_type(pool, parameters).run(steps.METADATA_ONLY, batch, parameters.datasets, parameters.suffix)

@@ -82,7 +82,7 @@ class PrefectRunner(Runner):
 
         def wait() -> R:
             result: R = future.result()
-            self._producers.append((result, [future]))
+            self._producers.append((result, [future]))  # A step that takes this result is shown downstream of the task.
             return result
 
         return wait
@@ -95,7 +95,8 @@ class PrefectRunner(Runner):
         """
         names = ShortNames(outcome.run for outcome in (*plan.outcomes, *plan.stored.previous.values()))
         progress = prefect_ui.ProgressArtifacts(plan, names)
-        size = min(RESULTS_PER_TASK, len(plan.jobs) // 8 + 1)  # A small batch is spread over up to 8 tasks.
+        jobs_per_task = min(RESULTS_PER_TASK, len(plan.jobs) // 8 + 1)  # A small batch is spread over up to 8 tasks.
+        # There is one more task than there are workers, but always fewer than Prefect has threads to run them.
         max_running = min(THREADS - 1, self.pool.size + 1)
         futures: list[PrefectFuture[Any]] = []
         running: deque[PrefectFuture[Any]] = deque()
@@ -105,27 +106,27 @@ class PrefectRunner(Runner):
             outcomes.extend(_outcomes_of(running.popleft()))
             progress.update(len(outcomes))
 
-        start = 0
-        for jobs in in_whole_folders(plan.jobs, size):
+        jobs_submitted = 0
+        for jobs in in_whole_folders(plan.jobs, jobs_per_task):
             if len(running) == max_running:
                 wait_for_oldest()
             if len(jobs) == 1:
                 title = _title(jobs[0].outcome, names)
             else:
-                title = f"{start + 1} to {start + len(jobs)} of {len(plan.jobs)}"
-            start += len(jobs)
+                title = f"{jobs_submitted + 1} to {jobs_submitted + len(jobs)} of {len(plan.jobs)}"
+            jobs_submitted += len(jobs)
             work = partial(_rescore_jobs, score, jobs, names, self._in_form_words)
-            futures.append(self._submit("rescore", f"Rescore {title}", work, [plan]))
+            futures.append(self._submit("rescore", f"Rescore {title}", work, inputs=[plan]))
             running.append(futures[-1])
         while running:
             wait_for_oldest()
-        self._producers.append((outcomes, futures))
+        self._producers.append((outcomes, futures))  # The step that takes the outcomes is shown downstream of these.
         return outcomes
 
     def _submit(
         self, name: str, title: str, work: Callable[[], State[Any]], inputs: Sequence[object]
     ) -> PrefectFuture[Any]:
-        """Submit `work` as a task that is downstream of the tasks that produced its `inputs`."""
+        """Submit `work` as a task that is downstream of the tasks that produced its `inputs`, even if they failed."""
         upstream: list[Any] = []
         for result, futures in self._producers:
             if any(result is step_input for step_input in inputs):
@@ -139,7 +140,11 @@ def _title(outcome: ResultOutcome, names: ShortNames) -> str:
 
 
 def _rescore_jobs(score: ScoreJobs, jobs: Sequence[Job], names: ShortNames, reword: Callable[[str], str]) -> State[Any]:
-    """Score some jobs and log their refusals. Return a Failed state if any result is blocked or failed."""
+    """Score some jobs, log their problems, and return a Prefect state that holds their outcomes.
+
+    If any result is blocked or failed, the state is Failed and its message describes the first. `reword` makes a remedy
+    name the fields of Prefect's form in place of command-line flags.
+    """
     outcomes, logger = score(jobs), get_run_logger()
     for outcome in outcomes:
         if problem := outcome.problem:

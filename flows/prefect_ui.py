@@ -45,6 +45,8 @@ from vlm_rescore.tasks.plan import Plan
 P = TypeVar("P", bound=BaseModel)
 
 _PROGRESS_SECONDS = 2
+_MAX_LOGGED_ACTIONS = 20
+_MAX_LOGGED_WARNINGS = 100
 
 _FIRST_TRY_LABEL = "vlm-rescore/first-batch"
 _SUMMARY_KEYS = {"summary", "details", "report"}
@@ -68,28 +70,31 @@ def flow_run_namer(kind: str) -> Callable[[], str]:
     """Return a function that names a flow run, as in `Rescore my-run (dry run), 2026-01-01 02:00`."""
 
     def name() -> str:
-        values = runtime.flow_run.parameters["parameters"]
-        values = values if isinstance(values, dict) else values.model_dump()
-        words = [kind, (values.get("try_one") or "").strip(), "(dry run)" if values.get("dry_run") else ""]
+        # Each flow has one argument, called `parameters`, which is a Pydantic model or a dict of its fields.
+        argument = runtime.flow_run.parameters["parameters"]
+        values = argument if isinstance(argument, dict) else argument.model_dump()
+        run_to_try = (values.get("try_one") or "").strip()
+        words = [kind, run_to_try, "(dry run)" if values.get("dry_run") else ""]
         return f"{' '.join(filter(None, words))}, {datetime.now():%Y-%m-%d %H:%M}"
 
     return name
 
 
 def managed_flow(flow_body: Callable[[P], State[Any]]) -> Callable[[P], State[Any]]:
-    """Wrap a flow's body to tag its run, watch it for a crash, and turn a refusal into a Failed state."""
+    """Wrap a flow's body to tag its run, watch it for a crash, and turn a refusal into a summary and a Failed state."""
 
     @functools.wraps(flow_body)
     def run(parameters: P) -> State[Any]:
         recovery.start_watching()
         _tag_flow_run(parameters)
-        # On a retry, the earlier try's plan and progress go now, and its summary only once there is a new one.
+        # On a retry, the earlier try's plan and progress are deleted now, and its summary only once there is a new one.
         _delete_artifacts([artifact for artifact in _earlier_artifacts() if artifact.key not in _SUMMARY_KEYS])
         try:
             return flow_body(parameters)
         except Refusal as refusal:
             message = with_form_titles(in_one_line(refusal), parameters)
-            if not first_try_batch():  # An earlier try's summary is kept, since it has results that this one lacks.
+            earlier_try_has_results = first_try_batch() is not None
+            if not earlier_try_has_results:  # A summary of results is not replaced by that of a refusal.
                 _delete_artifacts(_earlier_artifacts())
                 create_markdown_artifact(artifacts.render_refusal(message), key="summary")
             _emit_summary(f"Failed. {message}", ok=False)
@@ -143,7 +148,10 @@ def _delete_artifacts(outdated: Sequence[Artifact]) -> None:
 
 
 def report_archive(parameters: RunParameters) -> Location | None:
-    """Return where each night's report is kept: beside our own server if it runs this flow, or else in the store."""
+    """Return where each night's report is kept: beside our own server if it runs this flow, or else in the store.
+
+    The result is None if it would be the store but no runs root was given, in which case the batch will be refused.
+    """
     if folder := os.environ.get(liveness.SERVED_FROM):
         return locate(folder)
     return parameters.store_location() if parameters.runs_root else None
@@ -153,6 +161,7 @@ class ProgressArtifacts:
     """Publishes a batch's plan, and then how much of it is done."""
 
     def __init__(self, plan: Plan, names: ShortNames) -> None:
+        """Publish the batch's plan in the Prefect UI and, if there is anything to score, a progress bar at zero."""
         self._total, self._shown_at = len(plan.jobs), time.monotonic()
         if not plan.batch.dry_run:  # A dry run's plan is published with its summary.
             _publish_plan(plan.outcomes, names)
@@ -167,14 +176,14 @@ class ProgressArtifacts:
 
 
 def publish_and_finish(result: BatchResult, parameters: BaseModel) -> State[Any]:
-    """Publish the batch's summary, and return the flow run's final state.
+    """Log the batch's messages, publish its summary, and return the flow run's final state.
 
     The state is Failed if anything was not done, so that an alert can fire.
     """
     logger, reword = get_run_logger(), partial(with_form_titles, parameters=parameters)
-    for line in result.done[-20:]:
-        logger.info("%s", line)
-    for warning in result.warnings[:100]:
+    for action in result.done[-_MAX_LOGGED_ACTIONS:]:
+        logger.info("%s", action)
+    for warning in result.warnings[:_MAX_LOGGED_WARNINGS]:
         logger.warning("%s", warning)
     for problem in result.problems:
         logger.error("%s\nRemedy: %s", problem, reword(problem.remedy))
@@ -190,19 +199,37 @@ def publish_and_finish(result: BatchResult, parameters: BaseModel) -> State[Any]
 
 
 def _publish_summary(result: BatchResult, summary: Summary, reword: Callable[[str], str]) -> None:
-    """Publish the summary's artifacts and event. An earlier try's summary is deleted only once this one is there."""
+    """Publish the summary's artifacts and event. An earlier try's summary is deleted only once this one is there.
+
+    The flow run is labelled with the first of its batches to get this far, so that a retry can find that batch.
+    `reword` makes a message name the fields of Prefect's form in place of command-line flags.
+    """
     replaced = [artifact for artifact in _earlier_artifacts() if artifact.key in _SUMMARY_KEYS]
     if not first_try_batch():
         with get_client(sync_client=True) as client:
             client.update_flow_run_labels(UUID(runtime.flow_run.id), {_FIRST_TRY_LABEL: result.id})
-    # The links name no host, so that they work through an SSH tunnel on any port.
+    links = _publish_linked_artifacts(result, summary, reword)
+    create_markdown_artifact(artifacts.render_summary(summary, reword, links), key="summary")
+    _delete_artifacts(replaced)
+    _emit_summary(terminal.render(summary), ok=result.ok)
+
+
+def _publish_linked_artifacts(
+    result: BatchResult, summary: Summary, reword: Callable[[str], str]
+) -> list[tuple[str, str]]:
+    """Publish the artifacts that a summary links to, and return the title and URL of each.
+
+    They are a dry run's plan, the details and the report, as far as the batch has them. The URLs name no host, so that
+    they work through an SSH tunnel on any port. `reword` replaces command-line flags with the fields of Prefect's form.
+    """
     links = []
     if result.dry_run and result.store:
         links.append(("The plan", f"{_ARTIFACT_PAGE}/{_publish_plan(result.outcomes, summary.names)}"))
     if details := artifacts.render_details(summary, reword):
         details_id = create_markdown_artifact(details, key="details", description="Everything, with full names")
         links.append(("All details, with full names", f"{_ARTIFACT_PAGE}/{details_id}"))
-    if result.report and os.environ.get(liveness.SERVED_FROM):
+    our_server_serves_reports = bool(os.environ.get(liveness.SERVED_FROM))
+    if result.report and our_server_serves_reports:
         report_url = f"/reports/{result.id}.html"
         links.append(("The report", report_url))
         create_link_artifact(report_url, "Open this batch's report", key="report", description="The HTML report")
@@ -210,9 +237,7 @@ def _publish_summary(result: BatchResult, summary: Summary, reword: Callable[[st
         text = artifacts.report_path(result.report)
         report_id = create_markdown_artifact(text, key="report", description="The HTML report")
         links.append(("Where the report is", f"{_ARTIFACT_PAGE}/{report_id}"))
-    create_markdown_artifact(artifacts.render_summary(summary, reword, links), key="summary")
-    _delete_artifacts(replaced)
-    _emit_summary(terminal.render(summary), ok=result.ok)
+    return links
 
 
 def _publish_plan(outcomes: Sequence[ResultOutcome], names: ShortNames) -> object:

@@ -45,36 +45,43 @@ _runs_in_this_process: set[str] = set()
 
 
 def start_watching() -> None:
-    """Label the current flow run with its process, and end any earlier flow runs that are dead.
+    """Arrange for the death of the current flow run to be noticed, and end any earlier flow runs that are dead.
 
-    Every flow calls this as it starts. An error from the server is ignored, since it is no reason to fail the flow.
+    Every flow calls this as it starts. The run is labelled with its process, which later runs can check. A deployment
+    with a concurrency limit also gets a watchdog, unless our `serve` started the server. An error from the server is
+    ignored, since it is no reason to fail the flow.
     """
     _runs_in_this_process.add(runtime.flow_run.id)
-    # This variable is set if the `serve` command started this flow run.
     if serve_process := os.environ.get(liveness.SERVED_BY):
-        threading.Thread(target=_exit_with_serve, args=[serve_process], daemon=True).start()
-        if threading.current_thread() is threading.main_thread():
-            # Ctrl-C in the terminal reaches this process too, but `serve` answers it by cancelling the flow run.
-            signal.signal(signal.SIGINT, signal.SIG_IGN)
+        _stop_together_with(serve_process)
     with get_client(sync_client=True) as client, contextlib.suppress(PrefectException, httpx.HTTPError):
         client.update_flow_run_labels(UUID(runtime.flow_run.id), {_PROCESS_LABEL: liveness.process_name()})
         _end_dead_command_line_runs(client)
         if not (deployment_id := runtime.deployment.id):
             return
         deployment = client.read_deployment(UUID(deployment_id))
-        siblings = client.read_deployments(
+        of_same_flow = client.read_deployments(
             flow_filter=filters.FlowFilter(id=filters.FlowFilterId(any_=[deployment.flow_id]))
         )
-        end_dead_runs(client, [sibling.id for sibling in siblings], all_are_dead=False)
+        end_dead_runs(client, [each.id for each in of_same_flow], all_are_dead=False)
         is_our_server = bool(os.environ.get(liveness.SERVED_FROM))
         if deployment.global_concurrency_limit and not is_our_server:
             _install_watchdog(client, deployment.id)
 
 
+def _stop_together_with(serve_process: str) -> None:
+    """Make this process exit if the `serve` command that started it dies, and leave Ctrl-C to that command."""
+    threading.Thread(target=_exit_with_serve, args=[serve_process], daemon=True).start()
+    if threading.current_thread() is threading.main_thread():
+        # Ctrl-C in the terminal reaches this process too, but `serve` answers it by cancelling the flow run.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
 def end_dead_runs(client: SyncPrefectClient, deployments: Sequence[UUID], *, all_are_dead: bool) -> list[str]:
     """Mark the deployments' dead flow runs as Crashed, free their concurrency slots, and return their names.
 
-    A run on another host is left alone, unless `all_are_dead`.
+    A run is dead if its process was on this host and is gone. With `all_are_dead`, every unfinished run is. If a run
+    that has ended left task runs unfinished, those are marked too, and the run is given a summary if it has none.
     """
     crashed = []
     for deployment_id in deployments:
@@ -86,7 +93,8 @@ def end_dead_runs(client: SyncPrefectClient, deployments: Sequence[UUID], *, all
         for run in dead:
             _mark_crashed(client, run)
         limit = client.read_deployment(deployment_id).global_concurrency_limit
-        if limit and limit.active_slots and len(dead) == len(unfinished):
+        has_live_run = len(dead) < len(unfinished)
+        if limit and limit.active_slots and not has_live_run:
             client.update_global_concurrency_limit(limit.name, GlobalConcurrencyLimitUpdate(active_slots=0))
         crashed += [run.name for run in dead]
     # Any flow run that has ended, now or earlier, may have left task runs unfinished.

@@ -20,15 +20,16 @@ DEFAULT_SLURM_JOBS = 4
 
 
 class Cluster:
-    """A connection to the Dask scheduler at `address`.
-
-    The address `slurm` starts a new scheduler, whose workers are SLURM jobs that Dask's jobqueue.yaml configures.
-    """
+    """A connection to a Dask scheduler. If its workers are SLURM jobs, Dask's jobqueue.yaml configures them."""
 
     size = 400
     """How many pieces of work are kept queued. The number of workers is not known, since they come and go."""
 
     def __init__(self, address: str, slurm_jobs: int | None, timeout: float) -> None:
+        """Connect to the Dask scheduler at `address` or, if that is `slurm`, start one whose workers are SLURM jobs.
+
+        `slurm_jobs` is the number of those jobs, and `timeout` is the number of seconds that one item may take.
+        """
         if not importlib.util.find_spec("dask_jobqueue"):
             raise UsageError("--dask needs the `dask` extra. Install vlm-rescore[dask].")
         from distributed import Client

@@ -55,8 +55,8 @@ class Pool:
     def start(self, jobs: int) -> None:
         """Start as many workers as `jobs` pieces of work can use, unless workers have already been started."""
         size = min(self._workers or cores(), jobs)
-        previous = self._executor
-        if not isinstance(previous, _OneThread):
+        initial_executor = self._executor
+        if not isinstance(initial_executor, _OneThread):
             return
         if self._dask and jobs:
             from vlm_rescore.flows.workers.cluster import Cluster
@@ -64,8 +64,9 @@ class Pool:
             self._executor = Cluster(self._dask, self._workers, self._timeout)
         elif size > 1 and jobs > 2:  # One or two jobs are not worth starting processes for.
             self._executor = Processes(size, self._timeout)
-        if self._executor is not previous:
-            previous.close()
+        else:
+            return
+        initial_executor.close()
 
     def map(self, action: Callable[[T], R], items: Sequence[T]) -> Iterator[tuple[T, R | Refusal]]:
         """Yield each item with the result of `action` on it, or with a refusal, in the order in which they finish."""
@@ -81,9 +82,12 @@ class Pool:
             yield pending[future], answer
 
     def call(self, action: Callable[[], R], timeout: float | None = None) -> R:
-        """Run `action` on a thread, and return its result. Stop waiting if the pool closes, as a read may be stuck."""
+        """Run `action` on a thread, and return its result.
+
+        As a read may be stuck, the wait ends with `CancelledError` if the pool closes, or `queue.Empty` on timeout.
+        """
         future = in_thread(action)
-        next(self._as_completed([future], timeout))
+        next(self._as_completed([future], timeout))  # This waits until it has finished.
         return future.result()
 
     def _as_completed(self, futures: list[Future[Any]], timeout: float | None = None) -> Iterator[Future[Any]]:
@@ -110,9 +114,10 @@ class _OneThread:
         return self._queue.submit(self._call, action, item)
 
     def _call(self, action: Callable[[T], R], item: T) -> R | Refusal:
+        """Return `action(item)`, or a refusal if it fails or takes too long."""
         try:
             return self._pool.call(partial(catch_refusal, action, item), self._timeout)
-        except queue.Empty:
+        except queue.Empty:  # This is how the pool reports a timeout.
             return timed_out(item, self._timeout)
 
     def close(self) -> None:

@@ -24,7 +24,9 @@ def serve(connection: socket.socket) -> None:
     importlib.import_module("vlm_rescore.tasks.rescore")  # This is done while the parent is still busy.
     with connection.makefile("rb") as stream, contextlib.suppress(EOFError, ConnectionError, pickle.UnpicklingError):
         while True:
-            connection.sendall(pickle.dumps(catch_refusal(*pickle.load(stream))))
+            action, item = pickle.load(stream)
+            connection.sendall(pickle.dumps(catch_refusal(action, item)))
+            del action, item  # They are not kept in memory while the worker waits.
 
 
 def _end_with_input() -> None:
