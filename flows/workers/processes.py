@@ -46,7 +46,7 @@ def cores() -> int:
     limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
     with contextlib.suppress(KeyError, ValueError):
         limits.append(int(os.environ["SLURM_CPUS_PER_TASK"]))
-    with contextlib.suppress(OSError, ValueError):
+    with contextlib.suppress(OSError, ValueError):  # Without a limit, the file is missing or its quota is "max".
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         limits.append(math.ceil(int(quota) / int(period)))
     return max(1, min(limits))
@@ -56,13 +56,15 @@ class _Process:
     """One worker process, and the socket that connects to it."""
 
     def __init__(self) -> None:
+        """Start a worker process, which receives its work and sends its results over a socket."""
         self._socket, child_socket = socket.socketpair()
         self._stream = self._socket.makefile("rb")
         with child_socket:
             self._child = subprocess.Popen(
+                # -P keeps the working directory off the import path.
                 [sys.executable, "-P", "-m", "vlm_rescore.flows.workers.process", str(child_socket.fileno())],
                 pass_fds=[child_socket.fileno()],
-                stdin=subprocess.PIPE,
+                stdin=subprocess.PIPE,  # The worker exits when this pipe closes, so it cannot outlive us.
                 stdout=subprocess.DEVNULL,  # Libraries print, and our standard output is for results.
                 env=os.environ | ONE_THREAD | _KEEP_BUFFERS,
             )
@@ -124,6 +126,7 @@ class Processes:
             self._idle.put(slot)
 
     def close(self) -> None:
+        """Cancel the work that has not started, and kill the worker processes."""
         self._closed = True
         self._threads.shutdown(wait=False, cancel_futures=True)
         for process in self._processes:

@@ -44,6 +44,7 @@ class SlurmJobs:
     """A Dask scheduler and its SLURM jobs. `on_failure` is called if no more jobs can be started."""
 
     def __init__(self, on_failure: Callable[[Failure], None]) -> None:
+        """Start a Dask scheduler with TLS and no jobs yet. Neither it nor its workers serve anything over HTTP."""
         self._on_failure = on_failure
         self._closed = threading.Event()
         self._lock = threading.Lock()
@@ -166,7 +167,7 @@ class SlurmJobs:
 def parse_job_id(output: str) -> str | None:
     """Return the job id in the output of `sbatch`, which may also hold a site's banner.
 
-    With `#SBATCH --parsable`, the id is on a line of its own.
+    With `#SBATCH --parsable`, the id is on a line of its own, as `123` or `123;cluster`.
     """
     ids = re.findall(r"Submitted batch job (\d+)", output) or re.findall(r"(?m)^(\d+)(?:;\S+)?\s*$", output)
     return ids[-1] if ids else None

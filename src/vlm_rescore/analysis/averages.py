@@ -83,6 +83,7 @@ def _overlapping_columns(columns: Mapping[str, ResultScore]) -> list[str]:
         return [name for name, part in comparable.items() if _is_within(part, score, list(comparable.values()))]
 
     left_out: set[str] = set()
+    # Totals can be nested. The smaller ones are settled first, so that the parts that remain do not overlap.
     for total in sorted(columns, key=lambda name: columns[name].score.n):
         if parts := [name for name in parts_of(total) if name not in left_out]:
             has_all_parts = sum(columns[name].score.n for name in parts) >= columns[total].score.n
@@ -104,7 +105,11 @@ def _is_within(part: MetricScore, whole: MetricScore, siblings: Sequence[MetricS
 
 
 def _make_average_cell(table: Table, cells: Sequence[Cell]) -> Cell:
-    """Return the cell that holds the average of one row's `cells`."""
+    """Return the table cell that holds the average of one row's `cells`, and any flag that one of them has.
+
+    Its standard deviation is that of the runs' own averages. If the cells have different runs, it has none, and its
+    number of runs is the smallest among the cells.
+    """
     run_averages = _averages_of_runs(table, cells)
     names = sorted({name for cell in cells for name in cell.run_names})
     return structs.replace(
@@ -136,7 +141,8 @@ def _paired_p(
     """Return the p-value of a paired test of the difference `delta` between two runs' averages.
 
     `pairs` holds, for each column, one run's score and the other run's result. Splits share images, so each image's
-    contribution to the error is summed over the columns before it is squared.
+    contribution to the error is summed over the columns before it is squared. Return None if some column cannot be
+    compared example by example, or if there is no standard error.
     """
     by_image: dict[str, float] = defaultdict(float)
     for result_score, other in pairs:

@@ -39,8 +39,9 @@ class _Binning(NamedTuple):
     @property
     def band(self) -> pl.Expr:
         """An expression for the name of each example's band. It is null where the measure is unknown."""
-        index = pl.sum_horizontal((self.measure >= limit).cast(pl.Int8) for limit in self.limits)
-        return pl.when(self.measure.is_not_null()).then(index.replace_strict(dict(enumerate(self.names))))
+        limits_reached = pl.sum_horizontal((self.measure >= limit).cast(pl.Int8) for limit in self.limits)
+        name_by_limits_reached = dict(enumerate(self.names))
+        return pl.when(self.measure.is_not_null()).then(limits_reached.replace_strict(name_by_limits_reached))
 
 
 _BINNINGS = {
@@ -59,7 +60,7 @@ _BINNINGS = {
 
 
 def _size_binning(limits: Sequence[float]) -> _Binning:
-    """Return the bands of target size. `limits` are fractions of the image's area."""
+    """Return the bands of target size, with `limits` as fractions of the image. A target with no area is in none."""
     ends = [f"{100 * limit:g}" for limit in limits]
     names = [f"under {ends[0]}%", *(f"{low} to {high}%" for low, high in pairwise(ends)), f"over {ends[-1]}%"]
     return _Binning(pl.when(_SHARE_OF_THE_IMAGE > 0).then(_SHARE_OF_THE_IMAGE), limits, names)
@@ -105,7 +106,8 @@ def split_into_bands(examples: pl.DataFrame, by: str, kind: TargetKind) -> list[
     bands = []
     for name in in_order:
         rows = examples.filter(names == name)
-        bands.append(_add_difference(_make_band(name, rows, examples), rows["hit"], rows["old_hit"], rows["image"]))
+        band = _make_band(name, rows, examples)
+        bands.append(_add_difference(band, ours=rows["hit"], theirs=rows["old_hit"], images=rows["image"]))
     return bands
 
 
@@ -147,7 +149,7 @@ def _mean(values: pl.Series) -> float | None:
 def _add_difference(band: Band, ours: pl.Series, theirs: pl.Series, images: pl.Series) -> Band:
     """Fill in the band's mean difference of `ours` minus `theirs`, with a paired interval that is clustered by image.
 
-    A band whose examples are all on one image gets no interval.
+    The band is left as it is if `theirs` lacks a value. A band whose examples are all on one image gets no interval.
     """
     if theirs.has_nulls():
         return band

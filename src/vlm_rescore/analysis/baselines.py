@@ -20,7 +20,7 @@ def find_baselines(store: Store, pattern: str, outcomes: Collection[ResultOutcom
     """Return the scored results that a `--baseline` pattern matches, leaving out runs that only copy another match."""
     matches = match_results("--baseline", [pattern], require_scored("--baseline", pattern, outcomes))
     if len({training_run_of(outcome) for outcome in matches}) == 1:
-        return matches
+        return matches  # Copies are looked for only between different training runs.
     originals = find_copies(store, matches).originals(matches)
     runs = {outcome.run for outcome in matches if outcome.identity not in originals}
     return [outcome for outcome in matches if outcome.run in runs]
@@ -66,7 +66,10 @@ def match_to_baselines(
 
 
 def may_cover(base_scores: Sequence[ResultScore], result_score: ResultScore) -> bool:
-    """Return whether the result that has `base_scores` is on the same benchmark, and may have this score's split."""
+    """Return whether the baseline's result, which has `base_scores`, may share examples with `result_score`.
+
+    It must be on the same benchmark and split. A score whose `split` is None may have examples of any split.
+    """
     if pool_of(base_scores[0].outcome) != pool_of(result_score.outcome):
         return False
     split = result_score.score.split
@@ -74,13 +77,15 @@ def may_cover(base_scores: Sequence[ResultScore], result_score: ResultScore) -> 
 
 
 def _measure_similarity(result_score: ResultScore, base_scores: Sequence[ResultScore]) -> _Similarity:
+    """Return how closely the baseline's result, which has `base_scores`, matches the result of `result_score`."""
     outcome, base, score = result_score.outcome, base_scores[0].outcome, result_score.score
+    base_folders_below_run = set(base.result.removeprefix(base.run).split("/"))
     base_sets = {other.score.example_set for other in base_scores}
     return _Similarity(
         is_same_result=base.identity == outcome.identity,
         has_same_examples=score.example_set is not None and score.example_set in base_sets,
         has_same_dataset=base.dataset == outcome.dataset,
         has_same_name=base.name == outcome.name,
-        shared_folders=len(set(base.result.removeprefix(base.run).split("/")) & set(outcome.result.split("/"))),
+        shared_folders=len(base_folders_below_run & set(outcome.result.split("/"))),
         examples=max((other.score.n for other in base_scores if other.score.split == score.split), default=0),
     )

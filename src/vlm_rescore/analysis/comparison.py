@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from vlm_rescore.analysis.baselines import ambiguous_baseline, find_baselines, match_to_baselines
-from vlm_rescore.analysis.copies import find_copies
+from vlm_rescore.analysis.copies import Copies, find_copies
 from vlm_rescore.analysis.history import Change
 from vlm_rescore.analysis.labels import unmatched_label_warnings
 from vlm_rescore.analysis.leads import add_leads
@@ -56,29 +56,22 @@ def old_and_new(store: Store, outcomes: Collection[ResultOutcome], selection: Se
 
 
 def against_baseline(store: Store, baseline: str, selection: Selection) -> Comparison:
-    """Compare each selected result with the result of the `baseline` run that has the same examples."""
+    """Compare each selected result with the result of the `baseline` run that has the same examples.
+
+    A warning names the runs that differ significantly from the baseline although only their seed is different.
+    """
     outcomes = store.latest(brief=True).values()
     bases = pick_one_model("--baseline", baseline, find_baselines(store, baseline, outcomes))
-    names_part_of_a_run = len(bases) < sum(outcome.run == bases[0].run and outcome.is_scored for outcome in outcomes)
-    if not names_part_of_a_run:
-        baseline = bases[0].run  # the output shows the run's full name instead of the pattern
+    results_in_base_run = sum(outcome.run == bases[0].run and outcome.is_scored for outcome in outcomes)
+    if len(bases) >= results_in_base_run:
+        baseline = bases[0].run  # The pattern matches a whole run, so the output shows that run's full name.
     selected = select_results(outcomes, selection)
     base_scores = group_by_result(select_scores(store, bases, Selection()))
     pairer = Pairer(store, selection.space)
     copies = find_copies(store, [*selected, *bases])
     lines = []
-    for outcome, result_scores in group_by_result(select_scores(store, selected, selection)).items():
-        counterparts = match_to_baselines(result_scores, base_scores)
-        if not counterparts:
-            pairer.warnings.append(NoCounterpart(baseline, outcome.dataset))
-        for base, matched_scores in counterparts.items():
-            for line in pairer.lines(matched_scores, base, baseline):
-                # A result with the baseline's own answers does not count in the correction for multiple comparisons.
-                line.is_test = line.is_test and copies.answers(base) != copies.answers(outcome)
-                line.ranked_new = line.row.new
-                line.has_baselines_config = base.run != outcome.run and _is_another_seed(outcome, base)
-                line.row.baseline, line.row.baseline_old = baseline, _old_score(base_scores[base], line)
-                lines.append(line)
+    for result_scores in group_by_result(select_scores(store, selected, selection)).values():
+        lines += _lines_against_baseline(result_scores, baseline, base_scores, pairer, copies)
     sections = tabulate(lines, copies, ranked=False)
     warnings = pairer.warnings + copies.warnings(selected)
     _require_a_comparison(sections, bases)
@@ -93,6 +86,33 @@ def against_baseline(store: Store, baseline: str, selection: Selection) -> Compa
         partial_warnings(selected) + store_warnings(selected) + unmatched_label_warnings(selected, selection.labels)
     )
     return Comparison(sections, warnings, show_all=bool(selection.metrics), baseline=baseline)
+
+
+def _lines_against_baseline(
+    result_scores: Sequence[ResultScore],
+    baseline: str,
+    base_scores: Mapping[ResultOutcome, Sequence[ResultScore]],
+    pairer: Pairer,
+    copies: Copies,
+) -> list[Line]:
+    """Return a table line for each of one result's scores, paired with the baseline's most similar result.
+
+    If no result of the baseline matches, a warning is added to `pairer.warnings`.
+    """
+    outcome = result_scores[0].outcome
+    counterparts = match_to_baselines(result_scores, base_scores)
+    if not counterparts:
+        pairer.warnings.append(NoCounterpart(baseline, outcome.dataset))
+    lines = []
+    for base, matched_scores in counterparts.items():
+        for line in pairer.lines(matched_scores, base, baseline):
+            # A result with the baseline's own answers does not count in the correction for multiple comparisons.
+            line.is_test = line.is_test and copies.answers(base) != copies.answers(outcome)
+            line.ranked_new = line.row.new  # Lines are ordered by their score on the examples shared with the baseline.
+            line.has_baselines_config = base.run != outcome.run and _is_another_seed(outcome, base)
+            line.row.baseline, line.row.baseline_old = baseline, _old_score(base_scores[base], line)
+            lines.append(line)
+    return lines
 
 
 def _old_score(result_scores: Iterable[ResultScore], line: Line) -> float | None:
@@ -113,18 +133,14 @@ def between_batches(store: Store, first: str, second: str, selection: Selection)
     first, second = _resolve_batch_id(store, first), _resolve_batch_id(store, second)
     before, after = store.latest(until=first), store.latest(until=second)
     selected = select_results(after.values(), selection)
-    earlier_selection = Selection(space=selection.space, metrics=["*"] if selection.metrics else [])
-    scored_before = [outcome for outcome in before.values() if outcome.is_scored]
-    earlier_scores = select_scores(store, scored_before, earlier_selection) if scored_before else []
-    earlier = {
-        (result_score.outcome.identity, result_score.score.metric): result_score for result_score in earlier_scores
-    }
+    earlier = _scores_by_result_and_metric(store, before.values(), selection)
 
     pairer = Pairer(store, selection.space, keep_space=True)
     lines = []
     for outcome, result_scores in group_by_result(select_scores(store, selected, selection)).items():
         for line in _lines_since(before.get(outcome.identity), result_scores, pairer):
             if earlier_score := earlier.get((outcome.identity, line.row.metric)):
+                # The old rank is decided by the score that the result had after the first batch.
                 line.ranked_old = earlier_score.in_space(selection.space).new
             lines.append(line)
     # Ranks are among all results, so they are worked out before the unchanged ones are dropped.
@@ -135,6 +151,18 @@ def between_batches(store: Store, first: str, second: str, selection: Selection)
     sections = [section for section in sections if section.lines]
     warnings = _state_change_warnings(before, after) + pairer.warnings
     return Comparison(sections, warnings, show_all=bool(selection.metrics), batches=(first, second))
+
+
+def _scores_by_result_and_metric(
+    store: Store, outcomes: Iterable[ResultOutcome], selection: Selection
+) -> dict[tuple[Identity, str], ResultScore]:
+    """Return the scores of `outcomes` in the selected space. If `selection` names any metric, all metrics are read."""
+    scored = [outcome for outcome in outcomes if outcome.is_scored]
+    if not scored:
+        return {}
+    metric_patterns = ["*"] if selection.metrics else []
+    result_scores = select_scores(store, scored, Selection(space=selection.space, metrics=metric_patterns))
+    return {(result_score.outcome.identity, result_score.score.metric): result_score for result_score in result_scores}
 
 
 def _require_a_comparison(sections: Sequence[Section], bases: Collection[ResultOutcome]) -> None:
@@ -163,12 +191,14 @@ def _lines_since(before: ResultOutcome | None, result_scores: Sequence[ResultSco
     if before is None or not before.score_id:
         lines = [_unpaired_line(result_score, pairer.space, old=None) for result_score in result_scores]
         changed = "added"
-    elif before.score_id == now.score_id:
-        lines = [_unpaired_line(result_score, pairer.space, result_score.score.new) for result_score in result_scores]
+    elif before.score_id == now.score_id:  # It was not rescored, so its old scores equal its new ones.
+        lines = [
+            _unpaired_line(result_score, pairer.space, old=result_score.score.new) for result_score in result_scores
+        ]
         changed = None if before.comparable_state == now.comparable_state else f"now {now.comparable_state}"
     else:
         lines = pairer.lines(result_scores, before, other_name="the first batch")
-        changed = Change(before, now).inputs
+        changed = Change(before, now).inputs  # the kinds of input that differ, such as "config, predictions"
     for line in lines:
         line.row.changed = changed
     return lines
@@ -194,7 +224,9 @@ def _state_change_warnings(
 
 def _is_another_seed(outcome: ResultOutcome, other: ResultOutcome) -> bool:
     """Return whether two results have the same step, decoding and config, apart from seeds and names."""
+    # `answers` is the coordinate convention that the answers were decoded with.
     has_same_decoding = (outcome.frame, outcome.answers) == (other.frame, other.answers)
+    # `recipe` is a hash of the config without its seed and name. It is empty if the config is unknown.
     has_same_config = bool(outcome.recipe) and outcome.recipe == other.recipe
     return outcome.step == other.step and has_same_decoding and has_same_config
 

@@ -142,13 +142,21 @@ def _compare_pairs(
         pairs += new_pairs
         families += [family_of[tests.result_score]] * len(new_pairs)
     _set_conclusions(pairs, families)
-    order = {conclusion: index for index, conclusion in enumerate(get_args(Conclusion))}
-    pairs.sort(key=lambda pair: (order[pair.conclusion], -round(abs((pair.delta or 0) - (pair.old_delta or 0)), 9)))
+    conclusion_order = {conclusion: index for index, conclusion in enumerate(get_args(Conclusion))}
+
+    def sort_key(pair: Pair) -> tuple[int, float]:
+        change_by_rescoring = abs((pair.delta or 0) - (pair.old_delta or 0))
+        return conclusion_order[pair.conclusion], -round(change_by_rescoring, 9)  # Rounding noise must not break ties.
+
+    pairs.sort(key=sort_key)
     return pairs
 
 
 def _scores_to_compare(store: Store, outcomes: Collection[ResultOutcome], selection: Selection) -> list[ResultScore]:
-    """Return the main scores, or those that `--metric` selects. Metrics of image space raise a usage error."""
+    """Return the scores that `--metric` selects, or else those on each benchmark's main (`headline`) metrics.
+
+    Metrics that are computed on the original image, and not by the official protocol, raise a usage error.
+    """
     result_scores = select_scores(store, outcomes, selection)
     if selection.space == "image" or any(result_score.score.view == "image" for result_score in result_scores):
         raise UsageError(
@@ -159,9 +167,12 @@ def _scores_to_compare(store: Store, outcomes: Collection[ResultOutcome], select
 
 
 def _metric_on_split(result_score: ResultScore) -> Hashable:
-    """Return a key that is equal for one metric on one split, which harnesses name differently."""
+    """Return a key that is equal for scores of one benchmark, split and metric, whichever harness saved them."""
     outcome, score, _ = result_score
-    return pool_of(outcome), score.split, score.key.quantity if score.split and not score.cell else score.metric
+    # Harnesses name a standard split's metric differently, so only the measured quantity, such as accuracy, is used.
+    # A `cell` is a score on a part of the split, such as ScreenSpot's web icons, and needs its full name.
+    metric = score.key.quantity if score.split and not score.cell else score.metric
+    return pool_of(outcome), score.split, metric
 
 
 def _without_smaller_evaluations(result_scores: Sequence[ResultScore]) -> list[ResultScore]:
@@ -189,9 +200,14 @@ def _without_copies(
 
     Copies whose old scores differ all stay, because rescoring removed a difference between them.
     """
-    originals = copies.originals(results)
+    original_of_copy = copies.originals(results)
+
+    def preferred_first(outcome: ResultOutcome) -> tuple[bool, bool]:
+        is_baseline, is_copy = outcome.identity in base_ids, outcome.identity in original_of_copy
+        return not is_baseline, is_copy
+
     counted: dict[Hashable, ResultOutcome] = {}
-    for outcome in sorted(results, key=lambda result: (result.identity not in base_ids, result.identity in originals)):
+    for outcome in sorted(results, key=preferred_first):
         old_scores = frozenset(round(result_score.score.old or 0, 9) for result_score in results[outcome])
         counted.setdefault((copies.answers(outcome), old_scores), outcome)
     representatives = set(counted.values())
@@ -202,13 +218,13 @@ def _result_names(result_scores: Sequence[ResultScore]) -> dict[Identity, str]:
     """Name each result by its run. Where a run has several results on one split, add what tells them apart."""
     by_metric: dict[Hashable, list[Line]] = defaultdict(list)
     for result_score in result_scores:
-        outcome, score, _ = result_score
+        outcome, score = result_score.outcome, result_score.score
         split = score.split or outcome.dataset
         # A pool is a group of results that can have examples in common.
-        by_metric[pool_of(outcome), split, score.metric].append(Line.of(result_score, "official"))
+        by_metric[pool_of(outcome), split, score.metric].append(Line.of(result_score, space="official"))
     names: dict[Identity, str] = {}
     for lines in by_metric.values():
-        add_labels(lines)
+        add_labels(lines)  # This sets each `line.label` to its run, plus what tells it apart from the other lines.
         for line in lines:  # the longest label tells the result apart on every metric
             names[line.outcome.identity] = max(line.label, names.get(line.outcome.identity, ""), key=len)
     return names
@@ -280,12 +296,13 @@ def _set_conclusions(pairs: Sequence[Pair], families: Sequence[Family]) -> None:
     """Correct the old and the new p-values for multiple comparisons, and set each pair's conclusion from them.
 
     `families` has, for each pair, the family of tests in which it is corrected. The conclusion says whether a
-    significant difference is `reversed`, `gone`, `new` or the `same` after rescoring.
+    significant difference is `reversed`, `gone`, `new` or the `same` after rescoring. A pair that lacks either p-value
+    keeps the default conclusion, `same`.
     """
     old = correct_p_values(np.array([pair.old_p_uncorrected for pair in pairs], float), families)
     new = correct_p_values(np.array([pair.p_uncorrected for pair in pairs], float), families)
-    for pair, old_p, p, tests in zip(pairs, old.p_values.tolist(), new.p_values.tolist(), new.tests, strict=True):
-        pair.old_p_value, pair.p_value, pair.comparisons = _nan_to_none(old_p), _nan_to_none(p), tests
+    for pair, old_p, p, n_tests in zip(pairs, old.p_values.tolist(), new.p_values.tolist(), new.tests, strict=True):
+        pair.old_p_value, pair.p_value, pair.comparisons = _nan_to_none(old_p), _nan_to_none(p), n_tests
         if old_p < SIGNIFICANT and p < SIGNIFICANT:
             pair.conclusion = "reversed" if (pair.old_delta or 0) * (pair.delta or 0) < 0 else "same"
         elif old_p < SIGNIFICANT <= p:

@@ -64,19 +64,25 @@ class Copies:
 
 
 def find_copies(store: Store, outcomes: Iterable[ResultOutcome]) -> Copies:
-    """Find the copies among the scored `outcomes`. Rows are read only for results whose scores are all equal."""
+    """Find the sets of results with identical answers among the scored `outcomes`."""
+    sets: dict[Identity, Sequence[ResultOutcome]] = {}
+    # Reading answers is slow, so they are compared only between results whose scores are all equal.
+    for identical in _group_by_answers(store, _groups_with_equal_scores(store, outcomes)):
+        if len(identical) > 1:
+            sets |= dict.fromkeys((outcome.identity for outcome in identical), sorted(identical, key=_originals_first))
+    return Copies(sets)
+
+
+def _groups_with_equal_scores(store: Store, outcomes: Iterable[ResultOutcome]) -> list[list[ResultOutcome]]:
+    """Return the groups of two or more results on one benchmark whose official scores all agree to nine decimals."""
     by_id = {outcome.score_id: outcome for outcome in outcomes if outcome.is_scored and outcome.score_id}
     scores: dict[str, list[Hashable]] = defaultdict(list)
     for score in store.scores(by_id, "official"):
         scores[score.score_id].append((score.metric, score.example_set, score.n, round(score.new or 0, 9)))
-    candidates: dict[Hashable, list[ResultOutcome]] = defaultdict(list)
+    groups: dict[Hashable, list[ResultOutcome]] = defaultdict(list)
     for score_id, values in scores.items():
-        candidates[by_id[score_id].benchmark, frozenset(values)].append(by_id[score_id])
-    sets: dict[Identity, Sequence[ResultOutcome]] = {}
-    for identical in _group_by_answers(store, [group for group in candidates.values() if len(group) > 1]):
-        if len(identical) > 1:
-            sets |= dict.fromkeys((outcome.identity for outcome in identical), sorted(identical, key=_originals_first))
-    return Copies(sets)
+        groups[by_id[score_id].benchmark, frozenset(values)].append(by_id[score_id])
+    return [group for group in groups.values() if len(group) > 1]
 
 
 def _group_by_answers(store: Store, candidates: Iterable[Sequence[ResultOutcome]]) -> Iterator[list[ResultOutcome]]:
@@ -91,7 +97,7 @@ def _group_by_answers(store: Store, candidates: Iterable[Sequence[ResultOutcome]
         # An outcome may have been loaded without its list of input files, to save time.
         complete = outcome if outcome.inputs else full_outcomes().get(outcome.identity, outcome)
         hashes = tuple(sorted(file.sha256 for file in complete.files("predictions")))
-        if not (hashes and all(hashes)):
+        if not (hashes and all(hashes)):  # Without every file's hash, the result gets a key of its own.
             return outcome.identity
         # Several results in one file share its hash, and may have equal scores by chance.
         return hashes, outcome.name if shares_its_folder else ""
@@ -101,17 +107,24 @@ def _group_by_answers(store: Store, candidates: Iterable[Sequence[ResultOutcome]
         results_per_folder = Counter(outcome.folder for outcome in group)
         for outcome in group:
             by_files[files_key(outcome, shares_its_folder=results_per_folder[outcome.folder] > 1)].append(outcome)
+        if len(by_files) == 1:
+            yield from by_files.values()
+            continue
         by_answers: dict[Hashable, list[ResultOutcome]] = defaultdict(list)
         for key, results in by_files.items():
-            compares_answers = len(by_files) > 1 and "answer" in BENCHMARKS[results[0].benchmark].columns
-            rows = stored_rows.rows(results[0]) if compares_answers else None
-            by_answers[key if rows is None else _hash_of_answers(rows)] += results
+            stores_answers = "answer" in BENCHMARKS[results[0].benchmark].columns
+            rows = stored_rows.rows(results[0]) if stores_answers else None
+            if rows is None:  # There are no answers to compare, so this group is merged with no other.
+                by_answers[key] += results
+            else:
+                by_answers[_hash_of_answers(rows)] += results
         yield from by_answers.values()
 
 
 def _hash_of_answers(rows: pl.DataFrame) -> bytes:
-    """Hash the answers and how they were graded, whatever the order of the rows and the names of the examples."""
-    graded = rows.select(pl.exclude("id", "cluster", f"^{OLD}.*$"))
+    """Hash the answers and their new grades, whatever the order of the rows and the names of examples and images."""
+    name_columns, old_grade_columns = ("id", "cluster"), f"^{OLD}.*$"
+    graded = rows.select(pl.exclude(*name_columns, old_grade_columns))
     as_text = graded.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
     return as_text.hash_rows().sort().to_numpy().tobytes()
 

@@ -41,7 +41,10 @@ from vlm_rescore.storage.store.store import Store
 
 
 def curves(store: Store, selection: Selection, baseline: str | None) -> Curves:
-    """Return the curves of the selected training runs, with the score of the `baseline` run on the same examples."""
+    """Return the curves of the selected training runs, with the score of the `baseline` run on the same examples.
+
+    The curves show the selected metrics, or else each benchmark's main (`headline`) metrics.
+    """
     outcomes = store.latest(brief=True).values()
     selected = select_results(outcomes, selection)
     scored = [outcome for outcome in selected if outcome.is_scored]
@@ -77,17 +80,21 @@ class _PanelKey(NamedTuple):
 
 
 def _panel_key(result_score: ResultScore) -> _PanelKey:
-    """Return the key of the panel that a score belongs in.
+    """Return the key of the panel (one plot of curves) that a score belongs in.
 
-    A standard split has one panel whichever harness saved it. Any other dump is identified by its file name.
+    A standard split has one panel whichever harness saved it. Other scores are grouped by their dataset or, if they
+    come from a custom dump of predictions, by its file name without the step.
     """
     outcome, score = result_score.outcome, result_score.score
     if score.split:
-        return _PanelKey(pool_of(outcome), score.split, score.metric if score.cell else score.key.quantity)
-    is_dump = bool(outcome.reading and outcome.reading.fields)
-    # This is the file name without its step, or "." if nothing else is left of it.
-    name = checkpoint_of(outcome.name).training_run
-    split = name if is_dump and name != "." else outcome.dataset
+        # Harnesses name a split's metric differently, so only the measured quantity, such as accuracy, is used. A
+        # `cell` is a score on a part of the split, such as ScreenSpot's web icons, and needs its full name.
+        metric = score.metric if score.cell else score.key.quantity
+        return _PanelKey(pool_of(outcome), score.split, metric)
+    is_dump = bool(outcome.reading and outcome.reading.fields)  # Only a dump records the roles of its fields.
+    name_without_step = checkpoint_of(outcome.name).training_run
+    is_named_only_by_step = name_without_step == "."
+    split = name_without_step if is_dump and not is_named_only_by_step else outcome.dataset
     return _PanelKey(pool_of(outcome), split, score.metric)
 
 
@@ -97,27 +104,28 @@ _StepsByRun = Mapping[tuple[str, str], set[int]]
 class _MissingSteps(NamedTuple):
     """The steps that each training run is known to have, from which the gaps in its curves are found."""
 
-    tried: _StepsByRun
+    attempted: _StepsByRun
     """The steps of each training run that have a result on this split, or one that could not be scored."""
-    elsewhere: _StepsByRun
+    scored_on_any_split: _StepsByRun
     """The steps of each training run that were scored on any split of the benchmark."""
 
     def gaps(self, result_scores: Sequence[ResultScore]) -> list[int]:
         """Return the steps that are missing from one curve.
 
-        A step that was scored only on other splits is a gap only if this split has most of the steps. Otherwise the
-        split is probably evaluated less often on purpose.
+        A step is a gap if it was attempted but has no point. One that was scored only on other splits is a gap only if
+        this split has most of the steps. Otherwise the split is probably evaluated less often on purpose.
         """
         run = result_scores[0].outcome.root, training_run_of(result_scores[0].outcome)
         drawn = {result_score.outcome.step or 0 for result_score in result_scores}
-        skipped = self.elsewhere[run] - drawn
-        gaps = self.tried[run] - drawn
+        skipped = self.scored_on_any_split[run] - drawn
+        gaps = self.attempted[run] - drawn
         if len(skipped) < len(drawn):
             gaps |= skipped
         return sorted(gaps)
 
 
 def _steps_by_run(outcomes: Iterable[ResultOutcome]) -> _StepsByRun:
+    """Return the training steps among `outcomes`, by root folder and training run. Any other run has an empty set."""
     steps = defaultdict(set)
     for outcome in outcomes:
         if outcome.step is not None:
@@ -147,7 +155,11 @@ class PanelMaker:
     warnings: list[ComparisonWarning] = field(default_factory=list)
 
     def panels(self, result_scores: Iterable[ResultScore], unscored: Collection[ResultOutcome] = ()) -> list[Panel]:
-        """Make the panels from the scores of checkpoints. `unscored` results leave gaps in their runs' curves."""
+        """Group the scores of checkpoints into panels, each of which plots one metric on one split against the step.
+
+        Results with unusually few examples are left out with a warning. They and the `unscored` results leave gaps in
+        their runs' curves.
+        """
         by_panel: dict[_PanelKey, list[ResultScore]] = defaultdict(list)
         for result_score in result_scores:
             if result_score.score.new is not None:
@@ -158,8 +170,8 @@ class PanelMaker:
             large = without_small_results(by_panel[key])
             self._warn_of_small_results(key.split, by_panel[key], large)
             missing = _MissingSteps(
-                tried=_steps_by_run([*unscored, *{result_score.outcome for result_score in by_panel[key]}]),
-                elsewhere=_steps_by_run(outcome for outcome in scored if pool_of(outcome) == key.pool),
+                attempted=_steps_by_run([*unscored, *{result_score.outcome for result_score in by_panel[key]}]),
+                scored_on_any_split=_steps_by_run(outcome for outcome in scored if pool_of(outcome) == key.pool),
             )
             panels += self._panels_of_split(key.split, self._series_by_run(large), missing)
         return panels
@@ -167,7 +179,12 @@ class PanelMaker:
     def _panels_of_split(
         self, split: str, series: Mapping[str, Sequence[ResultScore]], missing: _MissingSteps
     ) -> list[Panel]:
-        """Return one panel for the runs on a split, and a separate one for each run that shares too few examples."""
+        """Return the panels of one split. `series` holds each training run's scores.
+
+        The runs that have at least half of the usual number of examples share a panel. Each smaller run gets its own,
+        or only a warning if it has a single point. If the larger runs have no example in common, every run gets its
+        own panel.
+        """
         result_scores = list(chain.from_iterable(series.values()))
         full_size_runs = {
             run: run_scores
@@ -190,7 +207,7 @@ class PanelMaker:
     def _warn_of_small_results(
         self, split: str, result_scores: Sequence[ResultScore], shown_scores: Sequence[ResultScore]
     ) -> None:
-        """Warn of each of `result_scores` that is not among `shown_scores`."""
+        """Warn that each of `result_scores` that is not among `shown_scores` was left out for too few examples."""
         shown = {result_score.outcome for result_score in shown_scores}
         for outcome, score, _ in result_scores:
             if outcome not in shown:
@@ -227,29 +244,43 @@ class PanelMaker:
     ) -> Panel | None:
         """Return the panel of `series` on the examples that they all share, or None if they share none.
 
-        The baseline is left out if it has none of those examples, or under half of the usual number.
+        `series` holds each training run's scores. The baseline is added as a point if it shares enough examples.
         """
         result_scores = list(chain.from_iterable(series.values()))
         base = self._baseline_of(result_scores[0])
-        shared = SharedExamples.of(self.rows, [*result_scores, base], self.space) if base else None
-        if shared and base and 2 * self._baseline_size(base) < _usual_size(result_scores):
-            examples = self._baseline_size(base)
-            self.warnings.append(TooFewExamples(base.outcome.title, split, examples, _usual_size(result_scores)))
-            shared = None
-        if shared is None:
-            base, shared = None, SharedExamples.of(self.rows, result_scores, self.space)
+        shared = self._examples_shared_with_baseline(split, result_scores, base) if base else None
+        if base and shared:
+            baseline_point = _make_point(base.outcome.run, step=None, split=split, result_score=base, shared=shared)
+        else:
+            baseline_point = None
+            shared = SharedExamples.of(self.rows, result_scores, self.space)
             if shared is None:
                 return None
             if self.baseline:
                 self.warnings.append(NoBaselineLine(self.baseline, split))
-        baseline_point = _make_point(base.outcome.run, None, split, base, shared) if base else None
         panel_curves = [
             self._make_curve(run, split, run_scores, shared, missing.gaps(run_scores))
             for run, run_scores in series.items()
         ]
         self.warnings += [GapsInCurve(curve.run, split, curve.gaps) for curve in panel_curves if curve.gaps]
-        most_examples = max(result_score.score.n for result_score in (*result_scores, *filter(None, [base])))
+        most_examples = max(result_score.score.n for result_score in result_scores)
         return Panel(split, result_scores[0].score, panel_curves, baseline_point, most_examples)
+
+    def _examples_shared_with_baseline(
+        self, split: str, result_scores: Sequence[ResultScore], base: ResultScore
+    ) -> SharedExamples | None:
+        """Return the examples that the baseline `base` and all `result_scores` share, or None if there are none.
+
+        A baseline with under half of the usual number of examples also gives None, with a warning.
+        """
+        shared = SharedExamples.of(self.rows, [*result_scores, base], self.space)
+        if shared is None:
+            return None
+        base_size, usual_size = self._baseline_size(base), _usual_size(result_scores)
+        if 2 * base_size < usual_size:
+            self.warnings.append(TooFewExamples(base.outcome.title, split, base_size, usual_size))
+            return None
+        return shared
 
     def _baseline_size(self, base: ResultScore) -> int:
         """Return the number of examples that the baseline's result has on this split."""
@@ -270,17 +301,22 @@ class PanelMaker:
     def _make_curve(
         self, run: str, split: str, result_scores: Sequence[ResultScore], shared: SharedExamples, gaps: Sequence[int]
     ) -> Curve:
-        """Return one run's curve on the `shared` examples. `gaps` are its steps that have no score.
-
-        The best step is flagged and tested against the last step or, if it is the last, against the second best. Steps
-        whose answers are identical count as one.
-        """
+        """Return one run's curve on the `shared` examples, with its best step tested. `gaps` are unscored steps."""
         points = [
             _make_point(run, result_score.outcome.step, split, result_score, shared) for result_score in result_scores
         ]
         labels = {label.name: label.value_of(result_scores[0].outcome) for label in self.labels if label.name != "step"}
         curve = Curve(run, {name: value for name, value in labels.items() if value}, points, gaps)
+        self._assess_best_step(curve, result_scores, shared)
+        return curve
 
+    def _assess_best_step(self, curve: Curve, result_scores: Sequence[ResultScore], shared: SharedExamples) -> None:
+        """Flag the curve's best point, and test its lead over the last or, if it is the last, over the second best.
+
+        `result_scores` has the score behind each point. A tie goes to the later step, and steps whose answers are
+        identical count as one.
+        """
+        points = curve.points
         sign = -1 if result_scores[0].score.lower_is_better else 1
         values = [round(sign * point.value, TIE_DECIMALS) for point in points]
         best, *others = sorted(range(len(points)), key=lambda index: (values[index], index), reverse=True)
@@ -288,18 +324,17 @@ class PanelMaker:
         answers = [self.copies.answers(result_score.outcome) for result_score in result_scores]
         others = [index for index in others if answers[index] != answers[best]]
         if not others:
-            return curve
+            return
 
         last = len(points) - 1
         if best == last:  # the test of the best against the second best needs no correction
-            alternative, choices = others[0], 1
+            alternative, comparisons = others[0], 1
         else:  # any other step might have beaten the last by chance, so the test is corrected for their number
-            alternative, choices = last, len(set(answers)) - 1
+            alternative, comparisons = last, len(set(answers)) - 1
         change = shared.difference(result_scores[best], result_scores[alternative])
         curve.alternative = points[alternative]
-        curve.lead = assess_lead(points[best].value - points[alternative].value, change, choices)
+        curve.lead = assess_lead(points[best].value - points[alternative].value, change, comparisons)
         points[best].beats_last = None if best == last else curve.lead.is_significant
-        return curve
 
 
 def _make_point(run: str, step: int | None, split: str, result_score: ResultScore, shared: SharedExamples) -> Point:
