@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from vlm_rescore.analysis.pairing import StoredRows, metrics_by_key
 from vlm_rescore.core.arrays import Indices
 from vlm_rescore.core.outcomes import ResultOutcome
-from vlm_rescore.core.scores import MetricScore
+from vlm_rescore.core.scores import MetricScore, View
 from vlm_rescore.stats import statistics
 from vlm_rescore.stats.metrics import Mean, influences, label_codes
 from vlm_rescore.storage.concurrency import concurrently
@@ -69,7 +69,7 @@ def read_vectors(
         with_errors = [score for score in scores if score.se is not None]
         by_truth[outcome.benchmark, outcome.truth_id].append((outcome, with_errors))
     for (_, truth_id), results in by_truth.items():
-        if truth_id:
+        if truth_id:  # results on the same ground truth have their rows in one order, which allows a faster way
             vectors.update(_sum_vectors(store, stored_rows, results))
         else:
             vectors.update(_influence_vectors(stored_rows, results))
@@ -80,7 +80,8 @@ def make_blocks(scores: Sequence[MetricScore], vectors: dict[MetricScore, Vector
     """Yield, for each set of examples that two or more scores share, the data for their paired 95% intervals.
 
     `scores` are several results' scores on one metric. Their `vectors` have an entry for each cluster of examples, and
-    the standard error of a difference is proportional to the distance between two vectors.
+    the standard error of a difference is proportional to the distance between two vectors. To save space, counts of
+    hits stay at one byte each, with their clusters' sizes, and all other vectors are shortened.
     """
     by_examples: dict[str, list[int]] = defaultdict(list)
     for index, score in enumerate(scores):
@@ -90,21 +91,21 @@ def make_blocks(scores: Sequence[MetricScore], vectors: dict[MetricScore, Vector
         if len(members) < 2:
             continue
         first = scores[members[0]]
-        sizes = vectors[first].sizes
+        sizes = vectors[first].sizes  # only vectors of sums have the number of examples in each cluster
         matrix = np.array([vectors[scores[index]].entries for index in members])
         clusters = np.array([scores[index].clusters for index in members], float)
         # A scale turns a distance into half an interval: Student's t times the correction for few clusters.
         scales = statistics.margins(np.sqrt(clusters / (clusters - 1)), clusters)
         critical_t = float(statistics.margins(np.ones(1), clusters[:1])[0])
-        # Counts of hits take one byte each, so they are passed on as they are.
-        if sizes is not None and matrix.dtype == np.uint8:
+        are_hit_counts = sizes is not None and matrix.dtype == np.uint8
+        if are_hit_counts:
             yield Block(members, matrix, (scales / first.n).tolist(), sizes, critical_t)
             continue
         if sizes is not None:  # turn each cluster's sum into its contribution to the error of the mean
             matrix = (matrix - matrix.sum(axis=1, keepdims=True) * sizes / first.n) / first.n
         # A rotation keeps all distances, and leaves no more entries than there are results.
         rotated = np.asarray(np.linalg.qr(matrix.T, mode="r"), np.float32).T
-        yield Block(members, rotated, scales.tolist(), None, critical_t)
+        yield Block(members, rotated, scales.tolist(), sizes=None, critical_t=critical_t)
 
 
 def _influence_vectors(
@@ -114,11 +115,12 @@ def _influence_vectors(
     for outcome, scores in results:
         rows = stored_rows.rows(outcome)
         if rows is not None:
-            examples = hashlib.sha256(rows.select("id", "cluster").sort("id").write_csv().encode()).hexdigest()
+            # Two vectors can be compared only if they have this key in common: the same examples in the same clusters.
+            key = hashlib.sha256(rows.select("id", "cluster").sort("id").write_csv().encode()).hexdigest()
             metrics = metrics_by_key(outcome, rows)
             scores = [score for score in scores if (score.view, score.metric) in metrics]
             shares = influences(rows, [metrics[score.view, score.metric] for score in scores])
-            yield from ((score, Vector(examples, share)) for score, share in zip(scores, shares, strict=True))
+            yield from ((score, Vector(key, share)) for score, share in zip(scores, shares, strict=True))
 
 
 class _SumPlan(NamedTuple):
@@ -129,7 +131,7 @@ class _SumPlan(NamedTuple):
     """The rows that the metric covers, sorted by cluster."""
     starts: Indices
     """The position in `rows` at which each cluster starts."""
-    template: Vector
+    empty_vector: Vector
     """A vector with no entries yet, but with their type."""
 
 
@@ -144,13 +146,13 @@ def _sum_vectors(
     first, _ = results[0]
     truth = stored_rows.truth(first)
     all_rows = (stored_rows.rows(outcome) for outcome, _ in results)
-    labels = next((rows for rows in all_rows if rows is not None), None)
-    if truth is None or labels is None:
+    any_rows = next((rows for rows in all_rows if rows is not None), None)
+    if truth is None or any_rows is None:
         return
     simple_means = {
         key: metric.terms[0]
-        for key, metric in metrics_by_key(first, labels).items()
-        if len(metric.terms) == 1 and not labels[metric.terms[0].column].has_nulls()
+        for key, metric in metrics_by_key(first, any_rows).items()
+        if len(metric.terms) == 1 and not any_rows[metric.terms[0].column].has_nulls()
     }
     for outcome, scores in results:
         if other_scores := [score for score in scores if (score.view, score.metric) not in simple_means]:
@@ -159,14 +161,26 @@ def _sum_vectors(
     images = truth.select(pl.col("object").min().over("image")).to_series()
     score_by_metric = {(score.view, score.metric): score for _, scores in results for score in scores}
     plans = {
-        key: _plan_sum(score, simple_means[key], labels, images)
+        key: _plan_sum(score, simple_means[key], any_rows, images)
         for key, score in score_by_metric.items()
         if key in simple_means
     }
+    yield from _read_image_sums(store, results, plans)
+
+
+def _read_image_sums(
+    store: Store,
+    results: Sequence[tuple[ResultOutcome, list[MetricScore]]],
+    plans: Mapping[tuple[View, str], _SumPlan],
+) -> Iterator[tuple[MetricScore, Vector]]:
+    """Yield each score whose metric is in `plans`, with a vector of the sums of its per-row scores over each image.
+
+    `plans` says, for each view and metric, which column to read and which of its rows belong to each image. Results
+    whose rows are no longer in the store are skipped.
+    """
     names = sorted({plan.column for plan in plans.values()})
 
     def read_sums(result: tuple[ResultOutcome, list[MetricScore]]) -> list[tuple[MetricScore, Vector]]:
-        """Return each of a result's scores that is a simple mean, with its column's sum over each image."""
         outcome, scores = result
         table = store.columns(outcome.benchmark, outcome.score_id or "", names)
         if table is None:
@@ -174,26 +188,30 @@ def _sum_vectors(
         values = {name: table[name].to_numpy() for name in names}
         vectors = []
         for score in scores:
-            if (score.view, score.metric) in simple_means:
-                column, rows, starts, template = plans[score.view, score.metric]
-                sums = np.add.reduceat(values[column][rows], starts, dtype=template.entries.dtype)
-                vectors.append((score, template._replace(entries=sums)))
+            if (score.view, score.metric) in plans:
+                column, rows, starts, empty_vector = plans[score.view, score.metric]
+                sums = np.add.reduceat(values[column][rows], starts, dtype=empty_vector.entries.dtype)
+                vectors.append((score, empty_vector._replace(entries=sums)))
         return vectors
 
     for vectors in concurrently(read_sums, results):
         yield from vectors
 
 
-def _plan_sum(score: MetricScore, mean: Mean, labels: pl.DataFrame, images: pl.Series) -> _SumPlan:
+def _plan_sum(score: MetricScore, mean: Mean, any_rows: pl.DataFrame, images: pl.Series) -> _SumPlan:
     """Return the row order and offsets with which `np.add.reduceat` sums the column of `mean` over each image.
 
-    `labels` holds the rows of any one result on this ground truth, and `images` identifies each row's image.
+    `any_rows` holds the rows of any one result on this ground truth, and `images` identifies each row's image. An empty
+    vector is returned with them, for the sums to be put into.
     """
-    rows = np.flatnonzero((labels[mean.by] == mean.group).to_numpy()) if mean.group else np.arange(labels.height)
-    clusters = label_codes(images.gather(rows))[1]
-    sizes = np.bincount(clusters)
-    sums_fit_a_byte = labels[mean.column].dtype == pl.Boolean and sizes.max() < 256
+    # A mean covers either one group of examples, such as a subset, or all of them.
+    rows = np.flatnonzero((any_rows[mean.by] == mean.group).to_numpy()) if mean.group else np.arange(any_rows.height)
+    _, image_of_row = label_codes(images.gather(rows))
+    sizes = np.bincount(image_of_row)
+    sums_fit_a_byte = any_rows[mean.column].dtype == pl.Boolean and sizes.max() < 256
     dtype = np.uint8 if sums_fit_a_byte else np.float64
     # Only vectors with equal keys are compared, so the key covers the examples and the number in each image.
-    template = Vector(f"{score.example_set} {hash(sizes.tobytes())}", np.empty(0, dtype), sizes)
-    return _SumPlan(mean.column, rows=rows[clusters.argsort()], starts=sizes.cumsum() - sizes, template=template)
+    key = f"{score.example_set} {hash(sizes.tobytes())}"
+    empty_vector = Vector(key, entries=np.empty(0, dtype), sizes=sizes)
+    starts = sizes.cumsum() - sizes
+    return _SumPlan(mean.column, rows=rows[image_of_row.argsort()], starts=starts, empty_vector=empty_vector)

@@ -57,6 +57,10 @@ class RunExamples:
     def __init__(
         self, store: Store, run: str, against: str | None, selection: Selection, read_again: ReadAgain
     ) -> None:
+        """Read the examples of `run` from the store, each paired with the same example of the run `against`, if given.
+
+        `read_again` reads a result's own files, for the full answers and further labels that the store does not keep.
+        """
         latest = [outcome for outcome in store.latest().values() if outcome.score_id]
         selected = select_results(match_one_model("RUN", run, latest), selection)
         results = [outcome for outcome in selected if outcome.frame]  # only results that locate something have a frame
@@ -79,7 +83,7 @@ class RunExamples:
         """Return a row for each example, filtered by `only` and `ids`.
 
         If the run is compared with another and no filter is given, only the examples on which they disagree are
-        returned.
+        returned. Where an example has a single target, the column `truth` lists the edges of its ground-truth box.
         """
         if only not in (None, *_ONLY):
             raise UsageError(f"--only must be one of {', '.join(_ONLY)}.")
@@ -95,7 +99,8 @@ class RunExamples:
         elif self._others and not ids:
             table = table.filter(pl.col("hit") != pl.col("old_hit"))
         truth = pl.when(pl.col("kind").is_in(_SINGLE_TARGET_KINDS)).then(pl.concat_list(EDGES))
-        return table.with_columns(truth=truth).drop(*EDGES, "other", "old_id", strict=False)
+        pairing_columns = ("other", "old_id")  # they serve only to look up the other run's answers
+        return table.with_columns(truth=truth).drop(*EDGES, *pairing_columns, strict=False)
 
     def in_bands(self, by: str) -> list[bands.Band]:
         """Return the accuracy in each band, which is a group of examples such as those with small targets.
@@ -132,7 +137,10 @@ class RunExamples:
         return result.labels.with_columns(columns) if result.labels.width else columns
 
     def _read_result(self, outcome: ResultOutcome) -> _ResultExamples | None:
-        """Return one result's examples, or None if it shares none with the other run."""
+        """Return one result's examples with their ground truth, grades, kinds of error and labels.
+
+        If the run is compared with another, only shared examples are returned, or None if there are none.
+        """
         result_rows, truth = self._rows.rows(outcome), self._rows.truth(outcome)
         if result_rows is None or truth is None:
             detail = "its examples are not in the store, or were stored by a version that kept no expressions"
@@ -140,31 +148,36 @@ class RunExamples:
         rows = self._pair_with_other_run(outcome, result_rows.height) if self._others else result_rows
         if rows.is_empty():
             return None
+        # Only sets of boxes and time spans have `targets`. A regular expression selects it only if it exists.
         descriptions = truth.select("id", "image", "expression", "width", "height", *EDGES, "^targets$")
         rows = rows.join(descriptions, on="id", maintain_order="left")
         kind, objects = BENCHMARKS[outcome.benchmark].kind, misses.annotated_objects(truth)
         assert kind
-        table = _example_columns(outcome, kind, rows, self._space if "image_hit" in rows else "official")
+        has_grades_on_original_images = "image_hit" in rows
+        table = _example_columns(outcome, kind, rows, self._space if has_grades_on_original_images else "official")
         prefixes = ("", OLD) if self._others else ("",)  # the other run's columns start with `old_`
         for prefix in prefixes:
             if isinstance(kind, ListKind):
-                kinds = rows[f"{prefix}error"].cast(pl.String)
+                errors = rows[f"{prefix}error"].cast(pl.String)
                 table = table.hstack(_list_columns(kind, rows, prefix))
             else:
-                kinds = misses.kinds_of_misses(kind, table, table[f"{prefix}predicted"], table[f"{prefix}hit"], objects)
-            table = table.with_columns(kinds.alias(f"{prefix}error"))
-        labels = [rows[name] for name in _STORED_LABELS if name in rows and rows[name].fill_null("").ne("").any()]
-        return _ResultExamples(outcome, table, pl.DataFrame(labels), kind)
+                predicted, hit = table[f"{prefix}predicted"], table[f"{prefix}hit"]
+                errors = misses.kinds_of_misses(kind, table, predicted, hit, objects)
+            table = table.with_columns(errors.alias(f"{prefix}error"))
+        labels = [rows[name] for name in _STORED_LABELS if name in rows]
+        non_empty_labels = [label for label in labels if label.fill_null("").ne("").any()]
+        return _ResultExamples(outcome, table, pl.DataFrame(non_empty_labels), kind)
 
-    def _pair_with_other_run(self, outcome: ResultOutcome, examples: int) -> pl.DataFrame:
+    def _pair_with_other_run(self, outcome: ResultOutcome, our_examples: int) -> pl.DataFrame:
         """Return the result's rows beside those of the other run, and warn if either has examples that the other lacks.
 
-        The column `other` holds the index of the other run's result that each row was paired with.
+        The column `other` holds the index of the other run's result that each row was paired with. `our_examples` is
+        the result's size. The other run's examples of other standard splits do not count as lacking.
         """
         pairings, their_examples = [], 0
-        theirs_are_whole, rows_are_gone = True, False
+        covers_their_splits, rows_are_gone = True, False
         for index, other in enumerate(self._others):
-            if pool_of(other) != pool_of(outcome):
+            if pool_of(other) != pool_of(outcome):  # their datasets cannot be compared
                 continue
             paired, their_rows = self._rows.paired(outcome, other), self._rows.rows(other)
             if paired is None or their_rows is None:
@@ -173,16 +186,17 @@ class RunExamples:
             elif not paired.rows.is_empty():
                 pairings.append(paired.rows.with_columns(other=index))
                 their_examples += paired.theirs
-                theirs_are_whole &= paired.rows.height == paired.theirs or covers_whole_splits(paired.rows, their_rows)
+                shares_all_theirs = paired.rows.height == paired.theirs
+                covers_their_splits &= shares_all_theirs or covers_whole_splits(paired.rows, their_rows)
         if not pairings:
             if not rows_are_gone:
                 self.warnings.append(NothingShared(outcome.title, self._others[0].run))
             return pl.DataFrame()
         # If several of the other run's results have an example, the one that shares most examples is used.
         rows = pl.concat(sorted(pairings, key=len, reverse=True)).unique("id", keep="first", maintain_order=True)
-        if rows.height < examples or not theirs_are_whole:
+        if rows.height < our_examples or not covers_their_splits:
             self.warnings.append(
-                PartlyShared(outcome.title, self._others[0].run, examples, their_examples, rows.height)
+                PartlyShared(outcome.title, self._others[0].run, our_examples, their_examples, rows.height)
             )
         return rows
 
@@ -217,17 +231,19 @@ def _list_columns(kind: ListKind, rows: pl.DataFrame, prefix: str) -> pl.DataFra
     have a target, and `found` says which targets have a prediction.
     """
 
-    def rounded(lists: str) -> pl.Expr:
-        return pl.col(lists).list.eval(pl.element().list.eval(pl.element().cast(pl.Float64).round(2)))
+    def each_coordinate(boxes: pl.Expr, change: pl.Expr) -> pl.Expr:
+        return boxes.list.eval(pl.element().list.eval(change))
 
-    columns = [
-        rounded(f"{prefix}predictions").list.eval(pl.element().list.eval(pl.element().fill_nan(None))),
-        pl.col(f"{prefix}matched"),
-    ]
+    rounded = pl.element().cast(pl.Float64).round(2)
+    predictions = each_coordinate(pl.col(f"{prefix}predictions"), rounded)
+    predictions = each_coordinate(predictions, pl.element().fill_nan(None))  # an invalid prediction is stored as NaN
+    columns = [predictions, pl.col(f"{prefix}matched")]
     if f"{prefix}f1" in rows:
         columns.append(pl.col(f"{prefix}f1").round(4))
     if not prefix:
-        columns += [rounded("targets").list.eval(pl.element().list.gather(list(kind.edges))), pl.col("found")]
+        targets = each_coordinate(pl.col("targets"), rounded)
+        shown_edges = pl.element().list.gather(list(kind.edges))  # a time span uses only two of a box's four edges
+        columns += [targets.list.eval(shown_edges), pl.col("found")]
     return rows.select(columns)
 
 

@@ -75,4 +75,8 @@ def is_part_of(score: MetricScore, whole: MetricScore, siblings: Sequence[Metric
     """
     if score.split or not score.key.subset or score is whole:
         return False
-    return not whole.key.subset or (len(siblings) > 2 and 2 * whole.n == sum(sibling.n for sibling in siblings))
+    if not whole.key.subset:
+        return True
+    has_several_parts = len(siblings) > 2  # of just two equally large subsets, neither is the total
+    examples_of_others = sum(sibling.n for sibling in siblings) - whole.n
+    return has_several_parts and whole.n == examples_of_others

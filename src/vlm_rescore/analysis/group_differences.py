@@ -31,7 +31,8 @@ def compare_with_group(
 ) -> tuple[list[Difference], Table]:
     """Group the runs by the field `name`, and compare each group with the one whose value is `baseline`.
 
-    Return the differences, and the table of group means that they were computed from.
+    Each metric gets Welch's test over the runs, corrected for multiple comparisons. Return the differences, and the
+    table of group means, with added warnings about small groups, runs that do not vary, and confounding settings.
     """
     table = group_runs(store, [name], selection, checkpoints)
     baseline = _find_group(baseline, table)
@@ -117,7 +118,10 @@ def _make_difference(
 
 
 def _confounder_warnings(table: Table, name: str, baseline: str) -> Iterator[ComparisonWarning]:
-    """Yield a warning for each group that also differs from the baseline in another config field, in all its runs."""
+    """Yield a warning for each group that also differs from the baseline in another config field, in all its runs.
+
+    `name` is the field that the runs are grouped by. A field whose value is the group's name counts as that field too.
+    """
     configs: dict[str, list[dict[str, str]]] = defaultdict(list)
     for (_, row), lines in table.lines.items():
         configs[row.group] += [{setting.key: setting.value for setting in line.outcome.config} for line in lines]

@@ -44,27 +44,40 @@ def table(store: Store, fields: Sequence[str], selection: Selection, checkpoints
 def flag_best_cells(table: Table, p_value: Callable[[Cell, Cell], float | None]) -> None:
     """Flag the best cell of each column, and the cells that are not significantly worse.
 
-    `p_value` tests a cell against the best one. Cells with identical answers count as one test.
+    A cell is one row's score in one column. `p_value` tests a cell against the best one.
     """
     columns: dict[str, list[Cell]] = defaultdict(list)
     for cell in table.cells:
         # Scores that were typed in from a paper, or that are on other examples, are not ranked.
         if not (cell.published or cell.on_other_examples):
             columns[cell.column].append(cell)
-    tested: dict[Hashable, list[Cell]] = defaultdict(list)
+    worse_by_answers: dict[Hashable, list[Cell]] = defaultdict(list)
     best_cells = {column: max(cells, key=lambda cell: cell.sort_value) for column, cells in columns.items()}
     for cell in chain.from_iterable(columns.values()):
         cell.best = cell.sort_value == best_cells[cell.column].sort_value
         if not cell.best:
-            tested[table.answers_of(cell)].append(cell)
-    distinct = [copies[0] for copies in tested.values()]
+            worse_by_answers[table.answers_of(cell)].append(cell)
+    _test_against_best(table, list(worse_by_answers.values()), best_cells, p_value)
+
+
+def _test_against_best(
+    table: Table,
+    identical_cells: Sequence[list[Cell]],
+    best_cells: Mapping[str, Cell],
+    p_value: Callable[[Cell, Cell], float | None],
+) -> None:
+    """Give table cells their corrected p-value against their column's best, and flag those not significantly worse.
+
+    Each list in `identical_cells` holds cells with the same answers, which count as one test.
+    """
     families = table.families()  # The p-values of one family of columns are corrected together.
-    for column in columns.keys() - table.headings.keys():  # a column without a heading is only in JSON and CSV
+    for column in best_cells.keys() - table.headings.keys():  # a column without a heading is only in JSON and CSV
         families[column] = families[column]._replace(is_shown=False)
+    distinct = [cells[0] for cells in identical_cells]
     p_values = np.array([p_value(cell, best_cells[cell.column]) for cell in distinct], dtype=float)
     corrected = correct_p_values(p_values, [families[cell.column] for cell in distinct])
-    for copies, p, tests in zip(tested.values(), corrected.p_values.tolist(), corrected.tests, strict=True):
-        for cell in copies:
+    for cells, p, tests in zip(identical_cells, corrected.p_values.tolist(), corrected.tests, strict=True):
+        for cell in cells:
             cell.untested, cell.near_best = math.isnan(p), p >= SIGNIFICANT
             cell.p_value, cell.comparisons = (None, 0) if cell.untested else (p, tests)
 
@@ -73,7 +86,8 @@ def group_runs(store: Store, fields: Sequence[str], selection: Selection, checkp
     """Return a table of mean scores, with a row for each group of runs and no significance tests yet.
 
     Runs with equal values of `fields`, such as the seeds of one experiment, form a group. Without `fields`, each run
-    has its own row, and results that only copy another's answers are left out.
+    has its own row, and results that only copy another's answers are left out. The table also lists what was left
+    out, with the reasons, and has the results' warnings and signatures.
     """
     if fields and "step" not in fields and checkpoints == "all":
         raise UsageError(
@@ -106,17 +120,28 @@ def group_runs(store: Store, fields: Sequence[str], selection: Selection, checkp
     left_out += on_part_of_a_split
     table = Table(fields, selection.space, sorted(signatures, key=str), left_out, warnings, copies, checkpoints)
     table.runs = {outcome.run for outcome in outcomes}
+    _fill_table(table, sections, groups, show_all=bool(selection.metrics))
+    return table
+
+
+def _fill_table(
+    table: Table, sections: Sequence[Section], groups: Mapping[ResultOutcome, str], *, show_all: bool
+) -> None:
+    """Add a column to `table` for each section, which holds the results' scores on one metric, and average each row.
+
+    If the table groups runs, a result's row is its name in `groups`. With `show_all`, every column is printed.
+    """
     columns = column_names(sections)
-    for index, heading in headings_of(sections, show_all=bool(selection.metrics)).items():
+    for index, heading in headings_of(sections, show_all=show_all).items():
         table.headings[columns[index]] = heading
     for section, column in zip(sections, columns, strict=True):
         for line in section.lines:
-            if line.ranked_new is not None:
-                group = groups[line.outcome] if fields else line.label
-                table.lines.setdefault((column, RowName("", group)), []).append(line)
+            has_score = line.ranked_new is not None
+            if has_score:
+                row = RowName(section="", group=groups[line.outcome] if table.fields else line.label)
+                table.lines.setdefault((column, row), []).append(line)
     table.add_cells()
     table.cells.sort(key=lambda cell: column_order(cell.split))
-    return table
 
 
 def _select_checkpoints_by_group(
@@ -180,13 +205,15 @@ def _without_partial_columns(sections: Sequence[Section]) -> tuple[list[Section]
         return all(line.row.partial for line in section.lines)
 
     def split_key(section: Section) -> tuple[str, str]:
+        """Identify the column's standard split. If it has none, its dataset and metric stand in for one."""
         return (section.score.split, "") if section.score.split else (section.dataset, section.metric)
 
     whole_splits = {split_key(section) for section in sections if not is_partial(section)}
     remaining, left_out = [], []
     for section in sections:
         if is_partial(section) and split_key(section) in whole_splits:
-            left_out += [LeftOut(line.label, "part of a split", split_key(section)[0]) for line in section.lines]
+            split_name = section.score.split or section.dataset
+            left_out += [LeftOut(line.label, "part of a split", split_name) for line in section.lines]
         else:
             remaining.append(section)
     return remaining, left_out
@@ -206,7 +233,11 @@ def p_value_against_best(table: Table, pairer: Pairer, cell: Cell, best: Cell) -
 
 
 def signatures_of(outcomes: Iterable[ResultOutcome], space: Space) -> list[Signature]:
-    """Return one signature for each benchmark. A setting that differs between its results lists all its values."""
+    """Return one signature, the list of settings that scores were computed with, for each benchmark.
+
+    A setting that differs between its results lists all its values. Results with decoded coordinates add two settings:
+    the frame that they were decoded in, and the `space` that they are graded in.
+    """
     settings: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for outcome in outcomes:
         result_settings = {**Signature.parse(outcome.signature or "").settings}

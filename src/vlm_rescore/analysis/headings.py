@@ -55,7 +55,11 @@ def headings_of(sections: Sequence[Section], *, show_all: bool) -> dict[int, Hea
 
 
 def _table_title(section: Section, examples: Mapping[ResultOutcome, int]) -> str:
-    """Return the title of the table that a section belongs in. `examples` holds the size of each result."""
+    """Return the title of the table for a section, which holds the results' scores on one metric.
+
+    All RefCOCO splits share one table. Any other is named after its standard split or else its dataset, with the number
+    of examples if it covers only part of the split. `examples` holds the size of each result.
+    """
     split, outcome = section.score.split, section.lines[0].outcome
     if split in splits.SPLITS:
         return _REFCOCO
@@ -69,36 +73,46 @@ def _table_title(section: Section, examples: Mapping[ResultOutcome, int]) -> str
     return paper_name(split)
 
 
-def _split_headings(table: str, sections: Mapping[int, Section]) -> dict[int, Heading]:
-    """Return the headings of a table that has a column for each split.
+def _split_headings(title: str, sections: Mapping[int, Section]) -> dict[int, Heading]:
+    """Return the headings of the table `title`, which has a column for each split, by the keys of `sections`.
 
-    An ending that all RefCOCO columns share, such as `n=2,000`, moves to the table's title.
+    RefCOCO columns have two levels, such as `RefCOCO+` above `testA`. If all their names have the same ending after the
+    split, such as `n=2,000`, it moves to the table's title.
     """
     names = dict(zip(sections, column_names(list(sections.values())), strict=True))
-    if table != _REFCOCO:
-        return {index: Heading(table, "", name) for index, name in names.items()}
+    if title != _REFCOCO:
+        return {index: Heading(title, group="", name=name) for index, name in names.items()}
     endings = {index: name.removeprefix(sections[index].score.split or "") for index, name in names.items()}
-    ending, *others = set(endings.values())
-    if ending and not others and len(sections) > 1:
-        table, endings = f"{table},{ending}", dict.fromkeys(endings, "")
+    ending, *other_endings = set(endings.values())
+    all_share_the_ending = len(sections) > 1 and not other_endings
+    if ending and all_share_the_ending:
+        title = f"{title},{ending}"
+        endings = dict.fromkeys(endings, "")
     headings = {}
     for index, section in sections.items():
-        family, part = paper_name(section.score.split or "").split()
-        headings[index] = Heading(table, family, part + endings[index])
+        dataset, split = paper_name(section.score.split or "").split()
+        headings[index] = Heading(title, group=dataset, name=split + endings[index])
     return headings
 
 
-def _cell_headings(table: str, sections: Mapping[int, Section], *, show_all: bool) -> dict[int, Heading]:
-    """Return the headings of a benchmark's breakdown: text and icon for each group, such as Mobile, then the total."""
+def _cell_headings(title: str, sections: Mapping[int, Section], *, show_all: bool) -> dict[int, Heading]:
+    """Return the headings of a benchmark's breakdown: text and icon for each group, such as Mobile, then the total.
+
+    A group that is divided into these UI elements also gets its own total only if `show_all` is set.
+    """
     parts: dict[int, Heading] = {}
     overall: dict[int, Heading] = {}
     for index, section in sections.items():
-        (parts if section.key.subset else overall)[index] = Heading(table, *cell_heading(section.score))
+        heading = Heading(title, *cell_heading(section.score))
+        if section.key.subset:
+            parts[index] = heading
+        else:
+            overall[index] = heading
     if not show_all:  # each group's total would make the table 50% wider
-        divided = {heading.group for heading in parts.values() if heading.name in ELEMENTS}
+        divided_groups = {heading.group for heading in parts.values() if heading.name in ELEMENTS}
         parts = {
             index: heading
             for index, heading in parts.items()
-            if heading.name in ELEMENTS or heading.group not in divided
+            if heading.name in ELEMENTS or heading.group not in divided_groups
         }
     return parts | overall

@@ -82,10 +82,14 @@ class Change(NamedTuple):
 
     @property
     def inputs(self) -> str:
-        """The kinds of input that differ between the two scores, as text such as `config, predictions`."""
+        """The kinds of input that differ between a result's earlier and later score, such as `config, predictions`.
+
+        It is `decoding` if only the settings in the scores' signatures differ, and `rescored` if nothing does.
+        """
         before, after = self.before or self.after, self.after
-        old, new = ({(file.role, file.sha256) for file in outcome.inputs} for outcome in (before, after))
-        roles: set[str] = {role for role, _ in old ^ new if role != "output"}
+        old_files, new_files = ({(file.role, file.sha256) for file in outcome.inputs} for outcome in (before, after))
+        roles: set[str] = {role for role, _ in old_files ^ new_files}
+        roles.discard("output")  # the metrics file that a score was written to is listed among its inputs
         if before.protocol != after.protocol:
             roles.add("protocol")
         was, now = (Signature.parse(outcome.signature or "").without_data_and_version() for outcome in (before, after))
@@ -150,13 +154,18 @@ def read_batch(store: Store, batch: BatchRecord) -> BatchResult:
     """Rebuild a batch's result from the store: every result as it is now, and which of them have changed.
 
     A result has changed if it is in the folders that the batch searched, and differs from what the last published
-    summary before the batch reported.
+    summary before the batch reported. A result that has vanished is included only if that is such a change.
     """
-    announced, latest = store.announced_before(batch.batch), store.latest()
+    last_reported, latest = store.announced_before(batch.batch), store.latest()
+
+    def was_searched(outcome: ResultOutcome) -> bool:
+        # If the batch recorded no folders, the result's whole runs root counts as searched.
+        return is_within(outcome.folder, batch.searched or [outcome.root])
+
     changed = {
-        identity: announced.get(identity)
+        identity: last_reported.get(identity)
         for identity, outcome in latest.items()
-        if is_within(outcome.folder, batch.searched or [outcome.root]) and outcome.differs_from(announced.get(identity))
+        if was_searched(outcome) and outcome.differs_from(last_reported.get(identity))
     }
     outcomes = tuple(result for result in latest.values() if result.state != "vanished" or result.identity in changed)
     return BatchResult(
@@ -205,7 +214,7 @@ def score_changes_of_runs(store: Store, runs: Sequence[str]) -> list[ScoreChange
 
 
 def score_changes(store: Store, changed: Sequence[Change]) -> list[ScoreChange]:
-    """Return the change in each main score of each changed result."""
+    """Return the change in each main score of each changed result, or one empty entry if it has no score now."""
     outcomes = [outcome for change in changed for outcome in (change.before, change.after) if outcome]
     ids = {outcome.score_id for outcome in outcomes if outcome.score_id}
     main_scores: dict[str | None, dict[str, MetricScore]] = defaultdict(dict)
@@ -217,19 +226,25 @@ def score_changes(store: Store, changed: Sequence[Change]) -> list[ScoreChange]:
         earlier = main_scores[change.before.score_id] if change.before else {}
         scores = main_scores[change.after.score_id] if change.after.is_scored else {}
         for metric, score in scores.items():
-            score_changes.append(ScoreChange(change, score, earlier[metric].new if metric in earlier else None))
+            was = earlier[metric].new if metric in earlier else None  # `new` is a score's value after rescoring
+            score_changes.append(ScoreChange(change, score, was))
         if not scores:
-            score_changes.append(ScoreChange(change))
+            score_changes.append(ScoreChange(change, score=None))
     return score_changes
 
 
 def largest_first(candidates: Iterable[ScoreChange]) -> list[ScoreChange]:
-    """Sort changes by their relative size, with new scores after those that changed and before those that did not."""
+    """Return the changes that have a score now, sorted by their size, largest first.
+
+    A score between 0 and 1 counts by its absolute change, and any other by its relative change. New scores come after
+    those that changed and before those that did not.
+    """
 
     def relative_size(change: ScoreChange) -> float:
         if change.score is None or change.now is None or change.was is None:
             return 1e-9  # a new score sorts just above an unchanged one
-        scale = 1 if change.score.fraction else max(abs(change.was), abs(change.now), 1e-9)
+        magnitude = max(abs(change.was), abs(change.now), 1e-9)  # the floor avoids a division by zero
+        scale = 1 if change.score.fraction else magnitude
         return abs(change.now - change.was) / scale
 
     return sorted((change for change in candidates if change.now is not None), key=relative_size, reverse=True)

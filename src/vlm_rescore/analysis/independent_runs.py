@@ -90,9 +90,11 @@ def _differing_from_copies(
     if not originals:
         return
     original, repeats = Counter(originals.values()).most_common(1)[0]
-    is_mostly_copies = repeats + 1 >= _MANY_COPIES and 2 * (repeats + 1) > len(results)
+    identical = repeats + 1  # the original and its copies
+    is_mostly_copies = identical >= _MANY_COPIES and 2 * identical > len(results)
     have_one_name = len(set(map(_folder_name, results))) == 1
-    if is_mostly_copies and have_one_name and not original.step:
+    is_training_checkpoint = bool(original.step)
+    if is_mostly_copies and have_one_name and not is_training_checkpoint:
         for outcome in results:
             if originals.get(outcome.identity, outcome) != original:
                 yield outcome.identity, LeftOut(outcome.run, "differs from copies", original.run)

@@ -35,7 +35,11 @@ class Label:
             raise UsageError(f"--label {name}: {regex} is not a valid regular expression: {error}.") from None
 
     def value_of(self, outcome: ResultOutcome) -> str | None:
-        """Return the label's value from the run's name or else from the rest of the result's path, or None."""
+        """Return what the label's regex finds in the run's name or else in the rest of the result's path, or None.
+
+        The value is the first non-empty group, or the whole match if the regex has no groups. For a label called
+        `step`, anything but a number raises a usage error.
+        """
         match = self.pattern.search(outcome.run) or self.pattern.search(f"{outcome.result}/{outcome.name}")
         if match is None:
             return None
