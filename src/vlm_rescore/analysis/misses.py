@@ -21,13 +21,15 @@ def kinds_of_misses(
 ) -> pl.Series:
     """Return the kind of miss of each example, or null for a hit.
 
-    `examples` has the image, its size and the target's edges. `objects` has the image and edges of every known object.
+    `kind` is the type of target, such as a box or a point, and defines the ways to miss. `examples` has the image,
+    its size and the target's edges. `objects` has the image and edges of every known object.
     """
     truth, sizes = examples.select(EDGES).to_numpy().T, examples.select("width", "height").to_numpy().T
     numbers = predicted.list.concat(predicted)  # repeating x and y turns a point into a box of size 0
     boxes = np.array([numbers.list.get(edge).cast(pl.Float64).to_numpy() for edge in range(4)])
-    kinds = kind.kinds_of_misses(boxes, truth, sizes, _is_another_object(examples["image"], boxes, truth, objects))
-    names = pl.when(predicted.is_null()).then(pl.lit(NO_ANSWER)).otherwise(pl.Series(kinds, dtype=pl.String))
+    is_another_object = _is_another_object(examples["image"], boxes, truth, objects)
+    misses = kind.kinds_of_misses(boxes, truth, sizes, is_another_object)
+    names = pl.when(predicted.is_null()).then(pl.lit(NO_ANSWER)).otherwise(pl.Series(misses, dtype=pl.String))
     return pl.select(pl.when(~hits).then(names)).to_series()
 
 

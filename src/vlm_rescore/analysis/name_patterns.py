@@ -32,7 +32,9 @@ def matching(flag: str, patterns: Sequence[str], items: list[T], names_of: Calla
 def match_pattern(pattern: str, items: list[T], names_of: Callable[[T], tuple[str, ...]]) -> list[T]:
     """Return the items that a pattern matches: exactly, or else as a glob, or else as part of their first name.
 
-    Exact matches come first because names may contain brackets, which a glob would misread.
+    Exact matches come first because names may contain brackets, which a glob would misread. A glob is tried on the
+    items' first names before their other names. Spaces around the pattern and slashes at its end are ignored, unless
+    it consists of nothing else.
     """
     items_with_names = [(names_of(item), item) for item in items]
     all_names = {names for names, _ in items_with_names}
@@ -48,7 +50,7 @@ def match_pattern(pattern: str, items: list[T], names_of: Callable[[T], tuple[st
 
 def no_match_error(flag: str, pattern: str, names: Iterable[str]) -> UsageError:
     """Return the error for a pattern that matches none of `names`, with suggestions."""
-    known = sorted(set(names))
-    near = difflib.get_close_matches(pattern, known) if len(known) > 8 else []
-    hint = f"The nearest names are {abbreviate(near)}." if near else f"The names are {abbreviate(known, 8)}."
+    known, most_to_list = sorted(set(names)), 8
+    near = difflib.get_close_matches(pattern, known) if len(known) > most_to_list else []
+    hint = f"The nearest names are {abbreviate(near)}." if near else f"The names are {abbreviate(known, most_to_list)}."
     return UsageError(f"{flag}: nothing matches {pattern}. {hint if known else 'There is nothing to choose from.'}")

@@ -62,7 +62,10 @@ class NewCheckpoint:
 def new_checkpoints(
     store: Store, result_scores: Iterable[ResultScore], added: Container[Identity]
 ) -> list[NewCheckpoint]:
-    """Compare each `added` checkpoint with earlier ones. If a whole training run is new, only its last is compared."""
+    """Compare each `added` checkpoint with earlier ones, and apply Holm's correction over all of these tests.
+
+    If a whole training run is new, only its last checkpoint is compared.
+    """
     by_series: dict[Hashable, list[ResultScore]] = defaultdict(list)
     for result_score in result_scores:
         outcome, score, _ = result_score
@@ -85,7 +88,8 @@ def _compare_in_series(
 ) -> Iterator[NewCheckpoint]:
     """Yield each added checkpoint's difference from the previous checkpoint, and from the best earlier one.
 
-    `series` holds one training run's scores on one metric. If all of them are new, only the last is compared.
+    `series` holds one training run's scores on one metric. If all of them are new, only the last is compared. A
+    result with far fewer examples than usual, such as a debugging run's, does not count as an earlier checkpoint.
     """
     in_order = sorted(series, key=lambda checkpoint: step_or_final(checkpoint.outcome))
     new = [checkpoint for checkpoint in in_order if checkpoint.outcome.identity in added]
@@ -96,15 +100,19 @@ def _compare_in_series(
     full_size = without_small_results(in_order)
     for checkpoint in new:
         earlier = [other for other in full_size if step_or_final(other.outcome) < step_or_final(checkpoint.outcome)]
-        previous = _test_difference(stored_rows, checkpoint, earlier[-1], alternatives=1) if earlier else None
-        if previous is None:
+        if not earlier:
+            continue
+        previous = earlier[-1]
+        from_previous = _test_difference(stored_rows, checkpoint, previous, alternatives=1)
+        if from_previous is None:  # they share no example
             continue
         # Scores on different examples cannot show which checkpoint is the best.
         comparable = [other for other in earlier if other.score.example_set == checkpoint.score.example_set]
-        comparable = comparable or earlier[-1:]
-        best = _best_of(comparable, lower_is_better=checkpoint.score.lower_is_better)
-        highest = None if best is earlier[-1] else _test_difference(stored_rows, checkpoint, best, len(comparable))
-        yield NewCheckpoint(checkpoint, previous, highest or previous)
+        best = _best_of(comparable, lower_is_better=checkpoint.score.lower_is_better) if comparable else previous
+        from_best = None
+        if best is not previous:
+            from_best = _test_difference(stored_rows, checkpoint, best, alternatives=len(comparable))
+        yield NewCheckpoint(checkpoint, previous=from_previous, highest=from_best or from_previous)
 
 
 def _best_of(checkpoints: Sequence[ResultScore], *, lower_is_better: bool) -> ResultScore:

@@ -104,21 +104,26 @@ class PairTester:
                 continue
             for ours, theirs in combinations_with_replacement(self._read_blocks(pool), 2):
                 # A split of None stands for examples outside the standard splits, which may overlap with any others.
-                may_share_examples = ours.splits & theirs.splits or None in ours.splits | theirs.splits
+                has_unknown_split = None in ours.splits or None in theirs.splits
+                may_share_examples = has_unknown_split or not ours.splits.isdisjoint(theirs.splits)
                 index_pairs = _pairs_to_test(ours, theirs, base_ids)
                 if index_pairs and may_share_examples:
                     yield from self._test_blocks(ours, theirs, index_pairs)
 
     def _read_blocks(self, results: Mapping[ResultOutcome, Sequence[ResultScore]]) -> list[_Block]:
-        """Read the results' per-row scores, and group them into blocks of results with the same examples."""
+        """Read the results' per-row scores, and group them into blocks of results with the same examples.
+
+        Results have the same examples if they have the same table of ground truth or, without one, the same ids and
+        images (`cluster`). A result whose rows are gone is left out with a warning.
+        """
         blocks: dict[Hashable, _Block] = {}
         for outcome, result_scores in results.items():
             key: Hashable = outcome.benchmark, outcome.truth_id
-            if key in blocks:  # the block has the labels already, so only the scores are read
+            if key in blocks:  # the block's first result gave the ids, images and subsets, so only scores are read
                 rows = self._store.columns(outcome.benchmark, outcome.score_id or "", blocks[key].columns)
             elif (rows := self._stored.rows(outcome)) is not None:
                 truth = self._stored.truth(outcome)
-                if truth is None:  # without stored ground truth, the ids show which results have the same examples
+                if truth is None:
                     rows = rows.sort("id")
                     key = outcome.benchmark, rows.select("id", "cluster").write_csv()
                 if key not in blocks:
@@ -130,13 +135,14 @@ class PairTester:
             block.outcomes.append(outcome)
             block.values.append(_with_old_values(rows.select(block.columns)))
             by_metric = {result_score.score.metric: result_score for result_score in result_scores}
-            block.result_scores = by_metric | block.result_scores
+            block.result_scores = by_metric | block.result_scores  # each metric keeps its first result's score
         return list(blocks.values())
 
     def _test_blocks(self, ours: _Block, theirs: _Block, index_pairs: Sequence[tuple[int, int]]) -> Iterator[PairTests]:
         """Yield each metric's paired tests, before and after rescoring, on the examples that two blocks share.
 
         A block holds results with the same examples. Each index pair selects one result of `ours` and one of `theirs`.
+        A warning is recorded if the blocks share only part of a split, or nothing of a split that both are on.
         """
         our_rows, their_rows = _shared_rows(ours, theirs)
         if not len(our_rows):
@@ -151,15 +157,17 @@ class PairTester:
         pairs = [(ours.outcomes[our_index], theirs.outcomes[their_index]) for our_index, their_index in index_pairs]
         if not is_whole and not all(covers_whole_splits(labels, block.labels) for block in (ours, theirs)):
             sizes = ours.labels.height, theirs.labels.height, labels.height
-            self.warnings.append(PartlyShared(pairs[0][0].title, pairs[0][1].title, *sizes))
-        values = [table[our_rows] for table in ours.values]
+            our_result, their_result = pairs[0]
+            self.warnings.append(PartlyShared(our_result.title, their_result.title, *sizes))
+        tables = [table[our_rows] for table in ours.values]
         firsts, seconds = np.array(index_pairs).T
-        if theirs is not ours:  # their results follow ours in `values`
-            seconds = seconds + len(values)
-            values += [table[their_rows] for table in theirs.values]
-        values_by_metric = zip(*old_and_new_values(labels, values, list(metrics.values())), strict=True)
+        if theirs is not ours:  # their results follow ours in `tables`
+            seconds = seconds + len(tables)
+            tables += [table[their_rows] for table in theirs.values]
+        values_by_result = old_and_new_values(labels, tables, list(metrics.values()))
+        values_by_metric = zip(*values_by_result, strict=True)
         for (result_score, metric), old_and_new in zip(metrics.items(), values_by_metric, strict=True):
-            old, new = zip(*old_and_new, strict=True)
+            old, new = zip(*old_and_new, strict=True)  # each has one value for each result
             examples = int(max(value.counts.sum() for value in new))
             old_tests = _test_differences(old, metric, firsts, seconds)
             new_tests = _test_differences(new, metric, firsts, seconds)
@@ -194,7 +202,9 @@ def _shared_metrics(ours: _Block, theirs: _Block, labels: pl.DataFrame, *, is_wh
         if metric is None or not (is_whole or metric.by_row):
             continue
         has_columns = all(term.column in theirs.columns for term in metric.terms)
-        if has_columns and (score.split is None or theirs.splits & {score.split, None}):
+        # A split of None stands for examples outside the standard splits, which may overlap with any others.
+        may_have_split = score.split is None or not theirs.splits.isdisjoint({score.split, None})
+        if has_columns and may_have_split:
             shared[result_score] = metric
     return shared
 
@@ -242,6 +252,7 @@ def _test_differences(results: Sequence[MetricValue], metric: Metric, firsts: In
     values = np.array([result.value for result in results], float)
     has_examples = np.any([result.counts > 0 for result in results], axis=0)
     influences = np.array([result.influence[has_examples] for result in results])
+    # A score of the whole corpus (one that is not `by_row`) has no standard error.
     errors = statistics.paired_errors(influences, firsts, seconds) if metric.by_row else np.full(len(firsts), np.nan)
     # Rounding removes floating-point noise, so that equal scores differ by exactly 0.
     deltas = np.round(values[firsts] - values[seconds], statistics.TIE_DECIMALS + 2)

@@ -40,9 +40,9 @@ class StoredRows:
         self._truth = cache(store.truth)  # hundreds of results share a few tables of ground truth
 
     def rows(self, outcome: ResultOutcome) -> pl.DataFrame | None:
-        """Return a result's rows, or None if they were pruned or are damaged."""
+        """Return a result's per-row scores, or None if they were pruned or are damaged."""
         columns = BENCHMARKS[outcome.benchmark].columns
-        if not self._with_answers:
+        if not self._with_answers:  # statistics need neither answers nor predictions, which are about half of the data
             columns = {name: kind for name, kind in columns.items() if not name.startswith(("answer", "predict"))}
         return self._store.rows(outcome.benchmark, outcome.score_id or "", columns)
 
@@ -68,6 +68,7 @@ class StoredRows:
             keyed = right.with_columns(id=their_rows["id"], cluster=their_rows["cluster"])
             shared = left.join(keyed, on=["id", "cluster"], maintain_order="left")
         else:
+            # Rows that ask for the same object in the same words are paired in the order of their scores.
             quality = "iou" if "iou" in rows else "hit"
             keys, their_keys = content_keys(truth, rows[quality]), content_keys(their_truth, their_rows[quality])
             pairs = pair_by_content(keys, their_keys, loosely=ours.source != theirs.source)
@@ -129,12 +130,12 @@ def _key_by_object(keys: pl.DataFrame, paired_rows: pl.Series) -> pl.DataFrame:
 
 
 def _join_on_key(ours: pl.DataFrame, theirs: pl.DataFrame) -> pl.DataFrame:
-    """Return `row` and `their_row` for each key that both tables have. NumPy takes half the time of a join."""
-    _, left, right = np.intersect1d(ours["key"], theirs["key"], assume_unique=True, return_indices=True)
-    order = left.argsort()
-    return pl.DataFrame(
-        {"row": ours["row"].to_numpy()[left[order]], "their_row": theirs["row"].to_numpy()[right[order]]}
-    )
+    """Return `row` and `their_row` for each key that both tables have, in the order of `ours`."""
+    # NumPy takes half the time of a Polars join.
+    _, in_ours, in_theirs = np.intersect1d(ours["key"], theirs["key"], assume_unique=True, return_indices=True)
+    order = in_ours.argsort()
+    rows, their_rows = ours["row"].to_numpy()[in_ours[order]], theirs["row"].to_numpy()[in_theirs[order]]
+    return pl.DataFrame({"row": rows, "their_row": their_rows})
 
 
 def pool_of(outcome: ResultOutcome) -> str:

@@ -18,10 +18,10 @@ from vlm_rescore.stats.statistics import TIE_DECIMALS
 
 
 def tabulate(lines: Sequence[Line], copies: Copies | None = None, *, ranked: bool = True) -> list[Section]:
-    """Test the lines, group them into sections with the same examples, and rank each section unless `ranked` is false.
+    """Add p-values and labels to the table's lines, and return them in sections with the same metric and examples.
 
-    A copy, which is a result with the same answers as another, is listed with its original's rank, and counts in no
-    other test or rank.
+    Each section is ranked unless `ranked` is false. A copy, which is a result with the same answers as another, is
+    listed with its original's rank, and counts in no other test or rank.
     """
     copies_with_originals = _flag_copies(lines, copies or Copies())
     add_statistics(lines)
@@ -29,23 +29,32 @@ def tabulate(lines: Sequence[Line], copies: Copies | None = None, *, ranked: boo
         if (line.row.delta, line.row.p_uncorrected) == (original.row.delta, original.row.p_uncorrected):
             line.row.p_value, line.row.comparisons = original.row.p_value, original.row.comparisons
     groups = _group_by_examples(lines)
-    groups_per_split = Counter(
-        (group[0].row.split or group[0].row.dataset, group[0].quantity) for group in groups if _scored_lines(group)
-    )
+    groups_per_split = Counter(_split_and_quantity(group[0]) for group in groups if _scored_lines(group))
     sections = []
     for group in groups:
         add_labels(group)
-        first, quantity = group[0].row, group[0].quantity
-        # A partial result that is alone on its examples would rank first, as if it led the whole split.
-        is_lone_partial = [line.row.partial for line in _scored_lines(group)] == [True]
-        split_has_other_groups = groups_per_split[first.split or first.dataset, quantity] > 1
+        scored = _scored_lines(group)
+        # A result on only part of a split, alone in its group, would rank first, as if it led the whole split.
+        is_lone_partial = len(scored) == 1 and scored[0].row.partial
+        split_has_other_groups = groups_per_split[_split_and_quantity(group[0])] > 1
         if ranked and not (is_lone_partial and split_has_other_groups):
-            _assign_ranks([line for line in _scored_lines(group) if line.ranked_new is not None])
-        if len({(line.row.dataset, line.row.metric) for line in group}) == 1:
-            sections.append(Section(first.dataset, first.metric, _best_first(group)))
-        else:  # several harnesses saved this split under different names
-            sections.append(Section(first.split or first.dataset, quantity, _best_first(group)))
+            _assign_ranks([line for line in scored if line.ranked_new is not None])
+        sections.append(_as_section(group))
     return sorted(sections, key=lambda section: section.dataset)
+
+
+def _split_and_quantity(line: Line) -> tuple[str, str]:
+    """Return the line's standard split, or else its dataset, and its metric's name without the subset."""
+    return line.row.split or line.row.dataset, line.quantity
+
+
+def _as_section(lines: Sequence[Line]) -> Section:
+    """Return lines with the same metric and examples as one section of a table, best first."""
+    if len({(line.row.dataset, line.row.metric) for line in lines}) == 1:
+        dataset, metric = lines[0].row.dataset, lines[0].row.metric
+    else:  # several harnesses saved this split under different names
+        dataset, metric = _split_and_quantity(lines[0])
+    return Section(dataset, metric, _best_first(lines))
 
 
 def _flag_copies(lines: Sequence[Line], copies: Copies) -> list[tuple[Line, Line]]:
@@ -58,14 +67,14 @@ def _flag_copies(lines: Sequence[Line], copies: Copies) -> list[tuple[Line, Line
         original = by_metric.get((first.identity, line.score.view, line.row.metric)) if first else None
         if original:
             line.row.copy_of = original.row.run
-            # If a copy had a different old score, its change is a separate test.
+            # A copy's change from old to new is a significance test of its own only if its old score differs.
             line.is_test = line.is_test and line.row.old != original.row.old
             repeats.append((line, original))
     return repeats
 
 
 def add_statistics(lines: Sequence[Line]) -> None:
-    """Fill in each row's intervals and p-values.
+    """Fill in each row's confidence intervals, for its change and for its new score, and its change's p-value.
 
     The p-values get Holm's correction within each family of tests, such as all those of the main metrics.
     """
@@ -76,12 +85,12 @@ def add_statistics(lines: Sequence[Line]) -> None:
     p_values = statistics.p_values(deltas, delta_errors, clusters)
     is_test = np.array([line.is_test for line in lines], dtype=bool)
     families = families_of([line.result_score for line in lines])
-    # A line that is not a test of its own, such as a copy, gets a p-value too, but must not weaken the others' tests.
+    # A line that is no test of its own, such as a copy of another run, gets a p-value but must not weaken the others.
     among_tests = correct_p_values(np.where(is_test, p_values, np.nan), families)
     among_all = correct_p_values(p_values, families)
     corrected = np.where(is_test, among_tests.p_values, among_all.p_values)
-    for line, tests in zip(lines, among_tests.tests, strict=True):
-        line.row.comparisons = tests
+    for line, tests_in_family in zip(lines, among_tests.tests, strict=True):
+        line.row.comparisons = tests_in_family
 
     new_scores = _to_array(line.row.new for line in lines)
     # A standard error of 0, as when every answer is right, gives no usable interval.
@@ -105,14 +114,21 @@ def _scored_lines(lines: Sequence[Line]) -> list[Line]:
 
 
 def _best_first(lines: Sequence[Line]) -> list[Line]:
-    """Sort lines from best to worst, with ties in the order of their names and results without a current score last."""
+    """Sort lines from best to worst, with results that have no current score last.
+
+    Tied lines are in the order of their labels, except that copies of another run's answers follow the others.
+    """
     by_name = sorted(lines, key=lambda line: (line.row.copy_of is not None, line.label))
     by_score = sorted(by_name, key=lambda line: round(line.sort_value, TIE_DECIMALS), reverse=True)
     return sorted(by_score, key=lambda line: not line.outcome.is_scored or line.row.new is None)
 
 
 def _group_by_examples(lines: Sequence[Line]) -> list[list[Line]]:
-    """Group the lines that have the same metric and examples, and so can be ranked against each other."""
+    """Group the lines that have the same metric and examples, and so can be ranked against each other.
+
+    A line whose examples are unknown (it has no `example_set`) joins the first group of its dataset and metric.
+    Results on a whole split are grouped first, so that it joins those rather than results on a part.
+    """
     groups: dict[Hashable, list[Line]] = defaultdict(list)
     usual_group: dict[tuple[str, str], Hashable] = {}
     whole_first = sorted(lines, key=lambda line: line.row.partial)
@@ -121,8 +137,9 @@ def _group_by_examples(lines: Sequence[Line]) -> list[list[Line]]:
             groups[_group_key(line)].append(line)
             usual_group.setdefault((line.row.dataset, line.row.metric), _group_key(line))
     for line in whole_first:
-        if not line.score.example_set:  # its examples are unknown, so assume the usual ones of its dataset
-            groups[usual_group.setdefault((line.row.dataset, line.row.metric), _group_key(line))].append(line)
+        if not line.score.example_set:
+            key = usual_group.setdefault((line.row.dataset, line.row.metric), _group_key(line))
+            groups[key].append(line)
     return list(groups.values())
 
 
@@ -146,35 +163,38 @@ def _to_array(values: Iterable[float | None]) -> Floats:
 def _assign_ranks(lines: Sequence[Line]) -> None:
     """Set each row's old and new rank, and flag as a reversal each row that changed order with another.
 
-    Ties share a rank.
+    Ties share a rank. A copy of another run's answers gets a rank too, but pushes no other row down.
     """
-    counted = [line.sort_value for line in lines if line.row.copy_of is None]
-    for line, rank in zip(lines, _compute_ranks([line.sort_value for line in lines], counted), strict=True):
+    rivals = [line.sort_value for line in lines if line.row.copy_of is None]
+    for line, rank in zip(lines, _compute_ranks([line.sort_value for line in lines], rivals), strict=True):
         line.row.rank_new = rank
     with_old = [line for line in lines if line.ranked_old is not None]
-    # A copy whose old score differs from its original's is a test of its own, and took a place in the old ranking.
-    counted = [line.old_sort_value for line in with_old if line.row.copy_of is None or line.is_test]
-    for line, rank in zip(with_old, _compute_ranks([line.old_sort_value for line in with_old], counted), strict=True):
+    # A copy whose old score differs from its original's (`is_test`) did take a place in the old ranking.
+    rivals = [line.old_sort_value for line in with_old if line.row.copy_of is None or line.is_test]
+    for line, rank in zip(with_old, _compute_ranks([line.old_sort_value for line in with_old], rivals), strict=True):
         line.row.rank_old = rank
     old, new = _to_array(line.row.rank_old for line in with_old), _to_array(line.row.rank_new for line in with_old)
-    was_overtaken, has_overtaken = _was_overtaken(old, new), _was_overtaken(-old, -new)
+    was_overtaken = _was_overtaken(old, new)
+    has_overtaken = _was_overtaken(-old, -new)  # to overtake is to be overtaken in the reversed rankings
     for line, swapped in zip(with_old, (was_overtaken | has_overtaken).tolist(), strict=True):
         line.row.reversal = swapped
 
 
-def _compute_ranks(values: Sequence[float], counted: Sequence[float]) -> list[int]:
-    """Return the rank of each of `values`, which is one more than the number of `counted` values that are higher."""
-    in_order = np.sort(np.round(_to_array(counted), TIE_DECIMALS))
+def _compute_ranks(values: Sequence[float], rivals: Sequence[float]) -> list[int]:
+    """Return the rank of each of `values`, which is one more than the number of `rivals` that are higher."""
+    in_order = np.sort(np.round(_to_array(rivals), TIE_DECIMALS))
     not_better = in_order.searchsorted(np.round(_to_array(values), TIE_DECIMALS), "right")
-    return [len(counted) - number + 1 for number in not_better.tolist()]
+    return [len(rivals) - number + 1 for number in not_better.tolist()]
 
 
 def _was_overtaken(old_ranks: Floats, new_ranks: Floats) -> Mask:
     """Return, for each result, whether any result that ranked behind it now ranks ahead of it."""
     order = np.argsort(old_ranks)
-    best_from_here_on = np.append(np.minimum.accumulate(new_ranks[order][::-1])[::-1], np.inf)
-    first_behind = old_ranks[order].searchsorted(old_ranks, "right")
-    overtaken: Mask = best_from_here_on[first_behind] < new_ranks
+    # For each position in the old order, this is the best new rank at that position or after it.
+    best_from_here_on = np.minimum.accumulate(new_ranks[order][::-1])[::-1]
+    best_from_here_on = np.append(best_from_here_on, np.inf)  # nothing is behind the last results
+    first_position_behind = old_ranks[order].searchsorted(old_ranks, side="right")
+    overtaken: Mask = best_from_here_on[first_position_behind] < new_ranks
     return overtaken
 
 

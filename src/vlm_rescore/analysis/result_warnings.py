@@ -49,16 +49,19 @@ def store_warnings(outcomes: Collection[ResultOutcome]) -> list[ComparisonWarnin
 
 
 def size_mismatch_warnings(lines: Sequence[Line]) -> list[ComparisonWarning]:
-    """Return a warning for each benchmark on which runs have different numbers of examples for the same metric."""
+    """Return a warning for each benchmark on which runs have different numbers of examples for the same metric.
+
+    A benchmark whose datasets are kept apart gets a warning for each dataset. A warning names only the first such
+    metric, and one run of each size.
+    """
     runs_by_size: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)
     for line in lines:
-        # A `cell` is a part of another score, such as ScreenSpot's web icons. A pool is the benchmark or dataset within
-        # which results can share examples.
-        if line.outcome.is_scored and not line.score.cell:
+        is_part_of_a_total = line.score.cell  # For example, ScreenSpot's icons on the web.
+        if line.outcome.is_scored and not is_part_of_a_total:
             row = line.row
             runs_by_size[pool_of(line.outcome), row.split or row.metric].setdefault(row.n, row.run)
     warnings: dict[str, ComparisonWarning] = {}
-    for (pool, metric), runs in runs_by_size.items():
+    for (benchmark_or_dataset, metric), runs in runs_by_size.items():
         if len(runs) > 1:
-            warnings.setdefault(pool, UnlikeExampleSets(pool, metric, runs))
+            warnings.setdefault(benchmark_or_dataset, UnlikeExampleSets(benchmark_or_dataset, metric, runs))
     return list(warnings.values())

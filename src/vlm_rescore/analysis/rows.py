@@ -100,6 +100,8 @@ class Line(Struct, gc=False):
         """
         outcome, score, in_image = result_score
         shown = estimate or score
+        # `in_image` is the score's counterpart on the original images, or the score itself if it was computed on them.
+        is_ranked_in_image = in_image is not None and (space == "image" or in_image is score)
         row = Row(
             run=outcome.run,
             result=outcome.result,
@@ -121,7 +123,7 @@ class Line(Struct, gc=False):
             source=outcome.source,
             frame=outcome.frame,
             split=score.split,
-            space="image" if in_image and (space == "image" or in_image is score) else "official",
+            space="image" if is_ranked_in_image else "official",
             new_in_image_space=in_image.new if in_image else None,
             partial=outcome.partial,
             step=outcome.step,
@@ -129,9 +131,10 @@ class Line(Struct, gc=False):
             decided_by=outcome.decided_by,
             training_run=training_run_of(outcome),
         )
-        if estimate is None:
+        if estimate is None:  # these break the stored change down by cause, so they do not apply to another estimate
             row.by_reading, row.by_frame, row.by_clamping = score.by_reading, score.by_frame, score.by_clamping
-        return cls(row, result_score, shown, shown.old, result_score.in_space(space).new, is_test=outcome.is_scored)
+        ranked_new = result_score.in_space(space).new
+        return cls(row, result_score, shown, ranked_old=shown.old, ranked_new=ranked_new, is_test=outcome.is_scored)
 
     @property
     def outcome(self) -> ResultOutcome:
@@ -204,7 +207,10 @@ class Section:
 
     @property
     def has_one_protocol(self) -> bool:
-        """Whether no row of this table has an old score of its own, so that `old` only repeats `new`."""
+        """Whether this table's results were scored in only one way, so that there is no old score to compare with.
+
+        No row then has a change, a standard error of a change, or a count of the hits that it gained.
+        """
         return all(
             line.estimate.delta_se is None and not line.row.delta and line.row.gained is None for line in self.lines
         )
@@ -226,8 +232,10 @@ class Section:
         absent = [line for line in self.lines if not line.outcome.is_scored and line.ranked_new is not None]
         if not (ranked and absent):
             return []
-        best_old = max((line.old_sort_value for line in ranked if line.ranked_old is not None), default=math.inf)
-        return [line for line in absent if line.sort_value > ranked[0].sort_value or line.old_sort_value > best_old]
+        best_new = ranked[0].sort_value  # the lines are sorted best first
+        old_scores = [line.old_sort_value for line in ranked if line.ranked_old is not None]
+        best_old = max(old_scores, default=math.inf)  # without an old ranking, nothing was ahead in it
+        return [line for line in absent if line.sort_value > best_new or line.old_sort_value > best_old]
 
 
 @dataclass

@@ -86,15 +86,18 @@ def pick_one_model(flag: str, pattern: str, matches: list[ResultOutcome]) -> lis
 
     If the matches are the checkpoints of one training run, the last checkpoint is chosen.
     """
-    if len({(outcome.root, training_run_of(outcome)) for outcome in matches}) == 1:
+    training_runs = {(outcome.root, training_run_of(outcome)) for outcome in matches}
+    if len(training_runs) == 1:
         last = max(matches, key=step_or_final)
-        if all(step_or_final(outcome) < step_or_final(last) for outcome in matches if outcome.run != last.run):
+        of_other_runs = [outcome for outcome in matches if outcome.run != last.run]
+        is_tied_for_last = any(step_or_final(outcome) == step_or_final(last) for outcome in of_other_runs)
+        if not is_tied_for_last:
             return [outcome for outcome in matches if (outcome.run, outcome.step) == (last.run, last.step)]
     return _require_one_run(flag, pattern, matches)
 
 
 def require_scored(flag: str, pattern: str, outcomes: Collection[ResultOutcome]) -> list[ResultOutcome]:
-    """Return all results that have a current score, or raise a usage error if `pattern` matches none of those."""
+    """Return all results that have a current score. `pattern` filters nothing, but must match one of them."""
     matches = match_results(flag, [pattern], outcomes)
     if not any(outcome.is_scored for outcome in matches):
         first = matches[0]
@@ -106,15 +109,16 @@ def select_scores(store: Store, outcomes: Collection[ResultOutcome], selection: 
     """Return the scores of `outcomes` on the selected metrics.
 
     A space is a way of scoring: by the official protocol, or on the original image. A metric pattern is matched in the
-    selected space first, and in image space if it matches nothing there.
+    selected space first, and in image space if it matches nothing there. A run that was evaluated twice with the same
+    answers counts once.
     """
     repeated = repeated_evaluations(outcomes)
     distinct = [outcome for outcome in outcomes if outcome not in repeated]
     in_order = sorted(distinct, key=lambda outcome: outcome.identity)
     by_id = {outcome.score_id: outcome for outcome in in_order if outcome.score_id}
-    # Of the scores in image space, only the main metrics are read unless others may be selected.
-    wants_image_metrics = bool(selection.metrics) or selection.space == "image"
-    scores = store.scores(by_id, "official", "image", only_headlines_of=None if wants_image_metrics else "image")
+    # All official scores are read. In image space, the main metrics (headlines) suffice unless others may be selected.
+    needs_all_image_metrics = bool(selection.metrics) or selection.space == "image"
+    scores = store.scores(by_id, "official", "image", only_headlines_of=None if needs_all_image_metrics else "image")
 
     # If a scored result has no stored scores, the store has lost a file.
     for score_id in by_id.keys() - {score.score_id for score in scores}:
@@ -192,8 +196,9 @@ def parts_of_path(outcome: ResultOutcome) -> list[str]:
 def match_results(flag: str, patterns: Sequence[str], outcomes: Collection[ResultOutcome]) -> list[ResultOutcome]:
     """Return the results that any of `patterns` matches, or all if there are none.
 
-    A pattern is tried as a table's label, a training run's name, a name or glob or part of one, and a short name, in
-    that order. A pattern that matches nothing raises a usage error.
+    Each pattern is tried in four ways, until one matches: as a label from a table, such as `run (folder/file)`; as a
+    training run's name; as a run's name, which may be a glob or incomplete; and as a run's short name. A pattern that
+    matches nothing raises a usage error that names the option `flag`.
     """
     if not patterns:
         return list(outcomes)
@@ -240,11 +245,14 @@ def _names_of_run(outcome: ResultOutcome) -> tuple[str, ...]:
 def _names_of_metric(result_score: ResultScore) -> tuple[str, ...]:
     """Return every name by which `--metric` can select a score."""
     score = result_score.score
-    # A cell is one part of a breakdown, such as ScreenSpot's web icons. A headline is a benchmark's main metric.
-    if score.cell:  # `accuracy` and the split's name select the total, and not its cells
+    if score.cell:  # a part of a total, such as ScreenSpot's web icons, which `accuracy` and the split must not select
         return score.metric, score.key.subset, printed_name(score)
-    names = _spellings(score.key, score.view == "image" and score.headline, score.split)
-    return (*names, printed_name(score)) if score.headline and not score.key.subset else names
+    is_main_metric = score.headline
+    is_image_headline = is_main_metric and score.view == "image"
+    names = _spellings(score.key, is_image_headline, score.split)
+    if is_main_metric and not score.key.subset:  # a benchmark's total also goes by its heading in printed tables
+        return (*names, printed_name(score))
+    return names
 
 
 # These two run once for every score, of which a store can hold a million. A call takes 3 to 6 µs without the cache.
@@ -260,7 +268,8 @@ def _spellings(key: MetricKey, is_image_headline: bool, split: str | None) -> tu
     if key.subset:
         names.append(key.subset)
     if split:
-        names += [split, str(keys[-1]._replace(subset=split))]
+        shortest_key = keys[-1]
+        names += [split, str(shortest_key._replace(subset=split))]  # such as `accuracy__refcoco_val`
     return tuple(names)
 
 

@@ -28,21 +28,25 @@ class SharedExamples:
 
     @classmethod
     def of(cls, stored_rows: StoredRows, result_scores: Sequence[ResultScore], space: Space) -> SharedExamples | None:
-        """Return the scores on the shared examples, or None if there are none or a result's rows are gone."""
+        """Return the results' scores on the examples that all of them have.
+
+        Return None if they share no example, if a result's rows are gone, or if a score cannot be computed on them.
+        """
         first = result_scores[0]
         shared = cls(stored_rows, first, space)
         on_other_examples = [
             result_score for result_score in result_scores if not _has_the_same_examples(result_score, first)
         ]
-        for result_score in on_other_examples:  # each of these narrows the shared ids further
+        for result_score in on_other_examples:  # `_rows` keeps only `_ids`, so each result narrows them further
             rows = shared._rows(result_score)
             if rows is None or rows.is_empty():
                 return None
             shared._ids = rows["id"]
         first_rows = stored_rows.rows(first.outcome) if on_other_examples else None
-        is_whole = first_rows is None or shared._ids is None or len(shared._ids) == first_rows.height
+        shares_all_of_first = first_rows is None or shared._ids is None or len(shared._ids) == first_rows.height
         for result_score in result_scores:
-            if is_whole and result_score not in on_other_examples:  # its stored score is on these examples already
+            is_stored_on_shared_examples = shares_all_of_first and result_score not in on_other_examples
+            if is_stored_on_shared_examples:
                 estimated: Estimate | None = result_score.in_space(space)
             else:
                 estimated = shared._estimate_of(shared._rows(result_score))

@@ -34,23 +34,8 @@ def scores_of_column(
     except UsageError as error:
         raise UsageError(f"The column {column.split}: {error}") from None
     result_scores = [result_score for result_score in result_scores if result_score.score.new is not None]
-    # Unless the column names a metric, only each benchmark's main metrics are considered.
-    main = [result_score for result_score in result_scores if metrics or result_score.score.headline]
     name = re.sub(r",? n=[\d,]+$", "", column.split)  # a heading copied from a table may end in its size
-    wanted = {name, splits.split_named(name), _normalized(name).replace(" ", "_")} - {None}
-    # The name is tried as a standard split, a subset, a dataset and a printed heading, in that order.
-    matches = (
-        [result_score for result_score in main if result_score.score.split in wanted]
-        or [result_score for result_score in main if name == result_score.score.key.subset]
-        or [result_score for result_score in main if name == result_score.outcome.dataset]
-        or [result_score for result_score in result_scores if _normalized(name) in _printed_headings(result_score)]
-    )
-    if not matches:
-        known = sorted({result_score.score.split or result_score.outcome.dataset for result_score in main})
-        raise UsageError(
-            f"No result covers the split {column.split}. Available splits: {abbreviate(known, 20) or 'none'}."
-        )
-    matches = _on_most_common_split(matches, rows)
+    matches = _on_most_common_split(_scores_named(name, column, result_scores), rows)
     split_names = sorted({result_score.score.split for result_score in matches if result_score.score.split})
     if len(split_names) > 1:
         raise UsageError(
@@ -60,6 +45,28 @@ def scores_of_column(
     if len({_metric_name(result_score) for result_score in matches}) > 1:
         keys = abbreviate(sorted({result_score.score.metric for result_score in matches}), 20)
         raise UsageError(f"The column {column.split} matches several metrics. Set `metric` to one of {keys}.")
+    return matches
+
+
+def _scores_named(name: str, column: ColumnSpec, result_scores: Sequence[ResultScore]) -> list[ResultScore]:
+    """Return the scores that `name`, a table column's heading, refers to, or raise a usage error if there are none.
+
+    The name is tried as a standard split, a subset, a dataset and a printed heading, in that order.
+    """
+    # Unless the column names a metric, only each benchmark's main metrics are considered.
+    main = [result_score for result_score in result_scores if column.metric or result_score.score.headline]
+    split_spellings = {name, splits.split_named(name), _normalized(name).replace(" ", "_")} - {None}
+    matches = (
+        [result_score for result_score in main if result_score.score.split in split_spellings]
+        or [result_score for result_score in main if name == result_score.score.key.subset]
+        or [result_score for result_score in main if name == result_score.outcome.dataset]
+        or [result_score for result_score in result_scores if _normalized(name) in _printed_headings(result_score)]
+    )
+    if not matches:
+        known = sorted({result_score.score.split or result_score.outcome.dataset for result_score in main})
+        raise UsageError(
+            f"No result covers the split {column.split}. Available splits: {abbreviate(known, 20) or 'none'}."
+        )
     return matches
 
 
@@ -95,6 +102,10 @@ def _normalized(name: str) -> str:
 
 
 def _metric_name(result_score: ResultScore) -> str:
-    """Return a name for the score's metric that is the same for one split in every harness."""
+    """Return a name for the score's metric that is the same for one split in every harness.
+
+    The total of a standard split is named without its subset, as in `accuracy@0.5`. Any other score keeps its full
+    name, including a part of a total (a `cell`), such as ScreenSpot's web icons.
+    """
     score = result_score.score
     return score.key.quantity if score.split and not score.cell else score.metric
