@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
+from typing import NamedTuple
 
 from vlm_rescore.analysis.averages import AVERAGE, add_averages, p_value_of_averages
 from vlm_rescore.analysis.cell_names import printed_name
@@ -30,6 +31,13 @@ from vlm_rescore.datasets.splits import paper_name
 from vlm_rescore.storage.store.store import Store
 
 
+class _ExampleSet(NamedTuple):
+    """Identifies the examples that a score was computed on."""
+
+    size: int
+    digest: str | None
+
+
 def build_spec_table(store: Store, spec: TableSpec, selection: Selection, checkpoints: Checkpoints) -> Table:
     """Return the table that `spec` describes, with the best of each column flagged.
 
@@ -39,39 +47,53 @@ def build_spec_table(store: Store, spec: TableSpec, selection: Selection, checkp
     outcomes = store.latest(brief=True).values()
     selected = select_results(outcomes, selection)
     scored = [outcome for outcome in selected if outcome.is_scored]
-    row_matches = {RowName(row.group, row.name): (row, _results_of_row(row, selected)) for row in spec.rows if row.run}
-    in_rows = [results for _, results in row_matches.values()]
+    rows_with_runs = [row for row in spec.rows if row.run]  # The other rows hold scores typed in from a paper.
+    results_by_row = [_results_of_row(row, selected) for row in rows_with_runs]
     columns = dict(zip(_column_names(spec), spec.columns, strict=True))
     column_scores = {
-        name: scores_of_column(store, scored, in_rows, column, selection.space) for name, column in columns.items()
+        name: scores_of_column(store, scored, results_by_row, column, selection.space)
+        for name, column in columns.items()
     }
-    in_columns = list(chain.from_iterable(column_scores.values()))
+    all_scores = list(chain.from_iterable(column_scores.values()))
     left_out = _find_unscored(spec, selected)
-    rows = {}
-    for name, (row, results) in row_matches.items():
-        row_scores = [result_score for result_score in in_columns if result_score.outcome in results]
+    shown_by_row = {}
+    for row, results in zip(rows_with_runs, results_by_row, strict=True):
+        row_scores = [result_score for result_score in all_scores if result_score.outcome in results]
         at_one_step = _select_step(row, row_scores, checkpoints, selection.space)
-        rows[name] = {result_score.outcome for result_score in at_one_step}
+        shown_by_row[RowName(row.group, row.name)] = {result_score.outcome for result_score in at_one_step}
         if row.step is None:
             left_out += omitted_checkpoints(row_scores, at_one_step)
-    used = [outcome for outcome in scored if any(outcome in results for results in rows.values())]
-    warnings = store_warnings(used) + unmatched_label_warnings(selected, selection.labels)
-    signatures, copies = signatures_of(used, selection.space), find_copies(store, outcomes)
-    table = Table((), selection.space, signatures, left_out, warnings, copies, checkpoints, spec=spec)
+    shown = [outcome for outcome in scored if any(outcome in results for results in shown_by_row.values())]
+    table = Table(
+        fields=(),
+        space=selection.space,
+        warnings=store_warnings(shown) + unmatched_label_warnings(selected, selection.labels),
+        signatures=signatures_of(shown, selection.space),
+        copies=find_copies(store, outcomes),
+        left_out=left_out,
+        checkpoints=checkpoints,
+        spec=spec,
+    )
     for column_name, column in columns.items():
         heading = column.name or _default_heading(column, column_scores[column_name][0])
         table.headings[column_name] = Heading(table="", group=column.group, name=heading)
-        _add_column_lines(table, column_name, column_scores[column_name], rows)
+        _add_column_lines(table, column_name, column_scores[column_name], shown_by_row)
+    _add_all_cells(table, spec, column_scores)
+    _test_against_best(table, store)
+    row_order, column_order = [RowName(row.group, row.name) for row in spec.rows], list(table.headings)
+    table.cells.sort(key=lambda cell: (row_order.index(cell.row), column_order.index(cell.column)))
+    return table
+
+
+def _add_all_cells(table: Table, spec: TableSpec, column_scores: Mapping[str, Sequence[ResultScore]]) -> None:
+    """Add the cells of the runs, those of the scores typed into the spec, and the averages if the spec wants them."""
     table.add_cells()
     _flag_other_examples(table)
-    largest = {name: max(scores, key=lambda match: match.score.n) for name, scores in column_scores.items()}
-    table.cells += _published_cells(spec, largest)
+    # The score on the most examples represents its column, for example to give its split and units.
+    representatives = {name: max(scores, key=lambda match: match.score.n) for name, scores in column_scores.items()}
+    table.cells += _published_cells(spec, representatives)
     if spec.average:
-        add_averages(table, largest)
-    _test_against_best(table, store)
-    order = [RowName(row.group, row.name) for row in spec.rows]
-    table.cells.sort(key=lambda cell: (order.index(cell.row), list(table.headings).index(cell.column)))
-    return table
+        add_averages(table, representatives)
 
 
 def _add_column_lines(
@@ -106,9 +128,9 @@ def _default_heading(column: ColumnSpec, result_score: ResultScore) -> str:
 
 
 def _column_names(spec: TableSpec) -> list[str]:
-    """Return a unique key for each column of the spec."""
+    """Return a unique key for each column of the spec. A name that is not unique gets the column's number."""
     names = [" ".join(filter(None, (column.group, column.name or column.split))) for column in spec.columns]
-    name_counts = Counter([*names, AVERAGE])
+    name_counts = Counter([*names, AVERAGE])  # The column of averages has taken its name already.
     return [name if name_counts[name] == 1 else f"{name} #{number}" for number, name in enumerate(names, 1)]
 
 
@@ -125,10 +147,10 @@ def _select_step(
         raise UsageError(f"The row {row.name}: {row.run} has no result in any of the columns.")
     if row.step is None:
         return select_one_step(result_scores, checkpoints, space)
-    steps = sorted({outcome.step for outcome, _, _ in result_scores if outcome.step is not None})
+    steps = sorted({match.outcome.step for match in result_scores if match.outcome.step is not None})
     if row.step not in steps:
         raise UsageError(
-            f"The row {row.name}: {row.run} has no step {row.step}. It has {abbreviate(steps, 40) or 'none'}."
+            f"The row {row.name}: {row.run} has no step {row.step}. It has {abbreviate(steps, most=40) or 'none'}."
         )
     return [result_score for result_score in result_scores if result_score.outcome.step == row.step]
 
@@ -145,7 +167,9 @@ def _find_unscored(spec: TableSpec, outcomes: Sequence[ResultOutcome]) -> list[L
 
 def _without_smaller_evaluations(lines: Sequence[Line]) -> list[Line]:
     """Return only each run's largest evaluation, so that a quick test with --limit is not averaged in."""
-    most_examples = {line.row.run: line.row.n for line in sorted(lines, key=lambda line: line.row.n)}
+    most_examples: dict[str, int] = {}
+    for line in lines:
+        most_examples[line.row.run] = max(line.row.n, most_examples.get(line.row.run, 0))
     return [line for line in lines if line.row.n == most_examples[line.row.run]]
 
 
@@ -153,19 +177,28 @@ def _flag_other_examples(table: Table) -> None:
     """Flag the cells whose examples differ from those that most of their column has. A tie goes to the larger set."""
     for column in table.headings:
         cells = [cell for cell in table.cells if cell.column == column]
-        sets = Counter((line.score.n, line.score.example_set) for cell in cells for line in table.lines_of(cell))
-        usual = max(sets, key=lambda examples: (sets[examples], examples[0]), default=None)
+        uses = Counter(_examples_of(line) for cell in cells for line in table.lines_of(cell))
+        usual = max(uses, key=lambda examples: (uses[examples], examples.size), default=None)
         for cell in cells:
-            cell.on_other_examples = any(
-                (line.score.n, line.score.example_set) != usual for line in table.lines_of(cell)
-            )
+            cell.on_other_examples = any(_examples_of(line) != usual for line in table.lines_of(cell))
+
+
+def _examples_of(line: Line) -> _ExampleSet:
+    return _ExampleSet(size=line.score.n, digest=line.score.example_set)
 
 
 def _published_cells(spec: TableSpec, columns: Mapping[str, ResultScore]) -> Iterator[Cell]:
-    """Yield the cells of the spec's published scores. `columns` has a stored score for each column, for its units."""
+    """Yield a cell for each score that was typed into the spec from a paper.
+
+    `columns` has a stored score for each column, which gives its metric, split and units. A metric that is stored as a
+    fraction is typed in percent.
+    """
     for row in spec.rows:
-        for (column, (outcome, score, _)), value in zip(columns.items(), row.published or (), strict=False):
+        if row.published is None:
+            continue
+        for (column, stored), value in zip(columns.items(), row.published, strict=False):
             if value is not None:
+                score = stored.score
                 yield Cell(
                     group=row.name,
                     section=row.group,
@@ -174,7 +207,7 @@ def _published_cells(spec: TableSpec, columns: Mapping[str, ResultScore]) -> Ite
                     sd=None,
                     runs=0,
                     column=column,
-                    dataset=outcome.dataset,
+                    dataset=stored.outcome.dataset,
                     split=score.split,
                     space="official",
                     n=0,

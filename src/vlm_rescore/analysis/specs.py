@@ -80,16 +80,20 @@ def as_spec(values: object, source: object) -> TableSpec:
 
 def _describe_error(error: Mapping[str, Any]) -> str:
     """Describe one of pydantic's validation errors in terms of the spec's rows, columns and keys."""
-    path = error["loc"]
+    path = error["loc"]  # such as ("rows", 0, "step") or ("decimals",)
     is_in_a_list = len(path) > 1 and path[0] in _PARTS
-    where = f"{path[0].removesuffix('s')} {path[1] + 1}: " if is_in_a_list else ""
-    key = " ".join(map(str, path[2:3] if is_in_a_list else path))
+    if is_in_a_list:
+        list_name, index, *path_in_item = path
+        model, where = _PARTS[list_name], f"{list_name.removesuffix('s')} {index + 1}: "
+        key = str(path_in_item[0]) if path_in_item else ""
+    else:
+        model, where = TableSpec, ""
+        key = " ".join(map(str, path))
     if error["type"] == "extra_forbidden":
-        keys = (_PARTS[path[0]] if is_in_a_list else TableSpec).model_fields
-        return f"{where}there is no key {key}; the keys are {', '.join(keys)}"
+        return f"{where}there is no key {key}; the keys are {', '.join(model.model_fields)}"
     if error["type"] == "missing":
         return f"{where}{key} is missing"
-    if error["type"] == "model_type":
+    if error["type"] == "model_type":  # The value is not a mapping.
         needed = "keys, as in {name: ...}" if is_in_a_list else "the keys columns and rows"
         return f"{where}it must have {needed}"
     message = str(error["ctx"]["error"]) if error["type"] == "value_error" else error["msg"]

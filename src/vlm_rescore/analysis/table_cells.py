@@ -115,11 +115,13 @@ class Table:
         """Add a table cell for each entry of `lines`, which holds the scores behind each column and row.
 
         Results that are not independent runs are dropped first: copies of another result, and evaluations of a base
-        model that were copied into the experiment.
+        model that were copied into the experiment. They are listed in `left_out`. A warning is added if a run has
+        several results in one cell, or if a result is partial.
         """
         in_table = {line.outcome.identity for lines in self.lines.values() for line in lines}
         for (column, row), all_lines in self.lines.items():
             left_out = find_non_independent([line.outcome for line in all_lines], self.copies, in_table)
+            # The pool names the results that can share examples. A caption lists only omissions from its table's pools.
             self.left_out += [omission._replace(pool=pool_of(all_lines[0].outcome)) for omission in left_out.values()]
             lines = [line for line in all_lines if line.outcome.identity not in left_out]
             self.lines[column, row] = lines
@@ -131,18 +133,27 @@ class Table:
 
     def families(self) -> dict[str, Family]:
         """Return each column's family, which is the set of tests that are corrected together."""
-        columns = [column for (column, _), lines in self.lines.items() for _ in lines]
-        result_scores = [line.result_score for lines in self.lines.values() for line in lines]
+        columns, result_scores = [], []
+        for (column, _), lines in self.lines.items():
+            for line in lines:
+                columns.append(column)
+                result_scores.append(line.result_score)
         return defaultdict(Family, zip(columns, families_of(result_scores), strict=True))
 
     def answers_of(self, cell: Cell) -> Hashable:
-        """Return a key that is equal for cells of one column that rest on the same answers."""
+        """Return a key that is equal for cells of one column that rest on the same answers, so they need one test.
+
+        A cell with no results of its own, such as an average, is identified by its row.
+        """
         answers = frozenset(self.copies.answers(line.outcome) for line in self.lines_of(cell))
         return cell.column, answers or cell.row
 
 
 def mean_score_by_run(lines: Sequence[Line]) -> dict[tuple[str, str], float]:
-    """Return one score for each training run, by its root and name. Several evaluations of one run are averaged."""
+    """Return one score for each training run, by its root and name. Several evaluations of one run are averaged.
+
+    `line.ranked_new` is the corrected score by which a result is ranked. A missing one counts as 0.
+    """
     scores: dict[tuple[str, str], list[float]] = defaultdict(list)
     for line in lines:
         scores[line.row.root, line.row.training_run].append(line.ranked_new or 0)
@@ -152,6 +163,7 @@ def mean_score_by_run(lines: Sequence[Line]) -> dict[tuple[str, str], float]:
 def _make_cell(column: str, row: RowName, lines: Sequence[Line]) -> Cell:
     """Return the cell that holds the mean and the standard deviation of the runs in `lines`."""
     by_run, first = mean_score_by_run(lines), lines[0].row
+    roots_and_runs = {(line.row.root, line.row.run) for line in lines}  # Runs in different roots can share a name.
     return Cell(
         group=row.group,
         section=row.section,
@@ -168,7 +180,7 @@ def _make_cell(column: str, row: RowName, lines: Sequence[Line]) -> Cell:
         inferred=any(line.outcome.is_inferred for line in lines),
         fraction=lines[0].score.fraction,
         lower_is_better=first.lower_is_better,
-        run_names=tuple(sorted(run for _, run in {(line.row.root, line.row.run) for line in lines})),
+        run_names=tuple(sorted(run for _, run in roots_and_runs)),
         partial=any(line.row.partial for line in lines),
         step=first.step if all(line.row.step == first.step for line in lines) else None,
     )

@@ -31,7 +31,8 @@ def training_run() -> Iterator[tuple[str, object]]:
         )
         for name, miss_rate in _MISS_RATES.items():
             rng = random.Random(f"{name} {split}")
-            rows = [_box_row(number, objects, miss_rate, name != "base", rng) for number in range(len(objects))]
+            uses_tags = name != "base"  # Only the trained checkpoints always put their answers in tags.
+            rows = [_box_row(number, objects, miss_rate, uses_tags, rng) for number in range(len(objects))]
             accuracy = 100 * sum(row["correct"] for row in rows) / len(rows)
             yield f"simulated-grpo/{name}/rec_{split}.json", {"accuracy": accuracy, "results": rows}
 

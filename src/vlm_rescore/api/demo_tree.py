@@ -105,8 +105,13 @@ def _draw_a_shape(picture: Image.Image, colour: str, rng: random.Random) -> tupl
 def _write_run(
     folder: Location, run: _Run, entries: list[dict[str, Any]], sizes: list[tuple[int, int]], rng: random.Random
 ) -> None:
-    """Write a run's config, and its result as vlm-evaluation saves it."""
-    truth, sides = as_boxes([entry["bbox"] for entry in entries]), np.array(sizes, dtype=float).T
+    """Write a simulated run's config, and its result as vlm-evaluation saves it.
+
+    The answers are in `run.answer_frame`, such as a letterboxed image, while the config declares `run.config_frame`.
+    The reported accuracy compares the answers with the ground truth without converting between frames.
+    """
+    truth = as_boxes([entry["bbox"] for entry in entries])
+    sides = np.array(sizes, dtype=float).T
     boxes_in_frame = Frame(run.answer_frame).project(as_pixels(truth, sides), sides).T.tolist()
     boxes = [[round(edge, 2) for edge in box] for box in _with_mistakes(boxes_in_frame, run.miss_rate, rng)]
     rows = {
@@ -138,19 +143,21 @@ def _write_lmms_eval_log(folder: Location, rng: random.Random) -> None:
 
     The answers are in resized pixels, as Qwen2.5-VL's are, but lmms-eval scores them as fractions.
     """
-    task, limits = "refcoco_bbox_rec_testB", {"min_pixels": 200_704, "max_pixels": 1_605_632}
+    task = "refcoco_bbox_rec_testB"
+    limits = {"min_pixels": 200_704, "max_pixels": 1_605_632}
     objects = splits.objects().filter(split="refcoco_testB")
-    objects = objects.gather(np.repeat(np.arange(objects.height), objects["expressions"]))
-    sizes = objects.select("width", "height").to_numpy().T
-    truth = as_fractions(objects.select(EDGES).to_numpy().T, sizes)
-    fractions = np.array(_with_mistakes(truth.T.tolist(), 0.2, rng)).T
+    # The log has a row for each referring expression, so an object is repeated for each of its expressions.
+    examples = objects.gather(np.repeat(np.arange(objects.height), objects["expressions"]))
+    sizes = examples.select("width", "height").to_numpy().T
+    truth = as_fractions(examples.select(EDGES).to_numpy().T, sizes)
+    fractions = np.array(_with_mistakes(truth.T.tolist(), miss_rate=0.2, rng=rng)).T
     boxes = np.rint(as_pixels(fractions, smart_resize(sizes, **limits))).astype(int)
     rows = [
         {"doc_id": number, "target": str(target), "filtered_resps": json.dumps([{"bbox_2d": box}])}
         for number, (target, box) in enumerate(zip(truth.T.tolist(), boxes.T.tolist(), strict=True))
     ]
     _write_if_missing(folder / f"20260101_000000_samples_{task}.jsonl", "\n".join(map(json.dumps, rows)).encode())
-    published = {"refcoco_ACC@0.5,none": float(np.mean(iou(boxes * 1.0, truth) >= 0.5))}
+    published = {"refcoco_ACC@0.5,none": float(np.mean(iou(boxes.astype(float), truth) >= 0.5))}
     config = {"model": "qwen2_5_vl", "model_args": {"pretrained": folder.name, **limits}}
     _write_if_missing(folder / "20260101_000000_results.json", {"results": {task: published}, "config": config})
 

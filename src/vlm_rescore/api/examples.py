@@ -33,8 +33,14 @@ class ExampleListing:
         example_ids: Sequence[str],
         dataset_root: Path | None,
     ) -> None:
+        """Build the table of `run`'s examples, compared with those of the run `against` if it is given.
+
+        `only` and `example_ids` filter the examples. With `by`, such as `size`, the table has the accuracy of each
+        group of examples instead.
+        """
         self._dataset_roots = sources.dataset_roots(store, dataset_root)
-        read_saved_rows = partial(sources.read_saved_rows, store, next(iter(self._dataset_roots), None))
+        first_dataset_root = next(iter(self._dataset_roots), None)
+        read_saved_rows = partial(sources.read_saved_rows, store, first_dataset_root)
         self._examples = RunExamples(store, run, against, selection, read_saved_rows)
         self._gallery: figures.Gallery | None = None
         self.other_run = self._examples.other_run
@@ -47,7 +53,7 @@ class ExampleListing:
 
         A `top` of 0 draws all of them, and None draws the first few that are on different images.
         """
-        # With --by, the rows are groups of examples, which cannot be drawn.
+        # With --by, each row is a band, which is a group of examples and cannot be drawn.
         if "band" in self.table:
             raise UsageError("--out cannot be combined with --by. Choose examples with --only or --example-id.")
         rows = self.table

@@ -32,7 +32,9 @@ def write_gallery(examples: pl.DataFrame, against: str | None, dataset_roots: Se
     """Draw the examples as a grid in the file `out`. `against` names the run that they are compared with, if any."""
     from vlm_rescore.reports.figures import gallery, paper
 
-    target, search, rows = output_file(out, *SUFFIXES), ImageSearch(dataset_roots), examples.to_dicts()
+    target = output_file(out, *SUFFIXES)
+    search = ImageSearch(dataset_roots)
+    rows = examples.to_dicts()
     if not 0 < len(rows) <= MAX_EXAMPLES:
         raise UsageError(f"--out can draw 1 to {MAX_EXAMPLES} examples, but {len(rows):,} were selected.")
     images = [
@@ -40,7 +42,8 @@ def write_gallery(examples: pl.DataFrame, against: str | None, dataset_roots: Se
         for row in rows
     ]
     _save(target, paper.render_figure(partial(gallery.draw, rows, images, against), _file_format(target)))
-    missing = [image is None and KINDS[row["kind"]].has_frames for row, image in zip(rows, images, strict=True)]
+    needs_image = [KINDS[row["kind"]].has_frames for row in rows]  # This is false only for time spans.
+    missing = [is_needed and image is None for is_needed, image in zip(needs_image, images, strict=True)]
     return Gallery(len(rows), without_image=sum(missing))
 
 

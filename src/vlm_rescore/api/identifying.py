@@ -27,10 +27,10 @@ def identify_result(
     if not path.info():
         hint = f" To score {path.name}, name the predictions after it." if path.name in BENCHMARKS else ""
         raise NotFound(Cause.NOT_FOUND, path, "there is no such file or folder", f"Check the path.{hint}")
-    return _only_result_in_folder(path, tree) if path.is_folder() else identify_file(path.file(), tree, chosen, truth)
+    return _only_result_in_folder(path) if path.is_folder() else identify_file(path.file(), tree, chosen, truth)
 
 
-def _only_result_in_folder(path: Location, tree: Tree) -> tuple[Benchmark[Any], ResultFiles]:
+def _only_result_in_folder(path: Location) -> tuple[Benchmark[Any], ResultFiles]:
     """Return the one result directly in a folder or, if it has none, the one below it. Refuse several."""
     results = discover(Batch(roots=[path.real()])).results
     directly_inside = [discovered for discovered in results if _relative_folder(discovered) == "."]

@@ -44,7 +44,10 @@ def forget(store: Store, runs: Sequence[str], *, dry_run: bool = False) -> list[
 
 
 def prune(store: Store, *, dry_run: bool = False) -> list[str]:
-    """Remove superseded scores and caches from the store."""
+    """Remove superseded scores and caches from the store, and return lines that list and count the removed files.
+
+    Any `forget` command that was interrupted is finished first.
+    """
     editing.finish_forgetting(store, dry_run=dry_run)
     removal = editing.prune(store, dry_run=dry_run)
     return [*(f"  {file.below(store.at)}" for file in removal.files), *_describe_removal(removal, dry_run)]

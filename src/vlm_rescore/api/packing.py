@@ -41,8 +41,9 @@ def pack(benchmark: str, folder: Path, out: Path, truth: Path | None = None) -> 
 
 
 def _write_if_valid(benchmark: Benchmark[Any], packing: Packing, out: Location, truth: Location | None) -> list[str]:
-    """Build the zip in a temporary folder, copy it to `out` if it is valid, and return its faults."""
-    with tempfile.TemporaryDirectory() as scratch:  # A submission can be larger than memory.
+    """Zip a leaderboard submission in a temporary folder, copy it to `out` if it is valid, and return its faults."""
+    # A submission can be larger than memory, so it is built on disk and then memory-mapped for the copy.
+    with tempfile.TemporaryDirectory() as scratch:
         draft = locate(scratch) / out.name
         draft.retrying("write", lambda: _write_zip(packing, draft.path))
         faults = benchmark.faults(draft, truth)

@@ -36,18 +36,19 @@ class PinTarget:
 
     @classmethod
     def of(cls, path: Location, glob: str | None = None) -> PinTarget:
-        """Return the target for a file, a folder, or the files below a folder that match `glob`."""
+        """Return what a decoding is recorded for: a file, a folder, or the files below a folder that match `glob`."""
         if path.is_folder():
             return cls(path, glob)
         if glob or not path.as_file():
             raise UsageError(f"There is no folder {path}." if glob else f"There is no folder or file {path}.")
-        return cls(path.real().parent, f"./{path.real().name}")
+        # Without the "./", the name would also match files of the same name in subfolders.
+        return cls(folder=path.real().parent, files=f"./{path.real().name}")
 
     def __str__(self) -> str:
         return f"{self.folder}/{self.files.removeprefix('./')}" if self.files else str(self.folder)
 
     def read_folder_pin(self) -> Pin:
-        """Return the pin in the target's folder, or an empty pin if there is none."""
+        """Return the choices of decoding in the folder's `rescore_pin.json`, or an empty `Pin` without that file."""
         file = (self.folder / PIN_FILE).as_file()
         return read_pin(file) if file else Pin()
 
@@ -56,9 +57,11 @@ class PinTarget:
         return (folder_pin.files or {}).get(self.files, Pin()) if self.files else folder_pin
 
     def covers(self, result: ResultFiles) -> bool:
-        """Return whether the target includes a result that is below its folder."""
-        paths = filter(None, (file.below(self.folder.real()) for file in result.predictions))
-        return not self.files or any(key_matches(self.files, path) for path in paths)
+        """Return whether a result below `folder` has a predictions file that matches the name or glob in `files`."""
+        if not self.files:  # The whole folder is meant.
+            return True
+        relative_paths = (file.below(self.folder.real()) for file in result.predictions)
+        return any(key_matches(self.files, path) for path in relative_paths if path)
 
 
 def pin(
@@ -77,7 +80,11 @@ def pin(
     clear: bool = False,
     dry_run: bool = False,
 ) -> list[str]:
-    """Set or clear the pins of `paths`, and return lines that say what was done and which results it affects."""
+    """Set or clear the pins of `paths`, and return lines that say what was done and which results it affects.
+
+    A pin records in `rescore_pin.json` how to decode the answers in a folder, a file, or the files that match the glob
+    `files`. Files can also be pinned without any choice of decoding, which marks them as results to score.
+    """
     choices = as_choices(
         column,
         frame=frame,
@@ -90,8 +97,8 @@ def pin(
     )
     targets = [PinTarget.of(locate(url), files) for url in as_urls(paths)]
     are_files = all(target.files for target in targets)
-    has_an_action = (not choices) if clear else bool(choices or are_files)
-    if not (targets and has_an_action):
+    has_nothing_to_set = not (clear or choices or are_files)
+    if not targets or has_nothing_to_set or (clear and choices):
         raise UsageError("Give a PATH with --frame, --answers, a pixel limit or --files, or else a PATH with --clear.")
     if "columns" in choices and not are_files:
         raise UsageError("--column needs --files, or a PATH that is a file.")
@@ -110,7 +117,8 @@ def pin(
 def accept(outcomes: Sequence[ResultOutcome], store: Location, *, dry_run: bool) -> list[str]:
     """Pin each decoding that was inferred or that the audit clearly suggests, with the audit's evidence as the reason.
 
-    Return lines that say what was pinned, and why the other results were not.
+    Pinning records a decoding in `rescore_pin.json` for later batches. Results that are gone or have no suggestion are
+    skipped. Return lines that say what was pinned, and why the other results were not.
     """
     requests: list[tuple[PinTarget, Choices]] = []
     not_pinned = []
@@ -133,7 +141,11 @@ def accept(outcomes: Sequence[ResultOutcome], store: Location, *, dry_run: bool)
 
 
 def _set_pins(requests: Sequence[tuple[PinTarget, Choices]], *, dry_run: bool) -> list[str]:
-    """Write all the requested pins or, if any is invalid, none of them. Return a line for each."""
+    """Record each choice of decoding in its folder's `rescore_pin.json`, and return a line for each.
+
+    A target is a whole folder or, with `target.files`, a file name or glob in it. Its earlier choices are amended. If
+    any request is invalid, nothing is written.
+    """
     signature = {"who": _user_name(), "when": datetime.now(UTC).isoformat(timespec="seconds")}
     by_folder: dict[Location, Pin] = {}
     lines = []
@@ -145,7 +157,7 @@ def _set_pins(requests: Sequence[tuple[PinTarget, Choices]], *, dry_run: bool) -
             by_folder[target.folder] = _with_files(folder_pin, {**(folder_pin.files or {}), target.files: amended})
         else:
             by_folder[target.folder] = amended
-        flags = as_flags(amended.choices) or "as results to score"
+        flags = as_flags(amended.choices) or "as results to score"  # Files can be pinned without any decoding.
         lines.append(f"{'Would pin' if dry_run else 'Pinned'} {target}: {flags}")
     if not dry_run:
         for folder, folder_pin in by_folder.items():
@@ -182,21 +194,24 @@ def _clear_pin(target: PinTarget, *, dry_run: bool) -> str:
 
 
 def _describe_effect(target: PinTarget, *, cleared: bool) -> Iterator[str]:
-    """Yield lines that say which results a pin applies to, and which results follow another pin.
+    """Yield lines that say which results a pin (a recorded decoding) applies to, and which follow another pin.
 
     A nearer pin takes precedence over the one that was just set, and another may take the place of one that was
     cleared.
     """
     discovery = discover(Batch(roots=[target.folder.real()]))
-    target_file, target_pin = str(target.folder.real() / PIN_FILE), target.entry_in(target.read_folder_pin())
+    target_file = str(target.folder.real() / PIN_FILE)
+    target_pin = target.entry_in(target.read_folder_pin())
     affected = 0
     runs_by_other_pin: dict[str, list[str]] = defaultdict(list)
     for discovered in discovery.results:
-        result = replace(discovered.result, run_files=discovered.benchmark.run_files(discovered.result, discovery.tree))
+        run_files = discovered.benchmark.run_files(discovered.result, discovery.tree)  # These include the pin files.
+        result = replace(discovered.result, run_files=run_files)
         nearest = catch_refusal(nearest_pin, result) if target.covers(result) else None
         if nearest is None or isinstance(nearest, Refusal):
             continue
         file, applied = nearest
+        # One file can hold several pins, for the folder and for particular files, so the content is compared too.
         has_same_content = applied.when == target_pin.when and applied.choices == target_pin.choices
         if not cleared and str(file) == target_file and has_same_content:
             affected += 1
@@ -210,9 +225,10 @@ def _describe_effect(target: PinTarget, *, cleared: bool) -> Iterator[str]:
 
 
 def _was_pinned_since(target: PinTarget, outcome: ResultOutcome) -> bool:
-    """Return whether the target was pinned after the batch that produced this outcome."""
-    when = target.entry_in(target.read_folder_pin()).when
-    return when is not None and when > outcome.time.isoformat(timespec="seconds")
+    """Return whether a decoding was recorded for the file or folder after the batch that produced this outcome."""
+    folder_pin = target.read_folder_pin()
+    pinned_at = target.entry_in(folder_pin).when  # ISO 8601 text, which sorts by time
+    return pinned_at is not None and pinned_at > outcome.time.isoformat(timespec="seconds")
 
 
 def _with_files(folder_pin: Pin, files: Mapping[str, Pin]) -> Pin:

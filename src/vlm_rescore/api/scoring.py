@@ -133,19 +133,19 @@ def _benchmark_and_predictions(
     positional: Sequence[Path | Rows | None], benchmark: str | None, predictions: Path | Rows | None
 ) -> tuple[str | None, Path | Rows]:
     """Return the benchmark and the predictions, whether the caller gave them by position or by keyword."""
-    arguments = list(positional)
-    if benchmark is not None:
-        arguments.insert(0, benchmark)
-    if predictions is not None:
-        arguments.append(predictions)
+    from_benchmark_keyword = [] if benchmark is None else [benchmark]
+    from_predictions_keyword = [] if predictions is None else [predictions]
+    arguments: list[Path | Rows | None] = [*from_benchmark_keyword, *positional, *from_predictions_keyword]
     if len(arguments) > 2:
         raise TypeError("score() takes one benchmark and one set of predictions")
-    if (predictions is None and not positional) or arguments[-1] is None:
+    if predictions is None and positional:
+        predictions = positional[-1]
+    if predictions is None:
         raise UsageError("Name the predictions to score.")
     name = arguments[0] if len(arguments) == 2 else None
     if not isinstance(name, str | None):
         raise UsageError("The benchmark's name goes first, as in score('boxes', predictions).")
-    return name, arguments[-1]
+    return name, predictions
 
 
 def ground_truth_location(benchmark: str, truth: Path | None) -> Location | None:

@@ -63,14 +63,15 @@ def _find_locations(
     given_dataset_roots = [as_location(dataset_root)] if dataset_root else []
     possible_paths = [locate(result), *(root / result for root in roots)]
     path = next((candidate for candidate in possible_paths if candidate.info()), None)
-    if path and not (store or runs_root):
-        return _Locations({path: None}, roots, given_dataset_roots, benchmarks)
+    from_options = _Locations({path: None}, roots, given_dataset_roots, benchmarks) if path else None
+    if from_options and not (store or runs_root):
+        return from_options
     try:
         stored = _locations_in_store(StoreReader(find_store(store, runs_root)).read(), result, benchmarks)
     except UsageError:
-        if path is None:
+        if from_options is None:
             raise
-        return _Locations({path: None}, roots, given_dataset_roots, benchmarks)
+        return from_options  # An existing path can be shown even if there is no store, or it lacks this run.
     return _Locations(stored.results, roots or stored.roots, given_dataset_roots or stored.dataset_roots)
 
 
@@ -79,15 +80,16 @@ def _locations_in_store(store: Store, run: str, benchmarks: Sequence[str]) -> _L
     outcomes = select_results(match_one_model("RUN", run, store.latest().values()), Selection(benchmarks=benchmarks))
     results = {}
     for outcome in outcomes:
+        # A result with a name may share its folder with others, so it is located by its first predictions file.
         predictions = outcome.files("predictions") if outcome.name else []
         path = predictions[0].file if predictions else outcome.folder
         results[store.at.locate_with_credentials(path)] = outcome.run_decoding
     roots = [store.at.locate_with_credentials(outcome.root) for outcome in outcomes]
-    return _Locations(results, roots, dataset_roots(store, None))
+    return _Locations(results, roots, dataset_roots(store, dataset_root=None))
 
 
 def _first_example(locations: _Locations, example_id: str | None) -> DrawnExample:
-    """Return the example from the first result that has it."""
+    """Return the example from the first result that has it. If every result is refused, raise the first refusal."""
     refusals: list[Refusal] = []
     dataset_root = next(iter(locations.dataset_roots), None)
     for path, run_decoding in locations.results.items():
@@ -98,7 +100,10 @@ def _first_example(locations: _Locations, example_id: str | None) -> DrawnExampl
                 return discovered.benchmark.example(discovered.benchmark.load(result), example_id)
             except Refusal as refusal:
                 refusals.append(refusal)
-    raise refusals[0] if refusals else UsageError(f"{next(iter(locations.results))} holds no result.")
+    if refusals:
+        raise refusals[0]
+    first_path = next(iter(locations.results))
+    raise UsageError(f"{first_path} holds no result.")
 
 
 def _benchmark_names(discovered: DiscoveredResult) -> tuple[str, ...]:
