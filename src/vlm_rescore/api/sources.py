@@ -31,16 +31,21 @@ def dataset_roots(store: Store, dataset_root: Path | None) -> list[Location]:
     if dataset_root:
         return [existing_folder(os.fspath(dataset_root), "dataset root")]
     outcomes = store.recorded().values()
+    # A ground truth's metadata file is at <dataset root>/datasets/...
     metadata_roots = (
         truth.file.rpartition("/datasets/")[0] for outcome in outcomes for truth in outcome.files("metadata")
     )
     runs_roots = {outcome.root for outcome in outcomes}
+    # The store lists its runs roots and dataset roots together, so any that holds no result may be a dataset root.
     other_roots = (path for path in store.roots.paths.values() if path not in runs_roots)
     return [store.at.locate_with_credentials(path) for path in dict.fromkeys([*metadata_roots, *other_roots]) if path]
 
 
 def read_saved_rows(store: Store, dataset_root: Location | None, outcome: ResultOutcome) -> pl.DataFrame | None:
-    """Return a result's rows from its predictions files, or None if those are gone or have changed since scoring."""
+    """Return each example's whole answer, ids and labels, read from the predictions files of a stored result.
+
+    Return None if those files are gone, cannot be read, or have changed since scoring.
+    """
     scored_hashes = [file.sha256 for file in outcome.files("predictions")]
     if not scored_hashes:
         return None

@@ -31,8 +31,9 @@ class StoreReader:
 
     def __init__(self, location: Location) -> None:
         self.location = location
+        # Each `Store` notes the damaged files that it meets, so the last few are kept for `damage_warnings`.
         self._recent: deque[Store] = deque(maxlen=4)
-        self.read()
+        self.read()  # This refuses at once if there is no store.
 
     def read(self) -> Store:
         """Return the store as it is now, or raise a refusal if there is none."""

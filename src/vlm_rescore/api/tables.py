@@ -136,14 +136,18 @@ def table(
     checkpoints: Checkpoints | None,
     command: str = "",
 ) -> TableOutput:
-    """Return a table for a paper. `command` is the command that makes it again, which goes in a LaTeX comment."""
+    """Return a table for a paper, laid out by `spec` (a YAML file or a mapping) or else by the fields in `group_by`.
+
+    `command` is the command that makes the table again, which goes in a LaTeX comment.
+    """
     if spec is None:
         paper_table = groups.table(store, group_by, selection, _checked_checkpoints(checkpoints))
     elif group_by or selection.metrics or checkpoints == "all":
         raise UsageError("--spec sets the rows and metrics, so leave out --group-by, --metric and --checkpoints all.")
     else:
-        source = "spec" if isinstance(spec, Mapping) else as_location(spec)
-        table_spec = as_spec(spec if isinstance(source, str) else _read_yaml(source), source)
+        spec_file = None if isinstance(spec, Mapping) else as_location(spec)
+        source = "spec" if spec_file is None else spec_file  # Error messages call the spec by this name.
+        table_spec = as_spec(spec if spec_file is None else _read_yaml(spec_file), source)
         try:
             paper_table = spec_tables.build_spec_table(store, table_spec, selection, _checked_checkpoints(checkpoints))
         except UsageError as error:
@@ -164,8 +168,9 @@ def curve(store: Store, selection: Selection, *, baseline: str | None, out: Path
         figures.write_curves(training_curves, out, bands=bands)
 
     def make_frame() -> pl.DataFrame:
+        """Return a row for each point of the curves, with an extra column for each `--label`."""
         points, rows = to_frame(training_curves.points(), Point), curve_tables.as_rows(training_curves)
-        labels = [name for name in (rows[0] if rows else ()) if name not in points]
+        labels = [name for name in rows[0] if name not in points] if rows else []
         return points.with_columns(pl.Series(name, [row[name] for row in rows], pl.String) for name in labels)
 
     return TableOutput(

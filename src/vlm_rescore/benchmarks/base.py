@@ -83,7 +83,10 @@ class Benchmark(ABC, Generic[T]):
         return ()
 
     def completed(self, result: ResultFiles, place: Location | None, tree: Tree) -> ResultFiles:
-        """Return the result with every file that `load` may read."""
+        """Return the result with the other files that `load` may read: ground truth, run settings and image folders.
+
+        `place` is where the ground truth is. The image folders' listings are hashed, so that a change can be noticed.
+        """
         truth, images = self.truth(result, place, tree), self.image_folders(result, place, tree)
         digest = "".join(map(tree.digest, images)) or None
         return replace(
@@ -103,7 +106,7 @@ class Benchmark(ABC, Generic[T]):
         return None
 
     def check_choices(self, chosen: Mapping[str, object]) -> None:
-        """Raise a usage error for flags of `score` that do not apply to this benchmark."""
+        """Refuse those of the decoding flags given to `score` (`chosen`) that do not apply. By default, none apply."""
         if chosen:
             raise UsageError(
                 f"The flags for frames, conventions and fields do not apply to {self.name}. Leave them out."
@@ -142,7 +145,10 @@ class Benchmark(ABC, Generic[T]):
         raise UsageError(f"`show` draws only localization results, and {self.name} is not a localization benchmark.")
 
     def as_saved(self, result: ResultFiles) -> pl.DataFrame:
-        """Return what the store leaves out: each example's `id`, whole `answer`, `source_id`, and any `labels`."""
+        """Read each example's `id`, whole `answer`, `source_id` and any `labels` from the result's own files.
+
+        The store does not keep these details. Only localization benchmarks override this method, and the rest refuse.
+        """
         raise UsageError(
             f"`examples` lists only localization results, and {self.name} is not a localization benchmark."
         )

@@ -96,10 +96,12 @@ class Assets:
 
 
 def _read_hand(file: File) -> Hand:
+    """Read a MANO hand model from an `.npz` file."""
     try:
         saved = np.load(io.BytesIO(file.read()), allow_pickle=False)
         arrays = {key: saved[key].astype(float).reshape(shape) for key, shape in _MANO_SHAPES.items()}
     except (KeyError, ValueError, IndexError, EOFError, zipfile.BadZipFile) as error:
         raise Refusal(Cause.UNEXPECTED_CONTENT, file, f"not a converted MANO model: {error}", _REMEDY) from None
+    # The table's first row gives each joint's parent. Joint 0, the wrist, has none.
     parents = arrays.pop("kintree_table")[0, 1:].astype(int).tolist()
     return Hand(parents=parents, joint_regressor=arrays.pop("J_regressor"), **arrays)

@@ -28,7 +28,7 @@ class _Loaded(NamedTuple):
     """A checked result, whose sequences have yet to be read."""
 
     dataset: str
-    licensed: assets.Assets
+    truth_assets: assets.Assets
     read_sequences: Iterator[sequences.Sequence]
     """An iterator that reads one sequence at a time, to save memory."""
     warnings: list[ResultWarning]
@@ -44,14 +44,16 @@ class Arctic(Benchmark[_Loaded]):
     tolerance = 1e-4  # The official scorer works in 32-bit floats.
 
     def find(self, folder: Folder, tree: Tree) -> list[ResultFiles]:
-        """Return the result in an `eval` folder whose sequences have predictions."""
+        """Return the result in an `eval` folder whose sequences have `preds/`, with the official scorer's scores."""
         if folder.at.name != self.folder_name:
             return []
         by_sequence = sequences.files_by_sequence(folder, tree)
         if not any("preds" in tree[folder.at / name].folders for name in by_sequence):
             return []
         predicted = [files for files in by_sequence.values() if sequences.tasks_in(files)]
-        files = [file for by_key in predicted or by_sequence.values() for file in by_key.values()]
+        # A folder with only image features still counts as a result, so that `load` can say why it is skipped.
+        kept = predicted or by_sequence.values()
+        files = [file for by_key in kept for file in by_key.values()]
         published = tuple(
             file for file in tree[folder.at.parent / "results"].ending(".json") if "agg_metrics" in file.name
         )
@@ -70,18 +72,22 @@ class Arctic(Benchmark[_Loaded]):
         return assets.find(truth_place(result, place), tree)
 
     def load(self, result: ResultFiles) -> _Loaded:
-        """Choose the split to score, and check that the result has all of its sequences."""
+        """Choose the split to score, check that all of its sequences are there, and prepare to read them one by one.
+
+        A result without predictions or ground truth is skipped. Sequences of other splits get a warning.
+        """
         by_sequence: dict[str, dict[str, File]] = {}
         for file in result.predictions:
-            by_sequence.setdefault(file.parent.parent.name, {})[file.stem] = file
+            sequence_name = file.parent.parent.name  # A file is at <sequence>/<preds|targets|meta_info>/<key>.pt.
+            by_sequence.setdefault(sequence_name, {})[file.stem] = file
         if not any(map(sequences.tasks_in, by_sequence.values())):
             detail, remedy = "it has no pred.mano.* or pred.dist.* files", "Extract predictions, and not only features."
             raise Skipped(Cause.NO_PREDICTIONS, result.folder, detail, remedy)
         if not any(map(sequences.has_targets, by_sequence.values())):
             remedy = "Only the leaderboard can score the test split. Make the submission with `pack arctic`."
             raise Skipped(Cause.NO_TRUTH, result.folder, "its sequences have no targets/", remedy)
-        licensed = assets.Assets(result.truth)
-        split, names = _choose_split(result, by_sequence, licensed)
+        truth_assets = assets.Assets(result.truth)
+        split, names = _choose_split(result, by_sequence, truth_assets)
         tasks = sequences.tasks_in({key for name in names for key in by_sequence[name]})
         others = sorted(by_sequence.keys() - names)
 
@@ -90,14 +96,20 @@ class Arctic(Benchmark[_Loaded]):
             for name in by_sequence
             if name in names
         )
-        return _Loaded(f"arctic-{split}", licensed, read_sequences, [OtherSequences(split, others)] if others else [])
+        return _Loaded(
+            f"arctic-{split}", truth_assets, read_sequences, [OtherSequences(split, others)] if others else []
+        )
 
     def score(self, loaded: _Loaded) -> Scored:
-        """Return a row for each frame, and a row for each contact window."""
-        dataset, licensed, read_sequences, warnings = loaded
+        """Return a row of metrics for each frame, and a row with the motion deviation for each contact window.
+
+        A contact window is a run of frames in which a hand vertex touches one spot of the object. A frame's subset
+        names its tasks, such as `pose+field`, and a window's subset is `contacts`.
+        """
+        dataset, truth_assets, read_sequences, warnings = loaded
         tables = [pl.DataFrame(schema=dict(self.columns))]
         for sequence in read_sequences:
-            frames, windows = metrics.measure(sequence, licensed.hands, licensed.shape(sequence.object_name))
+            frames, windows = metrics.measure(sequence, truth_assets.hands, truth_assets.shape(sequence.object_name))
             # The views of one recording (a take) share their motion, so the take is the cluster.
             name, take = sequence.at.name, sequence.at.name.rpartition("_")[0]
             ids = [f"{name}/{frame}" for frame in range(sequence.length)]
@@ -109,8 +121,9 @@ class Arctic(Benchmark[_Loaded]):
 
     def metrics(self, rows: pl.DataFrame) -> list[Metric]:
         """Return the metrics of the tasks that the rows cover."""
-        subsets = "+".join(rows["subset"].unique())
-        keys = [key for task, keys in metrics.BY_TASK.items() if task in subsets for key in keys]
+        # A frame's subset names its tasks, such as `pose+field`.
+        tasks = {task for subset in rows["subset"].unique() for task in subset.split("+")}
+        keys = [key for task, task_keys in metrics.BY_TASK.items() if task in tasks for key in task_keys]
         return [Metric(key, [Mean(key)], lower_is_better=not key.startswith("success")) for key in keys]
 
     def published(self, result: ResultFiles, scored: Scored) -> Mapping[str, object]:
@@ -129,16 +142,28 @@ class Arctic(Benchmark[_Loaded]):
         return packing.packing(folder, truth, zip_name)
 
 
-def _choose_split(
-    result: ResultFiles, by_sequence: Mapping[str, Mapping[str, File]], licensed: assets.Assets
-) -> tuple[str, set[str]]:
-    """Return the split and protocol to score, such as `val_p2`, and its sequences. The folder may also hold others."""
-    protocols = sorted(set(map(sequences.protocol_of, by_sequence)))
+def _sequences_by_split(protocols: list[str], truth_assets: assets.Assets) -> dict[str, set[str]]:
+    """Return the names of the sequences in each split of these protocols, under keys such as `val_p2`.
+
+    A sequence is one camera's view of a take, or recording: `s01_box_use_01_0` is view 0 of `s01/box_use_01`.
+    """
     splits: dict[str, set[str]] = {}
     for protocol in protocols:
-        for split, takes in licensed.splits(protocol).items():
-            views = sequences.VIEWS[protocol]
+        views = sequences.VIEWS[protocol]
+        for split, takes in truth_assets.splits(protocol).items():
             splits[f"{split}_{protocol}"] = {f"{take.replace('/', '_')}_{view}" for take in takes for view in views}
+    return splits
+
+
+def _choose_split(
+    result: ResultFiles, by_sequence: Mapping[str, Mapping[str, File]], truth_assets: assets.Assets
+) -> tuple[str, set[str]]:
+    """Return the split and protocol to score, such as `val_p2`, and its sequences. The folder may also hold others.
+
+    Refuse a folder that lacks some of that split's sequences, or that has a sequence of no known split.
+    """
+    protocols = sorted(set(map(sequences.protocol_of, by_sequence)))
+    splits = _sequences_by_split(protocols, truth_assets)
     with_targets = {name for name, files in by_sequence.items() if sequences.has_targets(files)}
     published = [file.stem.removeprefix("agg_metrics_") for file in result.published]
 
@@ -152,7 +177,7 @@ def _choose_split(
     missing = splits[split] - by_sequence.keys()
     if unknown or missing:
         cause = Cause.UNKNOWN_SEQUENCES if unknown else Cause.MISSING_SEQUENCES
-        source = split.replace("_", " split of protocol_")
+        source = split.replace("_", " split of protocol_")  # `val_p2` becomes `val split of protocol_p2`.
         detail = f"compared with the {source}.json: {abbreviate(sorted(unknown or missing))}"
         raise Refusal(cause, result.folder, detail, "Extract the whole of one split and protocol.")
     return split, splits[split]

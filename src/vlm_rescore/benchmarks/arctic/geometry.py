@@ -45,11 +45,13 @@ class Hand:
         The last 5 of the returned joints are the fingertips, which are taken from the mesh.
         """
         frames = len(pose)
-        rotations = matrices((pose.reshape(frames, 48) + np.pad(self.hands_mean, (3, 0))).reshape(frames, 16, 3))
+        mean_pose = np.pad(self.hands_mean, (3, 0))  # MANO's mean pose lacks the wrist's three values.
+        rotations = matrices((pose.reshape(frames, 48) + mean_pose).reshape(frames, 16, 3))
         shaped = self.v_template + np.tensordot(beta, self.shapedirs, (1, 2))
         rest = self.joint_regressor @ shaped
         # The pose blend shapes depend on the 15 finger joints' rotation matrices, which have 135 entries in all.
         shaped += np.tensordot((rotations[:, 1:] - np.eye(3)).reshape(frames, 135), self.posedirs, (1, 2))
+        # Follow the kinematic chain from the wrist, which turns each joint's rotation into a global one.
         joints = rest.copy()
         for joint, parent in enumerate(self.parents, 1):
             bone = rest[:, joint] - rest[:, parent]
@@ -76,6 +78,7 @@ class Motion:
     """An object's vertices in each frame, given its hinge angle `radian`, its rotation and its translation."""
 
     def __init__(self, shape: Shape, radian: Floats, rot: Floats, translation: Floats) -> None:
+        """Pose a hinged object in each frame. `radian` is the hinge angle, and `rot` is an axis-angle rotation."""
         self.shape, self._translation = shape, translation[:, None]
         object_rotations = matrices(rot)
         # Each part has a mask of its vertices and a rotation for each frame. The top one also turns about the hinge.
@@ -83,6 +86,7 @@ class Motion:
             (shape.bottom, object_rotations),
             (~shape.bottom, object_rotations @ matrices(radian[:, None] * [0, 0, -1.0])),
         ]
+        # The object's root is the centroid of its bottom part.
         self.root: Floats = object_rotations @ shape.vertices[shape.bottom].mean(axis=0) + translation
         self.vertices: Floats = np.empty((len(rot), *shape.vertices.shape))
         for members, rotations in self._parts:
@@ -100,9 +104,11 @@ class Motion:
             if members.any():
                 tree = KDTree(self.shape.vertices[members])
                 at_rest = (points - self._translation) @ rotations
-                part_distances, index = map(np.asarray, tree.query(at_rest, distance_upper_bound=within))
+                part_distances, index_in_part = map(np.asarray, tree.query(at_rest, distance_upper_bound=within))
                 closer = part_distances < distances
-                distances[closer], vertices[closer] = part_distances[closer], np.flatnonzero(members)[index[closer]]
+                part_vertices = np.flatnonzero(members)
+                distances[closer] = part_distances[closer]
+                vertices[closer] = part_vertices[index_in_part[closer]]
         return distances, vertices
 
 
@@ -115,13 +121,14 @@ def distances_both_ways(a: Floats, b: Floats, cap: float) -> tuple[Floats, Float
     from_a, from_b = np.empty(a.shape[:2], np.float32), np.full(b.shape[:2], np.inf, np.float32)
     # A row (-2a, |a|^2, 1) of `left` times a column (b, 1, |b|^2) of `right` is |a - b|^2.
     left, right = np.ones((a.shape[1], 5), np.float32), np.ones((5, b.shape[1]), np.float32)
+    block_rows = 48  # A block of this size stays in the processor's cache.
     for frame, centre in enumerate(a.mean(axis=1)):
         # Near the origin, 32-bit floats are accurate to a few micrometres.
         points_a, points_b = a[frame] - centre, b[frame] - centre
         left[:, :3], left[:, 3] = -2 * points_a, (points_a**2).sum(axis=1)
         right[:3], right[4] = points_b.T, (points_b**2).sum(axis=1)
-        for start in range(0, len(left), 48):  # A block of this size stays in the processor's cache.
-            squares = left[start : start + 48] @ right
-            squares.min(axis=1, out=from_a[frame, start : start + 48])
+        for start in range(0, len(left), block_rows):
+            squares = left[start : start + block_rows] @ right
+            squares.min(axis=1, out=from_a[frame, start : start + block_rows])
             np.minimum(from_b[frame], squares.min(axis=0), out=from_b[frame])
     return np.sqrt(from_a.astype(float).clip(0, cap**2)), np.sqrt(from_b.astype(float).clip(0, cap**2))

@@ -67,7 +67,8 @@ def _pose_metrics(
 
     The keys are ARCTIC's: articulation angle error (`aae`), root-aligned joint error (`mpjpe`), relative root position
     error (`mrrpe`), contact deviation (`cdev`) and acceleration error (`acc`). `success_rate` is the percentage of
-    root-aligned object vertices that are off by less than 5% of the object's diameter.
+    root-aligned object vertices that are off by less than 5% of the object's diameter. In these keys and in `valid`,
+    `r` and `l` are the right and the left hand, `h` is their mean, `o` is the object, and `ra` is root-aligned.
     """
     root_error = {side: predicted.joints[side][:, 0] - truth.joints[side][:, 0] for side in "rl"}
     root_error["o"] = predicted.object.root - truth.object.root
@@ -99,9 +100,11 @@ def _contact_metrics(predicted: _Scene, truth: _Scene, side: str, valid: Mask) -
     """Return one hand's contact deviation in each frame, in metres, and its motion deviation in each window, in mm.
 
     Both follow the pairs of a hand vertex and an object vertex that touch in the ground truth. The first measures how
-    far apart they are in the prediction, and the second how much they slide against each other.
+    far apart they are in the prediction, and the second how much they slide against each other. A window is a long
+    contact at one spot of the object, and its key is `<side><hand vertex>@<first frame>`.
     """
     hand, object_vertices = predicted.vertices[side], predicted.object.vertices
+    # Only distances up to CONTACT are used, so the search can stop at any radius beyond that.
     distances, nearest = truth.object.nearest(truth.vertices[side], within=2 * CONTACT)
     frame, vertex = np.nonzero(distances <= CONTACT)
     gaps = _length(hand[frame, vertex] - object_vertices[frame, nearest[frame, vertex]])
@@ -124,34 +127,40 @@ def contact_windows(
 
     `distances` and `nearest` give the nearest object vertex for each frame and hand vertex.
     """
-    edges = np.diff((distances < CONTACT).T.astype(np.int8), axis=1, prepend=0, append=0)
+    touches = (distances < CONTACT).T.astype(np.int8)
+    # Along each hand vertex's frames, the difference is 1 where a contact starts and -1 just after it ends.
+    edges = np.diff(touches, axis=1, prepend=0, append=0)
     (vertices, starts), (_, stops) = np.nonzero(edges == 1), np.nonzero(edges == -1)
     # A contact that lasts to the final frame is not counted.
     is_complete_window = (stops - starts >= MIN_WINDOW) & (stops < len(distances))
-    upper = np.triu_indices(MIN_WINDOW)
+    # The official code leaves out the upper triangle of the pairs of the first 15 frames, however long the window is.
+    masked_rows, masked_columns = np.triu_indices(MIN_WINDOW)
     for vertex, start, stop in np.stack([vertices, starts, stops], axis=1)[is_complete_window].tolist():
         spots, spot_of_frame, frame_counts = np.unique(
             nearest[start:stop, vertex], return_inverse=True, return_counts=True
         )
         # The contact stays at one spot if the touched object vertices are close, on average over pairs of frames.
         separations = _length(first_frame_vertices[spots, None] - first_frame_vertices[spots])
-        # The official code masks the upper triangle of the first 15 frames only, however long the window is.
-        masked = separations[spot_of_frame[upper[0]], spot_of_frame[upper[1]]].sum()
-        total = frame_counts @ separations @ frame_counts - masked
-        mean_separation = total / ((stop - start) ** 2 - len(upper[0]))
-        if mean_separation <= CONTACT:
-            yield vertex, int(spots[frame_counts.argmax()]), slice(start, stop)
+        sum_of_all_pairs = frame_counts @ separations @ frame_counts
+        sum_of_masked_pairs = separations[spot_of_frame[masked_rows], spot_of_frame[masked_columns]].sum()
+        pair_count = (stop - start) ** 2 - len(masked_rows)
+        if (sum_of_all_pairs - sum_of_masked_pairs) / pair_count <= CONTACT:
+            most_touched_spot = int(spots[frame_counts.argmax()])
+            yield vertex, most_touched_spot, slice(start, stop)
 
 
 def _field_metrics(sequence: Sequence, truth: _Scene, valid: Mapping[str, Mask]) -> dict[str, Floats]:
-    """Return the interaction field task's metrics for every frame.
+    """Return the mean error (`avg`) and the acceleration error (`acc`) of the interaction fields in every frame.
 
     A field gives each vertex's distance to the other mesh: `ho` from a hand to the object, and `oh` the reverse.
+    In the predictions' keys and in `valid`, `r` and `l` are the right and the left hand, and `o` is the object.
     """
     values: dict[str, list[Floats]] = {key: [] for key in BY_TASK["field"]}
     for side in "rl":
         from_hand, from_object = distances_both_ways(truth.vertices[side], truth.object.vertices, FIELD_CAP)
-        for direction, key, field, mask in (("ho", f"{side}o", from_hand, side), ("oh", f"o{side}", from_object, "o")):
+        for direction, field, is_mesh_valid in (("ho", from_hand, valid[side]), ("oh", from_object, valid["o"])):
+            key = direction.replace("h", side)
+            # Any predictions beyond the mesh's last vertex are ignored.
             predicted = sequence.arrays[f"pred.dist.{key}"][:, : field.shape[1]]
             if predicted.shape != field.shape:
                 given, needed = predicted.shape[1], field.shape[1]
@@ -160,7 +169,7 @@ def _field_metrics(sequence: Sequence, truth: _Scene, valid: Mapping[str, Mask])
                     Cause.WRONG_LENGTH, sequence.at, detail, "Predict a distance for every vertex of the object."
                 )
             values[f"avg/{direction}"].append(MM * _nan_unless(valid["o"], np.abs(predicted - field).mean(axis=1)))
-            values[f"acc/{direction}"].append(_acceleration((predicted - field)[..., None], valid[mask]))
+            values[f"acc/{direction}"].append(_acceleration((predicted - field)[..., None], is_mesh_valid))
     return {key: _mean_of_hands(hands) for key, hands in values.items()}
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import numpy as np
@@ -21,22 +21,16 @@ _Sequences = Mapping[str, Mapping[str, File]]
 
 
 def packing(folder: Location, truth: Location | None, zip_name: str | None) -> Packing:
-    """Return the submission for one task and protocol, with its faults.
+    """Return the files of ARCTIC's leaderboard zip for one task and protocol, with its faults and warnings.
 
     The extraction script writes every task, split and view into one folder, so only some of its sequences are used.
     """
     tree = Tree()
     folder = folder / "eval" if "eval" in tree[folder].folders else folder
     by_sequence = sequences.files_by_sequence(tree[folder], tree)
-    task, protocol = _task_and_protocol(by_sequence, f"{zip_name} {folder.parent.name}", folder)
+    task, protocol = _task_and_protocol(by_sequence, zip_name, folder)
     chosen = _test_sequences(by_sequence, task, protocol, truth)
-    members = {}
-    for name, files in chosen.items():
-        for key in (IMAGES, *PREDICTED[task]):
-            if key in files:
-                path = f"{task}_{protocol}_test/eval/{name}/{files[key].parent.name}/{key}.pt"
-                members[path] = partial(_submission_file, files, key)
-    submission = Packing(members)
+    submission = Packing(_zip_members(chosen, task, protocol))
     misnamed = [
         name for name in tree[folder].folders if not SEQUENCE.fullmatch(name) and "preds" in tree[folder / name].folders
     ]
@@ -58,23 +52,42 @@ def packing(folder: Location, truth: Location | None, zip_name: str | None) -> P
     return submission
 
 
+def _zip_members(by_sequence: _Sequences, task: str, protocol: str) -> Mapping[str, Callable[[], bytes]]:
+    """Return, by path in the zip, a function that makes each sequence's file of image names or of predictions."""
+    members = {}
+    for name, files in by_sequence.items():
+        for key in (IMAGES, *PREDICTED[task]):
+            if key in files:
+                path = f"{task}_{protocol}_test/eval/{name}/{files[key].parent.name}/{key}.pt"
+                members[path] = partial(_submission_file, files, key)
+    return members
+
+
 def _test_sequences(by_sequence: _Sequences, task: str, protocol: str, truth: Location | None) -> _Sequences:
-    """Return the sequences of the test split that have predictions for this task, in this protocol's views."""
+    """Return the sequences of the test split that have predictions for this task, in this protocol's views.
+
+    The test split is the one that `truth` lists, or else the sequences without targets. If all have targets, all count.
+    """
     predicted = {
         name: files
         for name, files in by_sequence.items()
         if task in sequences.tasks_in(files) and int(name.rpartition("_")[2]) in VIEWS[protocol]
     }
-    test_takes = validation.takes_of_test_split(truth, protocol)[1] if truth else set()
-    if test_takes:
-        return {name: files for name, files in predicted.items() if sequences.take_of(name) in test_takes}
-    # The test split is the one without targets.
-    return {name: files for name, files in predicted.items() if not sequences.has_targets(files)} or predicted
+    if truth:
+        _, test_takes = validation.takes_of_test_split(truth, protocol)
+        if test_takes:
+            return {name: files for name, files in predicted.items() if sequences.take_of(name) in test_takes}
+    without_targets = {name: files for name, files in predicted.items() if not sequences.has_targets(files)}
+    return without_targets or predicted
 
 
-def _task_and_protocol(by_sequence: _Sequences, names: str, folder: Location) -> tuple[str, str]:
-    """Return the task and the protocol in `names`, such as `pose_p1_test.zip`, or else the folder's only ones."""
-    if named := validation.TASK.search(names):
+def _task_and_protocol(by_sequence: _Sequences, zip_name: str | None, folder: Location) -> tuple[str, str]:
+    """Return the task and the protocol to submit, such as `pose` and `p1`.
+
+    They come from a name like `pose_p1_test`, of the zip or of the folder above `folder`. Without such a name, the
+    sequences must all be of one task and protocol.
+    """
+    if named := validation.TASK.search(f"{zip_name} {folder.parent.name}"):
         return named[1], named[2]
     submissions = {
         (task, sequences.protocol_of(name)) for name, files in by_sequence.items() for task in sequences.tasks_in(files)
@@ -97,6 +110,7 @@ def _submission_file(files: Mapping[str, File], key: str) -> bytes:
     is_scalar = not isinstance(value, list) and not value.ndim
     if order is None or is_scalar or len(value) < len(order):
         return encode_pt(value)
+    # `order` has an index for each image, so the padding after the last image's row drops out.
     return encode_pt([value[frame] for frame in order] if isinstance(value, list) else value[order])
 
 

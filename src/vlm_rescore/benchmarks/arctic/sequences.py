@@ -136,10 +136,11 @@ def array_faults(value: Floats | list[str], shape: Shape, frames: int | None) ->
     value = value[:frames]
     if bad := np.count_nonzero(~np.isfinite(value)):
         yield f"{bad:,} values are NaN or infinite"
-    elif shape[-2:] == (3, 3):
+    elif shape[-2:] == (3, 3):  # These are rotation matrices.
         # 16-bit floats leave a valid rotation about 0.001 from orthonormal.
+        tolerance = 0.02
         skew = np.abs(value @ value.swapaxes(-1, -2) - np.eye(3)).max(axis=(-1, -2), initial=0)
-        if bad := np.count_nonzero((skew > 0.02) | (np.linalg.det(value) <= 0)):
+        if bad := np.count_nonzero((skew > tolerance) | (np.linalg.det(value) <= 0)):
             yield f"{bad:,} of its matrices are not rotations"
 
 

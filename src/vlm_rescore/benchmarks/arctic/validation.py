@@ -6,7 +6,15 @@ import re
 from collections.abc import Iterator
 
 from vlm_rescore.benchmarks.arctic.assets import SPLITS, read_splits
-from vlm_rescore.benchmarks.arctic.sequences import IMAGES, PREDICTED, SEQUENCE, VIEWS, array_faults, decode_pt
+from vlm_rescore.benchmarks.arctic.sequences import (
+    IMAGES,
+    PREDICTED,
+    SEQUENCE,
+    VIEWS,
+    array_faults,
+    decode_pt,
+    protocol_of,
+)
 from vlm_rescore.benchmarks.submissions import Members
 from vlm_rescore.core.arrays import Floats
 from vlm_rescore.core.errors import Refusal, Skipped
@@ -27,12 +35,13 @@ def faults(file: File, truth: Location | None) -> list[str]:
 
 def archive_faults(archive: Members, truth: Location | None) -> list[str]:
     """Return every fault of the files of a zip, or of one that has yet to be written."""
-    roots: dict[str, dict[str, str]] = {}
+    roots: dict[str, dict[str, str]] = {}  # Each folder of sequences has a mapping from their names to their paths.
     misplaced = []
     for name in archive.members:
-        if match := re.fullmatch(r"((.*?)/?([^/]+))/(?:preds|meta_info|targets)/[^/]+", name):
-            path, root, sequence = match.groups()
-            roots.setdefault(root, {})[sequence] = path
+        if match := re.fullmatch(
+            r"(?P<path>(?P<root>.*?)/?(?P<sequence>[^/]+))/(?:preds|meta_info|targets)/[^/]+", name
+        ):
+            roots.setdefault(match["root"], {})[match["sequence"]] = match["path"]
         else:
             misplaced.append(name)
     all_faults = [f"these files are outside {_TREE}: {abbreviate(misplaced)}"] if misplaced else []
@@ -56,22 +65,27 @@ def frame_number(image: str) -> int:
 
 
 def _tree_faults(archive: Members, root: str, sequences: dict[str, str], truth: Location | None) -> Iterator[str]:
-    """Yield the faults of the sequences under `root`, which are given as a mapping from name to path."""
+    """Yield the faults of the sequences under `root`, which are given as a mapping from name to path.
+
+    This checks the folders' names, each sequence's files, that each take (recording) has the protocol's camera views,
+    and, with `truth`, that the takes are those of the test split.
+    """
     if named := TASK.search(root):
         task, protocol = named.groups()
     else:  # Continue with what the content suggests, to find the other faults too.
         task = "field" if any("pred.dist." in name for name in archive.members) else "pose"
-        protocol = "p2" if all(name.endswith("_0") for name in sequences) else "p1"
+        protocol = "p2" if all(protocol_of(name) == "p2" for name in sequences) else "p1"
     if root != f"{task}_{protocol}_test/eval":
         yield f"the sequences are in '{root}/', and must be in <pose|field>_<p1|p2>_test/eval/, the task's name first"
     takes: dict[str, set[int]] = {}
     for name, path in sorted(sequences.items()):
-        parts = SEQUENCE.fullmatch(name)
-        if parts is None:
+        name_match = SEQUENCE.fullmatch(name)
+        if name_match is None:
             yield f"{name}: {MISNAMED}"
         else:
-            takes.setdefault(f"{parts[1]}/{parts[2]}", set()).add(int(parts[3]))
-        yield from (f"{name}/{fault}" for fault in _sequence_faults(archive, path, task, parts))
+            subject, recording, view = name_match.groups()
+            takes.setdefault(f"{subject}/{recording}", set()).add(int(view))
+        yield from (f"{name}/{fault}" for fault in _sequence_faults(archive, path, task, name_match))
     for take, views in takes.items():
         if views != set(VIEWS[protocol]):
             yield f"{take}: it has views {sorted(views)}, but {protocol} needs exactly {list(VIEWS[protocol])}"
@@ -84,8 +98,11 @@ def _tree_faults(archive: Members, root: str, sequences: dict[str, str], truth: 
             yield from (f"{take}: not in the test split of {file.name}" for take in sorted(takes.keys() - listed))
 
 
-def _sequence_faults(archive: Members, path: str, task: str, parts: re.Match[str] | None) -> Iterator[str]:
-    """Yield the faults of one sequence's files. `parts` is the match of its folder's name, if that is valid."""
+def _sequence_faults(archive: Members, path: str, task: str, name_match: re.Match[str] | None) -> Iterator[str]:
+    """Yield the faults of one sequence's files: missing or unreadable ones, wrong image names, and wrong arrays.
+
+    `name_match` splits its folder's name into subject, recording and view. It is None if that name is invalid.
+    """
     images_file = f"meta_info/{IMAGES}.pt"
     shapes = {f"preds/{key}.pt": shape for key, shape in PREDICTED[task].items()}
     values: dict[str, Floats | list[str]] = {}
@@ -95,7 +112,7 @@ def _sequence_faults(archive: Members, path: str, task: str, parts: re.Match[str
             continue
         try:
             values[name] = decode_pt(archive.read(f"{path}/{name}"), name)
-        except Skipped:
+        except Skipped:  # torch is not installed, which is no fault of the submission.
             raise
         except Refusal as refusal:
             yield f"{name}: {refusal.detail}"
@@ -106,18 +123,21 @@ def _sequence_faults(archive: Members, path: str, task: str, parts: re.Match[str
             yield f"{images_file}: it must be a list of image paths"
         else:
             frames = len(images)
-            yield from (f"{images_file}: {fault}" for fault in _image_name_faults(images, parts))
+            yield from (f"{images_file}: {fault}" for fault in _image_name_faults(images, name_match))
     for name, value in values.items():
         yield from (f"{name}: {fault}" for fault in array_faults(value, shapes[name], frames))
 
 
-def _image_name_faults(images: list[str], parts: re.Match[str] | None) -> Iterator[str]:
-    """Yield the faults of a sequence's list of image names."""
+def _image_name_faults(images: list[str], name_match: re.Match[str] | None) -> Iterator[str]:
+    """Yield the faults of a sequence's image names: repeats, wrong order, and paths that are not of this sequence.
+
+    `name_match` splits the sequence's name into subject, recording and view. If it is None, paths are not checked.
+    """
     if len(set(images)) < len(images):
         yield f"{len(images) - len(set(images)):,} image names are repeated"
     if images != sorted(images, key=frame_number):
         yield "the frames are not in order"
-    if parts:
-        ending = "/".join(parts.groups())
+    if name_match:
+        ending = "/".join(name_match.groups())
         if misnamed := [image for image in images if not re.search(rf"(?:^|/){re.escape(ending)}/\d+\.jpg$", image)]:
             yield f"{len(misnamed):,} image names do not end in {ending}/<frame>.jpg: {abbreviate(misnamed, 1)}"
