@@ -49,14 +49,16 @@ def evaluate(benchmark: Benchmark[Any], result: ResultFiles) -> Evaluation:
     """
     scored = benchmark.score(benchmark.load(result))
     rows, warnings = scored.rows, list(scored.warnings)
-    # For localization, the metrics and the groups of rows depend only on the examples.
-    shared = scored.localization.examples.targets.derived if scored.localization else Memo()
-    metrics, groups = shared.get(benchmark, lambda: (benchmark.metrics(rows), Groups(rows["cluster"])))
+    # For localization, the metrics and the groups of rows depend only on the examples, so they are cached with them.
+    cache = scored.localization.examples.targets.derived if scored.localization else Memo()
+    metrics, groups = cache.get(benchmark, lambda: (benchmark.metrics(rows), Groups(rows["cluster"])))
     estimates = estimate(rows, metrics, groups)
     try:
         published = _numbers(benchmark.published(result, scored))
-    except Refusal as refusal:  # the new scores do not depend on the published ones
-        if isinstance(refusal, Failure | NotFound) and refusal.cause != Cause.PERMISSION_DENIED:
+    except Refusal as refusal:
+        # Our scores do not depend on the published ones, so a malformed or forbidden file only gives a warning.
+        is_io_error = isinstance(refusal, Failure | NotFound)
+        if is_io_error and refusal.cause != Cause.PERMISSION_DENIED:
             raise
         published = {}
         warnings.append(PublishedUnreadable(posixpath.basename(refusal.file), refusal.detail))

@@ -17,11 +17,15 @@ from vlm_rescore.storage.tree import Tree
 def identify_file(
     file: File, tree: Tree, chosen: Mapping[str, object], truth: Location | None
 ) -> tuple[Benchmark[Any], ResultFiles]:
-    """Return the file's benchmark and result. A file that no benchmark knows by its name is a dump."""
+    """Return the file's benchmark and result.
+
+    A file that no benchmark knows by its name is read as a table of answers (a dump), whose kind of target decides the
+    benchmark. `chosen` holds the user's flags, and `truth` is where the user says that the ground truth is.
+    """
     for benchmark in BENCHMARKS.values():
         if benchmark.knows_by_name(file, tree):
             return benchmark, benchmark.given(file, tree)
-    dump_benchmark = benchmark_of_dump(None)
+    dump_benchmark = benchmark_of_dump(schema=None)
     result = dump_benchmark.given(file, tree)
-    schema = whole_schema_of(dump_benchmark.completed(replace(result, chosen=chosen), truth, tree))
-    return benchmark_of_dump(schema), result
+    with_truth_files = dump_benchmark.completed(replace(result, chosen=chosen), truth, tree)
+    return benchmark_of_dump(whole_schema_of(with_truth_files)), result

@@ -101,6 +101,8 @@ class Caption(JsonResults[_Loaded]):
             counts = cook_test(caption, cook_refs(references[image]), eff="closest")
             ngrams = chain.from_iterable(zip(counts["correct"], counts["guess"], strict=True))
             bleu.append((counts["testlen"], counts["reflen"], *ngrams))
+        # Each scorer returns the corpus's score and the images' scores. Corpus METEOR is not the mean of the images',
+        # so every row holds the corpus's value.
         rows = rows_of(
             list(captions),
             METEOR=Meteor().compute_score(references, captions)[0],
@@ -162,7 +164,8 @@ def _spice(references: _Captions, captions: _Captions) -> list[float | None]:
         return [None] * len(captions)
     from pycocoevalcap.spice.spice import Spice
 
-    by_image = dict(zip(sorted(captions), Spice().compute_score(references, captions)[1], strict=True))
+    _, scores_in_id_order = Spice().compute_score(references, captions)
+    by_image = dict(zip(sorted(captions), scores_in_id_order, strict=True))
     return [by_image[key]["All"]["f"] for key in captions]
 
 

@@ -51,12 +51,12 @@ class JsonResults(Benchmark[T]):
         if folder.at.name != "result":
             return []
         warnings: list[BatchWarning] = []
-        for name, ranks in _files_by_name(folder).items():
-            file = ranks[min(ranks)]
-            bracket, keys = _read_start(file)
+        for name, file_by_rank in _files_by_name(folder).items():
+            file = file_by_rank[min(file_by_rank)]  # This is the merged file, or else the first shard.
+            opening_bracket, keys = _read_start(file)
             is_known = any(set(task.keys).issubset(keys) for task in JsonResults.__subclasses__())
-            is_not_lavis = bracket == "{" and not _LAVIS_NAME.search(name)
-            if not (is_known or is_not_lavis):
+            may_be_lavis = opening_bracket != "{" or _LAVIS_NAME.search(name)
+            if may_be_lavis and not is_known:
                 warnings.append(UnknownLavisFile(str(file), keys))
         return warnings
 
@@ -98,7 +98,8 @@ def _files_by_name(folder: Folder) -> dict[str, dict[int, File]]:
     files: dict[str, dict[int, File]] = {}
     for file in folder.ending(".json"):
         match = _FILE.fullmatch(file.name)
-        if match and not file.name.startswith("metrics_"):
+        is_metrics_file = file.name.startswith("metrics_")  # We write `metrics_v2.json` beside each result.
+        if match and not is_metrics_file:
             files.setdefault(match["name"], {})[int(match["rank"] or _MERGED)] = file
     return files
 
@@ -107,8 +108,9 @@ def _results_in(folder: Folder, tree: Tree) -> list[ResultFiles]:
     """Return the results in a folder, each as its merged file or else as its shards."""
     files, log = _files_by_name(folder), tree[folder.at.parent].pick("evaluate.txt")
     results = []
-    for name, ranks in files.items():
-        predictions = (ranks[_MERGED],) if _MERGED in ranks else tuple(ranks[rank] for rank in sorted(ranks))
+    for name, file_by_rank in files.items():
+        ranks = [_MERGED] if _MERGED in file_by_rank else sorted(file_by_rank)
+        predictions = tuple(file_by_rank[rank] for rank in ranks)
         # The log's last line for a split is that of its last epoch, and says nothing of the earlier ones.
         published = () if _has_a_later_epoch(name, files) else log
         results.append(ResultFiles(folder.at, predictions, name, published=published, run=folder.at.parent))
@@ -131,8 +133,10 @@ def logged_scores(result: ResultFiles, keys: set[str]) -> Mapping[str, object]:
     for file in result.published:
         for line in reversed([line for line in file.read().splitlines() if line.strip()]):
             entry = decode_json(line, dict[str, Any], file)
-            nested = [value for split, value in entry.items() if f"{result.name}_".startswith(f"{split}_")]
-            for scores in (*nested, entry):
+            # A line has its scores at the top level, or under the name of a split. A result's name is that of its
+            # split, with or without a suffix such as `_epoch3`.
+            of_own_split = [value for split, value in entry.items() if f"{result.name}_".startswith(f"{split}_")]
+            for scores in (*of_own_split, entry):
                 # Every task logs `agg_metrics`, so that key does not show which task a line is of.
                 if isinstance(scores, dict) and scores.keys() & (keys - {"agg_metrics"}):
                     return scores

@@ -86,7 +86,7 @@ class OpenQa(JsonResults[_Loaded]):
         if task is None or not all(isinstance(row.pred_ans, str | None) for row in rows.values()):
             detail = "its pred_ans and gt_ans do not have the format of A-OKVQA, GQA, MSVD-QA, MSRVTT-QA or DisCRn"
             raise Skipped(Cause.UNKNOWN_LAVIS_TASK, result.predictions[0], detail, "Score it with LAVIS itself.")
-        if task == self.name:  # This is A-OKVQA, whose rule expects ten annotators' answers.
+        if task == "lavis-aokvqa":  # Its rule expects ten annotators' answers.
             wrong_counts = [truth for truth in truths if len(truth) != _ANNOTATORS]
             if wrong_counts:
                 warnings.append(NotTenAnswers(len(wrong_counts)))
@@ -97,7 +97,7 @@ class OpenQa(JsonResults[_Loaded]):
         rows, task, warnings = loaded
         accuracy = [0.0 if row.pred_ans is None else _RULES[task](row.pred_ans, row.gt_ans) for row in rows.values()]
         dataset = task
-        if task != self.name:  # the other rules each serve datasets that the file does not name
+        if task != "lavis-aokvqa":  # the other rules each serve datasets that the file does not name
             dataset = hashed_dataset_name(task, {key: row.gt_ans for key, row in rows.items()})
         return Scored(rows_of(list(rows), accuracy=accuracy), dataset, warnings)
 

@@ -79,8 +79,9 @@ class Retrieval(Benchmark[_Loaded]):
 
         A matrix can be 500 MB, so only one is in memory at a time.
         """
-        first, last = result.predictions[0], result.predictions[-1]
-        sides = set(npy_shape(first))
+        # If only one matrix was saved, it serves both directions.
+        i2t_file, t2i_file = result.predictions[0], result.predictions[-1]
+        sides = set(npy_shape(i2t_file))
 
         # The annotations that fit best are those whose numbers of images and texts equal the matrix's sides.
         def agreement(file: File) -> float:
@@ -102,7 +103,7 @@ class Retrieval(Benchmark[_Loaded]):
                 raise Refusal(Cause.NAN_SCORES, file, f"{np.isnan(matrix).sum():,} scores are NaN", "Evaluate again.")
             return matrix if file.name == I2T else matrix.T
 
-        return _Loaded(truth, image_of_text, lambda: images_by_texts(first), lambda: images_by_texts(last))
+        return _Loaded(truth, image_of_text, lambda: images_by_texts(i2t_file), lambda: images_by_texts(t2i_file))
 
     def score(self, loaded: _Loaded) -> Scored:
         """Return a row for each image and each text, with the rank of its correct match."""
@@ -142,14 +143,17 @@ def _rank_rows(subset: str, query: str, images: Indices, ranks: Indices) -> pl.D
 
 
 def _caption_ranks(scores: _Matrix, image_of_text: Indices) -> Indices:
-    """Return the rank of each image's best caption among all captions.
+    """Return the rank, among all captions, of the best of each image's own captions.
 
-    A tie counts against the correct match, so a constant matrix ranks it last.
+    `scores` is images by captions, and `image_of_text` gives each caption's image, in ascending order. A tie with
+    another image's caption counts against the correct match, so a constant matrix ranks it last.
     """
     match_scores = scores[image_of_text, np.arange(len(image_of_text))]
-    best = np.maximum.reduceat(match_scores, np.flatnonzero(np.diff(image_of_text, prepend=-1)))
+    first_caption_of_image = np.flatnonzero(np.diff(image_of_text, prepend=-1))
+    best = np.maximum.reduceat(match_scores, first_caption_of_image)
     matches_at_best = np.bincount(image_of_text[match_scores == best[image_of_text]])
-    return np.asarray(1 + np.count_nonzero(scores >= best[:, None], axis=1) - matches_at_best)
+    wrong_captions_ahead = np.count_nonzero(scores >= best[:, None], axis=1) - matches_at_best
+    return np.asarray(1 + wrong_captions_ahead)
 
 
 def _image_ranks(scores: _Matrix, image_of_text: Indices) -> Indices:

@@ -107,7 +107,7 @@ class Vqa(JsonResults[_Loaded]):
         return Scored(table, f"{self.name}-{file.stem}", warnings)
 
     def metrics(self, rows: pl.DataFrame) -> list[Metric]:
-        """Return the accuracy in percent, overall and for each answer type."""
+        """Return the accuracy in percent, overall (which LAVIS calls `agg_metrics`) and for each answer type."""
         groups = {"agg_metrics": None} | {kind: kind for kind in sorted(rows["subset"].unique())}
         return [Metric(key, [Mean("accuracy", kind)], scale=100, digits=2) for key, kind in groups.items()]
 

@@ -13,7 +13,11 @@ _MAX_TRIED = 8
 
 
 def refusal_with_scores(ambiguous: Ambiguous, score: Callable[[ResultFiles], tuple[float, int]]) -> Refusal:
-    """Return the refusal with the score of each option. `score` gives a result's accuracy and number of examples."""
+    """Return the refusal of files that can be read in several ways, extended with what each way would score.
+
+    `score` gives a result's accuracy and number of examples. A way that it refuses is left out, but a failure of the
+    file system or of a process is raised.
+    """
     scored = []
     for label, result in list(ambiguous.options.items())[:_MAX_TRIED]:
         try:

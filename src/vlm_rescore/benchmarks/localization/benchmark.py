@@ -96,12 +96,14 @@ class Localization(Benchmark[AnswersToGrade]):
                 continue
             if any(result.has_file(file.real()) and harness.recognizes(result) for result in harness.given(file, tree)):
                 return True
+        # Otherwise, the file may be part of a result that a search of its whole folder finds.
         return super().knows_by_name(file, tree)
 
     def warnings_about_unused_files(self, folder: Folder) -> list[BatchWarning]:
         return [warning for harness in self._harnesses for warning in harness.warnings_about_unused_files(folder)]
 
     def given(self, path: Location, tree: Tree) -> ResultFiles:
+        """Return the result at a path that the user named, or refuse the path if it has none or several."""
         detail = f"it is not a result of {self.name} (expected {self.looks_for})"
         for harness in self._harnesses:
             results = harness.given(path, tree)
@@ -154,6 +156,7 @@ class Localization(Benchmark[AnswersToGrade]):
         return AnswersToGrade(result, saved, resolve_decoding(self.kind, saved, declared, result.run_decoding))
 
     def shared_decoding(self, checkpoints: Sequence[ResultFiles]) -> Decoding | None:
+        """Return the decoding that a training run's readable checkpoints suggest together, if there is one."""
         loaded = (catch_refusal(self._read, result) for result in checkpoints)
         readable = (checkpoint for checkpoint in loaded if not isinstance(checkpoint, Refusal))
         return training_run_decoding(self.kind, readable)
@@ -166,7 +169,8 @@ class Localization(Benchmark[AnswersToGrade]):
         findings = resolved.findings.with_further_findings(list(grading.further_findings()))
         warnings = [*resolved.warnings, *saved.warnings]
         similar = findings.indistinguishable
-        if similar and resolved.decided_by in ("name", "inferred"):
+        is_guessed = resolved.decided_by in ("name", "inferred")  # from the model's name, or from its answers
+        if similar and is_guessed:
             warnings.append(IndistinguishableDecoding(as_flags(similar.decoding.choices), similar.accuracy))
         # The subsets' row masks are cached with the ground truth, which all results on these examples share.
         subsets = saved.examples.targets.derived.get((self, "subsets"), lambda: self._rows_of_subsets(rows))
@@ -206,19 +210,22 @@ class Localization(Benchmark[AnswersToGrade]):
 
     def as_saved(self, result: ResultFiles) -> pl.DataFrame:
         """Return what the store leaves out: each example's whole answer, its id in the file, and labels to group by."""
-        saved = self._read(replace(result, with_labels=True))[0]
+        saved, _ = self._read(replace(result, with_labels=True))
         ids = saved.examples.table["id"]
         labels = pl.DataFrame([column for column in saved.labels if column.n_unique() <= _MAX_LABEL_VALUES])
+        # The file's ids are in `source_ids` if our ids are row numbers, and in `own_ids` if they differ in another way.
         own_ids = pl.Series(saved.own_ids, dtype=pl.String) if saved.own_ids else ids
         source_ids = own_ids if saved.source_ids is None else saved.source_ids
         table = pl.DataFrame({"id": ids, "answer": saved.texts, "source_id": source_ids})
         return table.with_columns(labels=labels.to_struct()) if labels.width else table
 
     def _read(self, result: ResultFiles) -> tuple[SavedAnswers, Declarations]:
-        """Return a result's saved answers, and what its flags, pins and configs declare about their decoding."""
+        """Return a result's saved answers, and what flags, pin files and the run's config say about their decoding."""
         harness = self._harness(result)
         saved = harness.load(result)
-        return saved, read_declarations(result, run_frame(result) if harness.follows_its_run else RunFrame())
+        # Only for some harnesses does the training run's config or transform file say how the images were resized.
+        frame_of_run = run_frame(result) if harness.follows_its_run else RunFrame()
+        return saved, read_declarations(result, frame_of_run)
 
     def _grade(self, loaded: AnswersToGrade) -> Grading:
         """Grade a loaded result, or refuse it if its decoding is unresolved."""
@@ -246,14 +253,15 @@ class Localization(Benchmark[AnswersToGrade]):
     def _subsets(self, rows: pl.DataFrame) -> dict[str, str | None]:
         """Return each subset by the name that metric keys give it. None stands for all rows.
 
-        `_overall` names the score of all rows together. It may be empty, or None if the benchmark has no such score.
+        `_overall` is the name for all rows together, or None if the benchmark has no such score. That entry comes
+        first if its name is empty, and otherwise last.
         """
         subsets: dict[str, str | None] = {name: name for name in sorted(rows["subset"].unique()) if name}
         if self._overall is None:
             return subsets
-        if self._overall:
-            return {**subsets, self._overall: None}
-        return {"": None, **subsets}
+        if self._overall == "":
+            return {"": None, **subsets}
+        return {**subsets, self._overall: None}
 
 
 def aspect_ratio_metrics(rows: pl.DataFrame) -> list[Metric]:

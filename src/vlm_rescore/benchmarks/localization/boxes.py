@@ -52,7 +52,8 @@ class SingleBoxes(Localization):
                 in_image.append(metric(key, [Mean(column, subset)], view="image", headline=is_headline))
             key = str(MetricKey("mean_iou", subset=name))
             in_image.append(metric(key, [Mean("image_iou", subset)], view="image", headline=False))
-        if self._overall == "":
+        has_unnamed_total = self._overall == ""  # Only tables of answers do, and they also get an official mean IoU.
+        if has_unnamed_total:
             official.append(Metric("mean_iou", [Mean("iou")], fraction=True, headline=False, split=splits[None]))
         return official + in_image + aspect_ratio_metrics(rows)
 
@@ -77,7 +78,9 @@ class SingleBoxes(Localization):
         elif reported := saved.reported:
             if reported.overlap is not None:
                 columns |= {"old_iou": reported.overlap, **_in_image_space(reported.overlap, prefix=OLD)}
-            columns |= {"old_hit": reported.hit, OLD + THRESHOLDS[grading.kind.threshold]: reported.hit}
+            # At the benchmark's own threshold, the file's hits replace any that were just derived from its IoU.
+            hit_at_threshold = THRESHOLDS[grading.kind.threshold]
+            columns |= {"old_hit": reported.hit, OLD + hit_at_threshold: reported.hit}
         return columns
 
 

@@ -50,21 +50,23 @@ def training_run_decoding(
 
 def _is_confirmed(resolved: ResolvedDecoding) -> bool:
     """Return whether the audit confirmed a decoding of the model's text, not of predictions that a script saved."""
-    return (
-        resolved.findings.verdict == "confirmed"
-        and resolved.decided_by != "saved"
-        and not resolved.uses_saved_predictions
-    )
+    is_of_saved_predictions = resolved.decided_by == "saved" or resolved.uses_saved_predictions
+    return resolved.findings.verdict == "confirmed" and not is_of_saved_predictions
 
 
 def _pool_checkpoints(checkpoints: Sequence[SavedAnswers]) -> SavedAnswers:
-    """Return one result made of rows from all checkpoints, each of which contributes different examples."""
+    """Return one result of at most about `_MAX_ROWS` rows, sampled evenly from all checkpoints.
+
+    Each checkpoint starts its sample at the next offset, so that together they cover more examples.
+    """
     tables, texts = [], []
     for index, saved in enumerate(checkpoints):
         step = 1 + len(saved.texts) * len(checkpoints) // _MAX_ROWS
+        offset = index % step
+        # `targets` is selected by a regular expression, because not every table has that column.
         table = saved.examples.table.select("id", "subset", "split", "image", "width", "height", *EDGES, "^targets$")
-        tables.append(table.gather_every(step, index % step))
-        texts.append(saved.texts.gather_every(step, index % step))
+        tables.append(table.gather_every(step, offset))
+        texts.append(saved.texts.gather_every(step, offset))
     last, all_texts = checkpoints[-1], pl.concat(texts)
     return SavedAnswers(
         dataset=last.dataset,

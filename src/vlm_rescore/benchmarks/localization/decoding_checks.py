@@ -58,8 +58,10 @@ class DecodingChecks:
 
     def search(self, answers: Answers) -> AuditFindings:
         """Audit the answers with no decoding in use, which finds the one that fits best."""
-        first = self._declared.decoding.convention if self._declared.decoding else self._hints.protocol
-        findings = self._audit(answers, Decoding(None, first or self._kind.any_syntax))
+        # The audit starts from the declared convention, or else from the one that the harness prescribes.
+        convention = self._declared.decoding.convention if self._declared.decoding else self._hints.protocol
+        without_frame = Decoding(None, convention or self._kind.any_syntax)
+        findings = self._audit(answers, without_frame)
         best, similar = findings.finding, findings.indistinguishable
         if not (isinstance(best, Fits) and similar):
             return findings
@@ -87,7 +89,11 @@ class DecodingChecks:
         return self._audits[answers, decoding]
 
     def is_contradicted(self, resolved: ResolvedDecoding) -> bool:
-        """Return whether the answers or the reported hits show that a decoding is wrong."""
+        """Return whether the answers or the reported hits show that a decoding is wrong.
+
+        It is wrong if its predictions leave the frame, if most answers are unread, if it loses reported hits, or if it
+        expects larger numbers than the answers' fractions. Otherwise a better alternative or the verdict decides.
+        """
         findings, finding = resolved.findings, resolved.findings.finding
         if not findings.is_possible or findings.is_mostly_unread or self.loses_reported_hits(resolved):
             return True
@@ -97,20 +103,25 @@ class DecodingChecks:
         )
         if wants_larger_numbers and are_fractions(self._kind, self._saved.answers):
             return True
-        if isinstance(finding, AlternativeFitsBetter) and resolved.decided_by != "log":
-            if convention.has_pixel_limits and finding.alternative.convention.has_pixel_limits and findings.is_clear:
-                return True  # a name gives only the family, and each run chooses its own limits
-            gain = finding.alternative_accuracy - finding.accuracy_in_use
-            return gain >= _GAIN_THAT_CONTRADICTS and gain * len(self._targets) > _FEW_ROWS
-        return findings.verdict == "suspect"
+        is_from_harness_log = resolved.decided_by == "log"
+        if is_from_harness_log or not isinstance(finding, AlternativeFitsBetter):
+            return findings.verdict == "suspect"
+        # A model's name does not give the pixel limits of Qwen's resize, so any that clearly fit better overrule it.
+        both_use_qwen_resize = convention.has_pixel_limits and finding.alternative.convention.has_pixel_limits
+        if both_use_qwen_resize and findings.is_clear:
+            return True
+        gain = finding.alternative_accuracy - finding.accuracy_in_use
+        return gain >= _GAIN_THAT_CONTRADICTS and gain * len(self._targets) > _FEW_ROWS
 
     def is_sound(self, resolved: ResolvedDecoding) -> bool:
         """Return whether a decoding may be used uncorrected: any drift is slight, and no other fits much better.
 
-        Drift is a systematic error in the scale or offset of the predictions.
+        Drift is a systematic error in the scale or offset of the predictions. With drift, another decoding may lead
+        only slightly. Without it, a larger lead is tolerated, as long as nothing contradicts this decoding.
         """
         finding = resolved.findings.finding
-        lead = max(fit.accuracy for fit in resolved.findings.fits) - _judged_accuracy(resolved.findings)
+        best_accuracy = max(fit.accuracy for fit in resolved.findings.fits)
+        lead = best_accuracy - _accuracy_of_audited_decoding(resolved.findings)
         if isinstance(finding, UnexplainedDrift):
             drift = [*(scale - 1 for scale in finding.drift.scale_xy), *finding.drift.offset_xy]
             return max(map(abs, drift)) < _SLIGHT_DRIFT and lead < _GAIN_THAT_CONTRADICTS
@@ -141,19 +152,20 @@ class DecodingChecks:
         return is_usable and not self.is_contradicted(resolved)
 
 
-def _judged_accuracy(findings: AuditFindings) -> float:
-    """Return the accuracy of the decoding that the audit judged."""
+def _accuracy_of_audited_decoding(findings: AuditFindings) -> float:
+    """Return the accuracy of the audited decoding. It alone has no z-score, as the others are compared with it."""
     return next(fit.accuracy for fit in findings.fits if fit.z is None)
 
 
 def localizes(findings: AuditFindings) -> bool:
     """Return whether the predictions find their targets more often than chance would."""
     if isinstance(findings.finding, TooFewImages):
-        return _judged_accuracy(findings) >= _MIN_ACCURACY_OF_FEW
+        return _accuracy_of_audited_decoding(findings) >= _MIN_ACCURACY_OF_FEW
     return findings.finding not in (Undecided.DOES_NOT_LOCALIZE, Undecided.NOTHING_FITS)
 
 
 def are_fractions(kind: TargetKind, answers: Answers) -> bool:
-    """Return whether nearly all coordinates are between 0 and 1."""
-    largest = kind.parse(answers, ANY_SYNTAX).numbers.max(axis=0)
-    return bool(np.count_nonzero((largest > 0) & (largest <= 1)) > 0.9 * np.count_nonzero(largest > 0))
+    """Return whether over 90% of the answers that have a positive coordinate have none above 1."""
+    largest_of_answer = kind.parse(answers, ANY_SYNTAX).numbers.max(axis=0)
+    has_positive = largest_of_answer > 0
+    return bool(np.count_nonzero(has_positive & (largest_of_answer <= 1)) > 0.9 * np.count_nonzero(has_positive))

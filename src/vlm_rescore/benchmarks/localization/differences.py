@@ -22,6 +22,7 @@ _HITS_FOR_EACH_ERROR = 10
 """The hits that a file needs for each error of a rule. Any rule that nearly always misses fits a file of misses."""
 _MIN_OF_A_FORMAT = 5
 _NOT_OF_THE_FORMAT = re.compile(r"(?<![</\w])\w+|[\s.\-]+")
+_TAG_OR_BRACKET = re.compile(r"</?\w+|[\[({`]")
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def is_too_little_evidence(reported_hits: Mask, errors: int) -> bool:
 
 
 def unreadable_formats(saved: SavedAnswers, hits: Mask) -> Mask:
-    """Return the rows in formats for which the script reports no hit at all, although `hits` has some.
+    """Return the rows in formats for which the script reports no hit at all, although `hits` expects some.
 
     A format is an answer's tags and brackets. The script probably could not parse these formats, but that is assumed
     only if they have at least `_MIN_OF_A_FORMAT` of the `hits` between them.
@@ -73,15 +74,20 @@ def unreadable_formats(saved: SavedAnswers, hits: Mask) -> Mask:
     assert saved.reported
     if (hits & ~saved.reported.hit).sum() < _MIN_OF_A_FORMAT:
         return np.zeros(len(hits), bool)
-    formats = saved.answers.derived.get("formats", lambda: _formats(saved.answers))
-    expected, scored = np.bincount(formats, hits), np.bincount(formats, saved.reported.hit)
-    is_unread: Mask = (scored == 0) & (expected > 0) & (expected[scored == 0].sum() >= _MIN_OF_A_FORMAT)
-    return is_unread[formats]
+    format_of_row = saved.answers.derived.get("formats", lambda: _formats(saved.answers))
+    expected_hits = np.bincount(format_of_row, weights=hits)
+    has_no_reported_hit = np.bincount(format_of_row, weights=saved.reported.hit) == 0
+    is_enough_evidence = expected_hits[has_no_reported_hit].sum() >= _MIN_OF_A_FORMAT
+    is_unread_format: Mask = has_no_reported_hit & (expected_hits > 0) & is_enough_evidence
+    return is_unread_format[format_of_row]
 
 
 def _formats(answers: Answers) -> Indices:
-    """Return a number for each way of writing an answer: its tags and brackets after the reasoning, without words."""
-    # Only the last 300 characters of an answer are looked at.
-    skeletons = [_NOT_OF_THE_FORMAT.sub("", text.rpartition("</think>")[2][-300:]) for text in answers.texts]
-    kinds = [" ".join(sorted(set(re.findall(r"</?\w+|[\[({`]", skeleton)))) for skeleton in skeletons]
-    return np.unique(kinds, return_inverse=True)[1]
+    """Return a number for each answer, which is equal for answers that use the same set of tags and brackets.
+
+    Only the last 300 characters after any reasoning are looked at.
+    """
+    endings = (text.rpartition("</think>")[2][-300:] for text in answers.texts)
+    without_words = [_NOT_OF_THE_FORMAT.sub("", ending) for ending in endings]
+    formats = [" ".join(sorted(set(_TAG_OR_BRACKET.findall(text)))) for text in without_words]
+    return np.unique(formats, return_inverse=True)[1]

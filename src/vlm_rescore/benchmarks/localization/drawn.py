@@ -51,14 +51,14 @@ def changed_examples(grading: Grading) -> list[DrawnExample]:
     shown = [flipped.clearest for flipped in gained_and_lost]
     for rows, change in gained_and_lost:
         # If there are plenty, choose only among those that changed by at least the mean.
-        clear = rows[change >= change.mean()] if len(rows) > 10 * _OTHER_FLIPS else rows
-        _, first_of_each_image = np.unique(grading.saved.examples.targets.images[clear], return_index=True)
-        shown += clear[first_of_each_image[:_OTHER_FLIPS]].tolist()
+        candidates = rows[change >= change.mean()] if len(rows) > 10 * _OTHER_FLIPS else rows
+        _, first_of_each_image = np.unique(grading.saved.examples.targets.images[candidates], return_index=True)
+        shown += candidates[first_of_each_image[:_OTHER_FLIPS]].tolist()
     return [example(grading, row) for row in dict.fromkeys(shown)]
 
 
 def example(grading: Grading, row: int) -> DrawnExample:
-    """Return everything that is needed to draw one row."""
+    """Return everything that is needed to draw one row, as the harness scored it (`old_`) and as we do (`new_`)."""
     saved, frame = grading.saved, grading.frame
     targets = saved.examples.official_targets
 
@@ -66,7 +66,7 @@ def example(grading: Grading, row: int) -> DrawnExample:
         return tuple(columns[:, row].tolist())
 
     width, height = of_row(targets.sizes)
-    is_placed = row not in grading.predictions.problems and not np.isnan(grading.predictions.in_frame[0, row])
+    has_prediction = row not in grading.predictions.problems and not np.isnan(grading.predictions.in_frame[0, row])
     return DrawnExample(
         id=saved.id_of(row),
         image=saved.examples.image(row),
@@ -77,7 +77,7 @@ def example(grading: Grading, row: int) -> DrawnExample:
         # Only the last 500 characters of a long answer are kept.
         answer=saved.answers.texts[row][-500:],
         canvas_xywh=of_row(targets.canvas_origin(frame)) + of_row(targets.canvas_size(frame)),
-        predicted=of_row(grading.predictions.in_frame) if is_placed else None,
+        predicted=of_row(grading.predictions.in_frame) if has_prediction else None,
         old_truth=of_row(saved.harness_boxes.truth if saved.harness_boxes else targets.fractions),
         new_truth=of_row(grading.true_boxes),
         old_iou=float(grading.old.overlap[row]),
@@ -97,13 +97,14 @@ def _drawn_lists(grading: Grading, row: int) -> DrawnLists | None:
     if matching is None or truth is None:
         return None
     rows = np.array([row])
-    predicted, targets = matching.predicted.indices_of(rows), truth.indices_of(rows)
-    predicted = predicted[is_box(matching.predicted.boxes[:, predicted])]
+    predicted_indices, target_indices = matching.predicted.indices_of(rows), truth.indices_of(rows)
+    valid_indices = predicted_indices[is_box(matching.predicted.boxes[:, predicted_indices])]
+    # Each column of `boxes` is one box. They are flattened to four numbers for each box, one box after another.
     return DrawnLists(
-        predictions=tuple(matching.predicted.boxes[:, predicted].T.ravel().tolist()),
-        matched=tuple(matching.is_matched[predicted].tolist()),
-        targets=tuple(truth.boxes[:, targets].T.ravel().tolist()),
-        found=tuple(matching.is_found[targets].tolist()),
+        predictions=tuple(matching.predicted.boxes[:, valid_indices].T.ravel().tolist()),
+        matched=tuple(matching.is_matched[valid_indices].tolist()),
+        targets=tuple(truth.boxes[:, target_indices].T.ravel().tolist()),
+        found=tuple(matching.is_found[target_indices].tolist()),
     )
 
 
