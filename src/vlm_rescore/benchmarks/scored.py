@@ -93,14 +93,15 @@ class Scored:
         """Return a hash of the examples that a metric covers. Only scores with equal hashes are ranked together."""
         if self.localization is None:
             return example_set(self.rows, metric)
-        # A score on one band of image aspect ratios gets no hash.
-        if metric.view == "aspect":
+        if metric.view == "aspect":  # a score on one band of image aspect ratios
             return None
+        hash_by_subset = self.localization.examples.example_sets
         # A part of another score, such as ScreenSpot's web icons, is ranked separately even if it has all examples.
         if metric.cell:
-            key = f"{metric.key} {self.localization.examples.example_sets[None]}"
-            return hashlib.sha256(key.encode()).hexdigest()[:12]
-        return self.localization.examples.example_sets[metric.terms[0].group]
+            hash_of_all_examples = hash_by_subset[None]
+            return hashlib.sha256(f"{metric.key} {hash_of_all_examples}".encode()).hexdigest()[:12]
+        subset = metric.terms[0].group
+        return hash_by_subset[subset]
 
 
 class FrameUnknown(Refusal):
@@ -108,7 +109,7 @@ class FrameUnknown(Refusal):
 
     def __init__(self, why: Refusal, findings: AuditFindings) -> None:
         super().__init__(why.cause, why.file, why.detail, why.remedy)
-        self.args = (why, findings)
+        self.args = (why, findings)  # unpickling calls the constructor with these
         self.why, self.findings = why, findings
 
 

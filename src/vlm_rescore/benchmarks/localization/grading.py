@@ -49,6 +49,7 @@ class Grading:
     """The per-row scores of one result under its resolved decoding."""
 
     def __init__(self, kind: TargetKind, saved: SavedAnswers, resolved: ResolvedDecoding) -> None:
+        """Grade the answers, keep the old scores beside the new ones, and explain where reported scores differ."""
         if resolved.uses_saved_predictions:
             saved = saved.with_predictions_as_answers()
         self.kind, self.saved, self.resolved = kind, saved, resolved
@@ -63,7 +64,7 @@ class Grading:
         """The scores by the benchmark's protocol, which for vlm-evaluation compares boxes in the model's frame."""
         self.clamped: RowScores | None = None
         """For a crop, the scores of the original scripts, which clamp each ground-truth box to the crop."""
-        if saved.examples.official_boxes is not None:
+        if saved.examples.official_boxes is not None:  # only vlm-evaluation has its own ground-truth boxes
             self.official = self.score_boxes(self.predictions.in_frame, self.true_boxes)
             if self.frame.crops:
                 clamped_boxes = saved.examples.official_targets.projected(self.frame)
@@ -72,9 +73,9 @@ class Grading:
         """The scores that the harness or the evaluation script gave."""
         self.differences = Differences()
         if reported := saved.reported:
-            self.old = RowScores(
-                reported.hit.astype(float) if reported.overlap is None else reported.overlap, reported.hit
-            )
+            # The file's own per-row scores take precedence. If it saved no overlaps, a hit counts as 1.
+            overlap = reported.hit.astype(float) if reported.overlap is None else reported.overlap
+            self.old = RowScores(overlap, reported.hit)
             script = None if resolved.uses_saved_predictions else resolved.script
             self.differences = explain_differences(kind, saved, grades, script)
         self._check_ambiguous_rows()
@@ -91,7 +92,10 @@ class Grading:
         return RowScores(overlap, overlap >= self.kind.threshold)
 
     def recomputed(self) -> dict[str, float]:
-        """Return the harness's accuracy over all rows of its log, which is what it published."""
+        """Return the harness's accuracy over all rows of its log, which is what it published.
+
+        Without such a log, return the scores that were recomputed from the per-row scores in the result's file.
+        """
         logged = self.saved.logged_rows
         if logged is None:
             return dict(self.saved.recomputed)
@@ -160,20 +164,24 @@ class Grading:
 
 
 def _true_boxes_in_frame(examples: Examples, frame: Frame) -> Boxes:
-    """Return the boxes that answers are scored against, as fractions of `frame`. They may reach outside a crop.
+    """Return the ground-truth boxes that answers are scored against, as fractions of `frame`.
 
-    For vlm-evaluation, which has `official_boxes`, they are clamped to the frame unless it is a crop.
+    They may reach outside the frame. Only vlm-evaluation's boxes (`official_boxes`) in a frame that is no crop are
+    clamped to it.
     """
     targets = examples.official_targets
     if examples.official_boxes is None:
         return targets.in_frame(frame)
     if not frame.crops:
-        return targets.projected(frame)
+        return targets.projected(frame)  # clamped
     return frame.project_unclamped(targets.boxes, targets.sizes)
 
 
 def without_undecidable_rows(grading: Grading) -> Grading:
-    """Return the grading without the rows that may be any of several examples, and whose grade depends on which."""
+    """Return the grading without the rows that may be any of several examples, and whose grade depends on which.
+
+    One warning counts the rows that are dropped, and another the ambiguous rows that are kept.
+    """
     saved, decoding = grading.saved, grading.decoding
     if saved.other_targets is None:
         return grading
@@ -183,8 +191,8 @@ def without_undecidable_rows(grading: Grading) -> Grading:
     other_hits = grading.kind.grade(answers, decoding, targets).correct
     undecidable = np.unique(rows[other_hits != grading.official.hit[rows]])
     warnings = list(saved.warnings)
-    if harmless := len(np.unique(rows)) - len(undecidable):
-        warnings.append(RowsAmbiguous(harmless))
+    if kept_count := len(np.unique(rows)) - len(undecidable):
+        warnings.append(RowsAmbiguous(kept_count))
     if len(undecidable):
         warnings.append(RowsUnidentified(len(undecidable), len(saved.texts)))
         saved = saved.of_rows(np.setdiff1d(np.arange(len(saved.texts)), undecidable))

@@ -22,11 +22,12 @@ def as_json(grading: Grading) -> bytes:
     The ground-truth boxes are in the model's frame. All but the answers is cached, since it recurs across models.
     """
     saved = grading.saved
-    derived, own_ids = saved.examples.targets.derived, tuple(saved.own_ids or ())
-    template = derived.get(("template", own_ids), lambda: _template(saved.examples.table, own_ids))
+    cache, own_ids = saved.examples.targets.derived, tuple(saved.own_ids or ())
+    template = cache.get(("template", own_ids), lambda: _template(saved.examples.table, own_ids))
+    # The template has two placeholders for each row: its answer, and then its ground-truth box.
     values = [b""] * (2 * len(saved.texts))
     values[0::2] = _encode_each(saved.answers.texts)
-    values[1::2] = derived.get(("encoded boxes", grading.frame), lambda: _encode_each(grading.true_boxes.T.tolist()))
+    values[1::2] = cache.get(("encoded boxes", grading.frame), lambda: _encode_each(grading.true_boxes.T.tolist()))
     return template % tuple(values)
 
 

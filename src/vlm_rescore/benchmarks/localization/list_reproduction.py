@@ -58,18 +58,20 @@ def explain_list_differences(kind: ListKind, saved: SavedAnswers, ours: Grades) 
     rule = min(_rules(kind, saved, ours), key=lambda rule: rule.errors)
     if predictions is None and is_too_little_evidence(reported.hit, rule.errors):
         return Differences(dict.fromkeys(differing, "unexplained"))
+    # The script used the units under which the answers contain its predictions.
     is_in_our_units = _are_among(kind, rule.grades, ours)
     in_other_units = {
         decoding.convention.name: _are_among(kind, rule.grades, grades) & ~is_in_our_units
         for decoding, grades in _grade_in_common_units(kind, saved)
     }
-    units = max(in_other_units, key=lambda name: in_other_units[name].sum())
+    likeliest_units = max(in_other_units, key=lambda name: in_other_units[name].sum())
     is_on_the_threshold = np.abs(rule.grades.overlap - kind.threshold) <= _ROUNDING
+    needs_perfect_match = kind.threshold >= 1  # as for sets of boxes
 
     def cause(row: int) -> DisagreementCause:
         """Change the script's rule into ours one part at a time, and return the part that changes this row's score."""
         if rule.hits[row] != reported.hit[row]:
-            return "rounding" if is_on_the_threshold[row] and kind.threshold < 1 else "unexplained"
+            return "rounding" if is_on_the_threshold[row] and not needs_perfect_match else "unexplained"
         if rule.unread[row]:
             return "unread_answer"
         if rule.grades.correct[row] == ours.correct[row]:
@@ -80,11 +82,11 @@ def explain_list_differences(kind: ListKind, saved: SavedAnswers, ours: Grades) 
             has_as_many = ours.matching.predicted.counts[row] == rule.grades.matching.predicted.counts[row]
             is_alike = has_as_many and abs(ours.overlap[row] - rule.grades.overlap[row]) < 1 - _SAME_PREDICTION
             return "rounding" if is_alike else "other_answer"
-        return "other_frame" if in_other_units[units][row] else "unexplained"
+        return "other_frame" if in_other_units[likeliest_units][row] else "unexplained"
 
     details: dict[DisagreementCause, str] = {
         "other_metric": f"{rule.criterion} instead of {kind.criterion}",
-        "other_frame": describe_convention(units),
+        "other_frame": describe_convention(likeliest_units),
     }
     return causes_if_reproduced({row: cause(row) for row in differing}, details, rule.errors, len(reported.hit))
 
@@ -119,12 +121,15 @@ def _rules(kind: ListKind, saved: SavedAnswers, ours: Grades) -> Iterator[_Rule]
         criteria = {kind.criterion: grades.correct, **kind.other_criteria(grades.matching, truth)}
         for criterion, hits in criteria.items():
             unread = ~grades.predictions.was_read
-            if script_grades:  # an empty list is also what a script saves where it read nothing
+            if script_grades:
+                # An empty list where we find numbers means that the script read nothing, yet it scored that list.
                 unread |= (grades.matching.predicted.counts == 0) & ours.predictions.parsed.found
+                rule_hits = hits
             else:
+                # Only the reported hits show which formats the script could not parse, and those rows are misses.
                 unread |= unreadable_formats(saved, hits)
-            rule_hits = hits if script_grades else hits & ~unread
-            yield _Rule(grades, criterion, rule_hits, unread, int(np.count_nonzero(rule_hits != reported.hit)))
+                rule_hits = hits & ~unread
+            yield _Rule(grades, criterion, rule_hits, unread, errors=int(np.count_nonzero(rule_hits != reported.hit)))
 
 
 def _grade_saved_predictions(kind: ListKind, saved: SavedAnswers) -> Iterator[Grades]:

@@ -46,25 +46,16 @@ class Points(Localization):
     def metrics(self, rows: pl.DataFrame) -> list[Metric]:
         """Return the overall accuracy, and the accuracy of each group, cell, element and band of aspect ratio.
 
-        A group is a subset such as `web`, an element is text or icon, and a cell is one element in one group.
+        A group is a subset such as `web`, an element is text or icon, and a cell is one element in one group. The
+        first ScreenSpot set also gets the unweighted mean of its cells, which its paper reports.
         """
-        splits, subsets = rows["split"].unique().to_list(), set(rows["subset"].unique())
+        splits = rows["split"].unique().to_list()
         metric = partial(Metric, fraction=True, split=splits[0] if len(splits) == 1 else None)
-        elements = set(rows["element"].unique()) if "element" in rows else set()
-        cells = set(rows["cell"].unique()) if "cell" in rows else set()
-        groups = [*(name for name in _GROUPS if name in subsets), *sorted(subsets - set(_GROUPS))]
-        if "" in subsets:  # rows whose group is unknown could belong to any, so no group's score is known
-            groups = []
-        parts = []
-        for group in groups:
-            group_cells = [f"{group}_{element}" for element in ELEMENTS]
-            parts += [Mean("hit", cell, by="cell") for cell in group_cells if cell in cells]
-            parts.append(Mean("hit", group))
-        parts += [Mean("hit", name, by="element") for name in ELEMENTS if name in elements]
+        parts = _partial_accuracies(rows)
         metrics = [metric("accuracy", [Mean("hit")])]
         metrics += [metric(accuracy_key(str(part.group)), [part], headline=False, cell=True) for part in parts]
         cell_means = [part for part in parts if part.by == "cell"]
-        # The first ScreenSpot set has three groups with two elements each.
+        # The first ScreenSpot set has three groups with two elements each. Rows that name no split may be that set.
         if len(cell_means) == 6 and splits in (["screenspot"], [None]):
             metrics.append(metric(MEAN_OF_CELLS, cell_means, headline=False, cell=True))
         return metrics + aspect_ratio_metrics(rows)
@@ -78,10 +69,30 @@ class Points(Localization):
         saved, table = grading.saved, grading.saved.examples.table
         columns = stored_rows.in_whole_pixels("xy", grading.predicted_pixels[:2])
         if "element" in table:
-            columns |= saved.examples.targets.derived.get("cells", lambda: _elements_and_cells(table))
+            cache = saved.examples.targets.derived
+            columns |= cache.get("cells", lambda: _elements_and_cells(table))
         if saved.reported:
             return {**columns, "old_hit": saved.reported.hit}
-        return dict(columns)
+        return dict(columns)  # the copy only widens the type of the values
+
+
+def _partial_accuracies(rows: pl.DataFrame) -> list[Mean]:
+    """Return the mean hit of each part of the rows, in the papers' order: `web_text`, `web_icon`, `web`, ..., `icon`.
+
+    A group is a subset such as `web`, an element is text or icon, and a cell is one element in one group.
+    """
+    subsets = set(rows["subset"].unique())
+    elements = set(rows["element"].unique()) if "element" in rows else set()
+    cells = set(rows["cell"].unique()) if "cell" in rows else set()
+    groups = [*(name for name in _GROUPS if name in subsets), *sorted(subsets - set(_GROUPS))]
+    if "" in subsets:  # rows whose group is unknown could belong to any, so no group's score is known
+        groups = []
+    parts = []
+    for group in groups:
+        group_cells = [f"{group}_{element}" for element in ELEMENTS]
+        parts += [Mean("hit", cell, by="cell") for cell in group_cells if cell in cells]
+        parts.append(Mean("hit", group))
+    return parts + [Mean("hit", name, by="element") for name in ELEMENTS if name in elements]
 
 
 def _elements_and_cells(table: pl.DataFrame) -> dict[str, pl.Series]:

@@ -30,6 +30,8 @@ from vlm_rescore.harnesses.saved_answers import SavedAnswers
 
 _THRESHOLDS = (0.5, 0.25, 0.3, 0.7, 0.75, 0.9, 0.1, 0.4, 0.6, 0.8)
 _LONGEST_SEARCHED = 20_000
+_STRICTER, _EXACT, _MORE_LENIENT = -1, 0, 1
+"""The values of the slack with which a criterion for a hit is applied."""
 
 
 class _Placement(NamedTuple):
@@ -122,7 +124,8 @@ def _best_rule(kind: TargetKind, saved: SavedAnswers, our_grades: Grades, script
 def _rules(kind: TargetKind, saved: SavedAnswers, our_grades: Grades, script: ScriptParsing | None) -> Iterator[_Rule]:
     """Yield each scoring rule that the evaluation script may have used, starting with those most like ours.
 
-    A rule combines a placement, which gives each answer's position in pixels, with a criterion for a hit.
+    A rule combines a placement, which gives each answer's position in pixels, with a criterion for a hit. It also
+    says which answers the script did not read, and in how many rows it fails to reproduce the reported hits.
     """
     reported = saved.reported
     assert reported
@@ -134,16 +137,18 @@ def _rules(kind: TargetKind, saved: SavedAnswers, our_grades: Grades, script: Sc
                 unread |= reported.unread
             if script:
                 unread |= ~is_box(script.pixels)
-            hits = criterion.hits(placement.pixels, 0) & ~unread
-            if not has_predictions:
+            hits = criterion.hits(placement.pixels, _EXACT) & ~unread
+            if not has_predictions:  # then only the reported hits show which formats the script could not parse
                 unread = unread | unreadable_formats(saved, hits)
                 hits &= ~unread
             is_wrong = hits != reported.hit
             is_rounded = is_wrong & ~unread
-            # A mismatch is due to rounding if a slightly more lenient (1) and a slightly stricter (-1) test disagree.
+            # A mismatch is due to rounding if a slightly more lenient and a slightly stricter test disagree.
             if is_rounded.any():
-                is_rounded &= criterion.hits(placement.pixels, 1) != criterion.hits(placement.pixels, -1)
-            yield _Rule(placement, criterion, unread, hits, is_rounded, int(np.count_nonzero(is_wrong & ~is_rounded)))
+                lenient_hits = criterion.hits(placement.pixels, _MORE_LENIENT)
+                is_rounded &= lenient_hits != criterion.hits(placement.pixels, _STRICTER)
+            errors = int(np.count_nonzero(is_wrong & ~is_rounded))
+            yield _Rule(placement, criterion, unread, hits, is_rounded, errors)
 
 
 def _placements(
@@ -156,14 +161,17 @@ def _placements(
     """
     targets = saved.examples.targets
     all_rows, no_rows = np.ones(len(targets), bool), np.zeros(len(targets), bool)
-    final = kind.parse(saved.answers, ANY_SYNTAX).numbers
+    final_numbers = kind.parse(saved.answers, ANY_SYNTAX).numbers
     if script:
+        # Numbers after the start of the final answer count only if the script's predictions come from the text at all.
         other_numbers = script.earlier_numbers | (script.later_numbers & script.follows_the_text)
-        yield _Placement(script.pixels, _describe_conversion(script, final), other_numbers, script.same_numbers)
-    yield _Placement(our_grades.in_image, "", no_rows, all_rows)
-    yield from (_Placement(pixels, name, no_rows, all_rows) for name, pixels in _on_each_scale(final, targets))
+        name = _describe_conversion(script, final_numbers)
+        yield _Placement(script.pixels, name, other_numbers, is_explained=script.same_numbers)
+    yield _Placement(our_grades.in_image, name="", other_numbers=no_rows, is_explained=all_rows)
+    for name, pixels in _on_each_scale(final_numbers, targets):
+        yield _Placement(pixels, name, other_numbers=no_rows, is_explained=all_rows)
     if script is None and saved.script_predictions is None:
-        yield from _placements_of_first_numbers(saved, final, our_grades.in_image)
+        yield from _placements_of_first_numbers(saved, final_numbers, our_grades.in_image)
 
 
 def _placements_of_first_numbers(saved: SavedAnswers, final: Boxes, our_pixels: Boxes) -> Iterator[_Placement]:
@@ -205,12 +213,15 @@ def _on_each_scale(numbers: Boxes, targets: Targets) -> Iterator[tuple[str, Boxe
 
 
 def _criteria(kind: TargetKind, saved: SavedAnswers) -> Iterator[_Criterion]:
-    """Yield our criterion for a hit, and then the others that evaluation scripts use."""
+    """Yield our criterion for a hit, and then the others that evaluation scripts use.
+
+    Those are IoU at other thresholds, a point in the target, and our own test against misread ground truth.
+    """
     targets = saved.examples.targets
 
-    # A `slack` of 1 makes the test slightly more lenient, and -1 slightly stricter.
     def in_target(pixels: Boxes, slack: int) -> Mask:
-        if slack:
+        """Return whether each point is in its target or, with a `slack`, in its slightly grown or shrunk box."""
+        if slack != _EXACT:
             return PointKind().hits(pixels, targets.boxes, slack)
         return PointKind().overlap_in_image(pixels, targets) > 0
 

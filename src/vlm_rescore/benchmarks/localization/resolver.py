@@ -51,10 +51,15 @@ class Unresolved:
 def resolve_decoding(
     kind: TargetKind, saved: SavedAnswers, declared: Declarations, run_decoding: Decoding | None = None
 ) -> ResolvedDecoding | Unresolved:
-    """Return the decoding from the first source that has one. `run_decoding` is that of a checkpoint's training run."""
+    """Return the decoding from the first source that has one, or else the reason why there is none.
+
+    `declared` is what flags, pin files and the run's files state, and `run_decoding` is the decoding of a checkpoint's
+    training run. Raise `Refusal` if what is declared does not apply to this kind of target.
+    """
     checks = DecodingChecks(kind, saved, declared)
     sources = _Sources(kind, saved, declared, run_decoding, checks)
-    if declared.run.is_broken and "frame" not in declared.choices:
+    user_chose_frame = "frame" in declared.choices  # this overrides the run's files, with their faults and warnings
+    if declared.run.is_broken and not user_chose_frame:
         return sources.unresolved(declared.run.fault)
     declared_decoding = declared.decoding or Decoding(declared.frame, _FRACTIONS)
     if not kind.can_use(declared_decoding):
@@ -63,7 +68,9 @@ def resolve_decoding(
         raise Refusal(
             Cause.UNKNOWN_DECODING, file, detail, "Remove that flag or pin, or give this file one that applies."
         )
-    if declared.decoding or saved.hints.protocol or (declared.frame and are_fractions(kind, saved.answers)):
+    has_declared_convention = declared.decoding or saved.hints.protocol
+    # For answers between 0 and 1, a declared frame is enough.
+    if has_declared_convention or (declared.frame and are_fractions(kind, saved.answers)):
         resolved = sources.declared()
     else:
         resolved = (
@@ -76,7 +83,7 @@ def resolve_decoding(
         )
     if resolved is None:
         return sources.unresolved(saved.hints.otherwise or declared.run.fault)
-    run_warnings = () if "frame" in declared.choices else declared.run.warnings
+    run_warnings = () if user_chose_frame else declared.run.warnings
     warnings = [*run_warnings, *resolved.warnings]
     decided_by = declared.source or resolved.decided_by
     return replace(resolved, decided_by=decided_by, warnings=warnings, pin=declared.pin, script=checks.script)
@@ -135,11 +142,15 @@ class _Sources:
         predictions = self._saved.script_predictions
         if predictions is None or self._declared.frame not in (None, self._kind.whole_frame):
             return None
-        is_final = not self._checks.script.follows_the_text if self._checks.script else predictions.are_final
-        # Sets of boxes and time spans are compared with the text under the decoding that fits it best.
+        script = self._checks.script
         if predictions.listed and self._saved.has_text:
+            # Sets of boxes and time spans are compared with the text under the decoding that fits it best.
             likeliest = self._checks.search(self._saved.answers).fits[0].decoding
             is_final = not predictions_follow_the_text(predictions.listed.kind, self._saved, likeliest)
+        elif script:
+            is_final = not script.follows_the_text
+        else:
+            is_final = predictions.are_final
         resolved = self._decoding_of_saved_predictions() if is_final else None
         return resolved if resolved and localizes(resolved.findings) else None
 
@@ -151,25 +162,24 @@ class _Sources:
         return None
 
     def inferred(self) -> ResolvedDecoding | None:
-        """Return the decoding that fits the answers best, if the audit confirms it."""
-        resolved = self._inferred_from(self._saved.answers)
+        """Return the decoding that the answers themselves show, with a warning if the named model's usual one differs.
+
+        That is the best fit if the audit confirms it, or else plain fractions if the answers are between 0 and 1.
+        """
+        resolved = self._inferred_from(self._saved.answers) or self._as_fractions()
         if resolved and self._run_decoding and resolved.decoding.limits.choices.keys() & {"scale_factor", "screen"}:
-            return None  # such a decoding could undo a checkpoint's own drift, and so inflate its score
+            return None  # a fitted scale could undo a checkpoint's drift from its training run, and inflate its score
         model = self._hints.model
-        # Failing that, answers between 0 and 1 are tried as fractions of the declared or the named model's frame.
-        if resolved is None and model and are_fractions(self._kind, self._saved.answers):
-            resolved = self._checks.audited(Decoding(self._declared.frame or model.frame, _FRACTIONS), "inferred")
-            if self._checks.is_contradicted(resolved) or not self._saved.can_place(resolved.decoding):
-                return None
         if resolved and model and self._saved.has_text and resolved.decoding.choices != model.choices:
             warning = AnswersContradictName(as_flags(model.choices), as_flags(resolved.decoding.choices))
             return replace(resolved, warnings=[warning])
         return resolved
 
     def likely_despite_drift(self) -> ResolvedDecoding | None:
-        """Return the training run's or the logged model's decoding, even though the answers have drifted from it.
+        """Return the training run's or the logged model's decoding, even though the answers fit it poorly.
 
-        A checkpoint whose answers have drifted is a weak model, and its score should show that.
+        A checkpoint whose answers have drifted from it is a weak model, and its score should show that. Return None if
+        the answers are impossible or mostly unreadable under it. A decoding from the training run comes with a warning.
         """
         preferred = self._run_decoding or (self._hints.model if self._hints.is_logged else None)
         if preferred is None:
@@ -200,15 +210,16 @@ class _Sources:
 
         That is so for videos, for square images and for images of unknown size.
         """
-        # The native units are pixels for images of unknown size, and seconds for videos of known length.
-        is_in_native_units = self._targets.unsized == "pixels" or not (self._targets.unsized or self._kind.has_frames)
+        unsized_units = self._targets.unsized  # the ground truth's units if image sizes or video lengths are unknown
+        is_video_of_known_length = not unsized_units and not self._kind.has_frames
+        is_in_native_units = unsized_units == "pixels" or is_video_of_known_length  # that is, pixels or seconds
         convention = self._kind.native_convention if is_in_native_units else _FRACTIONS
         decoding = self._in_declared_frame(Decoding(self._kind.whole_frame, convention))
         if not self._saved.can_place(decoding):
             return None
-        resolved = self._checks.audited(decoding, "default")
+        resolved = self._checks.audited(decoding, source="default")
         are_square = resolved.findings.finding is Undecided.SQUARE_IMAGES  # all frames of a square image are the same
-        has_no_choice = is_in_native_units or self._targets.unsized or are_square
+        has_no_choice = is_in_native_units or unsized_units or are_square
         return resolved if has_no_choice and localizes(resolved.findings) and self._checks.is_sound(resolved) else None
 
     def unresolved(self, refusal: Refusal | None) -> Unresolved:
@@ -218,9 +229,10 @@ class _Sources:
         broken.
         """
         findings, missing_sizes = self._checks.search(self._saved.answers), self._saved.missing_sizes
-        wanted = self._declared.decoding or findings.suggested
+        likeliest = self._declared.decoding or findings.suggested
         has_numbers = self._kind.parse(self._saved.answers, ANY_SYNTAX).found.any()
-        needs_sizes = not (wanted and self._saved.can_place(wanted)) and has_numbers
+        can_be_placed = likeliest and self._saved.can_place(likeliest)
+        needs_sizes = has_numbers and not can_be_placed
         if missing_sizes and needs_sizes and not self._declared.run.is_broken:
             refusal = missing_sizes.refusal
         assert refusal
@@ -235,14 +247,18 @@ class _Sources:
         if suggested is None:
             return findings
         if reported and self._saved.can_place(suggested):
-            as_declared = self._checks.audited(suggested, "flag")
-            if self._checks.loses_reported_hits(as_declared):
+            as_if_user_chose_it = self._checks.audited(suggested, source="flag")
+            if self._checks.loses_reported_hits(as_if_user_chose_it):
                 lost = reported.hit & ~self._kind.grade(self._saved.answers, suggested, self._targets).correct
                 findings = findings.with_further_findings([LostWithoutCause(int(lost.sum()))])
         return findings if self._checks.is_worth_suggesting(suggested) else replace(findings, suggested=None)
 
     def _likely_decodings(self) -> Iterator[ResolvedDecoding]:
-        """Yield the decodings of the script's conversion, of the training run and of the named model, in that order."""
+        """Yield the audited decodings of the evaluation script, the training run and the named model, in that order.
+
+        Each is put in any declared frame, and is left out if it needs image sizes that are missing. One that equals the
+        model's usual decoding is attributed to the log or the name that identifies the model.
+        """
         model = self._hints.model
         model_source: DecidedBy = "log" if self._hints.is_logged else "name"
         candidates: list[tuple[Decoding | None, DecidedBy]] = [
@@ -263,6 +279,19 @@ class _Sources:
         resolved = self._checks.audited(self._in_declared_frame(findings.suggested), "inferred", answers)
         is_confirmed = resolved.findings.verdict == "confirmed" and not self._checks.loses_reported_hits(resolved)
         return resolved if is_confirmed and self._saved.can_place(resolved.decoding) else None
+
+    def _as_fractions(self) -> ResolvedDecoding | None:
+        """Return the decoding of answers between 0 and 1 as fractions of the declared or the named model's frame.
+
+        Return None if no model is named, or if the answers contradict that decoding or cannot be placed under it.
+        """
+        model = self._hints.model
+        if not (model and are_fractions(self._kind, self._saved.answers)):
+            return None
+        resolved = self._checks.audited(Decoding(self._declared.frame or model.frame, _FRACTIONS), source="inferred")
+        if self._checks.is_contradicted(resolved) or not self._saved.can_place(resolved.decoding):
+            return None
+        return resolved
 
     def _decoding_of_saved_predictions(self) -> ResolvedDecoding | None:
         """Return the first decoding under which the script's predictions can be scored as they stand."""

@@ -47,6 +47,7 @@ class ScriptParsing:
     @property
     def follows_the_text(self) -> bool:
         """Return whether the predictions come from the text. They do not if a method crops and asks again, or votes."""
+        # A box without any positive coordinate, such as all zeros, counts as no prediction.
         has_prediction = is_box(self.pixels) & (self.pixels.max(axis=0) > 0)
         from_the_text = has_prediction & (self.same_numbers | self.earlier_numbers)
         return bool(np.count_nonzero(from_the_text) >= _NEARLY_ALL * np.count_nonzero(has_prediction))
@@ -64,8 +65,9 @@ class _Attempt(NamedTuple):
 def find_script_parsing(kind: TargetKind, saved: SavedAnswers) -> ScriptParsing | None:
     """Return which numbers of each reply the evaluation script took, and how it converted them to its predictions.
 
-    Conversions are tried until one reproduces 98% of the saved predictions. The result is None unless each row has both
-    a text and one saved prediction.
+    Conversions are tried until one reproduces 98% of the saved predictions. If none traces nearly all of them to the
+    text, the result has the matches of the best one, but no conversion. The result is None unless each row has both a
+    text and one saved prediction.
     """
     predictions = saved.script_predictions or (saved.reported and saved.reported.predictions)
     targets = saved.examples.targets
@@ -74,14 +76,14 @@ def find_script_parsing(kind: TargetKind, saved: SavedAnswers) -> ScriptParsing 
     parsed, pixels = kind.parse(saved.answers, ANY_SYNTAX), _on_the_image(kind, predictions, targets)
     are_points = bool((pixels[:2] == pixels[2:])[:, is_box(pixels)].all())
     tolerance = np.full(len(targets), _TOLERANCE)
-    if predictions.are_fractions:  # these may be rounded to three decimals
+    if predictions.are_fractions:  # rounding these to three decimals moves them by up to 0.0005 of the image
         tolerance += 0.0006 * targets.sizes.max(axis=0)
     far_corners = np.tile(targets.sizes, (2, 1))
 
     def matches(convert: _Conversion, numbers: Boxes, rows: Indices) -> Mask:
-        """Return whether each set of numbers, once converted, is the saved prediction of its row."""
+        """Return whether each set of numbers, once converted, is its row's saved prediction, both cut to the image."""
         converted, expected, sizes = convert(numbers, rows), pixels.take(rows, axis=1), far_corners.take(rows, axis=1)
-        if are_points:
+        if are_points:  # a point is stored as a box whose two corners are equal
             converted = np.tile(centres(converted), (2, 1))
         is_near: Mask = (np.abs(converted.clip(0, sizes) - expected.clip(0, sizes)) <= tolerance[rows]).all(axis=0)
         return is_near
@@ -95,7 +97,8 @@ def find_script_parsing(kind: TargetKind, saved: SavedAnswers) -> ScriptParsing 
     tried.sort(key=lambda attempt: -np.count_nonzero(attempt.is_match))
 
     # Where even the best conversion does not match, the script may have taken other numbers of the reply.
-    elsewhere = _NumbersInTexts(saved.answers, parsed, np.flatnonzero(is_box(pixels) & ~tried[0].is_match))
+    unmatched_rows = np.flatnonzero(is_box(pixels) & ~tried[0].is_match)
+    elsewhere = _NumbersInTexts(saved.answers, parsed, unmatched_rows)
     parsings = []
     for decoding, convert, same in tried:
         is_match = matches(convert, elsewhere.numbers, elsewhere.rows) & ~same[elsewhere.rows]
@@ -142,30 +145,36 @@ def _as_conversion(decoding: Decoding, sizes: Sizes) -> _Conversion:
 
     def convert(numbers: Boxes, rows: Indices) -> Boxes:
         if (order := decoding.convention.order) != "xyxy":
-            # A point has no size to convert, but its axes can be swapped.
-            is_point = (numbers[:2] == numbers[2:]).all(axis=0) & (order != "yxyx")
-            numbers = np.where(is_point, numbers, as_xyxy(numbers, order))
-        if decoding.is_in_image_pixels and not decoding.limits.choices:
+            # A point has no width and height to convert, so it changes only if the order swaps its axes.
+            is_point = (numbers[:2] == numbers[2:]).all(axis=0)
+            is_unchanged = is_point & (order != "yxyx")
+            numbers = np.where(is_unchanged, numbers, as_xyxy(numbers, order))
+        if decoding.is_in_image_pixels and not decoding.limits.choices:  # no scale factor is set
             return numbers
         image_sizes = sizes.take(rows, axis=1)
-        fractions = decoding.to_fractions(numbers, decoding.limits.resize(image_sizes), np.zeros(len(rows), bool))
+        seen_sizes = decoding.limits.resize(image_sizes)
+        fractions = decoding.to_fractions(numbers, seen_sizes, are_percentages=np.zeros(len(rows), bool))
         return as_pixels(fractions, image_sizes)
 
     return convert
 
 
 def _scales_by_image_size(answered: Boxes, pixels: Boxes, targets: Targets, *, are_points: bool) -> Floats:
-    """Return the factors by which a script scaled each axis, which are the same for images of one size."""
+    """Return each row's x and y factors by which a script scaled the `answered` numbers to its `pixels`.
+
+    Images of one size share their factors, which are NaN if there are too few numbers to estimate them.
+    """
     if are_points:
         answered, pixels = centres(answered), pixels[:2]
     scales, groups = np.full(targets.sizes.shape, np.nan), targets.size_groups
-    for rows in np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1]):
+    rows_by_size, group_ends = np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))
+    for rows in np.split(rows_by_size, group_ends[:-1]):
         for axis in (0, 1):
             before, after = answered[axis::2, rows].ravel(), pixels[axis::2, rows].ravel()
             is_usable = (before > 0) & (after > 0)
             before, after = before[is_usable], after[is_usable]
             if len(before) > 1:  # a single number fits any factor
-                # The median ratio is weighted by size, because rounding affects large numbers less.
+                # The median ratio is weighted by magnitude, because rounding affects large numbers less.
                 order = np.argsort(after / before)
                 middle = order[np.searchsorted(np.cumsum(before[order]), before.sum() / 2)]
                 scales[axis, rows] = after[middle] / before[middle]
@@ -176,6 +185,11 @@ class _NumbersInTexts:
     """Every run of two or four consecutive numbers in some of the answers, and whether it precedes the final answer."""
 
     def __init__(self, answers: Answers, parsed: ParsedNumbers, rows: Indices) -> None:
+        """Collect every run of two or four numbers in these rows' replies, as a point or box that a script may take.
+
+        Each run has its four coordinates in `numbers`, its row in `rows`, and in `is_earlier` whether it starts before
+        the final answer.
+        """
         windows: list[tuple[float, ...]] = []
         for row in rows.tolist():
             text = answers.texts[row][-_LONGEST_SEARCHED:]
@@ -188,5 +202,5 @@ class _NumbersInTexts:
                 two, four = numbers[start : start + 2], numbers[start : start + 4]
                 # A point is written as a box, with its two numbers twice.
                 windows += [(row, start < final, *window) for window in (two * 2, four) if len(window) == 4]
-        table = np.array(windows, float).reshape(-1, 6).T
+        table = np.array(windows, float).reshape(-1, 6).T  # the row, whether it is earlier, and four coordinates
         self.rows, self.is_earlier, self.numbers = table[0].astype(np.intp), table[1].astype(bool), table[2:]

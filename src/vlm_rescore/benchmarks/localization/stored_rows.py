@@ -44,7 +44,7 @@ def in_whole_pixels(names: Iterable[str], pixels: Floats) -> dict[str, pl.Series
 
 def _reasons(problems: Mapping[int, AnswerProblem], rows: int) -> pl.Series:
     """Return the reason for each row whose answer was not read, and null for the others."""
-    indices = np.zeros(rows, np.uint32)
+    indices = np.zeros(rows, np.uint32)  # into `_REASONS`, whose first entry is None
     indices[list(problems)] = [_REASONS.index(problem) for problem in problems.values()]
     return _REASON_VALUES[indices]
 

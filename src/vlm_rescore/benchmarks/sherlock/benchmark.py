@@ -55,8 +55,10 @@ class Sherlock(Benchmark[_Loaded]):
     def find(self, folder: Folder, tree: Tree) -> list[ResultFiles]:
         """Return a result for each predictions zip, and one for the folder's own score files."""
         zips = [file for file in folder.ending(".zip") if "predictions" in file.name]
-        results = [ResultFiles(folder.at, (file,), file.stem, run=folder.at) for file in zips]
-        if folder.pick("comparison.npy", "comparison.json", "retrieval_0.npy"):
+        results = [ResultFiles(folder.at, (file,), name=file.stem, run=folder.at) for file in zips]
+        has_score_files = folder.pick("comparison.npy", "comparison.json", "retrieval_0.npy")
+        if has_score_files:
+            # A folder such as `test_set_predictions` is named for its split, so the folder above it is the run's.
             run = folder.at.parent if folder.at.name.endswith("_set_predictions") else folder.at
             results.append(ResultFiles(folder.at, folder.matching(TASK_FILE), run=run))
         return results
@@ -110,20 +112,28 @@ class Sherlock(Benchmark[_Loaded]):
         return _Loaded(split, keyed_tasks, parts())
 
     def score(self, loaded: _Loaded) -> Scored:
-        """Return the rows of every predicted task, with the task as their subset."""
-        split, keyed_tasks, parts = loaded
+        """Return the scored rows of every predicted task, with the task as their subset.
+
+        Warn about tied scores, and mark the result as partial if it has only some of the retrieval splits.
+        """
+        split, tasks_with_answer_key, predicted_tasks = loaded
         scorers = {"retrieval": tasks.retrieval, "localization": tasks.localization, "comparison": tasks.comparison}
-        tables = {name: scorers[name.partition("_")[0]](key, scores) for name, key, scores in parts}
+        # A task's name may end in the number of its split, as in `retrieval_0`.
+        tables = {
+            name: scorers[name.partition("_")[0]](answer_key, scores) for name, answer_key, scores in predicted_tasks
+        }
         labelled = [
             rows.with_columns(id=f"{name}/" + pl.col("id"), subset=pl.lit(name)) for name, rows in tables.items()
         ]
-        rows = pl.concat([pl.DataFrame(schema=dict(self.columns)), *labelled], how="diagonal")
+        all_columns = pl.DataFrame(schema=dict(self.columns))  # gives null columns to the tasks without predictions
+        rows = pl.concat([all_columns, *labelled], how="diagonal")
         warnings: list[ResultWarning] = []
-        scored_splits, keyed_splits = len(_retrieval_splits(tables)), len(_retrieval_splits(keyed_tasks))
-        if is_partial := 0 < scored_splits < keyed_splits:
-            warnings.append(SomeRetrievalSplits(scored_splits, keyed_splits))
+        scored_splits, all_splits = len(_retrieval_splits(tables)), len(_retrieval_splits(tasks_with_answer_key))
+        if is_partial := 0 < scored_splits < all_splits:
+            warnings.append(SomeRetrievalSplits(scored_splits, all_splits))
         warnings += tasks.tie_warnings(rows)
-        return Scored(rows.drop(tasks.TIE_BOUNDS, strict=False), f"sherlock-{split}", warnings, partial=is_partial)
+        rows = rows.drop(tasks.TIE_BOUNDS, strict=False)  # these columns serve only the warning about ties
+        return Scored(rows, f"sherlock-{split}", warnings, partial=is_partial)
 
     def metrics(self, rows: pl.DataFrame) -> list[Metric]:
         """Return each task's metrics, and the mean over the retrieval splits.
