@@ -32,7 +32,8 @@ def truth_files(place: Location, tree: Tree, suffix: str, description: str) -> t
 def choose_truth(result: ResultFiles, agreement: Callable[[File], float], description: str) -> File:
     """Return the ground truth file for which `agreement`, the share of the predictions that it covers, is highest.
 
-    A tie goes to the file that a folder in the result's path is named after.
+    A tie goes to the file that a folder in the result's path is named after, and is otherwise refused. If no file
+    covers half of the predictions, the result is skipped with a request for `description`, the missing ground truth.
     """
     predictions = result.predictions[0]
     shares = {file: agreement(file) for file in result.truth}

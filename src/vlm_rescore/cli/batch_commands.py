@@ -17,8 +17,10 @@ def run(arguments: Namespace) -> int:
     """Rescore the new and changed results, and print the batch's summary."""
     names = ("store", "dry_run", "try_one", "metrics_suffix", "force", "workers", "dask", "store_only", "timeout")
     options = flag_values(arguments, *names, "no_prefect", "exclude")
-    publish = partial(_print_batch, verbose=arguments.verbose, all_scores=arguments.verbose or bool(arguments.try_one))
-    return _exit_code(batches.run(arguments.runs_root, arguments.dataset_root, **options, publish=publish))
+    all_scores = arguments.verbose or bool(arguments.try_one)
+    print_finished_batch = partial(_print_batch, verbose=arguments.verbose, all_scores=all_scores)
+    batch = batches.run(arguments.runs_root, arguments.dataset_root, **options, publish=print_finished_batch)
+    return _exit_code(batch)
 
 
 def demo(arguments: Namespace) -> int:

@@ -18,11 +18,13 @@ _MODULES = {
 
 def dispatch(arguments: Namespace) -> int:
     """Run a command and return its exit code. However it ends, warn of any damage that it met in the store."""
-    module = importlib.import_module(f"vlm_rescore.cli.{_MODULES.get(arguments.command, 'store_commands')}")
+    module_name = _MODULES.get(arguments.command, "store_commands")
+    module = importlib.import_module(f"vlm_rescore.cli.{module_name}")
+    command_function = getattr(module, arguments.command.replace("-", "_"))
     try:
-        return getattr(module, arguments.command.replace("-", "_"))(arguments) or 0
+        return command_function(arguments) or 0  # A command that returns None has succeeded.
     finally:
-        if "store_reader" in arguments:
+        if "store_reader" in arguments:  # A command that reads the store leaves its reader here.
             print_warnings(arguments.store_reader.damage_warnings())
 
 

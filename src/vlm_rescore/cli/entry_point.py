@@ -18,7 +18,10 @@ from vlm_rescore.reports.escaping import terminal
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command. Return 0 if everything was done, 1 if something was not, and 2 for wrong usage."""
+    """Run a command. Return 0 if everything was done, 1 if something was not, and 2 for wrong usage.
+
+    As in a shell, a signal gives 128 plus its number: 130 for Ctrl-C, 141 for a broken pipe and 143 for SIGTERM.
+    """
     arguments = parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A character that the terminal cannot encode must not be an error.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -36,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _report_error(str(refusal), 1)
     except KeyboardInterrupt:
         return _report_error("interrupted. No file was left half written. Run the command again to finish.", 130)
-    except BrokenPipeError:  # The reader has gone, as after `| head`.
+    except BrokenPipeError:  # The reader has gone, as after `| head`. Discard the rest, or the last flush fails too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
 

@@ -38,7 +38,10 @@ class _ProgressHandler(logging.Handler):
     _bar: Progress | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
-        """Print a message, or show progress."""
+        """Print a record's message on stderr or, if it has a `progress` attribute, show that progress.
+
+        A terminal gets a bar. A log file gets a line at the end, and at each tenth of a job of more than ten steps.
+        """
         done, total = getattr(record, "progress", (0, 0))
         if not total:
             print(terminal(record.getMessage()), file=sys.stderr, flush=True)
@@ -48,6 +51,7 @@ class _ProgressHandler(logging.Handler):
             print(f"{record.getMessage()}: {done:,}/{total:,}", file=sys.stderr, flush=True)
 
     def _update_bar(self, title: str, done: int, total: int) -> None:
+        """Move the progress bar to `done`. The first call starts it, and it stops when `done` reaches `total`."""
         if self._bar is None:
             from rich.console import Console
             from rich.progress import MofNCompleteColumn, Progress

@@ -41,8 +41,9 @@ def compare(arguments: Namespace) -> None:
 
 
 def table(arguments: Namespace) -> None:
-    """Print a table for a paper."""
-    stored, options = _read_store(arguments), flag_values(arguments, "spec", "group_by", "checkpoints")
+    """Print a table for a paper. In LaTeX, it has a comment with the command that makes it again."""
+    stored = _read_store(arguments)
+    options = flag_values(arguments, "spec", "group_by", "checkpoints")
     flags = options | flag_values(arguments, "label", "run", "benchmark", "metric", "space", "format")
     flags["spec"] = arguments.spec and as_location(arguments.spec)  # A location is absolute, and shows no credentials.
     command = store_command(stored.at, "table", *flag_words(flags))
@@ -67,7 +68,9 @@ def examples(arguments: Namespace) -> None:
         example_ids=arguments.example_id,
         **flag_values(arguments, "against", "only", "by", "dataset_root"),
     )
-    top = 0 if arguments.example_id and arguments.top is None else arguments.top
+    top = arguments.top
+    if top is None and arguments.example_id:
+        top = 0  # This lifts the default limit, so that every requested example is shown.
     if arguments.out:
         drawn = listing.draw(arguments.out, top)
         print_lines(f"Wrote {arguments.out}, with {count(drawn, 'example')}.")
@@ -92,7 +95,10 @@ def audit(arguments: Namespace) -> None:
 
 
 def pin(arguments: Namespace) -> None:
-    """Set or clear pins, and print what they apply to."""
+    """Write or remove pins, the files that record how to decode a run's answers, and print what they apply to.
+
+    With --accept, the decodings are not given by flags, but are those that were inferred or that the audit suggests.
+    """
     options = flag_values(arguments, *CHOICES, "column", "files", "clear", "reason")
     if not arguments.accept:
         lines = pinning.pin(arguments.paths, dry_run=arguments.dry_run, **options)

@@ -87,7 +87,11 @@ def split_named(path: str) -> str | None:
 
 
 def load_key(task: str, key: File, ids: File, cache: Cache) -> Arrays:
-    """Return a task's key as arrays. Those named `*position` give the index of each score in a predictions file."""
+    """Return the answer key of a task, such as `comparison` or `retrieval_3`, as arrays, which are cached.
+
+    `ids` lists the instance ids in the order of a predictions file's scores. The arrays named `*position` are indices
+    into that order, and `length` is the number of ids.
+    """
     parsers = {"retrieval": _parse_retrieval, "localization": _parse_localization, "comparison": _parse_comparison}
     parse = parsers[task.partition("_")[0]]
 
@@ -123,6 +127,7 @@ def _parse_retrieval(key: File, order: pl.Series) -> Arrays:
     """Return the instances, and the matrix of score positions with a row for each image and a column for each text."""
     table = _entries_with_positions(key, order, read_json(key, dict[str, _Pair]), "image", "text")
     instances = table["image"].unique().sort()
+    # An image and its correct text share an id. Each id becomes its index in `instances`, or null if no image has it.
     cells = table.select(pl.col("image", "text").cast(pl.Enum(instances), strict=False).to_physical())
     position = np.full((len(instances), len(instances)), -1, dtype=np.int32)
     if not cells["text"].has_nulls():
@@ -140,8 +145,10 @@ def _parse_localization(key: File, order: pl.Series) -> Arrays:
     """
     table = _entries_with_positions(key, order, read_json(key, dict[str, _Box]), *_Box.__struct_fields__)
     gt = table.filter(type="gt").sort("image", "inst_id", "bbox_idx")
-    grids = gt.group_by("image", maintain_order=True).agg(pl.col("inst_id", "bbox_idx").n_unique(), pl.len())
-    if (grids["inst_id"] * grids["bbox_idx"] != grids["len"]).any():
+    grids = gt.group_by("image", maintain_order=True).agg(
+        inferences=pl.col("inst_id").n_unique(), boxes=pl.col("bbox_idx").n_unique(), pairs=pl.len()
+    )
+    if (grids["inferences"] * grids["boxes"] != grids["pairs"]).any():
         raise _key_refusal(key, "it does not pair each inference with each ground truth box of its image")
     auto = table.filter(type="auto").sort("image", "inst_id", maintain_order=True)
     inferences = auto.group_by("image", "inst_id", maintain_order=True).len()
@@ -149,7 +156,7 @@ def _parse_localization(key: File, order: pl.Series) -> Arrays:
     return {
         "images": _string_array(images),
         "gt_image": images.search_sorted(grids["image"]).to_numpy(),
-        "gt_shape": grids.select("inst_id", "bbox_idx").to_numpy(),
+        "gt_shape": grids.select("inferences", "boxes").to_numpy(),
         "gt_position": gt["position"].to_numpy(),
         "gt_correct": gt["correct"].to_numpy(),
         "auto_image": images.search_sorted(inferences["image"]).to_numpy(),

@@ -76,7 +76,8 @@ def scores(source: str, data: bytes, length: int, ids_file: File) -> Floats:
         values = in_order(data, source, ids_file)
     else:
         values = decode_npy(data, source).astype(float)
-        if values.size != length or max(values.shape, default=1) != length:
+        is_vector = max(values.shape, default=1) == values.size  # A single row or column counts too.
+        if values.size != length or not is_vector:
             raise Refusal(
                 Cause.WRONG_LENGTH, source, f"its shape is {values.shape}; {ids_file.name} has {length:,} ids", _REMEDY
             )

@@ -33,7 +33,8 @@ def localization(key: Arrays, scores: Floats) -> pl.DataFrame:
     """Return a row for each image, with the share of its inferences that are assigned to the right box.
 
     `gt_bbox` chooses among the ground truth boxes, and `auto_bbox` among automatic proposals. `oracle_bbox` is the best
-    that any choice of proposals could score.
+    that any choice of proposals could score. The two columns of `TIE_BOUNDS` are the worst and the best `gt_bbox` that
+    tied scores allow. `key` is the answer key.
     """
     gt_scores = dict(zip(("gt_bbox", *TIE_BOUNDS), _assignment_accuracy(key, scores), strict=True))
     auto_bbox, oracle_bbox = _proposal_accuracy(key, scores)
@@ -49,8 +50,10 @@ def _assignment_accuracy(key: Arrays, scores: Floats) -> Floats:
     """
     from scipy.optimize import linear_sum_assignment
 
-    images, gt_scores, start = len(key["images"]), scores[key["gt_position"]], 0
-    gt_bbox, rng = np.full((3, images), np.nan), np.random.default_rng(0)
+    gt_scores = scores[key["gt_position"]]
+    accuracy = np.full((3, len(key["images"])), np.nan)
+    rng = np.random.default_rng(0)
+    start = 0
     for image, shape in zip(key["gt_image"].tolist(), key["gt_shape"].tolist(), strict=True):
         cells = slice(start, start + shape[0] * shape[1])
         start = cells.stop
@@ -59,10 +62,10 @@ def _assignment_accuracy(key: Arrays, scores: Floats) -> Floats:
         shuffled = rng.permutation(shape[1])
         grid, correct = grid[:, shuffled], correct[:, shuffled]
         # A nudge too small to outweigh a real difference finds the worst and the best of the tied assignments.
-        nudge = correct * (1e-12 * np.abs(grid).max() or 1.0)
+        nudge = correct * (1e-12 * np.abs(grid).max() or 1.0)  # If every score is 0, any size will do.
         for row, nudged in enumerate((grid, grid - nudge, grid + nudge)):
-            gt_bbox[row, image] = correct[linear_sum_assignment(nudged, maximize=True)].sum() / shape[0]
-    return gt_bbox
+            accuracy[row, image] = correct[linear_sum_assignment(nudged, maximize=True)].sum() / shape[0]
+    return accuracy
 
 
 def _proposal_accuracy(key: Arrays, scores: Floats) -> tuple[Floats, Floats]:
@@ -75,20 +78,22 @@ def _proposal_accuracy(key: Arrays, scores: Floats) -> tuple[Floats, Floats]:
     images = len(key["images"])
     proposed, proposal_counts, hits = scores[key["auto_position"]], key["auto_boxes"], key["auto_hit"]
     starts = np.cumsum(proposal_counts) - proposal_counts
-    top_positions = np.flatnonzero(proposed == np.repeat(np.maximum.reduceat(proposed, starts), proposal_counts))
+    top_scores = np.maximum.reduceat(proposed, starts)
+    top_positions = np.flatnonzero(proposed == np.repeat(top_scores, proposal_counts))
     first_top = top_positions[np.searchsorted(top_positions, starts)]
+    top_is_hit = hits[first_top]
+    has_any_hit = np.logical_or.reduceat(hits, starts)
     inferences = np.bincount(key["auto_image"], minlength=images)
-    with np.errstate(invalid="ignore"):
-        auto_bbox, oracle_bbox = (
-            np.bincount(key["auto_image"], hit, images) / inferences
-            for hit in (hits[first_top], np.logical_or.reduceat(hits, starts))
-        )
+    with np.errstate(invalid="ignore"):  # An image with no proposals gets NaN.
+        auto_bbox = np.bincount(key["auto_image"], weights=top_is_hit, minlength=images) / inferences
+        oracle_bbox = np.bincount(key["auto_image"], weights=has_any_hit, minlength=images) / inferences
     return auto_bbox, oracle_bbox
 
 
 def tie_warnings(rows: pl.DataFrame) -> list[ResultWarning]:
     """Return a warning, with the possible range of the score, if tied assignments could change it."""
-    if TIE_BOUNDS[0] not in rows:
+    has_localization = TIE_BOUNDS[0] in rows  # Only that task assigns inferences to boxes.
+    if not has_localization:
         return []
     worst, best = map(pl.col, TIE_BOUNDS)
     tied = rows.filter(worst != best).height
@@ -114,6 +119,8 @@ def comparison(key: Arrays, scores: Floats) -> pl.DataFrame:
 def _agreement(scores: Floats, labels: Floats) -> Floats:
     """Return each item's rank agreement, from -1 to 1, over the pairs with unequal labels. With none, it is 0."""
     scores = scores + np.random.RandomState(1).random(MAX_CANDIDATES) / 1e9  # This is the official way to break ties.
-    ordered = labels[:, :, None] > labels[:, None, :]
-    pairs, agreeing = ordered.sum(axis=(1, 2)), (ordered & (scores[:, :, None] > scores[:, None, :])).sum(axis=(1, 2))
+    labelled_higher = labels[:, :, None] > labels[:, None, :]
+    scored_higher = scores[:, :, None] > scores[:, None, :]
+    pairs = labelled_higher.sum(axis=(1, 2))
+    agreeing = (labelled_higher & scored_higher).sum(axis=(1, 2))
     return np.where(pairs > 0, 2 * agreeing / np.maximum(pairs, 1) - 1, 0.0)

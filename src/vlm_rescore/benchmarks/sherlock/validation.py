@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -50,6 +50,7 @@ def packing(folder: Location, truth: Location | None, zip_name: str | None) -> P
     `truth` is the folder of the leaderboard's files, which gives the order of each task's instances.
     """
     tree = Tree()
+    # `folder` may also be the parent of one folder with the leaderboard's name, such as test_set_predictions.
     subfolders = [name for name in _FOLDERS.values() if name in tree[folder].folders]
     listing = tree[folder / subfolders[0] if len(subfolders) == 1 else folder]
     # The split, val or test, decides the name of the folder inside the zip.
@@ -71,16 +72,20 @@ def packing(folder: Location, truth: Location | None, zip_name: str | None) -> P
 
 
 def _choose_split(names: Sequence[str], truth: Location | None) -> _Split:
-    """Return the first split that `names` mentions, or else the only one in the ground truth, or else the test set."""
+    """Return the split that a submission is for, with its files of instance ids from the ground truth `truth`.
+
+    It is the first split that the paths `names` mention, or else the only one in `truth`, or else the test set. Only
+    the test set can be checked without instance ids.
+    """
     files_by_split = keys.files_by_split(truth, Tree()) if truth else {}
     has_one_split = len(files_by_split) == 1 and files_by_split.keys() <= _FOLDERS.keys()
     default = next(iter(files_by_split)) if has_one_split else "test"
     name = next(filter(None, map(keys.split_named, names)), default)
-    ids = {
-        f"{file.stem.removeprefix(f'{name}_').removesuffix('_instance_ids')}.npy": file
-        for file in files_by_split.get(name, ())
-        if file.stem.endswith("_instance_ids")
-    }
+    ids = {}
+    for file in files_by_split.get(name, ()):
+        if file.stem.endswith("_instance_ids"):
+            task = file.stem.removeprefix(f"{name}_").removesuffix("_instance_ids")
+            ids[f"{task}.npy"] = file
     if name != "test" and not ids:
         raise UsageError("For the validation set, give --truth: the folder with val_<task>/*_instance_ids.json.")
     return _Split(name, ids)
@@ -90,7 +95,8 @@ def _as_npy(file: File, ids_file: File | None) -> bytes:
     """Return a task's scores as a `.npy` file with one flat array of floats. No score is changed."""
     if file.name.endswith(".npy"):
         scores = np.atleast_1d(decode_npy(file.read(), file).squeeze())
-        scores = scores.astype(np.float32 if np.can_cast(scores.dtype, np.float32) else np.float64)
+        fits_float32 = np.can_cast(scores.dtype, np.float32)  # The leaderboard takes only float32 and float64.
+        scores = scores.astype(np.float32 if fits_float32 else np.float64)
     elif ids_file:
         scores = predictions.in_order(file.read(), file, ids_file)
     else:
@@ -104,7 +110,8 @@ def _as_npy(file: File, ids_file: File | None) -> bytes:
 def _zip_name_faults(name: str, split: _Split) -> Iterator[str]:
     """Yield a fault if the zip's name is not the one that the leaderboard requires."""
     expected = f"{_FOLDERS[split.name]}.zip"
-    if name != expected and "test" in (split.name, keys.split_named(name)):  # Only the test set has a leaderboard.
+    is_for_test_set = split.name == "test" or keys.split_named(name) == "test"
+    if name != expected and is_for_test_set:  # Only the test set has a leaderboard.
         yield _misnamed("the zip", name, expected)
 
 
@@ -113,20 +120,27 @@ def _archive_faults(archive: Members, split: _Split) -> Iterator[str]:
     expected = _FOLDERS[split.name]
     for folder in sorted({name.rpartition("/")[0] for name in archive.members} - {expected}):
         yield _misnamed("the folder of its files", folder or "(none)", expected)
-    names = {name.rpartition("/")[2] for name in archive.members}
-    built_in = LENGTHS if split.name == "test" else {}
-    if "comparison.npy" not in names:
-        yield "comparison.npy is missing, and is required"
-    retrieval = [name for name in {**built_in, **split.instance_ids} if name.startswith("retrieval")]
-    absent = [name for name in retrieval if name not in names]
-    if 0 < len(absent) < len(retrieval):
-        hint = " (the leaderboard's README wrongly says 22)" if absent == ["retrieval_22.npy"] else ""
-        yield f"retrieval counts only with all {len(retrieval)} splits{hint}; missing: {abbreviate(absent, 23)}"
+    # The number of scores in each file of the test set is known even without its instance ids.
+    known_lengths = LENGTHS if split.name == "test" else {}
+    file_names = {name.rpartition("/")[2] for name in archive.members}
+    yield from _missing_file_faults(file_names, task_files={**known_lengths, **split.instance_ids}.keys())
     for name in sorted(archive.members):
         task = name.rpartition("/")[2]
         ids_file = split.instance_ids.get(task)
-        length = len(read_json(ids_file, list[str])) if ids_file else built_in.get(task)
+        length = len(read_json(ids_file, list[str])) if ids_file else known_lengths.get(task)
         yield from (f"{name}: {fault}" for fault in _member_faults(archive, name, length))
+
+
+def _missing_file_faults(present: Collection[str], task_files: Collection[str]) -> Iterator[str]:
+    """Yield a fault if the comparison file is not `present`, or if only some of the retrieval `task_files` are."""
+    if "comparison.npy" not in present:
+        yield "comparison.npy is missing, and is required"
+    retrieval = [name for name in task_files if name.startswith("retrieval")]
+    absent = [name for name in retrieval if name not in present]
+    if 0 < len(absent) < len(retrieval):
+        hint = " (the leaderboard's README wrongly says 22)" if absent == ["retrieval_22.npy"] else ""
+        listed = abbreviate(absent, 23)  # The test set has 23 retrieval splits, so none is left out.
+        yield f"retrieval counts only with all {len(retrieval)} splits{hint}; missing: {listed}"
 
 
 def _misnamed(what: str, name: str, expected: str) -> str:
@@ -136,8 +150,9 @@ def _misnamed(what: str, name: str, expected: str) -> str:
 
 
 def _member_faults(archive: Members, name: str, length: int | None) -> Iterator[str]:
-    """Yield the faults of one file of scores, which should have `length` of them."""
-    if not length and name.rpartition("/")[2] in LENGTHS:
+    """Yield the faults of one file of scores, which should have `length` of them. None means that this is unknown."""
+    is_task_file = name.rpartition("/")[2] in LENGTHS
+    if not length and is_task_file:
         yield "--truth has no instance ids for it"
         return
     if not length:

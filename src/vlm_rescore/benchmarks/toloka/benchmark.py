@@ -38,7 +38,7 @@ class Toloka(Benchmark[tuple[File, pl.DataFrame]]):
     columns: ClassVar[Mapping[str, pl.DataType]] = {"iou": REAL}
 
     def find(self, folder: Folder, tree: Tree) -> list[ResultFiles]:
-        """Return a result for each `answer*.csv` in the folder."""
+        """Return a result for each `answer*.csv` in the folder. That of `answer_large.csv` is named `large`."""
         return [
             ResultFiles(folder.at, (file,), name=file.stem[len("answer_") :], run=folder.at)
             for file in folder.matching(_ANSWERS)
@@ -46,7 +46,7 @@ class Toloka(Benchmark[tuple[File, pl.DataFrame]]):
 
     def recognizes(self, result: ResultFiles) -> bool:
         """Return whether the file's header has Toloka's columns."""
-        head = result.predictions[0].head(4096).lower().replace(b"\0", b"")
+        head = result.predictions[0].head(4096).lower().replace(b"\0", b"")  # Without NULs, UTF-16 matches too.
         return b"image" in head and b"left" in head
 
     def warnings_about_unused_files(self, folder: Folder) -> list[BatchWarning]:
@@ -58,15 +58,20 @@ class Toloka(Benchmark[tuple[File, pl.DataFrame]]):
         return truth_files(truth_place(result, place), tree, ".csv", _TRUTH_DESCRIPTION)
 
     def load(self, result: ResultFiles) -> tuple[File, pl.DataFrame]:
-        """Return the ground truth file, and its rows joined to their answers."""
+        """Return the ground truth file that covers the most answers, and its rows joined to their answers.
+
+        Refuse a file with no answers, or with an answer for an image that this ground truth lacks.
+        """
         file = result.predictions[0]
         answers = _read_boxes(file)
         if answers.is_empty():
             raise Refusal(Cause.NO_ROWS, file, "it has a header and nothing else", "Produce the answers again.")
         images = set(answers["image"])
-        truth_file = choose_truth(
-            result, lambda file: len(images & set(_read_ground_truth(file)["image"])) / len(images), _TRUTH_DESCRIPTION
-        )
+
+        def share_covered(candidate: File) -> float:
+            return len(images & set(_read_ground_truth(candidate)["image"])) / len(images)
+
+        truth_file = choose_truth(result, share_covered, _TRUTH_DESCRIPTION)
         truth = _read_ground_truth(truth_file)
         unknown = answers.join(truth, on="image", how="anti")
         if unknown.height:
@@ -75,11 +80,15 @@ class Toloka(Benchmark[tuple[File, pl.DataFrame]]):
         return truth_file, truth.join(answers, on="image", how="left", suffix="_answer", maintain_order="left")
 
     def score(self, loaded: tuple[File, pl.DataFrame]) -> Scored:
-        """Return each image's IoU, which is 0 for a missing answer or an empty box."""
+        """Return each image's IoU, which is 0 for a missing answer or an empty box, with a warning for each kind.
+
+        `loaded` has a row for each ground truth box, with the answer for its image in the columns `*_answer`.
+        """
         truth_file, table = loaded
         boxes = table.select(f"{edge}_answer" for edge in EDGES).to_numpy().T
         is_missing = table[f"{LINE}_answer"].is_null().to_numpy()
-        is_valid = (boxes[:2] < boxes[2:]).all(axis=0)
+        left, top, right, bottom = boxes
+        is_valid = (left < right) & (top < bottom)
         status = np.select([is_missing, ~is_valid], ["missing", "invalid"], "scored")
         overlap = np.where(is_valid, iou(boxes, table.select(EDGES).to_numpy().T), 0.0)
         warnings: list[ResultWarning] = []

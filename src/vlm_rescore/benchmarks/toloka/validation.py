@@ -26,6 +26,7 @@ def faults(file: File, question_files: Sequence[File]) -> list[str]:
         table = read_as_text(file, _COLUMNS)
     except Refusal as refusal:
         return [f"{refusal.detail}. {refusal.remedy}"]
+    # `read_as_text` accepts other layouts too, so the first line is read again as plain CSV.
     header = next(csv.reader(io.StringIO(file.head(4096).decode("utf-8-sig", "replace"), newline="")), [])
     header_faults = []
     if any(header.count(name) != 1 for name in _COLUMNS):
@@ -45,8 +46,9 @@ def _row_faults(rows: pl.DataFrame) -> Iterator[str]:
     """Yield each kind of fault in the rows, with its line numbers."""
     left, top, right, bottom = map(pl.col, EDGES)
     is_box = pl.all_horizontal(pl.col(EDGES).is_finite().fill_null(False))
+    has_extension = pl.col("image").str.contains(".", literal=True)
     tests = {
-        "no image's file name or URL": ~pl.col("image").str.contains(".", literal=True),
+        "no image's file name or URL": ~has_extension,
         "an image that an earlier line has": ~pl.col("image").is_first_distinct(),
         "a coordinate that is not a plain number like 12.5": ~is_box,
         "an empty or reversed box": is_box & ((left >= right) | (top >= bottom)),
