@@ -32,6 +32,7 @@ class CandidateFit(Record, frozen=True):
     """Other candidates that give the same predictions, each as `frame/answers`."""
 
     def __post_init__(self) -> None:
+        # Many records repeat these strings, so interning them saves memory.
         force_setattr(self, "frame", intern(self.frame))
         force_setattr(self, "answers", intern(self.answers))
         force_setattr(self, "same_as", tuple(map(intern, self.same_as)))
@@ -59,7 +60,7 @@ class Audit(Record, frozen=True):
 
     @property
     def best(self) -> dict[str, str | int]:
-        """The suggested decoding, as options of the `pin` command. It is empty if the audit suggests none."""
+        """The decoding that the audit suggests, as command options: the `best_*` fields that are set, by name."""
         options = {name: getattr(self, f"best_{name}") for name in ("frame", "answers", *LIMIT_FIELDS)}
         return {name: value for name, value in options.items() if value}
 

@@ -72,8 +72,8 @@ class ResultsStopped(Refusal):
     """The data of a failed Prefect task or flow run in which some results were stopped. `result` is what it did."""
 
     def __init__(self, headline: str, result: object) -> None:
-        super().__init__(Cause.RESULTS_STOPPED, "", headline, "")
-        self.args = (headline, result)
+        super().__init__(Cause.RESULTS_STOPPED, file="", detail=headline, remedy="")
+        self.args = (headline, result)  # Unpickling calls the class with these.
         self.result = result
 
     def __str__(self) -> str:

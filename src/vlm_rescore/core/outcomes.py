@@ -57,6 +57,7 @@ class Input(Record, frozen=True):
     sha256: str
 
     def __post_init__(self) -> None:
+        # Many records repeat these strings, so interning them saves memory.
         force_setattr(self, "file", intern(self.file))
         force_setattr(self, "stamp", intern(self.stamp))
         force_setattr(self, "sha256", intern(self.sha256))
@@ -240,15 +241,19 @@ class ResultOutcome(Record, frozen=True, kw_only=True):
         return [file for file in self.inputs if file.role == role]
 
     def with_pin_suggestion(self, pin_path: str) -> Self:
-        """Return a copy that suggests the command to pin `pin_path`, if there is a decoding to pin."""
+        """Return a copy with the `pin` command that would save a decoding for `pin_path`, if there is one to save."""
         if not self.choices_to_pin:
             return self
         return self.replace(pin_path=pin_path, suggestion=pin_command(pin_path, self.choices_to_pin))
 
     @property
     def choices_to_pin(self) -> Mapping[str, object]:
-        """The options for `pin`: the inferred decoding that is in use or, failing that, the audit's suggestion."""
-        if self.is_inferred and self.reading and not self.problem and not self.is_suspect:
+        """The decoding to suggest, as options of the `pin` command, which saves a decoding for later scoring.
+
+        It is the decoding in use if that was inferred and is not in doubt, and otherwise the audit's suggestion.
+        """
+        is_in_doubt = self.problem or self.is_suspect
+        if self.is_inferred and self.reading and not is_in_doubt:
             return {"frame": self.frame, "answers": self.answers, **self.reading.limits}
         return self.audit.best if self.audit else {}
 

@@ -50,10 +50,11 @@ class ShortNames:
 
     @cached_property
     def left_out(self) -> list[str]:
-        """The prefix and the other parts that the short names leave out."""
+        """The text that short names omit because the runs' full names share it: their prefix, then any later parts."""
         if not self.is_needed:
             return []
-        return [*filter(None, [self._prefix]), *(part.lstrip("+/") for part in self._shared_parts)]
+        later_parts = [part.lstrip("+/") for part in self._shared_parts]
+        return [self._prefix, *later_parts] if self._prefix else later_parts
 
     @cached_property
     def has_steps(self) -> bool:
@@ -61,7 +62,7 @@ class ShortNames:
         return any(checkpoint_of(run).step is not None for run in self._runs)
 
     def runs_named(self, name: str) -> set[str]:
-        """Return the runs that a short name selects.
+        """Return the runs that a short name selects. It may end in a suffix that picks checkpoints, as in `ours@500`.
 
         They are the runs that have its words in the same order. A run is left out if its words are those of another
         match plus some more, so that `ours` selects `lab/ours` and not `lab/ours-v2`.
@@ -93,7 +94,7 @@ class ShortNames:
         if not self.is_needed or not runs:
             return ""
         stem = self._stem(training_run)
-        is_short_already = stem == training_run and len(stem) <= _SHORT_ENOUGH and min(runs) == stem
+        is_short_already = stem == training_run and len(stem) <= _SHORT_ENOUGH and runs == {stem}
         if is_short_already:
             return ""
         for name in (stem + suffix for suffix in suffixes):
@@ -119,14 +120,17 @@ class ShortNames:
         return "\0".join(self._runs)
 
     def _stem(self, training_run: str) -> str:
-        """Return a training run's name without repeated folders, the shared prefix and the shared parts."""
+        """Return a training run's name without repeated folders, and without the text that other runs' names share."""
         rest = _without_repeats(training_run).removeprefix(self._prefix)
         stem = "".join(part for part in _PART_WITH_SEPARATOR.findall(rest) if part not in self._shared_parts)
         return stem.strip("-_+/ ") or training_run
 
     @cached_property
     def _prefix(self) -> str:
-        """The whole words that the names start with. A few odd names are ignored if that gives a useful length."""
+        """The whole words that the training runs' names start with or, if there is only one name, its folder.
+
+        A few names may lack the prefix, if it would otherwise be too short to be worth leaving out.
+        """
         names = sorted(self._names)
         if len(names) == 1:
             return names[0][: names[0].rfind("/") + 1]
@@ -139,18 +143,24 @@ class ShortNames:
         # Take the shortest prefix of a useful length, and extend it as far as the same names share it.
         useful = next((prefix for prefix in shared if len(prefix) >= _USEFUL_PREFIX), shared[-1])
         longest = max((prefix for prefix in shared if uses[prefix] == uses[useful]), key=len)
-        # A name that is all prefix, as `ours` is beside `ours-v2`, would have nothing left.
-        all_prefix = [name for name in names if longest.startswith(name)]
-        if all_prefix:
-            return max(_prefixes_of(min(all_prefix, key=len)), key=len, default="")
-        return longest
+        # A name that is all prefix, as `ours` is beside `ours-v2`, would have nothing left, so it keeps its last word.
+        emptied_names = [name for name in names if longest.startswith(name)]
+        if not emptied_names:
+            return longest
+        shortest_name = min(emptied_names, key=len)
+        return max(_prefixes_of(shortest_name), key=len, default="")
 
     @cached_property
     def _shared_parts(self) -> list[str]:
-        """The later parts, each after a `/` or a `+`, that every name with the prefix has."""
-        names = [name for name in self._names if name.startswith(self._prefix)]
-        parts = [_PART_WITH_SEPARATOR.findall(name.removeprefix(self._prefix))[1:] for name in names]
-        return [part for part in parts[0] if all(part in others for others in parts)] if len(parts) > 1 else []
+        """The parts that the training runs' names share after their common prefix, each starting with `/` or `+`.
+
+        For `lab/a/eval` and `lab/b/eval`, that is `/eval`. The first part after the prefix never counts as shared.
+        """
+        endings = [name.removeprefix(self._prefix) for name in self._names if name.startswith(self._prefix)]
+        if len(endings) < 2:
+            return []
+        parts_of_each = [_PART_WITH_SEPARATOR.findall(ending)[1:] for ending in endings]
+        return [part for part in parts_of_each[0] if all(part in parts for parts in parts_of_each)]
 
     @cached_property
     def _names(self) -> list[str]:
@@ -210,7 +220,11 @@ def _are_in_order(wanted: Sequence[str], words: Sequence[str]) -> bool:
 
 
 def _runs_at(suffix: str | None, runs: Iterable[str]) -> list[str]:
-    """Return the runs of one training run that a suffix such as `500`, `all` or `final` selects."""
+    """Return the runs of one training run that the text after the `@` of a short name selects.
+
+    A number selects that step, `all` every run with a step, and `final` the runs without one. No suffix selects the
+    runs without a step or, if there are none, all runs.
+    """
     steps = {run: checkpoint_of(run).step for run in runs}
     if suffix is None:
         return [run for run, step in steps.items() if step is None] or list(steps)

@@ -72,13 +72,14 @@ def fitting_formats(numbers: Boxes, sizes: Sizes, declared: BoxFormat) -> list[B
     shares = {form: float(_fits(numbers, sizes, form, OVERHANG).mean()) if has_box.any() else 1 for form in formats}
     # A few odd boxes are errors in the file. They are no reason to read all the others in another format.
     mostly_fitting = [form for form in formats if shares[form] >= 0.9] or [max(formats, key=shares.__getitem__)]
-    has_one_unit = formats[0].units == formats[-1].units
+    has_one_unit = all(form.units == formats[0].units for form in formats)
     likely_units = [formats[0].units] if has_one_unit else _likely_units(numbers, sizes, mostly_fitting)
     fitting = []
     for units in likely_units:
+        # `formats` has the commonest first, so each fallback takes the commonest that is left.
         in_units = [form for form in mostly_fitting if form.units == units] or formats[:1]
         fitting_every_box = [form for form in in_units if shares[form] == 1]
-        fitting += _likely_orders(numbers, sizes, fitting_every_box or in_units[:1])
+        fitting += _likely_orders(numbers, sizes, fitting_every_box) if fitting_every_box else in_units[:1]
     return fitting
 
 
@@ -87,7 +88,8 @@ def _fits(numbers: Boxes, sizes: Sizes, form: BoxFormat, overhang: float) -> Mas
 
     `overhang` is the share of the image's side by which a box may stick out.
     """
-    boxes, limits = form.as_xyxy(numbers), sizes if form.scale is None else form.scale
+    boxes = form.as_xyxy(numbers)
+    limits = sizes if form.scale is None else form.scale
     is_outside = (boxes[:2] > boxes[2:]) | (boxes[2:] > (1 + overhang) * limits)
     if form.order == "cxcywh":
         # The left and top edges are checked too. Where the image's size is unknown, 2 pixels of overhang are allowed.
@@ -103,13 +105,13 @@ def _likely_units(numbers: Boxes, sizes: Sizes, formats: list[BoxFormat]) -> lis
     are larger than that, they are probably relative. Each such image adds to the evidence, and each smaller image
     subtracts from it.
     """
-    in_pixels = any(form.units == "pixels" for form in formats)
-    # `formats` has the commonest order first, so this keeps that order for each relative unit.
-    commonest_order = {form.scale: form for form in reversed(formats) if form.scale}
-    for _, form in sorted(commonest_order.items()):
-        scale = form.scale or 1
-        spans_the_scale = (form.as_xyxy(numbers)[2:].max(axis=1, initial=0) >= _LEAST_SHARE_OF_SCALE * scale).all()
-        if not in_pixels and spans_the_scale:
+    may_be_pixels = any(form.units == "pixels" for form in formats)
+    for scale in sorted({form.scale for form in formats if form.scale}):
+        # Of the formats with this scale, the first has the commonest coordinate order.
+        form = next(form for form in formats if form.scale == scale)
+        largest_x_and_y = form.as_xyxy(numbers)[2:].max(axis=1, initial=0)
+        spans_the_scale = (largest_x_and_y >= _LEAST_SHARE_OF_SCALE * scale).all()
+        if not may_be_pixels and spans_the_scale:
             return [form.units]
         # This is the log-likelihood ratio of the relative unit to pixels, for coordinates that are spread evenly.
         evidence = np.nansum(np.log(np.maximum(sizes, 1) / scale))

@@ -63,10 +63,11 @@ class ExampleRows:
 
     @cached_property
     def keys(self) -> Indices:
-        """A number for each row, which is equal for rows that ask for the same example."""
+        """A number for each row, equal for rows with the same id in the file, image, expression, subset and target."""
         columns = self.table.select("own_id", "image", "expression", "subset")
         if self.shapes:
-            columns = columns.hstack(pl.DataFrame(np.nan_to_num(self.shapes.numbers).T, orient="row"))
+            target_coordinates = pl.DataFrame(np.nan_to_num(self.shapes.numbers).T, orient="row")
+            columns = columns.hstack(target_coordinates)
         return columns.to_struct().hash().rank("dense").to_numpy().astype(np.intp)
 
 

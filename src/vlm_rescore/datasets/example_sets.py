@@ -25,6 +25,7 @@ def prepare_once(key: Hashable, prepare: Callable[[], T]) -> T:
 
     `key` must hold everything that the returned value depends on. A refusal is not kept, since it names one file.
     """
+    # `prepare` is passed in a list that is emptied on use, so that the cache does not keep its data in memory.
     return cast(T, _prepare(_Request(key, [prepare])))
 
 

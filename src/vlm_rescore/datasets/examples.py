@@ -51,9 +51,10 @@ class Examples:
         """The targets and image sizes as arrays, for grading."""
         sizes = np.ascontiguousarray(self.table.select("width", "height").to_numpy().T, float)
         boxes = np.ascontiguousarray(self.table.select(EDGES).to_numpy().T, float)
-        _, images = label_codes(self.row_labels["cluster"])
-        members = as_shapes(self.table["targets"]) if "targets" in self.table else None
-        return Targets(boxes, sizes, images, self.polygons, np.array(self.absent, np.intp), self.unsized, members)
+        _, image_numbers = label_codes(self.row_labels["cluster"])
+        target_lists = as_shapes(self.table["targets"]) if "targets" in self.table else None
+        absent_rows = np.array(self.absent, np.intp)
+        return Targets(boxes, sizes, image_numbers, self.polygons, absent_rows, self.unsized, members=target_lists)
 
     @cached_property
     def split(self) -> str | None:
@@ -106,9 +107,11 @@ class Examples:
         which is the same whichever harness saved it. A placeholder for an unknown image size is stored as null.
         """
         edges = [pl.lit(pl.Series(edge)) for edge in np.round(100 * self.targets.fractions).astype(int)]
-        if "targets" in self.table:  # a video's duration is not always known, so its spans cannot be fractions
-            numbers = pl.element().list.eval(pl.element().round(1).cast(pl.String)).list.join(" ")
-            edges = [pl.col("targets").list.eval(numbers).list.sort().list.join(", ")]
+        if "targets" in self.table:
+            # An example with a list of boxes or time spans is identified by all of them, sorted and to one decimal.
+            # They are not made fractions, because a video's duration is not always known.
+            target_as_text = pl.element().list.eval(pl.element().round(1).cast(pl.String)).list.join(" ")
+            edges = [pl.col("targets").list.eval(target_as_text).list.sort().list.join(", ")]
         image = pl.coalesce(pl.col("image_id").cast(pl.String), "image")
         table = self.table.with_columns(self._image_names).with_columns(
             object=pl.concat_str(image, *edges, separator=" ")
@@ -124,7 +127,7 @@ class Examples:
 
     @cached_property
     def example_sets(self) -> dict[str | None, str]:
-        """A hash for each subset, and under None for all rows. It is equal where the same objects occur as often."""
+        """A hash for each subset, and under None for all rows. It is equal where the same targets occur as often."""
         sets: dict[str | None, str] = {None: _hash_of_objects(self.stored)}
         for (subset,), rows in self.stored.group_by("subset"):
             sets[subset] = _hash_of_objects(rows)

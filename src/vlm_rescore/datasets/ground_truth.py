@@ -101,11 +101,12 @@ class GroundTruth:
         """Return the examples at `rows`, with the rows of polygons and absent targets renumbered."""
         has_special_targets = self.polygons or self.absent
         positions = {row: position for position, row in enumerate(rows.tolist())} if has_special_targets else {}
+        units_if_no_size_is_known = None if self.has_size.any() else self.units
         return Examples(
             self.table[rows],
             polygons={positions[row]: polygon for row, polygon in self.polygons.items() if row in positions},
             absent=[positions[row] for row in self.absent if row in positions],
-            unsized=None if self.has_size.any() else self.units,
+            unsized=units_if_no_size_is_known,
             has_size=None if self.has_size.all() else self.has_size[rows],
         )
 
@@ -117,14 +118,15 @@ class GroundTruth:
         """
         if samples.n_unique() > 1:
             sample_of_row = samples.gather(rows).fill_null("")
-            rows = rows[(sample_of_row == sample_of_row.mode().min()).to_numpy()]
-        # The rows fit both versions of ScreenSpot, so the warning names both.
+            commonest_sample = sample_of_row.mode().min()
+            rows = rows[(sample_of_row == commonest_sample).to_numpy()]
+        # A match with ScreenSpot has no split if the rows fit both of its versions, so the warning names both.
         if self.screens and self.screens.split is None and len(rows) < self.screens.size:
             return [PartOfSplit("screenspot or screenspot_v2", len(rows), self.screens.size)]
         return missing_parts(self.table["split"].gather(rows))
 
     def missing_sizes(self, rows: Indices, example_rows: ExampleRows) -> MissingSizes | None:
-        """Return what to do about the selected rows that lack their image's size, or None if all have it."""
+        """Return the refusal to raise if decoding needs image sizes that some of `rows` lack, or None if none do."""
         unsized = rows[~self.has_size[rows]]
         if not len(unsized):
             return None
@@ -136,10 +138,13 @@ class GroundTruth:
             return MissingSizes(self.units, Skipped(Cause.NO_IMAGE_SIZE, file, detail, remedy))
         has_columns = all(example_rows.table[side].is_not_null().any() for side in SIDES)
         advice = "Fill in the width and height" if has_columns else "Add --column width=FIELD --column height=FIELD"
-        single = "points" if example_rows.are_clicks else "boxes"
-        provide = image_lookup.PROVIDE.format(example_rows.list_kind.benchmark if example_rows.list_kind else single)
+        if example_rows.list_kind:
+            benchmark = example_rows.list_kind.benchmark
+        else:
+            benchmark = "points" if example_rows.are_clicks else "boxes"
+        alternative = image_lookup.PROVIDE.format(benchmark)
         detail = f"the image's size is unknown for {count(len(unsized), 'row')}, first on line {line}"
-        return MissingSizes(self.units, Skipped(Cause.NO_IMAGE_SIZE, file, detail, f"{advice}. Or: {provide}"))
+        return MissingSizes(self.units, Skipped(Cause.NO_IMAGE_SIZE, file, detail, f"{advice}. Or: {alternative}"))
 
     def _other_targets(self, rows: Indices) -> OtherTargets | None:
         """Return all possible targets of the rows that match several ScreenSpot examples, or None if no row does.
@@ -149,12 +154,13 @@ class GroundTruth:
         candidates = self.screens.candidates if self.screens else None
         if candidates is None or candidates.height == candidates["row"].n_unique():
             return None
-        distinct = candidates.unique(["row", *SIDES, *EDGES], maintain_order=True).filter(pl.col("row").is_duplicated())
-        places = pl.DataFrame({"row": rows}).with_row_index("place")
-        several = distinct.join(places, on="row", maintain_order="left")
-        if several.is_empty():
+        distinct = candidates.unique(["row", *SIDES, *EDGES], maintain_order=True)
+        ambiguous = distinct.filter(pl.col("row").is_duplicated())
+        # Keep only the targets of `rows`, and number each by its row's position in `rows`.
+        positions = pl.DataFrame({"row": rows}).with_row_index("place")
+        selected = ambiguous.join(positions, on="row", maintain_order="left")
+        if selected.is_empty():
             return None
-        boxes, sizes = (several.select(names).to_numpy().T for names in (EDGES, SIDES))
-        return OtherTargets(
-            several["place"].to_numpy().astype(np.intp), Targets(boxes, sizes, np.arange(several.height))
-        )
+        boxes, sizes = (selected.select(names).to_numpy().T for names in (EDGES, SIDES))
+        targets = Targets(boxes, sizes, images=np.arange(selected.height))
+        return OtherTargets(rows=selected["place"].to_numpy().astype(np.intp), targets=targets)

@@ -22,6 +22,7 @@ PROVIDE = (
     "With `score`, name them with --truth."
 )
 PROVIDE_TARGETS = "Put a table with the same ids and the ground truth beside it, or name one with `score --truth`."
+_BYTES_TO_DETECT_JSON_LINES = 2**18
 _IMAGE_ENDINGS = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".JPG", ".JPEG", ".PNG")
 
 
@@ -46,7 +47,8 @@ class _Coco(msgspec.Struct):
 def annotation_files(place: Location | None, tree: Tree, *, of_refcoco: bool) -> tuple[File, ...]:
     """Return the JSON files at `place`, or `place` itself if it is a file.
 
-    `of_refcoco` adds the annotations that vlm-evaluation downloads, which have the size of every COCO image in RefCOCO.
+    vlm-evaluation's `metadata-*` files are left out. `of_refcoco` adds the annotations that it downloads, which have
+    the size of every COCO image in RefCOCO.
     """
     if place is None:
         return ()
@@ -101,7 +103,7 @@ def objects_of(ids: Sequence[str | None], result: ResultFiles) -> tuple[list[str
 
 def is_coco(file: File) -> bool:
     """Return whether a file holds images or annotations in COCO's format."""
-    if not file.name.endswith(".json") or is_json_lines(file.head(2**18)):
+    if not file.name.endswith(".json") or is_json_lines(file.head(_BYTES_TO_DETECT_JSON_LINES)):
         return False
     coco = _coco(file)
     return bool(coco.images or coco.annotations)

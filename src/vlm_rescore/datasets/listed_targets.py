@@ -21,10 +21,12 @@ from vlm_rescore.grounding.syntax import Numbers
 def targets_in(kind: ListKind, value: Any) -> list[Numbers] | None:
     """Return the targets in one row's value, or None if it holds something else. Text is parsed like an answer."""
     lists = [] if value is None else number_lists(value)
-    if lists is None and isinstance(value, str):
-        matches = kind.find_all(value, kind.any_syntax)
-        return None if matches is None else [numbers for numbers, _ in matches]
-    return None if lists is None else kind.as_shapes(lists)
+    if lists is not None:
+        return kind.as_shapes(lists)
+    if not isinstance(value, str):
+        return None
+    matches = kind.find_all(value, kind.any_syntax)
+    return None if matches is None else [numbers for numbers, _ in matches]
 
 
 def read_lists(kind: ListKind, values: Sequence[Any], name: str, refuse: Refuse) -> TrueShapes:
@@ -33,6 +35,7 @@ def read_lists(kind: ListKind, values: Sequence[Any], name: str, refuse: Refuse)
     for row, value in enumerate(values):
         targets = targets_in(kind, value)
         if targets is None:
+            # Rotated boxes, 3D boxes and masks get a more specific refusal.
             for numbers in number_lists(value) or ():
                 refuse_if_unsupported(numbers, row, name, refuse)
             detail = f"{name} is {str(value or '')[:40]!r}"
@@ -46,9 +49,11 @@ def read_lists(kind: ListKind, values: Sequence[Any], name: str, refuse: Refuse)
 def as_lists(values: Floats | Mask, counts: Indices) -> pl.Series:
     """Return a column with a list for each example, made of the next `counts[example]` items of `values`."""
     items = pa.array(values.ravel())
-    if values.ndim > 1:
-        items = pa.LargeListArray.from_arrays(np.arange(len(values) + 1) * values.shape[1], items)
-    return pl.Series(pa.LargeListArray.from_arrays(np.append(0, np.cumsum(counts)), items))
+    if values.ndim > 1:  # Each item is itself a list, such as the edges of a box.
+        item_offsets = np.arange(len(values) + 1) * values.shape[1]
+        items = pa.LargeListArray.from_arrays(item_offsets, items)
+    example_offsets = np.append(0, np.cumsum(counts))
+    return pl.Series(pa.LargeListArray.from_arrays(example_offsets, items))
 
 
 def as_shapes(lists: pl.Series) -> Shapes:

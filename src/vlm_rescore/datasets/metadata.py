@@ -139,7 +139,7 @@ def load_index(v1: File | None, v2: File | None, slim: File | None, images_diges
     The full metadata is `v2`, which has the image sizes, or else `v1`. The value is cached for all results, and
     `images_digest` is only part of the cache's key.
     """
-    file = slim or v1 or v2
+    file = slim or v1 or v2  # This one is named in messages, and locates the dataset root.
     assert file is not None
     entries = _full_entries(v2 or v1, images_digest)
     if slim:
@@ -147,13 +147,10 @@ def load_index(v1: File | None, v2: File | None, slim: File | None, images_diges
     rows = list(entries.values())
     subsets = [entry.subset for entry in rows]
     if not rows or None in subsets:
-        odd = [key for key, entry in entries.items() if not entry.subset]
-        detail = (
-            f"the refer_dataset or clutter_split of {abbreviate(odd)} is not a known subset" if odd else "it is empty"
-        )
-        raise Refusal(Cause.UNEXPECTED_CONTENT, file, detail, "Restore the harness's metadata file.")
+        raise _unusable(file, entries)
 
-    expressions, boxes = [entry.ref_expression for entry in rows], as_boxes([entry.bbox for entry in rows])
+    expressions = [entry.ref_expression for entry in rows]
+    boxes = as_boxes([entry.bbox for entry in rows])
     table = pl.DataFrame(
         {"id": list(entries), "subset": subsets, "image": [entry.img_path for entry in rows], "expression": expressions}
     )
@@ -164,25 +161,33 @@ def load_index(v1: File | None, v2: File | None, slim: File | None, images_diges
     return MetadataIndex(file, boxes, examples)
 
 
+def _unusable(file: File, entries: dict[str, Entry]) -> Refusal:
+    """Return the refusal for a metadata file that is empty, or has entries of an unknown subset."""
+    odd = [key for key, entry in entries.items() if not entry.subset]
+    detail = f"the refer_dataset or clutter_split of {abbreviate(odd)} is not a known subset" if odd else "it is empty"
+    return Refusal(Cause.UNEXPECTED_CONTENT, file, detail, "Restore the harness's metadata file.")
+
+
 def _with_exact_boxes(table: pl.DataFrame, bbox: Boxes, pixels: Boxes, sizes: Boxes) -> pl.DataFrame:
     """Return the table with sizes, splits and pixel boxes added.
 
     The metadata's boxes were rounded to two decimals, so an example of a standard split gets that split's exact box
-    instead.
+    instead. `bbox` has the metadata's boxes in fractions of the image, and `pixels` has them in pixels.
     """
     sides = np.tile(sizes, (2, 1))
-    # `bbox` is in fractions of the image. It is rounded if it has two decimals and `pixels` was computed from it.
-    is_rounded = (np.abs(bbox - bbox.round(2)) < 1e-6).all(axis=0) & (np.abs(pixels - bbox * sides) < 0.011).all(axis=0)
+    has_two_decimals = (np.abs(bbox - bbox.round(2)) < 1e-6).all(axis=0)
+    # Pixel boxes that were computed from `bbox` equal it to about a hundredth of a pixel, and are no more exact.
+    pixels_are_from_bbox = (np.abs(pixels - bbox * sides) < 0.011).all(axis=0)
+    is_rounded = has_two_decimals & pixels_are_from_bbox
     # A standard box matches within that rounding error or, if `pixels` is exact, within about 0.02 pixels.
     tolerance = np.where(is_rounded, 0.005 + splits.FLOAT_ERROR, 0.02 / sizes.min(axis=0))
-    found = splits.candidates(
-        np.where(is_rounded, bbox, pixels / sides), tolerance, image_ids=splits.coco_ids(table["image"])
-    )
+    fractions = np.where(is_rounded, bbox, pixels / sides)
+    found = splits.candidates(fractions, tolerance, image_ids=splits.coco_ids(table["image"]))
     rows = found["row"].to_numpy()
     # It must also have the same image size and be from the same dataset, such as RefCOCO+.
-    fits = (sizes[:, rows] == found.select("width", "height").to_numpy().T).all(axis=0)
-    of_its_family = found["family"] == table["subset"].str.to_lowercase().gather(rows)
-    known = splits.agreed_values(found.filter(of_its_family & pl.Series(fits)), table.height)
+    same_size = (sizes[:, rows] == found.select("width", "height").to_numpy().T).all(axis=0)
+    same_dataset = found["family"] == table["subset"].str.to_lowercase().gather(rows)
+    known = splits.agreed_values(found.filter(same_dataset & pl.Series(same_size)), table.height)
     return table.with_columns(
         known["split"],
         known["image_id"],
@@ -192,7 +197,10 @@ def _with_exact_boxes(table: pl.DataFrame, bbox: Boxes, pixels: Boxes, sizes: Bo
 
 
 def _slim_entries(slim: File, full: dict[str, Entry]) -> dict[str, Entry]:
-    """Return the entries of a slim file, completed with the sizes and pixel boxes of the full metadata."""
+    """Return the entries of `slim`, a file with a subset of the examples, completed from the full metadata.
+
+    An entry gets the size of its image, and the pixel box of the full entry with the same id, image and box.
+    """
     entries = read_json(slim, dict[str, Entry])
     by_image = {entry.img_path: entry for entry in full.values()}
     for key, entry in entries.items():
