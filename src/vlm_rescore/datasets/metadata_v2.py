@@ -44,7 +44,9 @@ def bring_up_to_date(place: Location, suffix: str) -> Metadata:
         raise missing(place / V1)
     original = source.read()
     entries = decode_json(original, dict[str, Entry], source)
-    images = read_image_sizes((entry for entry in entries.values() if not (v1 and entry.size)), source)
+    # A size that v1 states is trusted. Without v1, every image is read, to check the sizes in v2.
+    entries_to_measure = (entry for entry in entries.values() if not (v1 and entry.size))
+    images = read_image_sizes(entries_to_measure, source)
     looked_at = {place / V1: v1, target: v2, **images.files}
     if v2 is None:
         content = _with_checksum(_build(original, entries, images, source))
@@ -53,7 +55,7 @@ def bring_up_to_date(place: Location, suffix: str) -> Metadata:
     saved = v2.read()
     saved_entries = decode_json(saved, dict[str, Entry], v2)
     our_content = _without_checksum(saved) if v1 else None
-    if our_content is None:
+    if our_content is None:  # The file is someone else's, or there is no v1 to rebuild it from.
         _check(saved_entries, entries, images, v2)
     # Images are often purged from scratch storage. Their sizes were right when they were read.
     for entry in saved_entries.values():
@@ -63,7 +65,7 @@ def bring_up_to_date(place: Location, suffix: str) -> Metadata:
         return Metadata(images.digest, looked_at)
 
     body = _build(original, entries, images, v1)
-    is_outdated = our_content not in (None, body)
+    is_outdated = our_content is not None and our_content != body
     # The first release left no checksum. A file with just the bytes that we would write is ours, and gets one.
     lacks_checksum = saved == body
     new_file = NewFile(target, _with_checksum(body), replaces=True) if is_outdated or lacks_checksum else None
@@ -79,7 +81,7 @@ def _build(original: bytes, entries: dict[str, Entry], images: ImageSizes, v1: F
 
 
 def _with_checksum(body: bytes) -> bytes:
-    """Return the content with its checksum added to the last entry."""
+    """Return a JSON object with its checksum added to its last entry, just before the two closing braces."""
     if body == b"{}":
         return body
     checksum = hashlib.sha256(body).hexdigest()[:16]
@@ -88,7 +90,9 @@ def _with_checksum(body: bytes) -> bytes:
 
 def _without_checksum(saved: bytes) -> bytes | None:
     """Return a file's content without its checksum if we wrote it and nobody has edited it, and otherwise None."""
-    checksum_at_end = _CHECKSUM_AT_END.search(saved, max(0, len(saved) - 100))
+    tail_start = max(0, len(saved) - 100)  # The checksum and its key fit in the last 100 bytes.
+    checksum_at_end = _CHECKSUM_AT_END.search(saved, tail_start)
+    # The match includes the braces that close the last entry and the file, so they are put back.
     body = saved[: checksum_at_end.start()] + b"}}" if checksum_at_end else saved.rstrip()
     # Version 0.2 wrote its checksum as trailing whitespace.
     return body if saved in (_with_checksum(body), migration.metadata_as_signed_by_0_2(body)) else None
@@ -123,6 +127,7 @@ def _boxes_disagree(entry: Entry) -> bool:
     """Return whether an entry's `bbox` and `bbox_xyxy` differ by more than their rounding explains."""
     if not (entry.size and entry.bbox_xyxy):
         return False
-    edges = zip(entry.bbox, entry.bbox_xyxy, entry.size * 2, strict=True)
+    width, height = entry.size
+    edges = zip(entry.bbox, entry.bbox_xyxy, (width, height, width, height), strict=True)
     # The tolerance is that of a fraction rounded to two decimals, plus one pixel.
     return any(abs(fraction * side - pixels) > 0.005 * side + 1 for fraction, pixels, side in edges)

@@ -14,6 +14,7 @@ from vlm_rescore.grounding.boxes import EDGES, Boxes
 
 _OBJECT = ("image_id", *EDGES)
 _FEWEST_MISFITS = 3
+_MOST_DECIMALS = 6
 
 
 class RefcocoMatch(NamedTuple):
@@ -39,7 +40,9 @@ def match_refcoco(rows: ExampleRows, numbers: Boxes) -> RefcocoMatch | None:
     # `expressions` is how many the object has in its dataset, and `repeats` how many of those duplicate another.
     counts = narrowed.group_by("row").agg(pl.max("expressions"), pl.max("repeats"))
     counts = pl.DataFrame({"row": np.arange(row_count)}).join(counts, on="row", how="left", maintain_order="left")
-    table = splits.agreed_values(candidates, row_count).with_columns(splits.agreed_values(narrowed, row_count)["split"])
+    # RefCOCO and RefCOCO+ share their objects. All candidates give the image and box, but one dataset gives the split.
+    images_and_boxes = splits.agreed_values(candidates, row_count)
+    table = images_and_boxes.with_columns(splits.agreed_values(narrowed, row_count)["split"])
     return RefcocoMatch(form, table.hstack(counts.drop("row")))
 
 
@@ -58,9 +61,11 @@ def _matches(numbers: Boxes, form: BoxFormat, ids: pl.Series) -> pl.DataFrame:
 
     Coarsely rounded boxes would match many objects, so they match only on the image with the same COCO id.
     """
-    # The tolerances are in fractions of a side if the format has a scale, and otherwise in pixels. The first allows for
-    # the precision of stored boxes. From the second on, rounding counts as coarse.
-    least_tolerance, coarse_tolerance = (splits.FLOAT_ERROR, 0.0011) if form.scale else (0.011, 2.1)
+    # `least_tolerance` allows for the precision of the stored boxes. From `coarse_tolerance` on, rounding is coarse.
+    if form.scale:
+        least_tolerance, coarse_tolerance = splits.FLOAT_ERROR, 0.0011  # In fractions of a side.
+    else:
+        least_tolerance, coarse_tolerance = 0.011, 2.1  # In pixels.
     tolerance = _rounding_error(numbers, form) / (form.scale or 1) + least_tolerance
     image_ids = None if ids.has_nulls() else ids
     if image_ids is None and tolerance >= coarse_tolerance:
@@ -74,7 +79,11 @@ def _rounding_error(numbers: Boxes, form: BoxFormat) -> float:
 
     Whole numbers may have been truncated, and in xywh the far edge is the sum of two rounded numbers.
     """
-    decimals = next((digits for digits in range(6) if np.abs(numbers - numbers.round(digits)).max() < 1e-7), 6)
+
+    def are_rounded_to(digits: int) -> bool:
+        return bool(np.abs(numbers - numbers.round(digits)).max() < 1e-7)  # The margin is for floating-point error.
+
+    decimals = next(filter(are_rounded_to, range(_MOST_DECIMALS)), _MOST_DECIMALS)
     of_a_number = 1.0 if decimals == 0 else 0.5 * 10.0**-decimals
     return of_a_number if form.order == "xyxy" else 2 * of_a_number
 
@@ -82,8 +91,8 @@ def _rounding_error(numbers: Boxes, form: BoxFormat) -> float:
 def _narrow_to_one_dataset(candidates: pl.DataFrame, rows: ExampleRows) -> pl.DataFrame:
     """Return the candidates of each subset that belong to one dataset. RefCOCO and RefCOCO+ share their objects.
 
-    The number of expressions for each object decides. Failing that a name does, and otherwise every dataset that has
-    all the boxes is kept.
+    The dataset is the one whose counts of expressions for each object fit the rows, or else the one that the subset or
+    the file's path names. Otherwise every dataset (`family`) that has all the subset's boxes is kept.
     """
     labels = rows.table.select("subset", "sample", "expression", key=pl.Series(rows.keys)).gather(candidates["row"])
     narrowed = []
@@ -105,16 +114,20 @@ def _family_by_counts(candidates: pl.DataFrame, families: list[str]) -> str | No
     An object misfits if the rows ask for it more often than it has expressions. If the rows cover whole splits, it also
     misfits if they ask less often than it has distinct expressions. A few misfits are tolerated.
     """
-    has_expressions = not candidates["expression"].has_nulls()
-    times = pl.col("key").n_unique() if has_expressions else pl.len() / pl.col("sample").n_unique()
-    objects = candidates.group_by("family", "split", *_OBJECT).agg(pl.first("expressions", "repeats"), times=times)
+    if candidates["expression"].has_nulls():
+        times_asked = pl.len() / pl.col("sample").n_unique()  # An example has a row for each sampled answer.
+    else:
+        times_asked = pl.col("key").n_unique()  # Rows of the same example have the same key.
+    by_object = candidates.group_by("family", "split", *_OBJECT)
+    objects = by_object.agg(pl.first("expressions", "repeats"), times_asked=times_asked)
+    too_often = pl.col("times_asked") > pl.col("expressions")
+    too_rarely = pl.col("times_asked") < pl.col("expressions") - pl.col("repeats")
     fitting = []
     for family in families:
         of_family = objects.filter(family=family)
         split_sizes = (splits.size(split, objects_only=True) for split in of_family["split"].unique())
-        is_whole = of_family.height == sum(split_sizes)
-        too_few = pl.col("times") < pl.col("expressions") - pl.col("repeats")
-        misfits = of_family.filter((pl.col("times") > pl.col("expressions")) | (too_few & is_whole)).height
+        covers_whole_splits = of_family.height == sum(split_sizes)
+        misfits = of_family.filter(too_often | (too_rarely & covers_whole_splits)).height
         if misfits < max(_FEWEST_MISFITS, 0.005 * of_family.height):
             fitting.append(family)
     return fitting[0] if len(fitting) == 1 else None

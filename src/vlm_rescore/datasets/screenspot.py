@@ -14,6 +14,9 @@ import polars as pl
 from vlm_rescore.grounding.boxes import EDGES
 
 SETS = ("screenspot", "screenspot_v2", "screenspot_pro")
+_OTHER_WORDS_FOR_PARTS = ("pc", "macos", "powerpoint", "development")
+"""Other words for the parts that the shipped table calls desktop, mac, ppt and Dev."""
+_LONGEST_FILE_NAME = 300
 
 
 def instruction_hash(instruction: str | None) -> int:
@@ -52,9 +55,10 @@ def family_of(images: Sequence[str | None], instructions: Sequence[str | None]) 
     The most common match decides. Rows that all have the same image, or the same instruction, do not count as evidence.
     """
     for names in ([_key(image or "") for image in images], list(map(instruction_hash, instructions))):
-        families = Counter(map(_families().get, names)).most_common(1)
-        if families and families[0][0] and len(set(names)) > 1:
-            return families[0][0]
+        if len(set(names)) > 1:
+            [(family, _count)] = Counter(map(_families().get, names)).most_common(1)
+            if family:
+                return family
     return None
 
 
@@ -63,7 +67,7 @@ def part_words() -> frozenset[str]:
     """Return the words in the names of the sets' parts: their platforms, groups, applications and kinds of element."""
     table = examples()
     applications = table.filter(split="screenspot_pro")["image"].str.split("/").list.first()
-    names = {*table["subset"], *table["element"], *applications, "pc macos powerpoint development"}
+    names = {*table["subset"], *table["element"], *applications, *_OTHER_WORDS_FOR_PARTS}
     return frozenset(word for name in names for word in re.findall("[a-z]+", name.lower()))
 
 
@@ -92,5 +96,5 @@ def image_keys(images: pl.Series) -> pl.Series:
 @lru_cache(maxsize=8192)
 def _key(image: str) -> str:
     """Return an image's name without its folders, extension, punctuation, and any prefix before "screenshot"."""
-    name = re.sub(r"\.[a-z]+$", "", re.split(r"[/\\]", image[-300:].lower())[-1])
+    name = re.sub(r"\.[a-z]+$", "", re.split(r"[/\\]", image[-_LONGEST_FILE_NAME:].lower())[-1])
     return re.sub(r"[\W_]", "", name[max(0, name.find("screenshot")) :])

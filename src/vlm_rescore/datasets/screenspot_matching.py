@@ -32,41 +32,39 @@ class ScreenspotMatch:
         If several rows match the same several examples, they take them in turn. If they do not cover all of those
         examples, and the examples are in different subsets, their subset is left empty.
         """
-        # `number` identifies an example. A row has `choices` candidates, and takes the one whose `nth` is its `turn`.
+        # Each line of `options` pairs a `row` with the `nth` of its `choices` examples, which `number` identifies.
         options = self.candidates.with_columns(nth=pl.int_range(pl.len()).over("row"), choices=pl.len().over("row"))
-        if options.height == options["row"].n_unique() == rows:
+        each_row_has_one_example = options.height == options["row"].n_unique() == rows
+        if each_row_has_one_example:
             return options
-        options = options.with_columns(turn=(pl.col("row").rank("dense").over("number") - 1) % pl.col("choices"))
-        is_all_asked = (pl.len().over("number") >= pl.col("choices")).all().over("row")
-        is_group_known = is_all_asked | (pl.col("subset").n_unique().over("row") == 1)
-        options = options.with_columns(pl.when(is_group_known).then("subset").otherwise(pl.lit("")))
-        chosen = options.sort("row", pl.col("nth") != pl.col("turn")).unique("row", keep="first")
+        earlier_rows_with_example = pl.col("row").rank("dense").over("number") - 1
+        options = options.with_columns(turn=earlier_rows_with_example % pl.col("choices"))
+        rows_cover_examples = (pl.len().over("number") >= pl.col("choices")).all().over("row")
+        is_subset_known = rows_cover_examples | (pl.col("subset").n_unique().over("row") == 1)
+        options = options.with_columns(pl.when(is_subset_known).then("subset").otherwise(pl.lit("")))
+        # A row takes the example whose turn it is, which sorts first, or failing that another of its examples.
+        is_out_of_turn = pl.col("nth") != pl.col("turn")
+        chosen = options.sort("row", is_out_of_turn).unique("row", keep="first")
         return pl.DataFrame({"row": np.arange(rows)}).join(chosen, on="row", how="left", maintain_order="left")
 
 
 def match_screenspot(rows: ExampleRows) -> ScreenspotMatch | None:
     """Match the rows to the ScreenSpot set that has most of them. Return None if it has fewer than half.
 
-    A set that the file's name mentions only breaks a tie.
+    A tie goes to the set that has more of the rows' instructions, and then to the one that the file's name mentions.
     """
-    numbers, form = rows.shapes.numbers if rows.shapes else None, BoxFormat()
-    candidates = _candidates(rows.table, numbers).with_columns(same_words=pl.col("words") == pl.col("instruction"))
-    if numbers is None:
-        candidates = candidates.filter("same_words")
-    else:
-        # The rows' boxes are taken to be in the order and units that agree with the most candidates.
-        masks = {form: _boxes_agree(candidates, numbers, form) for form in possible_formats(numbers, rows.declared)}
-        form = max(masks, key=lambda form: np.count_nonzero(masks[form]))
-        candidates = candidates.filter(masks[form])
-    # If some of a row's candidates in a set have its instruction, the others are dropped.
-    candidates = candidates.filter(pl.col("same_words") == pl.col("same_words").any().over("row", "split"))
+    candidates, form = _agreeing_candidates(rows)
     counted = candidates.group_by("split").agg(
         rows=pl.col("row").n_unique(), same_instruction_rows=pl.col("row").filter("same_words").n_unique()
     )
     evidence = {split: (matched, same_instruction_rows) for split, matched, same_instruction_rows in counted.rows()}
-    if not evidence or max(evidence.values())[0] < rows.table.height / 2:
+    if not evidence:
         return None
-    best = [split for split in screenspot.SETS if evidence.get(split) == max(evidence.values())]
+    best_evidence = max(evidence.values())
+    matched_rows, _ = best_evidence
+    if matched_rows < rows.table.height / 2:
+        return None
+    best = [split for split in screenspot.SETS if evidence.get(split) == best_evidence]
     named = screenspot.set_named(rows.name)
     # If sets tie and the file names none of them, the last one supplies the examples, but the split stays unknown.
     chosen_set = named if named and named in best else best[-1]
@@ -74,6 +72,23 @@ def match_screenspot(rows: ExampleRows) -> ScreenspotMatch | None:
     return ScreenspotMatch(
         split, candidates.filter(split=chosen_set).sort("row", "number"), screenspot.size(chosen_set), form
     )
+
+
+def _agreeing_candidates(rows: ExampleRows) -> tuple[pl.DataFrame, BoxFormat]:
+    """Return the ScreenSpot examples that have each row's box, and the format of the rows' boxes.
+
+    Rows without boxes are matched by instruction. The column `same_words` says whether the instructions are equal.
+    """
+    numbers = rows.shapes.numbers if rows.shapes else None
+    candidates = _candidates(rows.table, numbers).with_columns(same_words=pl.col("words") == pl.col("instruction"))
+    if numbers is None:
+        return candidates.filter("same_words"), BoxFormat()
+    # The rows' boxes are taken to be in the order and units that agree with the most candidates.
+    masks = {form: _boxes_agree(candidates, numbers, form) for form in possible_formats(numbers, rows.declared)}
+    form = max(masks, key=lambda form: np.count_nonzero(masks[form]))
+    candidates = candidates.filter(masks[form])
+    # If some of a row's candidates in a set have its instruction, the others are dropped.
+    return candidates.filter(pl.col("same_words") == pl.col("same_words").any().over("row", "split")), form
 
 
 def _candidates(rows: pl.DataFrame, numbers: Boxes | None) -> pl.DataFrame:

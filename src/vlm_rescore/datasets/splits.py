@@ -25,6 +25,7 @@ SPLITS = (
 )
 OSWORLD_G = "osworld_g"
 """The name of OSWorld-G's split. Its ground truth does not ship with the package."""
+_EXAMPLES_IN_OSWORLD_G = 564
 IN_ORDER = (*SPLITS, *screenspot.SETS, OSWORLD_G)
 """All standard splits, in the order in which papers list them."""
 FLOAT_ERROR = 1.5e-6
@@ -96,7 +97,7 @@ def size(split: str, *, objects_only: bool = False) -> int:
     if split in screenspot.SETS:
         return screenspot.size(split)
     if split == OSWORLD_G:
-        return 564
+        return _EXAMPLES_IN_OSWORLD_G
     counts = objects().filter(split=split)["expressions"]
     return len(counts) if objects_only else int(counts.sum())
 
@@ -127,11 +128,14 @@ def candidates(
 def _pairs_within(wanted: Floats, keys: Floats, slack: Floats | float) -> tuple[Indices, Indices]:
     """Return the positions in `wanted` and in `keys` of every pair of values that differ by at most `slack`."""
     order = keys.argsort()
-    first = keys[order].searchsorted(wanted - slack)
-    matches = keys[order].searchsorted(wanted + slack, "right") - first
-    rows = np.repeat(np.arange(len(wanted)), matches)
-    nth_match = np.arange(len(rows)) - (matches.cumsum() - matches)[rows]
-    return rows, order[first[rows] + nth_match]
+    # In the sorted keys, the matches of each wanted value are adjacent and start at `first_match`.
+    first_match = keys[order].searchsorted(wanted - slack)
+    match_counts = keys[order].searchsorted(wanted + slack, side="right") - first_match
+    # The pairs are listed by wanted value. Those of each value start at `first_pair`.
+    first_pair = match_counts.cumsum() - match_counts
+    in_wanted = np.repeat(np.arange(len(wanted)), match_counts)
+    nth_match = np.arange(len(in_wanted)) - first_pair[in_wanted]
+    return in_wanted, order[first_match[in_wanted] + nth_match]
 
 
 def agreed_values(matches: pl.DataFrame, rows: int) -> pl.DataFrame:
@@ -151,4 +155,6 @@ def paper_name(split: str) -> str:
     if split in SPLITS:
         family, _, part = split.partition("_")
         return f"{_PAPER_NAMES[family]} {part}"
-    return _PAPER_NAMES.get(split, split) if split in IN_ORDER else split
+    if split in screenspot.SETS or split == OSWORLD_G:
+        return _PAPER_NAMES[split]
+    return split

@@ -85,19 +85,20 @@ def read_shapes(values: Sequence[Any], name: str, refuse: Refuse, *, are_clicks:
     A target may be a polygon, or be absent, only if the answers are clicks.
     """
     numbers, polygons, absent = plain_boxes(values), {}, []
-    for row in np.flatnonzero(~np.isfinite(numbers).all(axis=0)).tolist():
+    unread_rows = np.flatnonzero(~np.isfinite(numbers).all(axis=0)).tolist()
+    for row in unread_rows:
         lists = _lists_of(values[row])
-        flat = [number for numbers in lists or () for number in numbers]
-        if lists and len(lists) > 1 and {len(numbers) for numbers in lists} <= {4, 5}:
+        flat = [number for listed in lists or () for number in listed]
+        if lists and len(lists) > 1 and {len(listed) for listed in lists} <= {4, 5}:  # Several boxes, plain or rotated.
             for box in lists:
                 refuse_if_unsupported(box, row, name, refuse)
             remedy = "A click has one target. Keep the one that is meant." if are_clicks else _SCORE_SETS
             raise refuse(Cause.SEVERAL_TRUE_BOXES, row, f"{name} holds {len(lists)} boxes", remedy, Skipped)
         if len(flat) == 4 or (len(flat) == 5 and flat[4] == 0):  # A rotated box with no angle is a plain box.
             numbers[:, row] = flat[:4]
-        elif are_clicks and len(flat) >= 6 and len(flat) % 2 == 0:
+        elif are_clicks and len(flat) >= 6 and len(flat) % 2 == 0:  # The x and y of three or more corners.
             polygons[row] = np.reshape(flat, (-1, 2)).T.astype(float)
-        elif are_clicks and lists == [] and values[row] != "":
+        elif are_clicks and lists == [] and values[row] != "":  # An empty list means no target, but a blank does not.
             absent.append(row)
         else:
             refuse_if_unsupported(flat, row, name, refuse)

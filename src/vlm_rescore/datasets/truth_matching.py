@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from vlm_rescore.core.arrays import Floats, Indices
+from vlm_rescore.core.arrays import Floats, Indices, Mask
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Skipped
 from vlm_rescore.core.warnings.base import ResultWarning
@@ -41,13 +41,17 @@ _STANDARD_COLUMNS = {
     **dict.fromkeys(("image_id", "expressions", "repeats"), pl.Int64()),
     "split": pl.String(),
 }
+_NO_IDENTITY = -1
+"""The `allowed_repeats` of a row that nothing identifies. Only whole runs of such rows count as duplicates."""
 
 
 def attach_ground_truth(rows: ExampleRows, result: ResultFiles) -> GroundTruth:
-    """Return `find_ground_truth` of the rows of a harness's log. Logs with the same rows get the same object."""
-    shapes = rows.shapes and (rows.shapes.numbers, rows.shapes.polygons)
-    content = digest_of((rows.table.hash_rows().to_numpy(), shapes)), rows.declared, rows.are_clicks, rows.is_osworld
-    return prepare_once((content, sources_of_truth(rows.name, result)), partial(find_ground_truth, rows, result))
+    """Return the ground truth of the rows of a harness's log. It is cached, so logs with equal rows share it."""
+    targets = rows.shapes and (rows.shapes.numbers, rows.shapes.polygons)
+    rows_digest = digest_of((rows.table.hash_rows().to_numpy(), targets))
+    content = rows_digest, rows.declared, rows.are_clicks, rows.is_osworld
+    cache_key = content, sources_of_truth(rows.name, result)
+    return prepare_once(cache_key, partial(find_ground_truth, rows, result))
 
 
 def sources_of_truth(name: str, result: ResultFiles) -> Hashable:
@@ -66,25 +70,29 @@ def find_ground_truth(rows: ExampleRows, result: ResultFiles) -> GroundTruth:
 
 def from_screenspot(rows: ExampleRows, screens: ScreenspotMatch, result: ResultFiles) -> GroundTruth:
     """Return the ground truth of rows that match a ScreenSpot set. A row that is not in the set keeps its own."""
-    in_file, standard = rows.table, screens.first(rows.table.height)
+    in_file = rows.table
+    standard = screens.first(in_file.height)  # Each row's example in the set, or nulls.
     screenshots = screenspot.screenshots(in_file["image"])
-    subsets = {name.casefold(): name for name in screens.candidates["subset"].unique()}
-    file_subset = in_file["group"].fill_null(in_file["subset"]).str.to_lowercase().replace_strict(subsets, default=None)
+    # A row that matches no example takes its screenshot's subset, or else the file's if a matched example has that one.
+    spellings = {name.casefold(): name for name in screens.candidates["subset"].unique()}
+    named_in_file = in_file["group"].fill_null(in_file["subset"]).str.to_lowercase()
+    file_subset = named_in_file.replace_strict(spellings, default=None).cast(pl.String)
     labels = in_file.select(
         "id",
         "expression",
         image=standard["image"].fill_null(in_file["image"]),
-        subset=standard["subset"].fill_null(screenshots["subset"]).fill_null(file_subset.cast(pl.String)).fill_null(""),
+        subset=standard["subset"].fill_null(screenshots["subset"]).fill_null(file_subset).fill_null(""),
         element=standard["element"].fill_null(in_file["element"]),
         split=pl.lit(screens.split if rows.are_clicks else None, pl.String),
         image_id=pl.lit(None, pl.Int64),
     )
     sizes = _image_sizes([standard, screenshots, in_file], in_file["image"], result)
-    # A row that matches several examples of the set may occur once for each, without counting as a duplicate.
+    # `choices` is how many examples a row matches. It may occur once for each, without counting as a duplicate.
     repeats = (standard["choices"].fill_null(1) - 1).to_numpy().astype(np.intp)
-    truth = _with_targets(rows, labels, standard, sizes, screens.format, rows.keys, repeats)
+    truth = _with_targets(rows, labels, standard, sizes, screens.format, objects=rows.keys, repeats=repeats)
     warnings: list[ResultWarning] = [] if screens.split else [ScreenSpotVersionUnknown()]
-    if unmatched := int(np.count_nonzero(truth.is_known & standard["number"].is_null().to_numpy())):
+    matches_no_example = standard["number"].is_null().to_numpy()
+    if unmatched := int(np.count_nonzero(truth.is_known & matches_no_example)):
         warnings.append(RowsDifferFromSet(screens.split or "screenspot or screenspot_v2", unmatched))
     return replace(truth, warnings=[*truth.warnings, *warnings], screens=screens)
 
@@ -96,6 +104,7 @@ def _from_own_targets(rows: ExampleRows, result: ResultFiles) -> GroundTruth:
         detail = "it has no ground truth, and its rows are not those of a standard set"
         raise Skipped(Cause.NO_TRUTH, file, detail, image_lookup.PROVIDE_TARGETS)
     refcoco = match_refcoco(rows, shapes.numbers)
+    # `standard` has what RefCOCO says about each row, or nulls.
     standard = refcoco.table if refcoco else pl.DataFrame(schema=_STANDARD_COLUMNS).clear(in_file.height)
     sizes = _image_sizes([standard, in_file, screenspot.screenshots(in_file["image"])], in_file["image"], result)
     box_format = refcoco.format if refcoco else _infer_format(rows, shapes, sizes)
@@ -112,7 +121,8 @@ def _from_own_targets(rows: ExampleRows, result: ResultFiles) -> GroundTruth:
         labels, warnings = _click_labels(labels, rows, shapes)
     elif refcoco and standard["split"].null_count() == in_file.height:
         warnings.append(SplitUnknown())
-    if box_format.units in ("percent", "thousandths") and not (refcoco or rows.declared.units):
+    are_units_inferred = not (refcoco or rows.declared.units)
+    if are_units_inferred and box_format.units in ("percent", "thousandths"):
         warnings.append(TruthUnitsInferred(box_format.units))
 
     repeats = _allowed_repeats(rows, standard)
@@ -124,7 +134,7 @@ def _allowed_repeats(rows: ExampleRows, standard: pl.DataFrame) -> Indices:
     """Return, for each row, how many more rows may look the same and still be examples rather than duplicates.
 
     Rows can be told apart by an id, or by an image and an expression. `standard` has, for each row that is in RefCOCO,
-    its object's number of `expressions` and how many of them are `repeats`. A row that nothing identifies gets -1.
+    its object's number of `expressions` and how many of them are `repeats` of another.
     """
     table = rows.table
     has_id, has_expression = table["own_id"].is_not_null(), table["expression"].is_not_null()
@@ -134,18 +144,18 @@ def _allowed_repeats(rows: ExampleRows, standard: pl.DataFrame) -> Indices:
     other_expressions = standard["expressions"] - 1
     repeats = (
         pl.when(has_id & ids_are_of_examples & has_expression)
-        .then(0)
+        .then(0)  # Each example has its own id, so rows that look the same are duplicates.
         .when(has_expression & has_image)
-        .then(standard["repeats"].fill_null(0))
+        .then(standard["repeats"].fill_null(0))  # RefCOCO itself repeats some expressions.
         .when(has_id)
-        .then(other_expressions.fill_null(0))
-        .otherwise(other_expressions.fill_null(-1))
+        .then(other_expressions.fill_null(0))  # From here on, all of an object's expressions may look the same.
+        .otherwise(other_expressions.fill_null(_NO_IDENTITY))
     )
     return pl.select(repeats).to_series().to_numpy().astype(np.intp)
 
 
 def _object_numbers(rows: ExampleRows, standard: pl.DataFrame) -> Indices:
-    """Return a number for each row, which is equal for rows that refer to the same RefCOCO object.
+    """Return a number for each row, which is equal for rows with the same RefCOCO object, subset and id in the file.
 
     `standard` has each row's RefCOCO image and box, or nulls. A row outside RefCOCO gets the negated number of its
     example (`rows.keys`), which no RefCOCO object has.
@@ -160,20 +170,11 @@ def _from_lists(rows: ExampleRows, kind: ListKind, shapes: TrueShapes, result: R
 
     `kind.has_frames` is true for targets in images, and false for time spans.
     """
-    in_file, members = rows.table, shapes.members
-    assert members
-    if kind.has_frames:
-        sizes = _image_sizes([in_file, _coco_sizes(rows)], in_file["image"], result)
-        box_format = _infer_format(rows, TrueShapes(members.boxes), sizes[:, members.rows])
-    else:
-        sizes, box_format = _durations(in_file["width"].to_numpy(), members)
-    has_size = ~np.isnan(sizes[0] + sizes[1])
-    sizes[:, ~has_size] = _placeholder_size(TrueShapes(members.boxes), box_format, sizes[:, has_size])
-    if not kind.has_frames:
-        sizes[1] = 1  # A span is a box of height 1, even where the duration is a placeholder.
-    members = Shapes(box_format.in_pixels(members.boxes, sizes[:, members.rows]), members.counts)
-    # `members` holds all the targets. The audit of the decoding uses only one box for each row.
-    boxes = np.nan_to_num(members.at(kind.representatives(members)))
+    in_file = rows.table
+    assert shapes.members
+    targets, box_format, sizes, has_size = _lists_in_pixels(rows, kind, shapes.members, result)
+    # The audit of the decoding uses only one of each row's targets.
+    boxes = np.nan_to_num(targets.at(kind.representatives(targets)))
     table = in_file.select(
         "id",
         "expression",
@@ -185,20 +186,39 @@ def _from_lists(rows: ExampleRows, kind: ListKind, shapes: TrueShapes, result: R
         **dict(zip(EDGES, boxes, strict=True)),
         width=sizes[0],
         height=sizes[1],
-        targets=as_lists(members.boxes.T, members.counts),
+        targets=as_lists(targets.boxes.T, targets.counts),
     )
     if kind.has_frames:
-        target_table = table.select(SIDES)[members.rows].with_columns(**dict(zip(EDGES, members.boxes, strict=True)))
-        _check_boxes_and_sizes(target_table, replace(rows, origins=rows.origins.of_rows(members.rows)))
+        target_table = table.select(SIDES)[targets.rows].with_columns(**dict(zip(EDGES, targets.boxes, strict=True)))
+        _check_boxes_and_sizes(target_table, replace(rows, origins=rows.origins.of_rows(targets.rows)))
     warnings: list[ResultWarning] = [] if has_size.any() else [SizesUnknown(kind.words.source)]
     if box_format.units in ("percent", "thousandths") and not rows.declared.units:
         warnings.append(TruthUnitsInferred(box_format.units))
     # Without ids, two rows can be the same query for the same span, as they are in Charades-STA.
-    # The value 0 allows no duplicates, and -1 says that a row cannot be identified.
-    repeats = np.where(in_file["own_id"].is_null().to_numpy(), -1, 0)
-    return GroundTruth(
-        table, box_format, rows.keys, objects=-rows.keys, allowed_repeats=repeats, has_size=has_size, warnings=warnings
-    )
+    repeats = np.where(in_file["own_id"].is_null().to_numpy(), _NO_IDENTITY, 0)
+    objects = -rows.keys  # Negative numbers stand for objects that are in no standard set.
+    return GroundTruth(table, box_format, rows.keys, objects, repeats, has_size, warnings)
+
+
+def _lists_in_pixels(
+    rows: ExampleRows, kind: ListKind, written: Shapes, result: ResultFiles
+) -> tuple[Shapes, BoxFormat, Sizes, Mask]:
+    """Return the `written` targets in pixels, the format they were in, each row's size, and which sizes are known.
+
+    An unknown size is replaced by a placeholder. For a time span, the size is (duration, 1) and seconds are its pixels.
+    """
+    in_file, are_spans = rows.table, not kind.has_frames
+    if are_spans:
+        sizes, box_format = _durations(in_file["width"].to_numpy(), written)
+    else:
+        sizes = _image_sizes([in_file, _coco_sizes(rows)], in_file["image"], result)
+        box_format = _infer_format(rows, TrueShapes(written.boxes), sizes[:, written.rows])
+    has_size = ~np.isnan(sizes[0] + sizes[1])
+    sizes[:, ~has_size] = _placeholder_size(TrueShapes(written.boxes), box_format, sizes[:, has_size])
+    if are_spans:
+        sizes[1] = 1  # A span is a box of height 1, even where the duration is a placeholder.
+    targets = Shapes(box_format.in_pixels(written.boxes, sizes[:, written.rows]), written.counts)
+    return targets, box_format, sizes, has_size
 
 
 def _coco_sizes(rows: ExampleRows) -> pl.DataFrame:
@@ -214,14 +234,15 @@ def _coco_sizes(rows: ExampleRows) -> pl.DataFrame:
 def _durations(declared: Floats, spans: Shapes) -> tuple[Sizes, BoxFormat]:
     """Return each video's duration as a size of (duration, 1), and the format of the ground-truth spans.
 
-    If many spans end long after the declared duration, the field means something else, and the durations are unknown.
+    If over 5% of the spans end long after their `declared` duration, it means something else, and all are unknown.
     """
     durations = np.where(np.isfinite(declared) & (declared > 0), declared, np.nan)
     ends = spans.boxes[2]
-    # Ends this small are fractions of the duration. Otherwise they are seconds, which take the place of pixels.
-    if ends.max(initial=0) <= 1.5:
+    are_fractions = ends.max(initial=0) <= 1.5  # Otherwise they are seconds, which take the place of pixels.
+    if are_fractions:
         return np.array([durations, np.ones_like(durations)]), BoxFormat("xyxy", "fractions")
-    if np.mean(ends > 1.5 * durations[spans.rows]) > 0.05:
+    ends_long_after = ends > 1.5 * durations[spans.rows]
+    if np.mean(ends_long_after) > 0.05:
         durations[:] = np.nan
     return np.array([durations, np.ones_like(durations)]), BoxFormat("xyxy", "pixels")
 
@@ -308,8 +329,10 @@ def _with_targets(
 
 def _placeholder_size(shapes: TrueShapes, box_format: BoxFormat, known_sizes: Sizes) -> float:
     """Return a side to use for images of unknown size. It holds every target, with room for answers that miss."""
+    if box_format.scale:
+        return 1000.0  # Targets in relative coordinates fit an image of any size.
     largest = max([np.nanmax(shapes.numbers, initial=1), *(polygon.max() for polygon in shapes.polygons.values())])
-    return 1000.0 if box_format.scale else float(np.ceil(max(2 * largest, known_sizes.max(initial=0))))
+    return float(np.ceil(max(2 * largest, known_sizes.max(initial=0))))
 
 
 def _check_boxes_and_sizes(table: pl.DataFrame, rows: ExampleRows) -> None:

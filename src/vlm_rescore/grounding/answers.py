@@ -44,7 +44,7 @@ _IS_IN_PERCENT = np.array([name in PERCENT_SYNTAXES for name in SYNTAXES] + [Fal
 
 @dataclass(frozen=True, eq=False)
 class ParsedNumbers:
-    """The four numbers of each answer as they were written, or NaN if it has none."""
+    """The four numbers of each answer as written, or NaN if it has none. A point has its two numbers twice."""
 
     numbers: Boxes
     syntaxes: NDArray[np.int8]
@@ -63,7 +63,7 @@ class ParsedNumbers:
 
     @property
     def are_points(self) -> Mask:
-        """Return which answers are points. A point has its two numbers twice."""
+        """Return which answers are points. The syntaxes of points come last in `SYNTAXES`."""
         are_points: Mask = self.syntaxes >= SYNTAXES.index(POINT_SYNTAXES[0])
         return are_points
 
@@ -145,16 +145,18 @@ class Answers:
 
     def excerpts(self) -> list[str]:
         """Return each reply if it is short, and otherwise an ellipsis and a short part that shows its answer."""
-        plain, unknown = self._plain.replies, [""] * len(self)
-        final_parts, lists = (plain.final_parts, plain.lists) if plain else (unknown, unknown)
-        excerpts = []
+        # Where the fast parser read a reply, it has the text after the reasoning and the text between the brackets.
+        plain, blanks = self._plain.replies, [""] * len(self)
+        final_parts, lists = (plain.final_parts, plain.lists) if plain else (blanks, blanks)
+        excerpts: list[str] = []
         for text, part, listed in zip(self.texts, final_parts, lists, strict=True):
             if len(text) <= EXCERPT_LENGTH:
                 excerpts.append(text)
             elif listed:  # The fast parser has already found what `_shorten` would search for.
                 excerpts.append(f"…{part.strip()}" if len(part) <= EXCERPT_LENGTH else f"…[{listed}]")
             else:
-                excerpts.append(f"…{_shorten(self.final_part(len(excerpts)) or text)}")
+                row = len(excerpts)
+                excerpts.append(f"…{_shorten(self.final_part(row) or text)}")
         return excerpts
 
     def reply_problem(self, row: int) -> AnswerProblem | None:
@@ -178,22 +180,22 @@ class Answers:
         # These answers are a sample of a larger set, whose parsing is reused.
         if self._sample_of:
             whole, sampled = self._sample_of
-            return _QuickParse(whole._plain.parsed.of_rows(sampled), None)
+            return _QuickParse(whole._plain.parsed.of_rows(sampled), replies=None)
         if self._bare_lists is None or not is_box(self._bare_lists).any():
             return _parse_plain_replies(self.texts)
         # Replies that are nothing but a list came already parsed, so only the others are parsed here.
         parsed, rows = self._bare_lists_in("square brackets"), np.flatnonzero(~is_box(self._bare_lists))
         others = _parse_plain_replies([self.texts[row] for row in rows.tolist()])
         parsed.numbers[:, rows], parsed.syntaxes[rows] = others.parsed.numbers, others.parsed.syntaxes
-        return _QuickParse(parsed, None)
+        return _QuickParse(parsed, replies=None)
 
     def _bare_lists_in(self, name: Syntax) -> ParsedNumbers:
-        """Return a copy of the bare lists' numbers, recorded as being in this syntax."""
+        """Return the boxes of the replies that are nothing but a list, recorded in this syntax, and NaN for others."""
         numbers = np.full((4, len(self)), np.nan) if self._bare_lists is None else self._bare_lists.copy()
         return ParsedNumbers(numbers, np.where(is_box(numbers), np.int8(SYNTAXES.index(name)), np.int8(NOT_FOUND)))
 
     def _parse_boxes(self, convention: Convention) -> ParsedNumbers:
-        """Parse with the full rules those answers in which the fast parser found no box."""
+        """Return each answer's first box. The full parser reads only those in which the fast parser found none."""
         if convention.is_strict:
             # The whole reply must be a Python list, so no reasoning is stripped from it.
             known = self._bare_lists_in("Python list")
@@ -204,6 +206,7 @@ class Answers:
         return _with_rows(plain, {row: _first_box(self.final_part(row), convention) for row in others})
 
     def _parse_points_or_boxes(self) -> ParsedNumbers:
+        """Return each answer's first point or box. The full parser reads only those that the fast parser could not."""
         plain = self._plain.parsed
         others = _selected_rows(plain.syntaxes == NOT_FOUND)
         return _with_rows(plain, {row: syntax.first_point_or_box(self.final_part(row)) for row in others})
@@ -215,7 +218,8 @@ def _parse_plain_replies(texts: Sequence[str]) -> _QuickParse:
     if texts and 4 * max(map(len, texts)) > MAX_ANSWER_BYTES:
         texts = ["" if is_too_long(text) else text for text in texts]
     replies = parse_plain_replies(texts)
-    return _QuickParse(ParsedNumbers(replies.numbers, _SYNTAX_BY_COUNT.take(replies.counts)), replies)
+    syntaxes = _SYNTAX_BY_COUNT.take(replies.counts)  # Two numbers are a point, and four are a box.
+    return _QuickParse(ParsedNumbers(replies.numbers, syntaxes), replies)
 
 
 def _shorten(text: str) -> str:

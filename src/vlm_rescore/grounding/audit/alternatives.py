@@ -29,6 +29,7 @@ _CANVASES = ((512, 512), (640, 640), (896, 896), (1024, 1024), (1333, 800))
 _OTHER_ORDERS = tuple(order for order in ORDERS if order != "xyxy")
 _MIN_CHANGE = 0.03
 """The smallest change in log scale that a fitted resize with familiar values must make."""
+_LARGEST_PLAUSIBLE_FRACTION = 2
 _MIN_SHARE_OF_LARGER_NUMBERS = 0.1
 """The answers count as fractions unless this share of them have larger numbers."""
 _WHOLE_IMAGE = Frame("resize-naive")
@@ -38,7 +39,9 @@ _OTHER_POINT_NAMES = ("pixels", "1000", "molmo", "1", "gemini", "pixels,yxyx", "
 _FAMILIES = [
     family for family in CONVENTIONS.values() if not family.has_pixel_limits and family.default_frame != WHOLE_VIDEO
 ]
-_REORDERED = tuple(scale_name(scale, order) for scale in ("pixels", 1000) for order in _OTHER_ORDERS)
+_PIXELS_AND_THOUSANDTHS_IN_OTHER_ORDERS = tuple(
+    scale_name(scale, order) for scale in ("pixels", 1000) for order in _OTHER_ORDERS
+)
 
 
 def usual_box_candidates(sample: Sample, in_use: Decoding) -> list[Candidate]:
@@ -46,12 +49,13 @@ def usual_box_candidates(sample: Sample, in_use: Decoding) -> list[Candidate]:
 
     If a frame is in use, scales are fitted only in that one. `unusual_box_candidates` fits them in the others.
     """
-    larger = _share_of_larger_numbers(sample)
-    names = _names_on_the_right_scale(sample, in_use, larger)
-    settings = in_use, names, _common_syntaxes(sample, names)
-    decodings = sample.targets.derived.get(settings, lambda: _box_decodings(sample.targets, *settings))
+    targets, share_not_fractions = sample.targets, _share_of_larger_numbers(sample)
+    names = _names_on_the_right_scale(sample, in_use, share_not_fractions)
+    syntaxes = _common_syntaxes(sample, names)
+    cache_key = in_use, names, syntaxes
+    decodings = targets.derived.get(cache_key, lambda: _box_decodings(targets, in_use, names, syntaxes))
     candidates = [Candidate(sample, decoding) for decoding in decodings]
-    if larger >= _MIN_SHARE_OF_LARGER_NUMBERS:
+    if share_not_fractions >= _MIN_SHARE_OF_LARGER_NUMBERS:
         candidates += fitted_scales(sample, [in_use.frame] if in_use.frame else _ALL_FRAMES, scale_of_boxes)
     return candidates
 
@@ -74,8 +78,10 @@ def _unusual_candidates(sample: Sample, in_use: Decoding, scales: Iterable[Candi
     """
     are_fractions = _share_of_larger_numbers(sample) < _MIN_SHARE_OF_LARGER_NUMBERS
     candidates = []
+    # Other orders are tried as fractions or, if the numbers are larger, as percentages.
+    scale = 1 if are_fractions else 100
     for order in _OTHER_ORDERS:
-        reordered = Decoding.named(None, scale_name(1 if are_fractions else 100, order))
+        reordered = Decoding.named(answers=scale_name(scale, order))
         candidates += [Candidate(sample, decoding) for decoding in _in_frames(reordered, _ALL_FRAMES)]
     if not are_fractions:
         candidates += [*_fitted_resizes(sample, in_use), *scales]
@@ -84,7 +90,7 @@ def _unusual_candidates(sample: Sample, in_use: Decoding, scales: Iterable[Candi
     if not in_use.convention.is_in_pixels and (in_use.convention.scale == 1) == are_fractions:
         on_a_canvas = in_use
     else:
-        on_a_canvas = Decoding.named(None, "llava" if are_fractions else "1000")
+        on_a_canvas = Decoding.named(answers="llava" if are_fractions else "1000")
     for size in _CANVASES:
         canvas = Frame("pad-bottom-right", canvas_wh=size)
         candidates.append(Candidate(sample, on_a_canvas.in_frame(canvas), is_fitted=True))
@@ -111,7 +117,7 @@ def usual_point_candidates(sample: Sample, in_use: Decoding) -> list[Candidate]:
 
 def _point_decodings(targets: Targets, in_use: Decoding) -> list[Decoding]:
     """Return the distinct conventions for points, other than the one in use, on the whole image."""
-    decodings = [Decoding.named(None, name) for name in _OTHER_POINT_NAMES] + _usual_resizes(in_use)
+    decodings = [Decoding.named(answers=name) for name in _OTHER_POINT_NAMES] + _usual_resizes(in_use)
     return [decoding.in_frame(_WHOLE_IMAGE) for decoding in _distinct_decodings(targets, in_use, decodings)]
 
 
@@ -132,9 +138,10 @@ def _in_frames(decoding: Decoding, frames: list[Frame]) -> list[Decoding]:
 
 
 def _share_of_larger_numbers(sample: Sample) -> float:
-    """Return the share of the answers with numbers whose numbers are too large to be fractions."""
+    """Return the share of the parsed answers that have a number too large to be a fraction."""
     largest = sample.parsed().numbers.max(axis=0)
-    return float((largest > 2).sum()) / max(1, int((~np.isnan(largest)).sum()))
+    parsed_count = int((~np.isnan(largest)).sum())
+    return float((largest > _LARGEST_PLAUSIBLE_FRACTION).sum()) / max(1, parsed_count)
 
 
 def _names_on_the_right_scale(sample: Sample, in_use: Decoding, larger: float) -> tuple[str, ...]:
@@ -144,10 +151,11 @@ def _names_on_the_right_scale(sample: Sample, in_use: Decoding, larger: float) -
     fractions are tried. From 99%, those are left out.
     """
     if larger >= 0.01:
-        return tuple(family.name for family in _FAMILIES if family.scale != 1 or larger < 0.99) + _REORDERED
+        names = tuple(family.name for family in _FAMILIES if family.scale != 1 or larger < 0.99)
+        return names + _PIXELS_AND_THOUSANDTHS_IN_OTHER_ORDERS
     largest = sample.parsed(in_use.convention).numbers.max(axis=0)
     if in_use.convention.scale == 1 and np.mean(largest <= 1) > 0.995:
-        return ()  # the convention in use already reads them as fractions
+        return ()  # nearly all are fractions, and the convention in use already reads them as such
     # Kosmos-2 writes a box as the tokens of two grid cells.
     has_grid_cells = "<patch_index" in " ".join(sample.answers.texts)
     return ("strict", "llava", "kosmos-2") if has_grid_cells else ("strict", "llava")
@@ -159,8 +167,12 @@ def _common_syntaxes(sample: Sample, names: Sequence[str]) -> frozenset[Syntax]:
     Only up to 256 evenly spaced answers are parsed.
     """
     subsample = sample.answers.sample(np.arange(0, len(sample.answers), 1 + len(sample.answers) // 256))
-    families = {CONVENTIONS[name].syntax: CONVENTIONS[name] for name in names if name in CONVENTIONS}
-    return frozenset(name for name, family in families.items() if subsample.parsed(family).found_in(name).mean() >= 0.1)
+    convention_by_syntax = {CONVENTIONS[name].syntax: CONVENTIONS[name] for name in names if name in CONVENTIONS}
+    return frozenset(
+        syntax
+        for syntax, convention in convention_by_syntax.items()
+        if subsample.parsed(convention).found_in(syntax).mean() >= 0.1
+    )
 
 
 def _box_decodings(
@@ -168,15 +180,18 @@ def _box_decodings(
 ) -> list[Decoding]:
     """Return `in_use` and the distinct decodings of the conventions in `names`, each in every frame.
 
-    Conventions with one of `common_syntaxes`, which the answers are written in, come before the others.
+    A model family's convention comes first if its syntax is in `common_syntaxes`, which the answers are written in. Any
+    other is tried only if it writes square brackets. With `pixels`, Qwen's usual resizes are tried too.
     """
-    decodings = [Decoding.named(None, name) for name in names] + (_usual_resizes(in_use) if "pixels" in names else [])
+    decodings = [Decoding.named(answers=name) for name in names]
+    if "pixels" in names:
+        decodings += _usual_resizes(in_use)
     in_common_syntax, others = [], []
     for decoding in decodings:
         convention = decoding.convention
         if convention.syntax in common_syntaxes and convention.name in CONVENTIONS:
             in_common_syntax.append(decoding)
-        elif convention.syntax == "square brackets":  # a family with another syntax is tried only if the answers use it
+        elif convention.syntax == "square brackets":
             others.append(decoding)
     distinct, frames = _distinct_decodings(targets, in_use, [*in_common_syntax, *others]), _frames_to_try(in_use)
     return [framed for decoding in (in_use, *distinct) for framed in _in_frames(decoding, frames)]
@@ -220,13 +235,14 @@ def _qwen_decoding(in_use: Decoding, minimum: int, maximum: int) -> Decoding:
 def _fitted_resizes(sample: Sample, in_use: Decoding) -> Iterator[Candidate]:
     """Yield the resizes of the image under which the centres of most answers land on those of their targets."""
     targets = sample.targets
-    if targets.unsized:
+    if targets.unsized:  # the image sizes are unknown
         return
     with np.errstate(all="ignore"):
         answered = centres(sample.parsed().numbers)
 
     def decoding(limits: PixelLimits) -> Decoding:
-        if limits.defaults and not limits.longest_side:
+        is_qwen_resize = limits.defaults and not limits.longest_side
+        if is_qwen_resize:
             return _qwen_decoding(in_use, *limits.bounds).in_frame(_WHOLE_IMAGE)
         return Decoding.resized(limits)
 
