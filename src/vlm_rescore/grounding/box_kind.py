@@ -83,9 +83,9 @@ class BoxKind(BoxShapedKind):
         is_too_large = (shared >= _MOSTLY_INSIDE * true_area) & (area > true_area)
         is_too_small = (shared >= _MOSTLY_INSIDE * area) & (area < true_area)
         conditions = [is_another_object, is_too_large, is_too_small, iou(predicted, truth) >= _NEAR_IOU]
-        # The conditions give "another annotated object", "too large", "too small" and "near but off". Any other box is
-        # "elsewhere".
-        kinds: list[str] = np.select(conditions, self.misses[1:-1], self.misses[-1]).tolist()
+        # `misses` is "no answer", then a name for each of these conditions, and last "elsewhere".
+        _no_answer, *condition_names, elsewhere = self.misses
+        kinds: list[str] = np.select(conditions, condition_names, default=elsewhere).tolist()
         return kinds
 
 
@@ -103,6 +103,7 @@ def box_fit(boxes: Boxes, truth: Boxes) -> Floats:
         ratios = np.sort(extent.take(hits, axis=1) / sides(truth.take(hits, axis=1)))
         # This is the median, which `np.median` takes longer to compute than all the rest of this function.
         bias = (ratios[:, (len(hits) - 1) // 2, None] + ratios[:, len(hits) // 2, None]) / 2
-        extent /= 2 * np.minimum(np.maximum(bias, 1 / _MAX_SIZE_BIAS), _MAX_SIZE_BIAS)
-        overlap = iou(np.concatenate([middle - extent, middle + extent]), truth)
+        bounded_bias = np.minimum(np.maximum(bias, 1 / _MAX_SIZE_BIAS), _MAX_SIZE_BIAS)
+        half_sides = np.divide(extent, 2 * bounded_bias, out=extent)
+        overlap = iou(np.concatenate([middle - half_sides, middle + half_sides]), truth)
     return np.maximum(overlap - 0.25, 0.0) / 0.75

@@ -44,9 +44,13 @@ def iou(a: Boxes, b: Boxes) -> Floats:
 
 
 def generalized_iou(a: Boxes, b: Boxes) -> Floats:
-    """Return IoU less the share of the box around both that neither covers. It is NaN where either is no box."""
+    """Return each pair's IoU less the share of their enclosing box that neither covers, rounded to 12 decimals.
+
+    It is NaN where either box is missing.
+    """
     with np.errstate(all="ignore"):
         overlap = iou(a, b)
+        # The two areas add up to the union plus the intersection, which is the union times (1 + IoU).
         union = (sides(a).prod(axis=0) + sides(b).prod(axis=0)) / (1 + overlap)
         hull = (np.maximum(a[2:], b[2:]) - np.minimum(a[:2], b[:2])).prod(axis=0)
         result: Floats = (overlap - (hull - union) / hull).round(12)
@@ -106,13 +110,14 @@ def sides(boxes: Boxes) -> Sizes:
 
 def as_xyxy(numbers: Boxes, order: Order) -> Boxes:
     """Convert boxes from this order to left, top, right and bottom."""
-    first, second = numbers[:2], numbers[2:]
     match order:
         case "xyxy":
             return numbers
         case "yxyx":
-            return numbers[[1, 0, 3, 2]]
+            return numbers[[1, 0, 3, 2]]  # x and y are swapped in each corner
         case "xywh":
-            return np.concatenate([first, first + second])
+            top_left, size = numbers[:2], numbers[2:]
+            return np.concatenate([top_left, top_left + size])
         case "cxcywh":
-            return np.concatenate([first - second / 2, first + second / 2])
+            centre, size = numbers[:2], numbers[2:]
+            return np.concatenate([centre - size / 2, centre + size / 2])

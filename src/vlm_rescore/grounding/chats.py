@@ -9,9 +9,13 @@ import numpy as np
 
 
 def text_of(answer: object) -> str:
-    """Return the text of an answer, which for a chat is the model's last message. It is empty if there is none."""
+    """Return the text of an answer, or an empty text if it has none.
+
+    For a chat message or a list of them, that is the model's last message. A list of one other item gives that item.
+    """
     parts: Sequence[Any] = answer if isinstance(answer, list | tuple) else [answer]
-    if parts and all(isinstance(part, Mapping) and ("role" in part or "content" in part) for part in parts):
+    is_chat = parts and all(isinstance(part, Mapping) and ("role" in part or "content" in part) for part in parts)
+    if is_chat:
         replies = [message for message in parts if message.get("role", "assistant") == "assistant"]
         return _message_text(replies[-1]) if replies else ""
     return _as_text(parts[0] if len(parts) == 1 else answer)

@@ -96,18 +96,20 @@ class Decoding:
         fractions = self._divide_by_scale(numbers, seen_size)
         if not np.count_nonzero(are_percentages):
             return fractions
-        # Plain pixels are also scored where the image sizes are unknown, and a percentage cannot be placed there.
+        # A decoding in pixels of the original image is also used where the image sizes are unknown. A percentage cannot
+        # be converted to pixels there, so under such a decoding it gives no prediction.
         return np.where(are_percentages, np.nan if self.is_in_image_pixels else numbers, fractions)
 
     def _divide_by_scale(self, numbers: Floats, seen_size: Sizes) -> Floats:
         """Divide the numbers by the convention's scale, or by `seen_size` if they are pixels."""
         convention = self.convention
-        if not isinstance(convention.scale, int):
+        if not isinstance(convention.scale, int):  # the numbers are pixels, whose rows alternate between x and y
             pairs = numbers.reshape(len(numbers) // 2, 2, -1)
             return (pairs / seen_size).reshape(numbers.shape)
         if convention.takes_fractions:  # Coordinates whose mean is below 1 are taken to be fractions already.
             with np.errstate(invalid="ignore", over="ignore"):
-                return np.where(numbers.sum(axis=0) < len(numbers), numbers, numbers / convention.scale)
+                is_mean_below_1 = numbers.sum(axis=0) < len(numbers)
+                return np.where(is_mean_below_1, numbers, numbers / convention.scale)
         if convention.scale == 1:
             return numbers
         # The offset is 0.5 where a number names a bin, and so stands for the bin's centre.

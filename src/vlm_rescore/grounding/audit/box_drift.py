@@ -13,6 +13,8 @@ _MAX_STARTS = 96
 _START_ROWS = 300
 _ROUNDS = 4
 _MIN_HITS = 15
+_ABSURD_SIDE = 1e6
+_EDGE_MARGIN = 0.02
 _NO_SCALE, _NO_OFFSET = np.ones((2, 1)), np.zeros((2, 1))
 
 
@@ -24,11 +26,10 @@ def drift_of_boxes(candidate: Candidate) -> DriftEstimate | None:
     fractions of the model's frame.
     """
     truth = candidate.sample.targets.projected(candidate.frame)
-    has_size = (sides(candidate.untrimmed) > 0) & (sides(candidate.untrimmed) < 1e6)
+    has_size = (sides(candidate.untrimmed) > 0) & (sides(candidate.untrimmed) < _ABSURD_SIDE)
     boxes = np.where(has_size, corners(candidate.untrimmed), np.nan).reshape(4, -1)
     predicted, true, extent = centres(boxes), centres(truth), sides(truth)
-    # A box at the frame's edge is cut off on one side, which moves its centre.
-    is_inner = (truth[:2] > 0.02) & (truth[2:] < 0.98)
+    is_inner = (truth[:2] > _EDGE_MARGIN) & (truth[2:] < 1 - _EDGE_MARGIN)
 
     scale, offset = _initial_drift(boxes, truth)
     earlier_hits = np.empty(0, np.intp)
@@ -41,18 +42,20 @@ def drift_of_boxes(candidate: Candidate) -> DriftEstimate | None:
         earlier_hits = hits
         lines = []
         for axis in range(2):
+            # The frame's edge cuts a box off and moves its centre, so such boxes are left out if enough others remain.
             inner_hits = hits[is_inner[axis, hits]]
             rows = inner_hits if len(inner_hits) >= max(_MIN_HITS, len(hits) / 5) else hits
             lines.append(_fit_line(true[axis, rows], predicted[axis, rows], extent[axis, rows]))
-        scale, offset, chi_square = np.array(lines).T[:, :, None]
+        scale, offset, chi_square = np.array(lines).T[:, :, None]  # each has the shape (2, 1), for x and y
         # A scale near or below zero means that the predictions do not follow the ground truth.
         if not (scale > 0.01).all():
             return None
 
     fit_of = candidate.sample.kind.fit
-    uncorrected = fit_of(_undo_drift(boxes, _NO_SCALE, _NO_OFFSET), truth)
-    gain = candidate.sample.gain(fit_of(_undo_drift(boxes, scale, offset), truth), uncorrected)
-    drift = Drift((scale.item(0), scale.item(1)), (offset.item(0), offset.item(1)))
+    uncorrected = _undo_drift(boxes, _NO_SCALE, _NO_OFFSET)  # this only cuts the boxes to the frame
+    corrected = _undo_drift(boxes, scale, offset)
+    gain = candidate.sample.gain(fit_of(corrected, truth), over=fit_of(uncorrected, truth))
+    drift = Drift(scale_xy=(scale.item(0), scale.item(1)), offset_xy=(offset.item(0), offset.item(1)))
     return DriftEstimate(drift, gain, float(chi_square.sum()))
 
 
@@ -70,13 +73,18 @@ def _initial_drift(boxes: Boxes, truth: Boxes) -> tuple[Floats, Floats]:
     rows = np.flatnonzero(~np.isnan(boxes).any(axis=0) & (sides(truth) > 0).all(axis=0))
     rows = rows[:: max(1, len(rows) // _START_ROWS)]
     boxes, truth = boxes[:, rows], truth[:, rows]
-    starts = [(_NO_SCALE, _NO_OFFSET)]
+    identity = (_NO_SCALE, _NO_OFFSET)
     if not len(rows) or np.mean(iou(boxes, truth) >= 0.7) > 0.3:
-        return starts[0]
+        return identity
     scales = sides(boxes) / sides(truth)
     offsets = centres(boxes) - scales * centres(truth)
-    starts += [(scales[:, [row]], offsets[:, [row]]) for row in range(min(_MAX_STARTS - 1, len(rows)))]
-    return max(starts, key=lambda start: np.maximum(iou(_undo_drift(boxes, *start), truth) - 0.4, 0).sum())
+    proposals = [(scales[:, [row]], offsets[:, [row]]) for row in range(min(_MAX_STARTS - 1, len(rows)))]
+
+    def total_excess_iou(scale_and_offset: tuple[Floats, Floats]) -> float:
+        corrected = _undo_drift(boxes, *scale_and_offset)
+        return float(np.maximum(iou(corrected, truth) - 0.4, 0).sum())
+
+    return max([identity, *proposals], key=total_excess_iou)
 
 
 def _fit_line(true: Floats, predicted: Floats, extent: Floats) -> tuple[float, float, float]:
@@ -87,9 +95,9 @@ def _fit_line(true: Floats, predicted: Floats, extent: Floats) -> tuple[float, f
     """
     design = np.array([true, np.ones_like(true)])
     weighted = design * (1 / (extent + 0.05) ** 2)
-    # The small term keeps the matrix invertible if all centres are equal.
+    # The small diagonal terms here and below keep the matrices invertible, as when all centres are equal.
     inverse = np.linalg.inv(weighted @ design.T + 1e-9 * np.eye(2))
-    drift = inverse @ (weighted @ (predicted - true))
+    drift = inverse @ (weighted @ (predicted - true))  # the slope less 1, and the intercept
     # The sandwich estimate of the covariance holds even if the weights are not the true precisions.
     residuals = weighted * (predicted - true - drift @ design)
     covariance = inverse @ (residuals @ residuals.T) @ inverse + 1e-12 * np.eye(2)

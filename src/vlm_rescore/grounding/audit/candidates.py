@@ -22,7 +22,7 @@ from vlm_rescore.stats.statistics import paired_error
 
 _OUTSIDE = 0.05
 """How far an answer may reach beyond its frame before it counts as outside, as a share of the frame's side."""
-_MAX_OUTSIDE = 0.15
+_MAX_SHARE_OUTSIDE = 0.15
 
 
 class Gain(NamedTuple):
@@ -41,9 +41,11 @@ class _InFrame:
     """The sample's answers as fractions of a frame."""
 
     def __init__(self, kind: TargetKind, untrimmed: Boxes, convention: Convention) -> None:
+        """Hold predictions given as fractions of a frame, and note whether few enough overshoot it to be possible."""
         self._kind, self.untrimmed, self._convention = kind, untrimmed, convention
-        outside = np.count_nonzero(np.maximum(untrimmed[2], untrimmed[3]) > 1 + _OUTSIDE)
-        self.is_possible = bool(outside <= _MAX_OUTSIDE * np.count_nonzero(is_box(untrimmed)))
+        right, bottom = untrimmed[2], untrimmed[3]
+        outside_count = np.count_nonzero(np.maximum(right, bottom) > 1 + _OUTSIDE)
+        self.is_possible = bool(outside_count <= _MAX_SHARE_OUTSIDE * np.count_nonzero(is_box(untrimmed)))
 
     @cached_property
     def trimmed(self) -> Boxes:
@@ -65,14 +67,16 @@ class Sample:
         return self.kind.parse(self.answers, convention)
 
     def in_frame(self, decoding: Decoding) -> _InFrame:
-        """Return the answers as fractions of the frame. Unless they are pixels, all frames share the result."""
+        """Return the answers as fractions of the decoding's frame, computed once and then cached."""
         convention = decoding.convention
 
         def decode() -> _InFrame:
             untrimmed = self.kind.untrimmed(self.parsed(convention), decoding, self.targets.seen_size(decoding))
             return _InFrame(self.kind, untrimmed, convention)
 
-        return self._decoded.get(decoding if convention.is_in_pixels else convention, decode)
+        # Only pixels depend on the frame's size. On a fixed scale such as 1000, every frame gives the same fractions.
+        cache_key = decoding if convention.is_in_pixels else convention
+        return self._decoded.get(cache_key, decode)
 
     @cached_property
     def tolerance(self) -> Sizes:
@@ -141,16 +145,19 @@ class Candidate:
 
     @cached_property
     def gain_over_chance(self) -> Gain:
-        """Return the gain over shuffled answers, which score what knowing only the usual positions of targets earns."""
+        """Return how much better the answers fit their own targets than they do when shuffled across the rows.
+
+        Shuffled answers score as well as a model that knows only where targets usually are.
+        """
         targets = self.sample.targets
         shuffled = self.sample.parsed(self.decoding.convention).of_rows(targets.shuffled_rows)
         pixels = self.sample.kind.in_image(shuffled, self.decoding, targets)
         return self.sample.gain(self.fit, self.sample.kind.fit(pixels, targets.boxes))
 
-    def share_within(self, pixels: float, other: Candidate) -> float:
-        """Return the share of rows on which two candidates' predictions are this close, or are both missing."""
+    def share_within(self, distance: float, other: Candidate) -> float:
+        """Return the share of rows on which two candidates' predictions are within `distance`, or both missing."""
         neither = np.isnan(self.pixels[0]) & np.isnan(other.pixels[0])
-        is_near = np.abs(self.pixels - other.pixels).max(axis=0) <= pixels
+        is_near = np.abs(self.pixels - other.pixels).max(axis=0) <= distance
         return int(np.count_nonzero(is_near | neither)) / len(is_near)
 
     def share_nearby(self, other: Candidate) -> float:

@@ -47,6 +47,8 @@ _MIN_GAIN = 0.003
 """The smallest gain in mean fit by which a known decoding can beat the one in use."""
 _MIN_DRIFT_GAIN = 0.015
 """The smallest gain in mean fit from undoing a drift that counts. Real models are a pixel or two off anyway."""
+_MAX_INDISTINGUISHABLE_GAP = _MIN_DRIFT_GAIN
+"""Two decodings whose mean fits differ by this much never count as indistinguishable."""
 _MAX_ACCURACY_SPREAD, _MAX_FITTED_ACCURACY_SPREAD = 0.009, 0.006
 """How far another plausible resize may move the accuracy, for a known and for a fitted decoding.
 
@@ -74,7 +76,11 @@ class _Judgement(NamedTuple):
 
 
 def audit(kind: TargetKind, answers: Answers, in_use: Decoding, targets: Targets) -> AuditFindings:
-    """Return what the answers say about the decoding in use. If that has no frame, judge the best candidate instead."""
+    """Check the decoding in use against other candidates on a sample of the answers, and return the findings.
+
+    If it names no frame (the area that the coordinates span), there is nothing to confirm. The findings then describe
+    the best candidate, and the verdict is inconclusive.
+    """
     rows, sampled_targets = targets.sample
     sample = Sample(kind, answers.sample(rows), sampled_targets)
     comparison = _Comparison(answers, targets, kind.usual_candidates(sample, in_use), in_use)
@@ -99,12 +105,17 @@ def audit(kind: TargetKind, answers: Answers, in_use: Decoding, targets: Targets
         indistinguishable=comparison.indistinguishable(),
         words=kind.words,
     )
-    mixed_formats = answers_in_another_format(comparison.judged) if judgement.verdict != "suspect" else None
-    return findings.with_further_findings([mixed_formats] if mixed_formats else [])
+    if judgement.verdict == "suspect":
+        return findings
+    mixed_formats = answers_in_another_format(comparison.judged)
+    return findings.with_further_findings([mixed_formats]) if mixed_formats else findings
 
 
 def _may_hide_a_resize(judged: Candidate, in_use: Decoding) -> bool:
-    """Return whether a decoding may fit only because it is near the resize that was really used."""
+    """Return whether the audited decoding may fit only because it is near the resize that was really used.
+
+    `judged` is the audited one: the decoding `in_use` or, if that names no frame, the best candidate.
+    """
     decoding = judged.decoding
     # A number estimated from the answers, or a limit on the size of the image, may be only nearly right.
     if judged.is_fitted or (decoding.convention.scale == "pixels" and decoding.limits.choices):
@@ -119,14 +130,19 @@ class _Comparison:
     """The comparison of one result's candidates. It judges the one in use or, if that has no frame, the best one."""
 
     def __init__(self, answers: Answers, targets: Targets, candidates: list[Candidate], in_use: Decoding) -> None:
+        """Rank the candidate decodings, choose the one to audit (`judged`), and decode the sampled answers with it.
+
+        That is the one in use, which is the first candidate, or the best one if `in_use` names no frame. Alternatives
+        are dropped if they put too many answers outside the frame, or need image sizes that are unknown.
+        """
         self._answers, self._targets = answers, targets
         self._overlaps: dict[Candidate, Floats] = {}
         possible = [
             candidate for candidate in candidates if candidate.is_possible and targets.can_place(candidate.decoding)
         ]
-        # The first candidate is the one in use. Without a frame in use, it is kept only if no known one is possible.
-        is_first_needed = in_use.frame or all(candidate.is_fitted for candidate in possible)
-        self.candidates = list(dict.fromkeys([candidates[0], *possible])) if is_first_needed else possible
+        # Ranking needs at least one candidate that was not estimated from the answers, and the first is such a one.
+        keeps_first = in_use.frame or all(candidate.is_fitted for candidate in possible)
+        self.candidates = list(dict.fromkeys([candidates[0], *possible])) if keeps_first else possible
         self.best = _best_candidate(self.candidates)
         self.judged = candidates[0] if in_use.frame else self.best
         self._sample = self.judged.sample
@@ -135,29 +151,31 @@ class _Comparison:
         self.read_share = float(self.predictions.was_read.mean())
 
     def judge(self) -> _Judgement:
-        """Return whether the judged decoding is confirmed, suspect or inconclusive, and why.
+        """Return whether the audited decoding (`judged`) is confirmed, suspect or inconclusive, and why.
 
         A drift is a systematic error of scale or offset that remains in the predictions.
         """
         judged, best = self.judged, self.best
-        if self._sample.targets.images.max() + 1 < _MIN_IMAGES:
+        image_count = self._sample.targets.images.max() + 1  # the images are numbered from 0
+        if image_count < _MIN_IMAGES:
             return _Judgement("inconclusive", TooFewImages(_MIN_IMAGES))
 
         estimate = self._sample.kind.drift(best)
         if estimate and _is_clearly_off(estimate, best):
-            return _Judgement("suspect", UnexplainedDrift(estimate.drift, None if best is judged else best.decoding))
+            better_decoding = None if best is judged else best.decoding
+            return _Judgement("suspect", UnexplainedDrift(estimate.drift, better_decoding))
         if not _is_clear_gain(best.gain_over_chance, _MIN_GAIN_OVER_CHANCE):
             holds_boxes = self.read_share >= 0.5
             return _Judgement("inconclusive", Undecided.DOES_NOT_LOCALIZE if holds_boxes else Undecided.NOTHING_FITS)
         if _is_clear_gain(best.gain_over(judged), _MIN_GAIN):
-            return _Judgement("suspect", self._better_alternative(), best, self._is_best_clear())
+            return _Judgement("suspect", self._better_alternative(), suggested=best, is_clear=self._is_best_clear())
         judged_drift = estimate if best is judged else self._sample.kind.drift(judged)
         if reason := self._reason_not_to_confirm(judged_drift):
-            return _Judgement("inconclusive", reason, best, self._is_best_clear())
-        return _Judgement("confirmed", Fits(judged.decoding, self._accuracy(judged)), judged)
+            return _Judgement("inconclusive", reason, suggested=best, is_clear=self._is_best_clear())
+        return _Judgement("confirmed", Fits(judged.decoding, self._accuracy(judged)), suggested=judged)
 
     def fits(self) -> tuple[DecodingFit, ...]:
-        """Return the fits of the judged candidate, the best, and the next best ones that give other predictions."""
+        """Return the fits of the audited decoding, the best, and the next best that predict differently, best first."""
         # Each listed candidate maps to the unlisted ones that give the same predictions.
         equivalents: dict[Candidate, list[Candidate]] = {self.judged: [], self.best: []}
         for candidate in self._candidates_by_fit():
@@ -172,15 +190,15 @@ class _Comparison:
         return tuple(sorted(fits, key=lambda listed: listed.fit, reverse=True))
 
     def indistinguishable(self) -> DecodingFit | None:
-        """Return the candidate whose accuracy differs most among those indistinguishable from the judged one.
+        """Among the decodings that fit as well as the audited one, return the one whose accuracy differs most, or None.
 
         It shows how far the score depends on a choice that the answers cannot settle. A candidate with a number
-        estimated from the answers (`is_fitted`) counts only if the judged one has such a number too.
+        estimated from the answers (`is_fitted`) counts only if the audited one (`judged`) has such a number too.
         """
         judged = self.judged
 
         def is_similar(candidate: Candidate) -> bool:
-            if abs(candidate.mean_fit - judged.mean_fit) >= _MIN_DRIFT_GAIN:
+            if abs(candidate.mean_fit - judged.mean_fit) >= _MAX_INDISTINGUISHABLE_GAP:
                 return False
             if candidate.is_fitted and not judged.is_fitted:
                 return False
@@ -191,7 +209,10 @@ class _Comparison:
         return None if furthest is judged else self._fit_record(furthest)
 
     def _fit_record(self, candidate: Candidate, equivalents: Sequence[Candidate] = ()) -> DecodingFit:
-        """Return the record of a candidate's fit. `equivalents` are the candidates that give the same predictions."""
+        """Return a candidate's scores, with the z-score of its gain over the audited decoding (`judged`).
+
+        `equivalents` are the candidates that give the same predictions.
+        """
         return DecodingFit(
             candidate.decoding,
             accuracy=self._accuracy(candidate),
@@ -225,13 +246,15 @@ class _Comparison:
         return int(holds_a_box[unread].sum()) / len(holds_a_box)
 
     def _reason_not_to_confirm(self, estimate: DriftEstimate | None) -> Finding | None:
-        """Return the finding that keeps the judged decoding from being confirmed, although nothing clearly beats it.
+        """Return the finding that keeps the audited decoding (`judged`) from being confirmed, or None if there is none.
 
-        `estimate` is its systematic error of scale and offset, or None if too few answers hit to measure that.
+        No alternative clearly beats that decoding. `estimate` is its systematic error of scale and offset, or None if
+        too few answers hit to measure that.
         """
         sizes = self._sample.targets.sizes
         is_square = sizes.min(axis=0) / sizes.max(axis=0) > 0.97
-        if not self._targets.unsized and is_square.mean() >= 0.98:  # all frames of a square image are the same
+        are_sizes_known = not self._targets.unsized
+        if are_sizes_known and is_square.mean() >= 0.98:  # padding or cropping to a square changes nothing then
             return Undecided.SQUARE_IMAGES
         if self._unread_share > _MAX_UNREAD:
             return UnreadBoxes(self._unread_share)
@@ -296,10 +319,10 @@ class _Comparison:
         )
 
     def _better_alternative(self) -> AlternativeFitsBetter:
-        """Return the finding that the best candidate beats the judged one, at a stricter IoU if the lead is small."""
+        """Return the finding that the best decoding beats the audited one, at a stricter IoU if its lead is small."""
         best, judged = self.best, self.judged
         is_small = self._accuracy(best) - self._accuracy(judged) < _SMALL_LEAD
-        _, *stricter_thresholds = self._sample.kind.audit_thresholds
+        _usual_threshold, *stricter_thresholds = self._sample.kind.audit_thresholds
         stricter = stricter_thresholds[0] if is_small and stricter_thresholds else None
         return AlternativeFitsBetter(
             best.decoding,
@@ -321,6 +344,7 @@ class _Comparison:
         """Return a candidate's overlap on all rows and not only the sample, so that its accuracy equals its score."""
         if candidate not in self._overlaps:
             kind, targets = self._sample.kind, self._targets
+            # If the sample holds all rows, its predictions are reused. Otherwise the answers are decoded again.
             pixels = candidate.pixels if targets is self._sample.targets else None
             self._overlaps[candidate] = kind.overlap_on_all_rows(self._answers, candidate.decoding, targets, pixels)
         return self._overlaps[candidate]
@@ -346,10 +370,10 @@ def _is_clearly_off(estimate: DriftEstimate, candidate: Candidate) -> bool:
 
 
 def _best_candidate(candidates: list[Candidate]) -> Candidate:
-    """Return the first known decoding that is as good as any, unless an estimated one is clearly better.
+    """Return the decoding that fits best, preferring a predefined one unless an estimated one is clearly better.
 
-    An estimated (`is_fitted`) decoding has a number that was tuned on these answers. `candidates` has the one in use
-    first and then the simpler ones, so that order, not the score, decides between indistinguishable ones.
+    An estimated (`is_fitted`) decoding has a number that was tuned on these answers. Of indistinguishable decodings the
+    earliest wins, since `candidates` lists the one in use first and then the simpler ones.
     """
     known = [candidate for candidate in candidates if not candidate.is_fitted]
     fitted = [candidate for candidate in candidates if candidate.is_fitted]
@@ -357,7 +381,8 @@ def _best_candidate(candidates: list[Candidate]) -> Candidate:
     if fitted:
         # On large images, resizing the longest side gives the same predictions as padding to a square. Resizes go
         # first, being usual for screenshots.
-        best_fitted = _first_as_good_as_any(sorted(fitted, key=lambda candidate: not candidate.is_fitted_resize))
+        resizes_first = sorted(fitted, key=lambda candidate: not candidate.is_fitted_resize)
+        best_fitted = _first_as_good_as_any(resizes_first)
         gain = best_fitted.gain_over(best_known)
         if gain.size >= 2 * _MIN_GAIN and gain.z >= _Z_CONFIRMED:
             return best_fitted
@@ -365,14 +390,17 @@ def _best_candidate(candidates: list[Candidate]) -> Candidate:
 
 
 def _first_as_good_as_any(candidates: list[Candidate]) -> Candidate:
-    """Return the first candidate that has the same predictions as the best one, or is indistinguishable from it."""
+    """Return the first candidate that fits nearly as well as the best one, and is equivalent to it.
+
+    Equivalent means that the predictions are the same, or are close and fit neither significantly better nor worse.
+    """
     best = max(candidates, key=lambda candidate: candidate.mean_fit)
     for candidate in candidates:
         shortfall = best.mean_fit - candidate.mean_fit
         # Equal predictions are not enough if the best is an estimated resize with more settings, such as a pixel limit.
-        lacks_a_limit = best.is_fitted_resize and len(candidate.decoding.choices) < len(best.decoding.choices)
-        if shortfall < _MIN_GAIN and candidate.has_same_predictions(best) and not lacks_a_limit:
+        lacks_a_setting = best.is_fitted_resize and len(candidate.decoding.choices) < len(best.decoding.choices)
+        if shortfall < _MIN_GAIN and candidate.has_same_predictions(best) and not lacks_a_setting:
             return candidate
-        if shortfall < _MIN_DRIFT_GAIN and _are_indistinguishable(candidate, best):
+        if shortfall < _MAX_INDISTINGUISHABLE_GAP and _are_indistinguishable(candidate, best):
             return candidate
     return best

@@ -24,6 +24,7 @@ MIN_UNFAMILIAR_CHANGE = 0.18
 
 A model's own answers can drift by several percent, and a fitted resize must not hide that.
 """
+_MIN_PLAUSIBLE_SCALE, _MAX_PLAUSIBLE_SCALE = 2, 10**6
 _RATIO_WINDOW = 0.06
 _ROWS_FOR_A_START = 500
 """About how many rows give the first estimate of the scale of boxes, which is then refined on all rows."""
@@ -39,9 +40,9 @@ class CentredBoxes(NamedTuple):
 
     @classmethod
     def of(cls, boxes: Boxes) -> CentredBoxes:
-        """Return the boxes together with their centres."""
+        """Return the boxes with their centres, and with each centre's x + y, on which scales are compared."""
         middle = centres(boxes)
-        return cls(boxes, middle, middle[0] + middle[1])
+        return cls(boxes, centres=middle, distances=middle[0] + middle[1])
 
 
 ScaleFinder = Callable[[CentredBoxes, CentredBoxes], float | None]
@@ -58,15 +59,21 @@ def fitted_scales(sample: Sample, frames: list[Frame], find_scale: ScaleFinder) 
             numbers = CentredBoxes.of(as_xyxy(sample.parsed().numbers, order))
         for frame in frames:
             scale = find_scale(numbers, _projected(sample.targets, frame))
-            if not scale or not 2 < scale < 10**6:
+            if not scale or not _MIN_PLAUSIBLE_SCALE < scale < _MAX_PLAUSIBLE_SCALE:
                 continue
+            is_padded = frame.name == "pad-bottom-right" and order == "xyxy"
             # A padded square that is clearly smaller than every image means that the images were shrunk to that longest
             # side. That case is left to the search for resizes.
-            is_padded = frame.name == "pad-bottom-right" and order == "xyxy"
-            is_a_resize = is_padded and np.log(sample.targets.sizes.max(axis=0).min() / scale) > MIN_UNFAMILIAR_CHANGE
-            if not is_a_resize:
-                convention = convention_named(scale_name(_round_scale(scale), order))
-                yield Candidate(sample, Decoding(frame, convention), is_fitted=True)
+            if is_padded and _is_clearly_below_every_longest_side(scale, sample.targets):
+                continue
+            convention = convention_named(scale_name(_round_scale(scale), order))
+            yield Candidate(sample, Decoding(frame, convention), is_fitted=True)
+
+
+def _is_clearly_below_every_longest_side(scale: float, targets: Targets) -> bool:
+    """Return whether every image's longest side exceeds `scale` by more than a model's own drift could explain."""
+    longest_sides = targets.sizes.max(axis=0)
+    return bool(np.log(longest_sides.min() / scale) > MIN_UNFAMILIAR_CHANGE)
 
 
 def _projected(targets: Targets, frame: Frame) -> CentredBoxes:
@@ -91,16 +98,22 @@ def _commonest_log_ratios(numbers: CentredBoxes, truth: CentredBoxes, step: int 
     ordered = np.sort(log_ratios.compress(np.isfinite(log_ratios)))
     if len(ordered) < 15:
         return None
-    in_window = ordered.searchsorted(ordered + _RATIO_WINDOW) - np.arange(len(ordered))
-    first = int(in_window.argmax())
-    return ordered[first : first + in_window[first]]
+    # A window of fixed width starts at each ratio, and the one that holds the most ratios wins.
+    starts, ends = np.arange(len(ordered)), ordered.searchsorted(ordered + _RATIO_WINDOW)
+    start = int((ends - starts).argmax())
+    return ordered[start : ends[start]]
 
 
 def scale_of_points(numbers: CentredBoxes, truth: CentredBoxes) -> float | None:
-    """Return the commonest ratio of answers to ground truth. Targets of points are too small to refine it on hits."""
+    """Return the scale that points are written in, as the commonest ratio of answers to ground truth in fractions.
+
+    It is None if there are too few answers, or within 1% of the usual 1000, as so small a gap is the model's own error.
+    """
     ratios = _commonest_log_ratios(numbers, truth)
-    scale = None if ratios is None else float(np.exp(np.median(ratios)))
-    return scale if scale and abs(scale - 1000) >= 10 else None  # a scale this near to 1000 is the model's own error
+    if ratios is None:
+        return None
+    scale = float(np.exp(np.median(ratios)))
+    return scale if scale and abs(scale - 1000) >= 10 else None
 
 
 def scale_of_boxes(numbers: CentredBoxes, truth: CentredBoxes) -> float | None:
@@ -109,17 +122,19 @@ def scale_of_boxes(numbers: CentredBoxes, truth: CentredBoxes) -> float | None:
     It starts from the commonest ratio of answers to ground truth (in fractions), and is refined twice on the centres of
     the answers that then hit.
     """
-    ratios = _commonest_log_ratios(numbers, truth, step=max(1, len(truth.distances) // _ROWS_FOR_A_START))
-    if ratios is None:
+    row_count = len(truth.distances)
+    log_ratios = _commonest_log_ratios(numbers, truth, step=max(1, row_count // _ROWS_FOR_A_START))
+    if log_ratios is None:
         return None
     with np.errstate(all="ignore"):
-        ratio = np.exp(ratios[0] + _RATIO_WINDOW / 2)
+        ratio = np.exp(log_ratios[0] + _RATIO_WINDOW / 2)  # the middle of the window that holds the commonest ratios
         for _ in range(2):
             hits = (iou(numbers.boxes / ratio, truth.boxes) >= 0.5).nonzero()[0]
-            if len(hits) < max(10, 0.03 * len(truth.distances)):
+            if len(hits) < max(10, 0.03 * row_count):
                 return None
             answered, true = numbers.centres.take(hits, axis=1), truth.centres.take(hits, axis=1)
-            # This is a weighted least-squares slope. Larger boxes weigh less, since their centres are less exact.
+            # This is a weighted least-squares slope. Larger boxes weigh less, since their centres are less exact. The
+            # term with 0.05 bounds the weight of a tiny box.
             weights = true / (sides(truth.boxes.take(hits, axis=1)) + 0.05 * true.max()) ** 2
             ratio = np.vdot(weights, answered) / np.vdot(weights, true)
     return float(ratio)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from vlm_rescore.core.arrays import Indices
+from vlm_rescore.core.arrays import Floats, Indices
 from vlm_rescore.grounding.audit.candidates import Candidate
 from vlm_rescore.grounding.audit.findings import Drift
 from vlm_rescore.grounding.boxes import Sizes, centres
@@ -44,26 +44,39 @@ def _orders_by_size(sizes: Sizes) -> list[Indices]:
 def drift_of_some_sizes(candidate: Candidate) -> Drift | None:
     """Return an error of scale in x and y that the predictions show on images of one size, or None.
 
-    For each size, scales are tried by how close they bring the predicted centres to the targets' centres. If enough
-    rows gain over all sizes, the scale that gains most is returned.
+    The best scale is sought for each size. If their gains in fit add up to a large enough share of all rows, the scale
+    that gains most is returned.
     """
     sample = candidate.sample
-    positions = np.array([centres(candidate.pixels), centres(sample.targets.boxes), sample.tolerance])
-    usable = np.flatnonzero((positions[:2] > 0).all(axis=(0, 1)))
+    predicted, true = centres(candidate.pixels), centres(sample.targets.boxes)
+    usable = np.flatnonzero(((predicted > 0) & (true > 0)).all(axis=0))  # a scale is a ratio of positive coordinates
+    per_row = np.array([predicted, true, sample.tolerance])
     _, size_of_row, counts = np.unique(sample.targets.size_groups[usable], return_inverse=True, return_counts=True)
     gains = {}
     for size in np.flatnonzero(counts >= _MIN_ROWS):
-        predicted, expected, tolerance = positions.take(usable[size_of_row == size], axis=2)
-        # Try no scale at all, and the scale of each row whose target is small for its distance from the origin.
-        most_exact = np.argsort((tolerance / expected).max(axis=0))[:_MAX_SCALES]
-        scales = np.concatenate([np.ones((1, 2)), (predicted / expected).T[most_exact]])
-        squares = ((predicted / scales[:, :, None] - expected) / tolerance) ** 2
-        # A row adds 1 for an exact centre, and less with distance. The cap of 50 keeps `exp` from underflowing.
-        fits = np.exp(-np.minimum(squares[:, 0] + squares[:, 1], 50)).sum(axis=1)
-        fits[1:] -= 1  # each scale fits the row that it was taken from
-        if fits.max() > _TIMES_BETTER * fits[0] + 1:
-            gains[tuple(scales[fits.argmax()].tolist())] = fits.max() - fits[0]
+        rows = usable[size_of_row == size]
+        if found := _best_scale_and_gain(*per_row.take(rows, axis=2)):
+            scale_xy, gain = found
+            gains[scale_xy] = gain
     if sum(gains.values()) <= _MIN_AFFECTED_SHARE * len(sample.targets):
         return None
-    across, down = max(gains, key=lambda scale: gains[scale])
-    return Drift((across, down), (0.0, 0.0))
+    return Drift(scale_xy=max(gains, key=lambda scale: gains[scale]), offset_xy=(0.0, 0.0))
+
+
+def _best_scale_and_gain(predicted: Floats, true: Floats, tolerance: Floats) -> tuple[tuple[float, ...], float] | None:
+    """Return the x and y scale by which predicted centres are off the true ones, and the gain in fit from undoing it.
+
+    It is None unless that scale fits far better than a scale of 1, with one exact row to spare. `tolerance` is how
+    many pixels a good prediction may be off. All three arrays have the shape (2, n).
+    """
+    # Try a scale of 1 first, and then the scale of each row whose target is small for its distance from the origin.
+    most_exact = np.argsort((tolerance / true).max(axis=0))[:_MAX_SCALES]
+    scales = np.concatenate([np.ones((1, 2)), (predicted / true).T[most_exact]])
+    squares = ((predicted / scales[:, :, None] - true) / tolerance) ** 2
+    # A row adds 1 for an exact centre, and less with distance. The cap of 50 keeps `exp` from underflowing.
+    fits = np.exp(-np.minimum(squares[:, 0] + squares[:, 1], 50)).sum(axis=1)
+    fits[1:] -= 1  # each scale fits the row that it was taken from
+    unscaled_fit, best_fit = fits[0], fits.max()
+    if best_fit > _TIMES_BETTER * unscaled_fit + 1:
+        return tuple(scales[fits.argmax()].tolist()), best_fit - unscaled_fit
+    return None

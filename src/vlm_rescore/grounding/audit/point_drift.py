@@ -68,9 +68,12 @@ def _halves_of_each_size(targets: Targets) -> list[tuple[_Half, _Half]]:
 
     A scale is fitted on the first half of a pair and tested on the second, and no image is in both.
     """
-    sizes, is_odd, pairs = targets.size_groups, targets.images % 2 == 1, []
-    for size in np.flatnonzero(np.bincount(sizes) >= _MIN_ROWS):
-        odd, even = (_Half.of(targets, np.flatnonzero((sizes == size) & is_in)) for is_in in (is_odd, ~is_odd))
+    size_of_row, is_odd_image = targets.size_groups, targets.images % 2 == 1
+    pairs = []
+    for size in np.flatnonzero(np.bincount(size_of_row) >= _MIN_ROWS):
+        has_size = size_of_row == size
+        odd = _Half.of(targets, np.flatnonzero(has_size & is_odd_image))
+        even = _Half.of(targets, np.flatnonzero(has_size & ~is_odd_image))
         pairs += [(odd, even), (even, odd)]
     return pairs
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 
 from vlm_rescore.grounding.audit.candidates import Candidate, DriftEstimate, Sample
@@ -27,38 +29,56 @@ def span_candidates(sample: Sample, in_use: Decoding) -> list[Candidate]:
     weak model can raise its IoU merely by covering more of each video. So frame numbers are included only if they beat
     the same answers shuffled across videos by much more than any plain unit does.
     """
-    decodings = dict.fromkeys([in_use.in_frame(PLAIN_UNITS[0].known_frame), *PLAIN_UNITS])
+    whole_video = PLAIN_UNITS[0].known_frame
+    decodings = dict.fromkeys([in_use.in_frame(whole_video), *PLAIN_UNITS])
     known = [Candidate(sample, decoding) for decoding in decodings]
     known_gains = [candidate.gain_over_chance.size for candidate in known if _is_usable(candidate)]
     min_gain = _TIMES_BETTER * max(known_gains, default=0)
-    fitted = []
-    for values, decoding in ((_SAMPLED_FRAMES, _of_sampled_frames), (_FRAME_RATES, _at_a_frame_rate)):
-        tried = {value: Candidate(sample, decoding(value)) for value in values}
-        best = max(tried, key=lambda value: tried[value].mean_fit if _is_usable(tried[value]) else 0)
-        if _is_usable(tried[best]) and tried[best].gain_over_chance.size > min_gain:
-            # If a value between two familiar ones fits better, the familiar one is only near the real value.
-            nearby = (decoding(best * factor) for factor in (1 / _NEIGHBOURS, _NEIGHBOURS))
-            # A gain counts if it exceeds two standard errors.
-            better = tuple(other for other in nearby if Candidate(sample, other).gain_over(tried[best]).z > 2)
-            fitted.append(Candidate(sample, tried[best].decoding, is_fitted=True, alternatives=better))
-    return known + fitted
+    fitted = [
+        _fit_frame_numbers(sample, _SAMPLED_FRAMES, _of_sampled_frames, min_gain),
+        _fit_frame_numbers(sample, _FRAME_RATES, _at_a_frame_rate, min_gain),
+    ]
+    return known + [candidate for candidate in fitted if candidate is not None]
+
+
+def _fit_frame_numbers(
+    sample: Sample, values: Sequence[float], decoding_for: Callable[[float], Decoding], min_gain: float
+) -> Candidate | None:
+    """Return the best decoding of answers as video frame numbers, or None unless it beats chance by over `min_gain`.
+
+    `values` are the familiar frame counts or frame rates to try. If a value slightly below or above the best one fits
+    better by two standard errors, the familiar one is only near the real value, so that is kept as an alternative.
+    """
+    tried = {value: Candidate(sample, decoding_for(value)) for value in values}
+    best_value = max(tried, key=lambda value: tried[value].mean_fit if _is_usable(tried[value]) else 0)
+    best = tried[best_value]
+    if not (_is_usable(best) and best.gain_over_chance.size > min_gain):
+        return None
+    nearby = (decoding_for(best_value * factor) for factor in (1 / _NEIGHBOURS, _NEIGHBOURS))
+    better = tuple(other for other in nearby if Candidate(sample, other).gain_over(best).z > 2)
+    return Candidate(sample, best.decoding, is_fitted=True, alternatives=better)
 
 
 def other_units(decoding: Decoding) -> list[Decoding]:
-    """Return the units that some of a result's answers may be in. Videos can differ in their frame rates."""
-    rates = map(_at_a_frame_rate, _FRAME_RATES if decoding.limits.scale_factor else ())
+    """Return the decodings of time spans, other than this one, that some of a run's answers may need.
+
+    If this one counts frames at some frame rate, the other rates are included, since videos can differ in theirs.
+    """
+    counts_frames = bool(decoding.limits.scale_factor)
+    rates = [_at_a_frame_rate(rate) for rate in _FRAME_RATES] if counts_frames else []
     return [other for other in (*PLAIN_UNITS, *rates) if other != decoding]
 
 
 def shift_of_spans(candidate: Candidate) -> DriftEstimate:
-    """Return the shift that fits best, as when a clip's times are counted from the start of its source.
+    """Return the constant time by which spans are off, as when a clip's times are counted from the start of its source.
 
     Models are a little early or late by themselves, so a small gain counts as none.
     """
     sample, truth = candidate.sample, candidate.sample.targets.boxes
     shifts_and_fits = [(0.0, candidate.fit)]
     # Shifted seconds fit so badly as they stand that any other unit may seem better, so seconds are tried too.
-    for unshifted in (candidate, Candidate(sample, PLAIN_UNITS[0])):
+    in_seconds = Candidate(sample, PLAIN_UNITS[0])
+    for unshifted in (candidate, in_seconds):
         # A span is held as a box whose x axis is time, so `pixels` are seconds here.
         errors = (centres(unshifted.pixels) - centres(truth))[0]
         errors = errors[np.isfinite(errors)]
@@ -70,8 +90,9 @@ def shift_of_spans(candidate: Candidate) -> DriftEstimate:
     shift, fit = max(shifts_and_fits, key=lambda tried: tried[1].sum())
     gain = sample.gain(fit, candidate.fit)
     if gain.size < _MIN_GAIN_OF_A_SHIFT:
-        return DriftEstimate(Drift((1.0,), (0.0,), ["time"]), gain._replace(size=0.0), chi_square=0.0)
-    return DriftEstimate(Drift((1.0,), (shift,), ["time"]), gain, chi_square=gain.z**2)
+        no_shift = Drift(scale_xy=(1.0,), offset_xy=(0.0,), axes=["time"])
+        return DriftEstimate(no_shift, gain._replace(size=0.0), chi_square=0.0)
+    return DriftEstimate(Drift(scale_xy=(1.0,), offset_xy=(shift,), axes=["time"]), gain, chi_square=gain.z**2)
 
 
 def _is_usable(candidate: Candidate) -> bool:
