@@ -106,14 +106,22 @@ class Grader:
         if not 0 < threshold <= 1:
             raise BadArgument(f"threshold is {threshold!r}, and must be above 0 and at most 1.")
         self._kind = KINDS[target].with_threshold(threshold)
-        model = model_named(answers) if isinstance(answers, str) else None
-        if model and self._kind.has_frames:
-            answers, frame = model.convention.name, frame or str(model.frame)
-        elif model:  # all known models give times in seconds
+        # If `answers` is a model's id, it is replaced by the name of the convention in which that model answers.
+        model_decoding = model_named(answers) if isinstance(answers, str) else None
+        if model_decoding and self._kind.has_frames:
+            answers, frame = model_decoding.convention.name, frame or str(model_decoding.frame)
+        elif model_decoding:  # all known models give times in seconds
             answers = self._kind.native_convention.name
         try:
-            limits = min_pixels, max_pixels, longest_side, screen, scale_factor
-            decoding = Decoding.named(frame and normalize_name(frame), normalize_name(str(answers)), *limits)
+            decoding = Decoding.named(
+                frame=frame and normalize_name(frame),
+                answers=normalize_name(str(answers)),
+                min_pixels=min_pixels,
+                max_pixels=max_pixels,
+                longest_side=longest_side,
+                screen=screen,
+                scale_factor=scale_factor,
+            )
             decoding.check_limits()
         except ValueError as error:
             raise BadArgument(f"{error}.") from None
@@ -146,12 +154,13 @@ class Grader:
         kind, grades = self._kind, self._grade([answer], [truth_xyxy], [image_wh])
         overlap, problem = grades.overlap.item(), grades.predictions.problems.get(0)
         left, top, right, bottom = box = tuple(grades.in_image.ravel().tolist())
-        is_placed = not (problem or grades.matching)
+        is_list, is_point = grades.matching is not None, kind.words.overlap is None
+        has_one_prediction = not (problem or is_list)
         return Grade(
             correct=bool(grades.correct[0]),
             iou=overlap if kind.words.overlap == "IoU" else None,
-            box_xyxy=box if is_placed and kind.words.overlap else None,
-            point_xy=((left + right) / 2, (top + bottom) / 2) if is_placed else None,
+            box_xyxy=box if has_one_prediction and not is_point else None,
+            point_xy=((left + right) / 2, (top + bottom) / 2) if has_one_prediction else None,
             problem=problem and str(problem),
             score=min(overlap, 1.0),
             predictions=_listed_predictions(kind, grades)[0],
@@ -177,12 +186,13 @@ class Grader:
         problems = np.full(len(grades.correct), None, object)
         problems[list(grades.predictions.problems)] = list(map(str, grades.predictions.problems.values()))
         missing = np.full((4, len(grades.correct)), np.nan)
-        placed = grades.in_image if grades.matching is None else missing
+        is_list, is_point = grades.matching is not None, kind.words.overlap is None
+        boxes = missing if is_list else grades.in_image
         return Grades(
             correct=grades.correct,
             iou=grades.overlap if kind.words.overlap == "IoU" else missing[0],
-            box_xyxy=(placed if kind.words.overlap else missing).T,
-            point_xy=centres(placed).T,
+            box_xyxy=(missing if is_point else boxes).T,
+            point_xy=centres(boxes).T,
             problem=problems,
             score=grades.overlap.clip(0, 1),
             predictions=_listed_predictions(kind, grades),
@@ -203,7 +213,8 @@ def _listed_predictions(kind: TargetKind, grades: grading.Grades) -> list[tuple[
     lists: list[tuple[tuple[float, ...], ...]] = [()] * len(grades.correct)
     if grades.matching and isinstance(kind, ListKind):
         predicted = grades.matching.predicted
-        items = zip(predicted.rows.tolist(), predicted.boxes[list(kind.edges)].T.tolist(), strict=True)
+        coordinates = predicted.boxes[list(kind.edges)]  # all four edges of a box, or the start and end of a span
+        items = zip(predicted.rows.tolist(), coordinates.T.tolist(), strict=True)
         for row, row_items in groupby(items, key=lambda item: item[0]):
             lists[row] = tuple(tuple(numbers) for _, numbers in row_items if not math.isnan(numbers[0]))
     return lists

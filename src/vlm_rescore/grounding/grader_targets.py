@@ -33,7 +33,8 @@ def listed_targets(kind: ListKind, truths: Sequence[Any], sizes: Any, answers: i
     for row, truth in enumerate(truths):
         try:
             numbers = np.array([] if truth is None else truth, float, ndmin=2)
-            shapes = kind.as_shapes(numbers.tolist() if numbers.size else []) if np.isfinite(numbers).all() else None
+            number_lists = numbers.tolist() if numbers.size else []
+            shapes = kind.as_shapes(number_lists) if np.isfinite(numbers).all() else None
         except (TypeError, ValueError):
             shapes = None
         if shapes is None:
@@ -60,7 +61,8 @@ def as_columns(rows: Any, answers: int, numbers: int, what: str) -> Floats:
         table = np.array(rows if hasattr(rows, "ndim") and rows.ndim == 2 else list(rows), float)
     except (TypeError, ValueError):
         raise BadArgument(f"Each {what} must be {numbers} numbers.") from None
-    if table.shape != (answers, numbers) and (answers or table.size):
+    is_empty_batch = answers == 0 and table.size == 0
+    if table.shape != (answers, numbers) and not is_empty_batch:
         raise BadArgument(
             f"Each answer needs one {what} of {numbers} numbers, "
             f"but an array of shape {table.shape} was given for {count(answers, 'answer')}."

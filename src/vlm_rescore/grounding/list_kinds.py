@@ -97,7 +97,7 @@ class ListKind(TargetKind):
         return ParsedNumbers(listed.shapes.at(indices), syntaxes[indices])
 
     def listed(self, answers: Answers, convention: Convention) -> _Listed:
-        """Return all boxes or spans that the answers list. They are parsed once for each syntax."""
+        """Return all boxes or spans that the answers list. The result is cached on `answers` for each syntax."""
 
         def parse_all() -> _Listed:
             lists_by_row = [self.find_all(answers.final_part(row), convention) for row in range(len(answers))]
@@ -121,8 +121,8 @@ class ListKind(TargetKind):
         return iou(pixels, truth) >= 0.5 - 0.01 * slack
 
     def grade(self, answers: Answers, decoding: Decoding, targets: Targets) -> Grades:
-        """Decode all items of the answers, and match them with the targets."""
-        assert targets.members
+        """Decode all items of the answers, and match them with the targets in pixels of the original image."""
+        assert targets.members  # all ground-truth boxes or spans of each example
         frame = decoding.known_frame
         predictions, in_frame = self._read(answers, decoding, targets.seen_size(decoding))
         origins = np.tile(targets.canvas_origin(frame)[:, in_frame.rows], (2, 1))
@@ -136,21 +136,23 @@ class ListKind(TargetKind):
     def overlap_on_all_rows(
         self, answers: Answers, decoding: Decoding, targets: Targets, pixels: Boxes | None
     ) -> Floats:
+        """Return each answer's overlap by grading it in full. `pixels` is unused, as it has only one item of each."""
         return self.grade(answers, decoding, targets).overlap
 
     def _read(self, answers: Answers, decoding: Decoding, seen_size: Sizes) -> tuple[Predictions, Shapes]:
-        """Return one prediction per answer with any parsing problems, and all listed boxes as fractions of the frame.
+        """Return one representative prediction per answer, and all listed boxes as fractions of the frame.
 
-        `seen_size` is the size at which the model saw each image.
+        An answer counts as read if it lists a valid box or says that there is no target. For the others, the
+        predictions give the problem. `seen_size` is the size at which the model saw each image.
         """
         convention = decoding.convention
-        listed, parsed = self.listed(answers, convention), self.parse(answers, convention)
+        listed, representatives = self.listed(answers, convention), self.parse(answers, convention)
         boxes = self.trim(self.untrimmed(listed.parsed, decoding, seen_size[:, listed.shapes.rows]), convention)
         in_frame = Shapes(boxes, listed.shapes.counts)
         was_read = listed.declines | (in_frame.count(is_box(boxes)) > 0)
         problems = {}
         for row in np.flatnonzero(~was_read).tolist():
-            left, top, right, bottom = parsed.numbers[:, row]
+            left, top, right, bottom = representatives.numbers[:, row]
             if listed.has_too_many[row]:
                 problems[row] = AnswerProblem.TOO_MANY_NUMBERS
             elif not in_frame.counts[row]:
@@ -159,6 +161,7 @@ class ListKind(TargetKind):
                 problems[row] = AnswerProblem.EMPTY_OR_REVERSED
             else:
                 problems[row] = AnswerProblem.OUT_OF_RANGE
-        untrimmed = self.untrimmed(parsed, decoding, seen_size)
-        predictions = Predictions(self.trim(untrimmed, convention), problems, parsed, convention, untrimmed, was_read)
+        untrimmed = self.untrimmed(representatives, decoding, seen_size)
+        trimmed = self.trim(untrimmed, convention)
+        predictions = Predictions(trimmed, problems, representatives, convention, untrimmed, was_read)
         return predictions, in_frame

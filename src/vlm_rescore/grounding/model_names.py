@@ -10,6 +10,7 @@ from vlm_rescore.grounding.frame_names import FrameName, normalize_name
 from vlm_rescore.grounding.frames import Frame
 
 _NEVER_MATCHES = "(?!)"
+_MAX_NAME_LENGTH = 1000
 
 
 class Model(NamedTuple):
@@ -88,7 +89,10 @@ _MENTION_PATTERNS = {family: re.compile(f"(?<![a-z])(?:{pattern})") for family, 
 
 
 def model_named(model_id: str) -> Decoding | None:
-    """Return the decoding of a model that is given by its id on the Hub or its folder, such as `Qwen/Qwen3-VL-8B`."""
+    """Return the decoding of a model that is given by its id on the Hub or its folder, such as `Qwen/Qwen3-VL-8B`.
+
+    Return None for an unknown model, and for the name of a convention, such as `qwen2.5-vl`, which is no model's id.
+    """
     if normalize_name(model_id) in CONVENTIONS:
         return None
     checkpoint = checkpoint_name(model_id)
@@ -103,10 +107,11 @@ def family_mentioned_in(names: Iterable[str]) -> Decoding | None:
 
 def _decoding_mentioned_in(name: str) -> Decoding | None:
     """Return the decoding of the first family that a name mentions, if any."""
-    words = re.sub(r"[\W_]+", "_", name[:1000].lower())
+    words = re.sub(r"[\W_]+", "_", name[:_MAX_NAME_LENGTH].lower())
     for family, pattern in _MENTION_PATTERNS.items():
         if pattern.search(words):
             convention = CONVENTIONS[family]
+            # The transformers version of LLaVA crops the image, so its frame differs from that of the original.
             is_llava_hf = family == "llava" and "hf" in words.split("_")
             frame = LLAVA_HF.frame if is_llava_hf else convention.default_frame
             return Decoding(Frame(frame or "resize-naive"), convention)

@@ -77,7 +77,8 @@ class PixelLimits:
             if name != "screen" and not (isinstance(value, Real) and 1 / _LARGEST < float(value) < _LARGEST):
                 raise ValueError(f"{name} is {value!r}, and must be a number above 0")
         # With Qwen's resize, the two area limits belong to the model, so they can accompany a resized screenshot.
-        if self.defaults:
+        uses_qwen_resize = self.defaults is not None
+        if uses_qwen_resize:
             minimum, maximum = self.bounds
             if minimum > maximum:
                 raise ValueError("min_pixels is above max_pixels")
@@ -86,18 +87,18 @@ class PixelLimits:
             raise ValueError(f"{' and '.join(declared)} are different ways to resize a screenshot, so give only one")
 
     def resize(self, sizes: Sizes) -> Sizes:
-        """Return the size at which the model saw each image."""
-        # `defaults` is set only for models with Qwen's resize, which applies `max_pixels` itself in the last step.
-        area = None if self.defaults else self.max_pixels
+        """Return the size at which the model saw each image, after any resize of the screenshot and then Qwen's."""
+        uses_qwen_resize = self.defaults is not None
+        area = None if uses_qwen_resize else self.max_pixels  # Qwen's resize applies `max_pixels` itself, below
         if self.screen:
             sizes = np.zeros_like(sizes) + np.array(self.screen)[:, None]
         elif self.scale_factor:
             sizes = sizes / self.scale_factor
         elif self.longest_side or area:
             sizes = shrink(sizes, self.longest_side or math.inf, area or math.inf)
-        if not self.defaults:
+        if not uses_qwen_resize:
             return sizes
-        if self.resized_twice:
+        if self.resized_twice:  # qwen-vl-utils resized the image within its own bounds, before the model's processor
             sizes = smart_resize(sizes, MIN_PIXELS, MAX_PIXELS)
         return smart_resize(sizes, *self.bounds)
 
@@ -113,6 +114,7 @@ def parse_screen(text: str) -> tuple[int, int]:
 def shrink(sizes: Sizes, longest_side: float | Floats, max_pixels: float | Floats) -> Sizes:
     """Return the largest whole sizes within both limits that keep each aspect ratio. No image is enlarged."""
     factor = np.minimum(longest_side / sizes.max(axis=0), np.sqrt(max_pixels / _areas(sizes)))
+    # The 1e-9 keeps floating-point error from rounding a whole number down to the one below.
     shrunk = np.maximum(np.floor(sizes * factor.clip(max=1) + 1e-9), 1)
     return np.where(factor < 1, shrunk, sizes)
 

@@ -71,6 +71,7 @@ class PointKind(TargetKind):
         return np.where(is_in_range[0] & is_in_range[1], untrimmed, np.nan)
 
     def read(self, answers: Answers, decoding: Decoding, seen_size: Sizes) -> Predictions:
+        """Return each answer's point in fractions of the frame, and the problem of each answer that gives none."""
         parsed = answers.points_or_boxes
         points = self.trim(self.untrimmed(parsed, decoding, seen_size), decoding.convention)
         problems = {}
@@ -127,12 +128,17 @@ class PointKind(TargetKind):
         return drift_of_points(candidate)
 
     def kinds_of_misses(self, predicted: Boxes, truth: Boxes, sizes: Sizes, is_another_object: Mask) -> list[str]:
-        """Return the kind of error of each point, by its distance from the target."""
+        """Return the kind of error of each point, by its distance from the target as a share of the diagonal.
+
+        A target of four zeros is absent from the image, so the error there is that the model did not decline.
+        """
         gaps = np.maximum(np.maximum(truth[:2] - predicted[:2], predicted[:2] - truth[2:]), 0)
         shares = np.hypot(*gaps) / np.hypot(*sizes)
         by_distance = np.array(_DISTANCES)[np.digitize(shares, _DISTANCE_LIMITS)]
-        exceptions = [~truth.any(axis=0), np.isnan(shares)]
-        kinds: list[str] = np.select(exceptions, [_NOT_DECLINED, _UNKNOWN_DISTANCE], by_distance).tolist()
+        has_no_target = ~truth.any(axis=0)
+        kinds: list[str] = np.select(
+            [has_no_target, np.isnan(shares)], [_NOT_DECLINED, _UNKNOWN_DISTANCE], default=by_distance
+        ).tolist()
         return kinds
 
 

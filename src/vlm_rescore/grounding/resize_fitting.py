@@ -20,6 +20,7 @@ from vlm_rescore.grounding.pixel_limits import PixelLimits
 from vlm_rescore.grounding.resize_families import FAMILIES, Parameter, ResizeFamily
 
 _MIN_MATCHES = 5
+_MAX_COORDINATE = 1e6
 _COARSE_ROWS, _FINE_ROWS = 500, 1600
 _COARSE_STEP = 0.02
 """The step in scale of the coarse search, which widens each row's tolerance to this share of its position."""
@@ -62,6 +63,7 @@ class _Rows:
     """The positions in the answers and on the original images, in units of each row's tolerance."""
 
     def __init__(self, answered: Floats, expected: Floats, tolerance: Floats, sizes: Sizes) -> None:
+        """Hold the `answered` and `expected` positions in units of `tolerance`, and each distinct image size once."""
         self.tolerance = tolerance
         # An answer's position on the original image is `answered * sizes`, divided by the size that the model saw.
         self._answered, self.expected = answered * sizes / tolerance, expected / tolerance
@@ -69,7 +71,7 @@ class _Rows:
         _, first, self._size_of_row = np.unique(sizes[0] + 1j * sizes[1], return_index=True, return_inverse=True)
         self._sizes = sizes[:, first]
         # These 32-bit copies, with an axis for the tried values, make `closeness` faster.
-        self._rough_answered, self._rough_expected = (
+        self._answered_float32, self._expected_float32 = (
             part[:, :, None].astype(np.float32) for part in (self._answered, self.expected)
         )
 
@@ -78,24 +80,27 @@ class _Rows:
 
         The resize has the parameters `values`, with each of `tried` in turn at `index`. The shape is (tried, 2, rows).
         """
-        errors = self._seen_sizes(family, values, index, tried).take(self._size_of_row[rows], axis=2)
-        np.divide(self._answered.take(rows, axis=1), errors, out=errors)
+        seen_by_row = self._seen_sizes(family, values, index, tried).take(self._size_of_row[rows], axis=2)
+        # The division gives each answer's position on the original image.
+        errors: Floats = np.divide(self._answered.take(rows, axis=1), seen_by_row, out=seen_by_row)
         errors -= self.expected.take(rows, axis=1)
         return errors
 
     def closeness(self, family: ResizeFamily, values: _Values, index: int, tried: Floats) -> Floats:
-        """Return 1 for a row with no error and about 0 for a far one, in the shape (rows, tried).
+        """Return exp(-error²) for each row and tried resize, in the shape (rows, tried). Errors are in tolerances.
 
         The resize has the parameters `values`, with each of `tried` in turn at `index`. An axis whose scale is not yet
-        known is ignored. The search spends most of its time here, hence 32-bit numbers.
+        known is ignored. The search spends most of its time here, hence 32-bit numbers and operations in place.
         """
         seen = self._seen_sizes(family, values, index, tried).transpose(1, 2, 0).astype(np.float32, order="C")
-        errors = seen.take(self._size_of_row, axis=1)
-        np.divide(self._rough_answered, errors, out=errors)
-        errors -= self._rough_expected
+        seen_by_row = seen.take(self._size_of_row, axis=1)  # in the shape (2, rows, tried)
+        # The division gives each answer's position on the original image.
+        errors = np.divide(self._answered_float32, seen_by_row, out=seen_by_row)
+        errors -= self._expected_float32
         errors *= errors
-        errors[np.isnan(seen[:, 0, 0])] = 0
-        squares = np.add(*errors)
+        is_axis_unknown = np.isnan(seen[:, 0, 0])
+        errors[is_axis_unknown] = 0
+        squares = errors[0] + errors[1]
         # The cap keeps the exponential from underflowing.
         np.minimum(squares, 50, out=squares)
         closeness: Floats = np.exp(np.negative(squares, out=squares), out=squares)
@@ -113,7 +118,8 @@ def fit_resizes(answered: Floats, expected: Floats, tolerance: Floats, sizes: Si
     `answered` is in pixels of the resized image, and `expected` in pixels of the original, whose size is in `sizes`.
     All have the shape (2, rows). Resizes with values in common use come first, and then those with fewer settings.
     """
-    usable = np.flatnonzero(((answered > 0) & (answered < 1e6) & (expected > 0) & (expected < 1e6)).all(axis=0))
+    is_in_range = (answered > 0) & (answered < _MAX_COORDINATE) & (expected > 0) & (expected < _MAX_COORDINATE)
+    usable = np.flatnonzero(is_in_range.all(axis=0))
     if len(usable) < _MIN_MATCHES:
         return []
 
@@ -121,6 +127,7 @@ def fit_resizes(answered: Floats, expected: Floats, tolerance: Floats, sizes: Si
         rows = usable[np.linspace(0, len(usable) - 1, min(count, len(usable))).astype(np.intp)]
         return _Rows(*(array.take(rows, axis=1) for array in (answered, expected, tolerances, sizes)))
 
+    # The coarse search takes large steps in scale, so it widens the tolerance by the error of one step.
     coarse = sampled(_COARSE_ROWS, np.hypot(tolerance, _COARSE_STEP * expected))
     fine = sampled(_FINE_ROWS, tolerance)
     rough = _best_of([fit for family in FAMILIES for fit in _rough_fits(coarse, family, _whole_range)])
@@ -128,6 +135,7 @@ def fit_resizes(answered: Floats, expected: Floats, tolerance: Floats, sizes: Si
     with_limits = (family for family in FAMILIES if len(family.parameters) > 1 and family.parameters[0].is_optional)
     rough += _best_of([fit for family in with_limits for fit in _rough_fits(fine, family, _familiar_values)])
     refined = [_refine(fine, fit) for fit in rough]
+    # Comparing limits ignores `defaults`, which tells Qwen's resize from a plain shrink, so the key adds it.
     distinct = {(fit.limits, fit.limits.defaults): fit for fit in refined if fit}
     return sorted(distinct.values(), key=lambda fit: (not fit.is_familiar, len(fit.limits.choices)))
 
@@ -139,9 +147,10 @@ def _best_of(fits: list[_RoughFit]) -> list[_RoughFit]:
 
 
 def _whole_range(parameter: Parameter) -> Floats:
-    """Return values that cover the parameter's range in steps of equal ratio."""
+    """Return values that cover the parameter's range, each changing the image's scale by one coarse step."""
     lowest, highest = math.log(parameter.lowest), math.log(parameter.highest)
-    values: Floats = np.exp(np.arange(lowest, highest, _COARSE_STEP * parameter.power))
+    log_step = _COARSE_STEP * parameter.power  # `power` is 2 for an area, and 1 for a length
+    values: Floats = np.exp(np.arange(lowest, highest, log_step))
     return values
 
 
@@ -171,12 +180,12 @@ def _rough_fits(rows: _Rows, family: ResizeFamily, values_of: Callable[[Paramete
 def _refine(rows: _Rows, rough: _RoughFit) -> FittedResize | None:
     """Refine each parameter of a coarsely fitted resize, or return None if too few rows match it.
 
-    A first pass moves each to its closest value. A second prefers a value in common use or a round one, and collects
-    the other values that the rows allow.
+    A first pass, from the last parameter back, moves each that is set to its best-fitting value. A second prefers a
+    value in common use or a round one, and collects the other values that the rows allow.
     """
     family, values = rough.family, rough.values
     indices = [index for index, parameter in enumerate(family.parameters) if values[index] != parameter.unset]
-    for index in indices[::-1]:
+    for index in reversed(indices):
         values = _with_value(values, index, _closest_value(rows, family, values, index))
     other_values = []
     for index in indices:
@@ -207,10 +216,7 @@ def _estimate_parameter(
     match.
     """
     parameter = family.parameters[index]
-    near = np.concatenate([_values_around(parameter, values[index], window) for window in _FINE_WINDOWS])
-    rounded = [np.round(np.round(near / step) * step, 3) for step in parameter.round_steps]
-    tried = np.unique(np.concatenate([near, parameter.familiar, *rounded]))
-    tried = tried[tried > 0]
+    tried, round_values_by_step = _values_to_try(parameter, values[index])
     closeness = rows.closeness(family, values, index, tried)
     closest = closeness.sum(axis=0).argmax()
     # A closeness above 0.1 is an error of less than about 1.5 tolerances.
@@ -224,19 +230,32 @@ def _estimate_parameter(
     is_like_the_best = shifts.max(axis=(1, 2)) <= _NEGLIGIBLE_SHIFT
 
     def among(allowed: ArrayLike, limit: float) -> list[float]:
-        """Return those of the allowed values whose chi-square is at most `limit`, the best first."""
+        """Return the allowed values that have a chi-square up to `limit` or predict like the best, best first."""
         indices = np.flatnonzero(np.isin(tried, allowed) & ((chi_square <= limit) | is_like_the_best))
         return [float(tried[index]) for index in indices[chi_square[indices].argsort(kind="stable")]]
 
     familiar = among(parameter.familiar, _CHI_SQUARE_PLAUSIBLE)
     if among(parameter.familiar, _CHI_SQUARE_CLOSE):  # an arbitrary value would seldom be this close to a familiar one
         return familiar[0], familiar[1:_MAX_ALTERNATIVES]
+    # Real models have a small scale error of their own, so a familiar value within that error is accepted too.
     is_within_model_error = (shifts / rows.expected[:, matching]).max(axis=(1, 2)) <= _MODEL_SCALE_ERROR
     familiar += tried[is_within_model_error & np.isin(tried, parameter.familiar)].tolist()
     plausible = tried[chi_square <= _CHI_SQUARE_PLAUSIBLE]
     others = np.unique(plausible[np.linspace(0, len(plausible) - 1, _MAX_ALTERNATIVES).astype(np.intp)])
-    round_values = [value for multiples in rounded for value in among(multiples, _CHI_SQUARE_CLOSE / 2)]
-    return [*familiar, *round_values, float(tried[best])][0], others.tolist()
+    round_values = [value for multiples in round_values_by_step for value in among(multiples, _CHI_SQUARE_CLOSE / 2)]
+    simplest_first = [*familiar, *round_values, float(tried[best])]
+    return simplest_first[0], others.tolist()
+
+
+def _values_to_try(parameter: Parameter, value: float) -> tuple[Floats, list[Floats]]:
+    """Return the values to try in place of `value`: nearby, familiar and round ones, if they are positive.
+
+    Also return the round values alone, as one array for each step that they are multiples of, the roundest first.
+    """
+    near = np.concatenate([_values_around(parameter, value, window) for window in _FINE_WINDOWS])
+    round_values_by_step = [_round_to_multiples(near, step) for step in parameter.round_steps]
+    tried = np.unique(np.concatenate([near, parameter.familiar, *round_values_by_step]))
+    return tried[tried > 0], round_values_by_step
 
 
 def _chi_square(errors: Floats, tolerance: Floats, closest: int) -> Floats:
@@ -248,19 +267,29 @@ def _chi_square(errors: Floats, tolerance: Floats, closest: int) -> Floats:
     """
     squares = np.zeros((len(errors), errors.shape[2]))
     for axis in range(2):
-        offsets = np.stack([np.ones_like(tolerance[axis]), 1 / tolerance[axis]])
-        squares += (errors[:, axis] - errors[:, axis] @ np.linalg.pinv(offsets) @ offsets) ** 2
+        # Errors are in tolerances, so an offset by a share of the target is constant, and one in pixels is not.
+        offset_basis = np.stack([np.ones_like(tolerance[axis]), 1 / tolerance[axis]])
+        fitted_offsets = errors[:, axis] @ np.linalg.pinv(offset_basis) @ offset_basis
+        squares += (errors[:, axis] - fitted_offsets) ** 2
     # Five values were fitted: two offsets on each axis, and the parameter. The floor is for an exact fit.
     variance = max(squares[closest].sum() / (2 * squares.shape[1] - 5), 0.01)
+    # Each row's part is capped, so that one lucky match cannot rule out a value.
     chi_square: Floats = np.minimum((squares - squares[closest]) / variance, _CHI_SQUARE_OF_A_ROW).sum(axis=1)
     chi_square -= chi_square.min()
     return chi_square
 
 
 def _values_around(parameter: Parameter, value: float, window: float) -> Floats:
-    """Return the valid values whose scale is within `window` of that of `value`."""
+    """Return valid values near `value`, which change the image's scale by up to the share `window` either way."""
+    # `power` is 2 for an area, which changes with the square of the scale, and 1 for a length.
     values = value * np.exp(np.linspace(-window, window, _FINE_VALUES) * parameter.power)
-    return np.unique(np.round(np.round(values / parameter.unit) * parameter.unit, 3))
+    return np.unique(_round_to_multiples(values, parameter.unit))
+
+
+def _round_to_multiples(values: Floats, step: float) -> Floats:
+    """Round to multiples of `step`, and then to three decimals to remove the floating-point error."""
+    multiples: Floats = np.round(np.round(values / step) * step, 3)
+    return multiples
 
 
 def _with_value(values: _Values, index: int, value: float) -> _Values:

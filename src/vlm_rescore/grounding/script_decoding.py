@@ -66,7 +66,7 @@ class _Match(NamedTuple):
     """Whether it gives unrounded predictions to the last digits, which tells a scale of 999 from one of 1000."""
 
     @property
-    def rows(self) -> int:
+    def reproduced_count(self) -> int:
         """Return the number of predictions that it reproduces."""
         return int(np.count_nonzero(self.is_reproduced))
 
@@ -76,21 +76,25 @@ def conversion(parsed: ParsedNumbers, saved: Floats, targets: Targets, named: De
 
     `saved` holds points in the shape (2, rows) or boxes in the shape (4, rows), in pixels of the original image, and
     NaN where the script saved none. With too few of them, this returns None. Between equals it prefers no conversion at
-    all, and then the `named` decoding. The search widens to unusual decodings if under 90% are reproduced.
+    all, and then the `named` decoding. The search widens to unusual decodings if under 90% are reproduced, and
+    to fitted resizes if the failures gather on some image sizes.
     """
     rows = np.flatnonzero(parsed.found & np.isfinite(saved).all(axis=0))
     if len(rows) < _MIN_ROWS:
         return None
     script = _Script(parsed.of_rows(rows), saved[:, rows], targets.of_rows(rows))
     best = script.match(_UNCONVERTED)
-    if best.rows < len(rows):
-        best = script.best_of([_UNCONVERTED, *([named] if named and named.frame else []), *_USUAL])
-    if best.rows < 0.9 * len(rows):
+    if best.reproduced_count < len(rows):
+        preferred = [_UNCONVERTED, named] if named and named.frame else [_UNCONVERTED]
+        best = script.best_of([*preferred, *_USUAL])
+    if best.reproduced_count < 0.9 * len(rows):
         best = script.best_of([best.decoding, *_UNUSUAL])
     if script.fails_on_some_sizes(best):
         fitted = script.best_of([best.decoding, *script.fitted_resizes()])
-        best = fitted if fitted.rows >= best.rows + _MIN_EXTRA_ROWS else best
-    return Conversion(best.decoding, best.rows / len(rows))
+        # A fitted resize can be made to match any single row, so it must gain more than that.
+        if fitted.reproduced_count >= best.reproduced_count + _MIN_EXTRA_ROWS:
+            best = fitted
+    return Conversion(best.decoding, best.reproduced_count / len(rows))
 
 
 class _Script:
@@ -110,13 +114,13 @@ class _Script:
     def best_of(self, decodings: Iterable[Decoding]) -> _Match:
         """Return the match of the decoding that reproduces the most predictions.
 
-        Decodings that need an unknown image size are left out. A tie goes to an exact match, and then to the
-        first.
+        If the image sizes are unknown, decodings that need them are left out, but taking the numbers unconverted is
+        always allowed. A tie goes to an exact match, and then to the first.
         """
         placeable = (
             decoding for decoding in decodings if decoding == _UNCONVERTED or self._targets.can_place(decoding)
         )
-        return max(map(self.match, placeable), key=lambda match: (match.rows, match.is_exact))
+        return max(map(self.match, placeable), key=lambda match: (match.reproduced_count, match.is_exact))
 
     def match(self, decoding: Decoding) -> _Match:
         """Return which saved predictions this decoding reproduces, and whether over 90% of them match exactly."""
@@ -127,20 +131,24 @@ class _Script:
             # Some scripts cut their predictions to the image, and others do not.
             errors = np.minimum(np.abs(pixels - self._saved), np.abs(pixels.clip(0, self._far_corner) - self._saved))
         tolerance: Floats | float = _TOLERANCE
-        # `defaults` is None for a model that does not use Qwen's resize.
-        if not limits.defaults and (limits.longest_side or limits.max_pixels):
+        uses_qwen_resize = limits.defaults is not None
+        if not uses_qwen_resize and (limits.longest_side or limits.max_pixels):
             # Scripts round the size of a shrunk image in different ways, which moves its far edge by one of its pixels.
-            tolerance = _TOLERANCE + (sizes / limits.resize(sizes)).max(axis=0)
+            shrunk_pixel_side = (sizes / limits.resize(sizes)).max(axis=0)
+            tolerance = _TOLERANCE + shrunk_pixel_side
         worst = errors.max(axis=0)
-        return _Match(decoding, worst <= tolerance, bool(np.mean(worst <= _EXACT) > 0.9))
+        return _Match(decoding, is_reproduced=worst <= tolerance, is_exact=bool(np.mean(worst <= _EXACT) > 0.9))
 
     def fails_on_some_sizes(self, match: _Match) -> bool:
         """Return whether most predictions on some image sizes are not reproduced, as happens under a wrong resize."""
         if self._targets.unsized or match.is_reproduced.all():
             return False
-        sizes = self._targets.size_groups
-        rows, failures = np.bincount(sizes), np.bincount(sizes, ~match.is_reproduced)
-        return bool(failures[2 * failures > rows].sum() >= _MIN_EXTRA_ROWS)
+        size_of_row = self._targets.size_groups
+        rows_per_size = np.bincount(size_of_row)
+        failures_per_size = np.bincount(size_of_row, weights=~match.is_reproduced)
+        mostly_fails = 2 * failures_per_size > rows_per_size
+        # With fewer failures than this, a fitted resize could not gain enough rows on these sizes to be accepted.
+        return bool(failures_per_size[mostly_fails].sum() >= _MIN_EXTRA_ROWS)
 
     def fitted_resizes(self) -> list[Decoding]:
         """Return the decodings of the resizes that best map the answers to the saved predictions."""

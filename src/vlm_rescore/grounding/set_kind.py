@@ -97,21 +97,27 @@ class BoxSetKind(BoxShapedKind, ListKind):
         return shapes.index_of_first(shapes.boxes[0] + shapes.boxes[1])
 
     def matching(self, predicted: Shapes, truth: Shapes, was_read: Mask) -> Matching:
-        """Match the boxes greedily by IoU. A row is a hit if no box on either side is left over."""
+        """Match the boxes greedily by IoU, score each row, and classify the misses.
+
+        A row is a hit if no box on either side is left over. Rightly saying that there is no target has a precision,
+        recall and F1 of 1.
+        """
         is_matched, is_found = match_greedily(predicted, truth, iou, self.iou_threshold)
-        by_giou = predicted.count(match_greedily(predicted, truth, generalized_iou, self.iou_threshold)[0])
-        matches, predicted_counts, true_counts = predicted.count(is_matched), predicted.counts, truth.counts
-        declined_rightly = was_read & (predicted_counts + true_counts == 0)
-        hit = was_read & (2 * matches == predicted_counts + true_counts)
-        f1 = 2 * matches / np.maximum(predicted_counts + true_counts, 1) + declined_rightly
+        is_matched_by_giou, _ = match_greedily(predicted, truth, generalized_iou, self.iou_threshold)
+        matches, matches_by_giou = predicted.count(is_matched), predicted.count(is_matched_by_giou)
+        predicted_counts, true_counts = predicted.counts, truth.counts
+        boxes_on_both_sides = predicted_counts + true_counts
+        declined_rightly = was_read & (boxes_on_both_sides == 0)
+        hit = was_read & (2 * matches == boxes_on_both_sides)
+        f1 = 2 * matches / np.maximum(boxes_on_both_sides, 1) + declined_rightly
         columns: dict[str, Floats | Mask] = {
             "hit": hit,
-            "hit_by_giou": was_read & (2 * by_giou == predicted_counts + true_counts),
+            "hit_by_giou": was_read & (2 * matches_by_giou == boxes_on_both_sides),
             "precision": matches / np.maximum(predicted_counts, 1) + declined_rightly,
             "recall": matches / np.maximum(true_counts, 1) + declined_rightly,
             "hit_without_target": np.where(true_counts == 0, hit, np.nan),
         }
-        # These are in the order of `misses`, whose last entry applies if none of them holds.
+        # These are in the order of the names in `self.misses`, whose last entry applies if none of them holds.
         conditions = [
             ~was_read,
             true_counts == 0,
@@ -120,7 +126,7 @@ class BoxSetKind(BoxShapedKind, ListKind):
             matches == predicted_counts,
             matches > 0,
         ]
-        misses = np.select(conditions, list(range(len(conditions))), len(conditions))
+        misses = np.select(conditions, list(range(len(conditions))), default=len(conditions))
         return Matching(predicted, is_matched, is_found, f1, columns, misses)
 
     def other_criteria(self, matching: Matching, truth: Shapes) -> Mapping[str, Mask]:

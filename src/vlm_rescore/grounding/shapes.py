@@ -43,7 +43,9 @@ class Shapes:
     def indices_of(self, rows: Indices) -> Indices:
         """Return the indices of the boxes of these examples, one example after the other."""
         counts = self.counts[rows]
-        shifts: Indices = np.repeat(self.starts[rows] - (np.cumsum(counts) - counts), counts)
+        starts_in_result = np.cumsum(counts) - counts
+        # A box's index is its position in the result, shifted by the difference between its example's two starts.
+        shifts: Indices = np.repeat(self.starts[rows] - starts_in_result, counts)
         return shifts + np.arange(len(shifts))
 
     def of_rows(self, rows: Indices) -> Shapes:
@@ -59,9 +61,11 @@ class Shapes:
         has_any = self.counts > 0
         indices = np.where(has_any, self.starts, -1)
         if ranks is not None and has_any.any():
-            is_lowest = ~(ranks > np.repeat(np.minimum.reduceat(ranks, indices[has_any]), self.counts[has_any]))
-            lowest = np.flatnonzero(is_lowest)
-            indices[has_any] = lowest[lowest.searchsorted(indices[has_any])]
+            starts = indices[has_any]
+            lowest_rank_of_example = np.repeat(np.minimum.reduceat(ranks, starts), self.counts[has_any])
+            # Unlike `==`, "not above" also holds for a lowest rank of NaN, which thus selects the example's first box.
+            lowest_boxes = np.flatnonzero(~(ranks > lowest_rank_of_example))
+            indices[has_any] = lowest_boxes[lowest_boxes.searchsorted(starts)]  # the first one in each example
         return indices
 
     def at(self, indices: Indices) -> Boxes:
@@ -70,12 +74,16 @@ class Shapes:
 
 
 def pairs(predicted: Shapes, truth: Shapes) -> Iterator[tuple[Indices, Indices]]:
-    """Yield the indices of every prediction and ground-truth box of the same example, in pieces to limit memory."""
-    ends = np.cumsum(truth.counts[predicted.rows])
-    cuts = ends.searchsorted(np.arange(_MAX_PAIRS_AT_ONCE, ends.max(initial=0), _MAX_PAIRS_AT_ONCE))
-    for piece in np.split(np.arange(len(ends)), cuts):
-        rows = predicted.rows[piece]
-        yield np.repeat(piece, truth.counts[rows]), truth.indices_of(rows)
+    """Pair each prediction with each ground-truth box of its example, and yield the indices of the two sides.
+
+    To limit memory, the pairs come in pieces of about `_MAX_PAIRS_AT_ONCE`.
+    """
+    cumulative_pairs = np.cumsum(truth.counts[predicted.rows])
+    pairs_at_cuts = np.arange(_MAX_PAIRS_AT_ONCE, cumulative_pairs.max(initial=0), _MAX_PAIRS_AT_ONCE)
+    cuts = cumulative_pairs.searchsorted(pairs_at_cuts)
+    for predictions in np.split(np.arange(len(predicted.rows)), cuts):
+        rows = predicted.rows[predictions]
+        yield np.repeat(predictions, truth.counts[rows]), truth.indices_of(rows)
 
 
 def match_greedily(predicted: Shapes, truth: Shapes, similarity: Similarity, threshold: float) -> tuple[Mask, Mask]:
@@ -87,17 +95,19 @@ def match_greedily(predicted: Shapes, truth: Shapes, similarity: Similarity, thr
     similar_pairs = []
     for predictions, targets in pairs(predicted, truth):
         values = similarity(predicted.boxes[:, predictions], truth.boxes[:, targets])
-        similar_pairs.append([part[values >= threshold] for part in (predictions, targets, values)])
+        is_similar = values >= threshold
+        similar_pairs.append((predictions[is_similar], targets[is_similar], values[is_similar]))
     predictions, targets, values = map(np.concatenate, zip(*similar_pairs, strict=True))
     order = np.argsort(-values, kind="stable")
     predictions, targets = predictions[order], targets[order]
-    is_matched, is_found = np.zeros(len(predicted.rows), bool), np.zeros(len(truth.rows), bool)
+    is_prediction_matched = np.zeros(len(predicted.rows), bool)
+    is_target_matched = np.zeros(len(truth.rows), bool)
     while len(predictions):
         # The pairs are sorted by similarity, so the first pair of each box is its best.
         _, best_of_predictions = np.unique(predictions, return_index=True)
         _, best_of_targets = np.unique(targets, return_index=True)
         best = np.intersect1d(best_of_predictions, best_of_targets, assume_unique=True)
-        is_matched[predictions[best]] = is_found[targets[best]] = True
-        is_unmatched = ~is_matched[predictions] & ~is_found[targets]
+        is_prediction_matched[predictions[best]] = is_target_matched[targets[best]] = True
+        is_unmatched = ~is_prediction_matched[predictions] & ~is_target_matched[targets]
         predictions, targets = predictions[is_unmatched], targets[is_unmatched]
-    return is_matched, is_found
+    return is_prediction_matched, is_target_matched

@@ -64,7 +64,7 @@ class SpanKind(ListKind):
         """Return whether a decoding applies to times: seconds or a numeric scale, with no image resize or padding."""
         convention = decoding.convention
         is_a_unit = convention.name == "seconds" or convention.name.isdecimal()
-        has_no_resize = decoding.limits.choices.keys() <= {"scale_factor"}
+        has_no_resize = decoding.limits.choices.keys() <= {"scale_factor"}  # which converts frame numbers to seconds
         return is_a_unit and has_no_resize and decoding.frame in (None, self.whole_frame)
 
     def find_all(self, text: str, convention: Convention) -> list[Found] | None:
@@ -103,26 +103,30 @@ class SpanKind(ListKind):
         return np.where((untrimmed[0] < untrimmed[2]) & (untrimmed[2] < _MAX_FRACTION), untrimmed, np.nan)
 
     def matching(self, predicted: Shapes, truth: Shapes, was_read: Mask) -> Matching:
-        """Grade each answer's first span against the ground-truth span that it overlaps most."""
+        """Grade each answer's first span against the ground-truth span that it overlaps most, and classify the misses.
+
+        All spans are also matched one to one, which shows whether a later span of the answer would have hit.
+        """
         first = predicted.at(predicted.index_of_first())
         overlaps = span_iou(first[:, truth.rows], truth.boxes)
-        nearest = truth.index_of_first(-overlaps)
-        best, target = overlaps[nearest], truth.at(nearest)
+        nearest = truth.index_of_first(ranks=-overlaps)
+        best_iou, target = overlaps[nearest], truth.at(nearest)
         is_matched, is_found = match_greedily(predicted, truth, span_iou, self.threshold)
         has_several_targets = truth.counts.max(initial=0) > 1
         columns: dict[str, Floats | Mask] = {
-            "hit": best >= self.threshold,
-            **_by_overlap(best),
-            "union_iou": _union_iou(predicted, truth) if has_several_targets else np.full_like(best, np.nan),
+            "hit": best_iou >= self.threshold,
+            **_by_overlap(best_iou),
+            "union_iou": _union_iou(predicted, truth) if has_several_targets else np.full_like(best_iou, np.nan),
         }
-        shared = np.minimum(first[2], target[2]) - np.maximum(first[0], target[0])
+        shared_time = np.minimum(first[2], target[2]) - np.maximum(first[0], target[0])  # 0 is the start, 2 the end
         length, true_length = sides(first)[0], sides(target)[0]
         # A wrong span is too long if it covers most of the target, and too short if it lies mostly inside it.
-        is_too_long, is_too_short = shared >= _MOSTLY_INSIDE * true_length, shared >= _MOSTLY_INSIDE * length
-        # These are in the order of `misses`, whose last entry applies if none of them holds.
-        conditions = [~was_read, predicted.count(is_matched) > 0, is_too_long, is_too_short, best > 0]
-        misses = np.select(conditions, list(range(len(conditions))), len(conditions))
-        return Matching(predicted, is_matched, is_found, best, columns, misses)
+        is_too_long, is_too_short = shared_time >= _MOSTLY_INSIDE * true_length, shared_time >= _MOSTLY_INSIDE * length
+        any_span_hits = predicted.count(is_matched) > 0
+        # These are in the order of the names in `self.misses`, whose last entry applies if none of them holds.
+        conditions = [~was_read, any_span_hits, is_too_long, is_too_short, best_iou > 0]
+        misses = np.select(conditions, list(range(len(conditions))), default=len(conditions))
+        return Matching(predicted, is_matched, is_found, best_iou, columns, misses)
 
     def other_criteria(self, matching: Matching, truth: Shapes) -> Mapping[str, Mask]:
         """Return the hits under each criterion that an evaluation script may have used, by its description."""
@@ -178,17 +182,24 @@ def _by_overlap(overlap: Floats) -> dict[str, Floats | Mask]:
 
 def _union_iou(predicted: Shapes, truth: Shapes) -> Floats:
     """Return the IoU of all predicted time with all true time, by counting the spans that are open at each moment."""
+    examples = len(truth.counts)
     is_valid = is_box(predicted.boxes)
-    spans = np.concatenate([predicted.boxes[0::2, is_valid], truth.boxes[0::2]], axis=1)
-    is_true = np.arange(spans.shape[1]) >= np.count_nonzero(is_valid)
-    rows, times = np.tile(np.concatenate([predicted.rows[is_valid], truth.rows]), 2), spans.ravel()
+    spans = np.concatenate([predicted.boxes[0::2, is_valid], truth.boxes[0::2]], axis=1)  # the starts, and the ends
+    span_rows = np.concatenate([predicted.rows[is_valid], truth.rows])
+    is_true_span = np.arange(len(span_rows)) >= np.count_nonzero(is_valid)
+
     # Sort all starts and ends by row, and by time within a row. NumPy sorts small integer types faster.
+    times, rows = spans.ravel(), np.tile(span_rows, 2)
     by_time = np.argsort(times)
-    order = by_time[np.argsort(rows[by_time].astype(np.min_scalar_type(len(truth.counts))), kind="stable")]
-    steps, is_true = np.repeat([1, -1], len(is_true))[order], np.tile(is_true, 2)[order]
-    is_predicted, is_target = (np.cumsum(steps * side)[:-1] > 0 for side in (~is_true, is_true))
-    lengths, rows = np.diff(times[order]), rows[order][:-1]
-    shared = np.bincount(rows, lengths * (is_predicted & is_target), len(truth.counts))
-    union = np.bincount(rows, lengths * (is_predicted | is_target), len(truth.counts))
+    order = by_time[np.argsort(rows[by_time].astype(np.min_scalar_type(examples)), kind="stable")]
+    steps = np.repeat([1, -1], len(span_rows))[order]  # a start opens a span, and an end closes one
+    is_true_step = np.tile(is_true_span, 2)[order]
+
+    # The interval from each time to the next is covered by a side if at least one of that side's spans is open.
+    lengths, interval_rows = np.diff(times[order]), rows[order][:-1]
+    is_predicted = np.cumsum(steps * ~is_true_step)[:-1] > 0
+    is_target = np.cumsum(steps * is_true_step)[:-1] > 0
+    shared = np.bincount(interval_rows, weights=lengths * (is_predicted & is_target), minlength=examples)
+    union = np.bincount(interval_rows, weights=lengths * (is_predicted | is_target), minlength=examples)
     overlap: Floats = shared / np.where(union > 0, union, 1)
     return overlap
