@@ -70,10 +70,11 @@ def _minutes_as_seconds(match: re.Match[str]) -> str:
 
 
 def _named_spans(text: str) -> Iterator[Span]:
-    """Yield each named start with its end, in either order. In JSON, a number that ends the text may be cut off."""
+    """Yield each named start with its end, in either order, as in `start: 1.5, end: 4`."""
     times: dict[str, float] = {}
     for match in _NAMED.finditer(text):
-        if match.end() < len(text) or "{" not in text:
+        may_be_cut_off = match.end() == len(text) and "{" in text  # The text is JSON that stops at this number.
+        if not may_be_cut_off:
             times["end" if match[1] == "end" else "start"] = _seconds(match[2])
         if len(times) == 2:
             yield times.pop("start"), times.pop("end")

@@ -152,7 +152,8 @@ def all_boxes(text: str, first_tried: Syntax) -> list[Found]:
 
 
 def _boxes_in_syntax(text: str, syntax: Syntax) -> list[Numbers]:
-    if syntax == "named corners":
+    """Return the numbers of every complete box that the text has in this syntax."""
+    if syntax == "named corners":  # Each JSON object holds at most one box.
         return list(filter(None, map(_named_corners, text.split("}"))))
     if syntax == "corner pairs" and (outlines := _FOUR_CORNERS.findall(text)):  # four corners are one box, and not two
         return [_box_around(outline) for outline in outlines]
@@ -176,10 +177,12 @@ def with_percentages(find: Callable[[str], Found | None], text: str) -> Found | 
     if "%" not in text:
         return find(text)
     # Parse it with "50%" as 50 and as 0.5. If every number then differs by a factor of 100, all had a percent sign.
+    # Numbers that are all zero would pass that test without any sign.
     without_signs, as_fractions = find(_PERCENTAGE.sub(r"\1", text)), find(_PERCENTAGE.sub(r"\1e-2", text))
-    if without_signs and as_fractions and any(without_signs[0]):
+    if without_signs and as_fractions:
         (percentages, _), (fractions, syntax) = without_signs, as_fractions
-        if all(math.isclose(100 * part, percent) for part, percent in zip(fractions, percentages, strict=True)):
+        pairs = zip(fractions, percentages, strict=True)
+        if any(percentages) and all(math.isclose(100 * fraction, percent) for fraction, percent in pairs):
             return fractions, _IN_PERCENT.get(syntax, "percentages")
     return find(text)
 
@@ -192,26 +195,27 @@ def first_point_or_box(text: str) -> Found | None:
 def _first_point_or_box(text: str) -> Found | None:
     """Return the first point or box of a text without percent signs, and its syntax. A point comes as (x, y, x, y).
 
-    Named coordinates and lists are tried first.
+    The forms are tried in this order: a named x and y side by side, a list of two or four numbers, any other syntax of
+    a box, a named x and y further apart, and two tokens or bare numbers.
     """
     if _REFUSAL.fullmatch(text):  # Some OSWorld-G prompts ask for the word "refusal" in place of (-1, -1).
         return (-1.0,) * 4, "a pair"
     if "<points" in text and (molmo2 := _MOLMO2_POINT.search(text)):
         return (float(molmo2[1]), float(molmo2[2])) * 2, "named x and y"
     listed = _TWO_OR_FOUR.search(text)
-    # A named x and y count first if they stand side by side, before any list.
-    if named := _named_point(text[: listed.start()] if listed else text, _ONLY_PUNCTUATION):
+    before_list = text[: listed.start()] if listed else text
+    if named := _named_point(before_list, gap=_ONLY_PUNCTUATION):
         edges = None if "<point" in text else _named_corners(text)  # Molmo's x1, y1, x2, y2 are two points
         return (edges, "named corners") if edges else (named * 2, "named x and y")
     if listed and listed[3]:  # the list has four numbers
         return tuple(map(float, listed.groups())), "square brackets" if listed[0][0] == "[" else "other brackets"
     if listed and not _is_a_corner(listed, text):
         return (float(listed[1]), float(listed[2])) * 2, "a pair"
-    box_syntaxes: Sequence[Syntax] = ["corner pairs"] if listed else FALLBACKS
+    box_syntaxes: Sequence[Syntax] = ["corner pairs"] if listed else FALLBACKS  # Here a list is a box's first corner.
     for syntax in box_syntaxes:
         if numbers := first_box(text, syntax):
             return numbers, syntax
-    if named := _named_point(text, _WITHIN_ONE_OBJECT):
+    if named := _named_point(text, gap=_WITHIN_ONE_OBJECT):
         return named * 2, "named x and y"
     bare = _TWO_TOKENS.search(text) or _BARE_PAIR.search(text)
     return (tuple(map(float, bare.groups())) * 2, "a pair") if bare else None
@@ -257,7 +261,7 @@ def numbers_in_first_list(text: str) -> int:
 
 def names_a_point(text: str) -> bool:
     """Return whether the text has a point tag, or a named x and y."""
-    return bool(_POINT_TAG.search(text) or _named_point(text, _WITHIN_ONE_OBJECT))
+    return bool(_POINT_TAG.search(text) or _named_point(text, gap=_WITHIN_ONE_OBJECT))
 
 
 def _named_corners(text: str) -> Numbers | None:
@@ -304,7 +308,8 @@ def _python_list(text: str) -> Numbers | None:
 def _box_of_cells(first: float, last: float) -> Numbers:
     """Return the box between two cells of Kosmos-2's grid.
 
-    It joins their centres, or their outer edges if they share a row or a column.
+    It joins their centres, or their outer edges if they share a row or a column. The cells are numbered row by row,
+    and the box is measured in cells. A cell outside the grid gives an infinite box.
     """
     if max(first, last) >= _KOSMOS_GRID**2:
         return (math.inf,) * 4

@@ -67,24 +67,27 @@ class Targets:
 
     def of_rows(self, rows: Indices) -> Targets:
         """Return the targets of some of the rows."""
-        images = np.unique(self.images[rows], return_inverse=True)[1]
+        images = np.unique(self.images[rows], return_inverse=True)[1]  # Renumber the remaining images from 0.
+        # Polygons and absent targets are stored by row number, so they need their new row numbers.
         numbered_rows = enumerate(rows.tolist()) if self.polygons else ()
         polygons = {new_row: self.polygons[row] for new_row, row in numbered_rows if row in self.polygons}
         absent = np.flatnonzero(np.isin(rows, self.absent)) if len(self.absent) else self.absent
-        boxes, sizes, members = self.boxes.take(rows, axis=1), self.sizes.take(rows, axis=1), self.members
-        return Targets(boxes, sizes, images, polygons, absent, self.unsized, members and members.of_rows(rows))
+        boxes, sizes = self.boxes.take(rows, axis=1), self.sizes.take(rows, axis=1)
+        target_lists = self.members and self.members.of_rows(rows)
+        return Targets(boxes, sizes, images, polygons, absent, self.unsized, members=target_lists)
 
     def can_place(self, decoding: Decoding) -> bool:
         """Return whether answers in this decoding can be compared with the ground truth.
 
         If the image sizes are unknown, the answers and the ground truth must both be fractions or both be pixels.
         """
-        if self.unsized is None:
+        if self.unsized is None:  # The image sizes are known. Otherwise this holds the units of the ground truth.
             return True
-        if decoding.frame and not decoding.frame.is_whole:
+        if decoding.frame and not decoding.frame.is_whole:  # Undoing a crop or padding needs the image's size.
             return False
         if self.unsized == "pixels":
             return decoding.is_in_image_pixels
+        # Pixels can be turned into fractions if every image was stretched to one known screen size.
         return not decoding.convention.is_in_pixels or decoding.limits.screen is not None
 
     def canvas_origin(self, frame: Frame) -> Sizes:
@@ -102,9 +105,9 @@ class Targets:
     def seen_size(self, decoding: Decoding) -> Sizes:
         """Return the size in pixels at which the model saw each example's frame, after any resize."""
         frame, limits = decoding.known_frame, decoding.limits
-        return self.derived.get(
-            ("seen", frame, limits, limits.defaults), lambda: limits.resize(self.canvas_size(frame))
-        )
+        # Limits compare as equal even if the model's default limits differ, so the key has those separately.
+        cache_key = ("seen", frame, limits, limits.defaults)
+        return self.derived.get(cache_key, lambda: limits.resize(self.canvas_size(frame)))
 
     def in_frame(self, frame: Frame) -> Boxes:
         """Return the ground-truth boxes as fractions of `frame`, without clamping them."""

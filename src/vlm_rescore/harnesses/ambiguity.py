@@ -24,7 +24,11 @@ class Ambiguous(Refusal):
         options: Mapping[str, ResultFiles],
         kind: type[Refusal] = Refusal,
     ) -> None:
-        """Create the refusal. `kind` is the class of the refusal that the user finally gets."""
+        """Create the refusal for files that can be read in several ways.
+
+        `options` has each way, under the words or flags that describe it. `kind` is the class of the refusal that the
+        user finally gets.
+        """
         super().__init__(cause, file, detail, remedy)
-        self.args = (cause, self.file, detail, remedy, options, kind)
+        self.args = (cause, self.file, detail, remedy, options, kind)  # Unpickling calls the class with these.
         self.options, self.kind = options, kind

@@ -24,13 +24,14 @@ def answered_examples(
     examples are not those of a standard split.
     """
     texts = pl.Series(replies, dtype=pl.String)
+    # Rows have equal `keys` if they ask for the same example, and equal `objects` if they refer to the same object.
     keys, objects, samples = truth.keys, truth.objects, rows.table["sample"]
     if samples.null_count() < len(samples) and samples.n_unique() > 1:
         # The model was sampled several times for each example. The sample's number is folded into the codes of the
         # example and its object, so that different samples do not count as repeated rows.
         numbers = samples.fill_null("").rank("dense").to_numpy().astype(np.intp)
         keys, objects = (codes * (numbers.max() + 1) + numbers for codes in (keys, objects))
-        keys = np.unique(keys, return_inverse=True)[1]
+        keys = np.unique(keys, return_inverse=True)[1]  # Renumber them from 0, without gaps.
     first = repeats.first_rows(keys, texts, objects, truth.allowed_repeats)
     kept, warnings = repeats.distinct_rows(first, texts, rows.origins, result)
     if unknown := int(np.count_nonzero(~truth.is_known[kept])):

@@ -26,7 +26,10 @@ _LONGEST_LABEL = 40
 
 
 def row_hashes(rows: DumpRows, roles: Iterable[Role]) -> pl.Series:
-    """Return a hash for each row, which is equal for rows that have the same values for `roles`."""
+    """Return a hash for each row, which is equal for rows that have the same values for `roles`.
+
+    Roles that no field has are ignored. If that leaves none, the rows' ids are hashed.
+    """
     columns = {role: as_text(rows.values[role]) for role in roles if role in rows.values}
     return pl.DataFrame(columns or {"row": as_text(rows.ids)}).hash_rows()
 
@@ -50,8 +53,10 @@ def evaluations_in(rows: DumpRows, field_names: Iterable[str]) -> list[Where]:
         return [()]
     targets, identifying = target_hashes(rows), list[pl.Series]()
     for column in varying:
-        if identifying and pl.DataFrame([*identifying, column]).n_unique() == pl.DataFrame(identifying).n_unique():
-            continue  # This field separates no rows that the earlier fields leave together.
+        if identifying:
+            groups_so_far = pl.DataFrame(identifying).n_unique()
+            if pl.DataFrame([*identifying, column]).n_unique() == groups_so_far:
+                continue  # This field separates no rows that the earlier fields leave together.
         if words_of(column.name) & ONE_MODEL or _repeats_the_targets(column, targets):
             identifying.append(column)
     if not identifying:
@@ -83,7 +88,11 @@ def label_of(where: Where) -> str:
         safe = re.sub(r"[^\w.+-]+", "-", value)
         if safe != value or len(safe) > _LONGEST_LABEL:  # A checksum keeps altered values distinct.
             safe = f"{safe[-_LONGEST_LABEL:]}-{zlib.crc32(value.encode(errors='replace')) % 2**16:04x}"
-        labels.append(safe if name == LIST_NAME else f"{re.sub(r'[^A-Za-z0-9_.]+', '-', name)}={safe}")
+        if name == LIST_NAME:  # The value is the JSON key of the rows' list, and belongs to no field of the dump.
+            labels.append(safe)
+        else:
+            safe_name = re.sub(r"[^A-Za-z0-9_.]+", "-", name)
+            labels.append(f"{safe_name}={safe}")
     return "".join(f".{label}" for label in labels)
 
 
@@ -96,7 +105,8 @@ def _names_splits(column: pl.Series) -> bool:
         return False
     names = column.unique().to_list()
     named_splits = {splits.split_mentioned(name) or splits.family_named(name) for name in names}
-    return len(named_splits) == len(names) > 1 and all(map(splits.family_named, names))
+    are_all_different = len(named_splits) == len(names)
+    return len(names) > 1 and are_all_different and all(map(splits.family_named, names))
 
 
 def _repeats_the_targets(column: pl.Series, targets: pl.Series) -> bool:

@@ -61,15 +61,22 @@ def _path_ending(rows: DumpRows) -> str:
 
 def example_rows(rows: DumpRows, schema: DumpSchema) -> ExampleRows:
     """Return the images, expressions, labels, sizes and targets that the rows state, or refuse incomplete rows."""
-    truth, shapes, kind = schema.get("ground truth"), None, KINDS[schema.kind]
-    # Only the targets of clicks may be polygons, which is what `has_outlines` says.
-    are_clicks, list_kind = kind.has_outlines, kind if isinstance(kind, ListKind) else None
+    truth, kind = schema.get("ground truth"), KINDS[schema.kind]
+    are_clicks = kind.has_outlines  # Only the targets of clicks may be polygons.
+    list_kind = kind if isinstance(kind, ListKind) else None
+    shapes = None
     if truth and list_kind:
         shapes = read_lists(list_kind, rows.values["ground truth"], truth.name, rows.origins.refusal)
     elif truth:
         shapes = read_shapes(rows.values["ground truth"], truth.name, rows.origins.refusal, are_clicks=are_clicks)
+
     image, expression, element = rows.text("image"), rows.text("expression"), _unify_spelling(rows.text("element"))
-    image = image if image is None else image.str.strip_chars().replace("", None)
+    if image is not None:
+        image = image.str.strip_chars().replace("", None)
+    if expression is not None:  # Remove the prompt around the referring expression.
+        expression = expression.str.replace_all(_PROMPT, "")
+    if element is not None:  # The type of a GUI element is text, icon or unknown.
+        element = element.str.to_lowercase().replace_strict({"text": "text", "icon": "icon"}, default=None)
     named_splits = _named_splits(rows)
     if "subset" in rows.values:
         subset = _unify_spelling(rows.text("subset"))
@@ -77,8 +84,7 @@ def example_rows(rows: DumpRows, schema: DumpSchema) -> ExampleRows:
         subset = _subsets_from_other_fields(rows, named_splits)
     _check_filled(rows, "subset", subset)
     _check_filled(rows, "image", image)
-    if element is not None:
-        element = element.str.to_lowercase().replace_strict({"text": "text", "icon": "icon"}, default=None)
+
     width, height = _sizes(rows, schema.get("size"), shapes)
     table = labels_table(
         len(rows),
@@ -86,7 +92,7 @@ def example_rows(rows: DumpRows, schema: DumpSchema) -> ExampleRows:
         own_id=rows.text("id"),
         sample=rows.text("sample"),
         image=image,
-        expression=expression if expression is None else expression.str.replace_all(_PROMPT, ""),
+        expression=expression,
         subset=subset,
         group=_unify_spelling(rows.text("group")),
         element=element,
@@ -110,7 +116,10 @@ def _check_filled(rows: DumpRows, name: str, column: pl.Series | None) -> None:
 
 
 def declared_format(field: DumpField | None) -> BoxFormat:
-    """Return the order and units that a field's name declares, such as `xywh` in `gt_xywh`."""
+    """Return the order and units that a field's name declares, such as `xywh` in `gt_xywh`.
+
+    If it declares several orders or several units, the first in the alphabet is taken.
+    """
     words: set[Any] = set(field.format if field else ())
     return BoxFormat(min(words & field_names.ORDERS, default=None), min(words & field_names.UNITS, default=None))
 
@@ -131,10 +140,12 @@ def _unify_spelling(labels: pl.Series | None) -> pl.Series | None:
 
 
 def _named_splits(rows: DumpRows) -> pl.Series | None:
-    """Return each row's split, prefixed with its dataset if the split's own name does not include it."""
+    """Return each row's split as `dataset_split`, or the one of those two fields that the dump has."""
     split, dataset = _unify_spelling(rows.text("split")), _unify_spelling(rows.text("dataset"))
-    if split is None or dataset is None or splits.family_named(split[0] or ""):
-        return dataset if split is None else split
+    if split is None:
+        return dataset
+    if dataset is None or splits.family_named(split[0] or ""):  # A split such as `refcoco_val` names its dataset.
+        return split
     return dataset + "_" + split
 
 
@@ -145,6 +156,7 @@ def _subsets_from_other_fields(rows: DumpRows, named_splits: pl.Series | None) -
     """
     if named_splits is not None and named_splits.n_unique() > 1 and splits.family_named(named_splits[0] or ""):
         return named_splits
+    # A list's name is the path of JSON keys that leads to it. Its subset is that path without the keys that all share.
     lists = {name: name.split("/") for name in set(rows.others.get(LIST_NAME, ())) if name}
     shared = set.intersection(*map(set, lists.values())) if lists else set()
     subset_of_list = {name: "/".join(key for key in keys if key not in shared) for name, keys in lists.items()}
@@ -157,7 +169,8 @@ def _subsets_from_other_fields(rows: DumpRows, named_splits: pl.Series | None) -
 def _sizes(rows: DumpRows, pair: DumpField | None, shapes: TrueShapes | None) -> Sequence[pl.Series | None]:
     """Return each image's width and height, or None for a side that no field gives.
 
-    `pair` is a field that holds both sides. A video's duration is returned as its width.
+    `pair` is a field that holds both sides. A video's duration is returned as its width. `shapes` is the ground
+    truth, which may show the order of the sides in `pair`.
     """
     if "duration" in rows.values:
         return as_text(rows.values["duration"]).cast(pl.Float64, strict=False), None
@@ -165,19 +178,29 @@ def _sizes(rows: DumpRows, pair: DumpField | None, shapes: TrueShapes | None) ->
         return [
             _numbers(rows, rows.values[side], side) if side in rows.values else None for side in ("width", "height")
         ]
+    return _sizes_from_pair(rows, pair, shapes)
+
+
+def _sizes_from_pair(rows: DumpRows, pair: DumpField, shapes: TrueShapes | None) -> list[pl.Series]:
+    """Return the images' widths and heights from a field that holds both, as `[640, 480]` or "640x480".
+
+    A field's name with `hw` or `wh` settles their order. Otherwise it is the order in which more of the ground-truth
+    boxes (`shapes`) start inside their image.
+    """
     pairs = [re.findall(r"[\d.]+", size) if isinstance(size, str) else size or () for size in rows.values["size"]]
     sides = [
         _numbers(rows, [size[side_index] if len(size) > 1 else None for size in pairs], pair.name)
         for side_index in (0, 1)
     ]
-    # `format` has the words of the field's name that give an order. Both `hw` and `shape` put the height first.
-    if shapes is None or {"hw", "wh"} & set(pair.format):
-        return sides[::-1] if {"hw", "shape"} & set(pair.format) else sides
-    # A pair that is only called a size or a shape is in the order in which more boxes start inside the image.
-    sides = sides[::-1] if "shape" in pair.format else sides
-    sizes = np.array([side.to_numpy() for side in sides])
-    as_given, swapped = ((shapes.numbers[:2] < limits).all(axis=0).sum() for limits in (sizes, sizes[::-1]))
-    return sides[::-1] if swapped > as_given else sides
+    name_words = set(pair.format)
+    if name_words & {"hw", "shape"}:  # A shape usually has the height first.
+        sides = sides[::-1]
+    if shapes is None or name_words & {"hw", "wh"}:
+        return sides
+    sizes, top_left = np.array([side.to_numpy() for side in sides]), shapes.numbers[:2]
+    inside_as_given = (top_left < sizes).all(axis=0).sum()
+    inside_if_swapped = (top_left < sizes[::-1]).all(axis=0).sum()
+    return sides[::-1] if inside_if_swapped > inside_as_given else sides
 
 
 def _numbers(rows: DumpRows, values: Sequence[Any], name: str) -> pl.Series:

@@ -88,37 +88,48 @@ class FieldSample:
     @cached_property
     def has_several_items(self) -> bool:
         """Whether any value is a list of several texts or of several lists."""
+        if len(self.paths) != 1:  # The field is joined from separate coordinates, so its lists are not the dump's own.
+            return False
         lists = (value for value in self.filled if isinstance(value, list) and len(value) > 1)
-        return len(self.paths) == 1 and any(isinstance(value[0], str | list) for value in lists)
+        return any(isinstance(value[0], str | list) for value in lists)
 
     @cached_property
     def share_with_coordinates(self) -> float:
         """The share of its values that hold a point or a box anywhere, even inside the model's reasoning."""
-        if self.numbers or self.holds_image_names:
-            return len(self.filled) / len(self.values) if self.numbers > 1 else 0.0
+        if self.numbers > 1:  # The field is numeric, and a typical value has enough numbers for a point.
+            return len(self.filled) / len(self.values)
+        if self.numbers == 1 or self.holds_image_names:  # Digits in an image's name are not coordinates.
+            return 0.0
         return sum(map(_has_coordinates, self.texts)) / max(1, len(self.filled))
 
     @cached_property
     def has_any_coordinates(self) -> bool:
-        """Whether `share_with_coordinates` is above zero. This stops at the first value that has some."""
-        if self.numbers or self.holds_image_names:
-            return self.numbers > 1
+        """Whether any value holds a point or a box. Unlike `share_with_coordinates`, this stops at the first."""
+        if self.numbers > 1:  # The field is numeric, and a typical value has enough numbers for a point.
+            return True
+        if self.numbers == 1 or self.holds_image_names:  # Digits in an image's name are not coordinates.
+            return False
         return any(map(_has_coordinates, self.texts))
 
     @cached_property
     def holds_boxes(self) -> bool:
         """Whether most values are boxes or lists of boxes, as numbers or as text."""
-        # A mostly null field counts only if its name says that it is ground truth.
-        if 2 * sum(value is None for value in self.values) > len(self.values) and not self.has_word_in(TRUE):
+        is_mostly_null = 2 * sum(value is None for value in self.values) > len(self.values)
+        if is_mostly_null and not self.has_word_in(TRUE):  # Such a field counts only if it is named as ground truth.
             return False
-        if self.numbers > 5:  # Not every long list is a polygon or a list of boxes, so the name must fit too.
-            are_boxes = self.has_word_in(BOX) and set(map(len, number_lists(self.filled) or [[]])) == {4}
+        numbers_per_value = self.numbers
+        if numbers_per_value > 5:
+            # Not every long list is a polygon or a list of boxes. The field must be named as boxes and hold lists of
+            # four numbers, or have only general words in its name, such as `gt` or `list`.
+            are_boxes = self.has_word_in(BOX) and set(map(len, number_lists(self.filled) or [])) == {4}
             return are_boxes or self.words <= GENERIC
-        if self.numbers:
-            return self.numbers in (4, 5)  # A fifth number may be an angle or a confidence.
+        if numbers_per_value:
+            return numbers_per_value in (4, 5)  # A fifth number may be an angle or a confidence.
+        if self.share_with_coordinates <= 0.5:
+            return False
         # Only the last 10,000 characters of each text are searched.
-        is_possible = self.share_with_coordinates > 0.5
-        return is_possible and 2 * sum(bool(box_in_text(text[-10_000:])) for text in self.texts) > len(self.filled)
+        texts_with_box = sum(bool(box_in_text(text[-10_000:])) for text in self.texts)
+        return 2 * texts_with_box > len(self.filled)
 
     @cached_property
     def holds_points(self) -> bool:
@@ -199,7 +210,11 @@ def _with_decimal_point(number: Any) -> Any:
 
 
 def _value_at(value: Any, path: Sequence[str | int]) -> Any:
-    """Return what `path` leads to inside one value, or None if it leads nowhere."""
+    """Return what `path` leads to inside one value, or None if it leads nowhere.
+
+    A step is a key, a list index or `EACH`. `EACH` follows the rest of the path in every item of a list, and gives the
+    list of what it finds, or the value itself if there is just one.
+    """
     for depth, step in enumerate(path):
         if step == EACH:
             items = [_value_at(item, path[depth + 1 :]) for item in (value if isinstance(value, list) else [value])]
@@ -212,19 +227,24 @@ def _value_at(value: Any, path: Sequence[str | int]) -> Any:
 
 
 def _paths_in(values: Sequence[Any], path: FieldPath) -> Iterator[FieldPath]:
-    """Yield the path of each field nested in `values`. An object whose keys vary by row counts as one field."""
+    """Yield the path of each field nested in `values`, which are the rows' values at `path`.
+
+    A key is a field if at least 30% of the objects have it. `path` itself is a field if it has no such key, as when the
+    keys vary by row, or if some rows hold text there.
+    """
     if {list, dict}.isdisjoint(map(type, values)):
         yield path
         return
-    # The first 8 objects of each list are sampled, and a key is a field if at least 30% of the objects have it.
-    items = [item for value in values if isinstance(value, list) for item in value[:8] if isinstance(item, dict)]
-    objects = items or [value for value in values if isinstance(value, dict)]
-    keys = Counter(key for value in objects for key in value)
-    common = [key for key, times in keys.items() if times >= 0.3 * len(objects)] if len(path) < _DEEPEST else []
-    if not common or any(isinstance(value, str) for value in values):
+    # The first 8 objects of each list are sampled.
+    in_lists = [item for value in values if isinstance(value, list) for item in value[:8] if isinstance(item, dict)]
+    objects = in_lists or [value for value in values if isinstance(value, dict)]
+    path_to_objects = (*path, EACH) if in_lists else path
+    key_counts = Counter(key for value in objects for key in value)
+    common_keys = [key for key, times in key_counts.items() if times >= 0.3 * len(objects) and len(path) < _DEEPEST]
+    if not common_keys or any(isinstance(value, str) for value in values):
         yield path
-    for key in common:
-        yield from _paths_in([value.get(key) for value in objects], (*path, EACH, key) if items else (*path, key))
+    for key in common_keys:
+        yield from _paths_in([value.get(key) for value in objects], (*path_to_objects, key))
 
 
 def _join_coordinate_fields(fields: list[FieldSample], columns: Columns) -> list[FieldSample]:
@@ -232,17 +252,19 @@ def _join_coordinate_fields(fields: list[FieldSample], columns: Columns) -> list
     unassigned = {plain(field.name): field for field in fields}
     words = {word for name in unassigned for word in re.split("[._]", name)}
     joined = []
-    for order, spellings in PARTS.items():
+    for order, spellings in PARTS.items():  # such as "xyxy", with "x1 y1 x2 y2" and "left top right bottom"
         for parts in map(str.split, spellings):
-            if parts[0].partition("_")[0] not in words:
+            first_word = parts[0].partition("_")[0]
+            if first_word not in words:  # No name can match, so the pattern need not be compiled.
                 continue
+            # Find each field for the first coordinate, and then look for the others with the same prefix and suffix.
             first_part = re.compile(rf"(.*[._]|){parts[0]}([._].*|)")
             for match in filter(None, map(first_part.fullmatch, list(unassigned))):
                 prefix, suffix = match.groups()
                 names = [prefix + part + suffix for part in parts]
                 is_bare = not prefix and not suffix
-                # Without a prefix, `width` and `height` are as likely the image's.
-                if all(name in unassigned for name in names) and not (is_bare and "height" in parts):
+                may_be_image_size = is_bare and "height" in parts  # A plain `width` and `height` may be the image's.
+                if all(name in unassigned for name in names) and not may_be_image_size:
                     paths = tuple(unassigned.pop(name).paths[0] for name in names)
                     name = f"box_{order}" if is_bare and len(parts) == 4 else prefix + order + suffix
                     joined.append(FieldSample(name, paths, values_at(columns, paths)))

@@ -40,8 +40,9 @@ def candidates_in(folder: Folder, tree: Tree) -> Candidates:
     file_pins = pins.pins_with_files(folder.at, tree) if folder.files else []
     candidates: dict[File, Mapping[str, str] | None] = {}
     for name, file in folder.files.items():
+        # A pin lists its files by their paths relative to its own folder.
         entries = [entry for pin_folder, pin in file_pins if (entry := pin.entry_for(file.below(pin_folder) or ""))]
-        if entries and not name.startswith(OUR_FILES):
+        if entries and not name.startswith(OUR_FILES):  # A pin's glob may also match this package's own files.
             candidates[file] = next((entry.columns for entry in entries if entry.columns), {})
         elif may_be_a_dump(name):
             candidates[file] = None
@@ -73,6 +74,8 @@ def find_dumps(candidates: Candidates, memory: Memory) -> FoundDumps:
 def as_result(group: DumpGroup, truth_files: Mapping[File, DumpSchema] = {}) -> ResultFiles:
     """Return a group of files as a result. `truth_files` are the folder's files that hold only ground truth."""
     folder, schema = group.files[0].parent, group.schema
+    if schema:  # Separate ground truth may show that the targets are sets of boxes or time spans.
+        schema = _interned(with_kind_of_truth_files(schema, list(truth_files.values())))
     return ResultFiles(
         folder,
         group.files,
@@ -80,7 +83,7 @@ def as_result(group: DumpGroup, truth_files: Mapping[File, DumpSchema] = {}) -> 
         source=SOURCE,
         run=folder,
         model_id=folder.name,
-        schema=schema and _interned(with_kind_of_truth_files(schema, list(truth_files.values()))),
+        schema=schema,
         where=group.where,
         missing_shards=group.missing,
         truth=() if schema and schema.has("ground truth") else tuple(truth_files),

@@ -61,16 +61,16 @@ def group_dumps(dumps: Mapping[File, FirstRows], memory: Memory) -> list[DumpGro
     """
     groups = []
     for files, is_named in _series_by_name(dumps):
+        # `is_named` says that the names mark the files as shards, as `rank3` does and a bare number does not.
         is_certain = is_named or len(files) == 1
         schema = _fullest_schema([dumps[file] for file in files])
-        parts: _Grouping = [(list(range(len(files))), ())]
         # The rows are needed if a field such as `model` may tell evaluations apart, or if the names leave doubt. They
         # are not read if several fields could have the same role (`ties`).
         if schema and not schema.ties and (schema.evaluation_fields or not is_certain):
             cache_key = f"results by {schema}"
             parts = memory.recall(cache_key, files, _Grouping, partial(_group_by_rows, files, schema, is_certain))
-        elif not is_certain:
-            parts = _one_result_per_file(files)
+        else:
+            parts = _one_result_of_all(files) if is_certain else _one_result_per_file(files)
         for positions, where in parts:
             shards = tuple(files[position] for position in positions)
             is_a_series = len(shards) > 1 or is_named
@@ -87,11 +87,12 @@ def _series_by_name(dumps: Mapping[File, FirstRows]) -> Iterator[_Series]:
     named: dict[Hashable, list[File]] = defaultdict(list)
     others = []
     for file in sorted(dumps, key=lambda file: natural_order(file.name)):
-        start = dumps[file]
+        schema, evaluation = dumps[file].schema, dumps[file].evaluation
+        screenspot_family = schema.screens if schema else None
         if shard := shard_names.named_shard(file.name):
-            named["shard", shard.without_time, start.evaluation].append(file)
-        elif start.schema and start.schema.screens and (rest := shard_names.without_part(file.name)):
-            named["part", rest, start.schema.screens, start.evaluation].append(file)
+            named["shard", shard.without_time, evaluation].append(file)
+        elif screenspot_family and (rest_of_name := shard_names.without_part(file.name)):
+            named["part", rest_of_name, screenspot_family, evaluation].append(file)
         else:
             others.append(file)
     for files in named.values():
@@ -109,11 +110,12 @@ def _series_by_name(dumps: Mapping[File, FirstRows]) -> Iterator[_Series]:
 def _split_by_timestamp(files: list[File]) -> list[list[File]]:
     """Return the files as one series or, if a shard number occurs twice, as one series for each timestamp."""
     shards = {file: shard_names.named_shard(file.name) for file in files}
-    if len({shard.number if shard else file for file, shard in shards.items()}) == len(files):
+    numbers = [shard.number for shard in shards.values() if shard]
+    if len(set(numbers)) == len(numbers):
         return [files]
     by_pattern = defaultdict(list)
     for file, shard in shards.items():
-        by_pattern[shard and shard.pattern].append(file)
+        by_pattern[shard.pattern if shard else None].append(file)  # The pattern includes the name's timestamp.
     return list(by_pattern.values())
 
 
@@ -147,6 +149,11 @@ def _fullest_schema(starts: Sequence[FirstRows]) -> DumpSchema | None:
     return max(schemas, key=completeness, default=None)
 
 
+def _one_result_of_all(files: Sequence[File]) -> _Grouping:
+    """Return the grouping in which all rows of all the files make up one result."""
+    return [(list(range(len(files))), ())]
+
+
 def _one_result_per_file(files: Sequence[File]) -> _Grouping:
     return [([position], ()) for position in range(len(files))]
 
@@ -169,10 +176,10 @@ def _group_by_rows(files: Sequence[File], schema: DumpSchema, is_certain: bool) 
             for position in positions:
                 file_rows = _rows_of_files(group_rows, [position])
                 parts += [([position], where) for where in evaluations.evaluations_in(file_rows, field_names)]
-    except Failure:
+    except Failure:  # This kind of `Refusal` means that the file system or a process failed, and not the rows.
         raise
     except Refusal:  # Scoring reads the same rows, and reports the refusal then.
-        return [(list(range(len(files))), ())] if is_certain else _one_result_per_file(files)
+        return _one_result_of_all(files) if is_certain else _one_result_per_file(files)
     return parts
 
 
@@ -220,6 +227,7 @@ def _are_shards(rows: DumpRows, schema: DumpSchema) -> bool:
         return True
     # Files that hold different standard splits are separate results.
     result = ResultFiles(rows.origins.files[0].parent, tuple(rows.origins.files))
-    truth = examples_of(rows, schema, result)[1].table
-    by_file = truth.with_columns(files).drop_nulls("image_id").group_by("file").agg(pl.col("split").unique().sort())
-    return by_file["split"].n_unique() <= 1
+    _, truth = examples_of(rows, schema, result)
+    identified = truth.table.with_columns(files).drop_nulls("image_id")
+    splits_by_file = identified.group_by("file").agg(pl.col("split").unique().sort())
+    return splits_by_file["split"].n_unique() <= 1

@@ -60,7 +60,7 @@ class Dumps(Harness):
         """Create a reader of dumps with this kind of target. `kind.has_frames` is false only for time spans."""
         self._kind = kind
         self._truth_column = "box" if kind.has_frames else "span"
-        self.follows_its_run = kind.has_frames
+        self.follows_its_run = kind.has_frames  # A run's config may declare how its images were cropped or padded.
         self.looks_for = f"tables with a model's {kind.words.several} and their ground truth"
 
     def find(self, folder: Folder, tree: Tree) -> list[ResultFiles]:
@@ -76,7 +76,9 @@ class Dumps(Harness):
     def truth(self, result: ResultFiles, place: Location | None, tree: Tree) -> tuple[File, ...]:
         """Return the files beside the dump, or at `place`, that may hold its ground truth or its images' sizes."""
         provided = image_lookup.annotation_files(place, tree, of_refcoco=True)
-        if place and place in [file.with_path(file.path) for file in provided]:  # `--truth` names this very file
+        # A `File` never equals a plain `Location` such as `place`, so the files are converted for the comparison.
+        provided_locations = (file.with_path(file.path) for file in provided)
+        if place and place in provided_locations:  # `--truth` names this very file
             return provided
         beside = result.truth
         if result.is_one_file and not beside and not schema_of(result).has("ground truth"):
@@ -99,9 +101,11 @@ class Dumps(Harness):
             hints = replace(hints, model=None)
         saved, scored_rows = answered_examples(example_rows, truth, texts, hints, result, self._kind.benchmark)
         # If the rows are a whole standard split, no shard is missing, whatever the files' names suggest.
-        if not saved.examples.split or saved.partial:
+        is_whole_split = saved.examples.split and not saved.partial
+        if not is_whole_split:
             warnings += _check_shards(result)
-        if not example_rows.are_clicks and (truth.screens or schema.is_osworld):
+        is_screenspot_or_osworld = truth.screens or schema.is_osworld
+        if is_screenspot_or_osworld and not example_rows.are_clicks:
             warnings.append(BenchmarkIsClicks("points", str(result.predictions[0])))
         saved = _with_script_predictions(saved, rows, scored_rows, schema, truth.format, example_rows.list_kind)
 
@@ -112,7 +116,7 @@ class Dumps(Harness):
         is_selection = bool(result.where) or result.turn is not None
         published = None if is_selection else _overall_score(rows, scores)
         labels = _label_columns(rows, schema) if result.with_labels else pl.DataFrame()
-        shapes = example_rows.shapes
+        shapes = example_rows.shapes  # the ground truth as the rows write it
         return replace(
             saved,
             reported=scores and scores.of_rows(scored_rows),
@@ -128,6 +132,7 @@ class Dumps(Harness):
     def _read(self, result: ResultFiles) -> tuple[DumpRows, DumpSchema, list[ResultWarning]]:
         """Return the rows of the one evaluation that `result` stands for, joined to any separate ground truth."""
         schema = self._checked_schema(result)
+        # A separate table is always joined, but annotations in COCO's format only if the dump has no ground truth.
         is_joined = bool(result.truth) and bool(truth_files.truth_tables(result) or not schema.has("ground truth"))
         rows = read_dump_rows(result.predictions, schema, all_columns=is_joined or result.with_labels)
         rows = evaluations.selected(rows, result.where)
@@ -148,7 +153,10 @@ class Dumps(Harness):
         return one_row_for_each_sample(rows, schema), schema, list(warnings)
 
     def _checked_schema(self, result: ResultFiles) -> DumpSchema:
-        """Return the dump's schema, or refuse a dump whose fields are ambiguous or hold another kind of target."""
+        """Return the dump's schema, set to the kind of target that this reader scores.
+
+        This refuses a dump that has another or an unsupported kind of target, ambiguous fields, or no answers.
+        """
         schema, file = schema_of(result), result.predictions[0]
         # `has_frames` is true for targets in images, and false for time spans.
         file_kind = KINDS[schema.kind]
@@ -158,9 +166,10 @@ class Dumps(Harness):
             detail = f"it holds {file_kind.words.several}, and not {self._kind.words.several}"
             remedy = f"Score them with: {score_command(file_kind.benchmark, str(file))}"
             raise Refusal(Cause.WRONG_COLUMNS, file, detail, remedy)
-        if schema.unsupported and (schema.has("ground truth") or not result.truth):
+        uses_truth_file = bool(result.truth) and not schema.has("ground truth")
+        if schema.unsupported and not uses_truth_file:
             raise Skipped(Cause.UNSUPPORTED_TARGET, file, schema.unsupported, NOT_SUPPORTED)
-        if schema.ties:
+        if schema.ties:  # Several fields could have the same role.
             raise self._tie_refusal(result, *schema.ties[0])
         if not schema.has_answers:
             raise _no_answers_refusal(file)
@@ -244,7 +253,7 @@ def _saved_predictions(
 
 def _no_answers_refusal(file: File) -> Refusal:
     """Return the refusal for a file without answers, saying what it holds instead."""
-    _, table = read_schema(file, {})
+    _, table = read_schema(file, chosen={})
     fields = field_samples(table.columns)
     if not table.lines:
         return Refusal(Cause.NO_ROWS, file, "it has no rows", "Save the answers again.")
@@ -260,7 +269,8 @@ def _no_answers_refusal(file: File) -> Refusal:
 def _holds_points(file: File, schema: DumpSchema) -> bool:
     """Return whether the answers in the file's first rows are mostly points."""
     answer = schema.get("answer") or schema.get("prediction")
-    fields = field_samples(read_schema(file, {})[1].columns)
+    _, first_rows = read_schema(file, chosen={})
+    fields = field_samples(first_rows.columns)
     return any(field.holds_points for field in fields if answer and field.paths == answer.paths)
 
 
