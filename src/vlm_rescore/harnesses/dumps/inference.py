@@ -46,12 +46,15 @@ def infer_schema(columns: Columns, chosen: Mapping[str, str], file: File, *, as_
     else:
         _assign_boxes(roles)
     # Several possible answer texts beside one prediction are the stages of a method, so none has to be chosen.
-    has_stages = bool(roles.get("prediction") and roles.ties.pop("answer", None))
+    has_stages = bool(roles.get("prediction")) and "answer" in roles.ties
+    if has_stages:
+        del roles.ties["answer"]
     _assign_answer_without_coordinates(roles)
     for role in ("iou", "correct"):
         roles.assign(role, _score_fields(roles, role)[:1])
     _assign_example_fields(roles, fields, as_spans=as_spans)
 
+    # The screen benchmarks, ScreenSpot and OSWorld-G, are scored as points.
     image, expression = roles.get("image"), roles.get("expression")
     screens = screenspot.family_of(image.texts if image else [], expression.texts if expression else [])
     constants = [field.texts[0] for field in fields if field.texts and field.is_constant]
@@ -77,7 +80,8 @@ def infer_schema(columns: Columns, chosen: Mapping[str, str], file: File, *, as_
 def _assign_boxes(roles: Roles) -> None:
     """Assign the roles of ground truth, answer and prediction in a dump of boxes or points."""
     roles.assign("ground truth", _ground_truth_fields(roles.unassigned()))
-    if "answer" in roles.chosen or "prediction" not in roles.chosen:
+    user_chose_only_prediction = "prediction" in roles.chosen and "answer" not in roles.chosen
+    if not user_chose_only_prediction:  # The model's text would be scored in place of the user's choice.
         roles.assign("answer", _answer_fields(roles.unassigned(), roles.get("ground truth")))
     roles.assign("prediction", _prediction_fields(roles))
 
@@ -125,21 +129,28 @@ def _are_spans(roles: Roles) -> bool:
         # Any field that is named like a ground-truth box must hold spans too.
         named_boxes = (field for field in boxes if field.has_word_in(names.TRUE | names.BOX))
         return all(field in spans or span_fields.share_with_spans(field) >= 0.9 for field in named_boxes)
-    # With the ground truth elsewhere, only a video or the words of an answer tell a span from a point.
-    answers = [] if boxes else [*span_fields.answer_texts(unassigned), *span_fields.predictions(unassigned)]
-    return any(
-        span_fields.share_with_spans(field) > 0.8
-        and not field.has_word_in(names.BOX | names.POINT)
-        and (has_videos or (field.has_word_in(names.MODEL) and field.share_with_coordinates < 0.5))
-        for field in answers
-    )
+    if boxes:
+        return False
+    # The ground truth is in another file, so the answers have to decide.
+    answers = [*span_fields.answer_texts(unassigned), *span_fields.predictions(unassigned)]
+    return any(_answers_suggest_spans(field, has_videos=has_videos) for field in answers)
+
+
+def _answers_suggest_spans(field: FieldSample, *, has_videos: bool) -> bool:
+    """Return whether a field's answers are time spans rather than points, although both are pairs of numbers.
+
+    Unless the dump is about videos, the field must be named as a model's output, and most values must lack coordinates.
+    """
+    if span_fields.share_with_spans(field) <= 0.8 or field.has_word_in(names.BOX | names.POINT):
+        return False
+    return has_videos or (field.has_word_in(names.MODEL) and field.share_with_coordinates < 0.5)
 
 
 def _assign_spans(roles: Roles) -> None:
     """Assign the roles of ground truth, answer and prediction in a dump of time spans."""
     truths = span_fields.true_spans(roles.unassigned(), has_videos=True)
     roles.assign("ground truth", _without_duplicates(truths, "ground truth"))
-    if "prediction" not in roles.chosen:
+    if "prediction" not in roles.chosen:  # The model's text would be scored in place of the user's choice.
         texts = _final_fields(span_fields.answer_texts(roles.unassigned()))
         roles.assign("answer", _without_duplicates(texts, "answer"))
     predictions = _final_fields(span_fields.predictions(roles.unassigned()))
@@ -175,7 +186,11 @@ def _ground_truth_fields(unassigned: Sequence[FieldSample]) -> list[FieldSample]
 
 
 def _answer_fields(unassigned: Sequence[FieldSample], truth: FieldSample | None) -> list[FieldSample]:
-    """Return the field that most likely holds the model's text, or several that are equally likely."""
+    """Return the field that most likely holds the model's text, or several that are equally likely.
+
+    A copy of the ground truth is the last resort. A field whose name does not suggest an answer counts only in a file
+    that has ground truth.
+    """
     texts = [field for field in unassigned if field.texts and not is_parsed(field) and _may_be_model_output(field)]
     texts = [field for field in texts if not _has_same_values(field, truth)] or texts
     named = [field for field in texts if field.has_word_in(names.MAYBE_MODEL)]
@@ -194,12 +209,8 @@ def _prediction_fields(roles: Roles) -> list[FieldSample]:
     # `numbers` is the median count of numbers in a value: 2 for a point, 4 for a box, or 5 with a confidence.
     lists = [field for field in outputs if field.numbers in (2, 4, 5) or field.has_several_items]
     candidates = [field for field in lists if field.has_word_in(names.MAYBE_MODEL)]
-    if roles.get("answer"):
-        answer_words = roles.fields["answer"].words
-        # The prediction that was parsed from the text has a generic name, or shares the words of the text's name.
-        alike = [field for field in _final_fields(candidates) if field.words - names.GENERIC <= answer_words]
-        distinct = _without_duplicates(alike or _final_fields(candidates), "prediction")
-        return distinct if len(distinct) == 1 else []
+    if answer := roles.get("answer"):
+        return _prediction_parsed_from(answer, _final_fields(candidates))
     # Annotations often have a second box or a point, so a field with a vague name counts only in an evaluation.
     is_an_evaluation = truth is not None and (truth.has_word_in(names.TRUE) or any(map(_is_a_score, unassigned)))
     if truth is None:  # A pair of counts under `text` or `result` is no reason to take a file for a dump.
@@ -208,6 +219,16 @@ def _prediction_fields(roles: Roles) -> list[FieldSample]:
     candidates = _final_fields(candidates or (lists if is_an_evaluation else []))
     generically_named = [field for field in candidates if field.words <= names.GENERIC]
     return _without_duplicates(generically_named or candidates, "prediction")
+
+
+def _prediction_parsed_from(answer: FieldSample, candidates: Sequence[FieldSample]) -> list[FieldSample]:
+    """Return the one candidate that a script parsed from the text in `answer`, or an empty list if that is unclear.
+
+    A candidate is preferred if its name has only generic words and words of the answer's name.
+    """
+    named_alike = [field for field in candidates if field.words - names.GENERIC <= answer.words]
+    distinct = _without_duplicates(named_alike or candidates, "prediction")
+    return distinct if len(distinct) == 1 else []
 
 
 def _may_be_model_output(field: FieldSample) -> bool:
@@ -247,11 +268,15 @@ def _final_fields(fields: Sequence[FieldSample]) -> list[FieldSample]:
 
 
 def _without_duplicates(fields: Sequence[FieldSample], role: Role) -> list[FieldSample]:
-    """Return one field of each group that holds the same thing, preferring pixels and the role's usual name."""
+    """Return one field of each group of duplicates, preferring unscaled values, pixels and the role's usual name.
+
+    Fields are duplicates if they have the same values, or if their names differ only in generic words.
+    """
     groups: dict[frozenset[str], list[FieldSample]] = {}
     for field in fields:
-        same_values = next((words for words, group in groups.items() if _has_same_values(field, group[0])), None)
-        groups.setdefault(field.words - names.GENERIC if same_values is None else same_values, []).append(field)
+        keys_with_same_values = (key for key, group in groups.items() if _has_same_values(field, group[0]))
+        specific_words = field.words - names.GENERIC
+        groups.setdefault(next(keys_with_same_values, specific_words), []).append(field)
     chosen = []
     for group in groups.values():
         unscaled = [field for field in group if not field.has_word_in(names.RESCALED)] or group
@@ -267,7 +292,8 @@ def _is_a_score(field: FieldSample) -> bool:
 def _score_fields(roles: Roles, role: Role) -> list[FieldSample]:
     """Return the fields that hold the script's scores for `role`, which is `iou` or `correct`, best first.
 
-    A row may have several answers with a score each. Only scores whose name fits the chosen answer's name are returned.
+    A row may have several answers with a score each, such as `baseline_iou` for `baseline_pred`. Only the scores of the
+    assigned prediction or answer are returned. The best shares the most words with its name, and has the fewest words.
     """
     scored = roles.get("prediction") or roles.get("answer")
     if scored is None:
@@ -276,7 +302,8 @@ def _score_fields(roles: Roles, role: Role) -> list[FieldSample]:
     for field in filter(_is_a_score, roles.unassigned()):
         values = [item for value in field.filled for item in (value if isinstance(value, list) else [value])]
         has_the_role = _holds_ious(field, values) if role == "iou" else _holds_hits(field, values, roles)
-        if has_the_role and field.words - names.CORRECT - names.GENERIC - _USUAL_THRESHOLD <= scored.words:
+        words_naming_an_answer = field.words - names.CORRECT - names.GENERIC - _USUAL_THRESHOLD
+        if has_the_role and words_naming_an_answer <= scored.words:
             fields.append(field)
     specific_words = scored.words - names.GENERIC
     return sorted(fields, key=lambda field: (-len(field.words & specific_words), len(field.words)))
@@ -323,7 +350,9 @@ def _has_gui_elements(roles: Roles) -> bool:
 
 def _are_clicks(roles: Roles) -> bool:
     """Return whether the answers are points, or the lab's script turned them into points."""
-    answers = [roles.get("prediction"), roles.get("answer"), *(tied[0] for tied in roles.ties.values())]
+    # Where several fields are equally likely to have a role, the first stands for them all.
+    first_of_each_tie = [tied[0] for tied in roles.ties.values()]
+    answers = [roles.get("prediction"), roles.get("answer"), *first_of_each_tie]
     return any(field and field.holds_points for field in answers)
 
 

@@ -32,7 +32,7 @@ _NEVER_A_DUMP = re.compile(
     r"|results\+rank.*|\d{8}_\d{6}_(?:samples_.*|results\.json)|~\$.*"  # the harnesses' own, and a spreadsheet's lock
 )
 _OF_VLMEVALKIT = re.compile("_(RefCOCO|ScreenSpot)")
-_HEAD_BYTES = (2**15, 2**20)
+_SHORT_HEAD_BYTES, _LONG_HEAD_BYTES = 2**15, 2**20
 """How much of a file is read. The larger amount is read only if the smaller holds too few rows or no answer."""
 _FEWEST_ROWS = 8
 _LEAST_SHARE_WITH_COORDINATES = 0.3
@@ -89,11 +89,11 @@ def read_schema(file: File, chosen: Mapping[str, str], *, as_spans: bool = False
         raise Skipped(Cause.FILE_TOO_LARGE, file, detail, "If it holds a model's answers, save it as CSV.")
     headers = names.HEADERS | {plain(field).rpartition(".")[2] for field in chosen.values()}
     tests = _row_tests({part for field in chosen.values() for part in field.split(".")})
-    short, long = _HEAD_BYTES
     schema = None
 
-    table = read_first_rows(file, short, headers, tests)
-    is_whole = file.size <= short or not _is_text(file)
+    table = read_first_rows(file, _SHORT_HEAD_BYTES, headers, tests)
+    # A workbook or a Parquet file gives the same rows whatever length is asked for.
+    is_whole = file.size <= _SHORT_HEAD_BYTES or not _is_text(file)
     if is_whole or len(table.lines) >= _FEWEST_ROWS:
         schema = infer_schema(table.columns, chosen, file, as_spans=as_spans)
         answers_may_follow = not is_whole and not schema.has_answers and _has_an_answer_key(table.columns)
@@ -101,8 +101,8 @@ def read_schema(file: File, chosen: Mapping[str, str], *, as_spans: bool = False
             schema = None
 
     if schema is None:
-        table = read_first_rows(file, long, headers, tests)
-        is_whole = file.size <= long
+        table = read_first_rows(file, _LONG_HEAD_BYTES, headers, tests)
+        is_whole = file.size <= _LONG_HEAD_BYTES
         # If the rows have not begun yet, the chosen fields would be refused as missing.
         schema = infer_schema(table.columns, chosen if is_whole or table.lines else {}, file, as_spans=as_spans)
 
@@ -120,12 +120,12 @@ def _recognize(file: File, chosen: Mapping[str, str]) -> FirstRows | None:
     """
     try:
         schema, table = read_schema(file, chosen)
-    except (Failure, NotFound):
+    except (Failure, NotFound):  # These are faults of the storage, and say nothing about what the file holds.
         raise
     except Refusal as refusal:
-        is_likely = refusal.cause == Cause.FILE_TOO_LARGE or _has_the_keys_of_a_dump(file.head(_HEAD_BYTES[0]))
+        is_likely = refusal.cause == Cause.FILE_TOO_LARGE or _has_the_keys_of_a_dump(file.head(_SHORT_HEAD_BYTES))
         return FirstRows() if is_likely else None
-    if not schema.has_answers and len(table.lines) < 2 and _has_the_keys_of_a_dump(file.head(_HEAD_BYTES[0])):
+    if not schema.has_answers and len(table.lines) < 2 and _has_the_keys_of_a_dump(file.head(_SHORT_HEAD_BYTES)):
         return FirstRows()  # It is a dump that is garbled from its first row on.
     if not (schema.has_answers or schema.has("ground truth")) or _is_derived_table(schema, file):
         return None
@@ -180,8 +180,9 @@ def _row_tests(chosen_keys: Collection[str]) -> list[RowTest]:
 
 def _has_a_truth_key(keys: Collection[str]) -> bool:
     """Return whether any key is named like a ground-truth field, and not like a model's output."""
+    # `bottom` stands for a box that has a key for each edge. The three words after it name time spans.
     truth_words = names.MAYBE_TRUE | names.BOX | {"bottom", "targets", "relevant", "timestamps"}
-    output_words = names.MODEL | {"correct"}
+    output_words = names.MODEL | {"correct"}  # `correct` also names a per-row score.
     return any(words & truth_words and not words & output_words for words in map(names.words_of, keys))
 
 

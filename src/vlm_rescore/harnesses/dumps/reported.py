@@ -37,7 +37,8 @@ def predicted_numbers(values: Sequence[Any]) -> Boxes:
     numbers = as_number_rows(values)
     if numbers is None or numbers.shape[1] not in (2, 4):
         numbers = np.array(list(map(_first_box_or_point, values)), float).reshape(-1, 4)
-    boxes: Boxes = np.tile(numbers, (1, 4 // numbers.shape[1])).T.copy()
+    repeats = 4 // numbers.shape[1]  # A point (x, y) is repeated to give the box (x, y, x, y).
+    boxes: Boxes = np.tile(numbers, (1, repeats)).T.copy()
     boxes[:, (boxes == 0).all(axis=0) | ~np.isfinite(boxes).all(axis=0)] = np.nan  # Scripts write zeros for no answer.
     return boxes
 
@@ -75,33 +76,35 @@ def reported_scores(
     overlap = None
     if ious is not None:
         numbers = as_text(ious).cast(pl.Float64, strict=False).fill_nan(None)
-        if numbers.is_not_null().any() and numbers.is_between(0, 1.0001).all():
+        if numbers.is_not_null().any() and numbers.is_between(0, 1.0001).all():  # Rounding can lift an IoU above 1.
             overlap = numbers.fill_null(0).to_numpy()
     if correct is not None:
-        # In both returns below, the third value marks the rows whose answer the script could not parse.
         if {int, bool}.issuperset(map(type, correct)) and {0, 1}.issuperset(correct):
-            return ReportedScores(np.array(correct, bool), overlap, np.zeros(len(correct), bool))
+            return ReportedScores(np.array(correct, bool), overlap, unread=np.zeros(len(correct), bool))
         texts = list(map(str, correct))
         meanings = {text: as_hit(text) for text in set(texts)} | {"None": False}
         if None not in meanings.values():
-            return ReportedScores(np.fromiter(map(meanings.get, texts), bool), overlap, np.array(texts) == _UNPARSED)
+            hits = np.fromiter(map(meanings.get, texts), bool)
+            return ReportedScores(hits, overlap, unread=np.array(texts) == _UNPARSED)
     return None if overlap is None else ReportedScores(overlap >= threshold, overlap)
 
 
 def overall_score(heading: Mapping[str, object], hits: Mask | None) -> float | None:
     """Return the accuracy that a file reports, as a fraction, or None.
 
-    `heading` holds the file's top-level values. If the reported number is the mean of `hits` after rounding, the exact
-    mean is returned.
+    `heading` holds the file's top-level values. Of several accuracies, the one with the shortest name counts. If it is
+    the mean of the per-row `hits` after rounding, the exact mean is returned.
     """
     names = [name for name in heading if "acc" in name.lower() and _OVERALL_SCORE.fullmatch(plain(name))]
     written = str(heading[min(names, key=len)]).strip() if names else ""
-    if not re.fullmatch(r"\d+(\.\d+)?%?", written) or float(written.rstrip("%")) > 100:
+    number = written.rstrip("%")
+    if not re.fullmatch(r"\d+(\.\d+)?%?", written) or float(number) > 100:
         return None
-    value, decimals = float(written.rstrip("%")), len(written.rstrip("%").partition(".")[2])
+    value, decimals = float(number), len(number.partition(".")[2])
     if hits is not None and len(hits):
-        # The number may be a fraction or a percentage, and rounding moves it by up to half of its last digit.
-        for unit in (1, 100):
-            if abs(value - unit * hits.mean()) <= max(0.5001 * 10.0**-decimals, 1e-9):
+        # Rounding moves a number by up to half of its last digit. A little more allows for floating-point error.
+        tolerance = max(0.5001 * 10.0**-decimals, 1e-9)
+        for unit in (1, 100):  # The number may be a fraction or a percentage.
+            if abs(value - unit * hits.mean()) <= tolerance:
                 return float(hits.mean())
     return value / 100 if value > 1 or written.endswith("%") else value

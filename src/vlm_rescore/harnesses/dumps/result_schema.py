@@ -14,34 +14,43 @@ from vlm_rescore.runs.results import ResultFiles
 
 
 def schema_of(result: ResultFiles, *, as_spans: bool = False) -> DumpSchema:
-    """Return the schema that discovery inferred, or infer it now if there is none or the user chose columns."""
+    """Return which field of a result's dump has each role, such as ground truth or answer.
+
+    The schema from when the dump was found is reused, unless the user passed `--column` or `as_spans` asks for pairs of
+    numbers to be read as time spans. `result.truth` holds any separate ground-truth files.
+    """
     if result.schema and "columns" not in result.chosen and not as_spans:
         return result.schema
     file, chosen = result.predictions[0], dict(chosen_columns(result))
     if chosen and (result.truth or result.is_one_file):
-        field_names = read_schema(file, {})[0].field_names
+        inferred, _ = read_schema(file, chosen={})
         try:
             return read_schema(file, chosen, as_spans=as_spans)[0]
         except Refusal:
             if not result.truth:
                 raise
-            # The chosen fields that the dump lacks may be in its ground-truth file.
-            for column in truth_files.columns_of_truth_file(chosen, field_names):
+            # The chosen fields that the dump lacks may be in its ground-truth file, so try again without them.
+            for column in truth_files.columns_of_truth_file(chosen, inferred.field_names):
                 del chosen[column]
     return read_schema(file, chosen, as_spans=as_spans)[0]
 
 
 def whole_schema_of(result: ResultFiles) -> DumpSchema:
-    """Return the schema of a file that a user names, taking its kind of target from all of its rows."""
+    """Return the schema of a file that a user names, taking its kind of target from all rows of the ground truth.
+
+    If the file has no ground truth of its own, its separate ground-truth files are read.
+    """
     schema = with_kind_of_whole_file(schema_of(result), result.predictions[0])
     tables = [] if schema.has("ground truth") else truth_files.truth_tables(result)
-    return with_kind_of_truth_files(
-        schema, [with_kind_of_whole_file(read_schema(file, {})[0], file) for file in tables]
-    )
+    truth_schemas = []
+    for file in tables:
+        of_first_rows, _ = read_schema(file, chosen={})
+        truth_schemas.append(with_kind_of_whole_file(of_first_rows, file))
+    return with_kind_of_truth_files(schema, truth_schemas)
 
 
 def chosen_columns(result: ResultFiles) -> Mapping[str, str]:
-    """Return the fields that a pin or `--column` assigns to roles. The flag overrides the pin."""
+    """Return the field that the user named for each role, with `--column` or else in a pin (a saved setting)."""
     pinned = next((entry.columns for entry in pins.entries_for(result) if entry.columns), {})
     given = result.chosen.get("columns")
     return {**pinned, **given} if isinstance(given, dict) else pinned

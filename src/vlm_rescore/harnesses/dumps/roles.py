@@ -32,8 +32,9 @@ class Roles:
         self._assign_chosen(chosen)
 
     def _assign_chosen(self, chosen: Mapping[str, str]) -> None:
-        """Assign the roles that `--column` or a pin gives to fields."""
-        if not chosen.keys().isdisjoint(EDGES):  # An edge that is not chosen is in the field of its own name.
+        """Assign the fields that the user named. `chosen` maps each NAME of `--column NAME=FIELD` to its FIELD."""
+        # The ground-truth box may have a field for each edge. An edge that is not chosen is in the field of its name.
+        if any(edge in chosen for edge in EDGES):
             paths = tuple(self._field(edge, chosen.get(edge, edge)).paths[0] for edge in EDGES)
             self.fields["ground truth"] = FieldSample("box_xyxy", paths, values_at(self._columns, paths))
         for column, wanted in chosen.items():
@@ -101,8 +102,9 @@ class Roles:
         if not field.has_several_items or are_steps:
             return False
         is_evenly_long = len({len(value) if isinstance(value, list) else 1 for value in field.filled}) == 1
+        is_plain_list = EACH not in field.paths[0]  # A path with the wildcard collects values from a list of objects.
         # Unless the name says so, only answers count, and only if every row has equally many in a plain list.
-        return field.has_word_in(names.SAMPLES) or (role == "answer" and is_evenly_long and EACH not in field.paths[0])
+        return field.has_word_in(names.SAMPLES) or (role == "answer" and is_evenly_long and is_plain_list)
 
     def _role_of(self, column: str) -> Role:
         """Return the role that a name in `--column NAME=FIELD` stands for, or refuse an unknown name."""
@@ -129,6 +131,7 @@ class Roles:
             remedy = f"Name exactly one of them with --column {column}=FIELD"
             raise Refusal(Cause.WRONG_COLUMNS, self._file, detail, remedy)
         paths = tuple(_with_list_positions(path, wanted) for path in distinct_paths.pop())
+        # A dotted name stays as the user wrote it. A short one is replaced by the field's full name.
         name = wanted if wanted.endswith(matches[0]) or "." in wanted else matches[0]
         return FieldSample(name, paths, values_at(self._columns, paths))
 
@@ -156,10 +159,11 @@ def _with_list_positions(path: FieldPath, wanted: str) -> FieldPath:
     """Return `path` with each wildcard replaced by the list position in `wanted`, such as the 2 of `steps.2.box`."""
     if EACH not in path:
         return path
-    positions = iter(re.findall(r"\.(\d+|\*)(?=\.)", wanted)[-path.count(EACH) :])
+    wildcard_indices = [index for index, step in enumerate(path) if step == EACH]
+    # `wanted` may start at the top of the file, above its rows, so only its last positions belong to `path`.
+    positions = re.findall(r"\.(\d+|\*)(?=\.)", wanted)[-len(wildcard_indices) :]
     steps = list(path)
-    for index, step in enumerate(path):
-        position = next(positions, EACH) if step == EACH else EACH
+    for index, position in zip(wildcard_indices, positions, strict=False):
         if position != EACH:
             steps[index] = int(position)
     return tuple(steps)

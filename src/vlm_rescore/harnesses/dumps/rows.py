@@ -62,13 +62,19 @@ class DumpRows:
 
 
 def read_dump_rows(files: Sequence[File], schema: DumpSchema, *, all_columns: bool = False) -> DumpRows:
-    """Return the rows of all `files`, one file after another, without any lines of totals or summaries."""
-    undecoded = set() if all_columns else _keys_of_examples(schema)
+    """Return the rows of all `files`, one file after another, without any lines of totals or summaries.
+
+    Only the schema's fields are read, unless `all_columns` is set. A row's id is its line number or, for several files,
+    its position in all of them together.
+    """
+    undecoded = set() if all_columns else _keys_to_leave_undecoded(schema)
     tables = [_read_file(file, schema, all_columns, undecoded) for file in files]
     lines = [np.fromiter(table.lines, np.intp) for table in tables]
-    origins = Origins(files, np.repeat(np.arange(len(files)), list(map(len, lines))), np.concatenate(lines))
+    file_of_each_row = np.repeat(np.arange(len(files)), list(map(len, lines)))
+    origins = Origins(files, file_of_each_row, np.concatenate(lines))
     keys = dict.fromkeys(chain.from_iterable(table.columns for table in tables))
     columns = {key: _column_of_all_files(key, files, tables) for key in keys}
+    # Also keep what tells apart several evaluations in one file: the name of a row's list, and fields such as `model`.
     others: dict[str, Sequence[Any]] = {
         key: values for key, values in columns.items() if all_columns or key == LIST_NAME
     }
@@ -99,18 +105,29 @@ def one_row_for_each_sample(rows: DumpRows, schema: DumpSchema) -> DumpRows:
     return replace(spread, values={**values, "sample": numbers}, ids=ids)
 
 
-def _keys_of_examples(schema: DumpSchema) -> set[str]:
-    """Return the keys of a row whose whole value is one fact about its example, such as the image's name."""
-    keys, needed_at_once = set(), set()
-    for role, field in (*schema.roles, *((None, field) for field in schema.evaluation_fields)):
+def _keys_to_leave_undecoded(schema: DumpSchema) -> set[str]:
+    """Return the keys of a row whose values can stay JSON text until they are used.
+
+    Such a key's whole value is one fact about the example, such as the image's name. Most dumps repeat the examples of
+    another dump, which the JSON text is enough to show.
+    """
+    can_wait: set[str] = set()
+    needed_now = {str(path[0]) for field in schema.evaluation_fields for path in field.paths}
+    for role, field in schema.roles:
+        keys = {str(path[0]) for path in field.paths}
         is_whole_value = len(field.paths) == 1 and len(field.paths[0]) == 1
-        describes_example = role is not None and role not in ANSWER_ROLES
-        (keys if is_whole_value and describes_example else needed_at_once).update(str(path[0]) for path in field.paths)
-    return keys - needed_at_once - {LIST_NAME, ROW_KEY}
+        if is_whole_value and role not in ANSWER_ROLES:
+            can_wait |= keys
+        else:
+            needed_now |= keys
+    return can_wait - needed_now - {LIST_NAME, ROW_KEY}
 
 
 def _column_of_all_files(key: str, files: Sequence[File], tables: Sequence[Table]) -> Sequence[Any]:
-    """Return one column of the files' tables, end to end. It is None in the rows of a file that lacks it."""
+    """Return one column of the files' tables, end to end. It is None in the rows of a file that lacks it.
+
+    If any file's values are still JSON text, the column decodes them when it is first used.
+    """
     parts = [table.columns.get(key) or [None] * len(table.lines) for table in tables]
     if any(key in table.undecoded for table in tables):
         return UndecodedColumn(list(zip(files, parts, strict=True)))
@@ -126,19 +143,22 @@ def _values_of(field: DumpField, columns: Mapping[str, Sequence[Any]]) -> Sequen
 def _read_file(file: File, schema: DumpSchema, all_columns: bool, undecoded: Collection[str]) -> Table:
     """Return one file's rows, or refuse a file that has none or lacks the schema's main field.
 
-    The keys in `undecoded` may be left as JSON text. Without `all_columns`, only the schema's fields are read.
+    The main field is the answer, or else the prediction, or else the ground truth. The keys in `undecoded` may be left
+    as JSON text. Without `all_columns`, only the schema's fields are read.
     """
     fields = [*(field for _, field in schema.roles), *schema.evaluation_fields]
     keys = {str(path[0]) for field in fields for path in field.paths} - {LIST_NAME, ROW_KEY}
     main = next(filter(None, map(schema.get, _MAIN_ROLES)), None)
     row_keys = {main.paths[0][0]} if main else keys
     headers = HEADERS | set(map(plain, keys))
+
+    def is_row(keys_of_object: Collection[str]) -> bool:
+        return not row_keys.isdisjoint(keys_of_object)
+
     try:
-        table = read_rows(
-            file, headers, lambda present: not row_keys.isdisjoint(present), None if all_columns else keys, undecoded
-        )
+        table = read_rows(file, headers, is_row, keys=None if all_columns else keys, undecoded=undecoded)
     except Refusal as refusal:
-        if refusal.cause == Cause.FILE_TOO_LARGE:
+        if refusal.cause == Cause.FILE_TOO_LARGE:  # Unlike other refusals, a skipped file does not fail the batch.
             raise Skipped(refusal.cause, refusal.file, refusal.detail, refusal.remedy) from None
         raise
     if not table.lines:

@@ -75,13 +75,14 @@ def without_part(name: str) -> str | None:
 
 
 def missing_shards(names: Sequence[str]) -> list[str]:
-    """Return the names of the files that a numbered series lacks."""
+    """Return the names of the files that are missing from a numbered series of shards, such as `2of4.json`."""
     shards = _series(names)
     if not shards:
         return []
     numbers, first = {shard.number for shard in shards}, shards[0]
-    # Ranks, and chunks named <total>_<number>, are always counted from zero.
-    is_total_then_number = first.total and not first.word and not re.search(_TOTAL, first.pattern, re.IGNORECASE)
+    # `word` is what stands before the number. Ranks, and names such as `4_2` for shard 2 of 4, count from zero.
+    says_of_total = re.search(_TOTAL, first.pattern, re.IGNORECASE)
+    is_total_then_number = first.total and not first.word and not says_of_total
     from_zero = 0 in numbers or first.word == "rank" or is_total_then_number
     start = 0 if from_zero else 1
     end = max(max(numbers) + 1, start + (first.total or 0))
@@ -102,10 +103,14 @@ def combined_name(names: Sequence[str]) -> str:
 
 
 def _series(names: Sequence[str]) -> list[ShardName]:
-    """Return the shard of each name if the names form one numbered series, and otherwise an empty list."""
+    """Return the shard of each name if the names form one numbered series, and otherwise an empty list.
+
+    Either every name states its shard, as `rank3` does, or there are several names that differ only in one bare number.
+    """
     named = [shard for shard in map(named_shard, names) if shard]
     if len(named) == len(names) or len(names) == 1:
         return named
+    # A pattern is a name without its shard number. Reversing tries the last number first, and keeps the total of `4_2`.
     possible = [{shard.pattern: shard for shard in reversed(possible_shards(name))} for name in names]
     shared = next((pattern for pattern in possible[0] if all(pattern in by_pattern for by_pattern in possible)), None)
     return [by_pattern[shared] for by_pattern in possible] if shared else []

@@ -12,7 +12,7 @@ from vlm_rescore.harnesses.dumps.field_samples import FieldSample
 
 _MAYBE_TRUE = names.MAYBE_TRUE | {"targets", "relevant"}
 _FEWEST_IN_ORDER = 12
-"""How many pairs must all ascend to count as spans. Half of all points have x below y, so fewer could be chance."""
+"""How many pairs must all ascend to count as spans."""
 
 
 def is_about_videos(fields: Sequence[FieldSample]) -> bool:
@@ -36,16 +36,16 @@ def true_spans(unassigned: Sequence[FieldSample], *, has_videos: bool) -> list[F
     Unless the dump is about videos, a field must be named as ground truth to count. In a dump about videos, one that
     may be named as a model's output is the last resort, and only if some field clearly holds predictions.
     """
-    others = [field for field in unassigned if field.has_word_in(names.TRUE) or not field.has_word_in(names.MODEL)]
-    others = [field for field in others if not field.has_word_in(names.NEVER_SPANS | names.BOX | names.POINT)]
+    eligible = [field for field in unassigned if field.has_word_in(names.TRUE) or not field.has_word_in(names.MODEL)]
+    eligible = [field for field in eligible if not field.has_word_in(names.NEVER_SPANS | names.BOX | names.POINT)]
     if not has_videos:
-        return [field for field in others if field.has_word_in(_MAYBE_TRUE) and _can_only_be_spans(field)]
-    spans = [field for field in others if share_with_spans(field) >= 0.9]
-    named_true = [field for field in spans if field.has_word_in(_MAYBE_TRUE)]
+        return [field for field in eligible if field.has_word_in(_MAYBE_TRUE) and _can_only_be_spans(field)]
+    spans = [field for field in eligible if share_with_spans(field) >= 0.9]
+    maybe_true = [field for field in spans if field.has_word_in(_MAYBE_TRUE)]
     has_predictions = any(field.has_word_in(names.MODEL) and share_with_spans(field) for field in unassigned)
     by_likelihood = (
-        [field for field in named_true if field.has_word_in(names.TRUE)],
-        named_true,
+        [field for field in maybe_true if field.has_word_in(names.TRUE)],
+        maybe_true,
         [field for field in spans if field.has_word_in(names.SPAN) and not field.has_word_in(names.MAYBE_MODEL)],
         [field for field in spans if field.has_word_in(names.MAYBE_MODEL)] if has_predictions else [],
     )
@@ -56,6 +56,7 @@ def _can_only_be_spans(field: FieldSample) -> bool:
     """Return whether a field holds spans even though nothing else in the dump suggests a video."""
     if field.has_word_in(names.SPAN):
         return share_with_spans(field) >= 0.9
+    # Half of all points have x below y, so it takes many pairs, all ascending, to rule out points.
     return field.numbers == 2 and len(field.filled) >= _FEWEST_IN_ORDER and share_with_spans(field) == 1
 
 

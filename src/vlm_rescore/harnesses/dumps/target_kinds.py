@@ -29,6 +29,7 @@ _FEWEST_NULLS, _LEAST_SHARE_OF_NULLS = 3, 0.02
 
 def are_sets(truths: Sequence[Any]) -> bool:
     """Return whether any example has several ground-truth boxes, or deliberately has none."""
+    # To save parsing, skip the values that are plainly one box: four numbers, of which at least one is positive.
     is_single_box = plain_boxes(truths).max(axis=0, initial=0) > 0
     others = [truths[row] for row in np.flatnonzero(~is_single_box).tolist()]
     # Nulls mean "no such object" unless they are so few as to be damage, or so many as to be missing labels.
@@ -51,10 +52,12 @@ def with_kind_of_whole_file(schema: DumpSchema, file: File) -> DumpSchema:
 
     def holds_sets(dump: File) -> bool:
         truths = read_dump_rows([dump], only_the_truth).values["ground truth"]
+        # Files with the same ground truth share one cached answer.
         return prepare_once((are_sets, digest_of_column(truths)), lambda: are_sets(truths))
 
+    unhashed = UnhashedFile(*astuple(file))  # No score depends on this read, so its hash is not recorded.
     # If the file is refused, its kind stays as it is, and scoring reports the refusal.
-    is_of_sets = catch_refusal(holds_sets, UnhashedFile(*astuple(file))) is True
+    is_of_sets = catch_refusal(holds_sets, unhashed) is True
     return replace(schema, kind=BoxSetKind.name) if is_of_sets else schema
 
 
@@ -65,9 +68,10 @@ def with_kind_of_truth_files(schema: DumpSchema, of_truth_files: Sequence[DumpSc
     if schema.has("ground truth") or schema.screens or len(kinds) != 1:
         return schema
     kind = KINDS[kinds.pop()]
-    # Only boxes can become sets. Any kind can become spans, which are the kind without frames.
-    is_possible = KINDS[schema.kind] == BoxKind() or not kind.has_frames  # Spans look like points.
-    return replace(schema, kind=kind.name) if is_possible and isinstance(kind, ListKind) else schema
+    is_sets_or_spans, is_spans = isinstance(kind, ListKind), not kind.has_frames
+    # Only boxes can become sets. Any kind can become spans, since a span looks like a point.
+    can_change = is_spans or KINDS[schema.kind] == BoxKind()
+    return replace(schema, kind=kind.name) if is_sets_or_spans and can_change else schema
 
 
 def unsupported_target(fields: Sequence[FieldSample], truth: FieldSample | None, *, are_points: bool) -> str | None:
@@ -75,16 +79,16 @@ def unsupported_target(fields: Sequence[FieldSample], truth: FieldSample | None,
 
     A dump with both a box and a mask is supported if the answers are boxes. Points would be scored against the mask.
     """
-    others = [field for field in fields if field.filled and not field.has_word_in(names.MODEL)]
-    angles = [
-        field for field in others if field.has_word_in(names.ANGLE) and field.has_word_in(names.MAYBE_TRUE | names.BOX)
-    ]
+    not_from_model = [field for field in fields if field.filled and not field.has_word_in(names.MODEL)]
+    named_angle = [field for field in not_from_model if field.has_word_in(names.ANGLE)]
+    angles = [field for field in named_angle if field.has_word_in(names.MAYBE_TRUE | names.BOX)]
     if truth and (angle := next((field for field in angles if any(map(_is_not_zero, field.filled))), None)):
         return f"{angle.name} is the angle of a rotated box"
     # A 3D box has a position and a size, and then no angle, one or three.
     if truth and not are_points and truth.numbers in (6, 7, 9) and not truth.has_several_items:
         return f"{truth.name} has {truth.numbers} numbers, which suggests a 3D box"
-    for field in others if truth is None or are_points else [truth]:
+    possible_targets = not_from_model if truth is None or are_points else [truth]
+    for field in possible_targets:
         # Another field counts only if its name has nothing but words for a target, as `gt_mask` and `mask_path` do.
         is_a_target = field is truth or field.words <= names.GENERIC | names.OF_UNSUPPORTED
         for what, spellings in names.UNSUPPORTED.items():
