@@ -87,7 +87,8 @@ class LmmsEval(Harness):
         """Return a result for each log in the folder, with the results file that belongs to it."""
         results = []
         for name, file in folder.files.items():
-            match = None if name.startswith(("metrics_", ".")) else self.log_name.fullmatch(name)
+            is_hidden_or_our_output = name.startswith((".", "metrics_"))
+            match = None if is_hidden_or_our_output else self.log_name.fullmatch(name)
             if match is None:
                 continue
             # `stamp` is the time at the start of the name, and `lines` matches if the extension is `.jsonl`.
@@ -96,8 +97,8 @@ class LmmsEval(Harness):
             if stamp or published or match["lines"]:  # A lab's own dump may also be called <task>.json.
                 results.append(
                     ResultFiles(
-                        folder.at,
-                        (file,),
+                        folder=folder.at,
+                        predictions=(file,),
                         name=f"{stamp}_{task}" if stamp else task,
                         dataset=task,
                         source=self.name,
@@ -233,5 +234,7 @@ def _expression(row: _Row) -> str:
     """Return a row's referring expression, taking it from the prompt if it was not logged."""
     logged = _detail(row).answer
     if not logged:
-        return row.input.rpartition("describes: ")[2].rpartition("the description ")[2].removesuffix(_PROMPT_ENDING)
+        # A prompt leads up to the expression with one of these two phrases. A phrase that is absent removes nothing.
+        after_lead_in = row.input.rpartition("describes: ")[2].rpartition("the description ")[2]
+        return after_lead_in.removesuffix(_PROMPT_ENDING)
     return logged if isinstance(logged, str) else "; ".join(logged)

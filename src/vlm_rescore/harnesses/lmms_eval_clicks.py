@@ -120,13 +120,11 @@ class LmmsEvalClicks(LmmsEval):
         hints = decoding_hints(config, file, has_docs=logged["has_doc"].any())
         saved, kept_rows = answered_examples(rows, truth, logged["answer"].to_list(), hints, result, task)
         scores = _harness_scores(logged, rows, task)
-        parts = logged.select(part=pl.coalesce("box_type", "element"), hit=pl.Series(scores.hit)).drop_nulls()
-        by_part = {accuracy_key(name): share for name, share in parts.group_by("part").mean().rows()}
         return replace(
             saved,
             reported=scores.of_rows(kept_rows),
-            recomputed={"accuracy": float(scores.hit.mean()), **by_part},
-            source_ids=None,
+            recomputed=_accuracies(logged, scores),
+            source_ids=None,  # The examples already have the ids that the log gives them.
             config={"model": config.get("model"), "model_args": model_arguments(config.get("model_args"))},
             warnings=[*warnings, *saved.warnings],
         )
@@ -196,8 +194,19 @@ def _screenspot_rows(logged: pl.DataFrame, origins: Origins, task: str) -> Examp
     return ExampleRows(labels, origins, shapes, name=_SETS[task], are_clicks=True)
 
 
+def _accuracies(logged: pl.DataFrame, scores: ReportedScores) -> dict[str, float]:
+    """Return the accuracy over all rows of a log, and for each type of target, such as text or icon."""
+    hits = logged.select(target_type=pl.coalesce("box_type", "element"), hit=pl.Series(scores.hit)).drop_nulls()
+    by_type = {accuracy_key(name): share for name, share in hits.group_by("target_type").mean().rows()}
+    return {"accuracy": float(scores.hit.mean()), **by_type}
+
+
 def _harness_scores(logged: pl.DataFrame, rows: ExampleRows, task: str) -> ReportedScores:
-    """Return the harness's per-row scores. Only `screenspot_rec_test` saves its predictions, and it saves no scores."""
+    """Return the harness's per-row scores.
+
+    The task `screenspot_rec_test` logs predicted boxes instead of scores. Such a box is a hit if its centre is inside
+    the ground-truth box.
+    """
     if task != "screenspot_rec_test":
         return ReportedScores(logged["correct"].to_numpy())
     assert rows.shapes

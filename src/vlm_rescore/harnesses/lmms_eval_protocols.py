@@ -18,6 +18,8 @@ _NUMBER = r"(-?\d+(?:\.\d+)?)"
 _BBOX_REC = r"\[\s*" + r",\s*".join([_NUMBER] * 4) + r"\s*\]"
 _ANY_FOUR = re.compile(r"(?<![\d.])" + r"(?:\s*,\s*|\s+)".join([_NUMBER] * 4))
 _BOX_KEYS = ("bbox_2d", "bbox", "box", "coordinates", "coord", "location", "position")
+_SAFE_FLOAT_LIMIT = 1e300
+"""A JSON integer may be too large to convert to a float. One below this limit never is."""
 
 
 def bbox_rec_boxes(answers: pl.Series) -> Boxes:
@@ -31,9 +33,11 @@ def grounding_boxes(answers: pl.Series, truth: Boxes, sizes: Sizes) -> Boxes:
     As in the harness, every box in the answer is tried both as pixels and as thousandths.
     """
     row_boxes = [(row, box) for row, answer in enumerate(answers) for box in _boxes_in(answer)]
+    # Each box gives two candidates: itself, and then itself converted from thousandths to pixels.
     rows = np.repeat(np.array([row for row, _ in row_boxes], np.intp), 2)
     candidates = np.repeat(as_boxes([box for _, box in row_boxes]), 2, axis=1)
-    candidates[:, 1::2] = as_pixels(candidates[:, 1::2] / 1000, sizes[:, rows[1::2]])
+    in_thousandths = slice(1, None, 2)
+    candidates[:, in_thousandths] = as_pixels(candidates[:, in_thousandths] / 1000, sizes[:, rows[in_thousandths]])
 
     nearest = np.zeros_like(truth)
     worst_first = np.argsort(iou(candidates, truth[:, rows]), kind="stable")
@@ -70,7 +74,9 @@ def _json_boxes(value: object) -> Iterator[list[float]]:
             else:
                 stack += reversed(value.values())
         elif isinstance(value, list):
-            if len(value) == 4 and all(isinstance(number, int | float) and abs(number) < 1e300 for number in value):
+            if len(value) == 4 and all(
+                isinstance(item, int | float) and abs(item) < _SAFE_FLOAT_LIMIT for item in value
+            ):
                 yield list(map(float, value))
             stack += reversed(value)
 

@@ -36,19 +36,21 @@ def decoding_hints(config: Mapping[str, Any], file: File, *, has_docs: bool) -> 
 
     Qwen2.5-VL's chat class, the default from v0.4 on, resizes each image twice: in qwen-vl-utils and then in the
     processor. Its only class did so in v0.3.1 and v0.3.2, but not from v0.3.3 to v0.3.5. From v0.7 on, the log names
-    the class.
+    the class. For older logs this goes by the saved flags. Without those it guesses the version from `has_docs`, and
+    marks the resizing as unknown.
     """
     backend, flags = config.get("model_backend"), config.get("resolved_cli_args")
     if backend:
-        twice = ".chat." in str(backend)
+        resized_twice = ".chat." in str(backend)
     elif isinstance(flags, dict):
-        twice = not flags.get("force_simple")
+        resized_twice = not flags.get("force_simple")  # This flag turns the chat class off.
     else:
-        twice = not has_docs  # v0.3 saves each row's `doc`, and v0.5 does not
+        resized_twice = not has_docs  # v0.3 saves each row's `doc`, and v0.5 does not
     arguments = model_arguments(config.get("model_args"))
-    hints = models.from_lmms_eval(str(config.get("model", "")), arguments, file, resized_twice=twice)
-    is_resized = hints.is_logged and hints.model is not None and hints.model.convention.has_pixel_limits
-    return replace(hints, resizing_is_unknown=is_resized and not (backend or flags))
+    hints = models.from_lmms_eval(str(config.get("model", "")), arguments, file, resized_twice=resized_twice)
+    model_resizes = hints.is_logged and hints.model is not None and hints.model.convention.has_pixel_limits
+    log_tells_class = bool(backend or flags)
+    return replace(hints, resizing_is_unknown=model_resizes and not log_tells_class)
 
 
 def expected_row_count(summary: Summary, task: str) -> int | None:

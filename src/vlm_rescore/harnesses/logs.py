@@ -55,22 +55,24 @@ def find_examples(rows: pl.DataFrame, boxes: Boxes, result: ResultFiles, *, by_o
     """Match each row, by its ground truth box, to an example of the standard split that its subset names.
 
     A row is an expression with a box in fractions or, if `by_object`, an object with a box in pixels. A box in pixels
-    must match to within 0.001 pixels.
+    must match to within 0.001 pixels. If no row matches, the rows become examples outside any standard split.
     """
     rows = rows.select(COLUMNS).drop("answer")
     matches = splits.candidates(boxes, 0.001 if by_object else splits.FLOAT_ERROR, in_pixels=by_object)
-    named = rows.select("subset", own_id=splits.coco_ids(rows["image"])).gather(matches["row"])
-    has_same_image = (named["own_id"] == matches["image_id"]).fill_null(True)
-    matches = matches.filter((named["subset"] == matches["split"]) & has_same_image)
+    logged = rows.select("subset", image_id=splits.coco_ids(rows["image"])).gather(matches["row"])
+    has_same_image = (logged["image_id"] == matches["image_id"]).fill_null(True)
+    matches = matches.filter((logged["subset"] == matches["split"]) & has_same_image)
     if matches.is_empty():
         return _nonstandard_examples(rows, boxes, result, in_pixels=by_object)
 
+    # A row gets the image id, image size, box and split on which all its matches agree, and null where they differ.
     table = rows.drop("image").hstack(splits.agreed_values(matches, rows.height))
     # A harness's data may list an object twice. Its rows beyond the split's number of expressions are not examples.
-    times_allowed = pl.Series([0] * rows.height).scatter(matches["row"], 1 if by_object else matches["expressions"])
+    rows_per_object = 1 if by_object else matches["expressions"]
+    times_allowed = pl.Series([0] * rows.height).scatter(matches["row"], rows_per_object)
     times_before = pl.int_range(pl.len()).over("split", "image_id", *EDGES)
-    is_known = pl.col("left").is_not_null() & pl.col("width").is_not_null()
-    table = table.with_columns(is_example=is_known & (times_before < pl.lit(times_allowed)))
+    has_box_and_size = pl.col("left").is_not_null() & pl.col("width").is_not_null()
+    table = table.with_columns(is_example=has_box_and_size & (times_before < pl.lit(times_allowed)))
 
     coco_name = pl.format("COCO_train2014_{}.jpg", pl.col("image_id").cast(pl.String).str.zfill(12))
     examples = table.filter("is_example").with_columns(image=coco_name.fill_null(pl.format("row {}", "id")))

@@ -80,7 +80,7 @@ def merge(result: ResultFiles) -> MergedRanks:
     ranks = list(map(_read_rank, result.predictions))
     answers = pl.Series("answer", [answer for rank in ranks for answer in rank.answers], pl.String)
 
-    # Evaluations on the same number of GPUs save the same examples in the same order.
+    # Evaluations on the same number of GPUs save the same examples in the same order, so those are decoded only once.
     content = digest_of([(rank.ids, rank.expressions, rank.boxes) for rank in ranks])
     examples = prepare_once((content, result.truth, result.images_digest), lambda: _SavedExamples(ranks))
     warnings = _check_repeats(result, examples.repeated, answers)
@@ -107,10 +107,11 @@ class _SavedExamples:
     """The examples that some rank files answer."""
 
     def __init__(self, ranks: Sequence[_RankFile]) -> None:
+        """Number the rows of all rank files, and find those whose id repeats. The last row of each id is scored."""
         rows = pl.concat(map(_examples_in, ranks), rechunk=True).with_row_index("row")
         self.repeated = rows.filter(pl.col("id").is_duplicated()).select("row", "id")
         self._distinct = rows.filter(pl.col("id").is_last_distinct())
-        self._by_id: _Alignment | None = None
+        self._by_id: _Alignment | None = None  # Caches the match to the metadata, once the ids have given one.
 
     def alignment(self, result: ResultFiles) -> _Alignment:
         """Match the rows to the metadata by their ids or, failing that, by their expressions and boxes."""
@@ -131,6 +132,7 @@ def _examples_in(rank: _RankFile) -> pl.DataFrame:
     """Return the id, expression and ground-truth box of each row of a rank file."""
 
     def decode(field: str, items: bytes, shape: type[T]) -> T:
+        """Decode comma-separated JSON values as a list, and name their `field` in any refusal."""
         try:
             return decode_json(b"[%b]" % items, shape, rank.file)
         except Refusal as refusal:
@@ -221,7 +223,12 @@ def _match_by_content(
 
     saved = _rows_by_content(rows["expression"], rows.select(EDGES).to_numpy().T)
     expected = _rows_by_content(index.examples.table["expression"], index.boxes)
-    if unmatched := [content[0] for content in expected | saved if len(expected[content]) != len(saved[content])]:
+    unmatched = [
+        expression
+        for expression, box in expected | saved
+        if len(expected[expression, box]) != len(saved[expression, box])
+    ]
+    if unmatched:
         raise refusal(
             f"its expressions and boxes differ from those {len(index.ids):,} examples ({abbreviate(unmatched)})"
         )
@@ -229,20 +236,19 @@ def _match_by_content(
     targets, subsets = index.examples.official_targets, index.examples.table["subset"].to_list()
     sizes_and_boxes = np.concatenate([targets.sizes, targets.boxes]).T.tolist()
     order, ambiguous_rows = [0] * len(index.ids), []
-    for content, group in expected.items():
-        expression = content[0]
-        if any(sizes_and_boxes[place] != sizes_and_boxes[group[0]] for place in group):
+    for (expression, box), group in expected.items():
+        if any(sizes_and_boxes[example] != sizes_and_boxes[group[0]] for example in group):
             raise refusal(
                 f"the expression {expression!r} and its box fit several examples with different images or exact boxes"
             )
-        if any(subsets[place] != subsets[group[0]] for place in group):
+        if any(subsets[example] != subsets[group[0]] for example in group):
             detail = (
                 f"matching by content cannot tell which subset earned the right answer to {expression!r}, "
                 f"which several subsets of {index.file} share"
             )
             ambiguous_rows.append(AmbiguousRows(group, Refusal(Cause.FOREIGN_IDS, folder, detail, _IDS_CHANGE)))
-        for place, row in zip(group, saved[content], strict=True):
-            order[place] = row
+        for example, row in zip(group, saved[expression, box], strict=True):
+            order[example] = row
     return order, ambiguous_rows
 
 

@@ -81,7 +81,7 @@ def _later_rows_by_object(
 
     Each list in `rows_of_keys` has rows that look like one example. A later row is taken to repeat the first with the
     same answer, or else the first of its list. The records sort so that rows with a new answer, which are likeliest to
-    be examples of their own, come first.
+    be examples of their own, come first. Among those, rows come in the order of their relative position in their list.
     """
     by_object: dict[int, list[_LaterRow]] = defaultdict(list)
     for rows in rows_of_keys:
@@ -90,12 +90,16 @@ def _later_rows_by_object(
             same_answer = first_with_answer.setdefault(answers[row], row)
             has_earlier_answer = same_answer != row
             earlier_row = same_answer if has_earlier_answer else rows[0]
-            by_object[int(objects[row])].append(_LaterRow(has_earlier_answer, position / len(rows), row, earlier_row))
+            relative_position = position / len(rows)
+            by_object[int(objects[row])].append(_LaterRow(has_earlier_answer, relative_position, row, earlier_row))
     return by_object.values()
 
 
 def _mark_repeated_runs(keys: Indices, first: Indices) -> None:
-    """Update `first` for every run of rows whose keys repeat an earlier run of rows."""
+    """Find the runs of consecutive rows whose keys repeat an earlier run, as after a restart.
+
+    For each row of such a run, `first` is set in place to the position of the earlier row that it repeats.
+    """
     if len(keys) < 2 * _RUN_LENGTH:
         return
     windows = np.lib.stride_tricks.sliding_window_view(keys, _RUN_LENGTH)
@@ -104,7 +108,8 @@ def _mark_repeated_runs(keys: Indices, first: Indices) -> None:
     _, earliest, group = np.unique(windows @ weights, return_index=True, return_inverse=True)
     # A window whose key hardly changes may equal an earlier one by chance.
     is_varied = np.count_nonzero(np.diff(windows), axis=1) >= _RUN_LENGTH // 3
-    starts = np.flatnonzero((earliest[group] + _RUN_LENGTH <= np.arange(len(windows))) & is_varied)
+    starts_after_earliest_ends = earliest[group] + _RUN_LENGTH <= np.arange(len(windows))
+    starts = np.flatnonzero(starts_after_earliest_ends & is_varied)
     for offset in range(_RUN_LENGTH):
         first[starts + offset] = earliest[group[starts]] + offset
 
@@ -140,8 +145,10 @@ def distinct_by_id(
     ids: pl.Series, answers: pl.Series, origins: Origins, result: ResultFiles
 ) -> tuple[Sequence[int], list[ResultWarning]]:
     """Return the rows to score in a harness's log, where each example has an id, and any warnings."""
-    keys, no_repeats = ids.rank("dense").to_numpy().astype(np.intp), np.zeros(len(ids), np.intp)
-    rows, warnings = distinct_rows(first_rows(keys, answers, keys, no_repeats), answers, origins, result)
+    keys = ids.rank("dense").to_numpy().astype(np.intp)
+    # Rows with the same id are always the same example, so each id is its own object and is allowed no repeats.
+    first = first_rows(keys, answers, objects=keys, allowed_repeats=np.zeros(len(ids), np.intp))
+    rows, warnings = distinct_rows(first, answers, origins, result)
     return rows.tolist(), warnings
 
 

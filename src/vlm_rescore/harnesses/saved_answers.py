@@ -70,7 +70,7 @@ class ScriptPredictions:
     @cached_property
     def texts(self) -> pl.Series:
         """Each prediction written as an answer, such as `[10, 20]`."""
-        if self.listed:
+        if self.listed:  # Sets of boxes and time spans already have their texts.
             return self.listed.texts
         edges = pl.DataFrame(self.numbers.T, EDGES, orient="row", nan_to_null=True)
         left, top, right, bottom = (pl.col(edge).round(4) for edge in EDGES)
@@ -91,13 +91,13 @@ class ScriptPredictions:
 
     @property
     def are_final(self) -> bool:
-        """Whether the script has certainly converted them, so that they are not the model's own numbers.
+        """Whether the script has certainly converted its predictions, so that they are not the model's own numbers.
 
-        Models write whole pixels, so pixels with decimals come from a script's arithmetic.
+        That is so if they result from a method with several stages, or if they are pixels with decimals. Models write
+        whole pixels, so decimals come from a script's arithmetic.
         """
         # Halves do not count as decimals. There must be other decimals in over a tenth of the positive numbers.
         have_decimals = np.count_nonzero(self.numbers % 0.5 > 0) > np.count_nonzero(self.numbers > 0) / 10
-        # `follow_stages` says that they are the final result of a method with several stages.
         return self.follow_stages or bool(have_decimals and not self.are_fractions)
 
     @property
@@ -107,10 +107,13 @@ class ScriptPredictions:
         The scale and the coordinate order are those of the ground truth, or else pixels and xyxy. Predictions that look
         like fractions are taken as such.
         """
-        # Time spans get the first usual unit that agrees on whether the numbers are fractions.
         if self.listed and not self.listed.kind.has_frames:
-            plain = self.listed.kind.plain_decodings()
-            return [decoding for decoding in plain if (decoding.convention.scale == 1) == self.are_fractions][:1]
+            # These are time spans. They get the first usual unit that agrees on whether the numbers are fractions.
+            for unit in self.listed.kind.plain_decodings():
+                is_in_fractions = unit.convention.scale == 1
+                if is_in_fractions == self.are_fractions:
+                    return [unit]
+            return []
         scales = [scale for scale in (self.truth_format.scale, "pixels") if scale and scale != 1]
         if self.are_fractions:
             scales = [1]
@@ -193,10 +196,14 @@ class SavedAnswers:
     """A sign that the files may not belong together. It is raised unless the reported scores are reproduced."""
 
     def can_place(self, decoding: Decoding) -> bool:
-        """Return whether answers can be placed on their images: the sizes are known, or this decoding needs none."""
+        """Return whether answers in this decoding can be compared with the ground truth.
+
+        They can if all image sizes are known, or if the decoding needs no size to give the ground truth's units.
+        """
         if self.missing_sizes is None:
             return True
-        return replace(self.examples.targets, unsized=self.missing_sizes.units).can_place(decoding)
+        targets_without_sizes = replace(self.examples.targets, unsized=self.missing_sizes.units)
+        return targets_without_sizes.can_place(decoding)
 
     def with_predictions_as_answers(self) -> SavedAnswers:
         """Return the same result, with the script's predictions in place of the model's text."""
@@ -206,7 +213,10 @@ class SavedAnswers:
         )
 
     def of_rows(self, rows: Indices) -> SavedAnswers:
-        """Return only some rows, marked as partial. This is valid only for the examples of a standard set."""
+        """Return only some rows, marked as partial.
+
+        This is valid only for a standard set such as RefCOCO, as it keeps nothing of the examples but their table.
+        """
         texts = self.texts.gather(rows)
         return replace(
             self,
@@ -223,7 +233,7 @@ class SavedAnswers:
         return self.own_ids[row] if self.own_ids else str(self.examples.table["id"][row])
 
     def row_of(self, example_id: str) -> int | None:
-        """Return the position of the example with this id, or None."""
+        """Return the position of the example with this id in the result's files or else the dataset, or None."""
         if self.own_ids and example_id in self.own_ids:
             return self.own_ids.index(example_id)
         return self.examples.table["id"].index_of(example_id)

@@ -46,8 +46,10 @@ class VlmEvaluation(Harness):
     follows_its_run = True
 
     def __init__(self, family: str) -> None:
+        """Look for the results on one family of datasets, which is `refcoco` or `ocid-ref`."""
         self.family = family
         self.looks_for = f"{family}/{family}-full/<model id>/results+rank-<n>.json (or {family}-slim)"
+        # The groups are the path above the family's folder, the dataset, and the model id, which may hold one slash.
         self._layout = re.compile(rf"(?s)(.*)/{family}/({family}-(?:full|slim)[^/]*)/([^/]+(?:/[^/]+)?)")
 
     def find(self, folder: Folder, tree: Tree) -> list[ResultFiles]:
@@ -68,12 +70,14 @@ class VlmEvaluation(Harness):
         ]
 
     def warnings_about_unused_files(self, folder: Folder) -> list[BatchWarning]:
+        """Warn of unused rank files if the dataset family is in the name of their folder or of the two above it."""
         nearest_folders = "/".join(folder.at.path.lower().split("/")[-3:])
         if self.family in nearest_folders and folder.matching(_RANK_FILE):
             return [MisplacedRankFiles(str(folder.at), self.looks_for)]
         return []
 
     def given(self, path: Location, tree: Tree) -> list[ResultFiles]:
+        """Return the result that a user means by naming its folder, one of its rank files or its metrics file."""
         if path.is_folder():
             folder = tree[path]
         elif _RANK_FILE.fullmatch(path.file().name) or path.name.startswith("metrics"):
@@ -81,7 +85,8 @@ class VlmEvaluation(Harness):
         else:
             return []
         results = self.find(folder, tree)
-        if not results and folder.matching(_RANK_FILE):  # They were copied out of the harness's layout.
+        if not results and folder.matching(_RANK_FILE):
+            # The rank files were copied out of the harness's layout, so the full dataset is assumed.
             return [self._rank_files_in(folder, f"{self.family}-full")]
         return results
 
@@ -116,10 +121,13 @@ class VlmEvaluation(Harness):
         return transform_to_backfill(result)
 
     def load(self, result: ResultFiles) -> SavedAnswers:
+        """Merge a result's rank files, and recompute the boxes that the harness scored with its strict parser."""
         merged = merge(result)
         index, answers = merged.index, as_answers(merged.answers)
         dataset = result.dataset
-        if index.file.name not in (metadata.V1, metadata.V2):  # slim sets of different sizes are different datasets
+        is_full_dataset = index.file.name in (metadata.V1, metadata.V2)
+        if not is_full_dataset:
+            # Subsets of different sizes are different datasets: metadata-slim-1024.json gives `refcoco-slim-1024`.
             dataset = dataset.partition("-slim")[0] + index.file.stem.removeprefix("metadata")
         harness_predictions = trim(answers.parsed(STRICT).numbers, STRICT)
         return SavedAnswers(
@@ -166,6 +174,6 @@ def _mismatch_if_written_far_apart(result: ResultFiles) -> Refusal | None:
 def _read_metrics(file: File) -> _Metrics:
     """Read the summary in a `metrics.json`. Its `examples`, which come last and fill the file, are skipped."""
     # Only the first 8 KiB are parsed if the summary and the dataset come before `examples` there.
-    head, examples, _ = file.ends()[:8192].partition(b',\n  "examples": {')
-    is_whole = examples and b'\n  "summary"' in head and b'\n  "dataset"' in head
-    return decode_json(head + b"}" if is_whole else file.read(), _Metrics, file)
+    head, start_of_examples, _ = file.ends()[:8192].partition(b',\n  "examples": {')
+    head_is_enough = start_of_examples and b'\n  "summary"' in head and b'\n  "dataset"' in head
+    return decode_json(head + b"}" if head_is_enough else file.read(), _Metrics, file)

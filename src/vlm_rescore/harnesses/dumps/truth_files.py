@@ -43,7 +43,10 @@ def truth_tables(result: ResultFiles) -> list[File]:
 
 
 def columns_of_truth_file(chosen: Mapping[str, str], field_names: Sequence[str]) -> dict[str, str]:
-    """Return the chosen columns that must belong to a ground-truth file, because the dump lacks their fields."""
+    """Return the user's `--column COLUMN=FIELD` choices that must refer to a ground-truth file.
+
+    These name a field that is not among the dump's `field_names`, for a column that such a file can provide.
+    """
     roles = {column: COLUMNS.get(column) for column in chosen}
     return {
         column: name
@@ -90,11 +93,15 @@ def with_truth_file(rows: DumpRows, schema: DumpSchema, result: ResultFiles, cho
 
 
 def _join_truth_file(rows: DumpRows, schema: DumpSchema, file: File, chosen: Mapping[str, str]) -> JoinedRows:
-    """Return the rows with the fields of `file` added, or raise `Skipped` if that file does not cover them."""
+    """Return the rows with the fields of `file` added, or raise `Skipped` if that file does not cover them.
+
+    `chosen` holds the fields of `file` that the user named. A role is what a field holds, such as the image's name.
+    """
     answers = rows.origins.files[0]
     truth_schema, _ = read_schema(file, chosen, as_spans=not KINDS[schema.kind].has_frames)
     truth_roles = {role: field for role, field in truth_schema.roles if role not in _DUMP_ONLY_ROLES}
-    if not truth_roles.keys() & {"ground truth", "width", "size", "duration"}:
+    has_truth_or_sizes = bool(truth_roles.keys() & {"ground truth", "width", "size", "duration"})
+    if not has_truth_or_sizes:
         detail = f"it has no ground truth, and no field of {file.name} holds boxes"
         raise Skipped(Cause.NO_TRUTH, answers, detail, "Name that field with --column box=FIELD")
     truth = read_dump_rows([file], structs.replace(truth_schema, roles=tuple(truth_roles.items())), all_columns=True)
@@ -108,7 +115,11 @@ def _join_truth_file(rows: DumpRows, schema: DumpSchema, file: File, chosen: Map
         raise Skipped(Cause.UNKNOWN_IDS, answers, detail, "Provide the ground truth of the examples that it answers.")
 
     # The dump keeps a role that it has, unless the ground-truth file has a field of the same name for it.
-    added = {role: field for role, field in truth_roles.items() if dump_roles.get(role, field).name == field.name}
+    added = {
+        role: field
+        for role, field in truth_roles.items()
+        if role not in dump_roles or dump_roles[role].name == field.name
+    }
     values = {**rows.values, **{role: matched.values[role] for role in added}}
     is_osworld = schema.is_osworld or truth_schema.is_osworld
     warnings: list[ResultWarning] = [TruthJoined(file.name, key)]
@@ -146,7 +157,12 @@ def _choose_join(rows: DumpRows, truth: DumpRows, file: File) -> tuple[str, pl.S
 
 
 def _possible_joins(rows: DumpRows, truth: DumpRows) -> Iterator[tuple[str, pl.Series]]:
-    """Yield each key that identifies the rows of `truth`, with the matching row of `truth` for each of `rows`."""
+    """Yield each key that identifies the rows of `truth`, with the matching row of `truth` for each of `rows`.
+
+    A key is a field that both have. If no single field is unique, it is all shared fields together. Failing that, it is
+    each side's id field, whatever its name.
+    """
+    # `LIST_NAME` is no field of the file. It holds the JSON keys that lead to the list that a row is in.
     shared = [name for name in rows.others if name in truth.others and name != LIST_NAME]
     ours, theirs = (pl.DataFrame([as_text(side.others[name]).alias(name) for name in shared]) for side in (rows, truth))
     keys = [[name] for name in shared if _is_unique_key(theirs.select(name))]
@@ -154,7 +170,7 @@ def _possible_joins(rows: DumpRows, truth: DumpRows) -> Iterator[tuple[str, pl.S
         keys = [shared]
     for key in keys:
         yield ", ".join(key), _matching_rows(ours.select(key), theirs.select(key))
-    if not keys and "id" in rows.values.keys() & truth.values.keys():  # The ids have different names.
+    if not keys and "id" in rows.values.keys() & truth.values.keys():
         ours, theirs = (as_text(side.values["id"]).to_frame("id") for side in (rows, truth))
         if _is_unique_key(theirs):
             yield "id", _matching_rows(ours, theirs)

@@ -36,14 +36,17 @@ class UndecodedColumn(Sequence[Any]):
         return iter(self._values)
 
     def __contains__(self, value: object) -> bool:
+        """Return whether the column has the value. JSON text without `null` rules out None with no decoding."""
         if value is None and not any(b"null" in text for text in self.json_of_files):
             return False
         return value in self._values
 
     def __getitem__(self, index: Any) -> Any:
-        if index == -1:  # Every dump's last row is checked for totals, which is no reason to decode the others.
+        """Return the decoded value or slice. Any index but -1 decodes the whole column."""
+        if index == -1:  # Every dump's last row is read, to check whether it holds totals instead of an answer.
             file, cells = self._cells_of_files[-1]
-            return without_lists_of_one_text(decode_cells(cells[-1:], file))[0]
+            [last_value] = without_lists_of_one_text(decode_cells(cells[-1:], file))
+            return last_value
         return self._values[index]
 
     @cached_property
