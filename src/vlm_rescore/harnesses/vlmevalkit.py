@@ -34,6 +34,8 @@ _PREDICTIONS = re.compile(r"(?s)(?!metrics_|\.|~\$)(.+)_RefCOCO\.(?i:xlsx|tsv|cs
 EVALUATION_FOLDER = re.compile(r"T\d{8}.*")
 _NUMBER = r"[-+]?\d*\.?\d+(?:[eE][-+]?\d+)?"
 _BOX = r"\[\s*" + r"(?:\s*,\s*|\s+)".join([f"({_NUMBER})"] * 4) + r"\s*\]"
+_ANY_BRACKETS: syntax.Syntax = "other brackets"
+"""The syntax of four numbers in brackets of any kind, square ones included."""
 
 
 class _SplitScore(NamedTuple):
@@ -101,7 +103,7 @@ class VlmEvalKit(Harness):
         file = result.predictions[0]
         rows, warnings = logs.drop_repeats(_read_rows(file), result)
         _check_complete(rows, result)
-        truth = syntax.first_boxes(rows["target"].to_list(), "other brackets")
+        truth = syntax.first_boxes(rows["target"].to_list(), _ANY_BRACKETS)
         logged = logs.find_examples(rows, truth, result)
         all_boxes = HarnessBoxes(_harness_boxes(rows["answer"]), truth)
         example_rows = rows.filter(logged.is_example)
@@ -115,7 +117,7 @@ class VlmEvalKit(Harness):
             harness_boxes=all_boxes.of_rows(logged.is_example),
             logged_rows=LoggedRows(rows["subset"], all_boxes),
             config={"model": result.model_id},
-            may_be_a_copy=True,
+            may_be_a_copy=True,  # The harness can reuse the answers of an earlier evaluation.
             partial=logged.is_partial,
             warnings=[*warnings, *logged.warnings],
         )
@@ -139,9 +141,14 @@ def is_served(result: ResultFiles) -> bool:
 
 
 def _read_rows(file: File) -> pl.DataFrame:
-    """Return the file's rows as a table, and refuse a row that has no ground truth box."""
-    table = read_table(file, [], ["index", "question", "answer", "prediction"], optional=["split", "category"])
-    has_box = is_box(syntax.first_boxes(table["answer"].fill_null("").to_list(), "other brackets"))
+    """Return the file's rows under our column names. Refuse an empty file, or a row that has no ground truth box.
+
+    The file's `answer` is the ground truth and becomes `target`. Its `prediction` is the model's text and becomes
+    `answer`. A row's `subset` comes from `split`, or else `category`, or else `index` without its final number.
+    """
+    required = ["index", "question", "answer", "prediction"]
+    table = read_table(file, numbers=[], texts=required, optional=["split", "category"])
+    has_box = is_box(syntax.first_boxes(table["answer"].fill_null("").to_list(), _ANY_BRACKETS))
     if table.is_empty() or not has_box.all():
         line = table[LINE].filter(~has_box)[0] if table.height else 1
         detail = f"line {line} has no ground truth box in the column `answer`"
@@ -174,7 +181,10 @@ def _reported_scores(result: ResultFiles) -> list[_SplitScore]:
 
 
 def _check_complete(rows: pl.DataFrame, result: ResultFiles) -> None:
-    """Refuse predictions whose number of rows for a split differs from that in the `_acc` file."""
+    """Refuse predictions whose number of rows for a split differs from that in the harness's `_acc` file of scores.
+
+    Nothing is checked if that file cannot be read.
+    """
     scores = catch_refusal(_reported_scores, result)
     if isinstance(scores, Refusal):
         return
@@ -188,7 +198,7 @@ def _check_complete(rows: pl.DataFrame, result: ResultFiles) -> None:
 def _harness_boxes(answers: pl.Series) -> Boxes:
     """Parse boxes as the harness does: four numbers in brackets, or else the first four anywhere.
 
-    The size of the numbers decides whether they are fractions or thousandths.
+    The result is in fractions, clipped to 0..1, and with its corners in order. An answer with no box gives zeros.
     """
     boxes = logs.captured_numbers(answers, _BOX)
     unbracketed = np.flatnonzero(~is_box(boxes))
@@ -197,6 +207,7 @@ def _harness_boxes(answers: pl.Series) -> Boxes:
         boxes[edge, unbracketed] = numbers.list.get(edge, null_on_oob=True).cast(pl.Float64, strict=False).to_numpy()
 
     largest = np.abs(boxes).max(axis=0)
-    boxes = np.where((largest > 1.5) & (largest <= 1000), boxes / 1000, boxes).clip(0, 1)
+    is_in_thousandths = (largest > 1.5) & (largest <= 1000)  # These are the harness's thresholds.
+    boxes = np.where(is_in_thousandths, boxes / 1000, boxes).clip(0, 1)
     boxes[:, np.isnan(largest)] = 0
     return np.concatenate([np.minimum(boxes[:2], boxes[2:]), np.maximum(boxes[:2], boxes[2:])])

@@ -70,11 +70,11 @@ class VlmEvalKitClicks(VlmEvalKit):
     def load(self, result: ResultFiles) -> SavedAnswers:
         """Read the subsets' files as one result, and recompute the harness's per-row scores."""
         file = result.predictions[0]
-        names = ["image_path", "question", "bbox", "prediction"]
-        tables = [read_table(shard, [], names, _OPTIONAL) for shard in result.predictions]
+        required = ["image_path", "question", "bbox", "prediction"]
+        tables = [read_table(shard, numbers=[], texts=required, optional=_OPTIONAL) for shard in result.predictions]
         table = pl.concat(tables, how="diagonal")
-        files = np.repeat(np.arange(len(tables)), [shard_table.height for shard_table in tables])
-        origins = Origins(result.predictions, files, table[LINE].to_numpy())
+        file_of_row = np.repeat(np.arange(len(tables)), [shard_table.height for shard_table in tables])
+        origins = Origins(result.predictions, file_of_row, table[LINE].to_numpy())
         labels = labels_table(
             table.height,
             id=pl.int_range(table.height, eager=True),
@@ -95,17 +95,18 @@ class VlmEvalKitClicks(VlmEvalKit):
             labels=table[kept_rows].select(name for name in _LABELS if name in table),
             reported=_harness_scores(saved.texts, saved.examples.targets, result.dataset),
             config={"model": result.model_id},
-            may_be_a_copy=True,
+            may_be_a_copy=True,  # The harness can reuse the answers of an earlier evaluation.
         )
 
     def published(self, result: ResultFiles) -> Mapping[str, object]:
-        """Return the accuracy that the harness reports for each subset.
+        """Return the accuracy that the harness reports for each subset, and also as the total if there is only one.
 
-        It reports no score over several subsets, and it weights its categories wrongly, so neither is returned.
+        It reports no total over several subsets. Its scores by category are left out, as it weights them wrongly.
         """
         by_group = {}
         for file in result.published:
             for key, percent in read_json(file, dict[str, object]).items():
+                # A key such as `ScreenSpot_Web:Overall_Accuracy` names its subset. Otherwise the file's name does.
                 dataset, _, measure = key.rpartition(":")
                 if measure == "Overall_Accuracy" and isinstance(percent, int | float):
                     subset = (dataset or file.name.removesuffix("_score.json")).rpartition("_")[2]
@@ -115,8 +116,10 @@ class VlmEvalKitClicks(VlmEvalKit):
 
 
 def _result_of_files(folder: Folder, files: list[File]) -> ResultFiles:
+    """Return the result that one model's predictions files on one dataset make up, with the harness's score files."""
     match = _PREDICTIONS.fullmatch(files[0].name)
     assert match
+    is_in_timestamped_subfolder = EVALUATION_FOLDER.fullmatch(folder.at.name)
     return ResultFiles(
         folder.at,
         tuple(files),
@@ -124,7 +127,7 @@ def _result_of_files(folder: Folder, files: list[File]) -> ResultFiles:
         dataset=match["dataset"],
         source=VlmEvalKit.name,
         published=folder.pick(*(f"{file.stem}_score.json" for file in files)),
-        run=folder.at.parent if EVALUATION_FOLDER.fullmatch(folder.at.name) else folder.at,
+        run=folder.at.parent if is_in_timestamped_subfolder else folder.at,
         model_id=match["model"],
     )
 
@@ -137,9 +140,8 @@ def _harness_scores(texts: pl.Series, targets: Targets, dataset: str) -> Reporte
     points = texts.str.extract_groups(_HARNESS_PATTERN).struct.unnest().cast(pl.Float64, strict=False).to_numpy().T
     points = np.where(points.max(axis=0) > 1, points, points * targets.sizes)
     point_boxes, boxes = np.concatenate([points, points]), targets.boxes.copy()
-    if dataset != "ScreenSpot_Pro":
+    has_xywh_boxes = dataset != "ScreenSpot_Pro"
+    if has_xywh_boxes:
         boxes[2:] -= 1
-    return ReportedScores(
-        PointKind().overlap(np.nan_to_num(point_boxes), boxes) > 0,
-        predictions=ScriptPredictions("prediction", point_boxes),
-    )
+    is_inside = PointKind().overlap(np.nan_to_num(point_boxes), boxes) > 0
+    return ReportedScores(hit=is_inside, predictions=ScriptPredictions("prediction", point_boxes))

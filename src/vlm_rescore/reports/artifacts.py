@@ -31,7 +31,11 @@ _COMMAND_WIDTH = 56
 
 
 def render_summary(summary: Summary, with_form_titles: WithFormTitles, links: Sequence[tuple[str, str]] = ()) -> str:
-    """Return the short summary. `links` are the text and the address of each place that has the details."""
+    """Return a batch's short summary in Markdown: the verdict, a sentence for each section, and their first items.
+
+    `with_form_titles` rewrites a remedy to name the fields of the Prefect UI's form in place of flags. `links` are the
+    text and the address of each place that has the details.
+    """
     link_line = " · ".join(f"[{text}]({address})" for text, address in links)
     answers = "\n".join(
         f"- **{section.title}:** {markdown(joined(section.answer, section.highlight))}"
@@ -52,13 +56,9 @@ def render_refusal(message: str) -> str:
 def render_details(summary: Summary, with_form_titles: WithFormTitles) -> str:
     """Return the Markdown that lists every item with its details, and the full names of the runs."""
     parts: list[str] = []
-    runs = set()
     for section in summary.sections:
         parts += _section_in_full(section, summary.command, with_form_titles)
-        for item in section.items[:_MOST_LISTED]:
-            for entry in (item, *item.details[:_MOST_LISTED]):
-                runs |= {outcome.run for outcome in entry.results[:_MOST_LISTED]}
-    short_names = {run: summary.names.of_run(run) for run in sorted(runs)}
+    short_names = {run: summary.names.of_run(run) for run in sorted(_listed_runs(summary))}
     names = [f"- **{markdown(short)}** is {markdown(run)}" for run, short in short_names.items() if short != run]
     if names:
         more = _how_to_list_more(len(names) - _MOST_NAMES, summary.command)
@@ -66,8 +66,21 @@ def render_details(summary: Summary, with_form_titles: WithFormTitles) -> str:
     return paragraphs(*parts)
 
 
+def _listed_runs(summary: Summary) -> set[str]:
+    """Return the runs that the summary's items and their details name, with each list cut as it is when printed."""
+    runs = set()
+    for section in summary.sections:
+        for item in section.items[:_MOST_LISTED]:
+            for entry in (item, *item.details[:_MOST_LISTED]):
+                runs |= {outcome.run for outcome in entry.results[:_MOST_LISTED]}
+    return runs
+
+
 def plan(outcomes: Sequence[ResultOutcome], names: ShortNames) -> str:
-    """Return what a batch will do, with the results that share a reason listed together."""
+    """Return in Markdown what a batch will do, with the results that share a state and a reason listed together.
+
+    Results whose scores are up to date are only counted. The reason for a readable dump also says how it is decoded.
+    """
     states = tally(Counter(outcome.state for outcome in outcomes).most_common())
     groups = defaultdict(list)
     for outcome in outcomes:
@@ -99,15 +112,16 @@ def _command_block(command: str) -> str:
     lines = [""]
     for word in shlex.split(command):
         # A long word is cut into pieces, with no space before the line break, so that the shell reads one word.
-        starts = range(0, len(word) or 1, _COMMAND_WIDTH)
-        first, *rest = (shlex.quote(word[start : start + _COMMAND_WIDTH]) for start in starts)
+        pieces = [word[start : start + _COMMAND_WIDTH] for start in range(0, len(word), _COMMAND_WIDTH)]
+        first, *rest = map(shlex.quote, pieces or [""])  # An empty argument must still be printed.
         if lines[-1] and len(lines[-1]) + len(first) > _COMMAND_WIDTH:
             lines[-1] += " "
             lines.append(first)
         else:
             lines[-1] = f"{lines[-1]} {first}".lstrip()
         lines += rest
-    return _code_block([f"{line}\\" for line in lines[:-1]] + lines[-1:])
+    continued_lines = [f"{line}\\" for line in lines[:-1]]
+    return _code_block([*continued_lines, lines[-1]])
 
 
 def _code_block(lines: Sequence[str]) -> str:
@@ -129,6 +143,7 @@ def _section_in_brief(section: Section, with_form_titles: WithFormTitles) -> lis
         return []
     listed = []
     for item in items:
+        # Where items say too little by themselves, a sole detail is shown. Several are left to the full listing.
         most_details = 1 if section.needs_details and len(item.details) == 1 else 0
         listed.append(_list_item(item, most_details, with_form_titles))
     rest = len(section.items) + section.unlisted - len(items)
@@ -157,8 +172,14 @@ def _how_to_list_more(rest: int, command: str) -> str:
 
 
 def _list_item(item: Item, most_details: int, with_form_titles: WithFormTitles) -> str:
-    """Return an item as an entry of a Markdown list, with its first details, its remedy and its command."""
-    sublist = [_list_item(detail, 0, with_form_titles) for detail in item.details[:most_details]]
+    """Return an item as an entry of a Markdown list, with its first details, its remedy and its command.
+
+    `with_form_titles` rewrites the remedy to name the fields of the Prefect UI's form in place of flags.
+    `item.alternative` introduces the command where that can be run instead of following the remedy.
+    """
+    sublist = [
+        _list_item(detail, most_details=0, with_form_titles=with_form_titles) for detail in item.details[:most_details]
+    ]
     if 0 < most_details < len(item.details):
         sublist.append(f"- and {len(item.details) - most_details:,} more")
     remedy = joined("**Remedy:**", markdown(with_form_titles(item.remedy)), item.alternative) if item.remedy else ""

@@ -23,10 +23,16 @@ def render(comparison: Comparison, form: str, top: int | None) -> str:
     if form in ("json", "csv"):
         rows = comparison.rows(top or 0)
         return text.as_json(rows) if form == "json" else text.records_as_csv(rows, Row)
+    return _as_markdown_or_latex(comparison, form, top)
+
+
+def _as_markdown_or_latex(comparison: Comparison, form: str, top: int | None) -> str:
+    """Return a caption, a table of the `top` rows for each metric, and a legend. A `top` of 0 or None gives all."""
     parts, caption = [], sentences.caption(comparison)
     for section in comparison.shown():
         title = sentences.title(section)
         headers, *body = _table(comparison, section, section.lines[: top or None])
+        # Only the terminal's narrow table abbreviates this heading.
         headers = ["published" if header == "publ." else header for header in headers]
         if form == "markdown":
             parts.append(f"### {escaping.markdown(title)}\n\n{text.markdown_table(headers, body)}")
@@ -93,6 +99,7 @@ def _shows_scores_only(comparison: Comparison, section: Section) -> bool:
 
 
 def _headers_of_old_and_new(comparison: Comparison) -> tuple[str, str]:
+    """Return the two score columns' headings: for a baseline and a run, two batches, or before and after rescoring."""
     if comparison.baseline:
         return "base", "run"
     return ("A", "B") if comparison.batches else ("old", "new")
@@ -150,6 +157,15 @@ def _section(comparison: Comparison, section: Section, top: int) -> str:
     return "\n".join([wrapped(sentences.title(section)), grid(headers, body), *map(wrapped, filter(None, footnotes))])
 
 
+def _score_with_margin(line: Line) -> str:
+    """Return a line's score and, if it has a 95% interval, the distance to its upper end, as in `85.20 ± 0.66`."""
+    score = format_like_score(line, line.row.new)
+    if line.row.new_ci_high is None:
+        return score
+    margin = line.row.new_ci_high - (line.row.new or 0)
+    return f"{score} ± {format_like_score(line, margin)}"
+
+
 def _metrics_by_runs(sections: Sequence[Section], top: int) -> str:
     """Return one table with a row for each metric and a column for each run. Runs are numbered to keep it narrow."""
     runs = list(dict.fromkeys(label(line) for section in sections for line in section.lines))
@@ -157,10 +173,8 @@ def _metrics_by_runs(sections: Sequence[Section], top: int) -> str:
     for section in sections:
         cells = dict.fromkeys(shown, "-")
         for line in section.lines:
-            margin = None if line.row.new_ci_high is None else line.row.new_ci_high - (line.row.new or 0)
-            best = "*" if line.row.rank_new == 1 and len(section.lines) > 1 else " "
-            spread = "" if margin is None else f" ± {format_like_score(line, margin)}"
-            cells[label(line)] = format_like_score(line, line.row.new) + spread + best
+            is_best = line.row.rank_new == 1 and len(section.lines) > 1
+            cells[label(line)] = _score_with_margin(line) + ("*" if is_best else " ")
         heading = text.metric_heading(section.metric, lower_is_better=section.score.lower_is_better)
         rows.append([heading, *(cells[run] for run in shown)])
     legend = [f"#{number}: {run}" for number, run in enumerate(shown, 1)]

@@ -31,13 +31,14 @@ def headline(conclusions: Conclusions) -> str:
 def sentence(pair: Pair, name: Callable[[str], str] = str) -> str:
     """Return a sentence that says what a changed conclusion was and now is. `name` can shorten a run's name."""
     # The run that is, or was, significantly ahead is the subject of the sentence.
-    decisive = (pair.delta if pair.conclusion == "new" else pair.old_delta) or 0
-    if (decisive > 0) != pair.lower_is_better:
+    significant_delta = (pair.delta if pair.conclusion == "new" else pair.old_delta) or 0
+    run_is_ahead = significant_delta <= 0 if pair.lower_is_better else significant_delta > 0
+    if run_is_ahead:
         sign, leader, other = 1, name(pair.run), name(pair.baseline)
     else:
         sign, leader, other = -1, name(pair.baseline), name(pair.run)
-    old = describe_test(sign * (pair.old_delta or 0), pair.old_margin, pair.old_p_value, pair.fraction, pair.new)
-    new = describe_test(sign * (pair.delta or 0), pair.margin, pair.p_value, pair.fraction, pair.new)
+    old = describe_test(sign * (pair.old_delta or 0), pair.old_margin, pair.old_p_value, pair.fraction, size=pair.new)
+    new = describe_test(sign * (pair.delta or 0), pair.margin, pair.p_value, pair.fraction, size=pair.new)
     change = {
         "reversed": f"{leader} was significantly better than {other} ({old}), and is now significantly worse ({new}).",
         "gone": f"{leader} was significantly better than {other} ({old}), and no longer is ({new}).",
@@ -90,8 +91,10 @@ def render(conclusions: Conclusions, form: str, top: int | None) -> str:
 
 def _cells(pair: Pair) -> list[str]:
     """Return a pair's row in the Markdown or LaTeX table."""
-    old, new = (format_score(delta, pair.fraction, "+", pair.new) for delta in (pair.old_delta, pair.delta))
-    tests = old, p_value(pair.old_p_value), new, p_value(pair.p_value)
+    score = pair.new  # A difference is printed with the decimals of its score.
+    old_difference = format_score(pair.old_delta, pair.fraction, sign="+", size=score)
+    new_difference = format_score(pair.delta, pair.fraction, sign="+", size=score)
+    tests = old_difference, p_value(pair.old_p_value), new_difference, p_value(pair.p_value)
     return [pair.run, pair.baseline, _examples_and_metric(pair), pair.conclusion, *tests]
 
 

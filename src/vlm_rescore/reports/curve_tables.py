@@ -37,7 +37,8 @@ def title(panel: Panel, format_split: Callable[[str], str] = str) -> str:
     """Return a panel's title: its split, as `format_split` spells it, and any subset."""
     score = panel.score
     # A standard split implies its subset, unless the score is a part of that split, such as ScreenSpot's web icons.
-    needs_subset = score.cell or not score.split
+    is_part_of_split = score.cell
+    needs_subset = is_part_of_split or not score.split
     return with_detail(format_split(panel.split), score.key.subset if needs_subset else None)
 
 
@@ -84,7 +85,10 @@ def legend(curves: Curves) -> str:
 
 
 def legend_warnings(curves: Curves) -> list[str]:
-    """Return the warnings that the text tables include, for formats such as JSON that have no place for them."""
+    """Return the warnings that the text tables include, for formats such as JSON that have no place for them.
+
+    They say where a curve leaves out examples that some steps lack, and where the best step's lead is not significant.
+    """
     about_examples = [
         f"{title(panel)}: {describe_examples(panel)}" for panel in curves.panels if panel.examples < panel.most_examples
     ]
@@ -97,15 +101,20 @@ def legend_warnings(curves: Curves) -> list[str]:
 
 
 def _table(panel: Panel, curve: Curve) -> str:
-    """Return one curve as a text table with a row for each step, and the baseline first."""
+    """Return one curve as a text table with a row for each step, and the baseline first.
+
+    `†` marks a step whose decoding the audit suspects, and `§` one whose decoding was inferred from its answers.
+    """
+    baseline_step = -1  # The baseline has no step of its own, and this sorts before all others.
     by_step = {step: [str(step), "-", "-", "no score"] for step in curve.gaps}
     for point in filter(None, [panel.baseline, *curve.points]):
         formatted = partial(text.format_score, fraction=panel.score.fraction, size=point.value)
         name = "baseline" if point.step is None else str(point.step)
         name += ("†" if point.suspect else "") + ("§" if point.inferred else "")
         interval = "-" if point.ci_low is None else f"{formatted(point.ci_low)} to {formatted(point.ci_high)}"
-        comment = "best score" if point.best and curve.alternative else ""
-        by_step[-1 if point.step is None else point.step] = [name, formatted(point.value), interval, comment]
+        is_best_of_several = point.best and curve.alternative is not None
+        comment = "best score" if is_best_of_several else ""
+        by_step[baseline_step if point.step is None else point.step] = [name, formatted(point.value), interval, comment]
     rows = [by_step[step] for step in sorted(by_step)]
     labels = ", ".join(f"{name}={value}" for name, value in curve.labels.items())
     heading = wrapped(f"{title(panel)}: {with_detail(curve.run, labels)}")

@@ -27,25 +27,28 @@ _ORIGINS = {
     "default": "by default",
 }
 _LONGEST_ANSWER = 70
+_CHARACTERS_BEFORE_NUMBER = _LONGEST_ANSWER // 3
+_MOST_CHARACTERS_SEARCHED = 2000
 
 
 def summarize_decoding(localization: LocalizationDetails) -> DecodingSummary:
-    """Return the stored record of how a result's answers were decoded."""
+    """Return the stored record of how a result's answers were decoded, with one example and any size limits."""
+    size_limits = localization.decision.decoding.limits.choices
     example = localization.typical_example
     return DecodingSummary(
         fields=_describe_fields(localization.schema) if localization.schema else "",
         answer=excerpt(example.answer),
         read_as=_describe_prediction(example),
-    ).replace(**localization.decision.decoding.limits.choices)
+    ).replace(**size_limits)
 
 
 def describe_decoding(
     frame: str | None, answers: str | None, summary: DecodingSummary | None, decided_by: str | None
 ) -> str:
-    """Return a decoding and its origin in words, such as `letterbox with strict answers, from a pin`.
+    """Return a decoding and its origin in words, such as `letterbox with strict answers, from the flags`.
 
-    `answers` names the answers' coordinate convention, `summary` supplies any resize limits, and `decided_by` says
-    where the decoding came from.
+    `answers` names the answers' coordinate convention, which is `strict` if none is given. `summary` supplies any
+    resize limits, and `decided_by` says where the decoding came from.
     """
     limits = describe_limits(summary.limits) if summary else ""
     decoding = with_detail(frame_with_answers(frame, answers or "strict"), limits)
@@ -69,10 +72,11 @@ def decoding_facts(decoding: str, summary: DecodingSummary) -> list[tuple[str, s
 
 def excerpt(answer: str) -> str:
     """Return a short piece of an answer on one line: the text around the first number after any reasoning."""
-    text = " ".join((final_part(answer) or answer)[:2000].split())
+    after_reasoning = final_part(answer) or answer
+    text = " ".join(after_reasoning[:_MOST_CHARACTERS_SEARCHED].split())
     first_digit = re.search(r"\d", text)
-    if len(text) > _LONGEST_ANSWER and first_digit and first_digit.start() > _LONGEST_ANSWER // 3:
-        text = "…" + text[first_digit.start() - _LONGEST_ANSWER // 3 :]
+    if len(text) > _LONGEST_ANSWER and first_digit and first_digit.start() > _CHARACTERS_BEFORE_NUMBER:
+        text = "…" + text[first_digit.start() - _CHARACTERS_BEFORE_NUMBER :]
     return text if len(text) <= _LONGEST_ANSWER else f"{text[:_LONGEST_ANSWER]}…"
 
 
@@ -98,6 +102,6 @@ def _describe_prediction(example: DrawnExample) -> str:
         # A list with no prediction can be right only if the model said that the target is absent.
         return "a decline" if example.lists and example.new_hit else "not read"
     x, y, width, height = example.canvas_xywh
-    edges = zip(example.predicted, (x, y) * 2, (width, height) * 2, strict=True)
-    pixels = [start + fraction * side for fraction, start, side in edges]
+    left, top, right, bottom = example.predicted  # These are fractions of the model's frame.
+    pixels = [x + left * width, y + top * height, x + right * width, y + bottom * height]
     return KINDS[example.kind].in_words(pixels)

@@ -110,9 +110,12 @@ def draw_on_original_image(example: DrawnExample) -> Drawing:
 
 
 def draw_as_graded(example: DrawnExample) -> Drawing:
-    """Draw an example as it was graded: in the model's frame, with any padding, crop or stretch."""
+    """Draw an example as it was graded: in the model's frame, with any padding, crop or stretch.
+
+    The old protocol, which ignored the frame, may have placed the ground truth elsewhere. That box is drawn too.
+    """
     kind, size = KINDS[example.kind], (example.width, example.height)
-    if example.lists:
+    if example.lists:  # This kind of example can have several targets and predictions.
         return _draw(kind, size, _list_layers(example.lists))
     truth = _to_pixels(example.new_truth, example.canvas_xywh)
     layers = [_Layer("Ground truth", GROUND_TRUTH, [_Item(truth)]), _prediction_layer(example)]
@@ -122,7 +125,8 @@ def draw_as_graded(example: DrawnExample) -> Drawing:
     _, _, frame_width, frame_height = example.canvas_xywh
     seen_width, seen_height = example.seen_wh or (frame_width, frame_height)
     stretch = (seen_height / frame_height) / (seen_width / frame_width)
-    return _draw(kind, size, layers, _to_pixels((0, 0, 1, 1), example.canvas_xywh), stretch)
+    whole_frame = _to_pixels((0, 0, 1, 1), example.canvas_xywh)
+    return _draw(kind, size, layers, whole_frame, stretch)
 
 
 def has_old_box(example: DrawnExample) -> bool:
@@ -136,7 +140,8 @@ def describe_grades(example: DrawnExample) -> str:
     if example.cause is None:
         old = _describe_grade(kind, example.old_hit, example.old_iou)
     else:  # The old grade is the one that the file reports, which may have come without an IoU.
-        old = with_detail(_describe_grade(kind, example.old_hit, None), example.cause and cause_phrase(example.cause))
+        why_it_differs = cause_phrase(example.cause) if example.cause else ""
+        old = with_detail(_describe_grade(kind, example.old_hit, overlap=None), why_it_differs)
     return f"before: {old}; now: {_describe_grade(kind, example.new_hit, example.new_iou)}"
 
 
@@ -180,7 +185,10 @@ def _list_layers(lists: DrawnLists) -> list[_Layer]:
 
 
 def _listed_items(kind: ListKind, lists: Sequence[Sequence[Any]], matched: Sequence[bool]) -> list[_Item]:
-    """Return the boxes or spans in a cell of `examples`, without the invalid ones, whose numbers are null."""
+    """Return the items to draw for one example's boxes or spans, without the invalid ones, whose numbers are null.
+
+    `lists` has the numbers of each, and `matched` says whether it is in a matched pair of a prediction and a target.
+    """
     valid = [(numbers, is_matched) for numbers, is_matched in zip(lists, matched, strict=True) if None not in numbers]
     return [_Item(box, is_matched) for numbers, is_matched in valid for box in kind.as_shapes([numbers]) or ()]
 
@@ -196,8 +204,8 @@ def _draw(
 ) -> Drawing:
     """Draw the layers on a timeline, on the whole image, or on a detail around a point, as suits the kind of target.
 
-    `size` is that of the image, with 0 for unknown, or starts with the video's duration. `frame` is the area that the
-    model saw, in pixels of the image. `stretch` scales heights relative to widths.
+    `size` is the image's width and height, with 0 for unknown. For a video, its first number is the duration. `frame`
+    is the area that the model saw, in pixels of the image. `stretch` scales heights relative to widths.
     """
     if kind.drawn_as == "bar":
         return _draw_timeline(size[0], layers)
@@ -206,8 +214,9 @@ def _draw(
         # The canvas then reaches 10% beyond what is drawn.
         size = 1.1 * max(right, 1), 1.1 * max(bottom, 1)
     left, top, right, bottom = frame or (0, 0, *size)
+    # The area covers both the image and the frame, which is larger if it was padded.
     area = min(left, 0), min(top, 0), max(right, size[0]), max(bottom, size[1])
-    is_cropped = max(left, top) >= 1
+    is_cropped = max(left, top) >= 1  # The frame starts at least a pixel inside the image.
     if is_cropped:
         layers = [_Layer("The crop that the model saw", _FRAME, [_Item((left, top, right, bottom))]), *layers]
     if kind.drawn_as != "dot":
@@ -225,11 +234,15 @@ def _bounds(layers: Sequence[_Layer]) -> Box:
 
 def _detail_around(box: Box, area: Box) -> Box:
     """Return a part of `area` that holds `box` with a margin, and is at least an eighth as wide as `area`."""
-    area_width, area_height = area[2] - area[0], area[3] - area[1]
-    wanted_width = max(area_width / 8, 1.5 * (box[2] - box[0]), 1.5 * (box[3] - box[1]) / DETAIL_ASPECT)
+    box_left, box_top, box_right, box_bottom = box
+    area_left, area_top, area_right, area_bottom = area
+    area_width, area_height = area_right - area_left, area_bottom - area_top
+    width_with_margin, height_with_margin = 1.5 * (box_right - box_left), 1.5 * (box_bottom - box_top)
+    wanted_width = max(area_width / 8, width_with_margin, height_with_margin / DETAIL_ASPECT)
     width, height = min(wanted_width, area_width), min(wanted_width * DETAIL_ASPECT, area_height)
-    left = min(max((box[0] + box[2] - width) / 2, area[0]), area[2] - width)
-    top = min(max((box[1] + box[3] - height) / 2, area[1]), area[3] - height)
+    # The part is centred on the box, and then shifted as needed to lie inside the area.
+    left = min(max((box_left + box_right - width) / 2, area_left), area_right - width)
+    top = min(max((box_top + box_bottom - height) / 2, area_top), area_bottom - height)
     return left, top, left + width, top + height
 
 
@@ -249,19 +262,24 @@ def _draw_timeline(duration: float, layers: Sequence[_Layer]) -> Drawing:
 
 
 def _draw_area(area: Box, image_size: tuple[float, float], layers: Sequence[_Layer], stretch: float = 1) -> Drawing:
-    """Map an area, in pixels of the image, onto the canvas. `stretch` scales heights relative to widths."""
+    """Return the drawing of an area, given in pixels of the image: its background, the layers' shapes and a legend.
+
+    A point becomes a dot in a ring, and a matched box is filled. `stretch` scales heights relative to widths.
+    """
     x_origin, y_origin = area[:2]
     x_scale = _CANVAS_SIDE / max(area[2] - x_origin, stretch * (area[3] - y_origin))
     y_scale = stretch * x_scale
 
     def on_canvas(left: float, top: float, right: float, bottom: float) -> tuple[int, ...]:
+        """Return a box as xywh on the canvas, with sides of at least 1."""
         x, y = round((min(left, right) - x_origin) * x_scale), round((min(top, bottom) - y_origin) * y_scale)
         return x, y, round(abs(right - left) * x_scale) or 1, round(abs(bottom - top) * y_scale) or 1
 
     shapes, legend = [], [(layer.label, layer.style) for layer in layers]
     for _, style, items in layers:
         for coordinates, is_matched in items:
-            if len(coordinates) == 2:
+            is_point = len(coordinates) == 2
+            if is_point:
                 x, y, _, _ = on_canvas(*coordinates, *coordinates)
                 dot = Style(style.colour, fill_opacity=1)
                 shapes += [_circle(x, y, _RING_RADIUS, style), _circle(x, y, _DOT_RADIUS, dot)]
