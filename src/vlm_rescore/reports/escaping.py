@@ -40,4 +40,5 @@ def spreadsheet(text: str) -> str:
     CSV is often printed in a terminal, so control characters other than tabs and line breaks are spelled out.
     """
     text = re.sub(r"[^\t\n]+", lambda line: terminal(line[0]), text.replace("\r\n", "\n"))
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith("\t") else text
+    looks_like_formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith("\t")
+    return f"'{text}" if looks_like_formula else text

@@ -21,7 +21,7 @@ def render(table: pl.DataFrame, form: str, top: int | None, against: str | None)
     """Return the first `top` rows of `table` in the format `form`. A `top` of 0 gives all rows.
 
     A row is an example or a band, which is a group of examples that `--by` makes. `against` names the run to compare
-    with, if any.
+    with, if any. Without `top`, a list of examples for the terminal is cut to a default length, and nothing else is.
     """
     has_bands = "band" in table
     if top is None and form == "table" and not has_bands:
@@ -45,9 +45,11 @@ def render(table: pl.DataFrame, form: str, top: int | None, against: str | None)
 
 def _band_table(title: str, rows: pl.DataFrame, form: str, against: str | None) -> str:
     """Return a text or Markdown table of one result's bands, which are the groups of examples that `--by` makes."""
-    are_misses = rows["band"].is_in(misses.IN_ORDER).all()
-    headers, *body = text.without_empty_columns([_band_cells(row, are_misses, against) for row in rows.to_dicts()])
+    are_kinds_of_miss = rows["band"].is_in(misses.IN_ORDER).all()
+    cells_by_band = [_band_cells(row, are_kinds_of_miss, against) for row in rows.to_dicts()]
+    headers, *body = text.without_empty_columns(cells_by_band)
     if form == "markdown":
+        # The title takes the place of the first column's heading.
         return text.markdown_table([title, *headers[1:]], body)
     return f"{terminal(title)}\n{text.grid(headers, body)}"
 
@@ -93,7 +95,8 @@ def _example_list(title: str, rows: pl.DataFrame, form: str, against: str | None
 def _cells(row: Mapping[str, Any]) -> list[str]:
     """Return an example's id, expression, answer, prediction, ground truth, grade and old grade, all as text."""
     invalid = f"none ({row['reason']})"
-    if row.get("targets") is None:
+    has_single_target = row.get("targets") is None  # Otherwise the example has lists of boxes or spans.
+    if has_single_target:
         prediction = _format_pixels(row["predicted"]) if row["predicted"] else invalid
         truth = _format_pixels(row["truth"]) if row["truth"] else invalid
     else:

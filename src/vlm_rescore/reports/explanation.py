@@ -29,7 +29,10 @@ Fact = tuple[str, str]
 
 
 def explain(store: Store, run: str, selection: Selection) -> str:
-    """Return the scores of each of a run's results, with the facts behind them and the history of its changes."""
+    """Return the main scores of each of a run's results, with the facts behind them and its recent changes.
+
+    If the audit suggests a decoding, the text ends with the command that pins it, which saves it for later scoring.
+    """
     all_outcomes = store.latest().values()
     outcomes = select_results(match_one_model("RUN", run, all_outcomes), selection)
     scores = select_scores(store, outcomes, Selection())
@@ -37,10 +40,10 @@ def explain(store: Store, run: str, selection: Selection) -> str:
     parts = []
     for outcome in outcomes:
         main_scores = [scored for scored in scores if scored.outcome == outcome and scored.score.headline]
-        peers = {other.run for other in all_outcomes if other.truth_id == outcome.truth_id}
+        runs_with_same_truth = {other.run for other in all_outcomes if other.truth_id == outcome.truth_id}
         recent = [change for change in changes if change.after.identity == outcome.identity][-_MOST_CHANGES:]
         all_facts = [
-            *facts(outcome, main_scores, sorted(peers)),
+            *facts(outcome, main_scores, sorted(runs_with_same_truth)),
             *_row_counts(rows, outcome),
             *(("Warning", warning) for warning in outcome.warnings),
             ("History", "; ".join(f"{change.after.time:%Y-%m-%d %H:%M} {change.why}" for change in recent)),
@@ -88,14 +91,15 @@ def _file_facts(outcome: ResultOutcome, peers: Sequence[str]) -> Iterator[Fact]:
     """Yield a result's files, its ground truth and its signature. `peers` are the other runs with that ground truth."""
     names_by_role: dict[str, list[str]] = defaultdict(list)
     for file in outcome.inputs:
-        if file.role != "metadata":
+        if file.role != "metadata":  # The metadata files hold the ground truth, which gets a line of its own.
             names_by_role[file.role].append(file.name)
     if outcome.inputs:
-        files = "; ".join(f"{role} {abbreviate(names, 2)}" for role, names in names_by_role.items())
+        files = "; ".join(f"{role} {abbreviate(names, most=2)}" for role, names in names_by_role.items())
         yield "Files", f"{files}. Source: {outcome.source}" if outcome.source else files
-    truth = abbreviate([f"{file.file} ({file.sha256[:8]})" for file in outcome.files("metadata")], 2, 300)
+    truth_files = [f"{file.file} ({file.sha256[:8]})" for file in outcome.files("metadata")]
+    truth = abbreviate(truth_files, most=2, longest=300)
     if outcome.truth_id:
-        shared = with_detail(f"shared with {count(len(peers), 'other run')}", abbreviate(peers, 2))
+        shared = with_detail(f"shared with {count(len(peers), 'other run')}", abbreviate(peers, most=2))
         source = truth or "the result's file and the standard splits"
         yield "Ground truth", f"from {source}; id {outcome.truth_id[:12]}" + (f", {shared}" if peers else "")
     elif truth:
@@ -108,7 +112,10 @@ def _decoding_and_audit_facts(outcome: ResultOutcome, scores: Sequence[ResultSco
     """Yield the decoding, the disagreements with the file, the audit, and the causes of the largest change."""
     if outcome.frame:
         decoding = with_detail(describe_decoding_of(outcome), outcome.pin)
-        yield from decoding_facts(decoding, outcome.reading) if outcome.reading else [("Decoding", decoding)]
+        if outcome.reading:
+            yield from decoding_facts(decoding, outcome.reading)
+        else:
+            yield "Decoding", decoding
     for disagreement in outcome.disagreements:
         yield "Disagreement", f"the file's per-row scores differ from ours: {describe_disagreement(disagreement)}"
         yield from (("", example) for example in disagreement.examples)
@@ -116,6 +123,7 @@ def _decoding_and_audit_facts(outcome: ResultOutcome, scores: Sequence[ResultSco
         yield "Audit", f"{outcome.audit.verdict}: {outcome.audit.reason}"
     metrics = [scored.score for scored in scores]
     moved_most = max(metrics, key=lambda score: abs((score.new or 0) - (score.old or 0)), default=None)
+    # `by_frame` is set only if the change has been split into its causes, of which the model's frame is one.
     if moved_most and moved_most.by_frame is not None:
         yield "Change", f"{moved_most.metric}: {parts_of_change(moved_most) or 'none'}"
 

@@ -15,7 +15,7 @@ from vlm_rescore.analysis.table_cells import Cell, Table
 from vlm_rescore.core.steps import checkpoint_of
 from vlm_rescore.core.words import abbreviate, count, natural_order
 from vlm_rescore.reports import escaping, latex_tables, text
-from vlm_rescore.reports.layouts import Entry, Layout, LayoutRow, layouts_of
+from vlm_rescore.reports.layouts import INFERRED, SUSPECT, Entry, Layout, LayoutRow, layouts_of
 from vlm_rescore.reports.sentences import correction, p_value
 from vlm_rescore.reports.text import format_score, paragraphs, with_detail, wrapped
 
@@ -56,7 +56,7 @@ def _as_latex(table: Table, layout: Layout, command: str) -> str:
     Its caption covers only its own benchmark, since a paper may print it alone.
     """
     outcomes = [line.outcome for cell in layout.cells for line in table.lines_of(cell)]
-    pools = {"", *map(pool_of, outcomes)}
+    pools = {"", *map(pool_of, outcomes)}  # With "", an omitted run that records no pool is named in every caption.
     splits = {cell.split for cell in layout.cells}
     # The caption names a run that was left out for covering only part of a split if this table has that split. It names
     # any other omitted run if the table has its pool, the results with which it can share examples.
@@ -156,10 +156,10 @@ def _difference_cells(row: Difference) -> list[str]:
     """Return the formatted cells of one row of `compare --by`."""
 
     def formatted(value: float | None, sign: str = "") -> str:
-        return format_score(value, row.fraction, sign, row.mean)
+        return format_score(value, row.fraction, sign, size=row.mean)
 
     interval = "-" if row.p_value is None else f"{formatted(row.ci_low, '+')} to {formatted(row.ci_high, '+')}"
-    name = row.group + ("†" if row.suspect else "") + ("§" if row.inferred else "")
+    name = row.group + (SUSPECT if row.suspect else "") + (INFERRED if row.inferred else "")
     change = formatted(row.delta, "+") + ("*" if row.is_significant else " ")
     runs = f"{row.runs}:{row.baseline_runs}"
     return [
@@ -197,19 +197,20 @@ def _legend(cells: Sequence[Cell], table: Table, form: str) -> list[str]:
         legend.append("Percentages.")
     if any(cell.runs > 1 for cell in cells):
         runs = " or ".join(map(str, sorted({cell.runs for cell in cells if cell.runs > 1})))
-        legend.append(
-            "Mean ± standard deviation over runs." if table.fields else f"Mean ± standard deviation over {runs} runs."
-        )
+        has_column_of_run_counts = bool(table.fields)
+        which_runs = "runs" if has_column_of_run_counts else f"{runs} runs"
+        legend.append(f"Mean ± standard deviation over {which_runs}.")
         tests.append(_WELCH)
     if any(cell.runs == 1 for cell in cells):
         tests.append("a paired test of single runs, which ignores the variation between seeds")
-    best, near = _STYLES[form]
+    best_style, near_best_style = _STYLES[form]
     has_typed_in = any(cell.published for cell in cells)
     if tests:
-        legend.append(f"{best}: the best score{' of those scored here' if has_typed_in else ''}.")
+        legend.append(f"{best_style}: the best score{' of those scored here' if has_typed_in else ''}.")
     if any(cell.p_value is not None for cell in cells):
         corrected = correction(cell.comparisons for cell in cells)
-        legend.append(f"{near}: not significantly worse (p is 0.05 or more {corrected}, by {', or '.join(tests)}).")
+        criterion = f"p is 0.05 or more {corrected}, by {', or '.join(tests)}"
+        legend.append(f"{near_best_style}: not significantly worse ({criterion}).")
     if table.spec:
         legend += _spec_legend(cells, table)
     if has_typed_in:
@@ -228,10 +229,14 @@ def _legend(cells: Sequence[Cell], table: Table, form: str) -> list[str]:
 
 
 def _spec_legend(cells: Sequence[Cell], table: Table) -> list[str]:
-    """Return what a spec's own headings do not show: which splits are partial, and which columns are not averaged."""
+    """Return sentences on which splits were only partly evaluated, and which columns the average leaves out.
+
+    They are for a table that the user laid out in a spec, because the user's own headings do not show this.
+    """
     sentences = []
-    parts = [cell for cell in cells if cell.partial and table.lines_of(cell) and not cell.on_other_examples]
-    if sizes := {_full_heading(table, cell.column): cell.n for cell in parts}:
+    scored_cells = [cell for cell in cells if table.lines_of(cell)]  # These are neither averages nor published scores.
+    partial_cells = [cell for cell in scored_cells if cell.partial and not cell.on_other_examples]
+    if sizes := {_full_heading(table, cell.column): cell.n for cell in partial_cells}:
         listed = ", ".join(f"{name} (n={n:,})" for name, n in sizes.items())
         sentences.append(f"Only part of the split was evaluated: {listed}.")
     if names := [_full_heading(table, column) for column in table.not_averaged]:
@@ -249,17 +254,20 @@ def describe_omissions(table: Table, left_out: Sequence[LeftOut] | None = None) 
     """Return sentences that say which results are not in the table, and why. `left_out` limits them to some."""
     left_out = list(dict.fromkeys(table.left_out if left_out is None else left_out))
     sentences = [_checkpoint_sentence(table)] if any(omitted.why == "other checkpoint" for omitted in left_out) else []
+    # Runs that have the same reason, and one name to be listed under, are described in one phrase.
     runs_by_reason: dict[tuple[str, str], set[str]] = defaultdict(set)
     for omitted in left_out:
         if omitted.why == "copy":
-            runs_by_reason[omitted.what, omitted.why].add(omitted.run)
+            original_run = omitted.what
+            runs_by_reason[original_run, omitted.why].add(omitted.run)
         elif omitted.why == "shared baseline":
-            runs_by_reason[omitted.run.rpartition("/")[2], omitted.why].add(omitted.run)
+            baseline_name = omitted.run.rpartition("/")[2]
+            runs_by_reason[baseline_name, omitted.why].add(omitted.run)
         elif omitted.why != "other checkpoint":
             reason = _LEFT_OUT[omitted.why].format(**omitted._asdict())
             runs_by_reason[checkpoint_of(omitted.run).training_run, reason].add(omitted.run)
     if phrases := [_describe_omitted_runs(name, reason, runs) for (name, reason), runs in runs_by_reason.items()]:
-        sentences.append(f"Left out: {abbreviate(phrases, 10, longest=300)}.")
+        sentences.append(f"Left out: {abbreviate(phrases, most=10, longest=300)}.")
     return sentences
 
 
@@ -276,7 +284,10 @@ def _checkpoint_sentence(table: Table) -> str:
 
 
 def _describe_omitted_runs(name: str, reason: str, runs: Collection[str]) -> str:
-    """Describe runs that were left out for one reason. `name` is their original or their training run."""
+    """Describe runs that were left out of a table for one reason.
+
+    `name` is the run or the baseline that they are copies of or, for any other reason, their training run.
+    """
     copies = f"{len(runs):,} {'copy' if len(runs) == 1 else 'copies'} of {name}"
     if reason == "copy":
         return f"{copies} (the same answers)" if len(runs) > 1 else f"{min(runs)} (the same answers as {name})"

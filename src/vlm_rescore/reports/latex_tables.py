@@ -85,6 +85,7 @@ def _group_headings(layout: Layout) -> list[str]:
     if not any(group for group, _ in groups):
         return []
     spans = [rf"\multicolumn{{{len(indices)}}}{{c}}{{{escaping.latex(group)}}}" for group, indices in groups]
+    # LaTeX counts columns from 1, and the first holds the row names, so index 0 is its column 2.
     rules = [rf"\cmidrule(lr){{{indices[0] + 2}-{indices[-1] + 2}}}" for group, indices in groups if group]
     return [_table_row(["", *spans]), " ".join(rules)]
 

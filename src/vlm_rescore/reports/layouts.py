@@ -66,7 +66,11 @@ def layouts_of(table: Table) -> list[Layout]:
 
 
 def _layout(table: Table, title: str) -> Layout:
-    """Lay out the columns that belong under `title`. The rows follow the spec, or else the groups' or runs' names."""
+    """Lay out the table's columns that belong under `title`, with one of three kinds of row.
+
+    If the user wrote a spec of the table, the rows are the spec's, in its order. If the runs are grouped by
+    `table.fields`, each row is a group, and starts with its number of runs. Otherwise each row is a run.
+    """
     headings = {column: heading for column, heading in table.headings.items() if heading.table == title}
     cells = [cell for cell in table.cells if cell.column in headings]
     cells_by_row: dict[RowName, dict[str, Cell]] = defaultdict(dict)
@@ -116,8 +120,7 @@ def _nest_checkpoints(rows: Sequence[LayoutRow], outcomes: Sequence[ResultOutcom
     The checkpoints of a training run become rows such as `step 500` in a section of their own.
     """
     runs = list(map(training_run_of, outcomes))
-    levels = zip(*(run.split("/")[:-1] for run in runs), strict=False)
-    folder = "".join(f"{names[0]}/" for names in takewhile(lambda names: len(set(names)) == 1, levels))
+    folder = _common_folder(runs)
     checkpoints: dict[str, list[tuple[ResultOutcome, LayoutRow]]] = defaultdict(list)
     for run, outcome, row in zip(runs, outcomes, rows, strict=True):
         checkpoints[run].append((outcome, row))
@@ -131,6 +134,14 @@ def _nest_checkpoints(rows: Sequence[LayoutRow], outcomes: Sequence[ResultOutcom
         else:
             alone += [row._replace(name=_with_step(row.name, outcome).removeprefix(folder)) for outcome, row in members]
     return folder, alone + nested
+
+
+def _common_folder(runs: Iterable[str]) -> str:
+    """Return the deepest folder that holds all the runs, with a slash at its end, or '' if there is none."""
+    parent_folders = [run.split("/")[:-1] for run in runs]
+    names_by_depth = zip(*parent_folders, strict=False)
+    shared_levels = takewhile(lambda names: len(set(names)) == 1, names_by_depth)
+    return "".join(f"{names[0]}/" for names in shared_levels)
 
 
 def _with_step(name: str, outcome: ResultOutcome) -> str:

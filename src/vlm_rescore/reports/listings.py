@@ -46,7 +46,10 @@ _AUDIT_KEYS = ("verdict", "reason", "best_frame", "best_answers", *(f"best_{name
 
 
 def audit_rows(outcomes: Sequence[ResultOutcome]) -> list[dict[str, object]]:
-    """Return a row for each audited result, for the JSON output of `audit`."""
+    """Return a row for each audited result, for the JSON output of `audit`.
+
+    The decoding is null for a result that could not be scored. `readings` holds the audit's candidate decodings.
+    """
     return [
         {key: getattr(outcome, key) for key in _RESULT_KEYS}
         | {key: None if outcome.problem else getattr(outcome, key) for key in _DECODING_KEYS}
@@ -68,7 +71,9 @@ def audit_table(outcomes: Sequence[ResultOutcome], store: Location, *, everythin
     refused = [(outcome, audit) for outcome, audit in audited if outcome.problem]
     scored = [(outcome, audit) for outcome, audit in audited if not outcome.problem]
     rows = [_audit_cells(outcome, audit) for outcome, audit in refused + scored]
-    verdicts = f"{tally(Counter(verdict for _, _, verdict, _ in rows).items())}."
+    verdict_counts = Counter(verdict for _name, _decoding, verdict, _best_fit in rows)
+    verdicts = f"{tally(verdict_counts.items())}."
+    # The messages are those of a batch's summary, so the results are wrapped in a batch that has no id.
     context = Context(BatchResult(id="", dry_run=False, outcomes=tuple(outcomes), store=store))
     refusals = group_by_refusal(outcome for outcome, _ in refused)
     inconclusive = [outcome for outcome, audit in scored if audit.verdict == "inconclusive"]

@@ -30,14 +30,14 @@ _BASELINE_COLOUR = "#555555"
 _BASELINE_ENTRY, _GAP_ENTRY = "", "/"
 """The legend's keys for the baseline and for a missing score. No run can have these names."""
 _PANEL_INCHES, _LEGEND_LINE_INCHES = 1.55, 0.135
-_MAX_STACKED = 4
+_MAX_STACKED, _MAX_COLUMNS = 4, 3
 _LEGEND_CHARACTERS = 52
 
 
 def draw(curves: Curves, *, bands: bool) -> Figure:
     """Return the figure of all panels with one legend. With `bands`, each curve has its 95% interval around it."""
     panels = curves.panels
-    columns = math.ceil(len(panels) / _MAX_STACKED) if len(panels) <= 3 * _MAX_STACKED else 3
+    columns = min(math.ceil(len(panels) / _MAX_STACKED), _MAX_COLUMNS)
     rows = math.ceil(len(panels) / columns)
     names = _legend_labels(curves)
     legend_height = _LEGEND_LINE_INCHES * sum(name.count("\n") + 1 for name in names.values())
@@ -48,7 +48,8 @@ def draw(curves: Curves, *, bands: bool) -> Figure:
     for number, panel in enumerate(panels, 1):
         axes = figure.add_subplot(rows, columns, number)
         lines |= _draw_panel(axes, panel, runs, bands=bands)
-        if number > len(panels) - columns:
+        is_lowest_in_column = number + columns > len(panels)
+        if is_lowest_in_column:
             axes.set_xlabel("Training step")
     legend = figure.legend(
         [lines[run] for run in names], ["-"] * len(names), loc="outside lower center", handlelength=3
@@ -58,18 +59,23 @@ def draw(curves: Curves, *, bands: bool) -> Figure:
     return figure
 
 
-def _legend_labels(curves: Curves) -> dict[str, str]:
-    """Return each run's text in the legend: its labels if they identify it, or else the end of its name."""
-    by_run = {curve.run: curve for panel in curves.panels for curve in panel.curves}
+def _distinct_names(by_run: dict[str, Curve]) -> dict[str, str]:
+    """Return a name for each run: the user's labels if they tell all the runs apart, or else a short unique name."""
+    by_labels = [", ".join(f"{name} {value}" for name, value in curve.labels.items()) for curve in by_run.values()]
+    if all(by_labels) and len(set(by_labels)) == len(by_run):
+        return dict(zip(by_run, by_labels, strict=True))
     short_names = ShortNames(point.checkpoint for curve in by_run.values() for point in curve.points)
     # Take the shorter of two unique names. The ending `@all`, which selects every checkpoint, is not shown.
-    short = [
-        min(ending, short_names.of_training_run(run).removesuffix("@all"), key=len)
+    return {
+        run: min(ending, short_names.of_training_run(run).removesuffix("@all"), key=len)
         for run, ending in zip(by_run, shortest_endings(list(by_run)), strict=True)
-    ]
-    by_labels = [", ".join(f"{name} {value}" for name, value in curve.labels.items()) for curve in by_run.values()]
-    are_labels_enough = all(by_labels) and len(set(by_labels)) == len(by_run)
-    names = dict(zip(by_run, by_labels if are_labels_enough else short, strict=False))
+    }
+
+
+def _legend_labels(curves: Curves) -> dict[str, str]:
+    """Return the legend's text for each run, and for the baseline and the mark of a missing score if they are drawn."""
+    by_run = {curve.run: curve for panel in curves.panels for curve in panel.curves}
+    names = _distinct_names(by_run)
     for run, curve in by_run.items():
         if any(point.suspect for point in curve.points):
             names[run] += " (suspect)"
@@ -88,7 +94,11 @@ def _colours(runs: int) -> list[str]:
 
 
 def _draw_panel(axes: Axes, panel: Panel, runs: list[str], *, bands: bool) -> dict[str, Any]:
-    """Draw the panel, and return each run's line for the legend."""
+    """Draw a panel's curves and its baseline, with a cross on the x axis at each checkpoint that has no score.
+
+    Return the lines for the legend: one for each run, and any for the baseline and the crosses. A run's position in
+    `runs` decides its style, so that it looks the same in every panel. `bands` adds confidence intervals.
+    """
     unit = 100 if panel.score.fraction else 1
     lines, colours = {}, _colours(len(runs))
     for curve in panel.curves:
@@ -119,7 +129,9 @@ def _draw_curve(axes: Axes, curve: Curve, unit: int, colour: str, *, bands: bool
     if bands:
         axes.fill_between(steps, lows, highs, color=colour, alpha=0.15, linewidth=0)
         # A band needs two neighbouring points, so a point with no neighbour gets an error bar instead.
-        alone = np.convolve(~np.isnan(values), [1, 0, 1])[1:-1] == 0
+        has_score = np.pad(~np.isnan(values), 1, constant_values=False)
+        previous_has_score, next_has_score = has_score[:-2], has_score[2:]
+        alone = ~(previous_has_score | next_has_score)
         axes.vlines(np.array(steps)[alone], lows[alone], highs[alone], color=colour, linewidth=0.8)
     (line,) = axes.plot(steps, values, color=colour, linewidth=1.1, markersize=2.8 if len(steps) < 20 else 2)
     return line

@@ -38,14 +38,15 @@ def draw(rows: Sequence[ExampleRow], images: Sequence[Image.Image | None], again
     columns = 3 if fills_only_rows_of_three else min(len(rows), _MAX_COLUMNS)
     grid_rows = math.ceil(len(rows) / columns)
     width = paper.PAGE_INCHES if columns > 2 else paper.COLUMN_INCHES
-    aspect = min(drawings.DETAIL_ASPECT, max(cell.size[1] / cell.size[0] for cell in cells))
+    tallest_aspect = max(cell.size[1] / cell.size[0] for cell in cells)  # An aspect is height over width.
+    aspect = min(tallest_aspect, drawings.DETAIL_ASPECT)
     figure = Figure((width, grid_rows * (aspect * width / columns + _CAPTION_INCHES)), layout="constrained")
     for number, (row, cell, image) in enumerate(zip(rows, cells, images, strict=True), 1):
         axes = figure.add_subplot(grid_rows, columns, number)
         _paint(axes, cell, image)
         expression = _wrap(row["expression"] or "", width / columns, max_lines=2)
         axes.set_xlabel(f"{expression}\n{drawings.describe_row_grades(row)}".strip(), fontsize=6.5, labelpad=2)
-        if cell.image_xywh is None:
+        if cell.image_xywh is None:  # A timeline has no image, so a title says in words what it covers.
             axes.set_title(cell.scale, fontsize=6, pad=2)
     _add_legend(figure, cells)
     return figure
@@ -59,16 +60,19 @@ def example_png(example: DrawnExample, image: Image.Image | None) -> bytes:
 def _example_figure(example: DrawnExample, image: Image.Image | None) -> Figure:
     """Return a figure of one example, on the original image and beside it in the model's frame.
 
-    An example with lists of boxes or spans gets a single panel. `scale` says in words what a panel covers.
+    An example with lists of boxes or spans gets a single panel. The answer is printed under the first panel, and the
+    grades under the last.
     """
-    original = with_detail(f"Original, {example.width} x {example.height}", None if image else "image not found")
+    original_title = with_detail(f"Original, {example.width} x {example.height}", None if image else "image not found")
     graded = drawings.draw_as_graded(example)
     if example.lists:
-        panels = {original if graded.image_xywh else graded.scale.capitalize(): graded}
+        # A timeline has no image. Its title is `scale`, which says in words what a drawing covers.
+        title = original_title if graded.image_xywh else graded.scale.capitalize()
+        panels = {title: graded}
     else:
         seen_size = ", {:.0f} x {:.0f}".format(*example.seen_wh) if example.seen_wh else ""
-        frame = with_detail(f"The model's frame{seen_size}", graded.scale)
-        panels = {original: drawings.draw_on_original_image(example), frame: graded}
+        frame_title = with_detail(f"The model's frame{seen_size}", graded.scale)
+        panels = {original_title: drawings.draw_on_original_image(example), frame_title: graded}
     width = paper.PAGE_INCHES
     aspect = max(panel.size[1] / panel.size[0] for panel in panels.values())
     figure = Figure((width, min(aspect * width / len(panels), 0.6 * width) + 2 * _CAPTION_INCHES), layout="constrained")
@@ -105,15 +109,17 @@ def _paint_visible_part(axes: Axes, image: Image.Image, xywh: Sequence[int], can
     left, top, right, bottom = max(x, 0), max(y, 0), min(x + width, canvas_size[0]), min(y + height, canvas_size[1])
     if left >= right or top >= bottom:
         return
-    source = (
+    visible_in_image_pixels = (
         (left - x) / width * image.width,
         (top - y) / height * image.height,
         (right - x) / width * image.width,
         (bottom - y) / height * image.height,
     )
-    scale = min(_PIXELS_PER_CANVAS_UNIT, max(image.width / width, image.height / height))
+    original_pixels_per_unit = max(image.width / width, image.height / height)
+    scale = min(_PIXELS_PER_CANVAS_UNIT, original_pixels_per_unit)
     size = math.ceil((right - left) * scale), math.ceil((bottom - top) * scale)
-    axes.imshow(image.resize(size, box=source), extent=(left, right, bottom, top), interpolation="none")
+    visible_part = image.resize(size, box=visible_in_image_pixels)
+    axes.imshow(visible_part, extent=(left, right, bottom, top), interpolation="none")
 
 
 def _patch(shape: Shape) -> Circle | Rectangle:

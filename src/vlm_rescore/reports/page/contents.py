@@ -51,12 +51,12 @@ class Contents:
         self.store, self.batches = store, store.batches()
         latest = with_labels(store.latest().values(), labels)
         self.label_warnings = unmatched_label_warnings(latest, labels)
-        self._names = labels_of_same_named_runs(latest)
+        self._names = labels_of_same_named_runs(latest)  # These rename runs that would share a name.
         self.outcomes = list(map(self.with_unique_name, latest))
         self.names = ShortNames(outcome.run for outcome in latest)
         self.index = {outcome.identity: index for index, outcome in enumerate(self.outcomes)}
         # These benchmarks share the leaderboard table of boxes. They have scores in image space as well as official
-        # ones.
+        # ones, and a result whose coordinates were decoded or audited.
         self._box_benchmarks = {
             outcome.benchmark
             for outcome in self.outcomes
@@ -128,7 +128,10 @@ class Contents:
 
     @cached_property
     def columns(self) -> list[Column]:
-        """The leaderboard's columns, in order. The table with the most results comes first."""
+        """The columns of all the leaderboard's tables, one for each main metric, table by table.
+
+        The table with the most results comes first, and the table of boxes wins a tie.
+        """
         tables: dict[str, list[Column]] = defaultdict(list)
         # Each metric has a section of scores for each space: the official protocol first, and then any image space.
         for in_each_space in zip(*self.sections.values(), strict=True):
@@ -136,12 +139,14 @@ class Contents:
             is_main_metric = official.score.headline
             if is_main_metric:
                 table = self.table_of(official.lines[0].outcome)
-                tables[table].append(Column("", table, dict(zip(self.spaces, in_each_space, strict=True))))
-        for columns in tables.values():
-            columns[:] = _sort_columns(columns)
-            for column, name in zip(columns, column_names([column.section for column in columns]), strict=True):
+                sections = dict(zip(self.spaces, in_each_space, strict=True))
+                tables[table].append(Column(name="", table=table, sections=sections))
+        sorted_tables = [_sort_columns(columns) for columns in tables.values()]
+        for columns in sorted_tables:
+            names = column_names([column.section for column in columns])
+            for column, name in zip(columns, names, strict=True):
                 column.name = name
-        boxes_first = sorted(tables.values(), key=lambda columns: columns[0].table != BOXES_TABLE)
+        boxes_first = sorted(sorted_tables, key=lambda columns: columns[0].table != BOXES_TABLE)
         return list(chain.from_iterable(sorted(boxes_first, key=_most_results, reverse=True)))
 
     @cached_property
@@ -167,21 +172,26 @@ class Contents:
         return flips
 
     def with_unique_name(self, outcome: ResultOutcome) -> ResultOutcome:
-        """Return the result with its root added to its run's name, if another root has a run of the same name."""
+        """Return the result, renamed if a run of the same name lies under another root folder.
+
+        The names of its run and of its training run get the same suffix, which tells the root folders apart.
+        """
         name = self._names.get((outcome.root, outcome.run))
         if name is None:
             return outcome
-        return outcome.replace(run=name, training_run=training_run_of(outcome) + name.removeprefix(outcome.run))
+        root_suffix = name.removeprefix(outcome.run)
+        return outcome.replace(run=name, training_run=training_run_of(outcome) + root_suffix)
 
 
 def _sort_columns(columns: Iterable[Column]) -> list[Column]:
     """Sort columns by dataset, with the most results first.
 
-    The standard splits stay together, in the order of papers.
+    The standard splits all count as one dataset, so that they stay together, in the order in which papers list them.
     """
     datasets: dict[str, list[Column]] = defaultdict(list)
     for column in sorted(columns, key=lambda column: column_order(column.section.score.split)):
-        datasets["" if column.section.score.split else column.section.dataset].append(column)
+        is_standard_split = bool(column.section.score.split)
+        datasets["" if is_standard_split else column.section.dataset].append(column)
     return list(chain.from_iterable(sorted(datasets.values(), key=_most_results, reverse=True)))
 
 
