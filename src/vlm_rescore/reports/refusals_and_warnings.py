@@ -34,15 +34,17 @@ def group_by_refusal(outcomes: Iterable[ResultOutcome], batch_problems: Iterable
     """Group the refusals of results and of the batch: failed ones first, then blocked ones, then skipped ones."""
     groups: dict[tuple[str, str, str], RefusalGroup] = {}
 
-    def results_with(state: str, problem: Problem) -> list[ResultOutcome]:
+    def add(state: str, problem: Problem, stopped: list[ResultOutcome]) -> None:
+        """Add a refusal, and the results that it stopped, to the group with its state, cause and remedy."""
         key = state, problem.cause, problem.remedy
-        return groups.setdefault(key, RefusalGroup(*key)).by_problem.setdefault(problem, [])
+        group = groups.setdefault(key, RefusalGroup(*key))
+        group.by_problem.setdefault(problem, []).extend(stopped)
 
     for outcome in outcomes:
         if outcome.problem and outcome.is_present:
-            results_with(outcome.state, outcome.problem).append(outcome)
+            add(outcome.state, outcome.problem, stopped=[outcome])
     for problem in batch_problems:
-        results_with("failed", problem)
+        add("failed", problem, stopped=[])
     return sorted(
         groups.values(),
         key=lambda group: (_STATES_BY_SEVERITY.index(group.state), group.cause, group.remedy),

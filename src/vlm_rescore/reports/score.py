@@ -14,6 +14,8 @@ from vlm_rescore.reports.decoding_text import summarize_decoding
 from vlm_rescore.reports.disagreements import summarize_disagreements
 from vlm_rescore.stats.metrics import summary
 
+_MAX_FLAT_KEY_LENGTH = 200
+
 
 class Score:
     """The scores of one result, with its per-row scores, its audit and its warnings."""
@@ -68,10 +70,12 @@ class Score:
         """
         scores = {**self.summary, **{f"image_{key}": value for key, value in self.image_space.items()}}
         if self.localization:
+            # This is the share of the answers in which the decoding found a prediction.
             scores["read_share"] = float(self.localization.predictions.was_read.mean())
         flat = {}
         for key, value in scores.items():
-            name = re.sub(r"[^A-Za-z0-9_]", "_", key.replace("@", "_at_").replace("+", "_plus"))[:200]
+            spelled_out = key.replace("@", "_at_").replace("+", "_plus")
+            name = re.sub(r"[^A-Za-z0-9_]", "_", spelled_out)[:_MAX_FLAT_KEY_LENGTH]
             while name in flat:  # two subsets may differ only in characters that were replaced
                 name += "_"
             if value is not None:

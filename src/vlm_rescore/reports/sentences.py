@@ -43,13 +43,16 @@ def interval(line: Line, low: float | None, high: float | None, sign: str = "") 
 
 def change_cells(score_change: ScoreChange) -> list[str]:
     """Return the table cells for a score that changed: its earlier value, its new value, the change and the reason."""
+    was, now, change = score_change.was, score_change.now, score_change.change
     fraction = bool(score_change.score and score_change.score.fraction)
-    delta = None if score_change.was is None or score_change.now is None else score_change.now - score_change.was
+    delta = None if was is None or now is None else now - was
+    # If one score replaced another, the reason is the kinds of input that differ, such as `config, predictions`.
+    reason = change.inputs if change.is_rescored else change.why
     return [
-        format_score(score_change.was, fraction, size=score_change.now),
-        format_score(score_change.now, fraction),
-        format_score(delta, fraction, "+", score_change.now),
-        score_change.change.inputs if score_change.change.is_rescored else score_change.change.why,
+        format_score(was, fraction, size=now),  # `size` gives all three numbers the decimals of the new value.
+        format_score(now, fraction),
+        format_score(delta, fraction, sign="+", size=now),
+        reason,
     ]
 
 
@@ -153,6 +156,7 @@ def parts_of_change(score: MetricScore) -> str:
 
 def describe_largest_change(lines: Iterable[Line]) -> str:
     """Return a sentence on the run whose score changed most and why, or '' if no change has a known cause."""
+    # `by_frame` is one part of a change. It is None unless the change was split by cause.
     moved = [line for line in lines if line.row.by_frame is not None and line.row.delta and line.outcome.is_scored]
     if not moved:
         return ""

@@ -36,23 +36,26 @@ def build_curves(contents: Contents, baseline: str | None) -> list[dict[str, Any
         for result_score in contents.result_scores.values()
         if result_score.outcome.is_scored and result_score.score.headline
     ]
-    by_run: dict[str, list[ResultScore]] = defaultdict(list)
+    checkpoints_by_run: dict[str, list[ResultScore]] = defaultdict(list)
     for result_score in main_scores:
         if result_score.outcome.step is not None:
-            by_run[training_run_of(result_score.outcome)].append(result_score)
-    unscored: dict[str, list[ResultOutcome]] = defaultdict(list)
+            checkpoints_by_run[training_run_of(result_score.outcome)].append(result_score)
+    unscored_by_run: dict[str, list[ResultOutcome]] = defaultdict(list)
     for outcome in contents.outcomes:
         if outcome.is_present and not outcome.is_scored:
-            unscored[training_run_of(outcome)].append(outcome)
-    candidates = _baseline_candidates(contents, main_scores, baseline)
-    drawn, stored_rows = [], StoredRows(contents.store)
-    for run, checkpoints in by_run.items():
-        for panel in PanelMaker(stored_rows, "official", copies=contents.copies).panels(checkpoints, unscored[run]):
-            split = _split_key(panel.score)
-            on_split = [checkpoint for checkpoint in checkpoints if _split_key(checkpoint.score) == split]
-            largest = max(on_split, key=lambda checkpoint: checkpoint.score.n)
-            bases = candidates[split] if baseline else _nearest_candidates(checkpoints[0].outcome, candidates[split])
-            baselines = list(islice(_baseline_scores(contents, stored_rows, panel, largest, bases), _MAX_BASELINES))
+            unscored_by_run[training_run_of(outcome)].append(outcome)
+    candidates_by_split = _baseline_candidates(contents, main_scores, baseline)
+    stored_rows = StoredRows(contents.store)
+    drawn = []
+    for run, checkpoints in checkpoints_by_run.items():
+        panel_maker = PanelMaker(stored_rows, "official", copies=contents.copies)
+        # A panel holds the curves of one metric on one split.
+        for panel in panel_maker.panels(checkpoints, unscored_by_run[run]):
+            candidates = candidates_by_split[_split_key(panel.score)]
+            if not baseline:
+                candidates = _nearest_candidates(checkpoints[0].outcome, candidates)
+            baseline_scores = _baseline_scores(contents, stored_rows, panel, checkpoints, candidates)
+            baselines = list(islice(baseline_scores, _MAX_BASELINES))
             drawn += [_curve(contents, run, panel, curve, baselines) for curve in panel.curves if len(curve.points) > 1]
     return drawn
 
@@ -99,15 +102,26 @@ def _folder(result_score: ResultScore) -> str:
 
 
 def _baseline_scores(
-    contents: Contents, stored_rows: StoredRows, panel: Panel, checkpoint: ResultScore, bases: Sequence[ResultScore]
+    contents: Contents,
+    stored_rows: StoredRows,
+    panel: Panel,
+    checkpoints: Sequence[ResultScore],
+    baselines: Sequence[ResultScore],
 ) -> Iterator[dict[str, Any]]:
-    """Yield each baseline's score on the curve's examples, if it has all of them. Copies are yielded once."""
+    """Yield each baseline's score on the examples of the curves in `panel`, if it has all of those examples.
+
+    Nothing is yielded unless all `checkpoints` on the curves have the same examples. Of baselines with identical
+    answers, only the first is yielded.
+    """
+    split = _split_key(panel.score)
+    on_split = [checkpoint for checkpoint in checkpoints if _split_key(checkpoint.score) == split]
+    with_most_examples = max(on_split, key=lambda checkpoint: checkpoint.score.n)
     # The order is reversed so that the first of several copies is the one that the dictionary keeps.
-    distinct = {contents.copies.answers(result_score.outcome): result_score for result_score in reversed(bases)}
-    for base in sorted(distinct.values(), key=lambda result_score: result_score.outcome.run):
-        shared = SharedExamples.of(stored_rows, [checkpoint, base], "official")
-        if shared and shared.estimate(base).n == checkpoint.score.n == panel.examples:
-            yield {"run": base.outcome.run, "value": shared.estimate(base).new}
+    distinct = {contents.copies.answers(baseline.outcome): baseline for baseline in reversed(baselines)}
+    for baseline in sorted(distinct.values(), key=lambda result_score: result_score.outcome.run):
+        shared = SharedExamples.of(stored_rows, [with_most_examples, baseline], "official")
+        if shared and shared.estimate(baseline).n == with_most_examples.score.n == panel.examples:
+            yield {"run": baseline.outcome.run, "value": shared.estimate(baseline).new}
 
 
 def _curve(contents: Contents, run: str, panel: Panel, curve: Curve, baselines: list[dict[str, Any]]) -> dict[str, Any]:

@@ -38,20 +38,22 @@ def build_details(contents: Contents, pictures: Collection[str]) -> list[dict[st
     history_of: dict[Identity, list[ScoreChange]] = defaultdict(list)
     for score_change in history.score_changes(contents.store, contents.changes):
         history_of[score_change.change.after.identity].append(score_change)
-    runs_by_truth: dict[str | None, dict[str, None]] = defaultdict(dict)
+    runs_by_ground_truth: dict[str | None, dict[str, None]] = defaultdict(dict)  # Each value is an ordered set.
     for outcome in contents.outcomes:
-        runs_by_truth[outcome.truth_id][outcome.run] = None
+        runs_by_ground_truth[outcome.truth_id][outcome.run] = None
     return [
         {
             "folder": with_detail(outcome.folder, outcome.name),
             "scores": _score_table(lines[outcome.identity]),
             "facts": explanation.facts(
-                outcome, [line.result_score for line in lines[outcome.identity]], [*runs_by_truth[outcome.truth_id]]
+                outcome,
+                scores=[line.result_score for line in lines[outcome.identity]],
+                runs_with_same_truth=list(runs_by_ground_truth[outcome.truth_id]),
             ),
             "warnings": outcome.warnings,
             "command": outcome.suggestion,
             "decodings": _decoding_table(outcome.audit, with_iou=has_two_spaces(outcome)) if outcome.audit else [],
-            "history": _history_table(history_of[outcome.identity][::-1][:_MAX_HISTORY]),
+            "history": _history_table(history_of[outcome.identity]),
             "config": [(field.key, field.value) for field in outcome.config],
             **_flip_counts(contents.aspects[outcome.score_id], lines[outcome.identity]),
             "examples": list(_examples(contents.flips.get(outcome.identity, []), pictures)),
@@ -95,7 +97,11 @@ def _score_table(lines: Sequence[Line]) -> Table:
 
 
 def _decoding_table(audit: Audit, *, with_iou: bool) -> Table:
-    """Return the table of how well each decoding that the audit tried fits the answers."""
+    """Return the table of how well each decoding that the audit tried fits the answers.
+
+    Decodings that give the same predictions share a row. `z` is the paired test statistic of a decoding's fit against
+    that of the decoding in use or, if there is none, the best one.
+    """
     rows = [
         [
             " = ".join([f"{candidate.frame}/{candidate.answers}", *candidate.same_as]),
@@ -110,9 +116,11 @@ def _decoding_table(audit: Audit, *, with_iou: bool) -> Table:
 
 
 def _history_table(score_changes: Sequence[ScoreChange]) -> Table:
+    """Return the table of the most recent of `score_changes`, which are in order of time."""
+    newest_first = score_changes[::-1]
     cells = [
         [f"{score_change.change.after.time:%Y-%m-%d %H:%M}", score_change.metric or "-", *change_cells(score_change)]
-        for score_change in score_changes
+        for score_change in newest_first[:_MAX_HISTORY]
     ]
     return [["Batch (UTC)", "Metric", "Was", "Now", "Change", "Why"], *cells]
 

@@ -24,14 +24,17 @@ def split_at_run_names(
     contents: Contents, names: ShortNames, text: str, results: Sequence[ResultOutcome]
 ) -> list[Piece]:
     """Split a sentence at the names of `results`. A training run's name links to its last checkpoint among them."""
-    runs = {}
+    link_targets = {}
     for outcome in sorted(results, key=step_or_final):
-        run = contents.with_unique_name(outcome).run
-        runs[names.of_training_run(training_run_of(outcome))] = run
-        runs[names.of_run(outcome.run) if run == outcome.run else run] = run
-    mentioned = sorted((name for name in runs if name in text), key=len, reverse=True)
+        unique_name = contents.with_unique_name(outcome).run
+        # A run is mentioned by its short name, unless another runs root has a run of the same name.
+        name_in_text = names.of_run(outcome.run) if unique_name == outcome.run else unique_name
+        link_targets[names.of_training_run(training_run_of(outcome))] = unique_name
+        link_targets[name_in_text] = unique_name
+    mentioned = sorted((name for name in link_targets if name in text), key=len, reverse=True)
     if not mentioned:
         return [Piece(text, None)]
+    any_name = "|".join(map(re.escape, mentioned))
     # Only whole words match. Because the pattern has a group, every second part is a name.
-    parts = re.split(rf"(?<!\S)({'|'.join(map(re.escape, mentioned))})(?=[;:,.]?(?: |$))", text)
-    return [Piece(part, runs[part] if index % 2 else None) for index, part in enumerate(parts) if part]
+    parts = re.split(rf"(?<!\S)({any_name})(?=[;:,.]?(?: |$))", text)
+    return [Piece(part, link_targets[part] if index % 2 else None) for index, part in enumerate(parts) if part]

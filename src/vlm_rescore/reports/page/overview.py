@@ -22,18 +22,34 @@ _MAX_FIELD_VALUES = 50
 
 def build_overview(contents: Contents, baseline: str | None) -> dict[str, Any]:
     """Return the data that the page needs as soon as it opens. `baseline` names the baseline of the training curves."""
+    fields = _fields(contents.outcomes)
+    return {
+        "store": shlex.quote(str(contents.store.at)),
+        "spaces": contents.spaces,
+        "correction": sentences.correction(
+            line.row.comparisons for column in contents.columns for line in column.section.lines
+        ),
+        "fields": list(fields),
+        "bands": ASPECTS,
+        "results": _result_entries(contents, fields),
+        "curves": build_curves(contents, baseline),
+        "columns": [_column(contents, column) for column in contents.columns],
+    }
+
+
+def _result_entries(contents: Contents, fields: dict[str, list[str | None]]) -> list[dict[str, Any]]:
+    """Return what the overview shows of each result. `fields` has each result's value for each grouping field."""
     outcomes = contents.outcomes
-    fields = _fields(outcomes)
     originals = contents.copies.originals(
         outcome for outcome in outcomes if outcome.identity not in contents.earlier_checkpoints
     )
-    results = [
+    return [
         {
             "run": outcome.run,
             "shortName": contents.names.of_run(outcome.run),
-            # Both give the index of a result with identical answers. `copyOf` is the one that counts in this one's
-            # place, and `answersOf` is the same for all such results.
+            # The index of the result that this one is a copy of, and that counts in its place.
             "copyOf": contents.index[originals[outcome.identity].identity] if outcome.identity in originals else None,
+            # An index that all results with identical answers share.
             "answersOf": contents.index[contents.copies.answers(outcome)],
             "trainingRun": training_run_of(outcome),
             "step": outcome.step,
@@ -50,24 +66,12 @@ def build_overview(contents: Contents, baseline: str | None) -> dict[str, Any]:
         }
         for index, outcome in enumerate(outcomes)
     ]
-    return {
-        "store": shlex.quote(str(contents.store.at)),
-        "spaces": contents.spaces,
-        "correction": sentences.correction(
-            line.row.comparisons for column in contents.columns for line in column.section.lines
-        ),
-        "fields": list(fields),
-        "bands": ASPECTS,
-        "results": results,
-        "curves": build_curves(contents, baseline),
-        "columns": [_column(contents, column) for column in contents.columns],
-    }
 
 
 def _flags(outcome: ResultOutcome) -> list[str]:
     """Return the words that a reader must see before quoting a result's score, such as `suspect` or `partial`."""
     applies = {
-        outcome.state: not outcome.is_scored,
+        outcome.state: not outcome.is_scored,  # A result without a score is flagged with its state, such as `blocked`.
         "suspect": outcome.is_suspect,
         "inferred": outcome.is_inferred,
         "pinned": outcome.pin,
@@ -78,9 +82,12 @@ def _flags(outcome: ResultOutcome) -> list[str]:
 
 
 def _column(contents: Contents, column: Column) -> dict[str, Any]:
-    """Return one column of the leaderboard, with a cell for each of its results."""
+    """Return one column of the leaderboard, with a cell for each of its results.
+
+    A cell has the result's old and new rank in each space, or way of scoring: official, or on the original image.
+    """
     section = column.section
-    ranked = {
+    rows_by_space = {
         space: {line.score: line.row for line in ranked_section.lines}
         for space, ranked_section in column.sections.items()
     }
@@ -96,7 +103,9 @@ def _column(contents: Contents, column: Column) -> dict[str, Any]:
             "image": line.row.new_in_image_space,
             "isSubset": contents.families[line.result_score].is_of_subsets,
             "isSignificant": line.is_significant,
-            "ranks": {space: (rows[line.score].rank_old, rows[line.score].rank_new) for space, rows in ranked.items()},
+            "ranks": {
+                space: (rows[line.score].rank_old, rows[line.score].rank_new) for space, rows in rows_by_space.items()
+            },
         }
 
     return {
@@ -113,14 +122,15 @@ def _column(contents: Contents, column: Column) -> dict[str, Any]:
 
 
 def _fields(outcomes: list[ResultOutcome]) -> dict[str, list[str | None]]:
-    """Return each result's value for every field that is useful for grouping.
+    """Return, by field name, each result's value for the built-in fields and config keys that can group results.
 
-    A config key is shortened to its last part, unless another field has the same name.
+    A field can do so if it has several distinct values, but not too many. A dotted config key is shortened to its last
+    part, unless another field has the same name.
     """
     configs = [{field.key: field.value for field in outcome.config} for outcome in outcomes]
     keys = sorted({key for config in configs for key in config})
     times_named = Counter([*BUILT_IN_FIELDS, *map(last_key_part, keys)])
-    fields = {name: list(map(field_reader(name, ()), outcomes)) for name in BUILT_IN_FIELDS}
+    fields = {name: list(map(field_reader(name, outcomes=()), outcomes)) for name in BUILT_IN_FIELDS}
     for key in keys:
         name = last_key_part(key)
         if times_named[name] > 1:
@@ -130,7 +140,10 @@ def _fields(outcomes: list[ResultOutcome]) -> dict[str, list[str | None]]:
 
 
 def _aspects(scores: Sequence[MetricScore]) -> list[tuple[int, int, int]] | None:
-    """Return the old hits, the new hits and the number of examples in each band of aspect ratio."""
+    """Return the old hits, the new hits and the number of examples in each band of image aspect ratio.
+
+    Each of `scores` is a result's accuracy in one band, and its `metric` names the band. Without any, return None.
+    """
     bands = dict.fromkeys(ASPECTS, (0, 0, 0))
     for score in scores:
         bands[score.metric] = round((score.old or 0) * score.n), round((score.new or 0) * score.n), score.n

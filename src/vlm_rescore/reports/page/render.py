@@ -43,8 +43,7 @@ def render_report(
     data = {
         "overview": _as_json(overview.build_overview(contents, baseline)),
         "pairs": _as_compressed_json(pairs.build_blocks(contents)),
-    }
-    data |= {
+        # These come last, because `result` waits for the thread that makes the thumbnails.
         "details": _as_compressed_json(details.build_details(contents, pictures.result())),
         "pictures": _as_json(pictures.result()),
     }
@@ -60,7 +59,7 @@ def render_report(
     return environment.get_template("report.html").render(
         version=__version__,
         spaces=contents.spaces,
-        as_of=max((batch.time for batch in contents.batches), default=None),
+        as_of=max((record.time for record in contents.batches), default=None),
         summary=summary,
         sections=_sections(contents, summary, batch),
         label_warnings=map(str, contents.label_warnings),
@@ -72,14 +71,19 @@ def render_report(
 
 
 def _sections(contents: Contents, summary: Summary, batch: BatchResult) -> list[Section]:
-    """Return the summary's sections. If the batch changed nothing, the last batch that did is listed, with its date."""
+    """Return the sections of the summary of `batch`, for the report.
+
+    If the batch changed nothing, the section on new results lists those of the last batch that changed something. The
+    section's opening answer still speaks of `batch`, and then adds that earlier batch's date and answer.
+    """
     if batch.changed or not contents.changes:
         return list(summary.sections)
-    last = next(record for record in contents.batches if record.batch == contents.changes[-1].after.batch)
-    news = new_results.section(Context(history.read_batch(contents.store, last)))
-    earlier = f" The batch of {last.time:%Y-%m-%d %H:%M} UTC had {news.answer}" if news.items else ""
+    last_change = contents.changes[-1]
+    earlier_batch = next(record for record in contents.batches if record.batch == last_change.after.batch)
+    earlier = new_results.section(Context(history.read_batch(contents.store, earlier_batch)))
+    addition = f" The batch of {earlier_batch.time:%Y-%m-%d %H:%M} UTC had {earlier.answer}" if earlier.items else ""
     return [
-        replace(news, answer=section.answer + earlier) if section.key == news.key else section
+        replace(earlier, answer=section.answer + addition) if section.key == earlier.key else section
         for section in summary.sections
     ]
 

@@ -60,19 +60,30 @@ def refusal_item(context: Context, group: RefusalGroup) -> Item:
         text += f" for {context.describe_results(outcomes)}"
 
     refusals: list[tuple[Problem, ResultOutcome | None]] = []
-    for problem, stopped in group.by_problem.items():  # A refusal of the whole batch has no result.
-        refusals += [(problem, outcome) for outcome in stopped] or [(problem, None)]
+    for problem, stopped in group.by_problem.items():
+        if stopped:
+            refusals += [(problem, outcome) for outcome in stopped]
+        else:  # A refusal of the whole batch has no result.
+            refusals.append((problem, None))
     details = LazyItems(refusals, lambda refusal: _refusal_detail(context, *refusal, is_alone=len(outcomes) == 1))
+    alternative, command = _alternative_to_remedy(context, outcomes)
+    is_grave = group.state != "skipped"
+    return Item(f"{text}.", outcomes, group.remedy, command, details, is_grave=is_grave, alternative=alternative)
 
+
+def _alternative_to_remedy(context: Context, outcomes: Sequence[ResultOutcome]) -> tuple[str, str]:
+    """Return an introductory sentence and a command that may get refused results scored, or two empty strings.
+
+    The command saves the decodings that the audit suggests. If it suggests none, the command tries one decoding.
+    """
     if command := _pin_command(context, outcomes):
         suggested = sum(bool(outcome.suggestion) for outcome in outcomes)
         which = "" if suggested == len(outcomes) else f" for {suggested:,} of them"
-        alternative = f"Or accept what the audit suggests{which}, and run again:"
-    else:
-        command = next(filter(None, map(_try_decoding_command, outcomes)), "")
-        alternative = "To try one decoding, and see how others fit:" if command else ""
-    is_grave = group.state != "skipped"
-    return Item(f"{text}.", outcomes, group.remedy, command, details, is_grave=is_grave, alternative=alternative)
+        return f"Or accept what the audit suggests{which}, and run again:", command
+    for outcome in outcomes:
+        if command := _try_decoding_command(outcome):
+            return "To try one decoding, and see how others fit:", command
+    return "", ""
 
 
 def _refusal_detail(context: Context, problem: Problem, outcome: ResultOutcome | None, *, is_alone: bool) -> Item:
@@ -104,7 +115,10 @@ def _try_decoding_command(outcome: ResultOutcome) -> str:
 
 
 def suspect_items(context: Context, outcomes: Sequence[ResultOutcome]) -> Iterator[Item]:
-    """Yield the suspect results among `outcomes`, as one item for each decoding that the audit suggests."""
+    """Yield the suspect results among `outcomes`, as one item for each decoding that the audit suggests.
+
+    The item's command saves (pins) that decoding. If the audit suggests none, it shows some of the answers instead.
+    """
     for suggested_flags, group in group_by_suggestion(suspect_results(outcomes)).items():
         results = [outcome for outcome, _ in group]
         details = LazyItems(group, lambda audited: _suspect_detail(context, *audited))

@@ -29,6 +29,7 @@ class Context:
     """A batch together with the other results in its store, and the methods that name results in messages."""
 
     def __init__(self, batch: BatchResult) -> None:
+        """Gather the results, changes and run names that the sections of a batch's summary share."""
         self.batch = batch
         self.is_stored = bool(batch.store) and not batch.dry_run
         """Whether the batch's outcomes are in a store, so that commands which read the store can be suggested."""
@@ -83,10 +84,15 @@ class Context:
         return self._labels.get((outcome.root, outcome.run)) or outcome.run
 
     def result_name(self, outcome: ResultOutcome) -> str:
-        """Return a result's run and its dataset or, if the dataset does not identify it, its folder or file."""
+        """Return a result's name as `run (dataset)`, or as `run (folder/file)` where the dataset does not identify it.
+
+        That is so if the run has several results on the dataset, or if the result has a file name but its dataset has
+        no name of its own.
+        """
         has_dataset_name = outcome.dataset not in ("", outcome.benchmark)
+        has_only_file_name = bool(outcome.name) and not has_dataset_name
         is_only_result = self._results_per_dataset[outcome.root, outcome.run, outcome.dataset] == 1
-        if is_only_result and (has_dataset_name or not outcome.name):
+        if is_only_result and not has_only_file_name:
             return f"{self.run_name(outcome)} ({outcome.dataset or outcome.benchmark})"
         folder_in_run = outcome.result.removeprefix(outcome.run).strip("/.")
         path = "/".join(filter(None, [folder_in_run, outcome.name]))

@@ -16,12 +16,16 @@ from vlm_rescore.reports.text import with_detail
 
 
 def section(context: Context) -> Section:
-    """Return the section "Also": warnings, decodings, pins and files written. Minor items come last."""
+    """Return the summary's section "Also", on what needs no action. Minor items come last.
+
+    It lists vanished results, warnings, how answers were decoded, what the batch did besides scoring, the decodings
+    that someone saved (pinned), and inconclusive audits.
+    """
     batch = context.batch
     vanished = [outcome for outcome in batch.outcomes if outcome.state == "vanished"]
     pinned = [outcome for outcome in context.scored if outcome.pin]
     inconclusive = [outcome for outcome, audit in with_audits(context.scored) if audit.verdict == "inconclusive"]
-    already_listed = set(batch.unread)
+    already_listed = set(batch.unread)  # The warnings on unreadable places are under "Needs your action".
     items = [
         *_list_results(context, "Vanished", vanished, lambda _: "its files are gone", is_minor=False),
         *(Item(warning) for warning in batch.warnings if warning not in already_listed),
@@ -69,18 +73,22 @@ def _result_item(context: Context, outcome: ResultOutcome, text: str) -> Item:
 
 
 def _inferred_items(context: Context) -> Iterator[Item]:
-    """Yield one item for the results whose decoding was inferred, with the command that pins it."""
+    """Yield one item for the results whose decoding was inferred, with the command that saves that decoding.
+
+    The item is minor if none of them has changed since the last summary.
+    """
     inferred = [outcome for outcome in context.scored if outcome.is_inferred]
     if inferred and context.is_stored:
         text = f"The decoding of {context.describe_results(inferred)} was inferred from the answers."
         command = accept_command(context.store.at)
         is_minor = not any(map(context.batch.is_news, inferred))
-        yield Item(text, inferred, "If it is right, make it permanent:", command, is_minor=is_minor)
+        yield Item(text, inferred, remedy="If it is right, make it permanent:", command=command, is_minor=is_minor)
 
 
 def _warning_items(context: Context) -> Iterator[Item]:
     """Yield one item for each warning code. It is minor if only unchanged results have it, as it was shown before."""
     for group in group_by_warning_code(outcome for outcome in context.batch.outcomes if outcome.is_present):
+        # Each pair is a result and its message. The item quotes the first, so results that changed are put first.
         group.sort(key=lambda pair: not context.batch.is_news(pair[0]))
         details = LazyItems(group, lambda pair: _result_item(context, *pair))
         first, _ = group[0]
@@ -90,12 +98,15 @@ def _warning_items(context: Context) -> Iterator[Item]:
 
 
 def _decoding_items(context: Context) -> Iterator[Item]:
-    """Yield how dumps and results with an inferred decoding were decoded, as one item for those that are alike."""
+    """Yield how the answers were decoded in dumps, and in results whose decoding was inferred.
+
+    Results with the same decoding and the same roles for their fields share an item. It is minor if none has changed.
+    """
     groups: dict[tuple[str, str], list[tuple[ResultOutcome, DecodingSummary]]] = defaultdict(list)
     for outcome in context.scored:
-        # `reading` is the stored summary of the decoding. Only a dump's summary names `fields`.
-        if outcome.reading and (outcome.reading.fields or outcome.is_inferred):
-            groups[outcome.reading.fields, describe_decoding_of(outcome)].append((outcome, outcome.reading))
+        summary = outcome.reading
+        if summary and (summary.fields or outcome.is_inferred):  # Only a dump's summary has `fields`.
+            groups[summary.fields, describe_decoding_of(outcome)].append((outcome, summary))
     for (_, decoding), group in groups.items():
         outcomes = [outcome for outcome, _ in group]
         _, example = group[0]
