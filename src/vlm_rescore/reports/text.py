@@ -107,24 +107,26 @@ def grid(headers: Cells, rows: Sequence[Cells]) -> str:
     `rich.Table` would fold or cut a long name inside its column, and it could then not be copied into a command.
     """
     table = [[escaping.terminal(cell) for cell in row] for row in (headers, *rows)]
-    name_width, *widths = _column_widths(table)
-    room = width() - sum(widths)
-    names_fit = name_width + len(widths) <= room
+    name_width, *value_widths = _column_widths(table)
+    room_for_names_and_gaps = width() - sum(value_widths)
+    gap_count = len(value_widths)
+    names_fit = name_width + gap_count <= room_for_names_and_gaps
     margin = name_width if names_fit else _MARGIN
-    gap = "  " if margin + 2 * len(widths) <= room else " "
+    gap = "  " if margin + 2 * gap_count <= room_for_names_and_gaps else " "
     lines: list[str] = []
     for name, *values in table:
-        if widths and not values:
+        if value_widths and not values:  # The row is a heading.
             lines.append(name)
             continue
-        right = "".join(gap + cell.rjust(size) for cell, size in zip(values, widths, strict=True)).rstrip()
+        right = "".join(gap + cell.rjust(size) for cell, size in zip(values, value_widths, strict=True)).rstrip()
         is_header = not lines
         if names_fit or (is_header and len(name) <= margin):
             lines.append(name + " " * (margin - cell_len(name)) + right)
-            continue
-        if not is_header:
+        elif is_header:  # The headers must stay on one line, above the rule, so that of the names is left out.
+            lines.append(" " * margin + right)
+        else:
             lines += [name[start : start + width()] for start in range(0, len(name), width())]
-        lines.append(" " * margin + right)
+            lines.append(" " * margin + right)
     rule = "─" * min(width(), max(map(cell_len, lines)))
     return "\n".join([lines[0], rule, *lines[1:]])
 
@@ -134,11 +136,13 @@ def wide_grid(headers: Cells, rows: Sequence[Cells]) -> str:
 
     Each of them repeats the names, and leaves out the rows that have no value in its columns.
     """
-    widths = [size + 2 for size in _column_widths([headers, *rows])]
-    room = width() - (widths[0] if widths[0] < width() // 2 else _MARGIN)
-    grids, start = [], 1
+    widths = [size + 2 for size in _column_widths([headers, *rows])]  # Each includes the gap between columns.
+    # No room is kept for names that take half of the terminal, since `grid` can give them lines of their own.
+    margin = widths[0] if widths[0] < width() // 2 else _MARGIN
+    room = width() - margin
+    grids, start = [], 1  # Column 0 holds the names.
     while start < len(headers):
-        stop = start + 1
+        stop = start + 1  # A table takes one column of values, and then as many more as fit.
         while stop < len(headers) and sum(widths[start : stop + 1]) <= room:
             stop += 1
         body = [[row[0], *row[start:stop]] for row in rows if set(row[start:stop]) != {"-"}]

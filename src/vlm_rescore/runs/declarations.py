@@ -52,11 +52,12 @@ class Declarations:
 
     @property
     def decoding(self) -> Decoding | None:
-        """Return the declared convention and size limits in any declared frame, or None without a convention."""
+        """Return the declared decoding, or None if no coordinate convention (`answers`) is declared."""
         if "answers" not in self.choices:
             return None
-        named = Decoding.named(**self.choices)  # type: ignore[arg-type]
-        return Decoding(self.frame, named.convention, named.limits)
+        chosen = Decoding.named(**self.choices)  # type: ignore[arg-type]
+        # Unlike `chosen.frame`, `self.frame` also draws on the run's transform file or config.
+        return Decoding(self.frame, chosen.convention, chosen.limits)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,8 +81,10 @@ def read_declarations(result: ResultFiles, run: RunFrame) -> Declarations:
 
     A pin is a setting that the user saved for a path. The flags, in `result.chosen`, override the nearest pin.
     """
-    pinned = pin_of(result)
-    declared = (pinned or Pin()).amended(result.chosen)
-    source: Literal["flag", "pin"] = "flag" if result.chosen.keys() & CHOICES else "pin"
-    pin = declared if pinned and result.chosen else pinned
-    return Declarations(declared.choices, source if declared.choices else None, pin, run)
+    pin = pin_of(result)
+    with_flags = (pin or Pin()).amended(result.chosen)
+    if pin and result.chosen:  # The pin is recorded as the flags changed it.
+        pin = with_flags
+    has_decoding_flag = result.chosen.keys() & CHOICES
+    source: Literal["flag", "pin"] = "flag" if has_decoding_flag else "pin"
+    return Declarations(with_flags.choices, source if with_flags.choices else None, pin, run)

@@ -17,6 +17,8 @@ _MAX_SECTION_SIZE = 1000
 """A nested mapping with more entries is a vocabulary or a table of labels, and its entries are not fields."""
 _MAX_VALUES = 100_000
 """Flattening stops after this many values, because YAML's aliases can make a small file stand for billions."""
+_KEY_CHARACTERS_PER_VALUE = 20
+"""This many characters of a dotted key count as one value towards `_MAX_VALUES`."""
 
 _RUN_SPECIFIC_KEY = re.compile(
     r"(?i)(?:^|\.)(?:\w*seed\w*|run_?(?:id|name)|(?:hub_)?model_id|experiment_tag|config_line_no|wandb[._](?:run_)?(?:id|name)"
@@ -91,7 +93,8 @@ def _flatten(config: Mapping[str, object]) -> tuple[list[_Setting], bool]:
             members = value.items() if isinstance(value, dict) else enumerate(value)
             are_fields = is_field and len(value) <= _MAX_SECTION_SIZE
             queue.extend((f"{key}.{name}", member, are_fields) for name, member in members)
-            budget -= len(value) + len(key) // 20  # Long keys cost too, since a mapping can contain itself.
+            # A mapping can contain itself, and then its keys grow without end, so their length is counted too.
+            budget -= len(value) + len(key) // _KEY_CHARACTERS_PER_VALUE
     return settings, not queue
 
 

@@ -28,17 +28,19 @@ def from_lmms_eval(model: str, arguments: Mapping[str, object], log: object, *, 
     """Return the hints for lmms-eval's model class `model` with its `--model_args`. A refusal names the file `log`."""
     model_path = next((str(arguments[key]) for key in ("pretrained", "model", "model_version") if key in arguments), "")
     checkpoint = checkpoint_name(model_path)
+    name = f"{model} {model_path}".strip()
     model_of_class = next((row for row in MODELS if re.fullmatch(row.lmms_eval, model)), None)
-    known = model_of_class or first_matching(checkpoint, [LLAVA_HF] if model == "llava_hf" else MODELS)
+    # The class `llava_hf` has an entry of its own, as it is known to crop images instead of padding them.
+    models_to_match = [LLAVA_HF] if model == "llava_hf" else MODELS
+    known = model_of_class or first_matching(checkpoint, models_to_match)
+    logged_limits = [arguments.get(key, default) for key, default in _LMMS_EVAL_LIMITS.items()]
     try:
-        min_pixels, max_pixels = (
-            int(float(str(arguments.get(key, default)))) for key, default in _LMMS_EVAL_LIMITS.items()
-        )
-    except (ValueError, OverflowError):
-        known = None
+        min_pixels, max_pixels = (int(float(str(limit))) for limit in logged_limits)
+    except (ValueError, OverflowError):  # A limit is not a finite number, so the resizing is unknown.
+        return _unknown_model_hints(name, log)
     # Only the family's own model class logs its pixel limits. Any other, such as a server's client, does not.
-    limits = PixelLimits(min_pixels, max_pixels, resized_twice) if known and model_of_class else None
-    return _known_model_hints(known, limits, log) or _unknown_model_hints(f"{model} {model_path}".strip(), log)
+    limits = PixelLimits(min_pixels, max_pixels, resized_twice) if model_of_class else None
+    return _known_model_hints(known, limits, log) or _unknown_model_hints(name, log)
 
 
 def from_vlmevalkit(name: str, log: object, *, is_served: bool) -> DecodingHints:

@@ -64,8 +64,12 @@ class Pin(BaseModel):
         return self.model_dump(exclude_none=True, include=set(CHOICES))
 
     def amended(self, changes: Mapping[str, object]) -> Pin:
-        """Return this pin with `changes` applied. A change of convention also drops the old size limits."""
-        inherited = self.choices if changes.get("answers", self.answers) == self.answers else {"frame": self.frame}
+        """Return these saved decoding settings with `changes` applied.
+
+        If the coordinate convention (`answers`) changes, the old size limits are dropped and only the frame is kept.
+        """
+        keeps_convention = changes.get("answers", self.answers) == self.answers
+        inherited = self.choices if keeps_convention else {"frame": self.frame}
         return Pin.model_validate({**inherited, "columns": self.columns, "files": self.files, **changes})
 
     def entry_for(self, path: str) -> Pin | None:
@@ -98,7 +102,10 @@ def pin_files(folder: Location, tree: Tree) -> tuple[File, ...]:
 
 
 def _pins_in_and_above(folder: Location, tree: Tree) -> tuple[tuple[File, ...], ...]:
-    """Return the pin files in and above a folder, nearest first, each in a tuple of its own."""
+    """Return the files of saved decoding settings (pins) in and above a folder, nearest first.
+
+    Each is in a tuple of its own, because a result's pins are kept as groups of equally near files.
+    """
     memo: dict[str, tuple[tuple[File, ...], ...]] = tree.memo.setdefault("pins", {})
     key = intern(str(folder))
     if key not in memo:
@@ -115,14 +122,15 @@ def pins_above(result: ResultFiles, tree: Tree) -> tuple[tuple[File, ...], ...]:
     pin comes before the pins of the folders that hold both.
     """
     of_result = _pins_in_and_above(result.folder, tree)
-    runs_elsewhere = [run for run in result.runs if not result.folder.below(run)]
+    runs_elsewhere = [run_folder for run_folder in result.runs if not result.folder.below(run_folder)]
     if not runs_elsewhere:
         return of_result
-    above_both = _pins_in_and_above(runs_elsewhere[0].parent, tree)
-    levels = [level for level in of_result if level not in above_both]
-    if of_runs := tuple(file for run in runs_elsewhere for file in pin_files(run, tree)):
-        levels.append(of_runs)
-    return (*levels, *above_both)
+    above_runs = _pins_in_and_above(runs_elsewhere[0].parent, tree)
+    groups = [group for group in of_result if group not in above_runs]
+    # A result may match several runs, and their pins count as equally near.
+    if of_runs := tuple(file for run_folder in runs_elsewhere for file in pin_files(run_folder, tree)):
+        groups.append(of_runs)
+    return (*groups, *above_runs)
 
 
 def pins_with_files(folder: Location, tree: Tree) -> list[tuple[Location, Pin]]:
@@ -167,8 +175,12 @@ def pin_of(result: ResultFiles) -> Pin | None:
 
 
 def entries_for(result: ResultFiles) -> Iterator[Pin]:
-    """Yield the settings that pin files have for this result's own file, from the nearest folder upwards."""
-    for file, *_ in result.run_files.pins:
+    """Yield the decoding settings that pin files have for this result's own file, from the nearest folder upwards.
+
+    Of several equally near pin files, only the first is read.
+    """
+    for equally_near in result.run_files.pins:
+        file = equally_near[0]
         if entry := _entry_for_result(file, read_pin(file), result):
             yield entry
 
@@ -177,15 +189,18 @@ def _entry_for_result(file: File, pin: Pin, result: ResultFiles) -> Pin | None:
     """Return the settings that `pin`, read from `file`, has for one of the result's prediction files, or None."""
     if not pin.files:
         return None
-    paths = filter(None, (predictions.below(file.parent) for predictions in result.predictions))
-    return next(filter(None, map(pin.entry_for, paths)), None)
+    for predictions in result.predictions:
+        relative_path = predictions.below(file.parent)
+        if relative_path and (entry := pin.entry_for(relative_path)):
+            return entry
+    return None
 
 
 def _applicable_pin(file: File, result: ResultFiles) -> Pin | None:
     """Return the decoding settings that a pin file gives a result, or None if it is only about other files.
 
-    An entry for the result's own file wins if it sets a part of the decoding (`choices`). Otherwise the settings for
-    the whole folder apply.
+    A pin file holds a user's settings for its whole folder, and entries for single files (`files`). An entry for the
+    result's own file wins if it sets a part of the decoding (`choices`). Otherwise the folder's settings apply.
     """
     pin = read_pin(file)
     entry = _entry_for_result(file, pin, result)

@@ -22,7 +22,10 @@ _PIN_REMEDY = f"record the frame with `pin`. It is one of {', '.join(FRAMES)}."
 
 
 def run_frame(result: ResultFiles) -> RunFrame:
-    """Return the frame that the transform file declares, or else the one that the config declares."""
+    """Return the frame that the transform file declares, or else the one that the config declares.
+
+    If they declare no valid frame, the reason is returned as `fault`. Only a `Failure` of the storage is raised.
+    """
     try:
         transform, file = _effective_transform(result)
         warnings = _config_warnings(result, transform)
@@ -44,18 +47,20 @@ def experiment_tags(result: ResultFiles) -> dict[str, object]:
 
 
 def transform_to_backfill(result: ResultFiles) -> Backfill:
-    """Return the transform that the config calls for, with a file to write if there is none or ours is outdated.
+    """Return the resize policy that the run's config implies, with a transform file to write for it if one is needed.
 
-    The result also says why the frame is unknown, if it is. A frame that is not declared is still known if the declared
-    convention has a default frame, and the run's files are not invalid.
+    One is needed if there is none, or if the one that we wrote is outdated. Any reason why the result's frame is
+    unknown, and any warnings about the frame, are returned too.
     """
     declared = read_declarations(result, run_frame(result))
+    # The declared convention's default frame can stand in for a missing frame, but not for an invalid one.
     has_default_frame = declared.decoding and declared.decoding.convention.default_frame and not declared.run.is_broken
     fault = None if declared.frame or has_default_frame else declared.run.fault
-    warnings = () if "frame" in declared.choices else declared.run.warnings
+    user_overrides_frame = "frame" in declared.choices
+    warnings = () if user_overrides_frame else declared.run.warnings
     configured = _if_readable(lambda: _config_transform(result))
     if configured is None or configured.policy not in FRAMES:
-        return Backfill(None, None, fault, warnings)
+        return Backfill(new_file=None, policy=None, refusal=fault, warnings=warnings)
 
     saved = _if_readable(lambda: _saved_transform(result))
     is_outdated = saved is not None and saved.is_ours and saved != configured
@@ -82,12 +87,13 @@ def _config_transform(result: ResultFiles) -> Transform:
 
 
 def _effective_transform(result: ResultFiles) -> tuple[Transform, File]:
-    """Return the transform that applies, and its file.
+    """Return the image transform that applies, and its file: the transform file if it has a policy, else the config.
 
-    A file that we wrote only repeats the config, so it applies only if the config is gone.
+    A transform file that we wrote only repeats the config, so it applies only if the config is gone.
     """
     saved, files = _saved_transform(result), result.run_files
-    if files.transform and saved and saved.policy and not (saved.is_ours and files.configs):
+    repeats_config = saved and saved.is_ours and files.configs
+    if files.transform and saved and saved.policy and not repeats_config:
         return saved, files.transform
     return _config_transform(result), files.configs[0]
 

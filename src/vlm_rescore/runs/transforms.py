@@ -63,7 +63,11 @@ def read_transform(file: File) -> Transform:
 
 
 def from_config(config: Config, files: Sequence[File], model_id: str) -> Transform:
-    """Return the transform that a config implies, with a record of where each value came from."""
+    """Return the image transform that a run's config implies, with a record of where each value came from.
+
+    A missing input size is looked up from the backbone or the model id. A config that names no model family is taken
+    to be Prismatic's, since the resize policy is one of Prismatic's keys.
+    """
     config_names = " and ".join(sorted({file.name for file in files}))
     size, size_source = config.size, config_names
     if size is None:

@@ -21,6 +21,8 @@ from vlm_rescore.core.scores import Estimate, View
 from vlm_rescore.stats.statistics import standard_error
 
 OLD = "old_"
+_RELATIVE_STEP, _SMALLEST_MAGNITUDE = 1e-6, 1e-3
+"""A slope is measured over this fraction of a mean. A mean near zero is taken to have the smallest magnitude."""
 
 
 class Mean(NamedTuple):
@@ -98,7 +100,10 @@ class Groups:
         return self._groupings[labels.name]
 
     def sum(self, cells: Indices, weights: Floats | None, groups: int) -> Floats:
-        """Return the sum of the weights, or the number of rows, as a table of groups by clusters."""
+        """Return a table of groups (such as subsets) by clusters (such as images), with the sum of the rows' weights.
+
+        `cells` has each row's position in the flattened table. Without weights, the rows are counted.
+        """
         sums = np.bincount(cells, weights, minlength=groups * self.cluster_count)
         return sums.astype(float, copy=False).reshape(groups, self.cluster_count)
 
@@ -162,7 +167,8 @@ def _estimate(totals: _Totals, metric: Metric) -> Estimate:
     # A score of the whole corpus, which is not computed row by row, has no standard error.
     has_error = metric.by_row and new.value is not None
     has_change = has_error and paired and old.value is not None
-    gained, lost = totals.count_changes(metric.terms[0]) if has_change and len(metric.terms) == 1 else (None, None)
+    is_single_mean = len(metric.terms) == 1
+    rows_risen, rows_fallen = totals.count_changes(metric.terms[0]) if has_change and is_single_mean else (None, None)
     return Estimate(
         view=metric.view,
         metric=metric.key,
@@ -172,8 +178,8 @@ def _estimate(totals: _Totals, metric: Metric) -> Estimate:
         clusters=clusters,
         se=standard_error(new.influence, clusters) if has_error else None,
         delta_se=standard_error(new.influence - old.influence, clusters) if has_change else None,
-        gained=lost if metric.lower_is_better else gained,
-        lost=gained if metric.lower_is_better else lost,
+        gained=rows_fallen if metric.lower_is_better else rows_risen,
+        lost=rows_risen if metric.lower_is_better else rows_fallen,
         lower_is_better=metric.lower_is_better,
         fraction=metric.fraction,
         headline=metric.headline,
@@ -189,15 +195,15 @@ def _evaluate(totals: _Totals, metric: Metric, prefix: str = "") -> MetricValue:
     """
     terms = [totals.mean(prefix + column, group, by) for column, group, by in metric.terms]
     means = [term.value for term in terms if term.value is not None]
-    if len(means) < len(terms):
-        return MetricValue(None, terms[0].influence, terms[0].counts * 0)
-    if metric.combine is None:
+    if len(means) < len(terms):  # A term has no rows, so the metric has no value and covers no rows.
+        return MetricValue(None, terms[0].influence, counts=np.zeros_like(terms[0].counts))
+    if metric.combine is None:  # The metric is the average of its terms.
         value, slopes = sum(means) / len(means), [1 / len(means)] * len(means)
     else:
         point = np.array(means)
         value = float(metric.combine(point))
         # The delta method needs the metric's slope in each mean, which is found by a small step.
-        small_steps = np.diag(1e-6 * np.maximum(abs(point), 1e-3))
+        small_steps = np.diag(_RELATIVE_STEP * np.maximum(abs(point), _SMALLEST_MAGNITUDE))
         slopes = [(metric.combine(point + step) - value) / step.sum() for step in small_steps]
     term_influences = [metric.scale * slope * term.influence for slope, term in zip(slopes, terms, strict=True)]
     influence = reduce(np.add, term_influences)

@@ -108,9 +108,13 @@ class Summary:
         return joined(about_parts, about_steps)
 
     def in_one_line(self) -> str:
-        """Return the counts and, if something failed, the most serious fault with its remedy."""
-        if self.ok or not self.sections[0].items:
+        """Return the number of results in each state and, if something failed, the most serious fault with its remedy.
+
+        `headline` holds those numbers. If it is empty, `verdict` says whether the batch finished.
+        """
+        faults = () if self.ok else self.sections[0].items  # The first section lists what the user must act on.
+        if not faults:
             return self.headline or self.verdict
-        first, *others = self.sections[0].items
+        first, *others = faults
         more = f"The summary lists {len(others):,} more." if others else ""
         return " ".join(joined(first.text, first.remedy, self.headline, more).split())

@@ -59,20 +59,25 @@ def section(context: Context) -> Section:
 def _items_in_order(
     context: Context, checkpoints: Sequence[NewCheckpoint], added: set[Identity], rescored: Sequence[Change]
 ) -> Sequence[Item]:
-    """Return the section's items, with the most important first. `added` holds the results that are new."""
+    """Return the items about new (`added`) and rescored results, with the most important first.
+
+    A checkpoint of a training run that was scored before is described by its change from earlier checkpoints. Any other
+    new result is described by its rank, which for a wholly new training run says more than the change in its last step.
+    """
+    of_new_runs = {
+        _identity(checkpoint) for checkpoint in checkpoints if checkpoint.previous.other.outcome.identity in added
+    }
+    of_known_runs = set(map(_identity, checkpoints)) - of_new_runs
     worse = [checkpoint for checkpoint in checkpoints if _got_worse(checkpoint)]
     not_worse = [checkpoint for checkpoint in checkpoints if not _got_worse(checkpoint)]
-    # For a training run that is new as a whole, its rank says more than the change in its last step.
-    of_new_runs = [checkpoint for checkpoint in checkpoints if checkpoint.previous.other.outcome.identity in added]
-    of_known_runs = set(map(_identity, checkpoints)) - set(map(_identity, of_new_runs))
-    continued = [checkpoint for checkpoint in not_worse if _identity(checkpoint) in of_known_runs]
-    ranked_instead = [checkpoint for checkpoint in not_worse if _identity(checkpoint) not in of_known_runs]
+    in_known_runs = [checkpoint for checkpoint in not_worse if _identity(checkpoint) in of_known_runs]
+    in_new_runs = [checkpoint for checkpoint in not_worse if _identity(checkpoint) in of_new_runs]
     item_makers = [
         *(partial(_checkpoint_item, context, checkpoint) for checkpoint in worse),
         *(partial(_rescored_item, context, score_change) for score_change in _largest_changes(context, rescored)),
-        *(partial(_checkpoint_item, context, checkpoint) for checkpoint in continued),
+        *(partial(_checkpoint_item, context, checkpoint) for checkpoint in in_known_runs),
         *(partial(_ranked_item, context, scores) for scores in _scores_by_run(context, added - of_known_runs)),
-        *(partial(_checkpoint_item, context, checkpoint) for checkpoint in ranked_instead),
+        *(partial(_checkpoint_item, context, checkpoint) for checkpoint in in_new_runs),
     ]
     return LazyItems(item_makers, lambda make_item: make_item())
 
@@ -87,17 +92,22 @@ def _got_worse(checkpoint: NewCheckpoint) -> bool:
 
 
 def _worst_first(checkpoint: NewCheckpoint) -> tuple[float, int]:
-    """Return a sort key: the largest fall first among checkpoints that got worse, and the latest among the others."""
+    """Return a sort key: the largest fall first among checkpoints that got worse, and the latest among the others.
+
+    A fall is measured from the best earlier checkpoint. Ties follow the order in which papers list the splits.
+    """
     outcome, score, _ = checkpoint.result_score
-    size = abs(checkpoint.highest.delta) if _got_worse(checkpoint) else outcome.step or 0
-    return -size, column_order(score.split)
+    if _got_worse(checkpoint):
+        return -abs(checkpoint.highest.delta), column_order(score.split)
+    return -(outcome.step or 0), column_order(score.split)
 
 
 def _describe_largest_fall(context: Context, checkpoint: NewCheckpoint) -> str:
     """Return the sentence that names this checkpoint as the one that fell furthest below an earlier one."""
     outcome, score, _ = checkpoint.result_score
-    change = format_score(checkpoint.highest.delta, score.fraction, "+", score.new)
-    fall = f"{change} against step {checkpoint.highest.other.outcome.step}"
+    from_best_earlier = checkpoint.highest
+    change = format_score(from_best_earlier.delta, score.fraction, sign="+", size=score.new)
+    fall = f"{change} against step {from_best_earlier.other.outcome.step}"
     return f"The largest fall: {context.run_name(outcome)} on {scored_on(outcome, score)}, {fall}."
 
 
@@ -106,7 +116,7 @@ def _checkpoint_item(context: Context, checkpoint: NewCheckpoint) -> Item:
     outcome, score, _ = checkpoint.result_score
     best = "lowest" if score.lower_is_better else "highest"
     roles = ["the previous checkpoint", f"the {best} earlier one"]
-    if len(checkpoint.differences) == 1:
+    if len(checkpoint.differences) == 1:  # The previous checkpoint is also the best earlier one.
         roles = [" and ".join(roles)]
     comparisons = [
         _describe_difference(score, difference, role)
@@ -168,13 +178,16 @@ def _rescored_item(context: Context, score_change: ScoreChange) -> Item:
 
 
 def _scores_by_run(context: Context, results: Collection[Identity]) -> list[list[_RankedScore]]:
-    """Return the ranked scores of these results, in a list for each run. The best-ranked run is first."""
+    """Return the leaderboard scores of these results, in a list for each run. The best-ranked run is first.
+
+    Each score comes with the number of runs that are ranked on it, not counting those that repeat another's answers.
+    """
     by_run: dict[str, list[_RankedScore]] = defaultdict(list)
     for ranking in sorted(context.leaderboard, key=lambda ranking: column_order(ranking.score.split)):
-        runs = sum(bool(line.row.rank_new) and line.row.copy_of is None for line in ranking.lines)
+        ranked_runs = sum(bool(line.row.rank_new) and line.row.copy_of is None for line in ranking.lines)
         for line in ranking.lines:
             if line.outcome.identity in results:
-                by_run[context.run_key(line.outcome)].append(_RankedScore(line, runs))
+                by_run[context.run_key(line.outcome)].append(_RankedScore(line, ranked_runs))
     return sorted(by_run.values(), key=_best_rank)
 
 

@@ -18,6 +18,8 @@ _PRIORITIES = {"actions": (-0.55, 0.3), "news": (0.1, 0.45), "wrong-scores": (0.
 """For each section: the priority of its first item, and what is added for each further item. Lower is shown first."""
 _USUAL_PRIORITY = 0.1, 1.0
 _MOST_DETAILS = 3
+_DELAY_OF_ONLY_DETAIL, _DELAY_PER_DETAIL = 0.75, 3
+"""What is added to an item's priority to give the priority of one of its details."""
 
 Shown = dict[str, list[int]]
 """For each section's key, a list with an entry for each item that is shown: how many of its details are shown."""
@@ -39,11 +41,12 @@ def render(summary: Summary) -> str:
     """
     shown: Shown = {section.key: [] for section in summary.sections}
     additions = sorted(addition for section in summary.sections for addition in _possible_additions(section))
-    for _, key, item, details in additions:
-        if not _comes_next(shown[key], item, details):
+    for _priority, key, item_index, detail_count in additions:
+        detail_counts = shown[key]  # There is one count for each of the section's items that is shown.
+        if not _comes_next(detail_counts, item_index, detail_count):
             continue
         # This appends a new item, or replaces the number of details of an item that is already shown.
-        extended = shown | {key: [*shown[key][:item], details, *shown[key][item + 1 :]]}
+        extended = shown | {key: [*detail_counts[:item_index], detail_count, *detail_counts[item_index + 1 :]]}
         if _height(_render_shown(summary, extended)) <= MOST_LINES:
             shown = extended
     return _render_shown(summary, shown)
@@ -60,7 +63,11 @@ def render_in_full(summary: Summary) -> str:
 
 
 def plan(batch: BatchResult) -> str:
-    """Return a line for each result of a dry run, with what would be done to it."""
+    """Return a line for each result of a dry run, with what would be done to it.
+
+    If a result that would be scored is a dump (a file from a lab's own script), a second line, aligned with its title,
+    gives its dataset, the fields that would be read and the decoding.
+    """
     lines = []
     for outcome in batch.outcomes:
         lines.append(terminal(f"{outcome.state:8} {outcome.title}: {outcome.reason}"))
@@ -70,15 +77,20 @@ def plan(batch: BatchResult) -> str:
     return "\n".join(lines)
 
 
-def item_lines(item: Item, details: int) -> Iterator[str]:
-    """Yield the lines of an item with this many details. A command has a line to itself, so that it can be copied."""
+def item_lines(item: Item, detail_count: int) -> Iterator[str]:
+    """Yield the lines of a summary's item: its text, its first `detail_count` details, its remedy and its command.
+
+    A command has a line to itself, so that it can be copied. The details' own commands appear only if `detail_count`
+    is exactly the number of details.
+    """
     yield bullet(item.text)
-    for detail in item.details[:details]:
+    for detail in item.details[:detail_count]:
         yield wrapped(detail.text, "    ")
-        if detail.command and details == len(item.details) and detail.command != item.command:
+        has_own_command = detail.command and detail.command != item.command
+        if has_own_command and detail_count == len(item.details):
             yield f"      {terminal(detail.command)}"
-    if 0 < details < len(item.details):
-        yield f"    and {len(item.details) - details:,} more"
+    if 0 < detail_count < len(item.details):
+        yield f"    and {len(item.details) - detail_count:,} more"
     if item.remedy:
         yield wrapped(f"Remedy: {item.advice}", "  ")
     if item.command:
@@ -90,24 +102,27 @@ def _possible_additions(section: Section) -> Iterator[_Addition]:
 
     A step shows an item that is not minor or, if the section needs details, one more of that item's first few.
     """
-    first, step = _PRIORITIES.get(section.key, _USUAL_PRIORITY)
+    first_priority, delay_per_item = _PRIORITIES.get(section.key, _USUAL_PRIORITY)
     for index, item in enumerate(section.items[:MOST_LINES]):
         if item.is_minor:
             continue
-        priority = first + step * index
-        yield _Addition(priority, section.key, index, 0)
+        priority = first_priority + delay_per_item * index
+        yield _Addition(priority, section.key, item=index, details=0)
         if section.needs_details:
-            for details in range(1, min(len(item.details), _MOST_DETAILS) + 1):
+            for detail_count in range(1, min(len(item.details), _MOST_DETAILS) + 1):
                 # An item's only detail is its explanation. Several details are only examples, and can wait.
-                delay = 0.75 if len(item.details) == 1 else 3 * details
-                yield _Addition(priority + delay, section.key, index, details)
+                delay = _DELAY_OF_ONLY_DETAIL if len(item.details) == 1 else _DELAY_PER_DETAIL * detail_count
+                yield _Addition(priority + delay, section.key, item=index, details=detail_count)
 
 
-def _comes_next(shown: Sequence[int], item: int, details: int) -> bool:
-    """Return whether this is the section's next item, or the next detail of an item that is shown."""
-    if details == 0:
-        return item == len(shown)
-    return item < len(shown) and shown[item] == details - 1
+def _comes_next(detail_counts: Sequence[int], item_index: int, detail_count: int) -> bool:
+    """Return whether showing an item with `detail_count` details adds just a section's next item, or its next detail.
+
+    `detail_counts` has an entry for each item that is shown so far: how many of its details are shown.
+    """
+    if detail_count == 0:  # An item is first added without details.
+        return item_index == len(detail_counts)
+    return item_index < len(detail_counts) and detail_counts[item_index] == detail_count - 1
 
 
 def _render_shown(summary: Summary, shown: Shown) -> str:
@@ -126,7 +141,11 @@ def _is_whole(section: Section, shown: list[int]) -> bool:
 
 
 def _section_lines(section: Section, shown: Sequence[int]) -> Iterator[str]:
-    """Yield the lines of a section. `shown` has the number of details to show for each of its first items."""
+    """Yield the lines of a section. `shown` has the number of details to show for each of its first items.
+
+    The other items are only counted, as are the `unlisted` ones, which even a full summary leaves out. If only those
+    are missing, the command that lists them comes last.
+    """
     rest = len(section.items) + section.unlisted - len(shown)
     if not shown:
         yield wrapped(joined(f"{section.title}:", section.answer, f"{count(rest, 'item')} not shown." if rest else ""))

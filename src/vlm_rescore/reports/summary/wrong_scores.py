@@ -40,24 +40,31 @@ class _Discrepancy(NamedTuple):
 
 
 def section(context: Context) -> Section:
-    """Return the section "Reported scores", with an item for each cause of wrong scores and one for the others."""
+    """Return the summary's section on the scores that the results' own files report, where they differ from ours.
+
+    There is an item for each cause of wrong scores, then one for the scores of which we cannot say that they are wrong,
+    and last one for all differences of less than a point.
+    """
     discrepancies = sorted(_largest_discrepancies(context), key=lambda discrepancy: discrepancy.size, reverse=True)
     large = [discrepancy for discrepancy in discrepancies if discrepancy.size >= _ONE_POINT]
     small = discrepancies[len(large) :]
     wrong = [discrepancy for discrepancy in large if discrepancy.is_wrong]
-    groups: dict[tuple[bool, str], list[_Discrepancy]] = defaultdict(list)
-    for discrepancy in large:
-        groups[discrepancy.is_wrong, discrepancy.cause if discrepancy.is_wrong else ""].append(discrepancy)
+    uncertain = [discrepancy for discrepancy in large if not discrepancy.is_wrong]
+    by_cause: dict[str, list[_Discrepancy]] = defaultdict(list)
+    for discrepancy in wrong:
+        by_cause[discrepancy.cause].append(discrepancy)
 
-    def importance(group: Sequence[_Discrepancy]) -> tuple[bool, bool, float]:
-        is_news = any(context.batch.is_news(discrepancy.outcome) for discrepancy in group)
-        return group[0].is_wrong, is_news, sum(discrepancy.size for discrepancy in group)
+    def importance(group: Sequence[_Discrepancy]) -> tuple[bool, float]:
+        has_new_result = any(context.batch.is_news(discrepancy.outcome) for discrepancy in group)
+        return has_new_result, sum(discrepancy.size for discrepancy in group)
 
-    items = [_group_item(context, group) for group in sorted(groups.values(), key=importance, reverse=True)]
+    items = [_group_item(context, group) for group in sorted(by_cause.values(), key=importance, reverse=True)]
+    if uncertain:
+        items.append(_group_item(context, uncertain))
     if small:
         text = f"The reported score of {count(len(small), 'result')} differs from ours by less than a point."
         items.append(Item(text, details=LazyItems(small, partial(_result_item, context)), is_minor=True))
-    highlight = _describe_main_cause([group for group in groups.values() if group[0].is_wrong])
+    highlight = _describe_main_cause(list(by_cause.values()))
     return Section("wrong-scores", "Reported scores", _count_wrong(context, wrong), items, highlight=highlight)
 
 
@@ -82,47 +89,50 @@ def _count_wrong(context: Context, wrong: Sequence[_Discrepancy]) -> str:
 
 
 def _largest_discrepancies(context: Context) -> list[_Discrepancy]:
-    """Return, for each result that has one, the largest visible discrepancy among its main metrics."""
+    """Return each result's largest difference between a score that its files report and ours, if one is visible."""
     by_id = {outcome.score_id: outcome for outcome in context.scored if outcome.score_id}
-    largest: dict[str, tuple[MetricScore, float]] = {}
-    largest_size: dict[str, float] = {}
+    largest: dict[str, _Discrepancy] = {}
     # This reads only the benchmarks' main metrics, as their official protocols compute them.
     for score in context.store.scores(by_id, "official", only_headlines_of="official"):
-        # A dump's reported score is the mean of its per-row scores, which is our `old`.
-        reported = score.old if by_id[score.score_id].disagreements and score.old is not None else score.published
+        outcome = by_id[score.score_id]
+        # If a file has per-row scores that disagree with ours, it reports their mean, which is our `old`.
+        reported = score.old if outcome.disagreements and score.old is not None else score.published
         if not score.fraction or score.new is None or reported is None:
             continue
         # Rounding keeps floating-point noise from deciding the comparisons.
         size = round(abs(score.new - reported), 9)
-        if size >= _SMALLEST_VISIBLE and size > largest_size.get(score.score_id, 0):
-            largest[score.score_id], largest_size[score.score_id] = (score, reported), size
-    return [
-        _Discrepancy(by_id[score_id], score, reported, largest_size[score_id], *_diagnose(by_id[score_id], score))
-        for score_id, (score, reported) in largest.items()
-    ]
+        largest_so_far = largest.get(score.score_id)
+        if size >= _SMALLEST_VISIBLE and (largest_so_far is None or size > largest_so_far.size):
+            is_wrong, cause = _diagnose(outcome, score)
+            largest[score.score_id] = _Discrepancy(outcome, score, reported, size, is_wrong, cause)
+    return list(largest.values())
 
 
 def _diagnose(outcome: ResultOutcome, score: MetricScore) -> tuple[bool, str]:
     """Return whether we know that a reported score is wrong, and the cause of the difference or ''.
 
     If the file has per-row scores that differ from ours, their most common cause is given. A harness's score is called
-    wrong only if the old protocol reproduces it, our decoding is not suspect, and the change comes from the frame or
-    from the coordinate convention. The larger of those two parts is the cause.
+    wrong only if we reproduce it without our corrections, our decoding is not suspect, and the change comes from the
+    frame or from the coordinate convention. The larger of those two parts is the cause.
     """
     if outcome.disagreements and score.old is not None:
         main = outcome.disagreements[0]
         return outcome.corrects_its_file, cause_phrase(main.cause, main.detail)
-    by_frame, by_parsing = abs(score.by_frame or 0), abs(score.by_reading or 0)
-    if outcome.published_matches != "old" or not (by_frame or by_parsing):
+    change_by_frame, change_by_convention = abs(score.by_frame or 0), abs(score.by_reading or 0)
+    is_reproduced = outcome.published_matches == "old"
+    if not is_reproduced or not (change_by_frame or change_by_convention):
         return False, ""
     # Only a dump, which a lab's own script wrote, has a record of the fields that were read.
     is_dump = bool(outcome.reading and outcome.reading.fields)
     is_wrong = not is_dump and not outcome.is_suspect
-    return is_wrong, _WRONG_FRAME if by_frame >= by_parsing else _WRONG_CONVENTION
+    return is_wrong, _WRONG_FRAME if change_by_frame >= change_by_convention else _WRONG_CONVENTION
 
 
 def _group_item(context: Context, group: Sequence[_Discrepancy]) -> Item:
-    """Return one item for discrepancies that have the same cause. The first of them must be the largest."""
+    """Return one item for reported scores that are all wrong for one cause, or all merely different from ours.
+
+    It quotes the first discrepancy, which must be the largest. Its details list all of them, grouped by training run.
+    """
     largest = group[0]
     if len(group) == 1:
         return _result_item(context, largest)
