@@ -81,6 +81,7 @@ class _RetryingStream(io.RawIOBase):
         return self._stream.seek(offset, whence)
 
     def read(self, size: int = -1) -> bytes:
+        """Read up to `size` bytes. Each retry seeks back first, since a failed read may have moved the position."""
         position = self._stream.tell()
 
         def seek_and_read() -> bytes:

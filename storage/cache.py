@@ -53,7 +53,7 @@ class Cache:
     def put(self, name: str, data: bytes, key: object = None) -> None:
         """Save `data` under `name`, replacing what was there. The `repr` of `key` says what it was computed from."""
         if self.store and self.writable:
-            with contextlib.suppress(Refusal):
+            with contextlib.suppress(Refusal):  # A failed write only costs the time to compute the data again.
                 write_below(self.store, f"cache/{name}", data + _trailer(data, key))
 
     def arrays(self, sources: Sequence[File], derive: Callable[[], Arrays]) -> Arrays:

@@ -19,6 +19,8 @@ R = TypeVar("R")
 
 IO_THREADS = 32
 _QUICK_SECONDS = 1e-4
+_SLACK_SECONDS = 0.002
+_SLACK_SECONDS_PER_ITEM = 1e-5
 
 
 def catch_refusal(action: Callable[[T], R], item: T) -> R | Refusal:
@@ -107,9 +109,8 @@ class _AdaptiveMap:
         With `may_add_threads`, it starts more threads once it finds that it mostly waits for I/O.
         """
         began = time.monotonic()
-        # The slack is in seconds. Without it, one brief stall of a fast disk would start the threads and slow all the
-        # remaining items.
-        slack = 0.002 + 1e-5 * len(self._items)
+        # Without this slack, one brief stall of a fast disk would start the threads and slow all the remaining items.
+        slack = _SLACK_SECONDS + _SLACK_SECONDS_PER_ITEM * len(self._items)
         try:
             for index in self._unstarted:
                 if self._ended.is_set():
@@ -122,7 +123,8 @@ class _AdaptiveMap:
                 if may_add_threads and was_slow and now - began > 2 * time.thread_time() + slack:
                     # This thread has spent over half of its time waiting.
                     may_add_threads = False
-                    for _ in range(min(IO_THREADS, len(self._items) - index) - 1):
+                    items_left = len(self._items) - index - 1
+                    for _ in range(min(IO_THREADS - 1, items_left)):
                         self._start_thread()
         except BaseException as error:
             self._errors.append(error)

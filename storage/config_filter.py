@@ -30,6 +30,8 @@ _SHORT_PART = 8
 _LONG_PART = 15
 _SHORT_NAME = 12
 _MOST_SPACES = 2
+_MOST_PIECES = 4
+_LONGEST_SEARCHED_TEXT = 10 * _LONGEST_VALUE
 
 _SECRET_WORDS = "token|secret|passw|pwd|passphrase|credential|auth|cookie|bearer|session|private|webhook|dsn|login"
 _SECRET_LABEL = re.compile(
@@ -59,14 +61,19 @@ def allowed_fields(fields: Mapping[str, str]) -> dict[str, str]:
 
 @lru_cache(maxsize=2**14)
 def _is_allowed(key: str, value: str) -> bool:
-    """Return whether both the key and the value consist only of flags, numbers and names."""
+    """Return whether both the key and the value consist only of booleans, numbers and names."""
     if len(value) > _LONGEST_VALUE or not (key.isdecimal() or _is_a_name(key)):
         return False
     texts = _texts_in(value)
     # The keys in a list of mappings, such as `name` and `value`, do not say what their text is.
-    if texts and any(step.isdecimal() for step in key.split(".")[:-1]):
+    if texts and _is_inside_a_list_item(key):
         return False
     return all(map(_is_a_name, texts))
+
+
+def _is_inside_a_list_item(key: str) -> bool:
+    """Return whether a dotted key leads through a list's index, as `env.0.value` does."""
+    return any(step.isdecimal() for step in key.split(".")[:-1])
 
 
 @lru_cache(maxsize=2**14)
@@ -76,14 +83,15 @@ def _is_labelled_secret(key: str, value: str) -> bool:
         return False
     # A number under a key such as `max_tokens` is a count, but text under such a key may be a secret.
     has_text = not value or bool(_texts_in(value))
-    label = _NOT_SECRET.sub("", key if has_text else _COUNT_OF_TOKENS.sub("", key))
+    key_label = key if has_text else _COUNT_OF_TOKENS.sub("", key)
     # Several words may be a command line, in which a secret follows its label.
-    words = value[: 10 * _LONGEST_VALUE].split()[:-1]
-    return any(_SECRET_LABEL.search(text) for text in (label, *(_NOT_SECRET.sub("", word) for word in words)))
+    words = value[:_LONGEST_SEARCHED_TEXT].split()[:-1]
+    # Harmless words that contain a label, such as `tokenizer` and `author`, are removed before the search.
+    return any(_SECRET_LABEL.search(_NOT_SECRET.sub("", label)) for label in (key_label, *words))
 
 
 def _texts_in(value: str) -> list[str]:
-    """Return the value, or the items of a list, without the flags and numbers."""
+    """Return the items of a config value, which is one item or a list `[a, b]`, that are not booleans or numbers."""
     items = value[1:-1].split(", ") if value.startswith("[") and value.endswith("]") else [value]
     return [item for item in items if item not in ("", "true", "false") and not _NUMBER.fullmatch(item)]
 
@@ -112,11 +120,12 @@ def _is_a_part_of_a_name(part: str, letters_in_words: int) -> bool:
     # The pieces of `InternVL2` are `Intern`, `VL` and `2`. Random text breaks into many pieces.
     pieces = _PIECE.findall(part)
     if len(part) <= _SHORT_PART:
-        return len(pieces) <= 4
-    if len(part) <= _LONG_PART and len(pieces) <= 4 and letters_in_words >= len(part) / 2:
+        return len(pieces) <= _MOST_PIECES
+    if len(part) <= _LONG_PART and len(pieces) <= _MOST_PIECES and letters_in_words >= len(part) / 2:
         letters_outside_words = sum(len(piece) for piece in pieces if piece.isalpha() and not _is_a_word(piece))
         starts_with_capitalized_word = pieces[0].istitle() and _is_a_word(pieces[0])
-        if letters_outside_words <= (4 if starts_with_capitalized_word else 2):
+        longest_abbreviation = 4 if starts_with_capitalized_word else 2  # such as the `VL` of `InternVL2`
+        if letters_outside_words <= longest_abbreviation:
             return True
     return _is_all_words(part) or bool(_CLASS_NAME.fullmatch(part))
 

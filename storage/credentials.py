@@ -10,6 +10,7 @@ _URL = re.compile(
     r"(?P<scheme>\w[\w+.-]*://)"
     r"(?:(?P<user>[^/@:]+)(?::(?P<password>[^@]*))?@)?(?P<rest>[^?]*)\??(?P<query>.*)"
 )
+_LOGIN_IN_URL = re.compile(r"(?<=://)[^/@\s:]+:[^@\s]*@")
 _SECRET_OPTION = re.compile("secret|token|password|key|sig|credential", re.IGNORECASE)
 _BOOLEANS = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
 
@@ -27,16 +28,17 @@ def split_url(url: str) -> tuple[str, dict[str, object]]:
 
 def _parse_option(name: str, text: str) -> object:
     """Convert an option's text to a number or a boolean if it is one, since to Python the text `false` is true."""
+    # A password, a user's name or a profile's name is text even if it looks like a number.
     if _SECRET_OPTION.search(name) or name.endswith(("name", "profile")):
         return text
     return int(text) if text.isdecimal() else _BOOLEANS.get(text.lower(), text)
 
 
 def scrub(text: str, options: dict[str, object]) -> str:
-    """Return `text` without the secrets among a file system's options, which servers echo in error messages."""
+    """Mask the secrets that servers echo in error messages: those in a file system's `options`, and logins in URLs."""
     for name, value in options.items():
         if isinstance(value, dict):
             text = scrub(text, value)
         elif isinstance(value, str) and value and _SECRET_OPTION.search(name):
             text = text.replace(value, "***")
-    return re.sub(r"(?<=://)[^/@\s:]+:[^@\s]*@", "***@", text)
+    return _LOGIN_IN_URL.sub("***@", text)

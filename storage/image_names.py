@@ -47,10 +47,11 @@ def _without_secrets(name: str) -> str:
         if not _IMAGE_FILE.fullmatch(file):
             is_already_hashed = _HASHED.fullmatch(name.removeprefix(f"{scheme}{host}/"))
             return name if is_already_hashed else f"{scheme}{host}/{_hash(name)}"
-        safe_folders = [_hash_unless_plain(folder) for folder in folders[1:]]
+        safe_folders = [_hash_unless_plain(folder) for folder in folders[1:]]  # The path starts with a slash.
         return "/".join([scheme + host, *safe_folders, file])
     # Any other name is hashed unless it is an image's path. One of 500 characters or more is not taken for a path.
-    path = split_url(name)[0].partition("?")[0]
+    without_login, _ = split_url(name)
+    path = without_login.partition("?")[0]
     is_a_file = len(path) < 500 and not path.startswith("data:") and _IMAGE_FILE.fullmatch(path.rpartition("/")[2])
     return path if is_a_file else _hash(name)
 

@@ -48,16 +48,17 @@ def as_file(rows: object) -> File:
     """Return a JSON file of `rows`, which is a list of dicts or a table of Polars, pandas or Arrow."""
     data = msgspec.json.encode(_as_dicts(rows), enc_hook=_as_json_value)
     path = f"{_FOLDER}/rows.json"
-    return _InMemoryFile(_SingleFileSystem(path, data), "", path, len(data), stamp=secrets.token_hex(8), modified=0)
+    stamp = secrets.token_hex(8)  # Every such file has the same path, so a random version stamp tells them apart.
+    return _InMemoryFile(_SingleFileSystem(path, data), prefix="", path=path, size=len(data), stamp=stamp, modified=0)
 
 
 def _as_dicts(rows: Any) -> list[Mapping[str, object]]:
     """Convert a table or an iterable of dicts to a list of dicts, and raise an error if it has no rows."""
-    if hasattr(rows, "to_dicts"):
+    if hasattr(rows, "to_dicts"):  # Polars
         rows = rows.to_dicts()
-    elif hasattr(rows, "to_pylist"):
+    elif hasattr(rows, "to_pylist"):  # Arrow
         rows = rows.to_pylist()
-    elif hasattr(rows, "iloc"):
+    elif hasattr(rows, "iloc"):  # pandas, whose missing values are turned into None
         rows = rows.astype(object).where(rows.notna(), None).to_dict("records")
     listed = list(rows) if isinstance(rows, Iterable) else [rows]
     if not listed or not all(isinstance(row, Mapping) for row in listed):

@@ -170,7 +170,8 @@ class Location(Struct, frozen=True, eq=False, gc=False):
         raise NotFound(Cause.NOT_FOUND, self, "there is no such file", "Check the path.")
 
     def file_from_info(self, info: dict[str, Any]) -> File:
-        """Return the file at this path, given fsspec's description of it."""
+        """Return the file at this path, with its size, version stamp and modification time from fsspec's `info`."""
+        # Backends differ in the keys they give, and in whether a time is a number or a datetime.
         # "created" is the inode's change time on Linux, which catches a rewrite that kept size and mtime.
         stamp = info.get("ETag") or info.get("etag") or f"{info.get('mtime')}/{info.get('created')}"
         seconds = info.get("mtime") or info.get("LastModified") or info.get("created") or 0
@@ -265,6 +266,7 @@ def locate(url: str) -> Location:
         hint = " Install the `s3` extra." if shown.startswith("s3") else ""
         raise UsageError(f"Cannot open {shown}: {error}.{hint}") from None
     path = path.rstrip("/") or "/"
+    # The prefix is what precedes the path in the URL, such as `s3://`. A `file://` URL is shown as a plain path.
     prefix = "" if type(fs) is LocalFileSystem else shown.rstrip("/").removesuffix(path)
     return Location(fs, prefix, path)
 

@@ -23,16 +23,16 @@ class Memory:
     """
 
     def __init__(self, cache: Cache | None = None, name: str = "") -> None:
-        """Load the file `name` from `cache`. Without a cache, answers last only as long as this object."""
+        """Load the values saved as `name` in `cache`. Without a cache, values last only as long as this object."""
         self._cache, self._name = cache or Cache(), name
         saved = self._cache.get(name)
         self._loaded = msgspec.msgpack.decode(saved, type=dict[bytes, bytes]) if saved else {}
         self._used: dict[bytes, bytes] = {}
 
     def recall(self, question: str, files: Iterable[File], shape: Any, compute: Callable[[], T]) -> T:
-        """Return the saved answer to `question` about these versions of `files`, or compute and save it.
+        """Return the value cached under the key `question` for these versions of `files`, or compute and cache it.
 
-        `shape` is the type of the answer.
+        `shape` is its type. A new value is encoded and decoded too, so that it has the same form as a cached one.
         """
         key = _key(_question_parts(question, files))
         if saved := self._used.get(key) or self._loaded.get(key):
@@ -56,22 +56,22 @@ class Memory:
         self._used.update(encoded_answers)
 
     def knows(self, question: Iterable[str]) -> bool:
-        """Return whether there is an answer to a question whose parts include all that the answer depends on."""
+        """Return whether a value is cached under the key `question`, whose strings name all that it depends on."""
         key = _key(question)
         return key in self._used or key in self._loaded
 
     def keep(self, question: Iterable[str], answer: object) -> None:
-        """Save the answer to a question whose parts include all that the answer depends on."""
+        """Cache the value `answer` under the key `question`, whose strings must name all that it depends on."""
         self._used[_key(question)] = msgspec.msgpack.encode(answer)
 
     def answer(self, question: Iterable[str], shape: Any) -> Any:
-        """Return the answer, of the type `shape`, that `keep` saved for this question."""
+        """Return the value, of the type `shape`, that is cached under the key `question`, and mark it as used."""
         key = _key(question)
         self._used[key] = self._used.get(key) or self._loaded[key]
         return msgspec.msgpack.decode(self._used[key], type=shape)
 
     def save(self, *, drop_unused: bool) -> None:
-        """Write the answers to the cache if they have changed. `drop_unused` leaves out those that were not used."""
+        """Write the cached values if they have changed. `drop_unused` leaves out those not used since loading."""
         answers = self._used if drop_unused else self._loaded | self._used
         if answers != self._loaded:
             self._cache.put(self._name, msgspec.msgpack.encode(answers))

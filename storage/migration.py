@@ -48,16 +48,20 @@ _CLAMPED = "an earlier release clamped the ground truth to the crop, which infla
 
 def to_current_format(table: pl.DataFrame, record: type[Record]) -> pl.DataFrame:
     """Return a stored table of any format with the columns and the meaning that `record` has today."""
+    # Only tables of older formats have the columns `frame_source` and `is_point`.
     if record is ResultOutcome and "frame_source" in table:
         outcomes = map(_convert_outcome, to_records(table, ResultOutcome), table["frame_source"])
         return to_frame(list(outcomes), ResultOutcome)
     if record is Flip and "is_point" in table:
         table = table.with_columns(kind=pl.when("is_point").then(pl.lit("point")).otherwise(pl.lit("box")))
-    return conform(with_storable_images(table) if record is Flip else table, record)
+    if record is Flip:
+        table = with_storable_images(table)
+    return conform(table, record)
 
 
 def with_storable_images(rows: pl.DataFrame) -> pl.DataFrame:
     """Return rows without the logins and signatures that formats 1 to 3 kept in the names of images."""
+    # The `cluster` column, by which standard errors are clustered, may also hold the names of images.
     for column in {"image", "cluster"}.intersection(rows.columns):
         names = image_names.storable(rows[column])
         # An object's id starts with the name of its image, so it must change too.

@@ -132,6 +132,7 @@ def _to_arrow(records: Sequence[msgspec.Struct], schema: pa.Schema) -> pa.Table:
 
 def encode_rows(rows: pl.DataFrame) -> bytes:
     """Return a Parquet file of per-example rows. Only the columns whose values repeat get a dictionary."""
+    # The `answer` column holds the model's text, which seldom repeats.
     repetitive = [
         name for name, dtype in rows.schema.items() if not (name == "answer" or dtype.is_float() or dtype == pl.Boolean)
     ]

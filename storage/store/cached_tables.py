@@ -31,8 +31,11 @@ class CachedTable(Struct):
 
     @classmethod
     def of(cls, tables: Iterable[pl.DataFrame], sources: Iterable[str]) -> CachedTable:
-        """Return the concatenation of `tables`, compressed in slices of about a megabyte."""
-        table = cls(set(sources), [])
+        """Return the concatenation of `tables`, compressed in slices of about a megabyte.
+
+        `sources` are the versions of the files that the tables were read from.
+        """
+        table = cls(sources=set(sources), encoded_slices=[])
         table.extend(tables)
         return table
 
@@ -77,9 +80,11 @@ def _version(file: File) -> str:
 
 
 def _split_large_table(table: pl.DataFrame) -> Iterable[pl.DataFrame]:
+    """Split a table into slices of about `_SLICE_BYTES` each."""
     if table.estimated_size() <= _SLICE_BYTES:
         return [table]
-    return table.iter_slices(math.ceil(table.height * _SLICE_BYTES / table.estimated_size()))
+    rows_per_slice = math.ceil(table.height * _SLICE_BYTES / table.estimated_size())
+    return table.iter_slices(rows_per_slice)
 
 
 def _merge_small_slices(slices: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:

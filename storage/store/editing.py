@@ -60,7 +60,10 @@ class _ForgetJob(msgspec.Struct):
 
 
 def move(store: Store, old: Location, new: Location, *, dry_run: bool) -> int:
-    """Record that the root that was at `old` is now at `new`, and return how many results it has."""
+    """Record that the runs folder (root) that was at `old` is now at `new`, and return how many results it has.
+
+    Outcomes refer to a root by a fixed name, so usually only the path that is recorded for that name changes.
+    """
     roots = store.roots
     name = roots.name_of(str(old)) or roots.name_of(str(old.real()))
     if name is None:
@@ -77,6 +80,7 @@ def move(store: Store, old: Location, new: Location, *, dry_run: bool) -> int:
     if name_at_new == name:
         store.add_root(roots.known[name].replace(path=str(new), store=str(store.at.real())))
     else:
+        # The histories are joined by giving the old root's outcomes the new root's name, and removing its record.
         unchanged = {other: other for other in roots.paths}
         rename = PathTranslation(unchanged | {name: name_at_new}).outcome
         _rewrite_outcomes(store, lambda outcomes: list(map(rename, outcomes)))
@@ -132,7 +136,7 @@ def prune(store: Store, *, dry_run: bool) -> Removal:
     old_caches = [file for file in caches if time.time() - file.modified > _CACHE_LIFETIME_SECONDS]
     latest_ids = _stored_ids(store.recorded().values())
     _require_undamaged(store)
-    removal = _plan_removal(store, stored_ids - latest_ids, latest_ids)
+    removal = _plan_removal(store, ids=stored_ids - latest_ids, known_ids=latest_ids)
     cache_bytes = sum(file.size for file in old_caches)
     removal = replace(removal, files=removal.files + old_caches, bytes=removal.bytes + cache_bytes)
     if not dry_run:
@@ -154,13 +158,15 @@ def _require_whole_names(results: Iterable[ResultOutcome], patterns: Sequence[st
 
 
 def _is_whole_name(pattern: str, result: ResultOutcome) -> bool:
-    """Return whether `pattern` is the result's run, folder, root or table label, or a glob of its run's name.
+    """Return whether `pattern` is the result's run, folder, title, root or table label, or a glob of its run's name.
 
-    A table label is the run's name followed by details in parentheses.
+    The folder may be relative to the root or in full. A table label is the run's name with details in parentheses.
     """
     trimmed = pattern.strip().rstrip("/")
+    names = [result.run, result.result, result.folder, result.title]
     return (
-        not {pattern, trimmed}.isdisjoint([result.run, result.result, result.folder, result.title])
+        pattern in names
+        or trimmed in names
         or fnmatchcase(result.run, trimmed)
         or (trimmed.startswith(f"{result.run} (") and trimmed.endswith(")"))
         or str(locate(pattern)) == result.root
@@ -189,7 +195,7 @@ def _plan_forgetting(store: Store, job: _ForgetJob) -> Removal:
     """Return the removal of the job's scores and ground truth, except what other outcomes also point to."""
     others = (outcome for outcome in store.history_as_stored() if _outcome_key(outcome) not in job.outcomes)
     still_needed = _stored_ids(others)
-    return _plan_removal(store, job.ids - still_needed, job.ids | still_needed)
+    return _plan_removal(store, ids=job.ids - still_needed, known_ids=job.ids | still_needed)
 
 
 def _plan_removal(store: Store, ids: set[str], known_ids: set[str]) -> Removal:
@@ -202,26 +208,26 @@ def _plan_removal(store: Store, ids: set[str], known_ids: set[str]) -> Removal:
     # The store is opened again, since `store` remembers its listing and would miss what a batch has added.
     ids_of_later_batches = _stored_ids(Store(store.at).recorded().values()) - known_ids
     unwanted = ids - ids_of_later_batches
-    files, parts = [], {}
-    freed_bytes = spared = 0
+    whole_files, ids_by_partial_file = [], {}
+    freed_bytes = spared_files = 0
     for file, ids_in_file in ids_by_file.items():
         to_remove = unwanted.intersection(ids_in_file)
         if not to_remove:
             continue
         # Ground truth is written once and then shared, so its age does not show whether a running batch relies on it.
         if file.modified >= running_since or (running and file.parent.name == "truths"):
-            spared += 1
+            spared_files += 1
             continue
         freed_bytes += file.size * len(to_remove) // len(ids_in_file)
         if len(to_remove) == len(ids_in_file):
-            files.append(file)
+            whole_files.append(file)
         else:
-            parts[file] = to_remove
-    return Removal(files, parts, freed_bytes, spared)
+            ids_by_partial_file[file] = to_remove
+    return Removal(whole_files, ids_by_partial_file, freed_bytes, spared_files)
 
 
 def _apply_removal(store: Store, removal: Removal) -> None:
-    """Remove the files and scores, and rebuild the cached tables without them."""
+    """Remove the whole `files`, drop some scores from the files in `parts`, and rebuild the cached tables."""
     for file in removal.files:
         # `file` is the version that was listed. If the one there now differs, a new batch has written it and needs it.
         current_version = file.as_file()

@@ -13,6 +13,8 @@ from vlm_rescore.core.arrays import Floats, Indices
 SIGNIFICANT = 0.05
 TIE_DECIMALS = 10
 """Scores are equal if they agree to this many decimals. Summing in another order changes the last bits."""
+_NEGLIGIBLE_ERROR = 1e-12
+"""A standard error below this is taken to be zero."""
 
 
 def standard_error(influence: Floats, clusters: int) -> float | None:
@@ -21,8 +23,12 @@ def standard_error(influence: Floats, clusters: int) -> float | None:
 
 
 def paired_error(differences: Floats, clusters: Indices) -> float:
-    """Return the standard error of the mean of `differences`. Clusters are numbered from 0."""
-    influence = np.bincount(clusters, differences - differences.sum() / len(differences)) / len(differences)
+    """Return the cluster-robust standard error of the mean of `differences`, or infinity if there is only one cluster.
+
+    `clusters` holds the number of each difference's cluster, counted from 0.
+    """
+    mean = differences.sum() / len(differences)
+    influence = np.bincount(clusters, weights=differences - mean) / len(differences)
     error = standard_error(influence, len(influence))
     return math.inf if error is None else error
 
@@ -65,8 +71,10 @@ def p_values(deltas: Floats, errors: Floats, clusters: Floats) -> Floats:
     with np.errstate(all="ignore"):
         student = 2 * stdtr(np.maximum(clusters - 1, 1), -np.abs(deltas) / errors)
     # If all clusters have the same difference, t is infinite, so the p-value of the sign test is used instead.
-    p = np.where(errors < 1e-12, np.minimum(1.0, 2.0 ** (1 - clusters)), student)
-    return np.where(np.isnan(errors), np.nan, np.where(deltas == 0, 1.0, p))
+    sign_test = np.minimum(1.0, 2.0 ** (1 - clusters))
+    p = np.where(errors < _NEGLIGIBLE_ERROR, sign_test, student)
+    p = np.where(deltas == 0, 1.0, p)
+    return np.where(np.isnan(errors), np.nan, p)
 
 
 def p_value(delta: float, error: float, clusters: int) -> float:
@@ -76,9 +84,10 @@ def p_value(delta: float, error: float, clusters: int) -> float:
 
 def holm(p: Floats) -> Floats:
     """Return the p-values after Holm's correction. A NaN stays NaN, and does not count as a test."""
-    order = np.argsort(p)[: np.count_nonzero(~np.isnan(p))]
+    test_count = np.count_nonzero(~np.isnan(p))
+    order = np.argsort(p)[:test_count]  # NaNs sort last, so this leaves them out.
     corrected = np.full(len(p), np.nan)
-    corrected[order] = np.minimum(1.0, np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)))
+    corrected[order] = np.minimum(1.0, np.maximum.accumulate(p[order] * np.arange(test_count, 0, -1)))
     return corrected
 
 
@@ -96,8 +105,9 @@ def welch(first: Sequence[float], second: Sequence[float]) -> Test:
         return Test(None, None)
     sizes = np.array([len(first), len(second)])
     variances = np.array([np.var(first, ddof=1), np.var(second, ddof=1)]) / sizes
-    if variances.sum() < 1e-24:
+    if variances.sum() < _NEGLIGIBLE_ERROR**2:
         return Test(None, None)
+    # `margins` and `p_values` take arrays, so these three are arrays of one element.
     error = np.sqrt(variances.sum(keepdims=True))
     freedom = variances.sum(keepdims=True) ** 2 / (variances**2 / (sizes - 1)).sum()
     delta = np.array([np.mean(first) - np.mean(second)])
