@@ -105,8 +105,11 @@ class Tree:
         """Values that other modules compute from these listings, and want to compute only once."""
         self._listings: dict[str, Folder] = {}
         self._without_files: set[str] = set()
+        """The paths of the folders that have no files, and whose listings were dropped."""
         self._lookups: dict[str, Folder] = {}
+        """The files that were looked up by name in folders that were not listed."""
         self._digests: dict[str, str] = {}
+        """For each folder, the hash of its files' names, sizes and times."""
 
     def __getitem__(self, at: Location) -> Folder:
         key = at.prefix + at.path
@@ -114,7 +117,7 @@ class Tree:
         return self._listings.get(key) or self._listings.setdefault(key, list_folder(at))
 
     def mark_without_files(self, at: Location) -> None:
-        """Drop a folder's listing, and remember only that it has no files, as most folders of a large tree have."""
+        """Remember that a folder has no files, and drop its listing. In a large tree, most folders have none."""
         key = at.prefix + at.path
         self._listings.pop(key, None)
         self._without_files.add(key)

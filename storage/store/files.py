@@ -98,7 +98,10 @@ class StoreFiles:
         return pl.concat([parquet.empty_table(record), *(table for table in tables if table is not None)])
 
     def slices(self, record: type[Record], files: Sequence[File]) -> Iterator[pl.DataFrame]:
-        """Yield the rows that `table` returns in slices, which takes far less memory if there are many."""
+        """Yield the rows of the readable `files` in slices, which takes far less memory than one table.
+
+        A large file is read one row group at a time, and consecutive small files are read several at a time.
+        """
         for is_large, group in groupby(files, key=lambda file: file.size > _LARGE_FILE_BYTES):
             neighbours = list(group)
             if is_large:

@@ -52,6 +52,7 @@ class OutcomeTables(StoreFiles):
                 known[root.name] = root
             except msgspec.DecodeError:
                 self.damaged[str(file)] = file
+        # Store format 1 has no records of roots, so they are made from the roots that its outcomes name.
         outcomes = pl.concat(self._last_outcomes(self._outcome_files, ["batch", *IDENTITY_COLUMNS]))
         known |= {root.name: root for root in migration.unrecorded_roots(outcomes, list(known), self.at)}
         return Roots(self.at, known.values())
@@ -88,8 +89,8 @@ class OutcomeTables(StoreFiles):
 
         outcomes = []
         for table in self._last_outcomes(self._outcome_files, columns, is_wanted):
-            table = table.filter(pl.col("renamed_to").is_null())
-            if brief:
+            table = table.filter(pl.col("renamed_to").is_null())  # The others stand for a result's former name.
+            if brief:  # Empty the audit's list of candidates, which is stored as `readings`.
                 table = table.with_columns(pl.col("audit").struct.with_fields(pl.field("readings").list.head(0)))
             outcomes += to_records(table, ResultOutcome)
         outcomes.sort(key=attrgetter("root", "result", "name"))
@@ -192,14 +193,17 @@ class OutcomeTables(StoreFiles):
             cached = CachedTable.of([empty], ())
         cached.extend(self.slices(ResultOutcome, [file for file in files if not cached.was_made_from(file)]))
 
-        # Each key is a batch's id (`key[0]`), followed by a result's identity (`key[1:]`).
-        keys = [table.rows() for table in cached.slices(["batch", *IDENTITY_COLUMNS])]
+        keys_by_slice = [table.rows() for table in cached.slices(["batch", *IDENTITY_COLUMNS])]
         last_batch: dict[Identity, str] = {}
-        for key in chain.from_iterable(keys):
-            last_batch[key[1:]] = max(key[0], last_batch.get(key[1:], ""))
+        for key in chain.from_iterable(keys_by_slice):
+            batch_id, identity = key[0], key[1:]
+            last_batch[identity] = max(batch_id, last_batch.get(identity, ""))
         yield empty.select(columns or empty.columns)  # Callers concatenate the slices, which needs at least one.
-        for index, slice_keys in enumerate(keys):
-            is_kept = [key[0] == last_batch[key[1:]] and is_wanted(key[1:]) for key in slice_keys]
+        for index, keys in enumerate(keys_by_slice):
+            is_kept = []
+            for key in keys:
+                batch_id, identity = key[0], key[1:]
+                is_kept.append(batch_id == last_batch[identity] and is_wanted(identity))
             if any(is_kept):
                 table = cached.slice(index, columns)
                 yield table if all(is_kept) else table.filter(is_kept)

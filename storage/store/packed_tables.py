@@ -65,7 +65,8 @@ class PackedTables(StoreFiles):
         """
         if not ids:
             return []
-        is_wanted = pl.col("view").is_in(views) & (pl.col("headline") | pl.col("view").ne_missing(only_headlines_of))
+        wants_all_metrics = pl.col("view").ne_missing(only_headlines_of)  # It is true for every view if that is None.
+        is_wanted = pl.col("view").is_in(views) & (pl.col("headline") | wants_all_metrics)
         by_id: dict[str, list[MetricScore]] = {score_id: [] for score_id in ids}
         for table in self._score_slices(ids):  # One table of all of them would take tens of megabytes.
             for score in to_records(table.filter(is_wanted), MetricScore):

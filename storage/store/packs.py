@@ -75,6 +75,7 @@ def _concatenate_column(parts: Sequence[pl.Series | None], heights: Sequence[int
         joined = pl.concat(filled)
     except (pl.exceptions.SchemaError, pl.exceptions.InvalidOperationError):  # The results' types differ.
         return pl.concat([part.cast(dtype) for part in filled])
+    # A dictionary-encoded column is not cast, because it is faster to write as it is.
     return joined if joined.dtype == pl.Enum else joined.cast(dtype)
 
 

@@ -54,7 +54,7 @@ class Roots:
         """Where each root is now, by name."""
         for name, root in self.known.items():
             new_path = self._path_if_moved_with_store(root)
-            if new_path and new_path not in self.paths.values():
+            if new_path and new_path not in self.paths.values():  # A path can belong to only one root.
                 self.paths[name] = new_path
 
     def _path_if_moved_with_store(self, root: Root) -> str | None:
@@ -86,7 +86,10 @@ class Roots:
         return name
 
     def record_for(self, folder: Location, subfolders: Iterable[str]) -> Root:
-        """Return the record to store for a searched folder, with some `subfolders` to recognize it by after a move."""
+        """Return the record to store for a searched folder, with some `subfolders` to recognize it by after a move.
+
+        If none are given, the record keeps those that were stored before.
+        """
         name = self.register(folder)
         landmarks = tuple(sorted(set(subfolders))[:_MOST_LANDMARKS])
         if not landmarks and name in self.known:
@@ -116,11 +119,13 @@ class PathTranslation:
     """Replaces the prefixes of paths, wherever a record holds one."""
 
     def __init__(self, new_prefixes: Mapping[str, str]) -> None:
+        """Prepare to replace each key of `new_prefixes` with its value, wherever a path in a text starts with it."""
         self._new_prefixes = new_prefixes
         self._changes_anything = any(old != new for old, new in new_prefixes.items())
         longest_first = "|".join(map(re.escape, sorted(new_prefixes, key=len, reverse=True)))
-        # A prefix must start a word and end at a slash or at the end of the path.
-        self._pattern = re.compile(rf"(?<![^\s(])(?:{longest_first})(?![^/\s,:;)])")
+        starts_path = r"(?<![^\s(])"  # The text starts here, or a space or "(" comes before.
+        ends_name = r"(?![^/\s,:;)])"  # The text ends here, or a slash, a space or punctuation follows.
+        self._pattern = re.compile(f"{starts_path}(?:{longest_first}){ends_name}")
 
     def text(self, text: str) -> str:
         """Translate every path in a text."""
@@ -145,7 +150,10 @@ class PathTranslation:
             problem=problem,
             warnings=tuple(map(self.text, outcome.warnings)),
         )
-        return outcome.with_pin_suggestion(self.text(outcome.pin_path)) if outcome.pin_path else outcome
+        if not outcome.pin_path:
+            return outcome
+        # The outcome suggests `vlm-rescore pin PIN_PATH`, which records a decoding. The command is built anew.
+        return outcome.with_pin_suggestion(self.text(outcome.pin_path))
 
 
 def _scheme(path: str) -> str:

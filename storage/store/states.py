@@ -52,6 +52,7 @@ def with_current_state(
         gone_roots: The runs roots that no longer exist, or None to get the state as it was in the past.
     """
     lost_batch = lost_outcomes.get(outcome.short_hash) if lost_outcomes else None
+    # A newer outcome was lost, and no batch has searched the result's folder since, so `outcome` may be out of date.
     if (
         lost_batch
         and lost_batch.batch > outcome.batch

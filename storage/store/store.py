@@ -43,11 +43,11 @@ class Store(OutcomeTables, PackedTables):
         `rescored` has the ids of the scores that were just written, which replace any cached ones.
         """
         files = list(self.files("outcomes").values())
-        self._files_by_score.clear()
+        self._files_by_score.clear()  # Which file holds each score may have changed since it was looked up.
         sources = versions_of(files)
         if not rescored and self._is_cache_made_from(sources):
             return
-        self.cache.put(OUTCOMES_CACHE, CachedTable.of(self._last_outcomes(files, None), sources).encode())
+        self.cache.put(OUTCOMES_CACHE, CachedTable.of(self._last_outcomes(files, columns=None), sources).encode())
         outcomes = pl.concat(self._last_outcomes(files, ["batch", *IDENTITY_COLUMNS, "score_id"]))
         ids = outcomes["score_id"].drop_nulls().to_list()
         self.cache.put(SCORES_CACHE, CachedTable.of(self._score_slices(ids, rescored), sources).encode())

@@ -38,7 +38,8 @@ def create_or_upgrade(store: Store, columns_by_benchmark: Mapping[str, Columns])
     """Create the store or bring all of its files to the current format, and return whether any file was rewritten.
 
     Afterwards, one glob reads all files of a table. Each file is replaced atomically, and readers accept a mix of
-    formats. `columns.json` is written last, so the next batch finishes what a killed one began.
+    formats. `columns.json` lists the tables' columns, and no table is rewritten while it is up to date. It is written
+    last, so the next batch finishes what a killed one began.
     """
     stored_format = store.format()
     for file in migration.obsolete_files(stored_format, store.at):
@@ -57,7 +58,7 @@ def create_or_upgrade(store: Store, columns_by_benchmark: Mapping[str, Columns])
         if (store.at / "columns.json").read() == columns_json:
             return False
     were_rewritten = []
-    for table in (*schemas, "truths"):
+    for table in (*schemas, "truths"):  # The table of ground truth has no declared schema.
         upgrade_file = partial(_upgrade_file, store, table, schemas.get(table))
         were_rewritten += concurrently(upgrade_file, list(store.files(table).values()))
     store.put("columns.json", columns_json)
@@ -71,19 +72,24 @@ def _write_gitignore(store: Store) -> None:
 
 
 def _upgrade_file(store: Store, table: str, schema: Columns | None, file: File) -> bool:
-    """Rewrite one file of `table` in the current format if necessary, and return whether it was rewritten."""
+    """Rewrite one file of `table` in the current format if necessary, and return whether it was rewritten.
+
+    The current format has a checksum, the columns of `schema` if there is one, and no logins in the names of images.
+    """
     try:
         stored = Location.read(file)
     except NotFound:
         return False
     rows = parquet.read(stored)
-    if schema and not rows.schema.keys() <= schema.keys() | migration.FORMER_COLUMNS:
+    has_unknown_columns = schema and rows.schema.keys() - schema.keys() - migration.FORMER_COLUMNS
+    if has_unknown_columns:
         return False  # A later release added columns to it, which must not be dropped.
     record = RECORD_OF_TABLE.get(table)
     if record:
         current = migration.to_current_format(rows, record)
     else:
-        current = migration.with_storable_images(parquet.select_or_null(rows, schema) if schema else rows)
+        current = parquet.select_or_null(rows, schema) if schema else rows
+        current = migration.with_storable_images(current)
     if current.schema == rows.schema and current.equals(rows) and parquet_checksum.is_present(stored):
         return False
     data = parquet.encode_records(parquet.to_records(current, record)) if record else parquet.encode_rows(current)

@@ -79,7 +79,7 @@ def damaged_files(store: Store, tree: Tree) -> list[File]:
     def is_damaged(file: File) -> bool:
         try:
             # This runs the check, which raises on damage, unless the index records that this version passed it.
-            index.recall("is undamaged", [file], None, lambda: parquet.verify(Location.read(file)))
+            index.recall("is undamaged", [file], shape=None, compute=lambda: parquet.verify(Location.read(file)))
         except NotFound:  # It was pruned in the meantime.
             return False
         except DECODING_ERRORS:

@@ -18,6 +18,8 @@ from vlm_rescore.storage.user_tables.table import Table, plain
 
 _HEADER_LINES = 20
 _MOST_CELLS = 20_000_000
+_MOST_COLUMN_LETTERS = 8
+"""A column with this many letters is far beyond `_MOST_CELLS`, so further letters need not be read."""
 _FILLED_CELL = re.compile(rb"""<(?:\w+:)?c\s(?:[^>]*?\s)?r=["']([A-Za-z]+)(\d{1,12})["'][^>]*(?<!/)>""")
 
 
@@ -34,11 +36,13 @@ def read_csv(text: str, known: Collection[str], file: File, *, is_whole: bool = 
     """Return the rows of a CSV file. `is_whole` is false if `text` is only the start of the file.
 
     The header is the first of the lines that have the most `known` column names, and it also shows the separator.
+    A whole file is refused if a row ends before a known column, or has text beyond the last column.
     """
     csv.field_size_limit(MAX_FILE_BYTES - 1)
     lines = io.StringIO(text, newline="").readlines() or [""]
     candidates = []
     for number, line in enumerate(lines[:_HEADER_LINES]):
+        # The most frequent separator comes first, so that it wins a tie.
         for separator in sorted("\t,;|", key=line.count, reverse=True):
             candidates.append(_Header(_known_columns(line.split(separator), known), number, separator=separator))
     best = max(candidates, key=lambda header: header.known_columns)
@@ -99,9 +103,12 @@ def _check_extent(sheet: bytes, file: File) -> None:
         return
     last_column = max({column.upper() for column, _ in filled}, key=lambda letters: (len(letters), letters)).decode()
     last_row = max(int(row) for _, row in filled)
-    columns = sum(26**place * (ord(letter) - ord("A") + 1) for place, letter in enumerate(reversed(last_column[:8])))
-    if columns * last_row > _MOST_CELLS:
-        detail = f"a sheet reaches to {last_column[:8]}{last_row}, and the limit is {_MOST_CELLS:,} cells"
+    last_column = last_column[:_MOST_COLUMN_LETTERS]
+    column_count = 0
+    for letter in last_column:  # Column A is 1, Z is 26, and AA is 27.
+        column_count = 26 * column_count + ord(letter) - ord("A") + 1
+    if column_count * last_row > _MOST_CELLS:
+        detail = f"a sheet reaches to {last_column}{last_row}, and the limit is {_MOST_CELLS:,} cells"
         raise Refusal(
             Cause.FILE_TOO_LARGE, file, detail, "Delete any cell that is far from the table, or save it as .tsv."
         )

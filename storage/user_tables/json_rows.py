@@ -20,27 +20,32 @@ _Row = dict[str, Any]
 _DEEPEST = 8
 _LARGEST_HEADING_BYTES = 2**18
 _MOST_HEADING_VALUES = 100
+_SAMPLE_BYTES = 2**20
 
 
 def is_json_lines(start: bytes) -> bool:
     """Return whether one object follows another on a new line. Many scripts name such a file `.json`."""
-    start = start[: 2**20].lstrip()
+    start = start[:_SAMPLE_BYTES].lstrip()
+    # The plain search for a line that opens an object rules out most files before the slower pattern runs.
     return start.startswith(b"{") and b"\n{" in start and re.search(rb"\}\s*\n\{", start) is not None
 
 
 def read_json_rows(data: bytes, source: object, is_row: RowTest, keys: Collection[str] | None, *, lines: bool) -> Table:
-    """Return the rows of the outermost lists that contain any. With `keys`, only those fields are decoded.
+    """Return a table of the objects in JSON data that pass `is_row`, and their siblings, however deeply they lie.
 
-    `lines` says that the data is JSON Lines. `source` names the file in a refusal.
+    With `keys`, only those fields are decoded. `lines` says that the data is JSON Lines. `source` names the file in a
+    refusal.
     """
     finder = _RowFinder(is_row, keys)
     if not lines:
         document = decode_json(data, dict[str, Raw] | list[Raw], source)  # type: ignore[arg-type]
-        return _as_table(list(finder.rows_in(document, (), {})), finder.heading)
-    objects = decode_json_lines(data, finder.shape, source)
+        return _as_table(list(finder.rows_in(document, path=(), inherited={})), finder.heading)
+    objects = decode_json_lines(data, finder.row_type, source)
     if any(map(is_row, objects)):
         return Table.of_rows(objects, {})
-    return _as_table(list(finder.rows_in(decode_json_lines(data, Raw, source), (), {})), {})
+    # No line is a row itself, so the rows are searched for inside the lines.
+    raw_lines = decode_json_lines(data, Raw, source)
+    return _as_table(list(finder.rows_in(raw_lines, path=(), inherited={})), heading={})
 
 
 def read_single_list(
@@ -69,8 +74,10 @@ def read_single_list(
     if isinstance(document, dict):
         list_name = next(name for name, member in document.items() if member is rows)
         del document[list_name]
-        if any(finder.rows_in(_members_of(Raw(msgspec.json.encode(document))), (), {})):
-            return None  # There are more rows outside the list.
+        other_members = _members_of(Raw(msgspec.json.encode(document)))
+        # The search for more rows also fills `finder.heading` with the values that describe the whole file.
+        if any(finder.rows_in(other_members, path=(), inherited={})):
+            return None
         columns[LIST_NAME] = [list_name] * len(rows)
     return Table(columns, range(1, len(rows) + 1), finder.heading, undecoded)
 
@@ -95,12 +102,14 @@ class _RowList(NamedTuple):
 
 def _as_table(lists: Sequence[_RowList], heading: Mapping[str, object]) -> Table:
     """Return the rows of all lists as columns, with each list's shared fields repeated on its rows."""
-    keys = dict.fromkeys(chain.from_iterable(chain(shared, *rows) for rows, shared in lists))
-    columns: dict[str, list[Any]] = {key: [] for key in keys}
+    all_keys = chain.from_iterable(chain(shared, *rows) for rows, shared in lists)
+    columns: dict[str, list[Any]] = {key: [] for key in dict.fromkeys(all_keys)}
     for rows, shared in lists:
         for key, values in columns.items():
+            # This is `row.get(key, shared.get(key))` for each row, without a loop in Python.
             values += map(dict.get, rows, repeat(key), repeat(shared.get(key)))
-    return Table(columns, range(1, sum(len(rows) for rows, _ in lists) + 1), heading)
+    row_count = sum(len(rows) for rows, _ in lists)
+    return Table(columns, range(1, row_count + 1), heading)
 
 
 class _RowFinder:
@@ -108,9 +117,10 @@ class _RowFinder:
 
     def __init__(self, is_row: RowTest, keys: Collection[str] | None) -> None:
         self._is_row = is_row
-        self.shape: Any = _Row if keys is None else _row_with(frozenset(keys))
-        self._decode = msgspec.json.Decoder(self.shape).decode
+        self.row_type: Any = _Row if keys is None else _row_with(frozenset(keys))
+        self._decode = msgspec.json.Decoder(self.row_type).decode
         self.heading: dict[str, object] = {}
+        """The texts and numbers found outside the rows, which describe the whole file, by their dotted keys."""
 
     def rows_in(self, node: dict[str, Raw] | list[Raw], path: tuple[str, ...], inherited: _Row) -> Iterator[_RowList]:
         """Yield the lists of rows in `node`, searching its members if it is not such a list itself.
@@ -121,7 +131,8 @@ class _RowFinder:
         if len(path) > _DEEPEST:
             return
         if rows := self._as_rows(node) or self._as_columns(node):
-            yield _RowList(rows, {**inherited, LIST_NAME: "/".join(filter(None, path))} if path else {})
+            list_name = "/".join(filter(None, path))
+            yield _RowList(rows, shared={**inherited, LIST_NAME: list_name} if path else {})
         elif isinstance(node, dict):
             yield from self._in_members(node, path, inherited)
         elif node and _is_container(node[0]):
@@ -132,40 +143,52 @@ class _RowFinder:
     def _in_members(self, members: Mapping[str, Raw], path: tuple[str, ...], inherited: _Row) -> Iterator[_RowList]:
         """Yield the lists of rows in an object's members.
 
-        Small members without rows go into `heading`, the values that describe the whole file, unless they are inside a
-        list, which shows as "" in `path`.
+        The rows share the `inherited` fields, except the member that holds them. Small members without rows go into
+        `heading`, the values that describe the whole file, unless they are inside a list.
         """
+        is_inside_list = "" in path  # `path` has the keys that lead to the object, and "" for each step into a list.
         for key, member in members.items():
             others = {name: value for name, value in inherited.items() if name != key}
             rows = list(self.rows_in(_members_of(member), (*path, key), others)) if _is_container(member) else []
-            if not rows and all(path) and len(member) <= _LARGEST_HEADING_BYTES:
+            if not rows and not is_inside_list and len(member) <= _LARGEST_HEADING_BYTES:
                 self.heading |= _single_values(msgspec.json.decode(member), ".".join((*path, key)), _DEEPEST)
             yield from rows
 
     def _as_rows(self, node: dict[str, Raw] | list[Raw]) -> list[_Row]:
-        """Return the rows if `node` is a list of rows, or an object whose values are rows. Otherwise return none."""
+        """Return the rows if `node` is a list of rows, or an object whose values are rows. Otherwise return none.
+
+        The rows of an object get their key as a further field. A list counts only if it starts with an object.
+        """
         if isinstance(node, list):
             try:
                 rows = list(map(self._decode, node))
             except msgspec.ValidationError:  # Some items are not objects.
-                rows = [self._decode(item) for item in node if _is_object(item)] if _is_object(node[0]) else []
+                if not _is_object(node[0]):
+                    return []
+                rows = [self._decode(item) for item in node if _is_object(item)]
             return rows if any(map(self._is_row, rows)) else []
         keyed = {key: self._decode(member) for key, member in node.items() if _is_object(member)}
-        # More than half of the members, and at least two, must be rows.
-        are_mostly_rows = 2 * sum(map(self._is_row, keyed.values())) > max(len(node), 2)
+        row_count = sum(map(self._is_row, keyed.values()))
+        are_mostly_rows = row_count >= 2 and row_count > len(node) / 2
         if not are_mostly_rows:
             return []
         return [row | {ROW_KEY: key} for key, row in keyed.items()]
 
     def _as_columns(self, node: dict[str, Raw] | list[Raw]) -> list[_Row]:
-        """Return the rows of an object that has a list for each field, as in `{"gt": [...], "pred": [...]}`."""
+        """Return the rows of an object that has a list for each field, as in `{"gt": [...], "pred": [...]}`.
+
+        The fields are the lists of the most common length. There must be at least two, and none may be of objects.
+        """
         if isinstance(node, list) or not self._is_row(node):
             return []
         columns = {key: msgspec.json.decode(member) for key, member in node.items() if _starts_with(member, "[")}
         lengths = Counter(len(values) for values in columns.values() if len(values) > 4)  # Four would be one box.
-        length, times = next(iter(lengths.most_common(1)), (0, 0))
-        columns = {key: values for key, values in columns.items() if len(values) == length}
-        if times < 2 or not self._is_row(columns) or any(isinstance(values[0], dict) for values in columns.values()):
+        if not lengths:
+            return []
+        [(row_count, _)] = lengths.most_common(1)
+        columns = {key: values for key, values in columns.items() if len(values) == row_count}
+        has_list_of_objects = any(isinstance(values[0], dict) for values in columns.values())
+        if len(columns) < 2 or not self._is_row(columns) or has_list_of_objects:
             return []
         return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
 
