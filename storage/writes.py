@@ -102,9 +102,10 @@ def make_folder(folder: Location) -> None:
 def write_below(top: Location, path: str, data: bytes) -> None:
     """Write a file at `path` inside `top`. The file and any new folders get the permissions of `top`."""
     target = top / path
-    folders_below_top = target.ancestors()[1 : 1 + path.count("/")]
+    folders_below_top = target.parent.ancestors()[: path.count("/")]
     for folder in reversed(folders_below_top):
-        if not folder.fs.async_impl and not folder.is_folder():
+        is_in_object_store = folder.fs.async_impl  # Object stores have no folders.
+        if not is_in_object_store and not folder.is_folder():
             make_folder(folder)
             if folder.is_local:
                 _copy_permissions(top, folder.path, mask=0o7777)
@@ -112,7 +113,7 @@ def write_below(top: Location, path: str, data: bytes) -> None:
 
 
 def check_writable(target: Location) -> None:
-    """Raise the failure that writing `target` in the tree would raise, if that can be known without trying."""
+    """Raise a failure if `target` is in a local folder that this account may not write in. Others are not checked."""
     if target.is_local and not os.access(target.parent.path, os.W_OK | os.X_OK):
         remedy = "Give this account access to the folder, or use --store-only to write scores only in the store."
         raise Failure(Cause.PERMISSION_DENIED, target.parent, f"cannot write {target.name} in this folder", remedy)

@@ -44,7 +44,7 @@ def renamed_results(
     gone: Sequence[ResultOutcome], results: Sequence[DiscoveredResult]
 ) -> dict[Identity, ResultOutcome]:
     """Return those of `gone` whose predictions now belong to a result of another name, with `renamed_to` set."""
-    folders = {(outcome.root, outcome.result) for outcome in gone}
+    folders = {(outcome.root, outcome.result) for outcome in gone}  # `result` is the folder's path below the root.
     name_by_file: dict[tuple[str, str, str], str] = {}
     for discovered in results:
         root, folder, name = discovered.identity
@@ -53,7 +53,9 @@ def renamed_results(
                 name_by_file.setdefault((root, folder, file.name), name)
     renamed = {}
     for outcome in gone:
-        for file_name in (outcome.file or "", *(file.name for file in outcome.files("predictions"))):
+        first_predictions_name = outcome.file or ""
+        scored_names = (file.name for file in outcome.files("predictions"))
+        for file_name in (first_predictions_name, *scored_names):
             new_name = name_by_file.get((outcome.root, outcome.result, file_name))
             if new_name is not None:
                 renamed[outcome.identity] = outcome.replace(renamed_to=new_name)

@@ -38,7 +38,10 @@ class BackfillResult:
 
 
 def backfill(batch: Batch, results: Sequence[DiscoveredResult], tree: Tree) -> BackfillResult:
-    """Write each result's transform file where it is absent, or is ours and outdated. A dry run writes none."""
+    """Write each result's `image_transform.json`, which records how its images were resized for the model.
+
+    A file is written if it is absent, or if vlm-rescore wrote it and it is outdated. A dry run only lists such files.
+    """
     written: list[TransformWritten] = []
 
     def backfill_one(discovered: DiscoveredResult) -> Backfill | None:

@@ -48,7 +48,10 @@ class Batch:
         return f"{self.time:%Y%m%dT%H%M%S.%f}"[:-3] + f"Z-{secrets.token_hex(2)}"
 
     def excludes(self, location: Location) -> bool:
-        """Return whether an --exclude glob matches the location's name, its path below a root, or its whole path."""
+        """Return whether an --exclude glob matches the location's name, its path below a root, or its whole path.
+
+        The roots are the runs roots or, in a batch that has none, the dataset root.
+        """
         if not self.exclude:
             return False
         roots = self.roots or filter(None, [self.dataset_root])

@@ -21,7 +21,8 @@ _FEWEST_FOR_WORKERS = 200
 def recognize_in_workers(folders: Iterable[Candidates], memory: Memory, workers: Workers) -> None:
     """Have the workers recognize the dumps in new folders, and cache their schemas in `memory` for `find_dumps`.
 
-    Each of `folders` maps its files to the columns that a pin chooses for them, or to None.
+    Each of `folders` maps its files to the columns that the user has declared for them, or to None. Nothing is done if
+    the new files are too few to be worth starting workers for.
     """
 
     def are_new(files: Candidates) -> bool:
@@ -56,6 +57,6 @@ def broken_dumps(
     for outcome in scored_before:
         predictions = tuple(by_name[file.name] for file in outcome.files("predictions") if file.name in by_name)
         if any(file in unrecognized for file in predictions):
-            result = replace(as_result(DumpGroup(predictions, None)), name=outcome.name)
+            result = replace(as_result(DumpGroup(predictions, schema=None)), name=outcome.name)
             broken.setdefault(outcome.benchmark, []).append(result)
     return broken

@@ -59,6 +59,7 @@ def _decodings_by_result(batch: Batch, discovery: Discovery, workers: Workers) -
         if isinstance(run, _TrainingRun):
             runs_by_listing[run.listing] = run, checkpoints
     unresolved = [run for run, _ in runs_by_listing.values() if not memory.knows(run.listing)]
+    # Workers are started only once, so there must be enough of them to score all the results afterwards.
     workers.start(len(discovery.results) if unresolved else 0)
     for run, answer in workers.map(_shared_decoding, unresolved):
         if not isinstance(answer, Refusal):  # A refusal is reported later, when each checkpoint is scored.
@@ -84,12 +85,17 @@ def _by_training_run(results: Sequence[DiscoveredResult]) -> list[list[Discovere
 
 
 def _sample_checkpoints(batch: Batch, tree: Tree, checkpoints: Sequence[DiscoveredResult]) -> _TrainingRun:
-    """Return a few checkpoints, spread evenly from the first to the last, with all the files that they need."""
+    """Return a few checkpoints, spread evenly from the first to the last, with all the files that they need.
+
+    Each comes with a hash of its files' versions, under which the run's decoding is cached.
+    """
     positions = sorted({index * (len(checkpoints) - 1) // (_MOST_SAMPLED - 1) for index in range(_MOST_SAMPLED)})
     chosen = [checkpoints[position] for position in positions]
     benchmark = checkpoints[0].benchmark
-    results = tuple(benchmark.completed(result.result, batch.truth_folder(benchmark.name), tree) for result in chosen)
-    return _TrainingRun(benchmark.name, results, tuple(map(freshness.listing_hash, chosen, results)))
+    truth_folder = batch.truth_folder(benchmark.name)
+    with_all_files = tuple(benchmark.completed(checkpoint.result, truth_folder, tree) for checkpoint in chosen)
+    hashes = tuple(map(freshness.listing_hash, chosen, with_all_files))
+    return _TrainingRun(benchmark.name, checkpoints=with_all_files, listing=hashes)
 
 
 def _shared_decoding(run: _TrainingRun) -> str | None:

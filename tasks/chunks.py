@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from vlm_rescore.core.errors import Refusal
@@ -28,13 +28,27 @@ def rescore_all(
 
     `total` is the number of jobs in the whole batch. `jobs` may be fewer, but must include all jobs of their folders.
     """
-    jobs_of_folder = Counter(job.outcome.folder for job in jobs)
-    waiting: dict[str, list[tuple[Job, Rescored]]] = defaultdict(list)
-    outcomes: list[ResultOutcome] = []
+    job_count_by_folder = Counter(job.outcome.folder for job in jobs)
+    # Jobs that answer the same examples are put side by side, so that a worker prepares those examples once.
     parts = in_whole_folders(jobs, _JOBS_SORTED_TOGETHER)
     ordered = [job for part in parts for job in sorted(part, key=_likely_examples)]
     most_jobs = min(_MOST_JOBS, math.ceil(total / (2 * workers.size)))  # Each worker gets two chunks or more.
     chunks = _make_chunks(ordered, most_jobs, workers.size)
+
+    done_by_folder: dict[str, list[tuple[Job, Rescored]]] = defaultdict(list)
+    outcomes: list[ResultOutcome] = []
+    for job, rescored in _rescore_chunks(chunks, workers):
+        folder = job.outcome.folder
+        done_by_folder[folder].append((job, rescored))
+        if len(done_by_folder[folder]) == job_count_by_folder[folder]:
+            for outcome in folders.finish(done_by_folder.pop(folder)):
+                outcomes.append(outcome)
+                progress.add(outcome, total)
+    return outcomes
+
+
+def _rescore_chunks(chunks: list[Chunk], workers: Workers) -> Iterator[tuple[Job, Rescored]]:
+    """Yield each job with its score or refusal as the workers finish, and resubmit the jobs that they leave undone."""
     while chunks:
         unfinished = []
         for chunk, answer in workers.map(rescore, chunks):
@@ -46,15 +60,8 @@ def rescore_all(
                 done = []
             # A worker that runs out of time leaves jobs over. They go in chunks of the size that it managed.
             unfinished += _make_chunks(chunk.jobs[len(done) :], max(1, len(done)), workers.size)
-            for job, rescored in zip(chunk.jobs, done, strict=False):
-                folder = job.outcome.folder
-                waiting[folder].append((job, rescored))
-                if len(waiting[folder]) == jobs_of_folder[folder]:
-                    for outcome in folders.finish(waiting.pop(folder)):
-                        outcomes.append(outcome)
-                        progress.add(outcome, total)
+            yield from zip(chunk.jobs, done, strict=False)
         chunks = unfinished
-    return outcomes
 
 
 def in_whole_folders(jobs: Sequence[Job], size: int) -> list[list[Job]]:
@@ -80,7 +87,8 @@ def _make_chunks(jobs: Sequence[Job], most_jobs: int, worker_count: int) -> list
     for job, size in zip(jobs, sizes, strict=True):
         if not chunks or len(chunks[-1].jobs) == most_jobs or size > bytes_free:
             chunks.append(Chunk([]))
-            bytes_free = min(max(_FEWEST_BYTES, bytes_left // (2 * worker_count)), _MOST_BYTES)
+            half_a_workers_share = bytes_left // (2 * worker_count)
+            bytes_free = min(max(_FEWEST_BYTES, half_a_workers_share), _MOST_BYTES)
         chunks[-1].jobs.append(job)
         bytes_free -= size
         bytes_left -= size

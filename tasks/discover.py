@@ -71,6 +71,7 @@ def discover(batch: Batch, stored: StoreSnapshot | None = None, workers: Workers
             search.warnings.append(UnreadableFolder(str(listed), answer.file, answer.detail))
         else:
             results += answer
+            # Metrics files that no result uses count as orphans, but a broken link may hide the result that does.
             if not listed.folder.broken_links:
                 metrics_files += listed.folder.matching(metrics_names.pattern(batch.suffix))
     results = sorted(_without_linked_duplicates(results, search.tree), key=lambda discovered: discovered.identity)
@@ -78,17 +79,18 @@ def discover(batch: Batch, stored: StoreSnapshot | None = None, workers: Workers
     # The store and the metrics files are UTF-8, and cannot name such a result.
     misnamed = [discovered for discovered in results if _NOT_UTF8.search("/".join(discovered.identity))]
     roots_with_results = {discovered.root for discovered in results}
-    empty = [start for start, root in roots_by_start.items() if root not in roots_with_results]
+    # These count as unreachable, so that the results that the store knows there are not recorded as vanished.
+    starts_without_results = [start for start, root in roots_by_start.items() if root not in roots_with_results]
     walk_warnings = [warning for warning in walked.warnings if _is_worth_showing(warning, results)]
     return Discovery(
         search.tree,
         results=[discovered for discovered in results if discovered not in misnamed],
         searched=list(roots_by_start),
-        unreachable=unreachable + search.unreadable + empty,
+        unreachable=unreachable + search.unreadable + starts_without_results,
         excluded=[*filter(search.run_folders.is_excluded, walked.skipped), *search.excluded_files],
         skipped=sorted((at for at in walked.skipped if search.may_hold_results(at)), key=str),
         warnings=walk_warnings + sort_and_merge(search.warnings),
-        problems=[*map(_not_utf8_problem, misnamed), *map(_no_results_problem, empty)],
+        problems=[*map(_not_utf8_problem, misnamed), *map(_no_results_problem, starts_without_results)],
         metrics_files=metrics_files,
     )
 
@@ -162,7 +164,7 @@ class _Search:
         yield from zip((files.listed for files in readable), answers, strict=True)
 
     def results_in(self, files: _FolderFiles) -> list[DiscoveredResult]:
-        """Return the results in one folder, each with its run."""
+        """Return the results in one folder, each with its run, and warn of files that are unreadable or unused."""
         listed, by_name, other_tables = files
         by_content = dumps.find_dumps(other_tables, self.tree.memory)
         for file, refusal in by_content.unreadable:
@@ -175,7 +177,8 @@ class _Search:
             run_name, runs = self.run_folders.run_of(listed.root, result)
             # A result that is alone gets the plain name metrics_v2.json. A harness's result keeps that name even if
             # there are dumps beside it.
-            is_alone = len(candidates_in_folder if result.source == dumps.SOURCE else by_name) == 1
+            is_a_dump = result.source == dumps.SOURCE
+            is_alone = len(candidates_in_folder) == 1 if is_a_dump else len(by_name) == 1
             results.append(DiscoveredResult(name, listed.root, replace(result, runs=runs), run_name, is_alone))
         return results
 
@@ -184,8 +187,12 @@ class _Search:
         return not (skipped in self.avoid or skipped.name == DEFAULT_NAME or self.run_folders.is_excluded(skipped))
 
     def classify_files(self, listed: _FolderInRoot) -> _FolderFiles:
-        """Sort a folder's files into results that a benchmark knows by name, and tables that may be dumps."""
+        """Sort a folder's files into results that a benchmark knows by name, and tables that may be dumps.
+
+        Tables that the user excluded are recorded in `excluded_files` instead.
+        """
         folder = listed.folder
+        # Several benchmarks may claim the same file by its name. Its content then decides between them.
         by_first_file: dict[tuple[File, ...], list[_Candidate]] = defaultdict(list)
         for name, benchmark in BENCHMARKS.items():
             for result in benchmark.find(folder, self.tree):
@@ -202,17 +209,20 @@ class _Search:
                 files.other_tables[file] = columns
         return files
 
-    def _dump_candidates(self, files: _FolderFiles, discovered: dumps.FoundDumps) -> list[_Candidate]:
-        """Return the dumps in a folder, including those that were scored before and can no longer be read."""
-        recognized = {file for result in discovered.results if result.schema for file in result.predictions}
-        recognized |= {file for file, _ in discovered.unreadable}
-        others = {file: columns for file, columns in files.other_tables.items() if file not in recognized}
-        scored_before = self._scored_dumps.get(str(files.listed), ()) if others else ()
-        broken = broken_dumps(scored_before, unrecognized=others, files=files.other_tables)
-        candidates = [_Candidate(name, result) for name, results in broken.items() for result in results]
-        broken_files = {file for candidate in candidates for file in candidate.result.predictions}
-        whole = (result for result in discovered.results if broken_files.isdisjoint(result.predictions))
-        return candidates + [_Candidate(benchmark_of_dump(result.schema).name, result) for result in whole]
+    def _dump_candidates(self, files: _FolderFiles, found: dumps.FoundDumps) -> list[_Candidate]:
+        """Return a folder's dumps: those just `found`, and those that were scored before but are no longer recognized.
+
+        A found dump is left out if it shares a file with one of the latter.
+        """
+        with_schema = {file for result in found.results if result.schema for file in result.predictions}
+        accounted_for = with_schema | {file for file, _ in found.unreadable}
+        unrecognized = {file: columns for file, columns in files.other_tables.items() if file not in accounted_for}
+        scored_before = self._scored_dumps.get(str(files.listed), ()) if unrecognized else ()
+        broken_by_benchmark = broken_dumps(scored_before, unrecognized=unrecognized, files=files.other_tables)
+        broken = [_Candidate(name, result) for name, results in broken_by_benchmark.items() for result in results]
+        broken_files = {file for candidate in broken for file in candidate.result.predictions}
+        intact = (result for result in found.results if broken_files.isdisjoint(result.predictions))
+        return broken + [_Candidate(benchmark_of_dump(result.schema).name, result) for result in intact]
 
     def _recognizes(self, candidate: _Candidate) -> bool:
         """Return whether the content of a candidate's first file belongs to its benchmark. The answer is cached."""
@@ -220,28 +230,29 @@ class _Search:
         return self.tree.memory.recall(f"is of {candidate.benchmark}", candidate.result.predictions[:1], bool, ask)
 
     def _choose_benchmark(self, candidates: list[_Candidate]) -> _Candidate | None:
-        """Return the candidate whose benchmark recognizes the content, of several that have the same files, or None.
+        """Of the benchmarks that claim one predictions file, return the first that recognizes its content.
 
-        A file that is unchanged since it was scored, as its stamp shows, keeps its benchmark and is not opened.
+        If none does, return the one that scored the file before, or None. A file that is unchanged since it was scored
+        keeps its benchmark and is not opened. An unreadable file draws a warning, unless it was scored before.
         """
         # Without a predictions file, there is no content to check.
         if not candidates[0].result.predictions:
             return candidates[0]
         file = candidates[0].result.predictions[0]
-        previous = next(
+        scored_before = next(
             (candidate for candidate in candidates if (candidate.benchmark, str(file)) in self._known_stamps), None
         )
-        if previous and self._known_stamps[previous.benchmark, str(file)] == file.stamp:
-            return previous
+        if scored_before and self._known_stamps[scored_before.benchmark, str(file)] == file.stamp:
+            return scored_before
         for candidate in candidates:
-            answer = catch_refusal(self._recognizes, candidate)
-            if isinstance(answer, Refusal):
-                if not previous:
-                    self.warnings.append(UnreadableFile(str(file), answer.detail))
+            is_recognized = catch_refusal(self._recognizes, candidate)
+            if isinstance(is_recognized, Refusal):
+                if not scored_before:
+                    self.warnings.append(UnreadableFile(str(file), is_recognized.detail))
                 break
-            if answer:
+            if is_recognized:
                 return candidate
-        return previous  # A result that was scored and is now garbled must be reported as blocked, not as gone.
+        return scored_before  # A result that was scored and is now garbled must be reported as blocked, not as gone.
 
     def _warn_of_unused_files(self, folder: Folder, candidates_in_folder: list[_Candidate]) -> None:
         """Add a warning for each file that looks like a result, but is not part of one."""
@@ -277,21 +288,24 @@ def _memory(batch: Batch, stored: StoreSnapshot | None) -> Memory:
 
 
 def _without_linked_duplicates(results: list[DiscoveredResult], tree: Tree) -> list[DiscoveredResult]:
-    """Return the results without symlinks to a log that is already among them. The real file is preferred."""
-    files, links = [], []
+    """Return the results without those whose predictions file is a symlink to that of another result.
+
+    The real file is preferred, or else the first link to it. A result is always kept if it has no `source` (harness),
+    or no `name` within its folder.
+    """
+    kept, links = [], []
     for discovered in results:
         result = discovered.result
-        is_log = result.source and result.name
-        if is_log and result.predictions[0].name in tree[result.folder].linked_files:
+        if result.source and result.name and result.predictions[0].name in tree[result.folder].linked_files:
             links.append(discovered)
         else:
-            files.append(discovered)
+            kept.append(discovered)
     if not links:
         return results
     # `where` selects one of several evaluations in a file, so it is part of the key.
     seen = {
         (str(file.real()), discovered.result.where)
-        for discovered in files
+        for discovered in kept
         if discovered.result.name
         for file in discovered.result.predictions[:1]
     }
@@ -299,8 +313,8 @@ def _without_linked_duplicates(results: list[DiscoveredResult], tree: Tree) -> l
         target = str(discovered.result.predictions[0].real()), discovered.result.where
         if target not in seen:
             seen.add(target)
-            files.append(discovered)
-    return files
+            kept.append(discovered)
+    return kept
 
 
 def _is_worth_showing(warning: BatchWarning, results: Sequence[DiscoveredResult]) -> bool:
@@ -322,7 +336,11 @@ def _no_results_problem(folder: Location) -> Problem:
 
 
 def _folder_named(wanted: str, batch: Batch, stored: StoreSnapshot | None) -> tuple[Location, Location]:
-    """Return the folder that `--try-one` means, and its runs root. `wanted` is a path or the name of a run."""
+    """Return the folder that `--try-one` means, and its runs root. `wanted` is a path or the name of a run.
+
+    A run's folder is the deepest one that holds all of its results. If there is no such folder, raise a usage error
+    that suggests names.
+    """
     name = wanted.strip()
     if by_path := _folder_at(wanted, batch.roots) or _folder_at(name, batch.roots):
         return by_path
@@ -333,9 +351,10 @@ def _folder_named(wanted: str, batch: Batch, stored: StoreSnapshot | None) -> tu
         named = [discovered for discovered in results if discovered.run_name in with_short_name]
     matching_runs = sorted({discovered.run_name for discovered in named})
     if len(matching_runs) == 1 and len({discovered.root for discovered in named}) == 1:
-        common = posixpath.commonpath([discovered.identity[1] for discovered in named])
-        if common:
-            return named[0].root / common, named[0].root
+        root = named[0].root
+        folders_below_root = [folder for _, folder, _ in (discovered.identity for discovered in named)]
+        if common := posixpath.commonpath(folders_below_root):
+            return root / common, root
 
     runs = sorted({discovered.run_name for discovered in results})
     message = f"--try-one: {name} is neither a folder inside a runs root nor the name of one run."

@@ -20,10 +20,10 @@ def changed_inputs(before: ResultOutcome, inputs: Inputs, roles: Iterable[Role])
     changes = []
     for role in roles:
         old, new = before.files(role), [file for file_role, file in inputs if file_role == role]
-        if not old:
-            changes.append(f"{role} added" if new else f"{role} missing")
-        elif not new:
+        if not new:
             changes.append(f"{role} missing")
+        elif not old:
+            changes.append(f"{role} added")
         elif len(old) != len(new) or not all(map(_has_same_content, old, new)):
             changes.append(f"{role} changed")
     return changes

@@ -58,8 +58,9 @@ class CheckedMetadata:
         return bool(self.written or self.unwritten)
 
     def apply_to(self, result: ResultFiles) -> ResultFiles:
-        """Return the result without an outdated metadata file among its inputs, and with the hash of the images."""
-        truth = tuple(file for file in result.truth if not self.unwritten or file.path != self.unwritten.path)
+        """Return the result with a hash of the images' sizes in place of a metadata file that was left outdated."""
+        outdated_path = self.unwritten.path if self.unwritten else None
+        truth = tuple(file for file in result.truth if file.path != outdated_path)
         return replace(result, truth=truth, images_digest=self.images_digest)
 
 
@@ -88,7 +89,8 @@ def build_all(batch: Batch, discovery: Discovery, cache: Cache, workers: Workers
     by_benchmark = {dataset.benchmark: checked for dataset, checked in workers.map(build, datasets)}
     for dataset in datasets:
         # Even if this batch did not write the file, another one may have done so since the folder was listed.
-        discovery.tree.refresh(dataset.folder / V2)
+        metadata_file = dataset.folder / V2
+        discovery.tree.refresh(metadata_file)
     return by_benchmark
 
 
@@ -139,6 +141,7 @@ def _write_if_allowed(batch: Batch, metadata: Metadata) -> CheckedMetadata:
     action = MetadataWritten(str(new_file.target), follows_its_inputs=new_file.replaces, dry_run=batch.dry_run)
     if batch.dry_run:
         return replace(unwritten, action=action)
+    # If the file is new, another batch may create it first. It is then up to date, but there is no action to report.
     was_written_by_us = write(new_file.target, new_file.content, replace=new_file.replaces)
     return CheckedMetadata(written=new_file.target, action=action if was_written_by_us else None)
 

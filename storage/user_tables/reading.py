@@ -28,6 +28,7 @@ LARGEST_WORKBOOK_BYTES = 64 * 2**20
 _ENDINGS = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".xlsx", ".parquet")
 _PICKLES = (".pkl", ".pickle", ".pt", ".pth")
 _FIRST_PARQUET_ROWS = 64
+_MOST_FIRST_LINE_BYTES = 2**20
 
 
 def may_be_a_table(name: str) -> bool:
@@ -56,9 +57,11 @@ def read_rows(
         if not _is_json(file, data):
             return cells.read_csv(data.decode("utf-8-sig"), headers, file)
         data = _as_utf8(data, errors="strict")
-        has_lines = _is_named_json_lines(file, data)
-        table = None if keys is None else read_single_list(data, is_row, keys, undecoded, lines=has_lines)
-        return table or read_json_rows(data, file, is_row, keys, lines=has_lines or is_json_lines(data))
+        is_named_jsonl = _is_named_json_lines(file, data)
+        # The usual layout, one list of rows, has a faster reader. It returns None for any other layout.
+        if keys is not None and (table := read_single_list(data, is_row, keys, undecoded, lines=is_named_jsonl)):
+            return table
+        return read_json_rows(data, file, is_row, keys, lines=is_named_jsonl or is_json_lines(data))
 
 
 def decode_cells(cells: list[Any], file: File) -> list[Any]:
@@ -68,7 +71,7 @@ def decode_cells(cells: list[Any], file: File) -> list[Any]:
 
 
 def read_first_rows(file: File, length: int, headers: Collection[str], row_tests: Sequence[RowTest]) -> Table:
-    """Return the complete rows in the first `length` bytes.
+    """Return the complete rows in the first `length` bytes. Parquet and workbooks are read without that limit.
 
     In CSV or a workbook, the header is the line with the most of `headers`. In JSON, `row_tests` are tried until one
     finds rows.
@@ -81,20 +84,25 @@ def read_first_rows(file: File, length: int, headers: Collection[str], row_tests
         data, is_whole = file.head(length), file.size <= length
         if file.name.lower().endswith(".gz"):
             stream = zlib.decompressobj(wbits=31)  # 31 selects the gzip format.
-            data = stream.decompress(data, 4 * length)
+            data = stream.decompress(data, max_length=4 * length)
             is_whole = stream.eof
         if not _is_json(file, data):
             table = cells.read_csv(_as_utf8(data, errors="replace").decode(), headers, file, is_whole=False)
         else:
-            data = _as_utf8(data, errors="replace")
-            has_lines = _is_named_json_lines(file, data) or is_json_lines(data)
-            data = msgspec.json.encode(_complete_values(data, lines=has_lines))
-            tables = (read_json_rows(data, file, is_row, None, lines=False) for is_row in row_tests)
-            table = next((table for table in tables if table.lines), Table({}, []))
+            table = _first_json_rows(file, _as_utf8(data, errors="replace"), row_tests)
     if is_whole:
         return table
     # The last row may have been cut off.
     return Table({key: values[:-1] for key, values in table.columns.items()}, table.lines[:-1], table.heading)
+
+
+def _first_json_rows(file: File, start: bytes, row_tests: Sequence[RowTest]) -> Table:
+    """Return the rows in the `start` of a JSON file, by the first of `row_tests` that finds any, or an empty table."""
+    is_jsonl = _is_named_json_lines(file, start) or is_json_lines(start)
+    # The start may end in the middle of a value, so its complete values are encoded again as one valid document.
+    document = msgspec.json.encode(_complete_values(start, lines=is_jsonl))
+    tables = (read_json_rows(document, file, is_row, keys=None, lines=False) for is_row in row_tests)
+    return next((table for table in tables if table.lines), Table({}, []))
 
 
 @contextlib.contextmanager
@@ -109,16 +117,18 @@ def _refuse_if_unreadable(file: File) -> Iterator[None]:
 
 
 def _is_json(file: File, data: bytes) -> bool:
-    """Return whether a file is JSON or JSON Lines, by its name or, if that is unusual, by its first byte."""
+    """Return whether a file is JSON or JSON Lines, by its extension or, if that is unknown, by its first byte."""
     name = file.name.lower().removesuffix(".gz")
-    return name.endswith((".json", ".jsonl", ".ndjson")) or (not name.endswith(_ENDINGS) and data[:1] in b"[{")
+    if name.endswith(_ENDINGS):
+        return name.endswith((".json", ".jsonl", ".ndjson"))
+    return data[:1] in b"[{"
 
 
 def _is_named_json_lines(file: File, data: bytes) -> bool:
     """Return whether the file's name says JSON Lines, and its first line does not contradict that."""
     if not file.name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson")):
         return False
-    first_line = data.lstrip()[: 2**20].partition(b"\n")[0].rstrip()
+    first_line = data.lstrip()[:_MOST_FIRST_LINE_BYTES].partition(b"\n")[0].rstrip()
     # An opening bracket, or a brace alone on its line, is taken for the start of one JSON document.
     return first_line[:1] != b"[" and first_line != b"{"
 

@@ -30,10 +30,15 @@ def read_as_text(file: File, headers: Collection[str]) -> pl.DataFrame:
 
 
 def read_table(file: File, numbers: Sequence[str], texts: Sequence[str], optional: Sequence[str] = ()) -> pl.DataFrame:
-    """Return the named columns and `LINE`, ignoring their case and order. Refuse if a required one is missing."""
+    """Return each row's line number (`LINE`) and the named columns, which are found whatever their case and order.
+
+    Refuse the file if a column of `numbers` or `texts` is missing, or if any of the named columns occurs twice.
+    """
     required = [*numbers, *texts]
     table = read_as_text(file, required)
-    lines, names, columns = table[LINE], table.columns[1:], []
+    lines = table[LINE]
+    names = [name for name in table.columns if name != LINE]
+    columns = []
     for wanted in (*required, *optional):
         matches = [name for name in names if plain(name) == wanted]
         if len(matches) > 1 or (not matches and wanted in required):
