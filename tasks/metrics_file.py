@@ -98,7 +98,10 @@ def _limit_settings(limits: PixelLimits) -> dict[str, str]:
 
 
 def _input_entries(inputs: Sequence[Input], folder: Location) -> list[dict[str, str]]:
-    """Return the provenance's entry for each input. It has no path above `folder`, so moving a tree changes none."""
+    """Return the provenance's entry for each input. It has no path above `folder`, so moving a tree changes none.
+
+    To keep the file small, the predictions files after the first `_MOST_SHARDS` share one entry with a combined hash.
+    """
     entries = []
     for file in inputs:
         if file.role != "published":  # None of our scores depends on the reported ones.
@@ -115,10 +118,13 @@ def _input_entries(inputs: Sequence[Input], folder: Location) -> list[dict[str, 
 
 
 def encode(job: Job, scored: Scored, score: Score, origin: Provenance) -> bytes:
-    """Return the content of a result's metrics file."""
+    """Return the content of a result's metrics file, as JSON.
+
+    A file that lists no examples is kept small: if it is too long, it omits the image-space scores of the subsets.
+    """
     result = job.result
     content = {
-        "dataset": f"{result.dataset or scored.dataset}-v2",
+        "dataset": f"{result.dataset or scored.dataset}-v2",  # The ending marks the scores as corrected.
         "n_examples": scored.rows.height,
         "model": result.model_id or job.outcome.run.rpartition("/")[2],
         "experiment_tags": scored.tags,
@@ -137,8 +143,11 @@ def encode(job: Job, scored: Scored, score: Score, origin: Provenance) -> bytes:
 
 
 def _encode_examples(scored: Scored) -> bytes | None:
-    """Return the JSON of the file's `examples`, or None for dumps and logs, whose files have none."""
-    if scored.localization:
+    """Return the JSON of the file's `examples`: an object with one line for each row, keyed by the row's id.
+
+    Return None for prediction dumps and harness logs, whose metrics files list no examples.
+    """
+    if scored.localization:  # A grounding benchmark has encoded its examples already, or left them as None.
         return scored.examples_json
     lines = scored.rows.drop("id").write_ndjson().encode().split(b"\n")
     ids = map(msgspec.json.encode, scored.rows["id"].to_list())

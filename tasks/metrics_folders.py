@@ -28,7 +28,7 @@ class MetricsFolders:
         self._batch = plan.batch
         self._discovered = {discovered.identity: discovered for discovered in plan.discovery.results}
         self._current: dict[str, list[ResultOutcome]] = defaultdict(list)
-        """The results that need no scoring, in each folder that is not finished yet."""
+        """The results that need no scoring, by folder. A folder is removed once its metrics files are named."""
         for outcome in plan.without_jobs:
             if outcome.is_scored:
                 self._current[outcome.folder].append(outcome)
@@ -50,6 +50,16 @@ class MetricsFolders:
         if not any(job.shares_folder for job, _ in rescored):
             return outcomes
         in_use = {targets[outcome.identity] for outcome in (*current, *outcomes) if not outcome.problem}
+        return self._write_shared_folder(rescored, targets, in_use)
+
+    def _write_shared_folder(
+        self, rescored: Sequence[tuple[Job, Rescored]], targets: Mapping[Identity, Location], in_use: set[Location]
+    ) -> list[ResultOutcome]:
+        """Write the metrics files of results that share a folder to their `targets`, and return their outcomes.
+
+        If a result was refused or its file cannot be written, its old file is marked as stale. `in_use` holds the
+        targets of the folder's results that were not refused.
+        """
 
         def write_file(index: int) -> ResultOutcome:
             job, scoring = rescored[index]
@@ -62,8 +72,8 @@ class MetricsFolders:
         for (job, _), written in zip(rescored, writes, strict=True):
             outcome = job.refused(written) if isinstance(written, Refusal) else written
             outcomes.append(outcome)
-            # A refused result's old file is marked as stale, unless a neighbour has taken over its name.
             old_file = self._last_written(outcome)
+            # A file in use may now hold a neighbour's scores. After a failed write, it may be this result's own target.
             may_mark = old_file not in in_use or isinstance(written, Refusal)
             if job.shares_folder and job.output and old_file and may_mark:
                 mark_if_stopped(job, outcome, old_file)

@@ -34,8 +34,11 @@ def may_be_ours(name: str, suffix: str, sources: Sequence[str]) -> bool:
     but its name has a word such as `backup`.
     """
     match = pattern(suffix).fullmatch(name)
+    if match is None:
+        return False
+    after_suffix = match[1] or ""
     known = {word for source in sources for word in _WORD.findall(source.casefold())}
-    return match is not None and known.issuperset(_WORD.findall((match[1] or "").casefold()))
+    return known.issuperset(_WORD.findall(after_suffix.casefold()))
 
 
 def names_in_a_folder(datasets: Mapping[str, str], suffix: str) -> dict[str, str]:
@@ -56,15 +59,20 @@ def names_in_a_folder(datasets: Mapping[str, str], suffix: str) -> dict[str, str
 
 
 def _labels(names: Sequence[str]) -> list[str]:
-    """Return a different label for each name: the fewest of its words that tell it from the others, or a checksum."""
+    """Return a different label for each name.
+
+    The words that all names share are dropped. A label is then the shortest run of leading words that starts no other
+    name, or else all the words. Labels that are still equal get their name's checksum.
+    """
     words = [_WORD.findall(name.casefold()) for name in names]
     common = set(words[0]).intersection(*words)
     distinctive = [tuple(word for word in name_words if word not in common) for name_words in words]
-    prefix_counts = Counter(rest[:length] for rest in distinctive for length in range(1, len(rest) + 1))
+    prefix_counts = Counter(kept[:length] for kept in distinctive for length in range(1, len(kept) + 1))
     labels = []
-    for rest in distinctive:
-        unique_lengths = (length for length in range(1, len(rest)) if prefix_counts[rest[:length]] == 1)
-        labels.append(_shortened("-".join(rest[: next(unique_lengths, len(rest))])))
+    for kept in distinctive:
+        prefixes = (kept[:length] for length in range(1, len(kept)))
+        shortest_unique = next((prefix for prefix in prefixes if prefix_counts[prefix] == 1), kept)
+        labels.append(_shortened("-".join(shortest_unique)))
     repeats = Counter(labels)
     return [
         label if repeats[label] == 1 else f"{label}_{_checksum(name)}".lstrip("_")

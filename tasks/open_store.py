@@ -46,18 +46,21 @@ class _CheckedFiles(NamedTuple):
 
 
 def open_store(batch: Batch, at: Location) -> StoreSnapshot:
-    """Prepare the store for a batch, and return what it holds. A store that does not exist is not created yet."""
+    """Prepare the store for a batch, and return what it holds. A store that does not exist is not created yet.
+
+    Unless this is a dry run, the store is upgraded and its damaged files are set aside, each with a warning.
+    """
     store = Store(at)
     exists = store.format() is not None
     if exists:
         files = _check_files(store, dry_run=batch.dry_run)
     else:  # A first batch may have been killed while it was creating the store.
-        files = _CheckedFiles(list_folder(at).temporary_files(), frozenset(), [])
+        files = _CheckedFiles(list_folder(at).temporary_files(), intact_ids=frozenset(), warnings=[])
     for root in filter(None, (*batch.roots, batch.dataset_root)):
-        store.roots.register(root)
+        store.roots.register(root)  # The store names its roots, so that it can follow one that has moved.
     previous = store.recorded()
     warnings = files.warnings
-    if not batch.dry_run:
+    if not batch.dry_run:  # Reading the outcomes may have revealed more damaged files.
         warnings += [upkeep.set_aside(store, file) for file in store.damaged.values()]
     return StoreSnapshot(
         store=store,

@@ -105,7 +105,11 @@ def backfill_transforms(first: Plan) -> BackfillResult:
 
 
 def make_jobs(first: Plan, checked_metadata: MetadataByBenchmark, transforms: BackfillResult) -> Plan:
-    """Return the final plan. Results whose metadata or transform may have changed are planned again."""
+    """Return the final plan, once the batch has updated the dataset metadata and the image transform files.
+
+    `first` is the plan from before those updates. Each result that has a job in it is planned again, and so is each
+    result whose benchmark's metadata has changed or was refused.
+    """
     changed_benchmarks = {
         name for name, checked in checked_metadata.items() if isinstance(checked, Refusal) or checked.changes_the_plan
     }
@@ -120,9 +124,9 @@ def make_jobs(first: Plan, checked_metadata: MetadataByBenchmark, transforms: Ba
         first.batch,
         first.stored,
         first.discovery.tree,
-        first.previous,
-        checked_metadata,
-        transforms.refused,
+        previous=first.previous,
+        checked_metadata=checked_metadata,
+        backfill_refusals=transforms.refused,
         first_outcomes={job.outcome.identity: job.outcome for job in first.jobs if not job.outcome.problem},
     )
     results = [discovered for discovered in first.discovery.results if discovered.identity in to_replan]

@@ -77,7 +77,10 @@ class Planner:
         return jobs, current
 
     def _plan_result(self, discovered: DiscoveredResult) -> Job | ResultOutcome:
-        """Return a job for the result, or its outcome if its stored score still holds."""
+        """Return a job for the result, or its outcome if its stored score still holds.
+
+        If it was refused and its files are unchanged, the job repeats that refusal and nothing is scored.
+        """
         batch, before = self.batch, self._last_outcome(discovered)
         result = self._with_all_inputs(discovered)
         if before and not batch.force and freshness.is_still_refused(before, discovered, result):
@@ -94,7 +97,9 @@ class Planner:
         outcome = self._unscored_outcome(discovered)
         if reason:
             outcome = outcome.replace(reason=reason)
-        job = self._job(discovered, self.first_outcomes.get(discovered.identity, outcome), result)
+        # If this batch has planned the result before, that reason names the user's change and not our own writes since.
+        outcome = self.first_outcomes.get(discovered.identity, outcome)
+        job = self._job(discovered, outcome, result)
         # If the job is refused, this hash of its files' versions shows a later batch whether to try again.
         return replace(job, listing=freshness.listing_hash(discovered, result))
 
@@ -168,7 +173,8 @@ class Planner:
         roles: list[Role] = [*(stored.role for stored in before.inputs), "output", *(role for role, _ in inputs)]
         # If the result was refused, it was we who changed its metrics file, by marking it as stale.
         ignored = ("images", "output") if self.batch.store_only or before.problem else ("images",)
-        reasons = freshness.changed_inputs(before, inputs, dict.fromkeys(role for role in roles if role not in ignored))
+        roles_to_compare = dict.fromkeys(role for role in roles if role not in ignored)  # Each once, in order.
+        reasons = freshness.changed_inputs(before, inputs, roles_to_compare)
         files_are_unchanged = not reasons
         scored_images = next((stored.sha256 for stored in before.files("images")), None)
         if files_are_unchanged and scored_images != (result.images_digest or None):

@@ -26,6 +26,7 @@ from vlm_rescore.tasks.plan import Plan
 
 CHECKPOINT_SECONDS = 10.0
 """The shortest time between two saves of a batch's progress."""
+_PAUSE_PER_SECOND_OF_SAVING = 50
 
 
 class Progress:
@@ -41,8 +42,10 @@ class Progress:
         self._outcomes: list[ResultOutcome] = []
         self._count_at_last_save = 0
         self._saved_outcomes: list[ResultOutcome] = []
+        """The outcomes that the last save wrote, which are only those that differed from the stored ones."""
 
     def __enter__(self) -> Self:
+        """Record in the store that the batch has begun, remove leftover temporary files, and start saving progress."""
         plan, store = self._plan, self._plan.stored.store
         if not plan.is_recorded:
             return self
@@ -50,6 +53,7 @@ class Progress:
             create_or_upgrade(store)
         store.add_batch(_batch_record(plan))
         _save_roots(plan)
+        # Cache what the search learned about files. `--try-one` looks at few of them, so it drops no cached entry.
         plan.discovery.tree.memory.save(drop_unused=not plan.batch.only)
         remove_temporary_files(plan.stored.temporary_files)
         if not plan.batch.store_only:
@@ -58,6 +62,7 @@ class Progress:
         return self
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        """Stop saving progress. If an error ends the batch, first try to store the outcomes so far."""
         if error and self._plan.is_recorded:
             self._save(lock_timeout=5)
         self._ended.set()
@@ -74,12 +79,12 @@ class Progress:
 
     def _save_periodically(self) -> None:
         """Save until the batch ends. Each save writes all outcomes so far, so slow saves are made less often."""
-        pause = CHECKPOINT_SECONDS
+        pause, longest_pause = CHECKPOINT_SECONDS, 6 * CHECKPOINT_SECONDS
         while not self._ended.wait(pause):
             began = time.monotonic()
             self._save(lock_timeout=-1)
-            # Saving takes about a fiftieth of the time, unless that needs a pause of over six times the shortest.
-            pause = min(max(CHECKPOINT_SECONDS, 50 * (time.monotonic() - began)), 6 * CHECKPOINT_SECONDS)
+            proportional_pause = _PAUSE_PER_SECOND_OF_SAVING * (time.monotonic() - began)
+            pause = min(max(CHECKPOINT_SECONDS, proportional_pause), longest_pause)
 
     def _save(self, lock_timeout: float) -> None:
         """Store the outcomes so far. Wait `lock_timeout` seconds for another save to end, or for ever if -1."""
@@ -116,6 +121,7 @@ def record(
         to_store = _outcomes_to_store(plan, outcomes)
         try:
             store.add_outcomes(to_store)
+            # The batch stays `unannounced` until its summary is published. Otherwise the next one reports its changes.
             store.add_batch(_batch_record(plan, to_store).replace(finished=True, unannounced=True))
             with contextlib.suppress(Refusal):  # Readers do not depend on it, and the next batch tries again.
                 _tidy_store(store, to_store)
@@ -189,10 +195,11 @@ def _save_roots(plan: Plan) -> None:
     """Store where the batch's roots are, with some subfolders of each by which it can be recognized after a move."""
     store = plan.stored.store
     if plan.batch.dataset_root:
-        store.add_root(store.roots.record_for(plan.batch.dataset_root, ["datasets"]))
+        store.add_root(store.roots.record_for(plan.batch.dataset_root, subfolders=["datasets"]))
     for root in plan.batch.roots:
-        folders = (discovered.identity[1] for discovered in plan.discovery.results if discovered.root == root)
-        store.add_root(store.roots.record_for(root, [folder.partition("/")[0] for folder in folders]))
+        identities = (discovered.identity for discovered in plan.discovery.results if discovered.root == root)
+        top_folders = [path_below_root.partition("/")[0] for _, path_below_root, _ in identities]
+        store.add_root(store.roots.record_for(root, subfolders=top_folders))
 
 
 def _batch_record(plan: Plan, stored_outcomes: Iterable[ResultOutcome] = ()) -> BatchRecord:

@@ -61,14 +61,17 @@ class Rescored(NamedTuple):
 
 
 def rescore(chunk: Chunk) -> list[Rescored]:
-    """Score a chunk's jobs in order, and return their outcomes. If time runs out, the later jobs are left out."""
-    answers: list[_Unsaved | ResultOutcome | Refusal] = []
+    """Score a chunk's jobs in order, write their scores to the store and metrics files, and return their outcomes.
+
+    If time runs out, the later jobs are left out.
+    """
+    attempts: list[_Unsaved | ResultOutcome | Refusal] = []
     deadline = time.monotonic() + _CHUNK_SECONDS
     for job in chunk.jobs:
-        answers.append(job.outcome if job.outcome.problem else catch_refusal(_score, job))
+        attempts.append(job.outcome if job.outcome.problem else catch_refusal(_score, job))
         if time.monotonic() > deadline:
             break
-    unsaved = [answer for answer in answers if isinstance(answer, _Unsaved)]
+    unsaved = [attempt for attempt in attempts if isinstance(attempt, _Unsaved)]
     # The store is written before the metrics files, so that the tree never has a score that the store lacks.
     store_refusal = catch_refusal(partial(_save_to_store, unsaved), chunk.jobs[0]) if unsaved else None
 
@@ -77,17 +80,17 @@ def rescore(chunk: Chunk) -> list[Rescored]:
 
         If other results share its folder, the content is returned unwritten, since their files are named together.
         """
-        job, answer = chunk.jobs[index], answers[index]
-        if isinstance(answer, _Unsaved):
+        job, attempt = chunk.jobs[index], attempts[index]
+        if isinstance(attempt, _Unsaved):
             if job.shares_folder and not store_refusal:
-                return Rescored(answer.outcome, answer.metrics)
-            answer = store_refusal or catch_refusal(partial(_write_metrics, answer), job)
-        outcome = job.refused(answer) if isinstance(answer, Refusal) else answer
+                return Rescored(attempt.outcome, attempt.metrics)
+            attempt = store_refusal or catch_refusal(partial(_write_metrics, attempt), job)
+        outcome = job.refused(attempt) if isinstance(attempt, Refusal) else attempt
         if job.output and not job.shares_folder:
             mark_if_stopped(job, outcome, job.output)
         return Rescored(outcome)
 
-    return concurrently(finish, range(len(answers)))
+    return concurrently(finish, range(len(attempts)))
 
 
 def _score(job: Job) -> _Unsaved | ResultOutcome:
@@ -100,17 +103,9 @@ def _score(job: Job) -> _Unsaved | ResultOutcome:
     try:
         evaluation = evaluate(BENCHMARKS[outcome.benchmark], job.result)
     except FrameUnknown as unknown:
-        # With `refused_inputs`, the result is not tried again until its files change. A missing file leaves it unset.
-        listing = None if isinstance(unknown.why, NotFound) else job.listing
-        outcome = job.refused(unknown.why, outcome).replace(
-            refused_inputs=listing, audit=audits.to_record(unknown.findings)
-        )
-        return outcome.with_pin_suggestion(_pin_path(job.result))
+        return _unknown_frame_outcome(job, outcome, unknown)
     except Refusal as refusal:
-        # With `refused_inputs`, the result is not tried again until its files change, so only lasting refusals set it.
-        lacks_an_extra = isinstance(refusal, Skipped) and job.result.source != dumps.SOURCE
-        may_be_temporary = lacks_an_extra or isinstance(refusal, Failure | NotFound)
-        return job.refused(refusal, outcome).replace(refused_inputs=None if may_be_temporary else job.listing)
+        return _refused_outcome(job, outcome, refusal)
 
     scored, score = evaluation.scored, Score(evaluation)
     outcome = with_warnings(outcome, evaluation.warnings).replace(
@@ -125,15 +120,45 @@ def _score(job: Job) -> _Unsaved | ResultOutcome:
         run_decoding=job.run_decoding,
         **_decoding_fields(scored),
     )
-    if outcome.is_inferred or (score.audit and score.audit.verdict == "suspect"):
+    decoding_is_in_doubt = outcome.is_inferred or (score.audit and score.audit.verdict == "suspect")
+    if decoding_is_in_doubt:  # Suggest the `pin` command, with which the user can settle it.
         outcome = outcome.with_pin_suggestion(_pin_path(job.result))
     existing_metrics = None
     if job.output:
         check_writable(job.output)
         existing_metrics = None if job.shares_folder else metrics_file.read_existing(job.output)
-    if job.store is None:
+    if job.store is None:  # This is a dry run.
         return outcome
+    return _prepare_to_save(job, outcome, evaluation, score, existing_metrics)
 
+
+def _unknown_frame_outcome(job: Job, outcome: ResultOutcome, unknown: FrameUnknown) -> ResultOutcome:
+    """Return the outcome of a result whose coordinate frame is unknown, with the audit and any decoding to suggest.
+
+    Setting `refused_inputs` stops retries until the result's files change, so it is not set if a file was missing.
+    """
+    refused_inputs = None if isinstance(unknown.why, NotFound) else job.listing
+    refused = job.refused(unknown.why, outcome)
+    refused = refused.replace(refused_inputs=refused_inputs, audit=audits.to_record(unknown.findings))
+    return refused.with_pin_suggestion(_pin_path(job.result))
+
+
+def _refused_outcome(job: Job, outcome: ResultOutcome, refusal: Refusal) -> ResultOutcome:
+    """Return the outcome of a result that could not be scored.
+
+    Setting `refused_inputs` stops retries until the result's files change, so it is set only if the refusal will last.
+    """
+    # Unless it is a prediction dump, a skipped result may only lack an optional package that can yet be installed.
+    may_lack_a_package = isinstance(refusal, Skipped) and job.result.source != dumps.SOURCE
+    may_be_temporary = may_lack_a_package or isinstance(refusal, Failure | NotFound)
+    return job.refused(refusal, outcome).replace(refused_inputs=None if may_be_temporary else job.listing)
+
+
+def _prepare_to_save(
+    job: Job, outcome: ResultOutcome, evaluation: Evaluation, score: Score, existing_metrics: bytes | None
+) -> _Unsaved:
+    """Return what to write for a scored result: its final outcome, store rows, ground truth and metrics file."""
+    scored = evaluation.scored
     inputs = _hash_inputs(job)
     provenance = metrics_file.provenance(job, scored, inputs)
     outcome = outcome.replace(
@@ -172,13 +197,17 @@ def with_warnings(outcome: ResultOutcome, warnings: Sequence[ResultWarning]) -> 
 
 
 def _hash_inputs(job: Job) -> list[Input]:
-    """Return a record, with a hash of the content, of every file that the job's score depends on."""
+    """Return a record, with a hash of the content, of every file that the job's score depends on.
+
+    The images share one record, whose hash covers them all.
+    """
     inputs = []
     for role, file in job.result.inputs():
         try:
             known = None if file.was_read else job.known_digests.get(file)
-            # A harness's metrics file repeats every prediction, but its scores are at one end.
-            sha256 = known or file.sha256(of_ends=role == "published")
+            # A harness's metrics file repeats every prediction, but its scores are at one end, so the ends suffice.
+            is_harness_metrics = role == "published"
+            sha256 = known or file.sha256(of_ends=is_harness_metrics)
         except Refusal:
             # The result was scored without this file. An empty stamp makes the next batch try it again.
             inputs.append(Input(role, str(file), file.size, stamp="", sha256=""))
@@ -196,7 +225,8 @@ def _score_id(job: Job, provenance: metrics_file.Provenance, inputs: Sequence[In
     The decoding and the examples are part of it, because a file's name can change them while its content stays the
     same.
     """
-    identity = (job.root_name, *job.outcome.identity[1:])
+    # The root's name takes the place of its path, so that moving the tree changes no id.
+    identity = (job.root_name, job.outcome.result, job.outcome.name)
     contents = [(file.role, file.sha256) for file in inputs]
     settings = Signature.parse(provenance.signature).without_data_and_version()
     truth_id = scored.localization.examples.id if scored.localization else None
@@ -205,7 +235,11 @@ def _score_id(job: Job, provenance: metrics_file.Provenance, inputs: Sequence[In
 
 
 def _score_tables(job: Job, outcome: ResultOutcome, evaluation: Evaluation) -> ScoreTables:
-    """Return the rows that a result adds to the store's tables: its metrics, its rows and the examples to draw."""
+    """Return the rows that a result adds to the store's tables.
+
+    They are its metrics, its per-example rows, and some examples that rescoring flipped between right and wrong. A
+    metric of the official protocol also gets the harness's published value, and its change broken down by cause.
+    """
     scored = evaluation.scored
     if any(scored.rows[label].has_nulls() for label in ROW_LABELS):
         raise ValueError(f"every row needs each of {ROW_LABELS}")
@@ -218,8 +252,9 @@ def _score_tables(job: Job, outcome: ResultOutcome, evaluation: Evaluation) -> S
         if metric.view == "official":
             score = score.replace(published=evaluation.published.get(metric.key), **scored.causes.get(metric.key, {}))
         scores.append(score)
-    drawn = scored.localization.flips if scored.localization else ()
-    return ScoreTables(scores, scored.rows, [Flip(**asdict(example), score_id=labels["score_id"]) for example in drawn])
+    flipped = scored.localization.flips if scored.localization else ()
+    flips = [Flip(**asdict(example), score_id=labels["score_id"]) for example in flipped]
+    return ScoreTables(scores, scored.rows, flips)
 
 
 def _save_to_store(unsaved: Sequence[_Unsaved], job: Job) -> None:
@@ -243,8 +278,8 @@ def _write_metrics(unsaved: _Unsaved, job: Job) -> ResultOutcome:
 
 def mark_if_stopped(job: Job, outcome: ResultOutcome, output: Location) -> None:
     """If the outcome is a refusal, mark the result's earlier metrics file as stale so that nobody quotes it."""
-    problem = outcome.problem
-    if problem and job.store:
+    problem, is_dry_run = outcome.problem, job.store is None
+    if problem and not is_dry_run:
         reason = f"{problem.cause}: {posixpath.basename(problem.file)}: {problem.detail[:500]}"
         with contextlib.suppress(Refusal):  # The outcome already reports that this result has a problem.
             metrics_file.mark_stale(output, reason)

@@ -32,7 +32,11 @@ class RunFolders:
         return bool(_NEVER_SEARCHED.fullmatch(folder.name)) or folder in self._avoid or self.is_excluded(folder)
 
     def run_of(self, root: Location, result: ResultFiles) -> tuple[str, tuple[Location, ...]]:
-        """Return the name of a result's run, and the folders whose configs describe that run."""
+        """Return the name of a result's run, and the folders whose configs describe that run.
+
+        A result outside any run's folder gets the runs whose config has its model id. Unless there is exactly one, that
+        id serves as the name.
+        """
         run = self._folder_of_run(root, result)
         if run is None:
             runs = tuple(self._runs_by_id.get(result.model_id, ()))
@@ -47,10 +51,11 @@ class RunFolders:
         """Return the folder of a result's run, or None if the run must be looked up by the model's id.
 
         If the result's layout gives no model id, the run is the nearest folder up the tree that has a config or an
-        `eval_results` folder.
+        `eval_results` folder. If there is none below `root`, it is the result's own `run` or else its folder.
         """
         if result.model_id:
-            # A runs root may itself lie in some unrelated folder called eval_results.
+            # `result.run` is the folder that holds `eval_results`. If it is above the runs root it may be unrelated, so
+            # it then counts only if it has a config.
             return result.run if result.run and (result.run.below(root) or self._has_config(result.run)) else None
         for folder in result.folder.ancestors():
             if folder.below(root) in (None, "."):
