@@ -156,6 +156,7 @@ def test_roles(make_row, expected):
         (lambda n: {"pred": [n, 5]}, "point"),
         (lambda n: {"data_type": "icon"}, "point"),
         (lambda n: {"data_type": "photo"}, "box"),
+        (lambda n: {"data_type": n % 3}, "box"),
         (lambda n: {"source": "OSWorld-G"}, "point"),
         (lambda n: {"instruction": ("close", "minimize this window")[n % 2]}, "point"),
     ],

@@ -345,7 +345,8 @@ def _is_an_expression(field: FieldSample) -> bool:
 def _has_gui_elements(roles: Roles) -> bool:
     """Return whether the rows are labelled as text or icon, as those of screen benchmarks are."""
     element = roles.get("element")
-    return element is not None and {text.strip().lower() for text in element.texts} <= {"text", "icon"}
+    labels = {str(value).strip().lower() for value in element.filled} if element else set()
+    return bool(labels) and labels <= {"text", "icon"}
 
 
 def _are_clicks(roles: Roles) -> bool:
