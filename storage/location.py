@@ -175,7 +175,7 @@ class Location(Struct, frozen=True, eq=False, gc=False):
         # "created" is the inode's change time on Linux, which catches a rewrite that kept size and mtime.
         stamp = info.get("ETag") or info.get("etag") or f"{info.get('mtime')}/{info.get('created')}"
         seconds = info.get("mtime") or info.get("LastModified") or info.get("created") or 0
-        if not isinstance(seconds, float):
+        if not isinstance(seconds, (float, int)):
             seconds = seconds.timestamp() if isinstance(seconds, datetime) else 0
         # The store's records hold the same strings, so interning them saves memory.
         return File(self.fs, self.prefix, intern(self.path), info["size"], intern(str(stamp)), seconds)
