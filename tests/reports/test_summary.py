@@ -16,6 +16,8 @@ from vlm_rescore.flows.form_messages import with_form_titles
 from vlm_rescore.flows.parameters import RunParameters
 from vlm_rescore.reports import artifacts
 from vlm_rescore.reports.summary.build import summarize
+from vlm_rescore.reports.summary.model import Item
+from vlm_rescore.reports.summary.terminal import item_lines
 from vlm_rescore.tasks import steps
 
 PREFIX = "archive/Qwen3-VL-8B-Instruct-GRPO-RefCOCO-"
@@ -258,3 +260,8 @@ def test_every_step_of_a_batch_is_among_those_that_are_stopped():
 )
 def test_a_remedy_names_the_fields_of_the_form(remedy, in_the_form):
     assert with_form_titles(remedy, RunParameters()) == in_the_form
+
+
+def test_details_keep_their_commands_when_there_is_room_for_more():
+    item = Item("2 results are suspect.", details=[Item("a", command="pin a"), Item("b", command="pin b")])
+    assert [line.strip() for line in item_lines(item, 3)][1:] == ["a", "pin a", "b", "pin b"]

@@ -80,14 +80,14 @@ def plan(batch: BatchResult) -> str:
 def item_lines(item: Item, detail_count: int) -> Iterator[str]:
     """Yield the lines of a summary's item: its text, its first `detail_count` details, its remedy and its command.
 
-    A command has a line to itself, so that it can be copied. The details' own commands appear only if `detail_count`
-    is exactly the number of details.
+    A command has a line to itself, so that it can be copied. The details' own commands appear only if no detail is
+    left out.
     """
     yield bullet(item.text)
     for detail in item.details[:detail_count]:
         yield wrapped(detail.text, "    ")
         has_own_command = detail.command and detail.command != item.command
-        if has_own_command and detail_count == len(item.details):
+        if has_own_command and detail_count >= len(item.details):
             yield f"      {terminal(detail.command)}"
     if 0 < detail_count < len(item.details):
         yield f"    and {len(item.details) - detail_count:,} more"
