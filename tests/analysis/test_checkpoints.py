@@ -97,6 +97,15 @@ def test_a_curve_is_on_the_examples_that_all_points_share(tmp_path):
     assert "On the 70 examples that all points share, of up to 120" in cli("curve", "--runs-root", tmp_path)
 
 
+def test_a_curve_says_that_it_uses_only_part_of_a_larger_baseline(tmp_path):
+    for step in (1, 2):
+        put_lines(tmp_path / f"qwen3-vl-step{step}/refcoco_val.jsonl", box_rows(right=0.5)[:100])
+    put_lines(tmp_path / "qwen3-vl-base/refcoco_val.jsonl", box_rows(right=0.2))
+    scored(tmp_path)
+    done = cli("curve", "--runs-root", tmp_path, "--baseline", "base")
+    assert "On the 100 examples that all points share, of up to 150" in done
+
+
 def test_a_curve_is_drawn_a_column_wide_with_real_text(root, tmp_path):
     need(shutil.which("pdftotext"), "pdftotext")
     for name in ("a.pdf", "b.pdf", "a.svg", "a.png"):

@@ -263,8 +263,10 @@ class PanelMaker:
             for run, run_scores in series.items()
         ]
         self.warnings += [GapsInCurve(curve.run, split, curve.gaps) for curve in panel_curves if curve.gaps]
-        most_examples = max(result_score.score.n for result_score in result_scores)
-        return Panel(split, result_scores[0].score, panel_curves, baseline_point, most_examples)
+        sizes = [result_score.score.n for result_score in result_scores]
+        if base and baseline_point:
+            sizes.append(self._baseline_size(base))
+        return Panel(split, result_scores[0].score, panel_curves, baseline_point, most_examples=max(sizes))
 
     def _examples_shared_with_baseline(
         self, split: str, result_scores: Sequence[ResultScore], base: ResultScore
