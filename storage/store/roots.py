@@ -152,7 +152,7 @@ class PathTranslation:
         )
         if not outcome.pin_path:
             return outcome
-        # The outcome suggests `vlm-rescore pin PIN_PATH`, which records a decoding. The command is built anew.
+        # The outcome suggests a `pin` command for this path, which is built anew.
         return outcome.with_pin_suggestion(self.text(outcome.pin_path))
 
 

@@ -32,6 +32,8 @@ _PLAIN = re.compile(
     rf"{_WORDS}(?:</answer>{_WORDS})*+)"
 )
 _NOT_PLAIN = ("", "")
+_AS_FOUR_NUMBERS = {4: "{0}", 2: "{0},{0}", 0: "NaN,NaN,NaN,NaN"}
+"""How a list of that many numbers is written as a box. A point is a box of no size."""
 
 
 class PlainReplies(NamedTuple):
@@ -52,12 +54,6 @@ def parse_plain_replies(texts: Iterable[str]) -> PlainReplies:
     parts = [match.groups() if match else _NOT_PLAIN for match in map(_PLAIN.fullmatch, texts)]
     final_parts, lists = zip(*parts, strict=True) if parts else ((), ())
     counts = [listed.count(",") + 1 if listed else 0 for listed in lists]
-    # Each reply gives four numbers. A point's two are repeated, and zeros stand in if the reply is not plain.
-    in_fours = [
-        listed if count == 4 else f"{listed},{listed}" if count else "0,0,0,0"
-        for listed, count in zip(lists, counts, strict=True)
-    ]
-    numbers = np.fromiter(json.loads(f"[{','.join(in_fours)}]"), float).reshape(-1, 4).T.copy()
-    replies = PlainReplies(numbers, np.array(counts, np.intp), final_parts, lists)
-    replies.numbers[:, replies.counts == 0] = np.nan
-    return replies
+    in_fours = ",".join([_AS_FOUR_NUMBERS[count].format(listed) for listed, count in zip(lists, counts, strict=True)])
+    numbers = np.array(json.loads(f"[{in_fours}]"), float).reshape(-1, 4).T.copy()
+    return PlainReplies(numbers, np.array(counts, np.intp), final_parts, lists)
