@@ -48,6 +48,7 @@ class Store(OutcomeTables, PackedTables):
         if not rescored and self._is_cache_made_from(sources):
             return
         self.cache.put(OUTCOMES_CACHE, CachedTable.of(self._last_outcomes(files, columns=None), sources).encode())
+        # This reads only a few columns back from the cache just written, as whole outcomes take too much memory.
         outcomes = pl.concat(self._last_outcomes(files, ["batch", *IDENTITY_COLUMNS, "score_id"]))
         ids = outcomes["score_id"].drop_nulls().to_list()
         self.cache.put(SCORES_CACHE, CachedTable.of(self._score_slices(ids, rescored), sources).encode())

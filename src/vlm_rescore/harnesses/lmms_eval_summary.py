@@ -34,18 +34,18 @@ def read_summary(result: ResultFiles) -> Summary:
 def decoding_hints(config: Mapping[str, Any], file: File, *, has_docs: bool) -> DecodingHints:
     """Return the hints about the decoding that the logged model and its arguments give.
 
-    Qwen2.5-VL's chat class, the default from v0.4 on, resizes each image twice: in qwen-vl-utils and then in the
-    processor. Its only class did so in v0.3.1 and v0.3.2, but not from v0.3.3 to v0.3.5. From v0.7 on, the log names
-    the class. For older logs this goes by the saved flags. Without those it guesses the version from `has_docs`, and
-    marks the resizing as unknown.
+    lmms-eval runs Qwen2.5-VL with a chat class, the default from v0.4 on, or with a simple class. The chat class
+    resizes each image twice: in qwen-vl-utils and then in the processor. If the log does not show which class ran, the
+    number of resizes is a guess, and is marked as unknown.
     """
     backend, flags = config.get("model_backend"), config.get("resolved_cli_args")
-    if backend:
+    if backend:  # From v0.7 on, the log names the class.
         resized_twice = ".chat." in str(backend)
     elif isinstance(flags, dict):
         resized_twice = not flags.get("force_simple")  # This flag turns the chat class off.
     else:
-        resized_twice = not has_docs  # v0.3 saves each row's `doc`, and v0.5 does not
+        # v0.3 saves each row's `doc`, and v0.5 does not. v0.3.3 to v0.3.5 resize once, but v0.3.1 and v0.3.2 twice.
+        resized_twice = not has_docs
     arguments = model_arguments(config.get("model_args"))
     hints = models.from_lmms_eval(str(config.get("model", "")), arguments, file, resized_twice=resized_twice)
     model_resizes = hints.is_logged and hints.model is not None and hints.model.convention.has_pixel_limits

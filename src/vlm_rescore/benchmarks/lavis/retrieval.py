@@ -58,6 +58,7 @@ class Retrieval(Benchmark[_Loaded]):
         matrices = folder.pick(I2T, T2I)
         if not matrices:
             return []
+        # A LAVIS job's folder holds `result/` and the log of its scores, `evaluate.txt`.
         job = tree[folder.at.parent] if folder.at.name == "result" else folder
         return [ResultFiles(folder.at, matrices, published=job.pick("evaluate.txt"), run=job.at)]
 

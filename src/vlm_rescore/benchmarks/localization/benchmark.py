@@ -198,7 +198,7 @@ class Localization(Benchmark[AnswersToGrade]):
     def example(self, loaded: AnswersToGrade, example_id: str | None) -> DrawnExample:
         """Return the example with this id for drawing, or an informative one if the id is None."""
         if isinstance(loaded.resolved, Unresolved):
-            raise loaded.resolved.refusal
+            raise loaded.resolved.refusal  # `_grade` would refuse too, but with the audit's findings attached.
         grading = self._grade(loaded)
         result, saved = loaded.result, grading.saved
         row = drawn.most_informative_row(grading) if example_id is None else saved.row_of(example_id)
@@ -297,18 +297,19 @@ def _localization_details(grading: Grading, findings: AuditFindings) -> Localiza
 
 
 def _corrects_its_file(grading: Grading, findings: AuditFindings) -> bool:
-    """Return whether the file's own scores were reproduced and are wrong, and not merely different from ours.
+    """Return whether the scores saved in a result's file are shown to be wrong, rather than just different from ours.
 
-    That takes a known cause other than rounding, a different number of hits, and a decoding that the audit confirms, or
-    that was declared and is not suspect.
+    The difference must have a known cause and change the number of hits, and our own decoding must be trustworthy.
     """
-    causes = set(grading.differences.causes.values()) - {"unexplained", "rounding"}
-    is_declared = grading.resolved.decided_by in ("flag", "pin", "transform", "config")
-    # Only a standard set prescribes a metric. On their own data, a lab may count hits as it likes.
-    uses_custom_metric = "other_metric" in causes and grading.saved.examples.table["split"].has_nulls()
+    known_causes = set(grading.differences.causes.values()) - {"unexplained", "rounding"}
     reported = grading.saved.reported
-    if not (causes and reported) or uses_custom_metric or reported.hit.sum() == grading.official.hit.sum():
+    if not known_causes or not reported:
         return False
+    # Only a standard split prescribes a metric. On its own data, which has no split, a lab may count hits as it likes.
+    uses_custom_metric = "other_metric" in known_causes and grading.saved.examples.table["split"].has_nulls()
+    if uses_custom_metric or reported.hit.sum() == grading.official.hit.sum():
+        return False
+    is_declared = grading.resolved.decided_by in ("flag", "pin", "transform", "config")
     return findings.verdict == "confirmed" or (is_declared and findings.verdict != "suspect")
 
 

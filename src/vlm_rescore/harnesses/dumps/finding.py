@@ -99,5 +99,6 @@ def _interned(schema: DumpSchema) -> DumpSchema:
 def truth_files_beside(file: File, tree: Tree) -> tuple[File, ...]:
     """Return the files in the folder of a dump that hold ground truth and no answers."""
     others = (other for name, other in tree[file.parent].files.items() if may_be_a_dump(name) and name != file.name)
-    starts = {other: catch_refusal(partial(recognize, memory=tree.memory, chosen={}), other) for other in others}
-    return tuple(other for other, start in starts.items() if isinstance(start, FirstRows) and not start.is_a_dump)
+    # `recognize` returns `FirstRows` only for a file with answers (a dump) or with ground truth.
+    first_rows = {other: catch_refusal(partial(recognize, memory=tree.memory, chosen={}), other) for other in others}
+    return tuple(other for other, rows in first_rows.items() if isinstance(rows, FirstRows) and not rows.is_a_dump)

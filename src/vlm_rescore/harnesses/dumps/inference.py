@@ -168,8 +168,8 @@ def _assign_spans(roles: Roles) -> None:
 
 def _ground_truth_fields(unassigned: Sequence[FieldSample]) -> list[FieldSample]:
     """Return the field that most likely holds the ground-truth boxes, or several that are equally likely."""
-    others = [field for field in unassigned if field.has_word_in(names.TRUE) or not field.has_word_in(names.MODEL)]
-    boxes = [field for field in others if not field.has_word_in(names.NEVER_COORDINATES) and field.holds_boxes]
+    eligible = [field for field in unassigned if field.has_word_in(names.TRUE) or not field.has_word_in(names.MODEL)]
+    boxes = [field for field in eligible if not field.has_word_in(names.NEVER_COORDINATES) and field.holds_boxes]
     by_name = (
         [field for field in boxes if field.has_word_in(names.TRUE)]
         or with_usual_name(boxes, "ground truth")
@@ -181,8 +181,10 @@ def _ground_truth_fields(unassigned: Sequence[FieldSample]) -> list[FieldSample]
     # A box with a vague name is the ground truth only if it is not a copy of the model's own.
     model_fields = [field for field in unassigned if field.has_word_in(names.MODEL) and field.has_any_coordinates]
     boxes = [field for field in boxes if not any(_has_mostly_same_values(field, other) for other in model_fields)]
-    named_box = [field for field in boxes if field.has_word_in(names.BOX)]
-    return _without_duplicates(named_box or (boxes if model_fields else []), "ground truth")
+    if named_box := [field for field in boxes if field.has_word_in(names.BOX)]:
+        return _without_duplicates(named_box, "ground truth")
+    # Boxes under any other name count only in a file that also holds a model's coordinates.
+    return _without_duplicates(boxes, "ground truth") if model_fields else []
 
 
 def _answer_fields(unassigned: Sequence[FieldSample], truth: FieldSample | None) -> list[FieldSample]:
@@ -293,19 +295,20 @@ def _score_fields(roles: Roles, role: Role) -> list[FieldSample]:
     """Return the fields that hold the script's scores for `role`, which is `iou` or `correct`, best first.
 
     A row may have several answers with a score each, such as `baseline_iou` for `baseline_pred`. Only the scores of the
-    assigned prediction or answer are returned. The best shares the most words with its name, and has the fewest words.
+    assigned prediction or answer are returned. They are ranked by how many words their names share with that field's
+    name, and then by the shortest name in words.
     """
-    scored = roles.get("prediction") or roles.get("answer")
-    if scored is None:
+    answer = roles.get("prediction") or roles.get("answer")
+    if answer is None:
         return []
     fields = []
     for field in filter(_is_a_score, roles.unassigned()):
         values = [item for value in field.filled for item in (value if isinstance(value, list) else [value])]
         has_the_role = _holds_ious(field, values) if role == "iou" else _holds_hits(field, values, roles)
         words_naming_an_answer = field.words - names.CORRECT - names.GENERIC - _USUAL_THRESHOLD
-        if has_the_role and words_naming_an_answer <= scored.words:
+        if has_the_role and words_naming_an_answer <= answer.words:
             fields.append(field)
-    specific_words = scored.words - names.GENERIC
+    specific_words = answer.words - names.GENERIC
     return sorted(fields, key=lambda field: (-len(field.words & specific_words), len(field.words)))
 
 
@@ -318,8 +321,11 @@ def _holds_hits(field: FieldSample, values: Sequence[object], roles: Roles) -> b
     """Return whether each of a field's `values` says that an answer is right or wrong."""
     if not values or None in map(as_hit, values):
         return False
-    if "success" in field.words:  # This word as often says that the call or the parsing worked.
-        return not roles.get("iou") and not all(map(as_hit, values))
+    if "success" in field.words:
+        # This word as often says that the call or the parsing worked. It is read that way if the rows also have an IoU,
+        # or if every row succeeded.
+        is_call_status = roles.get("iou") or all(map(as_hit, values))
+        return not is_call_status
     return True
 
 
@@ -351,10 +357,10 @@ def _has_gui_elements(roles: Roles) -> bool:
 
 def _are_clicks(roles: Roles) -> bool:
     """Return whether the answers are points, or the lab's script turned them into points."""
-    # Where several fields are equally likely to have a role, the first stands for them all.
+    # A tie is several equally likely fields for the answer, prediction or ground truth. The first stands for them all.
     first_of_each_tie = [tied[0] for tied in roles.ties.values()]
-    answers = [roles.get("prediction"), roles.get("answer"), *first_of_each_tie]
-    return any(field and field.holds_points for field in answers)
+    fields = [roles.get("prediction"), roles.get("answer"), *first_of_each_tie]
+    return any(field and field.holds_points for field in fields)
 
 
 def _evaluation_fields(roles: Roles) -> list[FieldSample]:

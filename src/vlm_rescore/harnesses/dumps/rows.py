@@ -88,28 +88,29 @@ def read_dump_rows(files: Sequence[File], schema: DumpSchema, *, all_columns: bo
 def one_row_for_each_sample(rows: DumpRows, schema: DumpSchema) -> DumpRows:
     """Return a row for each sample, where a row holds a list of several sampled answers.
 
-    A script's predictions and per-row scores are kept only if it saved one for each sample.
+    A row's samples are numbered from 1, so the row with the id 7 becomes 7.1, 7.2 and so on. A script's predictions and
+    per-row scores are kept only if it saved one for each sample.
     """
-    listed = next((rows.values[role] for role, field in schema.roles if field.type == "samples"), None)
-    if listed is None:
+    samples_by_row = next((rows.values[role] for role, field in schema.roles if field.type == "samples"), None)
+    if samples_by_row is None:
         return rows
-    counts = [max(1, len(value)) if isinstance(value, list) else 1 for value in listed]
-    spread = rows.of_rows(np.repeat(np.arange(len(rows)), counts))
-    values = {role: column for role, column in spread.values.items() if role not in ANSWER_ROLES}
+    counts = [max(1, len(value)) if isinstance(value, list) else 1 for value in samples_by_row]
+    repeated = rows.of_rows(np.repeat(np.arange(len(rows)), counts))
+    values = {role: column for role, column in repeated.values.items() if role not in ANSWER_ROLES}
     for role in rows.values.keys() & ANSWER_ROLES:
         lists = [value if isinstance(value, list) and value else [value] for value in rows.values[role]]
         if list(map(len, lists)) == counts:
             values[role] = list(chain.from_iterable(lists))
     numbers = [number for samples in counts for number in range(1, samples + 1)]
-    ids = [f"{row_id}.{number}" for row_id, number in zip(spread.ids, numbers, strict=True)]
-    return replace(spread, values={**values, "sample": numbers}, ids=ids)
+    ids = [f"{row_id}.{number}" for row_id, number in zip(repeated.ids, numbers, strict=True)]
+    return replace(repeated, values={**values, "sample": numbers}, ids=ids)
 
 
 def _keys_to_leave_undecoded(schema: DumpSchema) -> set[str]:
     """Return the keys of a row whose values can stay JSON text until they are used.
 
-    Such a key's whole value is one fact about the example, such as the image's name. Most dumps repeat the examples of
-    another dump, which the JSON text is enough to show.
+    Such a key's whole value is one fact about the example, such as the image's name. Most dumps have the same examples
+    as a dump that was already read. A hash of the JSON text detects that, so these values often need no decoding.
     """
     can_wait: set[str] = set()
     needed_now = {str(path[0]) for field in schema.evaluation_fields for path in field.paths}
