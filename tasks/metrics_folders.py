@@ -58,7 +58,8 @@ class MetricsFolders:
         """Write the metrics files of results that share a folder to their `targets`, and return their outcomes.
 
         If a result was refused or its file cannot be written, its old file is marked as stale. `in_use` holds the
-        targets of the folder's results that were not refused.
+        targets of the folder's results that were not refused. A job without `shares_folder` is passed over, since its
+        worker has already written or marked its file.
         """
 
         def write_file(index: int) -> ResultOutcome:
@@ -73,10 +74,12 @@ class MetricsFolders:
             outcome = job.refused(written) if isinstance(written, Refusal) else written
             outcomes.append(outcome)
             old_file = self._last_written(outcome)
-            # A file in use may now hold a neighbour's scores. After a failed write, it may be this result's own target.
-            may_mark = old_file not in in_use or isinstance(written, Refusal)
-            if job.shares_folder and job.output and old_file and may_mark:
-                mark_if_stopped(job, outcome, old_file)
+            # An old file that is in use may now hold another result's scores, and is left alone. The exception is a
+            # failed write, because `in_use` then includes this result's own target.
+            write_failed = isinstance(written, Refusal)
+            may_mark_stale = old_file not in in_use or write_failed
+            if job.shares_folder and job.output and old_file and may_mark_stale:
+                mark_if_stopped(job, outcome, old_file)  # This marks the file only if `outcome` is a refusal.
         return outcomes
 
     def finish_remaining(self) -> Mapping[Identity, ResultOutcome]:
@@ -119,11 +122,13 @@ class MetricsFolders:
         # All files are read before any is written, since one's new name may be another's old name.
         contents = catch_refusals(self._unedited_content, moving, self._batch.timeout)
         for outcome, content in zip(moving, contents, strict=True):
-            written = None
+            # If the file was edited, or cannot be read or copied, the outcome records no metrics file. The next batch
+            # then rescores the result and reports any fault.
+            new_file = None
             if content and isinstance(content, bytes):
-                written = catch_refusal(partial(_save_copy, content), targets[outcome.identity])
-            # If no metrics file is on record, the next batch rescores the result and reports any fault.
-            self._renamed[outcome.identity] = _with_output(outcome, None if isinstance(written, Refusal) else written)
+                attempt = catch_refusal(partial(_save_copy, content), targets[outcome.identity])
+                new_file = None if isinstance(attempt, Refusal) else attempt
+            self._renamed[outcome.identity] = _with_output(outcome, new_file)
 
     def _unedited_content(self, outcome: ResultOutcome) -> bytes | None:
         """Return the content of a result's metrics file, or None if it is no longer as it was written."""

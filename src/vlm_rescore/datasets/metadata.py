@@ -115,6 +115,7 @@ def require_sizes(entries: dict[str, Entry], images: ImageSizes, v1: File) -> di
         remedy = "Restore the images under the dataset root; their sizes are needed."
         raise images.failure or Refusal(Cause.MISSING_IMAGE, v1, detail, remedy)
     for entry in entries.values():
+        # An entry that has its own size keeps it, so the default for an image that was not read is never used.
         entry.complete(*images.sizes.get(entry.img_path, (0, 0)))
     return entries
 

@@ -107,7 +107,8 @@ class Answers:
         self.texts = texts
         self.derived = Memo()  # The parsed numbers, by syntax.
         self._bare_lists = bare_lists
-        self._sample_of: tuple[Answers, Indices] | None = None  # Set on a sample, which reuses their parsing.
+        # If these answers are a sample, this holds the whole set and the sampled rows, so that its parsing is reused.
+        self._sample_of: tuple[Answers, Indices] | None = None
         self._final_parts: dict[str, str | AnswerProblem] = {}  # Each reply without its reasoning, by its text.
 
     def __len__(self) -> int:
@@ -235,7 +236,10 @@ def _selected_rows(chosen: Mask) -> list[int]:
 
 
 def _with_rows(known: ParsedNumbers, matches: Mapping[int, Found | None]) -> ParsedNumbers:
-    """Return a copy of `known` in which these rows hold what the full parser found."""
+    """Return `known` with the rows in `matches` replaced, and leave the original unchanged.
+
+    `matches` maps a row to the numbers and the syntax that the full parser found in it, or to None if it found none.
+    """
     if not matches:
         return known
     numbers, syntaxes = known.numbers.copy(), known.syntaxes.copy()

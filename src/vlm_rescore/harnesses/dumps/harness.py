@@ -104,9 +104,10 @@ class Dumps(Harness):
         is_whole_split = saved.examples.split and not saved.partial
         if not is_whole_split:
             warnings += _check_shards(result)
+        # ScreenSpot and OSWorld officially score clicks, so scoring them in another way gets a warning.
         is_screenspot_or_osworld = truth.screens or schema.is_osworld
         if is_screenspot_or_osworld and not example_rows.are_clicks:
-            warnings.append(BenchmarkIsClicks("points", str(result.predictions[0])))
+            warnings.append(BenchmarkIsClicks(benchmark="points", file=str(result.predictions[0])))
         saved = _with_script_predictions(saved, rows, scored_rows, schema, truth.format, example_rows.list_kind)
 
         ious = rows.values.get("iou") if self._kind.words.overlap == "IoU" else None
@@ -158,11 +159,12 @@ class Dumps(Harness):
         This refuses a dump that has another or an unsupported kind of target, ambiguous fields, or no answers.
         """
         schema, file = schema_of(result), result.predictions[0]
-        # `has_frames` is true for targets in images, and false for time spans.
         file_kind = KINDS[schema.kind]
-        if file_kind.has_frames and not self._kind.has_frames:  # The user asks for spans, which look like points.
+        # Time spans are the only kind of target without image frames.
+        file_has_spans, scores_spans = not file_kind.has_frames, not self._kind.has_frames
+        if scores_spans and not file_has_spans:  # Spans look like points, so the file is read again as spans.
             schema = schema_of(result, as_spans=True)
-        elif self._kind.has_frames and not file_kind.has_frames:
+        elif file_has_spans and not scores_spans:
             detail = f"it holds {file_kind.words.several}, and not {self._kind.words.several}"
             remedy = f"Score them with: {score_command(file_kind.benchmark, str(file))}"
             raise Refusal(Cause.WRONG_COLUMNS, file, detail, remedy)
@@ -173,7 +175,8 @@ class Dumps(Harness):
             raise self._tie_refusal(result, *schema.ties[0])
         if not schema.has_answers:
             raise _no_answers_refusal(file)
-        if schema.kind != self._kind.name and self._kind.has_frames and _holds_points(file, schema):
+        is_other_image_kind = not scores_spans and schema.kind != self._kind.name
+        if is_other_image_kind and _holds_points(file, schema):
             remedy = f"Score them with: {score_command('points', str(file))}"
             raise Refusal(Cause.ANSWERS_ARE_POINTS, file, "its answers are points, and not boxes", remedy)
         return structs.replace(schema, kind=self._kind.name)
@@ -195,6 +198,7 @@ class Dumps(Harness):
         # Ground truth with no number above 1.5 is taken to be in fractions.
         are_fractions = np.nanmax(truth, initial=0) <= 1.5
         tolerance = 1e-6 if are_fractions else 0.501  # Other units may have been rounded to whole numbers.
+        # Points are compared with the centre of their target. Other kinds keep their numbers as they are.
         predicted, truth = self._kind.compared(predicted), self._kind.compared(truth)
         return bool(np.mean(np.abs(predicted - truth).max(axis=0) <= tolerance) >= 0.9)
 
@@ -306,13 +310,14 @@ def _overall_score(rows: DumpRows, scores: ReportedScores | None) -> float | Non
 def _decoding_hints(rows: DumpRows, result: ResultFiles) -> DecodingHints:
     """Return the model that the dump names, if any, and the refusal to raise if its decoding stays unknown.
 
-    The model's name is looked for in the file's top-level values, then in fields that are the same in every row, and
-    then in the file's path.
+    The model's name is looked for in the file's top-level values, then in fields whose first and last rows agree,
+    and then in the file's path.
     """
     declared = [value for key, value in rows.headings[0].items() if "model" in field_names.words_of(key)]
-    # `LIST_NAME` holds the JSON keys that lead to a row's list. Only the first and the last row are compared.
     for name, values in rows.others.items():
-        if (name == LIST_NAME or field_names.words_of(name) & field_names.ONE_MODEL) and values[0] == values[-1]:
+        # A model may be named by the JSON keys that lead to the rows, or by a field such as `model` or `checkpoint`.
+        may_name_model = name == LIST_NAME or field_names.words_of(name) & field_names.ONE_MODEL
+        if may_name_model and values[0] == values[-1]:
             declared.append(values[0])
     file = result.predictions[0]
     nearest_path_parts = reversed(file.path.split("/")[-4:])
