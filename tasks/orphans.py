@@ -65,8 +65,8 @@ def _unused_metrics_files(plan: Plan, outcomes: Sequence[ResultOutcome]) -> list
     for discovered in plan.discovery.results:
         outcome = refused.get(discovered.identity)
         if outcome and discovered.is_alone:
-            # When a folder's only result is refused, only the file with the plain name is marked as stale. Any other
-            # file that it once wrote must count as unused, or it would go on looking current.
+            # The folder's only result was refused. Its worker marks the file with the plain name as stale, so that one
+            # needs no clearing. Any other file that it once wrote counts as unused, or it would go on looking current.
             in_use.difference_update(file.file for file in outcome.files("output"))
             in_use.add(str(discovered.result.folder / plain_name))
     return [file for file in plan.discovery.metrics_files if str(file) not in in_use]

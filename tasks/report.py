@@ -25,13 +25,15 @@ def write_report(result: BatchResult, store: Location, archive: Location | None 
         """Write the report in the store `at`, and return its path, or that of its copy if there is an archive."""
         from vlm_rescore.reports.page.render import render_report
 
-        page = render_report(Store(at), batch=result if result.store else None).encode()
+        batch = result if result.store else None  # With None, the report summarizes the store's last batch.
+        page = render_report(Store(at), batch=batch).encode()
         write_below(at, "report.html", page)
         if archive is None:
             return str(at / "report.html")
         make_folder(archive)
         write_below(archive, f"reports/{result.id}.html", page)
-        for old in list_folder(archive / "reports").ending(".html")[:-KEPT_REPORTS]:
+        oldest_first = list_folder(archive / "reports").ending(".html")  # A batch's id starts with its time.
+        for old in oldest_first[:-KEPT_REPORTS]:
             remove(old)
         return str(archive / f"reports/{result.id}.html")
 

@@ -81,11 +81,16 @@ def rescore(chunk: Chunk) -> list[Rescored]:
         If other results share its folder, the content is returned unwritten, since their files are named together.
         """
         job, attempt = chunk.jobs[index], attempts[index]
-        if isinstance(attempt, _Unsaved):
-            if job.shares_folder and not store_refusal:
-                return Rescored(attempt.outcome, attempt.metrics)
-            attempt = store_refusal or catch_refusal(partial(_write_metrics, attempt), job)
-        outcome = job.refused(attempt) if isinstance(attempt, Refusal) else attempt
+        finished: ResultOutcome | Refusal
+        if not isinstance(attempt, _Unsaved):  # The job was refused, or this is a dry run.
+            finished = attempt
+        elif store_refusal:
+            finished = store_refusal
+        elif job.shares_folder:
+            return Rescored(attempt.outcome, attempt.metrics)
+        else:
+            finished = catch_refusal(partial(_write_metrics, attempt), job)
+        outcome = job.refused(finished) if isinstance(finished, Refusal) else finished
         if job.output and not job.shares_folder:
             mark_if_stopped(job, outcome, job.output)
         return Rescored(outcome)
@@ -112,7 +117,7 @@ def _score(job: Job) -> _Unsaved | ResultOutcome:
         dataset=scored.dataset,
         published_matches=evaluation.published_matches,
         audit=score.audit,
-        **describe_configs([*configs, scored.config])._asdict(),
+        **describe_configs([*configs, scored.config])._asdict(),  # This adds the settings in the predictions' files.
         answers_id=scored.answers_id,
         partial=scored.partial,
         reading=score.reading,
@@ -126,7 +131,8 @@ def _score(job: Job) -> _Unsaved | ResultOutcome:
     existing_metrics = None
     if job.output:
         check_writable(job.output)
-        existing_metrics = None if job.shares_folder else metrics_file.read_existing(job.output)
+        if not job.shares_folder:  # In a shared folder, the metrics file gets its name later.
+            existing_metrics = metrics_file.read_existing(job.output)
     if job.store is None:  # This is a dry run.
         return outcome
     return _prepare_to_save(job, outcome, evaluation, score, existing_metrics)
@@ -204,6 +210,7 @@ def _hash_inputs(job: Job) -> list[Input]:
     inputs = []
     for role, file in job.result.inputs():
         try:
+            # A file that was read here gets the hash of those very bytes. Otherwise a stored hash saves reading it.
             known = None if file.was_read else job.known_digests.get(file)
             # A harness's metrics file repeats every prediction, but its scores are at one end, so the ends suffice.
             is_harness_metrics = role == "published"
@@ -222,8 +229,8 @@ def _hash_inputs(job: Job) -> list[Input]:
 def _score_id(job: Job, provenance: metrics_file.Provenance, inputs: Sequence[Input], scored: Scored) -> str:
     """Return an id that is the same whenever the same files are scored in the same way, so that it is stored once.
 
-    The decoding and the examples are part of it, because a file's name can change them while its content stays the
-    same.
+    The files' contents are not enough, because a file's name can change its decoding and its examples. So the id also
+    covers the signature's settings, which include the decoding, and the id of the ground truth.
     """
     # The root's name takes the place of its path, so that moving the tree changes no id.
     identity = (job.root_name, job.outcome.result, job.outcome.name)

@@ -233,7 +233,10 @@ def _result_names(result_scores: Sequence[ResultScore]) -> dict[Identity, str]:
 def _make_pairs(
     tests: PairTests, names: Mapping[Identity, str], order: Mapping[Identity, int], base_ids: Collection[Identity]
 ) -> Iterator[Pair]:
-    """Yield a `Pair` for each test. Its baseline is the one in `base_ids`, or else the run whose name sorts first."""
+    """Yield a `Pair` for each test between two results with different names.
+
+    A pair's baseline is the result in `base_ids` or, if none are given, the one whose name sorts first.
+    """
     score = tests.result_score.score
     old_differences, new_differences = _each_difference(tests.old), _each_difference(tests.new)
     for (run, base), old, new in zip(tests.pairs, old_differences, new_differences, strict=True):

@@ -26,26 +26,28 @@ class ScreenspotMatch:
     """The number of examples in the whole set."""
     format: BoxFormat
 
-    def first(self, rows: int) -> pl.DataFrame:
-        """Return one example for each of the `rows` rows, or nulls for a row that matches none.
+    def first(self, row_count: int) -> pl.DataFrame:
+        """Return one example for each row, or nulls for a row that matches none.
 
-        If several rows match the same several examples, they take them in turn. If they do not cover all of those
-        examples, and the examples are in different subsets, their subset is left empty.
+        Rows that share several candidate examples take one each, in order. With fewer rows than examples, that choice
+        is a guess, so `subset` is left empty unless all those examples are in the same subset.
         """
         # Each line of `options` pairs a `row` with the `nth` of its `choices` examples, which `number` identifies.
         options = self.candidates.with_columns(nth=pl.int_range(pl.len()).over("row"), choices=pl.len().over("row"))
-        each_row_has_one_example = options.height == options["row"].n_unique() == rows
+        each_row_has_one_example = options.height == options["row"].n_unique() == row_count
         if each_row_has_one_example:
             return options
         earlier_rows_with_example = pl.col("row").rank("dense").over("number") - 1
         options = options.with_columns(turn=earlier_rows_with_example % pl.col("choices"))
-        rows_cover_examples = (pl.len().over("number") >= pl.col("choices")).all().over("row")
-        is_subset_known = rows_cover_examples | (pl.col("subset").n_unique().over("row") == 1)
+        rows_with_example = pl.len().over("number")
+        has_enough_rows = (rows_with_example >= pl.col("choices")).all().over("row")
+        has_one_subset = pl.col("subset").n_unique().over("row") == 1
+        is_subset_known = has_enough_rows | has_one_subset
         options = options.with_columns(pl.when(is_subset_known).then("subset").otherwise(pl.lit("")))
         # A row takes the example whose turn it is, which sorts first, or failing that another of its examples.
         is_out_of_turn = pl.col("nth") != pl.col("turn")
         chosen = options.sort("row", is_out_of_turn).unique("row", keep="first")
-        return pl.DataFrame({"row": np.arange(rows)}).join(chosen, on="row", how="left", maintain_order="left")
+        return pl.DataFrame({"row": np.arange(row_count)}).join(chosen, on="row", how="left", maintain_order="left")
 
 
 def match_screenspot(rows: ExampleRows) -> ScreenspotMatch | None:

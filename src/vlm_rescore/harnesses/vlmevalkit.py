@@ -88,7 +88,9 @@ class VlmEvalKit(Harness):
         if file.name.lower().endswith(".xlsx") or EVALUATION_FOLDER.fullmatch(file.parent.name):
             return True
         head = file.head(2**13).lower()
-        return not head or all(column in head for column in (b"index", b"question", b"prediction"))
+        if not head:  # An empty file has only its name to go by. It is refused when it is loaded.
+            return True
+        return all(column in head for column in (b"index", b"question", b"prediction"))
 
     def warnings_about_unused_files(self, folder: Folder) -> list[BatchWarning]:
         """Return a warning for each pickled predictions file, which we do not load."""

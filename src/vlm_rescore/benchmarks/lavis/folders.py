@@ -55,6 +55,7 @@ class JsonResults(Benchmark[T]):
             file = file_by_rank[min(file_by_rank)]  # This is the merged file, or else the first shard.
             opening_bracket, keys = _read_start(file)
             is_known = any(set(task.keys).issubset(keys) for task in JsonResults.__subclasses__())
+            # LAVIS writes its results as JSON lists, so a JSON object is reported only if it is named like one of them.
             may_be_lavis = opening_bracket != "{" or _LAVIS_NAME.search(name)
             if may_be_lavis and not is_known:
                 warnings.append(UnknownLavisFile(str(file), keys))
