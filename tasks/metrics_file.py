@@ -207,7 +207,11 @@ def mark_stale(output: Location, reason: str) -> bool:
     if file is None or is_marked_stale(file, reason):
         return False
     data = read_existing(output)
-    return data is not None and write(output, _OPENING.sub(lambda _: _stale_opening(reason), data))
+    if data is None:
+        return False
+    # The key goes first, in place of any earlier one. The lambda keeps `sub` from interpreting the JSON's backslashes.
+    marked = _OPENING.sub(lambda _: _stale_opening(reason), data)
+    return write(output, marked)
 
 
 def is_marked_stale(file: File, reason: str) -> bool:

@@ -94,7 +94,7 @@ def _example_list(title: str, rows: pl.DataFrame, form: str, against: str | None
 
 def _cells(row: Mapping[str, Any]) -> list[str]:
     """Return an example's id, expression, answer, prediction, ground truth, grade and old grade, all as text."""
-    invalid = f"none ({row['reason']})"
+    invalid = f"none ({row['reason']})"  # `reason` says why the answer gave no valid prediction, if it gave none.
     has_single_target = row.get("targets") is None  # Otherwise the example has lists of boxes or spans.
     if has_single_target:
         prediction = _format_pixels(row["predicted"]) if row["predicted"] else invalid

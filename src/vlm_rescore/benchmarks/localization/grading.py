@@ -166,15 +166,15 @@ class Grading:
 def _true_boxes_in_frame(examples: Examples, frame: Frame) -> Boxes:
     """Return the ground-truth boxes that answers are scored against, as fractions of `frame`.
 
-    They may reach outside the frame. Only vlm-evaluation's boxes (`official_boxes`) in a frame that is no crop are
-    clamped to it.
+    They may reach outside the frame. vlm-evaluation's boxes (`official_boxes`) are converted with its own arithmetic,
+    whose rounding decides an IoU that is exactly on the threshold. They are clamped, unless the frame is a crop.
     """
     targets = examples.official_targets
     if examples.official_boxes is None:
         return targets.in_frame(frame)
-    if not frame.crops:
-        return targets.projected(frame)  # clamped
-    return frame.project_unclamped(targets.boxes, targets.sizes)
+    if frame.crops:
+        return frame.project_unclamped(targets.boxes, targets.sizes)
+    return targets.projected(frame)  # clamped
 
 
 def without_undecidable_rows(grading: Grading) -> Grading:

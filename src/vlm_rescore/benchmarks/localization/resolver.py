@@ -122,34 +122,36 @@ class _Sources:
                 limits = {name: getattr(decoding.limits, name) for name in decoding.limits.choices}
                 decoding = replace(decoding, limits=replace(hints.model.limits, **limits))
             decoding = replace(decoding, frame=decoding.frame or hints.model.frame)
-        # If the harness prescribes the convention (`hints.protocol`), the whole image is never assumed as the frame.
         if decoding.frame is None and decoding.convention.default_frame:
             decoding = decoding.in_frame(Frame(decoding.convention.default_frame))
-        elif decoding.frame is None and not hints.protocol:
+        elif decoding.frame is None:
+            if hints.protocol:  # Where the harness prescribes the convention, the whole image is never assumed.
+                return None
             decoding = decoding.in_frame(self._kind.whole_frame)
             if self._kind.has_frames:
                 warnings.append(WholeImageAssumed())
-        if decoding.frame is None or not self._saved.can_place(decoding):
+        if not self._saved.can_place(decoding):
             return None
-        resolved = self._checks.audited(decoding, self._declared.run.source or "default")
+        resolved = self._checks.audited(decoding, source=self._declared.run.source or "default")
         return self._resolve_double_resize(replace(resolved, warnings=warnings))
 
     def final_predictions(self) -> ResolvedDecoding | None:
         """Return the decoding of the script's predictions if they, and not the text, are the final answers.
 
-        That is so for methods that crop and ask again, or that vote over several answers.
+        That is so for methods that crop and ask again, or that vote over several answers. The predictions must also
+        find their targets more often than chance would.
         """
         predictions = self._saved.script_predictions
-        if predictions is None or self._declared.frame not in (None, self._kind.whole_frame):
+        if predictions is None or self._declares_padding_or_crop():  # Saved predictions are read on the whole image.
             return None
         script = self._checks.script
         if predictions.listed and self._saved.has_text:
             # Sets of boxes and time spans are compared with the text under the decoding that fits it best.
             likeliest = self._checks.search(self._saved.answers).fits[0].decoding
             is_final = not predictions_follow_the_text(predictions.listed.kind, self._saved, likeliest)
-        elif script:
+        elif script:  # Single boxes and points have been compared with the text already.
             is_final = not script.follows_the_text
-        else:
+        else:  # Without a comparison, only the predictions themselves can show it.
             is_final = predictions.are_final
         resolved = self._decoding_of_saved_predictions() if is_final else None
         return resolved if resolved and localizes(resolved.findings) else None
@@ -165,12 +167,17 @@ class _Sources:
         """Return the decoding that the answers themselves show, with a warning if the named model's usual one differs.
 
         That is the best fit if the audit confirms it, or else plain fractions if the answers are between 0 and 1.
+        A checkpoint whose training run has a known decoding never gets a fitted scale. That could correct the
+        checkpoint's own error of scale, and so inflate its score.
         """
         resolved = self._inferred_from(self._saved.answers) or self._as_fractions()
-        if resolved and self._run_decoding and resolved.decoding.limits.choices.keys() & {"scale_factor", "screen"}:
-            return None  # a fitted scale could undo a checkpoint's drift from its training run, and inflate its score
+        if resolved is None:
+            return None
+        has_fitted_scale = resolved.decoding.limits.choices.keys() & {"scale_factor", "screen"}
+        if self._run_decoding and has_fitted_scale:
+            return None
         model = self._hints.model
-        if resolved and model and self._saved.has_text and resolved.decoding.choices != model.choices:
+        if model and self._saved.has_text and resolved.decoding.choices != model.choices:
             warning = AnswersContradictName(as_flags(model.choices), as_flags(resolved.decoding.choices))
             return replace(resolved, warnings=[warning])
         return resolved
@@ -193,11 +200,11 @@ class _Sources:
     def saved_predictions(self) -> ResolvedDecoding | None:
         """Return the decoding of the script's predictions, as a last resort when no decoding fits the text.
 
-        They must find their targets, unless the file reports its own hits. If they cannot be scored as they stand and
-        were not parsed from the text, their decoding is inferred.
+        The predictions are scored as they stand if the file reports its own hits, or if they find their targets more
+        often than chance would. Failing that, a decoding is inferred for predictions that differ from the text.
         """
         predictions = self._saved.script_predictions
-        if predictions is None or self._declared.frame not in (None, self._kind.whole_frame):
+        if predictions is None or self._declares_padding_or_crop():  # Saved predictions are read on the whole image.
             return None
         resolved = self._decoding_of_saved_predictions()
         if resolved and (self._saved.reported or localizes(resolved.findings)):
@@ -208,25 +215,27 @@ class _Sources:
     def same_units(self) -> ResolvedDecoding | None:
         """Return the decoding that takes the answers to be in the ground truth's units, if there is no frame to choose.
 
-        That is so for videos, for square images and for images of unknown size.
+        That is so for videos, for images of unknown size, and for square images, whose answers are taken as fractions.
+        The answers must also find their targets more often than chance would, and need no correction.
         """
-        unsized_units = self._targets.unsized  # the ground truth's units if image sizes or video lengths are unknown
-        is_video_of_known_length = not unsized_units and not self._kind.has_frames
-        is_in_native_units = unsized_units == "pixels" or is_video_of_known_length  # that is, pixels or seconds
-        convention = self._kind.native_convention if is_in_native_units else _FRACTIONS
+        is_video = not self._kind.has_frames
+        sizes_are_unknown = self._targets.unsized is not None  # `unsized` then holds the ground truth's units.
+        is_in_pixels_or_seconds = self._targets.unsized == "pixels" if sizes_are_unknown else is_video
+        convention = self._kind.native_convention if is_in_pixels_or_seconds else _FRACTIONS
         decoding = self._in_declared_frame(Decoding(self._kind.whole_frame, convention))
         if not self._saved.can_place(decoding):
             return None
         resolved = self._checks.audited(decoding, source="default")
         are_square = resolved.findings.finding is Undecided.SQUARE_IMAGES  # all frames of a square image are the same
-        has_no_choice = is_in_native_units or unsized_units or are_square
-        return resolved if has_no_choice and localizes(resolved.findings) and self._checks.is_sound(resolved) else None
+        if not (is_video or sizes_are_unknown or are_square):
+            return None
+        return resolved if localizes(resolved.findings) and self._checks.is_sound(resolved) else None
 
     def unresolved(self, refusal: Refusal | None) -> Unresolved:
         """Return the refusal for a result without a decoding, with the audit's suggestion if that is worth trying.
 
-        Missing image sizes replace `refusal` if they keep the answers from being scored and the run's config is not
-        broken.
+        If the answers need image sizes that are missing, the refusal for that is returned in place of `refusal`. Only
+        then may `refusal` be None. The refusal for a run's broken config is never replaced.
         """
         findings, missing_sizes = self._checks.search(self._saved.answers), self._saved.missing_sizes
         likeliest = self._declared.decoding or findings.suggested
@@ -302,6 +311,10 @@ class _Sources:
             if self._checks.is_sound(resolved):
                 return replace(resolved, warnings=[SavedPredictionsScored(predictions.field)])
         return None
+
+    def _declares_padding_or_crop(self) -> bool:
+        """Return whether a frame other than the whole image or video is declared."""
+        return self._declared.frame not in (None, self._kind.whole_frame)
 
     def _in_declared_frame(self, decoding: Decoding) -> Decoding:
         """Return the decoding in the declared frame, or unchanged if no frame is declared."""

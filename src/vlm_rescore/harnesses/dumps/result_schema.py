@@ -17,20 +17,21 @@ def schema_of(result: ResultFiles, *, as_spans: bool = False) -> DumpSchema:
     """Return which field of a result's dump has each role, such as ground truth or answer.
 
     The schema from when the dump was found is reused, unless the user passed `--column` or `as_spans` asks for pairs of
-    numbers to be read as time spans. `result.truth` holds any separate ground-truth files.
+    numbers to be read as time spans. A field that the user named may be in a separate ground-truth file
+    (`result.truth`), and is then left out of the dump's schema.
     """
     if result.schema and "columns" not in result.chosen and not as_spans:
         return result.schema
     file, chosen = result.predictions[0], dict(chosen_columns(result))
     if chosen and (result.truth or result.is_one_file):
-        inferred, _ = read_schema(file, chosen={})
+        fields_of_dump = read_schema(file, chosen={})[0].field_names
         try:
             return read_schema(file, chosen, as_spans=as_spans)[0]
         except Refusal:
             if not result.truth:
                 raise
             # The chosen fields that the dump lacks may be in its ground-truth file, so try again without them.
-            for column in truth_files.columns_of_truth_file(chosen, inferred.field_names):
+            for column in truth_files.columns_of_truth_file(chosen, fields_of_dump):
                 del chosen[column]
     return read_schema(file, chosen, as_spans=as_spans)[0]
 
