@@ -58,7 +58,10 @@ class CheckedMetadata:
         return bool(self.written or self.unwritten)
 
     def apply_to(self, result: ResultFiles) -> ResultFiles:
-        """Return the result with a hash of the images' sizes in place of a metadata file that was left outdated."""
+        """Return the result with this check's `images_digest`, and without any metadata file that was left outdated.
+
+        That hash of the images' sizes stands in for the outdated file. If the file is up to date, the hash is None.
+        """
         outdated_path = self.unwritten.path if self.unwritten else None
         truth = tuple(file for file in result.truth if file.path != outdated_path)
         return replace(result, truth=truth, images_digest=self.images_digest)
@@ -103,17 +106,19 @@ def actions(by_benchmark: MetadataByBenchmark) -> list[Action]:
 def build(dataset: Dataset) -> CheckedMetadata:
     """Check one dataset's metadata against its images, and write it if it is absent or outdated.
 
-    The last check is reused while its files are unchanged, unless it left the metadata `unwritten` and this batch is
-    not `store_only`, which forbids writing outside the store.
+    The last check is reused if its files are unchanged and it leaves this batch nothing to write. An empty record means
+    that nothing needed to be written.
     """
     batch = dataset.batch
     cached = None if batch.force else _cached_check(dataset)
-    if cached and not cached.unwritten:
-        return CheckedMetadata()
-    if cached and cached.unwritten and batch.store_only:
-        return CheckedMetadata(unwritten=dataset.folder / cached.unwritten, images_digest=cached.images_digest)
+    if cached:
+        outdated_file_name = cached.unwritten
+        if not outdated_file_name:
+            return CheckedMetadata()
+        if batch.store_only:  # It may not write the file, so a new check would gain nothing.
+            return CheckedMetadata(unwritten=dataset.folder / outdated_file_name, images_digest=cached.images_digest)
     metadata = BENCHMARKS[dataset.benchmark].metadata(dataset.folder, dataset.suffix)
-    if metadata is None:
+    if metadata is None:  # This benchmark has no metadata file.
         return CheckedMetadata()
     checked = _write_if_allowed(batch, metadata)
     _save_check(dataset, metadata, checked)
@@ -123,8 +128,8 @@ def build(dataset: Dataset) -> CheckedMetadata:
 def _write_if_allowed(batch: Batch, metadata: Metadata) -> CheckedMetadata:
     """Write the new metadata file, if there is one and the batch may write in the dataset root.
 
-    A dry run and a batch with `--store-only` may not. Their workers read the images' sizes themselves, so the returned
-    record carries a hash of those sizes in place of the file.
+    A dry run and a batch with `--store-only` may not. If they need the new file, the returned record has its path as
+    `unwritten`, and a hash of the images' sizes to stand in for it. An empty record means the existing file will do.
     """
     new_file = metadata.new_file
     if new_file is None:
@@ -134,13 +139,13 @@ def _write_if_allowed(batch: Batch, metadata: Metadata) -> CheckedMetadata:
             if not (batch.dry_run or batch.store_only) and write(new_file.target, new_file.content):
                 return CheckedMetadata(written=new_file.target)
         return CheckedMetadata()
-    unwritten = CheckedMetadata(unwritten=new_file.target, images_digest=metadata.images_digest)
+    left_outdated = CheckedMetadata(unwritten=new_file.target, images_digest=metadata.images_digest)
     if batch.store_only:
-        return unwritten
+        return left_outdated
     check_writable(new_file.target)
     action = MetadataWritten(str(new_file.target), follows_its_inputs=new_file.replaces, dry_run=batch.dry_run)
     if batch.dry_run:
-        return replace(unwritten, action=action)
+        return replace(left_outdated, action=action)
     # If the file is new, another batch may create it first. It is then up to date, but there is no action to report.
     was_written_by_us = write(new_file.target, new_file.content, replace=new_file.replaces)
     return CheckedMetadata(written=new_file.target, action=action if was_written_by_us else None)

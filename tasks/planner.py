@@ -97,7 +97,8 @@ class Planner:
         outcome = self._unscored_outcome(discovered)
         if reason:
             outcome = outcome.replace(reason=reason)
-        # If this batch has planned the result before, that reason names the user's change and not our own writes since.
+        # A batch plans a result again after writing its metadata or transform file. The first plan's outcome is kept,
+        # because its reason names what the user changed.
         outcome = self.first_outcomes.get(discovered.identity, outcome)
         job = self._job(discovered, outcome, result)
         # If the job is refused, this hash of its files' versions shows a later batch whether to try again.
@@ -167,17 +168,18 @@ class Planner:
     ) -> list[str]:
         """Return every reason why the score in `before` no longer holds. With none, the result is current.
 
-        `inputs` pairs each present file with its role, such as `predictions`. The role `output` is the metrics file
-        that we write, which a `store_only` batch leaves alone. Images are compared by one hash of them all.
+        `inputs` pairs each present file with its role, such as `predictions`, or `output` for our own metrics file.
         """
         roles: list[Role] = [*(stored.role for stored in before.inputs), "output", *(role for role, _ in inputs)]
-        # If the result was refused, it was we who changed its metrics file, by marking it as stale.
-        ignored = ("images", "output") if self.batch.store_only or before.problem else ("images",)
+        was_refused = bool(before.problem)
+        # A `store_only` batch writes no metrics file. After a refusal, we changed that file by marking it as stale.
+        ignores_output = self.batch.store_only or was_refused
+        ignored = ("images", "output") if ignores_output else ("images",)  # Images are compared below, by one hash.
         roles_to_compare = dict.fromkeys(role for role in roles if role not in ignored)  # Each once, in order.
         reasons = freshness.changed_inputs(before, inputs, roles_to_compare)
         files_are_unchanged = not reasons
-        scored_images = next((stored.sha256 for stored in before.files("images")), None)
-        if files_are_unchanged and scored_images != (result.images_digest or None):
+        scored_images_digest = next((stored.sha256 for stored in before.files("images")), None)
+        if files_are_unchanged and scored_images_digest != (result.images_digest or None):
             reasons.append("images changed")
         if before.outdated:
             reasons.append("outdated")
@@ -187,10 +189,9 @@ class Planner:
             reasons.append("its run's other checkpoints changed")
         if not before.stored_ids <= self.stored.intact_ids:
             reasons.append("missing from the store")
-        if files_are_unchanged and before.problem:
-            # The files that were refused have been restored to the content that was last scored.
-            reasons += [f"{role} changed" for role in freshness.rewritten_roles(before, inputs) if role != "output"]
-        if before.problem:
+        if was_refused:
+            if files_are_unchanged:  # Name the files that were restored to the content that was last scored.
+                reasons += [f"{role} changed" for role in freshness.rewritten_roles(before, inputs) if role != "output"]
             reasons.append(f"was {before.state}")
         if self.batch.force:
             reasons.append("forced")

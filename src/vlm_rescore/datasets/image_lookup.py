@@ -71,7 +71,10 @@ def image_folders(place: Location | None, tree: Tree) -> tuple[Location, ...]:
 
 
 def sizes_of(images: pl.Series, result: ResultFiles) -> pl.DataFrame:
-    """Return each image's width and height, or nulls. An image is looked up by its file name or its COCO id."""
+    """Return each image's width and height, or nulls. An image is looked up by its file name or its COCO id.
+
+    Sizes come from the result's COCO annotations. An image's own file is read only if those do not list its name.
+    """
     known: dict[str, Size] = {}
     for file in filter(is_coco, result.truth):
         for image in _coco(file).images:
@@ -83,7 +86,8 @@ def sizes_of(images: pl.Series, result: ResultFiles) -> pl.DataFrame:
     files: dict[str, File] = {}
     for folder in result.image_folders:
         files |= list_folder(folder).files
-    known |= read_sizes({name: files[name] for name in set(names) - known.keys() if name in files}).sizes
+    unlisted_names = set(names) - known.keys()
+    known |= read_sizes({name: files[name] for name in unlisted_names if name in files}).sizes
 
     sizes = [
         known.get(name) or known.get(str(coco_id)) or (None, None)

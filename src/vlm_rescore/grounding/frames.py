@@ -86,6 +86,7 @@ class Frame:
             return scale, -np.maximum(0.0, (sizes * scale - extent) / 2), extent
         if self.name == "pad-bottom-right":
             # Enlarging the canvas until the image fits is equivalent to shrinking the image to fit the canvas.
+            # Without a canvas, one of 1x1 is enlarged, which pads the image to a square.
             canvas = np.array(self.canvas_wh or (1, 1), dtype=float)[:, None]
             stretch = np.maximum((sizes / canvas).max(axis=0), 1.0)
             return 1.0, np.zeros_like(sizes), canvas * stretch

@@ -136,7 +136,7 @@ class ListKind(TargetKind):
     def overlap_on_all_rows(
         self, answers: Answers, decoding: Decoding, targets: Targets, pixels: Boxes | None
     ) -> Floats:
-        """Return each answer's overlap by grading it in full. `pixels` is unused, as it has only one item of each."""
+        """Return each answer's overlap by grading its whole list. `pixels` holds one box per answer, so is unused."""
         return self.grade(answers, decoding, targets).overlap
 
     def _read(self, answers: Answers, decoding: Decoding, seen_size: Sizes) -> tuple[Predictions, Shapes]:

@@ -40,7 +40,8 @@ _UNDECIDED = {
 def to_record(audit: AuditFindings) -> Audit:
     """Return the stored record of an audit. Its reason lists any further findings, and then the main one.
 
-    The `best_*` fields hold the decoding that the audit suggests, with one for each size limit, as `best_max_pixels`.
+    The `best_*` fields hold the decoding that the audit suggests. Each of its size limits has its own field, such as
+    `best_max_pixels`.
     """
     reasons = [_describe_further_finding(further_finding, audit.words) for further_finding in audit.further_findings]
     if audit.few_read:

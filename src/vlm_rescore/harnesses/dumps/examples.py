@@ -45,12 +45,14 @@ def examples_of(rows: DumpRows, schema: DumpSchema, result: ResultFiles) -> tupl
         examples = example_rows(rows, schema)
         return examples, find_ground_truth(examples, result)
 
-    columns = {role: digest_of_column(values) for role, values in rows.values.items() if role not in ANSWER_ROLES}
-    list_names = rows.others.get(LIST_NAME, ())
+    column_hashes = {role: digest_of_column(values) for role, values in rows.values.items() if role not in ANSWER_ROLES}
+    list_names = rows.others.get(LIST_NAME, ())  # For each row, the name of the JSON list that it stands in.
     list_names = list_names if len(set(list_names)) > 1 else ()  # Only several lists can be subsets.
-    content = digest_of((columns, rows.ids, list_names))
+    content_hash = digest_of((column_hashes, rows.ids, list_names))
     layout = schema.kind, schema.is_osworld, schema.get("ground truth"), schema.get("size")
-    examples, truth = prepare_once((content, layout, sources_of_truth(_path_ending(rows), result)), prepare)
+    cache_key = content_hash, layout, sources_of_truth(_path_ending(rows), result)
+    examples, truth = prepare_once(cache_key, prepare)
+    # Cached examples may come from another dump, so they are given this dump's files and line numbers.
     return replace(examples, origins=rows.origins), truth
 
 
@@ -100,10 +102,17 @@ def example_rows(rows: DumpRows, schema: DumpSchema) -> ExampleRows:
         height=height,
     )
     path_ending = _path_ending(rows)
-    # The name may later show which standard dataset the rows come from.
-    name = path_ending if named_splits is None else f"{path_ending} {named_splits[0] or ''}"
+    # The file's path and the first row's split may later show which standard dataset the rows come from.
+    dataset_hint = path_ending if named_splits is None else f"{path_ending} {named_splits[0] or ''}"
     return ExampleRows(
-        table, rows.origins, shapes, declared_format(truth), name, are_clicks, schema.is_osworld, list_kind
+        table,
+        rows.origins,
+        shapes,
+        declared=declared_format(truth),
+        name=dataset_hint,
+        are_clicks=are_clicks,
+        is_osworld=schema.is_osworld,
+        list_kind=list_kind,
     )
 
 
@@ -184,18 +193,18 @@ def _sizes(rows: DumpRows, pair: DumpField | None, shapes: TrueShapes | None) ->
 def _sizes_from_pair(rows: DumpRows, pair: DumpField, shapes: TrueShapes | None) -> list[pl.Series]:
     """Return the images' widths and heights from a field that holds both, as `[640, 480]` or "640x480".
 
-    A field's name with `hw` or `wh` settles their order. Otherwise it is the order in which more of the ground-truth
-    boxes (`shapes`) start inside their image.
+    `hw` or `wh` in the field's name settles their order. Otherwise the width is taken to come first, or the height in
+    a field named `shape`. That guess is reversed if more ground-truth boxes (`shapes`) then start inside their image.
     """
     pairs = [re.findall(r"[\d.]+", size) if isinstance(size, str) else size or () for size in rows.values["size"]]
     sides = [
         _numbers(rows, [size[side_index] if len(size) > 1 else None for size in pairs], pair.name)
         for side_index in (0, 1)
     ]
-    name_words = set(pair.format)
-    if name_words & {"hw", "shape"}:  # A shape usually has the height first.
+    words_in_name = set(pair.format)
+    if words_in_name & {"hw", "shape"}:
         sides = sides[::-1]
-    if shapes is None or name_words & {"hw", "wh"}:
+    if shapes is None or words_in_name & {"hw", "wh"}:
         return sides
     sizes, top_left = np.array([side.to_numpy() for side in sides]), shapes.numbers[:2]
     inside_as_given = (top_left < sizes).all(axis=0).sum()
