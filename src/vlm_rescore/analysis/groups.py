@@ -12,7 +12,7 @@ import numpy as np
 
 from vlm_rescore.analysis.checkpoints import Checkpoints, select_checkpoints, without_small_results
 from vlm_rescore.analysis.columns import column_names, column_order
-from vlm_rescore.analysis.copies import find_copies
+from vlm_rescore.analysis.copies import Copies, find_copies
 from vlm_rescore.analysis.families import correct_p_values
 from vlm_rescore.analysis.fields import field_reader
 from vlm_rescore.analysis.headings import headings_of
@@ -105,13 +105,8 @@ def group_runs(store: Store, fields: Sequence[str], selection: Selection, checkp
     left_out += omitted_checkpoints(result_scores, shown)
     copies = find_copies(store, outcomes)
     if not fields:
-        originals = copies.originals(result_score.outcome for result_score in shown)
-        left_out += [
-            LeftOut(outcome.run, "copy", originals[outcome.identity].run, pool=pool_of(outcome))
-            for outcome in groups
-            if outcome.identity in originals
-        ]
-        shown = [result_score for result_score in shown if result_score.outcome.identity not in originals]
+        shown, left_out_copies = _without_copies(shown, groups.keys(), copies)
+        left_out += left_out_copies
     lines = [Line.of(result_score, selection.space) for result_score in shown]
     sections = [section for section in tabulate(lines, ranked=False) if selection.metrics or _is_listed(section)]
     sections, on_part_of_a_split = _without_partial_columns(sections)
@@ -171,7 +166,8 @@ def omitted_checkpoints(result_scores: Sequence[ResultScore], shown_scores: Sequ
 def _is_listed(section: Section) -> bool:
     """Return whether a metric is in the table by default: a main metric, a part of its breakdown, or the mean IoU."""
     is_mean_iou = (section.score.view, section.metric) == ("official", "mean_iou")
-    return section.score.headline or section.score.cell or is_mean_iou
+    is_part_of_a_total = section.score.cell  # For example, ScreenSpot's icons on the web.
+    return section.score.headline or is_part_of_a_total or is_mean_iou
 
 
 def _assign_groups(
@@ -193,6 +189,23 @@ def _assign_groups(
         else:
             groups[outcome] = ", ".join(filter(None, values))
     return groups, left_out
+
+
+def _without_copies(
+    result_scores: Sequence[ResultScore], outcomes: Iterable[ResultOutcome], copies: Copies
+) -> tuple[list[ResultScore], list[LeftOut]]:
+    """Drop the scores of each result that only copies the answers of another result in `result_scores`.
+
+    Return the remaining scores, and the dropped results in the order of `outcomes`, each with its original's run.
+    """
+    original_by_copy = copies.originals(result_score.outcome for result_score in result_scores)
+    left_out = [
+        LeftOut(outcome.run, "copy", original_by_copy[outcome.identity].run, pool=pool_of(outcome))
+        for outcome in outcomes
+        if outcome.identity in original_by_copy
+    ]
+    remaining = [score for score in result_scores if score.outcome.identity not in original_by_copy]
+    return remaining, left_out
 
 
 def _without_partial_columns(sections: Sequence[Section]) -> tuple[list[Section], list[LeftOut]]:

@@ -64,7 +64,8 @@ def possible_formats(numbers: Boxes, declared: BoxFormat) -> list[BoxFormat]:
 def fitting_formats(numbers: Boxes, sizes: Sizes, declared: BoxFormat) -> list[BoxFormat]:
     """Return the format of the boxes, or several formats that cannot be told apart. An unknown size is NaN.
 
-    If no format fits every box, the one that fits most is returned, so that the caller can name the wrong rows.
+    The units are chosen first, and then the coordinate order. A format is returned even if some boxes do not fit it,
+    so that the caller can name the wrong rows.
     """
     formats = possible_formats(numbers, declared)
     has_box = is_box(numbers)
@@ -76,23 +77,27 @@ def fitting_formats(numbers: Boxes, sizes: Sizes, declared: BoxFormat) -> list[B
     likely_units = [formats[0].units] if has_one_unit else _likely_units(numbers, sizes, mostly_fitting)
     fitting = []
     for units in likely_units:
-        # `formats` has the commonest first, so each fallback takes the commonest that is left.
-        in_units = [form for form in mostly_fitting if form.units == units] or formats[:1]
-        fitting_every_box = [form for form in in_units if shares[form] == 1]
-        fitting += _likely_orders(numbers, sizes, fitting_every_box) if fitting_every_box else in_units[:1]
+        in_units = [form for form in mostly_fitting if form.units == units]
+        if not in_units:  # No format in these units fits most boxes, so the commonest of all formats is used.
+            in_units = formats[:1]
+        if fitting_every_box := [form for form in in_units if shares[form] == 1]:
+            fitting += _likely_orders(numbers, sizes, fitting_every_box)
+        else:
+            fitting.append(in_units[0])  # The first has the commonest coordinate order.
     return fitting
 
 
 def _fits(numbers: Boxes, sizes: Sizes, form: BoxFormat, overhang: float) -> Mask:
-    """Return which boxes, read in this format, have their corners in order and lie inside their image.
+    """Return which boxes, read in this format, have their corners in order and end inside their image.
 
-    `overhang` is the share of the image's side by which a box may stick out.
+    The right and bottom edges are checked in every format, and the left and top edges only in cxcywh. `overhang` is
+    the share of the image's side by which a box may stick out.
     """
     boxes = form.as_xyxy(numbers)
     limits = sizes if form.scale is None else form.scale
     is_outside = (boxes[:2] > boxes[2:]) | (boxes[2:] > (1 + overhang) * limits)
     if form.order == "cxcywh":
-        # The left and top edges are checked too. Where the image's size is unknown, 2 pixels of overhang are allowed.
+        # Where the image's size is unknown, 2 pixels of overhang are allowed.
         is_outside |= boxes[:2] < -np.nan_to_num(overhang * limits, nan=2)
     fits: Mask = ~(is_outside[0] | is_outside[1])
     return fits

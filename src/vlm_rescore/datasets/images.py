@@ -49,7 +49,11 @@ def read_sizes(images: Mapping[str, Location]) -> ImageSizes:
 
 
 def _read_header(at: Location) -> tuple[File | None, Size | Failure | None]:
-    """Return an image's file and its size, or the storage failure. EXIF rotation is ignored, as in the harnesses."""
+    """Return an image's file and its size. EXIF rotation is ignored, as in the harnesses.
+
+    The size is None if the file is not an image, and both are None if it is missing. If the storage fails, the file is
+    None and the failure takes the size's place.
+    """
     from PIL import Image, UnidentifiedImageError
 
     def read() -> Size | None:

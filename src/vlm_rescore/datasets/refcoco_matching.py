@@ -47,9 +47,10 @@ def match_refcoco(rows: ExampleRows, numbers: Boxes) -> RefcocoMatch | None:
 
 
 def _candidates(numbers: Boxes, form: BoxFormat, rows: pl.DataFrame) -> pl.DataFrame:
-    """Return the standard objects that each row may be.
+    """Return the RefCOCO objects that each row may be, judging by its box (`numbers`) and its image's name.
 
-    An image named by a bare number may have COCO's id or the lab's own, so both possibilities are tried.
+    COCO ids are read from names in COCO's style. If every name is a bare number, those numbers are tried as ids too,
+    although they may be the lab's own. The ids under which more rows match are used.
     """
     bare_ids, named_ids = rows["image"].cast(pl.Int64, strict=False), splits.coco_ids(rows["image"])
     possible_ids = [named_ids] if bare_ids.has_nulls() else [bare_ids, named_ids]
@@ -57,9 +58,9 @@ def _candidates(numbers: Boxes, form: BoxFormat, rows: pl.DataFrame) -> pl.DataF
 
 
 def _matches(numbers: Boxes, form: BoxFormat, ids: pl.Series) -> pl.DataFrame:
-    """Return the standard objects whose boxes equal the rows' boxes, allowing for rounding.
+    """Return the RefCOCO objects whose boxes equal the rows' boxes, allowing for rounding.
 
-    Coarsely rounded boxes would match many objects, so they match only on the image with the same COCO id.
+    If `ids` has a COCO id for every row, a box matches only on that image. Otherwise it may match on any image.
     """
     # `least_tolerance` allows for the precision of the stored boxes. From `coarse_tolerance` on, rounding is coarse.
     if form.scale:
@@ -69,6 +70,7 @@ def _matches(numbers: Boxes, form: BoxFormat, ids: pl.Series) -> pl.DataFrame:
     tolerance = _rounding_error(numbers, form) / (form.scale or 1) + least_tolerance
     image_ids = None if ids.has_nulls() else ids
     if image_ids is None and tolerance >= coarse_tolerance:
+        # Across all images, such a tolerance would match many objects, so the allowance for rounding is dropped.
         tolerance = least_tolerance
     boxes = form.as_xyxy(numbers) / (form.scale or 1)
     return splits.candidates(boxes, tolerance, in_pixels=form.scale is None, image_ids=image_ids)

@@ -104,8 +104,8 @@ class ScriptPredictions:
     def decodings(self) -> list[Decoding]:
         """The formats in which the script may have saved its predictions, as decodings on the whole image.
 
-        The scale and the coordinate order are those of the ground truth, or else pixels and xyxy. Predictions that look
-        like fractions are taken as such.
+        Predictions that look like fractions are taken as such. For others, the ground truth's scale and pixels are both
+        possible. Unless their coordinate order is declared, the ground truth's order and xyxy are both possible.
         """
         if self.listed and not self.listed.kind.has_frames:
             # These are time spans. They get the first usual unit that agrees on whether the numbers are fractions.
@@ -114,6 +114,7 @@ class ScriptPredictions:
                 if is_in_fractions == self.are_fractions:
                     return [unit]
             return []
+        # A scale of 1 means fractions. Only the predictions' own numbers can select it.
         scales = [scale for scale in (self.truth_format.scale, "pixels") if scale and scale != 1]
         if self.are_fractions:
             scales = [1]

@@ -40,9 +40,9 @@ class _Placement(NamedTuple):
     pixels: Boxes
     name: str
     """The description of this placement, for messages."""
-    other_numbers: Mask
+    uses_other_numbers: Mask
     """The rows for which it uses other numbers of the reply than we do."""
-    is_explained: Mask
+    is_from_reply: Mask
     """The rows for which the numbers are known to come from the reply."""
 
 
@@ -93,11 +93,11 @@ def explain_differences(
             return "rounding" if rule.is_rounded[row] else "unexplained"
         if rule.unread[row]:
             return "unread_answer"
-        if rule.placement.other_numbers[row]:
+        if rule.placement.uses_other_numbers[row]:
             return "other_answer"
         if by_our_criterion[row] == our_grades.correct[row]:
             return "other_metric"
-        if not rule.placement.is_explained[row]:
+        if not rule.placement.is_from_reply[row]:
             return "unexplained"
         return "rounding" if is_nearly_ours[row] else "other_frame"
 
@@ -124,31 +124,40 @@ def _best_rule(kind: TargetKind, saved: SavedAnswers, our_grades: Grades, script
 def _rules(kind: TargetKind, saved: SavedAnswers, our_grades: Grades, script: ScriptParsing | None) -> Iterator[_Rule]:
     """Yield each scoring rule that the evaluation script may have used, starting with those most like ours.
 
-    A rule combines a placement, which gives each answer's position in pixels, with a criterion for a hit. It also
-    says which answers the script did not read, and in how many rows it fails to reproduce the reported hits.
+    A rule combines a placement, which gives each answer's position in pixels, with a criterion for a hit.
+    """
+    for placement in _placements(kind, saved, our_grades, script):
+        for criterion in _criteria(kind, saved):
+            yield _try_rule(placement, criterion, saved, script)
+
+
+def _try_rule(placement: _Placement, criterion: _Criterion, saved: SavedAnswers, script: ScriptParsing | None) -> _Rule:
+    """Grade the placed answers by `criterion`, and return how well that reproduces an evaluation script's hits.
+
+    An answer that the script did not read is a miss. A mismatch with the reported hits is an error, unless rounding
+    explains it.
     """
     reported = saved.reported
     assert reported
-    has_predictions = script is not None or saved.script_predictions is not None
-    for placement in _placements(kind, saved, our_grades, script):
-        for criterion in _criteria(kind, saved):
-            unread = ~is_box(placement.pixels)
-            if reported.unread is not None:
-                unread |= reported.unread
-            if script:
-                unread |= ~is_box(script.pixels)
-            hits = criterion.hits(placement.pixels, _EXACT) & ~unread
-            if not has_predictions:  # then only the reported hits show which formats the script could not parse
-                unread = unread | unreadable_formats(saved, hits)
-                hits &= ~unread
-            is_wrong = hits != reported.hit
-            is_rounded = is_wrong & ~unread
-            # A mismatch is due to rounding if a slightly more lenient and a slightly stricter test disagree.
-            if is_rounded.any():
-                lenient_hits = criterion.hits(placement.pixels, _MORE_LENIENT)
-                is_rounded &= lenient_hits != criterion.hits(placement.pixels, _STRICTER)
-            errors = int(np.count_nonzero(is_wrong & ~is_rounded))
-            yield _Rule(placement, criterion, unread, hits, is_rounded, errors)
+    unread = ~is_box(placement.pixels)
+    if reported.unread is not None:
+        unread |= reported.unread
+    if script:
+        unread |= ~is_box(script.pixels)
+    hits = criterion.hits(placement.pixels, _EXACT) & ~unread
+    if script is None and saved.script_predictions is None:
+        # Without saved predictions, only the reported hits show which formats the script could not parse.
+        unread = unread | unreadable_formats(saved, hits)
+        hits &= ~unread
+    is_mismatch = hits != reported.hit
+    is_read_mismatch = is_mismatch & ~unread
+    is_rounded = np.zeros_like(is_mismatch)
+    if is_read_mismatch.any():
+        # A mismatch is due to rounding if a slightly more lenient and a slightly stricter test disagree.
+        is_borderline = criterion.hits(placement.pixels, _MORE_LENIENT) != criterion.hits(placement.pixels, _STRICTER)
+        is_rounded = is_read_mismatch & is_borderline
+    errors = int(np.count_nonzero(is_mismatch & ~is_rounded))
+    return _Rule(placement, criterion, unread, hits, is_rounded, errors)
 
 
 def _placements(
@@ -163,13 +172,15 @@ def _placements(
     all_rows, no_rows = np.ones(len(targets), bool), np.zeros(len(targets), bool)
     final_numbers = kind.parse(saved.answers, ANY_SYNTAX).numbers
     if script:
-        # Numbers after the start of the final answer count only if the script's predictions come from the text at all.
-        other_numbers = script.earlier_numbers | (script.later_numbers & script.follows_the_text)
+        # The script may have taken other numbers than our final answer: earlier ones, such as a draft, or later ones.
+        # Later ones count only if nearly all of its predictions can be traced to the text.
+        uses_other_numbers = script.earlier_numbers | (script.later_numbers & script.follows_the_text)
         name = _describe_conversion(script, final_numbers)
-        yield _Placement(script.pixels, name, other_numbers, is_explained=script.same_numbers)
-    yield _Placement(our_grades.in_image, name="", other_numbers=no_rows, is_explained=all_rows)
+        yield _Placement(script.pixels, name, uses_other_numbers, is_from_reply=script.same_numbers)
+    # Our own conversion needs no description, so its name is empty.
+    yield _Placement(our_grades.in_image, name="", uses_other_numbers=no_rows, is_from_reply=all_rows)
     for name, pixels in _on_each_scale(final_numbers, targets):
-        yield _Placement(pixels, name, other_numbers=no_rows, is_explained=all_rows)
+        yield _Placement(pixels, name, uses_other_numbers=no_rows, is_from_reply=all_rows)
     if script is None and saved.script_predictions is None:
         yield from _placements_of_first_numbers(saved, final_numbers, our_grades.in_image)
 

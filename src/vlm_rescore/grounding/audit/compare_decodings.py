@@ -140,7 +140,8 @@ class _Comparison:
         possible = [
             candidate for candidate in candidates if candidate.is_possible and targets.can_place(candidate.decoding)
         ]
-        # Ranking needs at least one candidate that was not estimated from the answers, and the first is such a one.
+        # The first candidate is always kept when it is the one to audit. It is also kept if all the possible ones
+        # were estimated from the answers (`is_fitted`), because ranking needs a predefined one.
         keeps_first = in_use.frame or all(candidate.is_fitted for candidate in possible)
         self.candidates = list(dict.fromkeys([candidates[0], *possible])) if keeps_first else possible
         self.best = _best_candidate(self.candidates)

@@ -111,19 +111,19 @@ def _largest_discrepancies(context: Context) -> list[_Discrepancy]:
 def _diagnose(outcome: ResultOutcome, score: MetricScore) -> tuple[bool, str]:
     """Return whether we know that a reported score is wrong, and the cause of the difference or ''.
 
-    If the file has per-row scores that differ from ours, their most common cause is given. A harness's score is called
-    wrong only if we reproduce it without our corrections, our decoding is not suspect, and the change comes from the
-    frame or from the coordinate convention. The larger of those two parts is the cause.
+    If the file has per-row scores that differ from ours, their most common cause is given. Otherwise the cause is the
+    frame or the coordinate convention, whichever changes the score more.
     """
     if outcome.disagreements and score.old is not None:
-        main = outcome.disagreements[0]
-        return outcome.corrects_its_file, cause_phrase(main.cause, main.detail)
+        commonest = outcome.disagreements[0]
+        is_wrong = outcome.corrects_its_file  # We reproduced the score, and our decoding is confirmed or declared.
+        return is_wrong, cause_phrase(commonest.cause, commonest.detail)
     change_by_frame, change_by_convention = abs(score.by_frame or 0), abs(score.by_reading or 0)
-    is_reproduced = outcome.published_matches == "old"
+    is_reproduced = outcome.published_matches == "old"  # `old` is our score without our corrections.
     if not is_reproduced or not (change_by_frame or change_by_convention):
         return False, ""
-    # Only a dump, which a lab's own script wrote, has a record of the fields that were read.
-    is_dump = bool(outcome.reading and outcome.reading.fields)
+    # Here only a harness's score is called wrong, never that of a dump, which a lab's own script wrote.
+    is_dump = bool(outcome.reading and outcome.reading.fields)  # Only a dump has `fields`.
     is_wrong = not is_dump and not outcome.is_suspect
     return is_wrong, _WRONG_FRAME if change_by_frame >= change_by_convention else _WRONG_CONVENTION
 
