@@ -96,7 +96,8 @@ class Line(Struct, gc=False):
         """Return the table row for a stored score, with what is needed to rank it.
 
         `space` says whether it is ranked by its official score or by its score on the original images. An `estimate`,
-        such as one on shared examples, replaces the stored old and new values.
+        such as one on shared examples, replaces the stored old and new values in the row. `ranked_new`, the score to
+        rank by, remains the stored one.
         """
         outcome, score, in_image = result_score
         shown = estimate or score
@@ -134,6 +135,7 @@ class Line(Struct, gc=False):
         if estimate is None:  # these break the stored change down by cause, so they do not apply to another estimate
             row.by_reading, row.by_frame, row.by_clamping = score.by_reading, score.by_frame, score.by_clamping
         ranked_new = result_score.in_space(space).new
+        # `is_test` says whether the row's significance test counts in the correction for multiple comparisons.
         return cls(row, result_score, shown, ranked_old=shown.old, ranked_new=ranked_new, is_test=outcome.is_scored)
 
     @property

@@ -97,7 +97,7 @@ def pick_one_model(flag: str, pattern: str, matches: list[ResultOutcome]) -> lis
 
 
 def require_scored(flag: str, pattern: str, outcomes: Collection[ResultOutcome]) -> list[ResultOutcome]:
-    """Return all results that have a current score. `pattern` filters nothing, but must match one of them."""
+    """Check that `pattern` matches a result with a current score, and then return all scored results, unfiltered."""
     matches = match_results(flag, [pattern], outcomes)
     if not any(outcome.is_scored for outcome in matches):
         first = matches[0]
@@ -180,7 +180,7 @@ def repeated_evaluations(outcomes: Iterable[ResultOutcome]) -> dict[ResultOutcom
     first_by_answers: dict[Hashable, ResultOutcome] = {}
     repeats = {}
     copyable = [outcome for outcome in outcomes if outcome.answers_id and outcome.is_scored]
-    # An evaluation that has reported scores sorts first, so that it is the one that counts.
+    # An evaluation with reported scores sorts first, so that it counts. Without them, `published_matches` is None.
     for outcome in sorted(copyable, key=lambda outcome: (outcome.published_matches is None, outcome.identity)):
         first = first_by_answers.setdefault((outcome.root, outcome.run, outcome.answers_id), outcome)
         if first is not outcome:

@@ -199,6 +199,7 @@ def _published_cells(spec: TableSpec, columns: Mapping[str, ResultScore]) -> Ite
         for (column, stored), value in zip(columns.items(), row.published, strict=False):
             if value is not None:
                 score = stored.score
+                # A cell calls its row a `group` of runs, and calls the heading above that row its `section`.
                 yield Cell(
                     group=row.name,
                     section=row.group,

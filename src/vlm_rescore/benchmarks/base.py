@@ -56,8 +56,10 @@ class Benchmark(ABC, Generic[T]):
 
     def knows_by_name(self, file: File, tree: Tree) -> bool:
         """Return whether `score` can tell from a file's name and folder that it belongs to this benchmark."""
-        folder = Folder(file.real().parent, tree[file.real().parent].files)
-        return any(result.has_file(file.real()) and self.recognizes(result) for result in self.find(folder, tree))
+        parent = file.real().parent
+        without_subfolders = Folder(parent, files=tree[parent].files)
+        results = self.find(without_subfolders, tree)
+        return any(result.has_file(file.real()) and self.recognizes(result) for result in results)
 
     def warnings_about_unused_files(self, folder: Folder) -> list[BatchWarning]:
         """Return warnings about files that look like a result, in a folder in which no result was found."""

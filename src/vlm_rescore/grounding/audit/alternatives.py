@@ -100,9 +100,9 @@ def _unusual_candidates(sample: Sample, in_use: Decoding, scales: Iterable[Candi
 def usual_point_candidates(sample: Sample, in_use: Decoding) -> list[Candidate]:
     """Return the decoding in use, and then the common conventions for points.
 
-    The syntax of a point says nothing about its convention, so all are tried. One is tried in other frames only if most
-    of its points lie inside the image and it is not in pixels, since no model that answers in pixels pads or crops a
-    screenshot.
+    The syntax of a point says nothing about its convention, so all are tried on the whole image. Those that put most
+    points inside it are also tried in the other frames. Pixel conventions are the exception, since no model that
+    answers in pixels pads or crops a screenshot.
     """
     frames = _frames_to_try(in_use)
     candidates = [Candidate(sample, decoding) for decoding in _in_frames(in_use, frames)]
@@ -110,7 +110,8 @@ def usual_point_candidates(sample: Sample, in_use: Decoding) -> list[Candidate]:
     for decoding in targets.derived.get(("point decodings", in_use), lambda: _point_decodings(targets, in_use)):
         on_the_image = Candidate(sample, decoding)
         candidates.append(on_the_image)
-        if on_the_image.is_possible and not decoding.convention.is_in_pixels:
+        most_points_are_inside = on_the_image.is_possible
+        if most_points_are_inside and not decoding.convention.is_in_pixels:
             candidates += [Candidate(sample, decoding.in_frame(frame)) for frame in frames if frame != _WHOLE_IMAGE]
     return candidates
 
@@ -144,19 +145,19 @@ def _share_of_larger_numbers(sample: Sample) -> float:
     return float((largest > _LARGEST_PLAUSIBLE_FRACTION).sum()) / max(1, parsed_count)
 
 
-def _names_on_the_right_scale(sample: Sample, in_use: Decoding, larger: float) -> tuple[str, ...]:
-    """Return the names of the coordinate conventions whose range suits the answers.
+def _names_on_the_right_scale(sample: Sample, in_use: Decoding, share_not_fractions: float) -> tuple[str, ...]:
+    """Return the names of the coordinate conventions that are worth trying, given the range of the answers' numbers.
 
-    `larger` is the share of answers whose numbers are too large to be fractions. Below 1%, only conventions for
-    fractions are tried. From 99%, those are left out.
+    `share_not_fractions` is the share of answers with larger numbers. Below 1%, only conventions for fractions are
+    tried, or none if `in_use` already reads nearly all answers as fractions. From 99%, those conventions are left out.
     """
-    if larger >= 0.01:
-        names = tuple(family.name for family in _FAMILIES if family.scale != 1 or larger < 0.99)
+    if share_not_fractions >= 0.01:
+        names = tuple(family.name for family in _FAMILIES if family.scale != 1 or share_not_fractions < 0.99)
         return names + _PIXELS_AND_THOUSANDTHS_IN_OTHER_ORDERS
     largest = sample.parsed(in_use.convention).numbers.max(axis=0)
     if in_use.convention.scale == 1 and np.mean(largest <= 1) > 0.995:
-        return ()  # nearly all are fractions, and the convention in use already reads them as such
-    # Kosmos-2 writes a box as the tokens of two grid cells.
+        return ()
+    # `strict` and `llava` both write four fractions. Kosmos-2 writes a box as the tokens of two grid cells.
     has_grid_cells = "<patch_index" in " ".join(sample.answers.texts)
     return ("strict", "llava", "kosmos-2") if has_grid_cells else ("strict", "llava")
 
@@ -180,8 +181,8 @@ def _box_decodings(
 ) -> list[Decoding]:
     """Return `in_use` and the distinct decodings of the conventions in `names`, each in every frame.
 
-    A model family's convention comes first if its syntax is in `common_syntaxes`, which the answers are written in. Any
-    other is tried only if it writes square brackets. With `pixels`, Qwen's usual resizes are tried too.
+    `common_syntaxes` are those that the answers are written in. The model families that use one of them come first,
+    followed by the remaining conventions that use square brackets. With `pixels`, Qwen's usual resizes are tried too.
     """
     decodings = [Decoding.named(answers=name) for name in names]
     if "pixels" in names:
@@ -189,7 +190,8 @@ def _box_decodings(
     in_common_syntax, others = [], []
     for decoding in decodings:
         convention = decoding.convention
-        if convention.syntax in common_syntaxes and convention.name in CONVENTIONS:
+        is_model_family = convention.name in CONVENTIONS
+        if is_model_family and convention.syntax in common_syntaxes:
             in_common_syntax.append(decoding)
         elif convention.syntax == "square brackets":
             others.append(decoding)
@@ -241,8 +243,7 @@ def _fitted_resizes(sample: Sample, in_use: Decoding) -> Iterator[Candidate]:
         answered = centres(sample.parsed().numbers)
 
     def decoding(limits: PixelLimits) -> Decoding:
-        is_qwen_resize = limits.defaults and not limits.longest_side
-        if is_qwen_resize:
+        if _is_qwen_resize(limits):
             return _qwen_decoding(in_use, *limits.bounds).in_frame(_WHOLE_IMAGE)
         return Decoding.resized(limits)
 
@@ -252,18 +253,24 @@ def _fitted_resizes(sample: Sample, in_use: Decoding) -> Iterator[Candidate]:
             yield Candidate(sample, decoding(fitted.limits), is_fitted=True, alternatives=alternatives)
 
 
+def _is_qwen_resize(limits: PixelLimits) -> bool:
+    """Return whether a fitted resize is Qwen's alone. Only a model that uses Qwen's resize has `defaults`."""
+    return limits.defaults is not None and not limits.longest_side
+
+
 def _is_more_than_drift(fitted: FittedResize, sizes: Sizes) -> bool:
     """Return whether a fitted resize changes the image sizes enough to count as a decoding of its own.
 
-    Qwen's resize with limits in common use always counts. Any other resize must differ clearly from the default sizes,
-    and by more if it is neither Qwen's nor in common use. Changes are measured as logs of ratios.
+    A stretch to a fixed screen size counts unless the screen is about square. Qwen's resize with limits in common use
+    always counts. Any other resize must differ clearly from the default sizes, measured as the log of their ratio.
     """
     limits = fitted.limits
     if limits.screen:  # a square screen is the same as a scale, which is fitted separately
         return bool(abs(np.log(limits.screen[0] / limits.screen[1])) >= _MIN_CHANGE)
-    is_qwen_resize = limits.defaults and not limits.longest_side
+    is_qwen_resize = _is_qwen_resize(limits)
     if is_qwen_resize and fitted.is_familiar:
         return True
     default_sizes = PixelLimits(defaults=limits.defaults).resize(sizes)
     change = np.abs(np.log(limits.resize(sizes) / default_sizes)).max()
-    return bool(change >= (_MIN_CHANGE if is_qwen_resize or fitted.is_familiar else MIN_UNFAMILIAR_CHANGE))
+    required_change = _MIN_CHANGE if is_qwen_resize or fitted.is_familiar else MIN_UNFAMILIAR_CHANGE
+    return bool(change >= required_change)

@@ -56,11 +56,9 @@ def columns_of_truth_file(chosen: Mapping[str, str], field_names: Sequence[str])
 
 
 def with_truth_file(rows: DumpRows, schema: DumpSchema, result: ResultFiles, chosen: Mapping[str, str]) -> JoinedRows:
-    """Return the rows, joined to the ground-truth file that has their ids. `rows` must have all columns.
+    """Return the rows with ground truth added from the dataset's annotations, or else from a table with their ids.
 
-    Rows with an annotation id and no ground truth take their boxes from the dataset's annotations, if those have the
-    ids. This refuses if several files have the ids but disagree on the targets. `chosen` holds the fields of the
-    ground-truth file that the user named.
+    `rows` must have all columns. `chosen` holds the fields of the ground-truth table that the user named.
     """
     if not schema.has("ground truth") and "annotation id" in rows.values:
         images, boxes = image_lookup.objects_of(as_text(rows.values["annotation id"]).to_list(), result)
@@ -70,7 +68,15 @@ def with_truth_file(rows: DumpRows, schema: DumpSchema, result: ResultFiles, cho
             return JoinedRows(
                 replace(rows, values=values), structs.replace(schema, roles=(*schema.roles, ("ground truth", box)))
             )
+    return _with_truth_table(rows, schema, result, chosen)
 
+
+def _with_truth_table(rows: DumpRows, schema: DumpSchema, result: ResultFiles, chosen: Mapping[str, str]) -> JoinedRows:
+    """Return the rows joined to the ground-truth table that has their ids, or unchanged if there is no such table.
+
+    This refuses if several tables have the ids but disagree, or if the rows need a table and each was rejected.
+    `chosen` holds the fields of the table that the user named.
+    """
     joins, refusals = {}, []
     for file in truth_tables(result):
         try:
@@ -86,10 +92,12 @@ def with_truth_file(rows: DumpRows, schema: DumpSchema, result: ResultFiles, cho
             detail,
             "Keep only one of them, or name the right one with --truth.",
         )
+    if joins:
+        return next(iter(joins.values()))
     # Rows that have their own ground truth, or that come from ScreenSpot (`screens`), need no such file.
-    if not joins and refusals and not (schema.has("ground truth") or schema.screens):
+    if refusals and not (schema.has("ground truth") or schema.screens):
         raise refusals[0]
-    return next(iter(joins.values()), JoinedRows(rows, schema))
+    return JoinedRows(rows, schema)
 
 
 def _join_truth_file(rows: DumpRows, schema: DumpSchema, file: File, chosen: Mapping[str, str]) -> JoinedRows:

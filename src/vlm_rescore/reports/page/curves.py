@@ -120,7 +120,9 @@ def _baseline_scores(
     distinct = {contents.copies.answers(baseline.outcome): baseline for baseline in reversed(baselines)}
     for baseline in sorted(distinct.values(), key=lambda result_score: result_score.outcome.run):
         shared = SharedExamples.of(stored_rows, [with_most_examples, baseline], "official")
-        if shared and shared.estimate(baseline).n == with_most_examples.score.n == panel.examples:
+        has_all_examples = shared is not None and shared.estimate(baseline).n == with_most_examples.score.n
+        # `panel.examples` counts those that all checkpoints share, so it equals the largest count only if none differs.
+        if shared and has_all_examples and panel.examples == with_most_examples.score.n:
             yield {"run": baseline.outcome.run, "value": shared.estimate(baseline).new}
 
 
