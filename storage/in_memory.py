@@ -24,6 +24,7 @@ class _SingleFileSystem(AbstractArchiveFileSystem):  # type: ignore[misc]
     def __init__(self, path: str, data: bytes) -> None:
         super().__init__()
         self._data = data
+        # fsspec's base class lists files and looks up their sizes in `dir_cache`.
         self.dir_cache = {path: {"name": path, "type": "file", "size": len(data)}}
         self.dir_cache[_FOLDER] = {"name": _FOLDER, "type": "directory", "size": 0}
 

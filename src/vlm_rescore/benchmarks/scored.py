@@ -90,17 +90,20 @@ class Scored:
     """Whether the result covers only a part of its dataset."""
 
     def example_set(self, metric: Metric) -> str | None:
-        """Return a hash of the examples that a metric covers. Only scores with equal hashes are ranked together."""
+        """Return a hash of the examples that a metric covers. Only scores with equal hashes are ranked together.
+
+        A score on one band of image aspect ratios gets None, since only whole subsets and the whole set are hashed.
+        """
         if self.localization is None:
             return example_set(self.rows, metric)
-        if metric.view == "aspect":  # a score on one band of image aspect ratios
+        if metric.view == "aspect":
             return None
         hash_by_subset = self.localization.examples.example_sets
         # A part of another score, such as ScreenSpot's web icons, is ranked separately even if it has all examples.
         if metric.cell:
             hash_of_all_examples = hash_by_subset[None]
             return hashlib.sha256(f"{metric.key} {hash_of_all_examples}".encode()).hexdigest()[:12]
-        subset = metric.terms[0].group
+        subset = metric.terms[0].group  # the subset that the metric averages over, or None for all examples
         return hash_by_subset[subset]
 
 

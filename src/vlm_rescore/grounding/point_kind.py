@@ -66,7 +66,10 @@ class PointKind(TargetKind):
         return np.concatenate([points, points])
 
     def trim(self, untrimmed: Boxes, convention: Convention) -> Boxes:
-        """Return NaN for points far outside the frame. Nearer ones are kept, as misses or as a way to decline."""
+        """Return the points, with NaN for those that are not finite or lie far to the right of or below the frame.
+
+        Negative points are kept, since a model uses them to say that the target is absent.
+        """
         is_in_range = (untrimmed <= _MAX_FRACTION) & np.isfinite(untrimmed)
         return np.where(is_in_range[0] & is_in_range[1], untrimmed, np.nan)
 
@@ -80,6 +83,7 @@ class PointKind(TargetKind):
                 problems[row] = AnswerProblem.OUT_OF_RANGE
             else:
                 problems[row] = answers.reply_problem(row) or AnswerProblem.NO_POINT
+        # A point is kept or dropped but never cut to the frame, so it is its own untrimmed value.
         return Predictions(points, problems, parsed, decoding.convention, untrimmed=points)
 
     def overlap(self, predicted: Boxes, truth: Boxes) -> Floats:

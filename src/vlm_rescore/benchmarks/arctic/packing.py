@@ -101,7 +101,7 @@ def _task_and_protocol(by_sequence: _Sequences, zip_name: str | None, folder: Lo
 
 
 def _submission_file(files: Mapping[str, File], key: str) -> bytes:
-    """Return a `.pt` file in frame order, as 32-bit floats, without the last batch's padding.
+    """Return a sequence's `.pt` file `key`, re-encoded in frame order and without the last batch's padding.
 
     A file that cannot be put in order is left as it is, for the validator to report.
     """

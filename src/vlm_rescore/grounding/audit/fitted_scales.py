@@ -107,7 +107,8 @@ def _commonest_log_ratios(numbers: CentredBoxes, truth: CentredBoxes, step: int 
 def scale_of_points(numbers: CentredBoxes, truth: CentredBoxes) -> float | None:
     """Return the scale that points are written in, as the commonest ratio of answers to ground truth in fractions.
 
-    It is None if there are too few answers, or within 1% of the usual 1000, as so small a gap is the model's own error.
+    Return None if there are no grounds for an unusual scale: the answers are too few, or the scale is within 1% of the
+    usual 1000. So small a gap is the model's own error.
     """
     ratios = _commonest_log_ratios(numbers, truth)
     if ratios is None:

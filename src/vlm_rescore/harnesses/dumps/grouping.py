@@ -196,14 +196,14 @@ def _group_by_evaluation(rows: DumpRows, field_names: Sequence[str]) -> list[lis
     `field_names` identify an evaluation, as `model` and `step` do, and only those that are constant within each file
     count. Seeds are ignored, because the ranks of one evaluation often have different seeds.
     """
+    # LIST_NAME is not a field of the dump. It holds the JSON keys that lead to the list that a row is in.
     names = [name for name in field_names if name != LIST_NAME and "seed" not in name]
-    # No field in `names` is called LIST_NAME, so that name is free for the column of file positions.
-    table = pl.DataFrame(
-        [pl.Series(LIST_NAME, rows.origins.file_of_row), *(as_text(rows.others[name]).alias(name) for name in names)]
-    )
-    constant = [name for name in names if table.n_unique([LIST_NAME, name]) == len(rows.origins.files)]
+    file_column = LIST_NAME  # any name that is not in `names` would do
+    fields = [as_text(rows.others[name]).alias(name) for name in names]
+    table = pl.DataFrame([pl.Series(file_column, rows.origins.file_of_row), *fields])
+    constant = [name for name in names if table.n_unique([file_column, name]) == len(rows.origins.files)]
     groups = defaultdict(list)
-    for position, *values in table.select(LIST_NAME, *constant).unique(maintain_order=True).rows():
+    for position, *values in table.select(file_column, *constant).unique(maintain_order=True).rows():
         groups[tuple(values)].append(position)
     return list(groups.values())
 

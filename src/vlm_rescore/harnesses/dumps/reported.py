@@ -71,7 +71,7 @@ def reported_scores(
     """Return the per-row scores that an evaluation script saved, or None if they cannot be read.
 
     `correct` and `ious` are its columns of hits and of IoU, if it has them. Without readable hits, a row whose IoU
-    reaches `threshold` is a hit.
+    reaches `threshold` is a hit. The result's `unread` marks the answers that the script says it could not parse.
     """
     overlap = None
     if ious is not None:
@@ -79,8 +79,10 @@ def reported_scores(
         if numbers.is_not_null().any() and numbers.is_between(0, 1.0001).all():  # Rounding can lift an IoU above 1.
             overlap = numbers.fill_null(0).to_numpy()
     if correct is not None:
-        if {int, bool}.issuperset(map(type, correct)) and {0, 1}.issuperset(correct):
+        is_zeros_and_ones = {int, bool}.issuperset(map(type, correct)) and {0, 1}.issuperset(correct)
+        if is_zeros_and_ones:
             return ReportedScores(np.array(correct, bool), overlap, unread=np.zeros(len(correct), bool))
+        # Other values are read as words, such as `correct` or `wrong_format`. A missing value is a miss.
         texts = list(map(str, correct))
         meanings = {text: as_hit(text) for text in set(texts)} | {"None": False}
         if None not in meanings.values():

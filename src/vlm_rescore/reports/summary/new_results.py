@@ -61,9 +61,10 @@ def _items_in_order(
 ) -> Sequence[Item]:
     """Return the items about new (`added`) and rescored results, with the most important first.
 
-    A checkpoint of a training run that was scored before is described by its change from earlier checkpoints. Any other
-    new result is described by its rank, which for a wholly new training run says more than the change in its last step.
+    Each of `checkpoints` gets an item on its change from earlier checkpoints. A new result gets an item on its rank,
+    unless it continues a training run that was scored before.
     """
+    # A training run counts as new if the checkpoint before this one was also just added.
     of_new_runs = {
         _identity(checkpoint) for checkpoint in checkpoints if checkpoint.previous.other.outcome.identity in added
     }
@@ -184,7 +185,7 @@ def _scores_by_run(context: Context, results: Collection[Identity]) -> list[list
     """
     by_run: dict[str, list[_RankedScore]] = defaultdict(list)
     for ranking in sorted(context.leaderboard, key=lambda ranking: column_order(ranking.score.split)):
-        ranked_runs = sum(bool(line.row.rank_new) and line.row.copy_of is None for line in ranking.lines)
+        ranked_runs = sum(line.row.rank_new is not None and line.row.copy_of is None for line in ranking.lines)
         for line in ranking.lines:
             if line.outcome.identity in results:
                 by_run[context.run_key(line.outcome)].append(_RankedScore(line, ranked_runs))
