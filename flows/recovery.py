@@ -113,7 +113,7 @@ def clean_up(flow: object, flow_run: FlowRun, state: State[Any]) -> None:
     with get_client(sync_client=True) as client:
         _add_missing_summary(client, flow_run.id, state)
         if str(flow_run.id) not in _runs_in_this_process:  # A process that is alive ends its task runs itself.
-            time.sleep(_SECONDS_TO_RECORD)
+            time.sleep(_SECONDS_TO_RECORD)  # The server records task runs only every few seconds.
             _end_orphaned_tasks(client, filters.FlowRunFilter(id=filters.FlowRunFilterId(any_=[flow_run.id])))
 
 

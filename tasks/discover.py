@@ -290,8 +290,8 @@ def _memory(batch: Batch, stored: StoreSnapshot | None) -> Memory:
 def _without_linked_duplicates(results: list[DiscoveredResult], tree: Tree) -> list[DiscoveredResult]:
     """Return the results without those whose predictions file is a symlink to that of another result.
 
-    The real file is preferred, or else the first link to it. A result is always kept if it has no `source` (harness),
-    or no `name` within its folder.
+    The real file is preferred, or else the first link to it. Only a harness's result or a dump (both have a `source`)
+    is ever dropped, and only if it has a `name` within its folder.
     """
     kept, links = [], []
     for discovered in results:
@@ -318,7 +318,10 @@ def _without_linked_duplicates(results: list[DiscoveredResult], tree: Tree) -> l
 
 
 def _is_worth_showing(warning: BatchWarning, results: Sequence[DiscoveredResult]) -> bool:
-    """Return False for a warning about a link such as `last -> checkpoint-9` that leads to no result."""
+    """Return whether to show a warning. All are shown, except some about a link such as `last -> checkpoint-9`.
+
+    Such a link matters only if there is a result in the checkpoint's folder, which is the warning's `counted_as`.
+    """
     if isinstance(warning, SameFolder) and checkpoint_of(warning.counted_as).step is not None:
         return any(is_within(str(discovered), [warning.counted_as]) for discovered in results)
     return True

@@ -74,10 +74,11 @@ class OutcomeTables(StoreFiles):
 
         Args:
             until: The id of a batch. The outcomes of later batches are ignored.
-            brief: Leave out each outcome's inputs and its audit's candidates, which are most of its size.
+            brief: Leave out each outcome's inputs and its audit's candidates, which are most of its size. It has
+                no effect with `until`.
             without: The results to leave out, which saves the time and memory of decoding them.
         """
-        if until:
+        if until:  # The history already has each result under its latest name, and is in order of time.
             earlier = (outcome for outcome in self.history() if outcome.batch <= until)
             return {outcome.identity: outcome for outcome in earlier if outcome.identity not in without}
         columns = [name for name in ResultOutcome.__struct_fields__ if not (brief and name == "inputs")]
@@ -102,8 +103,8 @@ class OutcomeTables(StoreFiles):
         """Return each result's last stored outcome, with its state brought up to date.
 
         For example, a result is `current` if a later batch found it unchanged, and `unreachable` if its root is gone.
-        Batches after the id `until` are ignored, and so are the results in `without`. `brief` leaves out each outcome's
-        inputs and its audit's candidates.
+        Batches after the id `until` are ignored, and so are the results in `without`. Unless `until` is given, `brief`
+        leaves out each outcome's inputs and its audit's candidates.
         """
         newest_first = [batch for batch in reversed(self.batches()) if not until or batch.batch <= until]
         finished = [batch for batch in newest_first if batch.finished]
@@ -111,6 +112,7 @@ class OutcomeTables(StoreFiles):
         self.__dict__.pop("_outcome_files", None)  # This resets the cached property.
         recorded = self.recorded(until, brief=brief, without=without)
         lost = self._lost_outcomes(newest_first)
+        self._note_missing_outcome_files(newest_first, finished)
         gone_roots = None if until else self.roots.gone
         return {
             identity: states.with_current_state(outcome, finished, lost, gone_roots)
@@ -159,22 +161,23 @@ class OutcomeTables(StoreFiles):
         return list(self.files("outcomes").values())
 
     def _lost_outcomes(self, newest_first: Sequence[BatchRecord]) -> dict[str, BatchRecord]:
-        """Return, by a result's hash, the last batch that stored an outcome of it which cannot be read now.
-
-        An absent file of outcomes is also added to `missing`, unless later batches have searched all of its folders.
-        """
+        """Map the hash of each result in an absent or damaged file of outcomes to the last batch with such a file."""
         present = {file.stem for file in self._outcome_files}
         damaged = {file.stem for file in self._outcome_files if str(file) in self.damaged}
-        finished = [batch for batch in newest_first if batch.finished]
         lost: dict[str, BatchRecord] = {}
         for batch in reversed(newest_first):
             if batch.batch not in present or batch.batch in damaged:
-                lost |= dict.fromkeys(batch.outcomes, batch)
+                lost |= dict.fromkeys(batch.outcomes, batch)  # A batch's record lists the hashes of its results.
+        return lost
+
+    def _note_missing_outcome_files(self, batches: Sequence[BatchRecord], finished: Sequence[BatchRecord]) -> None:
+        """Add each absent file of outcomes to `missing`, unless later batches have searched all of its folders."""
+        present = {file.stem for file in self._outcome_files}
+        for batch in batches:
             if batch.outcomes and batch.batch not in present:
                 was_redone = all(states.was_searched_after(folder, batch.batch, finished) for folder in batch.searched)
                 if not was_redone:
                     self.missing.add(str(self.at / f"outcomes/{batch.batch}.parquet"))
-        return lost
 
     def _last_outcomes(
         self,

@@ -103,7 +103,7 @@ def _check_extent(sheet: bytes, file: File) -> None:
         return
     last_column = max({column.upper() for column, _ in filled}, key=lambda letters: (len(letters), letters)).decode()
     last_row = max(int(row) for _, row in filled)
-    last_column = last_column[:_MOST_COLUMN_LETTERS]
+    last_column = last_column[:_MOST_COLUMN_LETTERS]  # This many letters are already far beyond the limit.
     column_count = 0
     for letter in last_column:  # Column A is 1, Z is 26, and AA is 27.
         column_count = 26 * column_count + ord(letter) - ord("A") + 1

@@ -48,10 +48,12 @@ class Pairer:
         lines = [
             Line.of(result_score, self.space, shared) for result_score, shared in zip(metric_of, estimates, strict=True)
         ]
-        # Harnesses divide the splits into files differently, so only the compared splits need to be complete.
         whole_splits = [line for line in lines if line.score.split and line.row.n == line.score.n]
-        is_whole = paired.is_whole or (outcome.source != other.source and len(whole_splits) == len(result_scores))
-        if not is_whole:
+        are_all_splits_whole = len(whole_splits) == len(result_scores)
+        # Harnesses divide the splits into files differently, so between two of them, sharing whole splits is enough.
+        is_other_harness = outcome.source != other.source
+        shares_enough = paired.is_whole or (is_other_harness and are_all_splits_whole)
+        if not shares_enough:
             shared_rows = paired.rows.height
             self.warnings.append(PartlyShared(outcome.title, other_name, paired.ours, paired.theirs, shared_rows))
         return lines

@@ -25,7 +25,9 @@ def identify_file(
     for benchmark in BENCHMARKS.values():
         if benchmark.knows_by_name(file, tree):
             return benchmark, benchmark.given(file, tree)
-    dump_benchmark = benchmark_of_dump(schema=None)
-    result = dump_benchmark.given(file, tree)
-    with_truth_files = dump_benchmark.completed(replace(result, chosen=chosen), truth, tree)
-    return benchmark_of_dump(whole_schema_of(with_truth_files)), result
+    # The ground truth shows the kind of target. Until that is known, the benchmark for boxes is used to find the files.
+    box_benchmark = benchmark_of_dump(schema=None)
+    result = box_benchmark.given(file, tree)
+    with_truth_files = box_benchmark.completed(replace(result, chosen=chosen), truth, tree)
+    schema = whole_schema_of(with_truth_files)
+    return benchmark_of_dump(schema), result

@@ -66,13 +66,13 @@ class _Rows:
         """Hold the `answered` and `expected` positions in units of `tolerance`, and each distinct image size once."""
         self.tolerance = tolerance
         # An answer's position on the original image is `answered * sizes`, divided by the size that the model saw.
-        self._answered, self.expected = answered * sizes / tolerance, expected / tolerance
+        self._answered_times_size, self.expected = answered * sizes / tolerance, expected / tolerance
         # One complex number for each size lets `np.unique` compare both sides at once.
         _, first, self._size_of_row = np.unique(sizes[0] + 1j * sizes[1], return_index=True, return_inverse=True)
         self._sizes = sizes[:, first]
         # These 32-bit copies, with an axis for the tried values, make `closeness` faster.
-        self._answered_float32, self._expected_float32 = (
-            part[:, :, None].astype(np.float32) for part in (self._answered, self.expected)
+        self._answered_times_size_float32, self._expected_float32 = (
+            part[:, :, None].astype(np.float32) for part in (self._answered_times_size, self.expected)
         )
 
     def errors(self, family: ResizeFamily, values: _Values, index: int, tried: Floats, rows: Indices) -> Floats:
@@ -81,8 +81,8 @@ class _Rows:
         The resize has the parameters `values`, with each of `tried` in turn at `index`. The shape is (tried, 2, rows).
         """
         seen_by_row = self._seen_sizes(family, values, index, tried).take(self._size_of_row[rows], axis=2)
-        # The division gives each answer's position on the original image.
-        errors: Floats = np.divide(self._answered.take(rows, axis=1), seen_by_row, out=seen_by_row)
+        # An answer's position on the original image is answer * original size / seen size, here in tolerances.
+        errors: Floats = np.divide(self._answered_times_size.take(rows, axis=1), seen_by_row, out=seen_by_row)
         errors -= self.expected.take(rows, axis=1)
         return errors
 
@@ -94,8 +94,8 @@ class _Rows:
         """
         seen = self._seen_sizes(family, values, index, tried).transpose(1, 2, 0).astype(np.float32, order="C")
         seen_by_row = seen.take(self._size_of_row, axis=1)  # in the shape (2, rows, tried)
-        # The division gives each answer's position on the original image.
-        errors = np.divide(self._answered_float32, seen_by_row, out=seen_by_row)
+        # An answer's position on the original image is answer * original size / seen size, here in tolerances.
+        errors = np.divide(self._answered_times_size_float32, seen_by_row, out=seen_by_row)
         errors -= self._expected_float32
         errors *= errors
         is_axis_unknown = np.isnan(seen[:, 0, 0])
@@ -131,7 +131,8 @@ def fit_resizes(answered: Floats, expected: Floats, tolerance: Floats, sizes: Si
     coarse = sampled(_COARSE_ROWS, np.hypot(tolerance, _COARSE_STEP * expected))
     fine = sampled(_FINE_ROWS, tolerance)
     rough = _best_of([fit for family in FAMILIES for fit in _rough_fits(coarse, family, _whole_range)])
-    # A limit that changes the images by a percent or two escapes the coarse search, unless its value is familiar.
+    # The coarse search misses a size limit that changes the images by only a percent or two. So the families whose
+    # parameters are a pair of optional size limits are searched again on the fine rows, with the values in common use.
     with_limits = (family for family in FAMILIES if len(family.parameters) > 1 and family.parameters[0].is_optional)
     rough += _best_of([fit for family in with_limits for fit in _rough_fits(fine, family, _familiar_values)])
     refined = [_refine(fine, fit) for fit in rough]
@@ -235,16 +236,18 @@ def _estimate_parameter(
         return [float(tried[index]) for index in indices[chi_square[indices].argsort(kind="stable")]]
 
     familiar = among(parameter.familiar, _CHI_SQUARE_PLAUSIBLE)
-    if among(parameter.familiar, _CHI_SQUARE_CLOSE):  # an arbitrary value would seldom be this close to a familiar one
+    # A close fit to a familiar value is seldom chance, so only the other familiar values remain as alternatives.
+    if among(parameter.familiar, _CHI_SQUARE_CLOSE):
         return familiar[0], familiar[1:_MAX_ALTERNATIVES]
     # Real models have a small scale error of their own, so a familiar value within that error is accepted too.
     is_within_model_error = (shifts / rows.expected[:, matching]).max(axis=(1, 2)) <= _MODEL_SCALE_ERROR
     familiar += tried[is_within_model_error & np.isin(tried, parameter.familiar)].tolist()
-    plausible = tried[chi_square <= _CHI_SQUARE_PLAUSIBLE]
-    others = np.unique(plausible[np.linspace(0, len(plausible) - 1, _MAX_ALTERNATIVES).astype(np.intp)])
     round_values = [value for multiples in round_values_by_step for value in among(multiples, _CHI_SQUARE_CLOSE / 2)]
     simplest_first = [*familiar, *round_values, float(tried[best])]
-    return simplest_first[0], others.tolist()
+    # Without a close familiar fit, the alternatives are an evenly spaced sample of all plausible values.
+    plausible = tried[chi_square <= _CHI_SQUARE_PLAUSIBLE]
+    alternatives = np.unique(plausible[np.linspace(0, len(plausible) - 1, _MAX_ALTERNATIVES).astype(np.intp)])
+    return simplest_first[0], alternatives.tolist()
 
 
 def _values_to_try(parameter: Parameter, value: float) -> tuple[Floats, list[Floats]]:

@@ -27,19 +27,20 @@ _VLMEVALKIT_LIMITS = PixelLimits(1_003_520, 12_845_056)
 def from_lmms_eval(model: str, arguments: Mapping[str, object], log: object, *, resized_twice: bool) -> DecodingHints:
     """Return the hints for lmms-eval's model class `model` with its `--model_args`. A refusal names the file `log`."""
     model_path = next((str(arguments[key]) for key in ("pretrained", "model", "model_version") if key in arguments), "")
-    checkpoint = checkpoint_name(model_path)
     name = f"{model} {model_path}".strip()
-    model_of_class = next((row for row in MODELS if re.fullmatch(row.lmms_eval, model)), None)
-    # The class `llava_hf` has an entry of its own, as it is known to crop images instead of padding them.
-    models_to_match = [LLAVA_HF] if model == "llava_hf" else MODELS
-    known = model_of_class or first_matching(checkpoint, models_to_match)
     logged_limits = [arguments.get(key, default) for key, default in _LMMS_EVAL_LIMITS.items()]
     try:
         min_pixels, max_pixels = (int(float(str(limit))) for limit in logged_limits)
     except (ValueError, OverflowError):  # A limit is not a finite number, so the resizing is unknown.
         return _unknown_model_hints(name, log)
-    # Only the family's own model class logs its pixel limits. Any other, such as a server's client, does not.
-    limits = PixelLimits(min_pixels, max_pixels, resized_twice) if model_of_class else None
+
+    if known := next((row for row in MODELS if re.fullmatch(row.lmms_eval, model)), None):
+        limits = PixelLimits(min_pixels, max_pixels, resized_twice)
+    else:
+        # A general class, such as a server's client, logs no pixel limits, and only the checkpoint names the model.
+        limits = None
+        # The class `llava_hf` has an entry of its own, as it is known to crop images instead of padding them.
+        known = first_matching(checkpoint_name(model_path), [LLAVA_HF] if model == "llava_hf" else MODELS)
     return _known_model_hints(known, limits, log) or _unknown_model_hints(name, log)
 
 
@@ -50,7 +51,10 @@ def from_vlmevalkit(name: str, log: object, *, is_served: bool) -> DecodingHints
 
 
 def _known_model_hints(model: Model | None, limits: PixelLimits | None, log: object) -> DecodingHints | None:
-    """Return the hints for a known model, or None if it is unknown or needs pixel limits that are unknown."""
+    """Return the decoding of the model that the file `log` names, with a refusal in case the answers contradict it.
+
+    Return None if the decoding cannot be told, for want of the `model` or of the pixel `limits` that it needs.
+    """
     if model is None:
         return None
     decoding = Decoding(Frame(model.frame), CONVENTIONS[model.answers])
@@ -65,10 +69,11 @@ def _unknown_model_hints(name: str, log: object) -> DecodingHints:
     """Return the hints for a model whose decoding the log does not give. Its name may still suggest a family."""
     detail = f"the log does not say how {name or 'its model'} resizes images and writes boxes"
     remedy = "Record the model's frame and convention with `pin`. Use the audit's suggestion if you do not know them."
-    named = family_mentioned_in([name])
-    if named and named.convention.has_pixel_limits:  # A harness or a server seldom uses the model's own limits.
-        named = None
-    return DecodingHints(model=named, otherwise=Skipped(Cause.UNKNOWN_MODEL, log, detail, remedy))
+    usual_decoding = family_mentioned_in([name])
+    # A decoding with the model's default pixel limits is no guide, since a harness or a server usually sets others.
+    if usual_decoding and usual_decoding.convention.has_pixel_limits:
+        usual_decoding = None
+    return DecodingHints(model=usual_decoding, otherwise=Skipped(Cause.UNKNOWN_MODEL, log, detail, remedy))
 
 
 def _contradiction_refusal(log: object) -> Skipped:

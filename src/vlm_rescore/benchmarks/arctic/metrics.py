@@ -154,6 +154,8 @@ def _field_metrics(sequence: Sequence, truth: _Scene, valid: Mapping[str, Mask])
 
     A field gives each vertex's distance to the other mesh: `ho` from a hand to the object, and `oh` the reverse.
     In the predictions' keys and in `valid`, `r` and `l` are the right and the left hand, and `o` is the object.
+    Both mean errors count the frames with a valid object. An acceleration counts those in which the mesh that its
+    field starts from is valid.
     """
     values: dict[str, list[Floats]] = {key: [] for key in BY_TASK["field"]}
     for side in "rl":

@@ -58,7 +58,7 @@ def explain_list_differences(kind: ListKind, saved: SavedAnswers, ours: Grades) 
     rule = min(_rules(kind, saved, ours), key=lambda rule: rule.errors)
     if predictions is None and is_too_little_evidence(reported.hit, rule.errors):
         return Differences(dict.fromkeys(differing, "unexplained"))
-    # The script used the units under which the answers contain its predictions.
+    # A row shows which units the script used if decoding its answer in those units gives the script's predictions.
     is_in_our_units = _are_among(kind, rule.grades, ours)
     in_other_units = {
         decoding.convention.name: _are_among(kind, rule.grades, grades) & ~is_in_our_units
@@ -77,11 +77,7 @@ def explain_list_differences(kind: ListKind, saved: SavedAnswers, ours: Grades) 
         if rule.grades.correct[row] == ours.correct[row]:
             return "other_metric"
         if is_in_our_units[row]:
-            assert ours.matching
-            assert rule.grades.matching
-            has_as_many = ours.matching.predicted.counts[row] == rule.grades.matching.predicted.counts[row]
-            is_alike = has_as_many and abs(ours.overlap[row] - rule.grades.overlap[row]) < 1 - _SAME_PREDICTION
-            return "rounding" if is_alike else "other_answer"
+            return "rounding" if _differ_only_by_rounding(ours, rule.grades, row) else "other_answer"
         return "other_frame" if in_other_units[likeliest_units][row] else "unexplained"
 
     details: dict[DisagreementCause, str] = {
@@ -145,6 +141,15 @@ def _grade_in_common_units(kind: ListKind, saved: SavedAnswers) -> Iterator[tupl
     """Yield each of the common units, with the grades of the answers in those units."""
     for decoding in filter(saved.can_place, kind.plain_decodings()):
         yield decoding, kind.grade(saved.answers, decoding, saved.examples.targets)
+
+
+def _differ_only_by_rounding(ours: Grades, theirs: Grades, row: int) -> bool:
+    """Return whether both have as many predictions in `row`, and about the same overlap with the ground truth."""
+    assert ours.matching
+    assert theirs.matching
+    has_as_many = ours.matching.predicted.counts[row] == theirs.matching.predicted.counts[row]
+    overlap_lost_to_rounding = 1 - _SAME_PREDICTION
+    return bool(has_as_many and abs(ours.overlap[row] - theirs.overlap[row]) < overlap_lost_to_rounding)
 
 
 def _are_among(kind: ListKind, theirs: Grades, ours: Grades) -> Mask:
