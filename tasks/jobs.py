@@ -37,9 +37,13 @@ class Job:
         return self.outcome.title
 
     def refused(self, refusal: Refusal, outcome: ResultOutcome | None = None) -> ResultOutcome:
-        """Return the outcome of this refusal. A result that loses its score is blocked, never merely skipped."""
+        """Return `outcome`, by default the job's planned one, with the refusal recorded in it.
+
+        A result that has a score from earlier is marked as blocked, even if the refusal would only skip it.
+        """
         refused = (outcome or self.outcome).refused(refusal)
-        return refused.replace(state="blocked") if refused.state == "skipped" and refused.score_id else refused
+        has_earlier_score = bool(refused.score_id)
+        return refused.replace(state="blocked") if refused.state == "skipped" and has_earlier_score else refused
 
 
 @dataclass(frozen=True)

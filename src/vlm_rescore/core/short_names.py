@@ -77,12 +77,13 @@ class ShortNames:
             words = _WORD.findall(training_run)
             if _are_in_order(wanted, words):
                 runs_by_words[frozenset(words)].update(_runs_at(suffix, self._by_training_run[training_run]))
-        # The training run is chosen before its step, so that a step which it lacks is not taken from another run.
-        candidates = [words for words in runs_by_words if suffix is None or self._suffix_applies(suffix, words)]
+        # `@500` needs a training run with checkpoints, at any step. If the closest one lacks step 500, nothing is
+        # selected, rather than step 500 of another training run.
+        candidates = [words for words in runs_by_words if suffix is None or self._has_kind_of_run(suffix, words)]
         closest = [words for words in candidates if not any(other < words for other in candidates)]
         return {run for words in closest for run in runs_by_words[words]}
 
-    def _suffix_applies(self, suffix: str, words: frozenset[str]) -> bool:
+    def _has_kind_of_run(self, suffix: str, words: frozenset[str]) -> bool:
         """Return whether the runs with these words include checkpoints or, for `@final`, a run without a step."""
         return (words, suffix != "final") in self._words_and_has_step
 
@@ -127,10 +128,7 @@ class ShortNames:
 
     @cached_property
     def _prefix(self) -> str:
-        """The whole words that the training runs' names start with or, if there is only one name, its folder.
-
-        A few names may lack the prefix, if it would otherwise be too short to be worth leaving out.
-        """
+        """The leading words that most training runs' names share, and short names omit. For one name, its folder."""
         names = sorted(self._names)
         if len(names) == 1:
             return names[0][: names[0].rfind("/") + 1]
@@ -143,12 +141,7 @@ class ShortNames:
         # Take the shortest prefix of a useful length, and extend it as far as the same names share it.
         useful = next((prefix for prefix in shared if len(prefix) >= _USEFUL_PREFIX), shared[-1])
         longest = max((prefix for prefix in shared if uses[prefix] == uses[useful]), key=len)
-        # A name that is all prefix, as `ours` is beside `ours-v2`, would have nothing left, so it keeps its last word.
-        emptied_names = [name for name in names if longest.startswith(name)]
-        if not emptied_names:
-            return longest
-        shortest_name = min(emptied_names, key=len)
-        return max(_prefixes_of(shortest_name), key=len, default="")
+        return _leaving_a_word(longest, names)
 
     @cached_property
     def _shared_parts(self) -> list[str]:
@@ -206,6 +199,18 @@ def _prefixes_of(name: str) -> list[str]:
     """Return the prefixes of a name that end at a separator: `a-` and `a-b/` for `a-b/c`."""
     words = _WORD_WITH_SEPARATOR.findall(name)
     return ["".join(words[:number]) for number in range(1, len(words))]
+
+
+def _leaving_a_word(prefix: str, names: Iterable[str]) -> str:
+    """Return `prefix`, shortened if need be so that each name keeps at least its last word when it is removed.
+
+    For example, `lab/ours-` would leave nothing of the name `lab/ours`, so it becomes `lab/`.
+    """
+    emptied_names = [name for name in names if prefix.startswith(name)]
+    if not emptied_names:
+        return prefix
+    shortest_name = min(emptied_names, key=len)
+    return max(_prefixes_of(shortest_name), key=len, default="")
 
 
 def _count_with_prefix(names: Iterable[str], prefix: str) -> int:

@@ -79,13 +79,14 @@ class Examples:
         table = self.table
         bands = np.digitize((table["width"] / table["height"]).to_numpy(), ASPECT_LIMITS)
         aspects = pl.Series(ASPECTS, dtype=pl.Enum(ASPECTS)).gather(bands)
+        all_sizes_are_known = self.has_size is None
         return pl.DataFrame(
             {
                 "id": table["id"],
                 "subset": _as_enum(table["subset"]),
                 "cluster": _as_enum(self._image_names),
                 "split": _as_enum(table["split"]),
-                "aspect": aspects if self.has_size is None else aspects.clear(table.height),
+                "aspect": aspects if all_sizes_are_known else aspects.clear(table.height),
             }
         )
 

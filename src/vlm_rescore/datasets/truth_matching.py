@@ -41,7 +41,7 @@ _STANDARD_COLUMNS = {
     **dict.fromkeys(("image_id", "expressions", "repeats"), pl.Int64()),
     "split": pl.String(),
 }
-_NO_IDENTITY = -1
+_ANY_NUMBER_OF_REPEATS = -1
 """The `allowed_repeats` of a row that nothing identifies. Only whole runs of such rows count as duplicates."""
 
 
@@ -55,7 +55,10 @@ def attach_ground_truth(rows: ExampleRows, result: ResultFiles) -> GroundTruth:
 
 
 def sources_of_truth(name: str, result: ResultFiles) -> Hashable:
-    """Return all that `find_ground_truth` depends on besides the rows' content. `name` is as in `ExampleRows`."""
+    """Return all that `find_ground_truth` depends on besides the rows' content, for use in a cache key.
+
+    `name` is text that may name the rows' standard set, such as the end of their file's path.
+    """
     named_sets = screenspot.set_named(name), splits.family_named(name), "coco" in name.lower()
     return named_sets, result.truth, result.image_folders, result.images_digest
 
@@ -140,16 +143,19 @@ def _allowed_repeats(rows: ExampleRows, standard: pl.DataFrame) -> Indices:
     has_id, has_expression = table["own_id"].is_not_null(), table["expression"].is_not_null()
     has_image = table["image"].is_not_null() | standard["image_id"].is_not_null()
     # An id that several expressions share is an object's, and does not tell a repeated expression from the first.
-    ids_are_of_examples = table.n_unique(["own_id", "image"]) == len(np.unique(rows.keys))
+    distinct_examples = len(np.unique(rows.keys))
+    ids_are_of_examples = table.n_unique(["own_id", "image"]) == distinct_examples
     other_expressions = standard["expressions"] - 1
     repeats = (
         pl.when(has_id & ids_are_of_examples & has_expression)
         .then(0)  # Each example has its own id, so rows that look the same are duplicates.
         .when(has_expression & has_image)
         .then(standard["repeats"].fill_null(0))  # RefCOCO itself repeats some expressions.
+        # The other rows lack an expression or an image, so all of a RefCOCO object's expressions may look the same.
+        # Outside RefCOCO, such a row may occur only once if it has an id, and any number of times if it has none.
         .when(has_id)
-        .then(other_expressions.fill_null(0))  # From here on, all of an object's expressions may look the same.
-        .otherwise(other_expressions.fill_null(_NO_IDENTITY))
+        .then(other_expressions.fill_null(0))
+        .otherwise(other_expressions.fill_null(_ANY_NUMBER_OF_REPEATS))
     )
     return pl.select(repeats).to_series().to_numpy().astype(np.intp)
 
@@ -194,10 +200,10 @@ def _from_lists(rows: ExampleRows, kind: ListKind, shapes: TrueShapes, result: R
     warnings: list[ResultWarning] = [] if has_size.any() else [SizesUnknown(kind.words.source)]
     if box_format.units in ("percent", "thousandths") and not rows.declared.units:
         warnings.append(TruthUnitsInferred(box_format.units))
-    # Without ids, two rows can be the same query for the same span, as they are in Charades-STA.
-    repeats = np.where(in_file["own_id"].is_null().to_numpy(), _NO_IDENTITY, 0)
-    objects = -rows.keys  # Negative numbers stand for objects that are in no standard set.
-    return GroundTruth(table, box_format, rows.keys, objects, repeats, has_size, warnings)
+    # A row with an id may occur only once. Without ids, equal rows can be separate examples, as in Charades-STA.
+    allowed_repeats = np.where(in_file["own_id"].is_null().to_numpy(), _ANY_NUMBER_OF_REPEATS, 0)
+    objects = -rows.keys  # `keys` numbers the distinct examples. A negative number marks an object in no standard set.
+    return GroundTruth(table, box_format, rows.keys, objects, allowed_repeats, has_size, warnings)
 
 
 def _lists_in_pixels(
@@ -234,7 +240,8 @@ def _coco_sizes(rows: ExampleRows) -> pl.DataFrame:
 def _durations(declared: Floats, spans: Shapes) -> tuple[Sizes, BoxFormat]:
     """Return each video's duration as a size of (duration, 1), and the format of the ground-truth spans.
 
-    If over 5% of the spans end long after their `declared` duration, it means something else, and all are unknown.
+    Spans are in fractions of the video or in seconds. If they are in seconds and over 5% end long after their video's
+    `declared` duration, those values cannot be the videos' durations, so every duration is returned as NaN.
     """
     durations = np.where(np.isfinite(declared) & (declared > 0), declared, np.nan)
     ends = spans.boxes[2]

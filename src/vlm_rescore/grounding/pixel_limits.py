@@ -62,7 +62,10 @@ class PixelLimits:
 
     @property
     def bounds(self) -> tuple[int, int]:
-        """Return the minimum and maximum area of Qwen's resize. A declared limit overrules a conflicting default."""
+        """Return the minimum and maximum area of Qwen's resize: as declared, or else the model's defaults.
+
+        If a declared limit conflicts with the model's default for the other limit, qwen-vl-utils' default is used.
+        """
         minimum, maximum = self.defaults or (MIN_PIXELS, MAX_PIXELS)
         if self.max_pixels and self.max_pixels < minimum:
             minimum = MIN_PIXELS

@@ -92,7 +92,8 @@ class DecodingChecks:
         """Return whether the answers or the reported hits show that a decoding is wrong.
 
         It is wrong if its predictions leave the frame, if most answers are unread, if it loses reported hits, or if it
-        expects larger numbers than the answers' fractions. Otherwise a better alternative or the verdict decides.
+        expects larger numbers than the answers' fractions. Otherwise, if the audit found a better decoding, that one
+        must lead by enough to overrule it. If it found none, or a log names the model, the verdict must be "suspect".
         """
         findings, finding = resolved.findings, resolved.findings.finding
         if not findings.is_possible or findings.is_mostly_unread or self.loses_reported_hits(resolved):
@@ -103,6 +104,7 @@ class DecodingChecks:
         )
         if wants_larger_numbers and are_fractions(self._kind, self._saved.answers):
             return True
+        # A harness's log is strong evidence of the model, so the verdict decides even if another decoding fits better.
         is_from_harness_log = resolved.decided_by == "log"
         if is_from_harness_log or not isinstance(finding, AlternativeFitsBetter):
             return findings.verdict == "suspect"
@@ -159,7 +161,7 @@ def _accuracy_of_audited_decoding(findings: AuditFindings) -> float:
 
 def localizes(findings: AuditFindings) -> bool:
     """Return whether the predictions find their targets more often than chance would."""
-    if isinstance(findings.finding, TooFewImages):
+    if isinstance(findings.finding, TooFewImages):  # The audit cannot tell, so a fixed accuracy is required instead.
         return _accuracy_of_audited_decoding(findings) >= _MIN_ACCURACY_OF_FEW
     return findings.finding not in (Undecided.DOES_NOT_LOCALIZE, Undecided.NOTHING_FITS)
 
