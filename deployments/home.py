@@ -92,11 +92,8 @@ def serve_lock(address: str | None) -> Iterator[ServeLock]:
     lock = ServeLock(lock_file)
     while True:  # If another `serve` creates the file first, the next round refuses.
         for file in folder().glob("serve-*.json"):
-            if file == lock_file:
-                _refuse_if_serving(file, address=None)
-            else:
-                # Another lock conflicts only if it is for the same server. The empty address matches no lock.
-                _refuse_if_serving(file, address=address or "")
+            # A lock with our file name conflicts at any address. Others conflict only if they are for our server.
+            _refuse_if_serving(file, address, at_any_address=file == lock_file)
         if lock.record_address(address or "a port that it is still choosing", replace=False):
             break
 
@@ -113,8 +110,8 @@ def serve_lock(address: str | None) -> Iterator[ServeLock]:
         remove(locate(str(lock_file)))
 
 
-def _refuse_if_serving(file: Path, address: str | None) -> None:
-    """Raise a refusal if a lock file's process is alive and serves at `address`, or anywhere if that is None.
+def _refuse_if_serving(file: Path, address: str | None, *, at_any_address: bool) -> None:
+    """Raise a refusal if a lock file's process is alive and serves at `address`, or anywhere if `at_any_address`.
 
     A lock file is removed if its process is dead or its content cannot be decoded.
     """
@@ -124,7 +121,7 @@ def _refuse_if_serving(file: Path, address: str | None) -> None:
         if alive is None:  # The process is on another host, where it touches the file for as long as it lives.
             alive = time.time() - file.stat().st_mtime < _ABANDONED_SECONDS
         if alive:
-            if address is not None and address != other.address:
+            if other.address != address and not at_any_address:
                 return
             host, pid, _ = other.process.rsplit(":", 2)
             detail = f"`serve` is already running on {host}, as process {pid}, with its UI at {other.address}"

@@ -80,8 +80,10 @@ def make_blocks(scores: Sequence[MetricScore], vectors: dict[MetricScore, Vector
     """Yield, for each set of examples that two or more scores share, the data for their paired 95% intervals.
 
     `scores` are several results' scores on one metric. Their `vectors` have an entry for each cluster of examples, and
-    the standard error of a difference is proportional to the distance between two vectors. To save space, counts of
-    hits stay at one byte each, with their clusters' sizes, and all other vectors are shortened.
+    the standard error of a difference is proportional to the distance between two vectors.
+
+    Counts of hits take only a byte each, so they are yielded as they are, with their clusters' sizes. Other vectors are
+    rotated into fewer dimensions to save space.
     """
     by_examples: dict[str, list[int]] = defaultdict(list)
     for index, score in enumerate(scores):
@@ -98,7 +100,7 @@ def make_blocks(scores: Sequence[MetricScore], vectors: dict[MetricScore, Vector
         scales = statistics.margins(np.sqrt(clusters / (clusters - 1)), clusters)
         critical_t = float(statistics.margins(np.ones(1), clusters[:1])[0])
         are_hit_counts = sizes is not None and matrix.dtype == np.uint8
-        if are_hit_counts:
+        if are_hit_counts:  # these remain sums, so their scales also divide by `n`, the number of examples
             yield Block(members, matrix, (scales / first.n).tolist(), sizes, critical_t)
             continue
         if sizes is not None:  # turn each cluster's sum into its contribution to the error of the mean

@@ -34,22 +34,25 @@ _CHECKSUM_AT_END = re.compile(rb',"%b":"[0-9a-f]{16}"\}\}\Z' % _CHECKSUM_KEY.enc
 def bring_up_to_date(place: Location, suffix: str) -> Metadata:
     """Check the v2 metadata in the folder `place`, and return its state with the file to write if one is needed.
 
-    v2 is the harness's metadata, v1, with image sizes and boxes in pixels added. A v2 file that we wrote is rebuilt if
-    it is outdated. Any other is only checked.
+    v1 is the harness's metadata file. v2 is a copy of it with image sizes and boxes in pixels added.
+
+    - If v2 is missing, it is built from v1.
+    - If we wrote v2, as its checksum shows, it is rebuilt when it is outdated.
+    - If someone else wrote v2, or v1 is missing, v2 is checked and its entries are left as they are.
     """
     target, folder = place / f"metadata-full-{suffix}.json", list_folder(place)
     v1, v2 = folder.input(V1), folder.input(target.name)
     source = v1 or v2
     if source is None:
         raise missing(place / V1)
-    original = source.read()
-    entries = decode_json(original, dict[str, Entry], source)
+    source_bytes = source.read()
+    entries = decode_json(source_bytes, dict[str, Entry], source)
     # A size that v1 states is trusted. Without v1, every image is read, to check the sizes in v2.
     entries_to_measure = (entry for entry in entries.values() if not (v1 and entry.size))
     images = read_image_sizes(entries_to_measure, source)
     looked_at = {place / V1: v1, target: v2, **images.files}
     if v2 is None:
-        content = _with_checksum(_build(original, entries, images, source))
+        content = _with_checksum(_build(source_bytes, entries, images, source))
         return Metadata(images.digest, looked_at, NewFile(target, content, replaces=False))
 
     saved = v2.read()
@@ -57,18 +60,18 @@ def bring_up_to_date(place: Location, suffix: str) -> Metadata:
     our_content = _without_checksum(saved) if v1 else None
     if our_content is None:  # The file is someone else's, or there is no v1 to rebuild it from.
         _check(saved_entries, entries, images, v2)
-    # Images are often purged from scratch storage. Their sizes were right when they were read.
+    # Images are often purged from scratch storage, so one that is gone keeps the size that v2 recorded.
     for entry in saved_entries.values():
         if entry.size:
             images.sizes.setdefault(entry.img_path, entry.size)
     if v1 is None:
         return Metadata(images.digest, looked_at)
 
-    body = _build(original, entries, images, v1)
-    is_outdated = our_content is not None and our_content != body
+    rebuilt = _build(source_bytes, entries, images, v1)
+    is_outdated = our_content is not None and our_content != rebuilt
     # The first release left no checksum. A file with just the bytes that we would write is ours, and gets one.
-    lacks_checksum = saved == body
-    new_file = NewFile(target, _with_checksum(body), replaces=True) if is_outdated or lacks_checksum else None
+    lacks_checksum = saved == rebuilt
+    new_file = NewFile(target, _with_checksum(rebuilt), replaces=True) if is_outdated or lacks_checksum else None
     return Metadata(images.digest, looked_at, new_file, optional=lacks_checksum)
 
 

@@ -50,7 +50,11 @@ class PlainReplies(NamedTuple):
 
 
 def parse_plain_replies(texts: Iterable[str]) -> PlainReplies:
-    """Parse all the plain replies at once: those with one list of two or four numbers after any reasoning."""
+    """Parse all the plain replies at once: those with one list of two or four numbers after any reasoning.
+
+    For speed, the lists are joined and decoded as one JSON array, with four numbers for each reply. A point has its two
+    numbers twice, and a reply that is not plain has four NaNs.
+    """
     parts = [match.groups() if match else _NOT_PLAIN for match in map(_PLAIN.fullmatch, texts)]
     final_parts, lists = zip(*parts, strict=True) if parts else ((), ())
     counts = [listed.count(",") + 1 if listed else 0 for listed in lists]

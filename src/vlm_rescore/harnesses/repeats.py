@@ -37,25 +37,26 @@ class DistinctRows(NamedTuple):
 def first_rows(keys: Indices, answers: pl.Series, objects: Indices, allowed_repeats: Indices) -> Indices:
     """Return, for each row, the position of the first row that answers the same example.
 
-    Rows with equal `keys`, which count up from 0, look like the same example. Some standard sets really do ask the same
-    question twice, so each object (rows with equal `objects`) may have `allowed_repeats` such rows that count as
-    examples of their own. A negative allowance means that the rows cannot be identified, so that only whole runs of
-    them count as repeats.
+    Rows with equal `keys`, which count up from 0, look like the same example. They are found to be repeats in two ways:
+
+    1. A long sequence of varied keys that equals an earlier sequence, as after a restart, is a repeat.
+    2. Any other row with an earlier row's key is a repeat, unless its object has an allowance for it. Some standard
+       sets really do ask a question twice, so each object (rows with equal `objects`) may keep `allowed_repeats` such
+       rows as examples of their own. A negative allowance marks rows that cannot be identified, which skip this step.
     """
     first = np.arange(len(keys))
     is_repeated = np.bincount(keys)[keys] > 1
     if not is_repeated.any():
         return first
-    # A run is `_RUN_LENGTH` consecutive rows that equal earlier consecutive rows, as after a restart.
-    may_have_repeated_runs = np.convolve(is_repeated, np.ones(_RUN_LENGTH), "same").max() == _RUN_LENGTH
-    if may_have_repeated_runs:
+    has_long_sequence = np.convolve(is_repeated, np.ones(_RUN_LENGTH), "same").max() == _RUN_LENGTH
+    if has_long_sequence:
         _mark_repeated_runs(keys, first)
     is_undecided = (first == np.arange(len(keys))) & (allowed_repeats >= 0) & is_repeated
     by_key: dict[int, list[int]] = defaultdict(list)
     for row in np.flatnonzero(is_undecided).tolist():
         by_key[int(keys[row])].append(row)
     for later_rows in _later_rows_by_object(by_key.values(), answers, objects):
-        # The rows that sort first are likeliest to be examples of their own, so they use up the allowance.
+        # Rows with a new answer sort first. They are likeliest to be examples of their own, so they get the allowance.
         allowance = allowed_repeats[later_rows[0].row]
         for repeat in sorted(later_rows)[allowance:]:
             first[repeat.row] = repeat.earlier_row
@@ -79,17 +80,16 @@ def _later_rows_by_object(
 ) -> Iterable[list[_LaterRow]]:
     """Return all but the first row of each key, grouped by the object that they refer to.
 
-    Each list in `rows_of_keys` has rows that look like one example. A later row is taken to repeat the first with the
-    same answer, or else the first of its list. The records sort so that rows with a new answer, which are likeliest to
-    be examples of their own, come first. Among those, rows come in the order of their relative position in their list.
+    Each list in `rows_of_keys` has the rows of one key, which look like one example. Each later row is returned with
+    the row that it may repeat: the first one with the same answer, or else the first of its list.
     """
     by_object: dict[int, list[_LaterRow]] = defaultdict(list)
     for rows in rows_of_keys:
         first_with_answer = {answers[rows[0]]: rows[0]}
         for position, row in enumerate(rows[1:], 1):
-            same_answer = first_with_answer.setdefault(answers[row], row)
-            has_earlier_answer = same_answer != row
-            earlier_row = same_answer if has_earlier_answer else rows[0]
+            same_answer_row = first_with_answer.setdefault(answers[row], row)
+            has_earlier_answer = same_answer_row != row
+            earlier_row = same_answer_row if has_earlier_answer else rows[0]
             relative_position = position / len(rows)
             by_object[int(objects[row])].append(_LaterRow(has_earlier_answer, relative_position, row, earlier_row))
     return by_object.values()

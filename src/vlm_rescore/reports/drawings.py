@@ -137,9 +137,11 @@ def has_old_box(example: DrawnExample) -> bool:
 def describe_grades(example: DrawnExample) -> str:
     """Return how an example was graded before and after rescoring, as in `before: ✗ IoU 0.312; now: ✓ IoU 0.920`."""
     kind = KINDS[example.kind]
+    # `cause` is None if we computed the old grade. If the file reported that grade, `cause` says why the new one
+    # differs, and is empty when the two agree.
     if example.cause is None:
         old = _describe_grade(kind, example.old_hit, example.old_iou)
-    else:  # The old grade is the one that the file reports, which may have come without an IoU.
+    else:  # The file may have reported no IoU.
         why_it_differs = cause_phrase(example.cause) if example.cause else ""
         old = with_detail(_describe_grade(kind, example.old_hit, overlap=None), why_it_differs)
     return f"before: {old}; now: {_describe_grade(kind, example.new_hit, example.new_iou)}"

@@ -46,7 +46,10 @@ class ScriptParsing:
 
     @property
     def follows_the_text(self) -> bool:
-        """Return whether the predictions come from the text. They do not if a method crops and asks again, or votes."""
+        """Whether nearly all saved predictions come from the reply's final answer, or from numbers before it.
+
+        This is false for a method that crops and asks again, or that votes among several replies.
+        """
         # A box without any positive coordinate, such as all zeros, counts as no prediction.
         has_prediction = is_box(self.pixels) & (self.pixels.max(axis=0) > 0)
         from_the_text = has_prediction & (self.same_numbers | self.earlier_numbers)
@@ -65,15 +68,18 @@ class _Attempt(NamedTuple):
 def find_script_parsing(kind: TargetKind, saved: SavedAnswers) -> ScriptParsing | None:
     """Return which numbers of each reply the evaluation script took, and how it converted them to its predictions.
 
-    Conversions are tried until one reproduces 98% of the saved predictions. If none traces nearly all of them to the
-    text, the result has the matches of the best one, but no conversion. The result is None unless each row has both a
-    text and one saved prediction.
+    Conversions are first tried on the final answers, until one reproduces 98% of the saved predictions. The rest are
+    then sought among the replies' other numbers. The first conversion that accounts for nearly all predictions is
+    returned. Failing that, the result has the matches of the best one, and its `conversion` is None.
+
+    None is returned if the file lacks the replies or the predictions, or saves a list of predictions for each row.
     """
     predictions = saved.script_predictions or (saved.reported and saved.reported.predictions)
     targets = saved.examples.targets
     if not predictions or not saved.has_text or predictions.listed:
         return None
     parsed, pixels = kind.parse(saved.answers, ANY_SYNTAX), _on_the_image(kind, predictions, targets)
+    # A point is stored as a box whose two corners are equal.
     are_points = bool((pixels[:2] == pixels[2:])[:, is_box(pixels)].all())
     tolerance = np.full(len(targets), _TOLERANCE)
     if predictions.are_fractions:  # rounding these to three decimals moves them by up to 0.0005 of the image
@@ -83,29 +89,30 @@ def find_script_parsing(kind: TargetKind, saved: SavedAnswers) -> ScriptParsing 
     def matches(convert: _Conversion, numbers: Boxes, rows: Indices) -> Mask:
         """Return whether each set of numbers, once converted, is its row's saved prediction, both cut to the image."""
         converted, expected, sizes = convert(numbers, rows), pixels.take(rows, axis=1), far_corners.take(rows, axis=1)
-        if are_points:  # a point is stored as a box whose two corners are equal
+        if are_points:
             converted = np.tile(centres(converted), (2, 1))
         is_near: Mask = (np.abs(converted.clip(0, sizes) - expected.clip(0, sizes)) <= tolerance[rows]).all(axis=0)
         return is_near
 
     all_rows, tried = np.arange(len(targets)), []
     for decoding, convert in _conversions(parsed, pixels, saved, are_points=are_points):
-        same = matches(convert, parsed.numbers, all_rows)
-        tried.append(_Attempt(decoding, convert, same))
-        if np.count_nonzero(same) >= 0.98 * np.count_nonzero(is_box(pixels)):
+        from_final_answer = matches(convert, parsed.numbers, all_rows)
+        tried.append(_Attempt(decoding, convert, from_final_answer))
+        if np.count_nonzero(from_final_answer) >= 0.98 * np.count_nonzero(is_box(pixels)):
             break
     tried.sort(key=lambda attempt: -np.count_nonzero(attempt.is_match))
 
     # Where even the best conversion does not match, the script may have taken other numbers of the reply.
     unmatched_rows = np.flatnonzero(is_box(pixels) & ~tried[0].is_match)
-    elsewhere = _NumbersInTexts(saved.answers, parsed, unmatched_rows)
+    other = _NumbersInTexts(saved.answers, parsed, unmatched_rows)
     parsings = []
-    for decoding, convert, same in tried:
-        is_match = matches(convert, elsewhere.numbers, elsewhere.rows) & ~same[elsewhere.rows]
+    for decoding, convert, from_final_answer in tried:
+        is_match = matches(convert, other.numbers, other.rows) & ~from_final_answer[other.rows]
+        # These mark the rows whose matching numbers start before the final answer, and those where they start later.
         earlier, later = np.zeros((2, len(targets)), bool)
-        earlier[elsewhere.rows[is_match & elsewhere.is_earlier]] = True
-        later[elsewhere.rows[is_match & ~elsewhere.is_earlier]] = True
-        parsings.append(ScriptParsing(pixels, same, earlier, later & ~earlier, decoding))
+        earlier[other.rows[is_match & other.is_earlier]] = True
+        later[other.rows[is_match & ~other.is_earlier]] = True
+        parsings.append(ScriptParsing(pixels, from_final_answer, earlier, later & ~earlier, decoding))
         if parsings[-1].follows_the_text:
             return parsings[-1]
     return replace(parsings[0], conversion=None)

@@ -84,15 +84,15 @@ class Context:
         return self._labels.get((outcome.root, outcome.run)) or outcome.run
 
     def result_name(self, outcome: ResultOutcome) -> str:
-        """Return a result's name as `run (dataset)`, or as `run (folder/file)` where the dataset does not identify it.
+        """Return a result's name as `run (dataset)`, or as `run (folder/file)` where that identifies it better.
 
-        That is so if the run has several results on the dataset, or if the result has a file name but its dataset has
-        no name of its own.
+        The path is used if the run has several results on the dataset. It is also used for a named file whose dataset
+        is unnamed, or just named after the benchmark.
         """
         has_dataset_name = outcome.dataset not in ("", outcome.benchmark)
-        has_only_file_name = bool(outcome.name) and not has_dataset_name
+        file_name_says_more = bool(outcome.name) and not has_dataset_name
         is_only_result = self._results_per_dataset[outcome.root, outcome.run, outcome.dataset] == 1
-        if is_only_result and not has_only_file_name:
+        if is_only_result and not file_name_says_more:
             return f"{self.run_name(outcome)} ({outcome.dataset or outcome.benchmark})"
         folder_in_run = outcome.result.removeprefix(outcome.run).strip("/.")
         path = "/".join(filter(None, [folder_in_run, outcome.name]))
