@@ -51,10 +51,10 @@ def read_json_rows(data: bytes, source: object, is_row: RowTest, keys: Collectio
 def read_single_list(
     data: bytes, is_row: RowTest, keys: Collection[str], undecoded: Collection[str] = (), *, lines: bool
 ) -> Table | None:
-    """Return the rows of a file in the usual layout, or None for any other file.
+    """Read a file that has just one list of rows, or return None to leave the file to the slower `read_json_rows`.
 
-    The usual layout is one list of rows, alone or as a member of the outermost object. It is decoded in one pass,
-    whereas `_RowFinder` takes three. Only `keys` are read, and those that are also in `undecoded` stay JSON text.
+    The list may stand alone or be a member of the outermost object. `lines` says that the data is JSON Lines. Only
+    `keys` are read, and those that are also in `undecoded` stay JSON text.
     """
     names = tuple(sorted(keys))
     try:
@@ -65,7 +65,7 @@ def read_single_list(
     lists = [document] if isinstance(document, list) else [rows for rows in document.values() if type(rows) is list]
     if len(lists) != 1:
         return None
-    rows = lists[0]
+    rows = lists[0]  # Each row is a struct whose attribute `field_<n>` holds the value of `names[n]`.
     columns = {name: list(map(attrgetter(f"field_{index}"), rows)) for index, name in enumerate(names)}
     columns = {name: values for name, values in columns.items() if any(value is not None for value in values)}
     if not is_row(columns):

@@ -63,8 +63,9 @@ def against_baseline(store: Store, baseline: str, selection: Selection) -> Compa
     outcomes = store.latest(brief=True).values()
     bases = pick_one_model("--baseline", baseline, find_baselines(store, baseline, outcomes))
     results_in_base_run = sum(outcome.run == bases[0].run and outcome.is_scored for outcome in outcomes)
-    if len(bases) >= results_in_base_run:
-        baseline = bases[0].run  # The pattern matches a whole run, so the output shows that run's full name.
+    matches_whole_run = len(bases) >= results_in_base_run
+    if matches_whole_run:
+        baseline = bases[0].run  # The output then shows the run's full name in place of the user's pattern.
     selected = select_results(outcomes, selection)
     base_scores = group_by_result(select_scores(store, bases, Selection()))
     pairer = Pairer(store, selection.space)
@@ -78,7 +79,8 @@ def against_baseline(store: Store, baseline: str, selection: Selection) -> Compa
     other_seeds = sorted({line.row.run for line in lines if line.has_baselines_config and line.is_significant})
     if other_seeds:
         warnings.append(OnlySeedsDiffer(other_seeds))
-    # The tests used `old` for the baseline's score. In the output it is the run's old score.
+    # Pairing put the baseline's score in `old` for the significance tests. It now moves to its own column, and `old`
+    # gets the run's own score from before rescoring.
     for line in lines:
         line.row.baseline_new = line.row.old
         line.row.old = _old_score([line.result_score], line)
@@ -109,7 +111,7 @@ def _lines_against_baseline(
             # A result with the baseline's own answers does not count in the correction for multiple comparisons.
             line.is_test = line.is_test and copies.answers(base) != copies.answers(outcome)
             line.ranked_new = line.row.new  # Lines are ordered by their score on the examples shared with the baseline.
-            line.has_baselines_config = base.run != outcome.run and _is_another_seed(outcome, base)
+            line.has_baselines_config = base.run != outcome.run and _has_same_config_but_for_seed(outcome, base)
             line.row.baseline, line.row.baseline_old = baseline, _old_score(base_scores[base], line)
             lines.append(line)
     return lines
@@ -156,10 +158,11 @@ def between_batches(store: Store, first: str, second: str, selection: Selection)
 def _scores_by_result_and_metric(
     store: Store, outcomes: Iterable[ResultOutcome], selection: Selection
 ) -> dict[tuple[Identity, str], ResultScore]:
-    """Return the scores of `outcomes` in the selected space. If `selection` names any metric, all metrics are read."""
+    """Return the scores of `outcomes` in the selected space, by their result's identity and their metric."""
     scored = [outcome for outcome in outcomes if outcome.is_scored]
     if not scored:
         return {}
+    # The user's patterns would raise an error if they matched no metric of `outcomes`, so "*" takes their place.
     metric_patterns = ["*"] if selection.metrics else []
     result_scores = select_scores(store, scored, Selection(space=selection.space, metrics=metric_patterns))
     return {(result_score.outcome.identity, result_score.score.metric): result_score for result_score in result_scores}
@@ -222,7 +225,7 @@ def _state_change_warnings(
     return changes
 
 
-def _is_another_seed(outcome: ResultOutcome, other: ResultOutcome) -> bool:
+def _has_same_config_but_for_seed(outcome: ResultOutcome, other: ResultOutcome) -> bool:
     """Return whether two results have the same step, decoding and config, apart from seeds and names."""
     # `answers` is the coordinate convention that the answers were decoded with.
     has_same_decoding = (outcome.frame, outcome.answers) == (other.frame, other.answers)

@@ -30,26 +30,28 @@ class SharedExamples:
     def of(cls, stored_rows: StoredRows, result_scores: Sequence[ResultScore], space: Space) -> SharedExamples | None:
         """Return the results' scores on the examples that all of them have.
 
-        Return None if they share no example, if a result's rows are gone, or if a score cannot be computed on them.
+        Return None if they share no example, if rows that are needed are gone, or if a score cannot be computed.
         """
         first = result_scores[0]
         shared = cls(stored_rows, first, space)
         on_other_examples = [
             result_score for result_score in result_scores if not _has_the_same_examples(result_score, first)
         ]
-        for result_score in on_other_examples:  # `_rows` keeps only `_ids`, so each result narrows them further
+        # Intersect the results' examples. `_rows` returns only rows that are in `_ids`, so each pass narrows `_ids`.
+        for result_score in on_other_examples:
             rows = shared._rows(result_score)
             if rows is None or rows.is_empty():
                 return None
             shared._ids = rows["id"]
-        first_rows = stored_rows.rows(first.outcome) if on_other_examples else None
-        shares_all_of_first = first_rows is None or shared._ids is None or len(shared._ids) == first_rows.height
+        first_lost_examples = False
+        if shared._ids is not None:
+            first_rows = stored_rows.rows(first.outcome)
+            first_lost_examples = first_rows is not None and len(shared._ids) != first_rows.height
         for result_score in result_scores:
-            is_stored_on_shared_examples = shares_all_of_first and result_score not in on_other_examples
-            if is_stored_on_shared_examples:
-                estimated: Estimate | None = result_score.in_space(space)
-            else:
+            if first_lost_examples or result_score in on_other_examples:
                 estimated = shared._estimate_of(shared._rows(result_score))
+            else:  # The stored score is already on exactly the shared examples.
+                estimated = result_score.in_space(space)
             if estimated is None or estimated.new is None:
                 return None
             shared._estimates[result_score.outcome.identity] = estimated
@@ -67,7 +69,10 @@ class SharedExamples:
         return self._estimate_of(ours.hstack(theirs.drop(ROW_LABELS).select(pl.all().name.prefix(OLD))))
 
     def _rows(self, result_score: ResultScore) -> pl.DataFrame | None:
-        """Return a result's per-row scores on the shared examples, with the first result's ids and labels."""
+        """Return a result's per-row scores on the shared examples, with the first result's ids and labels.
+
+        Its scores from before rescoring are left out. Return None if the stored rows are gone.
+        """
         truth_id = result_score.outcome.truth_id
         has_same_truth = truth_id and truth_id == self._first.outcome.truth_id
         if self._ids is None and has_same_truth:  # the rows are in the same order, so they need no pairing
@@ -77,7 +82,7 @@ class SharedExamples:
         if paired is None:
             return None
         rows = paired.rows if self._ids is None else paired.rows.filter(pl.col("id").is_in(self._ids.implode()))
-        # In the paired rows, this result's values are in the columns with the prefix `OLD`.
+        # Pairing reuses the prefix `OLD` for this result's current values. The plain columns are the first result's.
         values = [name for name in rows.columns if name not in ROW_LABELS and not name.startswith(OLD)]
         return rows.select(*ROW_LABELS, *(pl.col(OLD + name).alias(name) for name in values))
 

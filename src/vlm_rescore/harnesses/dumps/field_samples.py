@@ -160,10 +160,10 @@ def _has_coordinates(text: str) -> bool:
 
 
 def field_samples(columns: Columns) -> list[FieldSample]:
-    """Return the fields of some rows, with their values in rows that are spread evenly over them."""
-    rows = len(next(iter(columns.values()), ()))
-    step = max(1, rows // SAMPLE_ROWS)
-    columns = {key: values[::step][:SAMPLE_ROWS] for key, values in columns.items()}
+    """Return every field of a table, nested ones included, with its values in an evenly spaced sample of the rows."""
+    row_count = len(next(iter(columns.values()), ()))
+    stride = max(1, row_count // SAMPLE_ROWS)
+    columns = {key: values[::stride][:SAMPLE_ROWS] for key, values in columns.items()}
     fields = []
     for key, values in columns.items():
         for path in _paths_in(values, (key,)):

@@ -80,14 +80,13 @@ def missing_shards(names: Sequence[str]) -> list[str]:
     if not shards:
         return []
     numbers, first = {shard.number for shard in shards}, shards[0]
-    # `word` is what stands before the number. Ranks, and names such as `4_2` for shard 2 of 4, count from zero.
-    says_of_total = re.search(_TOTAL, first.pattern, re.IGNORECASE)
-    is_total_then_number = first.total and not first.word and not says_of_total
-    from_zero = 0 in numbers or first.word == "rank" or is_total_then_number
+    is_named_like_2of4 = re.search(_TOTAL, first.pattern, re.IGNORECASE)
+    is_named_like_4_2 = first.total and not first.word and not is_named_like_2of4  # The total precedes the number.
+    from_zero = 0 in numbers or first.word == "rank" or is_named_like_4_2
     start = 0 if from_zero else 1
     end = max(max(numbers) + 1, start + (first.total or 0))
     if first.total and not from_zero and first.total not in numbers and len(numbers) == first.total - 1:
-        # One shard is missing at either end, since the count may start at zero or at one.
+        # With shards 1 to 3 of 4, the missing one is 0 or 4, since the count may start at zero or at one.
         return [f"{first.numbered(0)} or {first.numbered(first.total)}"]
     return [first.numbered(number) for number in range(start, end) if number not in numbers]
 
@@ -108,9 +107,12 @@ def _series(names: Sequence[str]) -> list[ShardName]:
     Either every name states its shard, as `rank3` does, or there are several names that differ only in one bare number.
     """
     named = [shard for shard in map(named_shard, names) if shard]
-    if len(named) == len(names) or len(names) == 1:
+    if len(named) == len(names):
         return named
-    # A pattern is a name without its shard number. Reversing tries the last number first, and keeps the total of `4_2`.
+    if len(names) == 1:
+        return []
+    # Look for a pattern, a name without its shard number, that all names share. Reversing tries the last number first.
+    # It also lets `4_2` as shard 2 of 4 overwrite the bare number 2, which has the same pattern but no total.
     possible = [{shard.pattern: shard for shard in reversed(possible_shards(name))} for name in names]
     shared = next((pattern for pattern in possible[0] if all(pattern in by_pattern for by_pattern in possible)), None)
     return [by_pattern[shared] for by_pattern in possible] if shared else []
