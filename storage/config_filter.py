@@ -82,8 +82,8 @@ def _is_labelled_secret(key: str, value: str) -> bool:
     if value in ("true", "false"):
         return False
     # A number under a key such as `max_tokens` is a count, but text under such a key may be a secret.
-    has_text = not value or bool(_texts_in(value))
-    key_label = key if has_text else _COUNT_OF_TOKENS.sub("", key)
+    may_be_a_count = bool(value) and not _texts_in(value)
+    key_label = _COUNT_OF_TOKENS.sub("", key) if may_be_a_count else key
     # Several words may be a command line, in which a secret follows its label.
     words = value[:_LONGEST_SEARCHED_TEXT].split()[:-1]
     # Harmless words that contain a label, such as `tokenizer` and `author`, are removed before the search.

@@ -114,9 +114,10 @@ def record(
     """
     progress.end()
     store, problems = plan.stored.store, list(plan.discovery.problems)
-    with_renamed_files = folders.finish_remaining()
-    without_jobs = [with_renamed_files.get(outcome.identity, outcome) for outcome in plan.without_jobs]
-    outcomes = sorted([*without_jobs, *rescored], key=lambda outcome: outcome.identity)
+    # A result that was not rescored may still need its metrics file renamed, which gives it a new outcome.
+    after_renaming = folders.finish_remaining()
+    not_rescored = [after_renaming.get(outcome.identity, outcome) for outcome in plan.without_jobs]
+    outcomes = sorted([*not_rescored, *rescored], key=lambda outcome: outcome.identity)
     if plan.is_recorded:
         to_store = _outcomes_to_store(plan, outcomes)
         try:
@@ -155,6 +156,7 @@ def _changes_to_announce(
 
     If this batch is a retry, `first_try` is the id of the first attempt, whose changes are included too.
     """
+    # Where no summary reported a result's previous outcome, `unannounced` holds the older one that was reported.
     last_announced: dict[Identity, ResultOutcome | None] = {**plan.previous, **plan.stored.unannounced}
     if first_try:
         before_first_try = plan.stored.store.announced_before(first_try)

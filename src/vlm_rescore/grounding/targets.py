@@ -79,15 +79,16 @@ class Targets:
     def can_place(self, decoding: Decoding) -> bool:
         """Return whether answers in this decoding can be compared with the ground truth.
 
-        If the image sizes are unknown, the answers and the ground truth must both be fractions or both be pixels.
+        If the image sizes are unknown, the answers must be convertible to the ground truth's units without them.
         """
-        if self.unsized is None:  # The image sizes are known. Otherwise this holds the units of the ground truth.
+        truth_units = self.unsized
+        if truth_units is None:  # The units are recorded only if the image sizes are unknown.
             return True
         if decoding.frame and not decoding.frame.is_whole:  # Undoing a crop or padding needs the image's size.
             return False
-        if self.unsized == "pixels":
+        if truth_units == "pixels":
             return decoding.is_in_image_pixels
-        # Pixels can be turned into fractions if every image was stretched to one known screen size.
+        # The ground truth is in fractions. Pixels convert to those if every image was stretched to a known screen size.
         return not decoding.convention.is_in_pixels or decoding.limits.screen is not None
 
     def canvas_origin(self, frame: Frame) -> Sizes:

@@ -67,7 +67,8 @@ def find_examples(rows: pl.DataFrame, boxes: Boxes, result: ResultFiles, *, by_o
 
     # A row gets the image id, image size, box and split on which all its matches agree, and null where they differ.
     table = rows.drop("image").hstack(splits.agreed_values(matches, rows.height))
-    # A harness's data may list an object twice. Its rows beyond the split's number of expressions are not examples.
+    # An object has one row if `by_object`, and otherwise one for each of its expressions in the split.
+    # A harness's data may list an object twice, and the extra rows are not examples.
     rows_per_object = 1 if by_object else matches["expressions"]
     times_allowed = pl.Series([0] * rows.height).scatter(matches["row"], rows_per_object)
     times_before = pl.int_range(pl.len()).over("split", "image_id", *EDGES)
@@ -87,8 +88,9 @@ def _coverage_warnings(table: pl.DataFrame, *, by_object: bool) -> list[ResultWa
         if inside < rows:
             warnings.append(RowsOutsideSplit(split, rows - inside, rows))
     gaps = missing_parts(table.filter("is_example")["subset"], by_object=by_object)
-    # Two boxes that each cover a whole image look the same, so even a complete log may lack one example.
-    return [*warnings, *(gap for gap in gaps if gap.examples < gap.size - 1)]
+    # One missing example is tolerated, as matching by box cannot tell apart two boxes that each cover a whole image.
+    gaps_of_several_examples = (gap for gap in gaps if gap.size - gap.examples > 1)
+    return [*warnings, *gaps_of_several_examples]
 
 
 def _nonstandard_examples(rows: pl.DataFrame, boxes: Boxes, result: ResultFiles, *, in_pixels: bool) -> LoggedExamples:

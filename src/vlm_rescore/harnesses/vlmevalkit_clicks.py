@@ -59,7 +59,8 @@ class VlmEvalKitClicks(VlmEvalKit):
         """Return the results in a folder that the user named, or the result of one file alone."""
         if path.is_folder():
             return self.find(tree[path], tree)
-        file = path.file().real().file()
+        resolved_path = path.file().real()  # This refuses a missing file, and follows symlinks.
+        file = resolved_path.file()
         results = [_result_of_files(tree[file.parent], [file])] if _PREDICTIONS.fullmatch(file.name) else []
         return list(filter(self.recognizes, results))
 

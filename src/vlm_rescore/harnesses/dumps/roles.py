@@ -87,24 +87,27 @@ class Roles:
         field = self.fields[role]
         if self.chosen.get(role):
             return "choice"
-        if role in ("answer", "prediction", "ground truth", "correct", "iou"):
-            return "name and content" if field.has_word_in(names.GENERIC | names.CORRECT | {"iou"}) else "content"
-        return "name" if with_usual_name([field], role) or field.name == ROW_KEY else "content"
+        is_found_mainly_by_content = role in ("answer", "prediction", "ground truth", "correct", "iou")
+        if is_found_mainly_by_content:
+            has_telling_name = field.has_word_in(names.GENERIC | names.CORRECT | {"iou"})
+            return "name and content" if has_telling_name else "content"
+        is_key_of_row = field.name == ROW_KEY  # We add this column if the file maps keys to rows.
+        return "name" if with_usual_name([field], role) or is_key_of_row else "content"
 
     def _holds_samples(self, role: Role) -> bool:
-        """Return whether each value of the role's field is a list of several sampled answers.
-
-        A list of texts beside a single prediction holds the steps of a method instead, and a list of boxes may be one
-        answer.
-        """
+        """Return whether each value of the role's field is a list of several sampled answers."""
         field, prediction = self.fields[role], self.get("prediction")
-        are_steps = role == "answer" and prediction is not None and not prediction.has_several_items
-        if not field.has_several_items or are_steps:
+        if not field.has_several_items:
             return False
+        if role == "answer" and prediction is not None and not prediction.has_several_items:
+            return False  # Several texts that lead to one prediction are the steps of a method.
+        if field.has_word_in(names.SAMPLES):
+            return True
+        if role != "answer":
+            return False  # Several predicted boxes may all belong to one answer.
         is_evenly_long = len({len(value) if isinstance(value, list) else 1 for value in field.filled}) == 1
         is_plain_list = EACH not in field.paths[0]  # A path with the wildcard collects values from a list of objects.
-        # Unless the name says so, only answers count, and only if every row has equally many in a plain list.
-        return field.has_word_in(names.SAMPLES) or (role == "answer" and is_evenly_long and is_plain_list)
+        return is_evenly_long and is_plain_list
 
     def _role_of(self, column: str) -> Role:
         """Return the role that a name in `--column NAME=FIELD` stands for, or refuse an unknown name."""
@@ -131,8 +134,9 @@ class Roles:
             remedy = f"Name exactly one of them with --column {column}=FIELD"
             raise Refusal(Cause.WRONG_COLUMNS, self._file, detail, remedy)
         paths = tuple(_with_list_positions(path, wanted) for path in distinct_paths.pop())
-        # A dotted name stays as the user wrote it. A short one is replaced by the field's full name.
-        name = wanted if wanted.endswith(matches[0]) or "." in wanted else matches[0]
+        full_name = matches[0]
+        is_spelled_out = "." in wanted or wanted.endswith(full_name)
+        name = wanted if is_spelled_out else full_name
         return FieldSample(name, paths, values_at(self._columns, paths))
 
 

@@ -33,12 +33,12 @@ def share_with_spans(field: FieldSample) -> float:
 def true_spans(unassigned: Sequence[FieldSample], *, has_videos: bool) -> list[FieldSample]:
     """Return the fields that most likely hold the ground-truth time spans, of those that have no role yet.
 
-    Unless the dump is about videos, a field must be named as ground truth to count. In a dump about videos, one that
-    may be named as a model's output is the last resort, and only if some field clearly holds predictions.
+    A word such as `gt` in a field's name declares ground truth, and one such as `label` only suggests it. Likewise,
+    `pred` declares a model's output, and `answer` only suggests it.
     """
     eligible = [field for field in unassigned if field.has_word_in(names.TRUE) or not field.has_word_in(names.MODEL)]
     eligible = [field for field in eligible if not field.has_word_in(names.NEVER_SPANS | names.BOX | names.POINT)]
-    if not has_videos:
+    if not has_videos:  # Pairs of numbers may then be points, so both the name and the values must fit.
         return [field for field in eligible if field.has_word_in(_MAYBE_TRUE) and _can_only_be_spans(field)]
     spans = [field for field in eligible if share_with_spans(field) >= 0.9]
     maybe_true = [field for field in spans if field.has_word_in(_MAYBE_TRUE)]
@@ -47,6 +47,7 @@ def true_spans(unassigned: Sequence[FieldSample], *, has_videos: bool) -> list[F
         [field for field in maybe_true if field.has_word_in(names.TRUE)],
         maybe_true,
         [field for field in spans if field.has_word_in(names.SPAN) and not field.has_word_in(names.MAYBE_MODEL)],
+        # A field such as `answer` can be the ground truth if another field holds the predictions.
         [field for field in spans if field.has_word_in(names.MAYBE_MODEL)] if has_predictions else [],
     )
     return next(filter(None, by_likelihood), [])
