@@ -117,7 +117,8 @@ def finish_forgetting(store: Store, *, dry_run: bool = False) -> list[str]:
     patterns = []
     for file in store.files("forgetting").values():
         try:
-            job = msgspec.json.decode(Location.read(file), type=_ForgetJob)
+            data = Location.read(file)  # Unlike `file.read()`, this does not record the file's hash.
+            job = msgspec.json.decode(data, type=_ForgetJob)
         except NotFound:  # The command was still running, and has ended since the folder was listed.
             continue
         except msgspec.DecodeError:

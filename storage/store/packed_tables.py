@@ -83,7 +83,7 @@ class PackedTables(StoreFiles):
         return None if rows is None else select_or_null(rows, schema).drop("score_id")
 
     def columns(self, benchmark: str, score_id: str, names: Sequence[str]) -> pl.DataFrame | None:
-        """Return a result's rows with only the named columns, or None if any of those cannot be read."""
+        """Return a result's rows with `score_id` and the named columns, or None if any of those cannot be read."""
         rows = self._stored_rows(benchmark, score_id, ("score_id", *names))
         return rows if rows is not None and set(names) <= set(rows.columns) else None
 

@@ -67,14 +67,15 @@ def read_rows(
 def decode_cells(cells: list[Any], file: File) -> list[Any]:
     """Return the values of cells that `read_rows` left as JSON text. `file` is named if they cannot be decoded."""
     with _refuse_if_unreadable(file):
-        return msgspec.json.decode(msgspec.json.encode(cells), type=list)
+        json_array = msgspec.json.encode(cells)  # An undecoded cell is a `msgspec.Raw`, whose text is copied as it is.
+        return msgspec.json.decode(json_array, type=list)
 
 
 def read_first_rows(file: File, length: int, headers: Collection[str], row_tests: Sequence[RowTest]) -> Table:
     """Return the complete rows in the first `length` bytes. Parquet and workbooks are read without that limit.
 
-    In CSV or a workbook, the header is the line with the most of `headers`. In JSON, `row_tests` are tried until one
-    finds rows.
+    In a gzip file, those bytes are expanded to at most four times `length`. In CSV or a workbook, the header is the
+    line with the most of `headers`. In JSON, `row_tests` are tried until one finds rows.
     """
     with _refuse_if_unreadable(file):
         if file.name.lower().endswith(".parquet"):
@@ -87,6 +88,7 @@ def read_first_rows(file: File, length: int, headers: Collection[str], row_tests
             data = stream.decompress(data, max_length=4 * length)
             is_whole = stream.eof
         if not _is_json(file, data):
+            # `is_whole=False` accepts malformed rows, even in a short file. `read_rows` is the one that refuses them.
             table = cells.read_csv(_as_utf8(data, errors="replace").decode(), headers, file, is_whole=False)
         else:
             table = _first_json_rows(file, _as_utf8(data, errors="replace"), row_tests)
@@ -139,9 +141,12 @@ def _as_utf8(data: bytes, errors: str) -> bytes:
 
 
 def _complete_values(start: bytes, *, lines: bool) -> object:
-    """Decode the start of a JSON file, leaving out the value that is cut off at its end."""
+    """Decode the start of a JSON file, leaving out the value that is cut off at its end.
+
+    `lines` says that the file is JSON Lines. A lone string or number has no rows, so it gives an empty list.
+    """
     if lines:
-        # JSON Lines become one array, by a comma before each line that opens an object.
+        # JSON Lines become one array, by a comma before each line that opens an object. `allow_partial` closes it.
         start = b"[" + b",\n{".join(part for part in start.strip().split(b"\n{") if part.strip())
     value = pydantic_core.from_json(start, allow_partial=True, cache_strings="keys")
     return value if isinstance(value, dict | list) else []

@@ -207,11 +207,13 @@ def _first_point_or_box(text: str) -> Found | None:
     if named := _named_point(before_list, gap=_ONLY_PUNCTUATION):
         edges = None if "<point" in text else _named_corners(text)  # Molmo's x1, y1, x2, y2 are two points
         return (edges, "named corners") if edges else (named * 2, "named x and y")
-    if listed and listed[3]:  # the list has four numbers
-        return tuple(map(float, listed.groups())), "square brackets" if listed[0][0] == "[" else "other brackets"
+    if listed and listed[3]:  # A list with a third number has all four.
+        is_square_bracket = listed[0][0] == "["
+        return tuple(map(float, listed.groups())), "square brackets" if is_square_bracket else "other brackets"
     if listed and not _is_a_corner(listed, text):
         return (float(listed[1]), float(listed[2])) * 2, "a pair"
-    box_syntaxes: Sequence[Syntax] = ["corner pairs"] if listed else FALLBACKS  # Here a list is a box's first corner.
+    # If there is a list, the checks above have shown that it is the first corner of a box.
+    box_syntaxes: Sequence[Syntax] = ["corner pairs"] if listed else FALLBACKS
     for syntax in box_syntaxes:
         if numbers := first_box(text, syntax):
             return numbers, syntax

@@ -99,9 +99,11 @@ def _file_facts(outcome: ResultOutcome, peers: Sequence[str]) -> Iterator[Fact]:
     truth_files = [f"{file.file} ({file.sha256[:8]})" for file in outcome.files("metadata")]
     truth = abbreviate(truth_files, most=2, longest=300)
     if outcome.truth_id:
-        shared = with_detail(f"shared with {count(len(peers), 'other run')}", abbreviate(peers, most=2))
         source = truth or "the result's file and the standard splits"
-        yield "Ground truth", f"from {source}; id {outcome.truth_id[:12]}" + (f", {shared}" if peers else "")
+        description = f"from {source}; id {outcome.truth_id[:12]}"
+        if peers:
+            description += with_detail(f", shared with {count(len(peers), 'other run')}", abbreviate(peers, most=2))
+        yield "Ground truth", description
     elif truth:
         yield "Ground truth", f"from {truth}"
     if outcome.signature:

@@ -52,8 +52,9 @@ class SingleBoxes(Localization):
                 in_image.append(metric(key, [Mean(column, subset)], view="image", headline=is_headline))
             key = str(MetricKey("mean_iou", subset=name))
             in_image.append(metric(key, [Mean("image_iou", subset)], view="image", headline=False))
-        has_unnamed_total = self._overall == ""  # Only tables of answers do, and they also get an official mean IoU.
-        if has_unnamed_total:
+        # `_overall` is the name of the total over all subsets. It is empty only for `boxes`, the benchmark of users'
+        # own tables of answers, which also has an official mean IoU.
+        if self._overall == "":
             official.append(Metric("mean_iou", [Mean("iou")], fraction=True, headline=False, split=splits[None]))
         return official + in_image + aspect_ratio_metrics(rows)
 

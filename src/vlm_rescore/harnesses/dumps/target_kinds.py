@@ -30,7 +30,8 @@ _FEWEST_NULLS, _LEAST_SHARE_OF_NULLS = 3, 0.02
 def are_sets(truths: Sequence[Any]) -> bool:
     """Return whether any example has several ground-truth boxes, or deliberately has none."""
     # To save parsing, skip the values that are plainly one box: four numbers, of which at least one is positive.
-    is_single_box = plain_boxes(truths).max(axis=0, initial=0) > 0
+    boxes = plain_boxes(truths)  # Its shape is (4, examples). It is all NaN unless every value is four numbers.
+    is_single_box = boxes.max(axis=0, initial=0) > 0
     others = [truths[row] for row in np.flatnonzero(~is_single_box).tolist()]
     # Nulls mean "no such object" unless they are so few as to be damage, or so many as to be missing labels.
     if max(_FEWEST_NULLS, _LEAST_SHARE_OF_NULLS * len(truths)) <= others.count(None) <= len(truths) / 2:
@@ -55,10 +56,10 @@ def with_kind_of_whole_file(schema: DumpSchema, file: File) -> DumpSchema:
         # Files with the same ground truth share one cached answer.
         return prepare_once((are_sets, digest_of_column(truths)), lambda: are_sets(truths))
 
-    unhashed = UnhashedFile(*astuple(file))  # No score depends on this read, so its hash is not recorded.
+    same_file_unhashed = UnhashedFile(*astuple(file))  # No score depends on this read, so its hash is not recorded.
+    answer_or_refusal = catch_refusal(holds_sets, same_file_unhashed)
     # If the file is refused, its kind stays as it is, and scoring reports the refusal.
-    is_of_sets = catch_refusal(holds_sets, unhashed) is True
-    return replace(schema, kind=BoxSetKind.name) if is_of_sets else schema
+    return replace(schema, kind=BoxSetKind.name) if answer_or_refusal is True else schema
 
 
 def with_kind_of_truth_files(schema: DumpSchema, of_truth_files: Sequence[DumpSchema]) -> DumpSchema:
@@ -77,23 +78,25 @@ def with_kind_of_truth_files(schema: DumpSchema, of_truth_files: Sequence[DumpSc
 def unsupported_target(fields: Sequence[FieldSample], truth: FieldSample | None, *, are_points: bool) -> str | None:
     """Return a description of the ground truth if it is masks, rotated boxes or 3D boxes, and otherwise None.
 
-    A dump with both a box and a mask is supported if the answers are boxes. Points would be scored against the mask.
+    `truth` is the one of the dump's `fields` that was taken for the ground truth, if any. `are_points` says whether the
+    answers are points.
     """
     not_from_model = [field for field in fields if field.filled and not field.has_word_in(names.MODEL)]
-    named_angle = [field for field in not_from_model if field.has_word_in(names.ANGLE)]
-    angles = [field for field in named_angle if field.has_word_in(names.MAYBE_TRUE | names.BOX)]
-    if truth and (angle := next((field for field in angles if any(map(_is_not_zero, field.filled))), None)):
-        return f"{angle.name} is the angle of a rotated box"
+    for field in not_from_model:
+        is_box_angle = field.has_word_in(names.ANGLE) and field.has_word_in(names.MAYBE_TRUE | names.BOX)
+        if truth and is_box_angle and any(map(_is_not_zero, field.filled)):
+            return f"{field.name} is the angle of a rotated box"
     # A 3D box has a position and a size, and then no angle, one or three.
     if truth and not are_points and truth.numbers in (6, 7, 9) and not truth.has_several_items:
         return f"{truth.name} has {truth.numbers} numbers, which suggests a 3D box"
+    # A mask beside a ground-truth box is ignored if the answers are boxes. Points would be scored against the mask.
     possible_targets = not_from_model if truth is None or are_points else [truth]
     for field in possible_targets:
         # Another field counts only if its name has nothing but words for a target, as `gt_mask` and `mask_path` do.
         is_a_target = field is truth or field.words <= names.GENERIC | names.OF_UNSUPPORTED
-        for what, spellings in names.UNSUPPORTED.items():
-            if is_a_target and any(spelling <= field.words for spelling in spellings):
-                return f"{field.name} holds {what}"
+        for kind, word_sets in names.UNSUPPORTED.items():
+            if is_a_target and any(words <= field.words for words in word_sets):
+                return f"{field.name} holds {kind}"
     return None
 
 
