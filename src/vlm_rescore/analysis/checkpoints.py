@@ -21,9 +21,9 @@ def select_checkpoints(
 ) -> list[ResultScore]:
     """Return only the scores of each training run's last or best checkpoint, or all scores if `which` is `all`.
 
-    The last checkpoint is chosen for each split, and the best for each benchmark. Neither is a result with unusually
-    few examples. The choice is made separately among the `outcomes` that each `--run` pattern matches, so a step that
-    the user names is always included.
+    The last checkpoint is chosen for each split, and the best for each benchmark. Results with unusually few examples
+    are skipped. Each `--run` pattern gets its own choice among the `outcomes` that it matches, so a step that the user
+    names is always included.
     """
     if which == "all":
         return list(result_scores)

@@ -113,30 +113,45 @@ class PairTester:
     def _read_blocks(self, results: Mapping[ResultOutcome, Sequence[ResultScore]]) -> list[_Block]:
         """Read the results' per-row scores, and group them into blocks of results with the same examples.
 
-        Results have the same examples if they have the same table of ground truth or, without one, the same ids and
-        images (`cluster`). A result whose rows are gone is left out with a warning.
+        A result whose rows are gone is left out with a warning.
         """
         blocks: dict[Hashable, _Block] = {}
         for outcome, result_scores in results.items():
-            key: Hashable = outcome.benchmark, outcome.truth_id
-            if key in blocks:  # the block's first result gave the ids, images and subsets, so only scores are read
-                rows = self._store.columns(outcome.benchmark, outcome.score_id or "", blocks[key].columns)
-            elif (rows := self._stored.rows(outcome)) is not None:
-                truth = self._stored.truth(outcome)
-                if truth is None:
-                    rows = rows.sort("id")
-                    key = outcome.benchmark, rows.select("id", "cluster").write_csv()
-                if key not in blocks:
-                    blocks[key] = _Block(_with_coded_clusters(rows), truth, _columns_of_metrics(outcome, rows))
-            if rows is None:
+            block_and_rows = self._find_or_add_block(outcome, blocks)
+            if block_and_rows is None:
                 self.warnings.append(RowsAreGone(outcome.title, "other runs"))
                 continue
-            block = blocks[key]
+            block, rows = block_and_rows
             block.outcomes.append(outcome)
             block.values.append(_with_old_values(rows.select(block.columns)))
             by_metric = {result_score.score.metric: result_score for result_score in result_scores}
             block.result_scores = by_metric | block.result_scores  # each metric keeps its first result's score
         return list(blocks.values())
+
+    def _find_or_add_block(
+        self, outcome: ResultOutcome, blocks: dict[Hashable, _Block]
+    ) -> tuple[_Block, pl.DataFrame] | None:
+        """Return the block of results with the same examples as this one, and this result's per-row scores.
+
+        The block is added to `blocks` if it is new. Return None if the result's rows are gone from the store.
+        """
+        truth_key = outcome.benchmark, outcome.truth_id
+        if truth_key in blocks:  # The block already has the ids, images and subsets, so only the scores are read.
+            block = blocks[truth_key]
+            scores = self._store.columns(outcome.benchmark, outcome.score_id or "", block.columns)
+            return None if scores is None else (block, scores)
+        rows = self._stored.rows(outcome)
+        if rows is None:
+            return None
+        truth = self._stored.truth(outcome)
+        if truth is None:  # Without stored ground truth, examples are identified by their ids and images (`cluster`).
+            rows = rows.sort("id")
+            key: Hashable = outcome.benchmark, rows.select("id", "cluster").write_csv()
+        else:
+            key = truth_key
+        if key not in blocks:
+            blocks[key] = _Block(_with_coded_clusters(rows), truth, _columns_of_metrics(outcome, rows))
+        return blocks[key], rows
 
     def _test_blocks(self, ours: _Block, theirs: _Block, index_pairs: Sequence[tuple[int, int]]) -> Iterator[PairTests]:
         """Yield each metric's paired tests, before and after rescoring, on the examples that two blocks share.
@@ -149,7 +164,7 @@ class PairTester:
             if ours.splits & theirs.splits:
                 self.warnings.append(NothingShared(ours.outcomes[0].title, theirs.outcomes[0].title))
             return
-        labels = ours.labels[our_rows]
+        labels = ours.labels[our_rows]  # These give the image, split and subset of each shared example.
         is_whole = labels.height == ours.labels.height == theirs.labels.height
         metrics = _shared_metrics(ours, theirs, labels, is_whole=is_whole)
         if not metrics:
@@ -159,15 +174,16 @@ class PairTester:
             sizes = ours.labels.height, theirs.labels.height, labels.height
             our_result, their_result = pairs[0]
             self.warnings.append(PartlyShared(our_result.title, their_result.title, *sizes))
+
+        # `tables` has each result's per-row scores on the shared examples. `firsts` and `seconds` index into it.
         tables = [table[our_rows] for table in ours.values]
         firsts, seconds = np.array(index_pairs).T
-        if theirs is not ours:  # their results follow ours in `tables`
-            seconds = seconds + len(tables)
+        if theirs is not ours:
             tables += [table[their_rows] for table in theirs.values]
-        values_by_result = old_and_new_values(labels, tables, list(metrics.values()))
-        values_by_metric = zip(*values_by_result, strict=True)
-        for (result_score, metric), old_and_new in zip(metrics.items(), values_by_metric, strict=True):
-            old, new = zip(*old_and_new, strict=True)  # each has one value for each result
+            seconds = seconds + len(ours.values)
+        values_by_result = list(old_and_new_values(labels, tables, list(metrics.values())))
+        for metric_index, (result_score, metric) in enumerate(metrics.items()):
+            old, new = zip(*(values[metric_index] for values in values_by_result), strict=True)
             examples = int(max(value.counts.sum() for value in new))
             old_tests = _test_differences(old, metric, firsts, seconds)
             new_tests = _test_differences(new, metric, firsts, seconds)

@@ -25,8 +25,8 @@ def scores_of_column(
 ) -> list[ResultScore]:
     """Return the column's score for each result that has one, or raise a usage error if it is unknown or ambiguous.
 
-    `rows` holds the results of each row of the table. If several benchmarks have the column's heading, the one that
-    most rows have is chosen.
+    `column.split` is the name that the user gave: a split, a dataset, a subset or a printed heading. `rows` holds the
+    results in each row of the table. If the name matches scores on several splits, the split in most rows is chosen.
     """
     metrics = [column.metric] if column.metric else []
     try:

@@ -12,6 +12,7 @@ from vlm_rescore.analysis.groups import signatures_of
 from vlm_rescore.analysis.independent_runs import LeftOut
 from vlm_rescore.analysis.pairing import pool_of
 from vlm_rescore.analysis.table_cells import Cell, Table
+from vlm_rescore.core.outcomes import ResultOutcome
 from vlm_rescore.core.steps import checkpoint_of
 from vlm_rescore.core.words import abbreviate, count, natural_order
 from vlm_rescore.reports import escaping, latex_tables, text
@@ -50,19 +51,29 @@ def render_paper_table(table: Table, form: str, command: str) -> str:
     return _as_text(layouts, text.joined(*legend, *describe_omissions(table)), list(map(str, table.signatures)), form)
 
 
+def _omissions_relevant_to(
+    layout: Layout, outcomes: Sequence[ResultOutcome], left_out: Sequence[LeftOut]
+) -> list[LeftOut]:
+    """Return the omitted runs that the caption of one table should name. `outcomes` are the results in that table."""
+    splits = {cell.split for cell in layout.cells}
+    pools = set(map(pool_of, outcomes))  # A pool is a set of datasets whose results can have examples in common.
+
+    def is_relevant(omitted: LeftOut) -> bool:
+        if omitted.why == "part of a split":
+            partly_evaluated_split = omitted.what
+            return partly_evaluated_split in splits
+        return not omitted.pool or omitted.pool in pools  # A run with no recorded pool is named in every caption.
+
+    return list(filter(is_relevant, left_out))
+
+
 def _as_latex(table: Table, layout: Layout, command: str) -> str:
     """Return one layout as a LaTeX float.
 
     Its caption covers only its own benchmark, since a paper may print it alone.
     """
     outcomes = [line.outcome for cell in layout.cells for line in table.lines_of(cell)]
-    pools = {"", *map(pool_of, outcomes)}  # With "", an omitted run that records no pool is named in every caption.
-    splits = {cell.split for cell in layout.cells}
-    # The caption names a run that was left out for covering only part of a split if this table has that split. It names
-    # any other omitted run if the table has its pool, the results with which it can share examples.
-    left_out = [
-        run for run in table.left_out if (run.what in splits if run.why == "part of a split" else run.pool in pools)
-    ]
+    left_out = _omissions_relevant_to(layout, outcomes, table.left_out)
     title = f"{layout.title.rstrip('/')}." if layout.title else ""
     caption = text.joined(title, *_legend(layout.cells, table, "latex"), *describe_omissions(table, left_out))
     # The digest lets an author see whether a table in the paper still has the current numbers.
@@ -204,16 +215,17 @@ def _legend(cells: Sequence[Cell], table: Table, form: str) -> list[str]:
     if any(cell.runs == 1 for cell in cells):
         tests.append("a paired test of single runs, which ignores the variation between seeds")
     best_style, near_best_style = _STYLES[form]
-    has_typed_in = any(cell.published for cell in cells)
-    if tests:
-        legend.append(f"{best_style}: the best score{' of those scored here' if has_typed_in else ''}.")
+    has_published_scores = any(cell.published for cell in cells)
+    has_scored_runs = any(cell.runs >= 1 for cell in cells)
+    if has_scored_runs:
+        legend.append(f"{best_style}: the best score{' of those scored here' if has_published_scores else ''}.")
     if any(cell.p_value is not None for cell in cells):
         corrected = correction(cell.comparisons for cell in cells)
         criterion = f"p is 0.05 or more {corrected}, by {', or '.join(tests)}"
         legend.append(f"{near_best_style}: not significantly worse ({criterion}).")
     if table.spec:
         legend += _spec_legend(cells, table)
-    if has_typed_in:
+    if has_published_scores:
         legend.append("*: as published elsewhere, and not rescored or tested.")
     if any(cell.on_other_examples for cell in cells):
         legend.append("¶: not ranked, because its examples differ from the rest of its column.")

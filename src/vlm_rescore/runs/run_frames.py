@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from vlm_rescore.core.causes import Cause
@@ -52,22 +52,30 @@ def transform_to_backfill(result: ResultFiles) -> Backfill:
     One is needed if there is none, or if the one that we wrote is outdated. Any reason why the result's frame is
     unknown, and any warnings about the frame, are returned too.
     """
-    declared = read_declarations(result, run_frame(result))
-    # The declared convention's default frame can stand in for a missing frame, but not for an invalid one.
-    has_default_frame = declared.decoding and declared.decoding.convention.default_frame and not declared.run.is_broken
-    fault = None if declared.frame or has_default_frame else declared.run.fault
-    user_overrides_frame = "frame" in declared.choices
-    warnings = () if user_overrides_frame else declared.run.warnings
+    refusal, warnings = _frame_problems(result)
     configured = _if_readable(lambda: _config_transform(result))
     if configured is None or configured.policy not in FRAMES:
-        return Backfill(new_file=None, policy=None, refusal=fault, warnings=warnings)
+        return Backfill(new_file=None, policy=None, refusal=refusal, warnings=warnings)
 
     saved = _if_readable(lambda: _saved_transform(result))
     is_outdated = saved is not None and saved.is_ours and saved != configured
     new_file = None
     if is_outdated or result.run_files.transform is None:
         new_file = NewFile(result.folder / TRANSFORM_FILE, configured.encode(), replaces=is_outdated)
-    return Backfill(new_file, configured.policy, fault, warnings)
+    return Backfill(new_file, configured.policy, refusal, warnings)
+
+
+def _frame_problems(result: ResultFiles) -> tuple[Refusal | None, Sequence[ResultWarning]]:
+    """Return the reason why the result's frame is unknown (None if it is known), and the warnings about that frame."""
+    # `declared.run` is what the run's transform file or config says, and `declared.choices` what the user chose.
+    declared = read_declarations(result, run_frame(result))
+    has_default_frame = declared.decoding and declared.decoding.convention.default_frame
+    # The coordinate convention's default frame can stand in for a missing frame, but not for an invalid one.
+    is_frame_known = declared.frame or (has_default_frame and not declared.run.is_broken)
+    user_overrides_frame = "frame" in declared.choices
+    refusal = None if is_frame_known else declared.run.fault
+    warnings = () if user_overrides_frame else declared.run.warnings
+    return refusal, warnings
 
 
 def _saved_transform(result: ResultFiles) -> Transform | None:

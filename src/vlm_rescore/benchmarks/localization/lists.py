@@ -57,20 +57,22 @@ class Lists(Localization):
 
         `matched` says for each prediction whether it matches a target, and `found` the same for each target.
         """
-        matching, truth, reported = grading.matching, grading.saved.examples.targets.members, grading.saved.reported
-        assert matching
+        matching, truth = grading.matching, grading.saved.examples.targets.members
+        assert matching  # Both are always set for a benchmark whose answers are lists.
         assert truth
         values = {**matching.columns, self._overlap_column: matching.overlap}
-        if reported:
+        if reported := grading.saved.reported:  # The result's own per-row scores are stored as the old ones.
             old = self.kind.as_reported(reported.hit, reported.overlap)
             values |= {OLD + name: column for name, column in old.items()}
-        predicted = matching.predicted
-        errors = pl.Series(self.kind.misses).gather(matching.misses)
+        error_names, error_index_by_row = self.kind.misses, matching.misses
+        errors = pl.Series(error_names).gather(error_index_by_row)
         errors = errors.scatter(grading.official.hit.nonzero()[0], None)  # a hit has no kind of error
+        predicted = matching.predicted
+        coordinates = predicted.boxes[list(self.kind.edges)].T  # A time span uses only two of a box's four edges.
         return {
             **{name: pl.Series(column, nan_to_null=True).cast(self.columns[name]) for name, column in values.items()},
             "error": errors,
-            "predictions": as_lists(predicted.boxes[list(self.kind.edges)].T, predicted.counts),
+            "predictions": as_lists(coordinates, predicted.counts),
             "matched": as_lists(matching.is_matched, predicted.counts),
             "found": as_lists(matching.is_found, truth.counts),
         }

@@ -16,15 +16,16 @@ from vlm_rescore.reports.page.contents import Contents
 def build_blocks(contents: Contents) -> list[dict[str, Any]]:
     """Return the data from which the page computes the confidence interval between any two results.
 
-    A block covers one leaderboard column, one way of scoring (official or on the original image) and one set of
-    examples. It has a vector for each result, with an entry for each cluster of examples. The distance between two
-    vectors gives the standard error of the results' difference.
+    It has a vector for each main score of each result, with an entry for each cluster of examples. The distance between
+    two vectors gives the standard error of the results' difference. Vectors that can be compared form one block.
     """
-    wanted: dict[Identity, list[MetricScore]] = defaultdict(list)
-    for outcome, score, in_image in contents.result_scores.values():
-        if outcome.is_scored and score.headline:
-            wanted[outcome.identity] += filter(None, (score, in_image))
-    results = [(contents.outcomes[contents.index[identity]], scores) for identity, scores in wanted.items()]
+    main_scores: dict[Identity, list[MetricScore]] = defaultdict(list)
+    for outcome, official_score, image_space_score in contents.result_scores.values():
+        if outcome.is_scored and official_score.headline:
+            main_scores[outcome.identity].append(official_score)
+            if image_space_score:
+                main_scores[outcome.identity].append(image_space_score)
+    results = [(contents.outcomes[contents.index[identity]], scores) for identity, scores in main_scores.items()]
     return list(_blocks(contents, error_vectors.read_vectors(contents.store, results)))
 
 
