@@ -9,7 +9,7 @@ from vlm_rescore.core.scores import MetricScore
 def cell_heading(score: MetricScore) -> tuple[str, str]:
     """Return the upper and the lower heading of a score's column, such as `("Mobile", "text")` or `("", "Overall")`.
 
-    A cell is a part of a benchmark that papers print separately: a group, such as mobile, with a type of UI element.
+    The score's subset is a group and a UI element (`mobile_text`), only an element (`text`), only a group, or empty.
     """
     subset = score.key.subset
     group, _, element = subset.rpartition("_")
@@ -17,6 +17,7 @@ def cell_heading(score: MetricScore) -> tuple[str, str]:
         return _capitalized(group) or "All", element
     if subset:
         return _capitalized(subset), "all"
+    # `cell` marks the scores in a benchmark's breakdown. The only one with no subset is the mean of the cells.
     return "", "Mean of cells" if score.cell else "Overall"
 
 

@@ -99,7 +99,7 @@ def _group_by_answers(store: Store, candidates: Iterable[Sequence[ResultOutcome]
         hashes = tuple(sorted(file.sha256 for file in complete.files("predictions")))
         if not (hashes and all(hashes)):  # Without every file's hash, the result gets a key of its own.
             return outcome.identity
-        # Several results in one file share its hash, and may have equal scores by chance.
+        # Results that share a folder may come from one file and so have the same hash. Their names tell them apart.
         return hashes, outcome.name if shares_its_folder else ""
 
     for group in candidates:
@@ -107,7 +107,7 @@ def _group_by_answers(store: Store, candidates: Iterable[Sequence[ResultOutcome]
         results_per_folder = Counter(outcome.folder for outcome in group)
         for outcome in group:
             by_files[files_key(outcome, shares_its_folder=results_per_folder[outcome.folder] > 1)].append(outcome)
-        if len(by_files) == 1:
+        if len(by_files) == 1:  # There is nothing to merge, so the answers need not be read.
             yield from by_files.values()
             continue
         by_answers: dict[Hashable, list[ResultOutcome]] = defaultdict(list)

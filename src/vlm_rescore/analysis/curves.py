@@ -216,7 +216,8 @@ class PanelMaker:
     def _series_by_run(self, result_scores: Sequence[ResultScore]) -> dict[str, list[ResultScore]]:
         """Return each training run's scores in the order of their steps, under the run's title.
 
-        If every checkpoint has several files on this split, each file name gets a series of its own.
+        A run that saves several files at a step, under names that recur, gets a series for each file name. The title
+        then includes that name. It also includes the root folder if runs in several roots have the same name.
         """
         by_run: dict[tuple[str, str], list[ResultScore]] = defaultdict(list)
         for result_score in result_scores:
@@ -224,11 +225,11 @@ class PanelMaker:
         roots_per_run = Counter(run for run, _ in by_run)
         series: dict[str, dict[int, ResultScore]] = defaultdict(dict)
         for (run, root), run_scores in by_run.items():
-            names = [checkpoint_of(result_score.outcome.name).training_run for result_score in run_scores]
+            names_without_step = [checkpoint_of(result_score.outcome.name).training_run for result_score in run_scores]
             steps = {result_score.outcome.step for result_score in run_scores}
-            # Some step has several files, and some file name recurs once its step is removed.
-            has_series_per_file = len(steps) < len(run_scores) and len(set(names)) < len(names)
-            for result_score, name in zip(run_scores, names, strict=True):
+            has_several_files_at_a_step = len(steps) < len(run_scores)
+            has_series_per_file = has_several_files_at_a_step and len(set(names_without_step)) < len(run_scores)
+            for result_score, name in zip(run_scores, names_without_step, strict=True):
                 details = [root] if roots_per_run[run] > 1 else []
                 if has_series_per_file:
                     details.append(name)

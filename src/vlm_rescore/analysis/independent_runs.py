@@ -59,9 +59,9 @@ def _shared_baselines(
 ) -> Iterator[ResultOutcome]:
     """Yield the evaluations of a base model that were copied into this experiment from elsewhere.
 
-    Such a result has no training step, and has a copy outside `results`. That may be a backup of a real run, so more
-    evidence is needed: checkpoints beside it, a copy of the same name among the table's results (`in_table`), or
-    several copies.
+    `results` are those averaged in one table cell, and `in_table` holds those of the whole table. A copied base model
+    has no training step, and has a copy outside `results`. So does a real run that was backed up, so one more sign is
+    needed: `results` include checkpoints, the table has a copy of the same name, or there are several outside copies.
     """
     inside = {outcome.identity for outcome in results}
     has_checkpoints = any(outcome.step for outcome in results)

@@ -72,6 +72,7 @@ def _find_locations(
         if from_options is None:
             raise
         return from_options  # An existing path can be shown even if there is no store, or it lacks this run.
+    # The stored results are already filtered by `benchmarks`, so those patterns are not passed on.
     return _Locations(stored.results, roots or stored.roots, given_dataset_roots or stored.dataset_roots)
 
 

@@ -45,10 +45,10 @@ _FAMILY = r"refcoco[-_ ]?(\+|plus|p(?![a-z])|g(?![a-z]))?"
 
 def family_named(text: str) -> str | None:
     """Return `refcoco`, `refcoco+` or `refcocog` for the last mention of one in `text`, or None."""
-    mentions = re.findall(_FAMILY, text.lower())
-    if not mentions:
+    suffixes = re.findall(_FAMILY, text.lower())  # what follows each `refcoco`: nothing, `g`, `+`, `plus` or `p`
+    if not suffixes:
         return None
-    return f"refcoco{mentions[-1]}" if mentions[-1] in ("", "g") else "refcoco+"
+    return f"refcoco{suffixes[-1]}" if suffixes[-1] in ("", "g") else "refcoco+"
 
 
 def split_named(text: str) -> str | None:
@@ -114,8 +114,9 @@ def candidates(
     edges = known.select(EDGES).to_numpy().T
     if not in_pixels:
         edges = as_fractions(edges, known.select("width", "height").to_numpy().T)
+    # Shortlist the pairs of a box and an object by one number, and then compare the edges of only those pairs.
     if image_ids is None:
-        # Boxes that are nearly equal have nearly equal sums, and with irrational weights few others do.
+        # Nearly equal boxes have nearly equal weighted sums of their edges. With irrational weights, few others do.
         weights = np.sqrt([1, 2, 3, 5])
         rows, object_rows = _pairs_within(weights @ boxes, weights @ edges, weights.sum() * tolerance)
     else:

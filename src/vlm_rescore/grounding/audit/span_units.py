@@ -29,9 +29,9 @@ def span_candidates(sample: Sample, in_use: Decoding) -> list[Candidate]:
     weak model can raise its IoU merely by covering more of each video. So frame numbers are included only if they beat
     the same answers shuffled across videos by much more than any plain unit does.
     """
-    whole_video = PLAIN_UNITS[0].known_frame
-    decodings = dict.fromkeys([in_use.in_frame(whole_video), *PLAIN_UNITS])
-    known = [Candidate(sample, decoding) for decoding in decodings]
+    whole_video = PLAIN_UNITS[0].known_frame  # Every unit has this coordinate frame, which covers the whole video.
+    distinct_decodings = dict.fromkeys([in_use.in_frame(whole_video), *PLAIN_UNITS])
+    known = [Candidate(sample, decoding) for decoding in distinct_decodings]
     known_gains = [candidate.gain_over_chance.size for candidate in known if _is_usable(candidate)]
     min_gain = _TIMES_BETTER * max(known_gains, default=0)
     fitted = [
@@ -46,8 +46,9 @@ def _fit_frame_numbers(
 ) -> Candidate | None:
     """Return the best decoding of answers as video frame numbers, or None unless it beats chance by over `min_gain`.
 
-    `values` are the familiar frame counts or frame rates to try. If a value slightly below or above the best one fits
-    better by two standard errors, the familiar one is only near the real value, so that is kept as an alternative.
+    `values` are the familiar frame counts or frame rates to try. The real value may be none of them, so the values
+    just below and above the best are tried too. Any that fits better by two standard errors is listed as an
+    alternative.
     """
     tried = {value: Candidate(sample, decoding_for(value)) for value in values}
     best_value = max(tried, key=lambda value: tried[value].mean_fit if _is_usable(tried[value]) else 0)
