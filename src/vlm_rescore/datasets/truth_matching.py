@@ -47,8 +47,7 @@ _ANY_NUMBER_OF_REPEATS = -1
 
 def attach_ground_truth(rows: ExampleRows, result: ResultFiles) -> GroundTruth:
     """Return the ground truth of the rows of a harness's log. It is cached, so logs with equal rows share it."""
-    targets = rows.shapes and (rows.shapes.numbers, rows.shapes.polygons)
-    rows_digest = digest_of((rows.table.hash_rows().to_numpy(), targets))
+    rows_digest = digest_of((rows.table.hash_rows().to_numpy(), rows.shapes))
     content = rows_digest, rows.declared, rows.are_clicks, rows.is_osworld
     cache_key = content, sources_of_truth(rows.name, result)
     return prepare_once(cache_key, partial(find_ground_truth, rows, result))

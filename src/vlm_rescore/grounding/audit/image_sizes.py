@@ -52,15 +52,15 @@ def drift_of_some_sizes(candidate: Candidate) -> Drift | None:
     usable = np.flatnonzero(((predicted > 0) & (true > 0)).all(axis=0))  # a scale is a ratio of positive coordinates
     per_row = np.array([predicted, true, sample.tolerance])
     _, size_of_row, counts = np.unique(sample.targets.size_groups[usable], return_inverse=True, return_counts=True)
-    gains = {}
+    scales_and_gains = []
     for size in np.flatnonzero(counts >= _MIN_ROWS):
         rows = usable[size_of_row == size]
         if found := _best_scale_and_gain(*per_row.take(rows, axis=2)):
-            scale_xy, gain = found
-            gains[scale_xy] = gain
-    if sum(gains.values()) <= _MIN_AFFECTED_SHARE * len(sample.targets):
+            scales_and_gains.append(found)
+    if sum(gain for _, gain in scales_and_gains) <= _MIN_AFFECTED_SHARE * len(sample.targets):
         return None
-    return Drift(scale_xy=max(gains, key=lambda scale: gains[scale]), offset_xy=(0.0, 0.0))
+    (across, down), _ = max(scales_and_gains, key=lambda scale_and_gain: scale_and_gain[1])
+    return Drift(scale_xy=(across, down), offset_xy=(0.0, 0.0))
 
 
 def _best_scale_and_gain(predicted: Floats, true: Floats, tolerance: Floats) -> tuple[tuple[float, ...], float] | None:
