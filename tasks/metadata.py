@@ -43,9 +43,9 @@ class Dataset:
 class CheckedMetadata:
     """What was found out about one dataset's metadata. With every field empty, it was already up to date."""
 
-    written: Location | None = None
+    written_file: Location | None = None
     """The metadata file, if it has just been written."""
-    unwritten: Location | None = None
+    outdated_file: Location | None = None
     """The metadata file, if it is absent or outdated and this batch may not write it. Workers then read the images."""
     images_digest: str | None = None
     """A hash of the images' sizes, which takes the place of the unwritten file among a score's inputs."""
@@ -55,14 +55,14 @@ class CheckedMetadata:
     @property
     def changes_the_plan(self) -> bool:
         """Whether the dataset's results have other inputs now than the first plan saw."""
-        return bool(self.written or self.unwritten)
+        return bool(self.written_file or self.outdated_file)
 
     def apply_to(self, result: ResultFiles) -> ResultFiles:
         """Return the result with this check's `images_digest`, and without any metadata file that was left outdated.
 
         That hash of the images' sizes stands in for the outdated file. If the file is up to date, the hash is None.
         """
-        outdated_path = self.unwritten.path if self.unwritten else None
+        outdated_path = self.outdated_file.path if self.outdated_file else None
         truth = tuple(file for file in result.truth if file.path != outdated_path)
         return replace(result, truth=truth, images_digest=self.images_digest)
 
@@ -77,7 +77,7 @@ class _CachedCheck(msgspec.Struct):
     """The metadata files and the images that were checked."""
     versions_hash: str
     """A hash of those files' sizes and stamps."""
-    unwritten: str | None
+    outdated_file_name: str | None
     """The name of the metadata file, if it was outdated and was not written."""
     images_digest: str
 
@@ -112,11 +112,13 @@ def build(dataset: Dataset) -> CheckedMetadata:
     batch = dataset.batch
     cached = None if batch.force else _cached_check(dataset)
     if cached:
-        outdated_file_name = cached.unwritten
+        outdated_file_name = cached.outdated_file_name
         if not outdated_file_name:
             return CheckedMetadata()
         if batch.store_only:  # It may not write the file, so a new check would gain nothing.
-            return CheckedMetadata(unwritten=dataset.folder / outdated_file_name, images_digest=cached.images_digest)
+            return CheckedMetadata(
+                outdated_file=dataset.folder / outdated_file_name, images_digest=cached.images_digest
+            )
     metadata = BENCHMARKS[dataset.benchmark].metadata(dataset.folder, dataset.suffix)
     if metadata is None:  # This benchmark has no metadata file.
         return CheckedMetadata()
@@ -129,7 +131,7 @@ def _write_if_allowed(batch: Batch, metadata: Metadata) -> CheckedMetadata:
     """Write the new metadata file, if there is one and the batch may write in the dataset root.
 
     A dry run and a batch with `--store-only` may not. If they need the new file, the returned record has its path as
-    `unwritten`, and a hash of the images' sizes to stand in for it. An empty record means the existing file will do.
+    `outdated_file`, and a hash of the images' sizes to stand in for it. An empty record means the old file will do.
     """
     new_file = metadata.new_file
     if new_file is None:
@@ -137,9 +139,9 @@ def _write_if_allowed(batch: Batch, metadata: Metadata) -> CheckedMetadata:
     if metadata.optional:  # The existing file is usable, so a failure to replace it is not an error.
         with contextlib.suppress(Refusal):
             if not (batch.dry_run or batch.store_only) and write(new_file.target, new_file.content):
-                return CheckedMetadata(written=new_file.target)
+                return CheckedMetadata(written_file=new_file.target)
         return CheckedMetadata()
-    left_outdated = CheckedMetadata(unwritten=new_file.target, images_digest=metadata.images_digest)
+    left_outdated = CheckedMetadata(outdated_file=new_file.target, images_digest=metadata.images_digest)
     if batch.store_only:
         return left_outdated
     check_writable(new_file.target)
@@ -148,18 +150,18 @@ def _write_if_allowed(batch: Batch, metadata: Metadata) -> CheckedMetadata:
         return replace(left_outdated, action=action)
     # If the file is new, another batch may create it first. It is then up to date, but there is no action to report.
     was_written_by_us = write(new_file.target, new_file.content, replace=new_file.replaces)
-    return CheckedMetadata(written=new_file.target, action=action if was_written_by_us else None)
+    return CheckedMetadata(written_file=new_file.target, action=action if was_written_by_us else None)
 
 
 def _save_check(dataset: Dataset, metadata: Metadata, checked: CheckedMetadata) -> None:
     """Cache the outcome of a check, with the versions of the files that it depends on."""
     files = dict(metadata.looked_at)
-    if checked.written:
-        files[checked.written] = checked.written.as_file()
+    if checked.written_file:
+        files[checked.written_file] = checked.written_file.as_file()
     check = _CachedCheck(
         paths=[location.path for location in files],
         versions_hash=_hash_versions(files.values()),
-        unwritten=checked.unwritten.name if checked.unwritten else None,
+        outdated_file_name=checked.outdated_file.name if checked.outdated_file else None,
         images_digest=metadata.images_digest,
     )
     dataset.cache.put(_cache_name(dataset), zlib.compress(msgspec.json.encode(check), 1), str(dataset.folder))

@@ -18,7 +18,7 @@ from vlm_rescore.storage.location import Location
 from vlm_rescore.tasks import metrics_file, metrics_names
 from vlm_rescore.tasks.jobs import Job
 from vlm_rescore.tasks.plan import Plan
-from vlm_rescore.tasks.rescore import Rescored, mark_if_stopped
+from vlm_rescore.tasks.rescore import Rescored, mark_stale_if_refused
 
 
 class MetricsFolders:
@@ -79,10 +79,10 @@ class MetricsFolders:
             write_failed = isinstance(written, Refusal)
             may_mark_stale = old_file not in in_use or write_failed
             if job.shares_folder and job.output and old_file and may_mark_stale:
-                mark_if_stopped(job, outcome, old_file)  # This marks the file only if `outcome` is a refusal.
+                mark_stale_if_refused(job, outcome, old_file)  # This marks the file only if `outcome` is a refusal.
         return outcomes
 
-    def finish_remaining(self) -> Mapping[Identity, ResultOutcome]:
+    def rename_remaining_files(self) -> Mapping[Identity, ResultOutcome]:
         """Rename the metrics files where needed in the folders in which nothing was rescored.
 
         Return the new outcome of every result whose file this batch renamed without rescoring it.

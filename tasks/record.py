@@ -115,7 +115,7 @@ def record(
     progress.end()
     store, problems = plan.stored.store, list(plan.discovery.problems)
     # A result that was not rescored may still need its metrics file renamed, which gives it a new outcome.
-    after_renaming = folders.finish_remaining()
+    after_renaming = folders.rename_remaining_files()
     not_rescored = [after_renaming.get(outcome.identity, outcome) for outcome in plan.without_jobs]
     outcomes = sorted([*not_rescored, *rescored], key=lambda outcome: outcome.identity)
     if plan.is_recorded:

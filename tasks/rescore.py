@@ -92,7 +92,7 @@ def rescore(chunk: Chunk) -> list[Rescored]:
             finished = catch_refusal(partial(_write_metrics, attempt), job)
         outcome = job.refused(finished) if isinstance(finished, Refusal) else finished
         if job.output and not job.shares_folder:
-            mark_if_stopped(job, outcome, job.output)
+            mark_stale_if_refused(job, outcome, job.output)
         return Rescored(outcome)
 
     return concurrently(finish, range(len(attempts)))
@@ -283,7 +283,7 @@ def _write_metrics(unsaved: _Unsaved, job: Job) -> ResultOutcome:
     return unsaved.outcome.replace(inputs=(*unsaved.outcome.inputs, written))
 
 
-def mark_if_stopped(job: Job, outcome: ResultOutcome, output: Location) -> None:
+def mark_stale_if_refused(job: Job, outcome: ResultOutcome, output: Location) -> None:
     """If the outcome is a refusal, mark the result's earlier metrics file as stale so that nobody quotes it."""
     problem, is_dry_run = outcome.problem, job.store is None
     if problem and not is_dry_run:

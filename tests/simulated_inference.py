@@ -152,7 +152,7 @@ def inferred_accuracy(kind, answers, targets):
     table = table.with_columns(
         id=pl.lit(""), subset=pl.lit(""), split=pl.lit(""), image=pl.Series(targets.images).cast(str)
     )
-    hints = DecodingHints(otherwise=Skipped(Cause.UNKNOWN_DECODING, "", "", ""))
+    hints = DecodingHints(refusal_if_unresolved=Skipped(Cause.UNKNOWN_DECODING, "", "", ""))
     saved = SavedAnswers(
         dataset="", examples=Examples(table), texts=pl.Series(answers.texts), answers=answers, hints=hints
     )

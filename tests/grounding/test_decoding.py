@@ -86,8 +86,8 @@ def test_a_models_name_gives_its_makers_limits(name, answers, bounds):
 
 
 def test_a_resize_that_depends_on_the_image_needs_its_size():
-    def can_place(unsized, **choices):
-        targets = Targets(np.ones((4, 1)), np.ones((2, 1)), np.zeros(1, int), unsized=unsized)
+    def can_place(units_if_unsized, **choices):
+        targets = Targets(np.ones((4, 1)), np.ones((2, 1)), np.zeros(1, int), units_if_unsized=units_if_unsized)
         return targets.can_place(Decoding.named("resize-naive", "pixels", **choices))
 
     assert can_place("pixels") and can_place("pixels", scale_factor=2) and can_place("fractions", screen="1366x768")

@@ -26,7 +26,7 @@ MUG = np.array([[192.0], [48.0], [384.0], [336.0]])
 )
 def test_a_box_goes_into_each_frame_and_back(frame, in_frame):
     targets = Targets(MUG, SIZE, np.zeros(1, int))
-    assert targets.projected(Frame.named(frame))[:, 0] == pytest.approx(in_frame)
+    assert targets.clamped_to_frame(Frame.named(frame))[:, 0] == pytest.approx(in_frame)
     grades = BoxKind().grade(Answers([str(list(in_frame))]), Decoding.named(frame), targets)
     assert grades.in_image == pytest.approx(MUG)
 

@@ -87,4 +87,4 @@ def test_no_resize_explains_a_method_that_zooms():
 
 def test_without_image_sizes_no_resize_is_fitted():
     parsed, saved, targets = simulated_script(SCREENS, {"longest_side": 800}, 2)
-    assert conversion(parsed, saved, replace(targets, unsized="pixels"), None).share < 0.05
+    assert conversion(parsed, saved, replace(targets, units_if_unsized="pixels"), None).share < 0.05

@@ -396,7 +396,7 @@ def test_a_bare_number_is_cocos_id_for_boxes_that_are_too_coarse_to_match_alone(
         row["gt_bbox"] = [
             round(edge / side, 2) for edge, side in zip(row["gt_bbox"], sizes[row["image"]] * 2, strict=True)
         ]
-    assert vlm_rescore.score(rows, answers=1000).localization.examples.unsized is None
+    assert vlm_rescore.score(rows, answers=1000).localization.examples.units_if_unsized is None
 
 
 @pytest.mark.parametrize("split", ["screenspot", "screenspot_v2"])

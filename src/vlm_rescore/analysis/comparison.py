@@ -76,7 +76,7 @@ def against_baseline(store: Store, baseline: str, selection: Selection) -> Compa
     sections = tabulate(lines, copies, ranked=False)
     warnings = pairer.warnings + copies.warnings(selected)
     _require_a_comparison(sections, bases)
-    other_seeds = sorted({line.row.run for line in lines if line.has_baselines_config and line.is_significant})
+    other_seeds = sorted({line.row.run for line in lines if line.differs_only_by_seed and line.is_significant})
     if other_seeds:
         warnings.append(OnlySeedsDiffer(other_seeds))
     # Pairing put the baseline's score in `old` for the significance tests. It now moves to its own column, and `old`
@@ -109,9 +109,9 @@ def _lines_against_baseline(
     for base, matched_scores in counterparts.items():
         for line in pairer.lines(matched_scores, base, baseline):
             # A result with the baseline's own answers does not count in the correction for multiple comparisons.
-            line.is_test = line.is_test and copies.answers(base) != copies.answers(outcome)
+            line.counts_in_correction = line.counts_in_correction and copies.answers(base) != copies.answers(outcome)
             line.ranked_new = line.row.new  # Lines are ordered by their score on the examples shared with the baseline.
-            line.has_baselines_config = base.run != outcome.run and _has_same_config_but_for_seed(outcome, base)
+            line.differs_only_by_seed = base.run != outcome.run and _has_same_config_but_for_seed(outcome, base)
             line.row.baseline, line.row.baseline_old = baseline, _old_score(base_scores[base], line)
             lines.append(line)
     return lines
@@ -170,7 +170,7 @@ def _scores_by_result_and_metric(
 
 def _require_a_comparison(sections: Sequence[Section], bases: Collection[ResultOutcome]) -> None:
     """Raise a usage error if nothing is tested because the baseline matches several results on the same examples."""
-    if any(line.is_test for section in sections for line in section.lines):
+    if any(line.counts_in_correction for section in sections for line in section.lines):
         return
     base_ids = {base.identity for base in bases}
     for section in sections:

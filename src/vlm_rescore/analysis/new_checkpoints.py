@@ -49,14 +49,14 @@ class NewCheckpoint:
     """A new checkpoint's score, with its differences from earlier checkpoints."""
 
     result_score: ResultScore
-    previous: Difference
-    highest: Difference
-    """The difference from the best earlier checkpoint. It is the same object as `previous` if that one is the best."""
+    from_previous: Difference
+    from_best: Difference
+    """The difference from the best earlier checkpoint. It is `from_previous` itself if that one is the best."""
 
     @property
     def differences(self) -> list[Difference]:
         """The distinct differences, of which there are one or two."""
-        return [self.previous] if self.highest is self.previous else [self.previous, self.highest]
+        return [self.from_previous] if self.from_best is self.from_previous else [self.from_previous, self.from_best]
 
 
 def new_checkpoints(
@@ -112,7 +112,7 @@ def _compare_in_series(
         from_best = None
         if best is not previous:
             from_best = _test_difference(stored_rows, checkpoint, best, alternatives=len(comparable))
-        yield NewCheckpoint(checkpoint, previous=from_previous, highest=from_best or from_previous)
+        yield NewCheckpoint(checkpoint, from_previous, from_best=from_best or from_previous)
 
 
 def _best_of(checkpoints: Sequence[ResultScore], *, lower_is_better: bool) -> ResultScore:

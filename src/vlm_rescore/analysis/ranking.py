@@ -68,7 +68,7 @@ def _flag_copies(lines: Sequence[Line], copies: Copies) -> list[tuple[Line, Line
         if original:
             line.row.copy_of = original.row.run
             # A copy's change from old to new is a significance test of its own only if its old score differs.
-            line.is_test = line.is_test and line.row.old != original.row.old
+            line.counts_in_correction = line.counts_in_correction and line.row.old != original.row.old
             repeats.append((line, original))
     return repeats
 
@@ -83,12 +83,12 @@ def add_statistics(lines: Sequence[Line]) -> None:
     delta_errors = _to_array(line.estimate.delta_se for line in lines)
     delta_margins = statistics.margins(delta_errors, clusters)
     p_values = statistics.p_values(deltas, delta_errors, clusters)
-    is_test = np.array([line.is_test for line in lines], dtype=bool)
+    counts_in_correction = np.array([line.counts_in_correction for line in lines], dtype=bool)
     families = families_of([line.result_score for line in lines])
     # A line that is no test of its own, such as a copy of another run, gets a p-value but must not weaken the others.
-    among_tests = correct_p_values(np.where(is_test, p_values, np.nan), families)
+    among_tests = correct_p_values(np.where(counts_in_correction, p_values, np.nan), families)
     among_all = correct_p_values(p_values, families)
-    corrected = np.where(is_test, among_tests.p_values, among_all.p_values)
+    corrected = np.where(counts_in_correction, among_tests.p_values, among_all.p_values)
     for line, tests_in_family in zip(lines, among_tests.tests, strict=True):
         line.row.comparisons = tests_in_family
 
@@ -169,8 +169,8 @@ def _assign_ranks(lines: Sequence[Line]) -> None:
     for line, rank in zip(lines, _compute_ranks([line.sort_value for line in lines], rivals), strict=True):
         line.row.rank_new = rank
     with_old = [line for line in lines if line.ranked_old is not None]
-    # A copy whose old score differs from its original's (`is_test`) did take a place in the old ranking.
-    rivals = [line.old_sort_value for line in with_old if line.row.copy_of is None or line.is_test]
+    # A copy whose old score differs from its original's (`counts_in_correction`) did take a place in the old ranking.
+    rivals = [line.old_sort_value for line in with_old if line.row.copy_of is None or line.counts_in_correction]
     for line, rank in zip(with_old, _compute_ranks([line.old_sort_value for line in with_old], rivals), strict=True):
         line.row.rank_old = rank
     old, new = _to_array(line.row.rank_old for line in with_old), _to_array(line.row.rank_new for line in with_old)

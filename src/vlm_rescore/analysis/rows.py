@@ -83,12 +83,12 @@ class Line(Struct, gc=False):
     ranked_new: float | None
     """The score that decides the new rank. `ranked_old` decides the old one."""
     label: str = ""
-    is_test: bool = True
+    counts_in_correction: bool = True
     """Whether its test counts in the correction for multiple comparisons.
 
     It does not for a copy, for a baseline against itself, or for a result with no current score.
     """
-    has_baselines_config: bool = False
+    differs_only_by_seed: bool = False
     """Whether the run differs from the baseline only in seeds and names."""
 
     @classmethod
@@ -135,8 +135,15 @@ class Line(Struct, gc=False):
         if estimate is None:  # these break the stored change down by cause, so they do not apply to another estimate
             row.by_reading, row.by_frame, row.by_clamping = score.by_reading, score.by_frame, score.by_clamping
         ranked_new = result_score.in_space(space).new
-        # `is_test` says whether the row's significance test counts in the correction for multiple comparisons.
-        return cls(row, result_score, shown, ranked_old=shown.old, ranked_new=ranked_new, is_test=outcome.is_scored)
+        # Only the test of a current score counts in the correction for multiple comparisons.
+        return cls(
+            row,
+            result_score,
+            shown,
+            ranked_old=shown.old,
+            ranked_new=ranked_new,
+            counts_in_correction=outcome.is_scored,
+        )
 
     @property
     def outcome(self) -> ResultOutcome:

@@ -42,7 +42,7 @@ def write_gallery(examples: pl.DataFrame, against: str | None, dataset_roots: Se
         for row in rows
     ]
     _save(target, paper.render_figure(partial(gallery.draw, rows, images, against), _file_format(target)))
-    needs_image = [KINDS[row["kind"]].has_frames for row in rows]  # This is false only for time spans.
+    needs_image = [KINDS[row["kind"]].is_spatial for row in rows]  # This is false only for time spans.
     missing = [is_needed and image is None for is_needed, image in zip(needs_image, images, strict=True)]
     return Gallery(len(rows), without_image=sum(missing))
 

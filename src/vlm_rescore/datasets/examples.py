@@ -41,7 +41,7 @@ class Examples:
     """The folder that `image` is relative to, if the harness has one."""
     polygons: Mapping[int, Floats] = field(default_factory=dict)
     absent: Sequence[int] = ()
-    unsized: Literal["pixels", "fractions"] | None = None
+    units_if_unsized: Literal["pixels", "fractions"] | None = None
     """The units of the targets if no image's size is known. `Targets` describes this, `polygons` and `absent`."""
     has_size: Mask | None = None
     """Which examples have their image's real size, and not a placeholder. None means all of them."""
@@ -54,7 +54,9 @@ class Examples:
         _, image_numbers = label_codes(self.row_labels["cluster"])
         target_lists = as_shapes(self.table["targets"]) if "targets" in self.table else None
         absent_rows = np.array(self.absent, np.intp)
-        return Targets(boxes, sizes, image_numbers, self.polygons, absent_rows, self.unsized, members=target_lists)
+        return Targets(
+            boxes, sizes, image_numbers, self.polygons, absent_rows, self.units_if_unsized, members=target_lists
+        )
 
     @cached_property
     def split(self) -> str | None:

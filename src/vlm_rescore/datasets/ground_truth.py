@@ -106,7 +106,7 @@ class GroundTruth:
             self.table[rows],
             polygons={positions[row]: polygon for row, polygon in self.polygons.items() if row in positions},
             absent=[positions[row] for row in self.absent if row in positions],
-            unsized=units_if_no_size_is_known,
+            units_if_unsized=units_if_no_size_is_known,
             has_size=None if self.has_size.all() else self.has_size[rows],
         )
 
@@ -127,13 +127,13 @@ class GroundTruth:
 
     def missing_sizes(self, rows: Indices, example_rows: ExampleRows) -> MissingSizes | None:
         """Return the refusal to raise if decoding needs image sizes that some of `rows` lack, or None if none do."""
-        unsized = rows[~self.has_size[rows]]
-        if not len(unsized):
+        without_size = rows[~self.has_size[rows]]
+        if not len(without_size):
             return None
-        file, line = example_rows.origins.file(unsized[0]), example_rows.origins.lines[unsized[0]]
+        file, line = example_rows.origins.file(without_size[0]), example_rows.origins.lines[without_size[0]]
         # For time spans, the size that is missing is the duration of the video.
-        if example_rows.list_kind and not example_rows.list_kind.has_frames:
-            detail = f"the video's duration is unknown for {count(len(unsized), 'row')}, first on line {line}"
+        if example_rows.list_kind and not example_rows.list_kind.is_spatial:
+            detail = f"the video's duration is unknown for {count(len(without_size), 'row')}, first on line {line}"
             remedy = "Fill it in, or add --column duration=FIELD"
             return MissingSizes(self.units, Skipped(Cause.NO_IMAGE_SIZE, file, detail, remedy))
         has_columns = all(example_rows.table[side].is_not_null().any() for side in SIDES)
@@ -143,7 +143,7 @@ class GroundTruth:
         else:
             benchmark = "points" if example_rows.are_clicks else "boxes"
         alternative = image_lookup.PROVIDE.format(benchmark)
-        detail = f"the image's size is unknown for {count(len(unsized), 'row')}, first on line {line}"
+        detail = f"the image's size is unknown for {count(len(without_size), 'row')}, first on line {line}"
         return MissingSizes(self.units, Skipped(Cause.NO_IMAGE_SIZE, file, detail, f"{advice}. Or: {alternative}"))
 
     def _other_targets(self, rows: Indices) -> OtherTargets | None:

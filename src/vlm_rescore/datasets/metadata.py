@@ -109,8 +109,8 @@ def missing(file: Location) -> Refusal:
 
 def require_sizes(entries: dict[str, Entry], images: ImageSizes, v1: File) -> dict[str, Entry]:
     """Fill in the entries' image sizes and pixel boxes, and return them. Refuse if an image is unreadable."""
-    unsized = dict.fromkeys(entry.img_path for entry in entries.values() if not entry.size)
-    if unreadable := [image_at(dataset_root_of(v1), path) for path in unsized if path not in images.sizes]:
+    without_size = dict.fromkeys(entry.img_path for entry in entries.values() if not entry.size)
+    if unreadable := [image_at(dataset_root_of(v1), path) for path in without_size if path not in images.sizes]:
         detail = f"{count(len(unreadable), 'image')} that it names cannot be found or decoded: {abbreviate(unreadable)}"
         remedy = "Restore the images under the dataset root; their sizes are needed."
         raise images.failure or Refusal(Cause.MISSING_IMAGE, v1, detail, remedy)

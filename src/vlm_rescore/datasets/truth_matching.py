@@ -173,7 +173,7 @@ def _object_numbers(rows: ExampleRows, standard: pl.DataFrame) -> Indices:
 def _from_lists(rows: ExampleRows, kind: ListKind, shapes: TrueShapes, result: ResultFiles) -> GroundTruth:
     """Return the ground truth of rows that each have a list of targets, such as sets of boxes or time spans.
 
-    `kind.has_frames` is true for targets in images, and false for time spans.
+    `kind.is_spatial` is true for targets in images, and false for time spans.
     """
     in_file = rows.table
     assert shapes.members
@@ -193,7 +193,7 @@ def _from_lists(rows: ExampleRows, kind: ListKind, shapes: TrueShapes, result: R
         height=sizes[1],
         targets=as_lists(targets.boxes.T, targets.counts),
     )
-    if kind.has_frames:
+    if kind.is_spatial:
         target_table = table.select(SIDES)[targets.rows].with_columns(**dict(zip(EDGES, targets.boxes, strict=True)))
         _check_boxes_and_sizes(target_table, replace(rows, origins=rows.origins.of_rows(targets.rows)))
     warnings: list[ResultWarning] = [] if has_size.any() else [SizesUnknown(kind.words.source)]
@@ -212,7 +212,7 @@ def _lists_in_pixels(
 
     An unknown size is replaced by a placeholder. For a time span, the size is (duration, 1) and seconds are its pixels.
     """
-    in_file, are_spans = rows.table, not kind.has_frames
+    in_file, are_spans = rows.table, not kind.is_spatial
     if are_spans:
         sizes, box_format = _durations(in_file["width"].to_numpy(), written)
     else:

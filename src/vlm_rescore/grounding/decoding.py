@@ -72,7 +72,7 @@ class Decoding:
         """Return whether the answers are pixels of the original image, or a fixed multiple of them."""
         return self.convention.scale == "pixels" and self.limits.choices.keys() <= {"scale_factor"}
 
-    def in_frame(self, frame: Frame) -> Decoding:
+    def with_frame(self, frame: Frame) -> Decoding:
         """Return this decoding with another frame."""
         return Decoding(frame, self.convention, self.limits)
 

@@ -108,7 +108,7 @@ class Grader:
         self._kind = KINDS[target].with_threshold(threshold)
         # If `answers` is a model's id, it is replaced by the name of the convention in which that model answers.
         model_decoding = model_named(answers) if isinstance(answers, str) else None
-        if model_decoding and self._kind.has_frames:
+        if model_decoding and self._kind.is_spatial:
             answers, frame = model_decoding.convention.name, frame or str(model_decoding.frame)
         elif model_decoding:  # all known models give times in seconds
             answers = self._kind.native_convention.name
@@ -129,7 +129,7 @@ class Grader:
             raise BadArgument(f"The decoding {decoding.choices} does not apply to {self._kind.words.several}.")
         default_name = decoding.convention.default_frame
         default_frame = Frame(default_name) if default_name else self._kind.whole_frame
-        self._decoding = decoding.in_frame(decoding.frame or default_frame)
+        self._decoding = decoding.with_frame(decoding.frame or default_frame)
 
     def __repr__(self) -> str:
         choices = {**self._decoding.choices, "target": self._kind.name}

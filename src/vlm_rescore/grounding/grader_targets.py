@@ -43,7 +43,7 @@ def listed_targets(kind: ListKind, truths: Sequence[Any], sizes: Any, answers: i
             )
         lists.append(shapes)
     members = Shapes.of_lists(lists)
-    if kind.has_frames:
+    if kind.is_spatial:
         sizes = as_columns(sizes, answers, 2, "image size")
         box_targets(members.boxes, sizes[:, members.rows], members.rows)  # called only to check the boxes
     else:

@@ -57,7 +57,7 @@ class TargetKind(ABC):
 
     has_outlines: ClassVar[bool] = False
     """Whether the ground truth may be a polygon, or be absent."""
-    has_frames: ClassVar[bool] = True
+    is_spatial: ClassVar[bool] = True
     """Whether the frames and conventions of images apply. They do not apply to time spans."""
     whole_frame: ClassVar[Frame] = Frame("resize-naive")
     """The frame that neither pads nor crops."""
@@ -165,7 +165,7 @@ class TargetKind(ABC):
         """Return the description of one prediction for a message."""
         return f"the box {list(map(round, pixels))}"
 
-    def compared(self, numbers: Boxes) -> Floats:
+    def numbers_to_compare(self, numbers: Boxes) -> Floats:
         """Return the numbers that an answer would share with its target if it were a copy of it."""
         return numbers
 

@@ -119,7 +119,7 @@ class PointKind(TargetKind):
     def in_words(self, pixels: Sequence[float]) -> str:
         return f"the point {tuple(map(round, pixels[:2]))}"
 
-    def compared(self, numbers: Boxes) -> Floats:
+    def numbers_to_compare(self, numbers: Boxes) -> Floats:
         return centres(numbers)
 
     def usual_candidates(self, sample: Sample, in_use: Decoding) -> list[Candidate]:

@@ -141,7 +141,7 @@ class _Script:
 
     def fails_on_some_sizes(self, match: _Match) -> bool:
         """Return whether most predictions on some image sizes are not reproduced, as happens under a wrong resize."""
-        if self._targets.unsized or match.is_reproduced.all():
+        if self._targets.units_if_unsized or match.is_reproduced.all():
             return False
         size_of_row = self._targets.size_groups
         rows_per_size = np.bincount(size_of_row)

@@ -42,7 +42,7 @@ class SpanKind(ListKind):
     drawn_as = "bar"
     misses = (NO_ANSWER, "a later span hits", "too long", "too short", "early or late", "elsewhere")
     whole_frame = Frame(WHOLE_VIDEO)
-    has_frames = False
+    is_spatial = False
     any_syntax = native_convention = CONVENTIONS["seconds"]
     nearby_distance = 0.5
     metrics = (

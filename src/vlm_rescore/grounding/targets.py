@@ -33,7 +33,7 @@ class Targets:
     """For each row whose target is a polygon, its corners in the shape (2, corners). `boxes` has its bounding box."""
     absent: Indices = field(default_factory=lambda: np.empty(0, np.intp))
     """The rows that have no target, where the correct answer is to decline. Their boxes are all zeros."""
-    unsized: Literal["pixels", "fractions"] | None = None
+    units_if_unsized: Literal["pixels", "fractions"] | None = None
     """The units of the ground truth if the image sizes are unknown. `sizes` then holds placeholders."""
     members: Shapes | None = None
     """All targets of each example, where examples have lists of them. `boxes` then has one each, for the audit."""
@@ -74,14 +74,14 @@ class Targets:
         absent = np.flatnonzero(np.isin(rows, self.absent)) if len(self.absent) else self.absent
         boxes, sizes = self.boxes.take(rows, axis=1), self.sizes.take(rows, axis=1)
         target_lists = self.members and self.members.of_rows(rows)
-        return Targets(boxes, sizes, images, polygons, absent, self.unsized, members=target_lists)
+        return Targets(boxes, sizes, images, polygons, absent, self.units_if_unsized, members=target_lists)
 
     def can_place(self, decoding: Decoding) -> bool:
         """Return whether answers in this decoding can be compared with the ground truth.
 
         If the image sizes are unknown, the answers must be convertible to the ground truth's units without them.
         """
-        truth_units = self.unsized
+        truth_units = self.units_if_unsized
         if truth_units is None:  # The units are recorded only if the image sizes are unknown.
             return True
         if decoding.frame and not decoding.frame.is_whole:  # Undoing a crop or padding needs the image's size.
@@ -99,7 +99,7 @@ class Targets:
         """Return the frame's width and height, in pixels of each original image."""
         return self.sizes if frame.is_whole else self._canvas(frame)[1]
 
-    def projected(self, frame: Frame) -> Boxes:
+    def clamped_to_frame(self, frame: Frame) -> Boxes:
         """Return the ground-truth boxes as fractions of `frame`, clamped to it."""
         return self.derived.get(("projected", frame), lambda: frame.project(self.boxes, self.sizes))
 

@@ -107,7 +107,7 @@ class ScriptPredictions:
         Predictions that look like fractions are taken as such. For others, the ground truth's scale and pixels are both
         possible. Unless their coordinate order is declared, the ground truth's order and xyxy are both possible.
         """
-        if self.listed and not self.listed.kind.has_frames:
+        if self.listed and not self.listed.kind.is_spatial:
             # These are time spans. They get the first usual unit that agrees on whether the numbers are fractions.
             for unit in self.listed.kind.plain_decodings():
                 is_in_fractions = unit.convention.scale == 1
@@ -203,7 +203,7 @@ class SavedAnswers:
         """
         if self.missing_sizes is None:
             return True
-        targets_without_sizes = replace(self.examples.targets, unsized=self.missing_sizes.units)
+        targets_without_sizes = replace(self.examples.targets, units_if_unsized=self.missing_sizes.units)
         return targets_without_sizes.can_place(decoding)
 
     def with_predictions_as_answers(self) -> SavedAnswers:

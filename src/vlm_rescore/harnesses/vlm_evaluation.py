@@ -135,7 +135,7 @@ class VlmEvaluation(Harness):
             examples=index.examples,
             texts=merged.answers,
             answers=answers,
-            hints=DecodingHints(protocol=STRICT),
+            hints=DecodingHints(prescribed_convention=STRICT),
             harness_boxes=HarnessBoxes(harness_predictions, index.boxes),
             own_ids=merged.own_ids,
             ambiguous_rows=merged.ambiguous_rows,

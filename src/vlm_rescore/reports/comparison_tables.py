@@ -85,7 +85,7 @@ def label(line: Line) -> str:
         "inferred": line.outcome.is_inferred,
         "partial": line.row.partial,
         "copy": line.row.copy_of is not None,
-        "same config": line.has_baselines_config,
+        "same config": line.differs_only_by_seed,
     }
     flags = [flag for flag, applies_to_line in applies.items() if applies_to_line]
     if line.row.changed:

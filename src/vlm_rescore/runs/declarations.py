@@ -64,9 +64,9 @@ class Declarations:
 class DecodingHints:
     """What a result's own files suggest about its decoding."""
 
-    otherwise: Refusal | None = None
+    refusal_if_unresolved: Refusal | None = None
     """The refusal to raise if the decoding cannot be resolved. If None, the fault in the run's config is raised."""
-    protocol: Convention | None = None
+    prescribed_convention: Convention | None = None
     """The convention that the harness's protocol prescribes. Such a result must have a declared frame."""
     model: Decoding | None = None
     """The usual decoding of the model that a log, a field or the path names."""

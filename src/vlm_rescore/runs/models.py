@@ -62,7 +62,7 @@ def _known_model_hints(model: Model | None, limits: PixelLimits | None, log: obj
         if not limits:
             return None
         decoding = replace(decoding, limits=limits)
-    return DecodingHints(model=decoding, is_logged=True, otherwise=_contradiction_refusal(log))
+    return DecodingHints(model=decoding, is_logged=True, refusal_if_unresolved=_contradiction_refusal(log))
 
 
 def _unknown_model_hints(name: str, log: object) -> DecodingHints:
@@ -73,7 +73,7 @@ def _unknown_model_hints(name: str, log: object) -> DecodingHints:
     # A decoding with the model's default pixel limits is no guide, since a harness or a server usually sets others.
     if usual_decoding and usual_decoding.convention.has_pixel_limits:
         usual_decoding = None
-    return DecodingHints(model=usual_decoding, otherwise=Skipped(Cause.UNKNOWN_MODEL, log, detail, remedy))
+    return DecodingHints(model=usual_decoding, refusal_if_unresolved=Skipped(Cause.UNKNOWN_MODEL, log, detail, remedy))
 
 
 def _contradiction_refusal(log: object) -> Skipped:

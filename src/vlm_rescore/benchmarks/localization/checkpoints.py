@@ -40,7 +40,9 @@ def training_run_decoding(
         return None
     last_saved, last_declared = undeclared[-1]
     # Checkpoints can be pooled only if their ground truth is in the same units.
-    alike = [saved for saved, _ in undeclared if saved.examples.unsized == last_saved.examples.unsized]
+    alike = [
+        saved for saved, _ in undeclared if saved.examples.units_if_unsized == last_saved.examples.units_if_unsized
+    ]
     if len(alike) > 1:
         pooled = resolve_decoding(kind, _pool_checkpoints(alike), last_declared)
         if isinstance(pooled, ResolvedDecoding) and _is_confirmed(pooled):
@@ -70,7 +72,7 @@ def _pool_checkpoints(checkpoints: Sequence[SavedAnswers]) -> SavedAnswers:
     last, all_texts = checkpoints[-1], pl.concat(texts)
     return SavedAnswers(
         dataset=last.dataset,
-        examples=Examples(pl.concat(tables), unsized=last.examples.unsized),
+        examples=Examples(pl.concat(tables), units_if_unsized=last.examples.units_if_unsized),
         texts=all_texts,
         answers=as_answers(all_texts),
         hints=last.hints,

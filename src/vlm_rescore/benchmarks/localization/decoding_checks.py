@@ -59,7 +59,9 @@ class DecodingChecks:
     def search(self, answers: Answers) -> AuditFindings:
         """Audit the answers with no decoding in use, which finds the one that fits best."""
         # The audit starts from the declared convention, or else from the one that the harness prescribes.
-        convention = self._declared.decoding.convention if self._declared.decoding else self._hints.protocol
+        convention = (
+            self._declared.decoding.convention if self._declared.decoding else self._hints.prescribed_convention
+        )
         without_frame = Decoding(None, convention or self._kind.any_syntax)
         findings = self._audit(answers, without_frame)
         best, similar = findings.finding, findings.indistinguishable
@@ -144,7 +146,7 @@ class DecodingChecks:
         causes = explain_differences(self._kind, self._saved, grades, self.script).causes
         # `other_frame` means that the script converted the numbers to other positions than this decoding does. That is
         # no evidence on one axis, such as time, where wrong units often hit by chance.
-        relevant_causes = ("other_frame", "unexplained") if self._kind.has_frames else ("unexplained",)
+        relevant_causes = ("other_frame", "unexplained") if self._kind.is_spatial else ("unexplained",)
         return bool(sum(cause in relevant_causes for row, cause in causes.items() if reported.hit[row]) > tolerated)
 
     def is_worth_suggesting(self, decoding: Decoding) -> bool:

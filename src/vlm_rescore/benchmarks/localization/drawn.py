@@ -71,7 +71,7 @@ def example(grading: Grading, row: int) -> DrawnExample:
         id=saved.id_of(row),
         image=saved.examples.image(row),
         # A video's width is its duration, which is given as 0 if it is unknown.
-        width=0 if targets.unsized and not grading.kind.has_frames else math.ceil(width),
+        width=0 if targets.units_if_unsized and not grading.kind.is_spatial else math.ceil(width),
         height=int(height),
         expression=saved.examples.table["expression"][row] or "",
         # Only the last 500 characters of a long answer are kept.

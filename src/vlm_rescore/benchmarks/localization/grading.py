@@ -67,7 +67,7 @@ class Grading:
         if saved.examples.official_boxes is not None:  # only vlm-evaluation has its own ground-truth boxes
             self.official = self.score_boxes(self.predictions.in_frame, self.true_boxes)
             if self.frame.crops:
-                clamped_boxes = saved.examples.official_targets.projected(self.frame)
+                clamped_boxes = saved.examples.official_targets.clamped_to_frame(self.frame)
                 self.clamped = self.score_boxes(self.predictions.in_frame, clamped_boxes)
         self.old = self.score_boxes(*saved.harness_boxes) if saved.harness_boxes else self.official
         """The scores that the harness or the evaluation script gave."""
@@ -141,7 +141,7 @@ class Grading:
             yield AnswersCopyGroundTruth()
         if self.resolved.decided_by == "saved":
             yield ScoredAsSaved()
-        elif self.saved.examples.unsized:
+        elif self.saved.examples.units_if_unsized:
             yield SizesUnknown()
         # These rows were hits for the evaluation script and are misses now, for no known reason.
         causes = self.differences.causes
@@ -174,7 +174,7 @@ def _true_boxes_in_frame(examples: Examples, frame: Frame) -> Boxes:
         return targets.in_frame(frame)
     if frame.crops:
         return frame.project_unclamped(targets.boxes, targets.sizes)
-    return targets.projected(frame)  # clamped
+    return targets.clamped_to_frame(frame)
 
 
 def without_undecidable_rows(grading: Grading) -> Grading:

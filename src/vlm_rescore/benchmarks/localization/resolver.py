@@ -63,12 +63,12 @@ def resolve_decoding(
         return sources.unresolved(declared.run.fault)
     declared_decoding = declared.decoding or Decoding(declared.frame, _FRACTIONS)
     if not kind.can_use(declared_decoding):
-        file = saved.hints.otherwise.file if saved.hints.otherwise else saved.dataset
+        file = saved.hints.refusal_if_unresolved.file if saved.hints.refusal_if_unresolved else saved.dataset
         detail = f"{as_flags(declared.choices)} does not apply to {kind.words.several}"
         raise Refusal(
             Cause.UNKNOWN_DECODING, file, detail, "Remove that flag or pin, or give this file one that applies."
         )
-    has_declared_convention = declared.decoding or saved.hints.protocol
+    has_declared_convention = declared.decoding or saved.hints.prescribed_convention
     # For answers between 0 and 1, a declared frame is enough.
     if has_declared_convention or (declared.frame and are_fractions(kind, saved.answers)):
         resolved = sources.declared()
@@ -82,7 +82,7 @@ def resolve_decoding(
             or sources.saved_predictions()
         )
     if resolved is None:
-        return sources.unresolved(saved.hints.otherwise or declared.run.fault)
+        return sources.unresolved(saved.hints.refusal_if_unresolved or declared.run.fault)
     run_warnings = () if user_chose_frame else declared.run.warnings
     warnings = [*run_warnings, *resolved.warnings]
     decided_by = declared.source or resolved.decided_by
@@ -115,7 +115,7 @@ class _Sources:
         Return None if the frame is still unknown, or if the decoding needs image sizes that are missing.
         """
         hints, warnings = self._hints, list[ResultWarning]()
-        decoding = self._declared.decoding or Decoding(self._declared.frame, hints.protocol or _FRACTIONS)
+        decoding = self._declared.decoding or Decoding(self._declared.frame, hints.prescribed_convention or _FRACTIONS)
         if hints.model and hints.is_logged:
             if hints.model.convention == decoding.convention:
                 # Each declared pixel limit overrides the logged model's.
@@ -123,12 +123,14 @@ class _Sources:
                 decoding = replace(decoding, limits=replace(hints.model.limits, **limits))
             decoding = replace(decoding, frame=decoding.frame or hints.model.frame)
         if decoding.frame is None and decoding.convention.default_frame:
-            decoding = decoding.in_frame(Frame(decoding.convention.default_frame))
+            decoding = decoding.with_frame(Frame(decoding.convention.default_frame))
         elif decoding.frame is None:
-            if hints.protocol:  # Where the harness prescribes the convention, the whole image is never assumed.
+            if (
+                hints.prescribed_convention
+            ):  # Where the harness prescribes the convention, the whole image is never assumed.
                 return None
-            decoding = decoding.in_frame(self._kind.whole_frame)
-            if self._kind.has_frames:
+            decoding = decoding.with_frame(self._kind.whole_frame)
+            if self._kind.is_spatial:
                 warnings.append(WholeImageAssumed())
         if not self._saved.can_place(decoding):
             return None
@@ -218,9 +220,11 @@ class _Sources:
         That is so for videos, for images of unknown size, and for square images, whose answers are taken as fractions.
         The answers must also find their targets more often than chance would, and need no correction.
         """
-        is_video = not self._kind.has_frames
-        sizes_are_unknown = self._targets.unsized is not None  # `unsized` then holds the ground truth's units.
-        is_in_pixels_or_seconds = self._targets.unsized == "pixels" if sizes_are_unknown else is_video
+        is_video = not self._kind.is_spatial
+        sizes_are_unknown = (
+            self._targets.units_if_unsized is not None
+        )  # `units_if_unsized` then holds the ground truth's units.
+        is_in_pixels_or_seconds = self._targets.units_if_unsized == "pixels" if sizes_are_unknown else is_video
         convention = self._kind.native_convention if is_in_pixels_or_seconds else _FRACTIONS
         decoding = self._in_declared_frame(Decoding(self._kind.whole_frame, convention))
         if not self._saved.can_place(decoding):
@@ -318,7 +322,7 @@ class _Sources:
 
     def _in_declared_frame(self, decoding: Decoding) -> Decoding:
         """Return the decoding in the declared frame, or unchanged if no frame is declared."""
-        return decoding.in_frame(self._declared.frame) if self._declared.frame else decoding
+        return decoding.with_frame(self._declared.frame) if self._declared.frame else decoding
 
     def _resolve_double_resize(self, resolved: ResolvedDecoding) -> ResolvedDecoding:
         """Decide whether qwen-vl-utils resized the images before the model's processor did, if the log does not say.

@@ -93,7 +93,7 @@ def _unusual_candidates(sample: Sample, in_use: Decoding, scales: Iterable[Candi
         on_a_canvas = Decoding.named(answers="llava" if are_fractions else "1000")
     for size in _CANVASES:
         canvas = Frame("pad-bottom-right", canvas_wh=size)
-        candidates.append(Candidate(sample, on_a_canvas.in_frame(canvas), is_fitted=True))
+        candidates.append(Candidate(sample, on_a_canvas.with_frame(canvas), is_fitted=True))
     return candidates
 
 
@@ -112,14 +112,14 @@ def usual_point_candidates(sample: Sample, in_use: Decoding) -> list[Candidate]:
         candidates.append(on_the_image)
         most_points_are_inside = on_the_image.is_possible
         if most_points_are_inside and not decoding.convention.is_in_pixels:
-            candidates += [Candidate(sample, decoding.in_frame(frame)) for frame in frames if frame != _WHOLE_IMAGE]
+            candidates += [Candidate(sample, decoding.with_frame(frame)) for frame in frames if frame != _WHOLE_IMAGE]
     return candidates
 
 
 def _point_decodings(targets: Targets, in_use: Decoding) -> list[Decoding]:
     """Return the distinct conventions for points, other than the one in use, on the whole image."""
     decodings = [Decoding.named(answers=name) for name in _OTHER_POINT_NAMES] + _usual_resizes(in_use)
-    return [decoding.in_frame(_WHOLE_IMAGE) for decoding in _distinct_decodings(targets, in_use, decodings)]
+    return [decoding.with_frame(_WHOLE_IMAGE) for decoding in _distinct_decodings(targets, in_use, decodings)]
 
 
 def _frames_to_try(in_use: Decoding) -> list[Frame]:
@@ -135,7 +135,7 @@ def _in_frames(decoding: Decoding, frames: list[Frame]) -> list[Decoding]:
     """Return the decoding in each of the frames that can make a difference to it."""
     if decoding.convention.is_in_pixels:  # padding at the right and bottom moves no pixel
         frames = [frame for frame in frames if frame.name != "pad-bottom-right" or frame == decoding.frame]
-    return [decoding.in_frame(frame) for frame in frames]
+    return [decoding.with_frame(frame) for frame in frames]
 
 
 def _share_of_larger_numbers(sample: Sample) -> float:
@@ -210,7 +210,7 @@ def _distinct_decodings(targets: Targets, in_use: Decoding, decodings: list[Deco
 def _conversion_key(targets: Targets, decoding: Decoding) -> Hashable:
     """Return a key that is equal for decodings that convert these answers alike, whatever their names and limits."""
     unnamed = replace(decoding.convention, name="", default_frame=None, default_limits=None)
-    seen_sizes = targets.seen_size(decoding.in_frame(_WHOLE_IMAGE)).tobytes() if unnamed.is_in_pixels else None
+    seen_sizes = targets.seen_size(decoding.with_frame(_WHOLE_IMAGE)).tobytes() if unnamed.is_in_pixels else None
     return unnamed, seen_sizes
 
 
@@ -237,14 +237,14 @@ def _qwen_decoding(in_use: Decoding, minimum: int, maximum: int) -> Decoding:
 def _fitted_resizes(sample: Sample, in_use: Decoding) -> Iterator[Candidate]:
     """Yield the resizes of the image under which the centres of most answers land on those of their targets."""
     targets = sample.targets
-    if targets.unsized:  # the image sizes are unknown
+    if targets.units_if_unsized:  # the image sizes are unknown
         return
     with np.errstate(all="ignore"):
         answered = centres(sample.parsed().numbers)
 
     def decoding(limits: PixelLimits) -> Decoding:
         if _is_qwen_resize(limits):
-            return _qwen_decoding(in_use, *limits.bounds).in_frame(_WHOLE_IMAGE)
+            return _qwen_decoding(in_use, *limits.bounds).with_frame(_WHOLE_IMAGE)
         return Decoding.resized(limits)
 
     for fitted in fit_resizes(answered, centres(targets.boxes), sample.tolerance, targets.sizes):

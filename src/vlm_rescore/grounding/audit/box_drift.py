@@ -25,7 +25,7 @@ def drift_of_boxes(candidate: Candidate) -> DriftEstimate | None:
     keeps its centre. Each round refits on the boxes that reach an IoU of 0.4 after the last correction. Coordinates are
     fractions of the model's frame.
     """
-    truth = candidate.sample.targets.projected(candidate.frame)
+    truth = candidate.sample.targets.clamped_to_frame(candidate.frame)
     has_size = (sides(candidate.untrimmed) > 0) & (sides(candidate.untrimmed) < _ABSURD_SIDE)
     boxes = np.where(has_size, corners(candidate.untrimmed), np.nan).reshape(4, -1)
     predicted, true, extent = centres(boxes), centres(truth), sides(truth)

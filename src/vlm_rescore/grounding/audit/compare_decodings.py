@@ -86,7 +86,7 @@ def audit(kind: TargetKind, answers: Answers, in_use: Decoding, targets: Targets
     comparison = _Comparison(answers, targets, kind.usual_candidates(sample, in_use), in_use)
     judgement = comparison.judge()
     # Rarer orders, and resizes or scales estimated from the answers, are tried only if the usual ones leave doubt.
-    if kind.has_frames and (judgement.verdict != "confirmed" or _may_hide_a_resize(comparison.judged, in_use)):
+    if kind.is_spatial and (judgement.verdict != "confirmed" or _may_hide_a_resize(comparison.judged, in_use)):
         candidates = comparison.candidates + kind.unusual_candidates(sample, in_use)
         comparison = _Comparison(answers, targets, candidates, in_use)
         judgement = comparison.judge()
@@ -254,7 +254,7 @@ class _Comparison:
         """
         sizes = self._sample.targets.sizes
         is_square = sizes.min(axis=0) / sizes.max(axis=0) > 0.97
-        are_sizes_known = not self._targets.unsized
+        are_sizes_known = not self._targets.units_if_unsized
         if are_sizes_known and is_square.mean() >= 0.98:  # padding or cropping to a square changes nothing then
             return Undecided.SQUARE_IMAGES
         if self._unread_share > _MAX_UNREAD:

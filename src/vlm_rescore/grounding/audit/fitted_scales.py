@@ -78,7 +78,7 @@ def _is_clearly_below_every_longest_side(scale: float, targets: Targets) -> bool
 
 def _projected(targets: Targets, frame: Frame) -> CentredBoxes:
     """Return the ground truth as fractions of a frame, with its centres."""
-    return targets.derived.get((CentredBoxes, frame), lambda: CentredBoxes.of(targets.projected(frame)))
+    return targets.derived.get((CentredBoxes, frame), lambda: CentredBoxes.of(targets.clamped_to_frame(frame)))
 
 
 def _round_scale(scale: float) -> int:

@@ -30,7 +30,7 @@ def span_candidates(sample: Sample, in_use: Decoding) -> list[Candidate]:
     the same answers shuffled across videos by much more than any plain unit does.
     """
     whole_video = PLAIN_UNITS[0].known_frame  # Every unit has this coordinate frame, which covers the whole video.
-    distinct_decodings = dict.fromkeys([in_use.in_frame(whole_video), *PLAIN_UNITS])
+    distinct_decodings = dict.fromkeys([in_use.with_frame(whole_video), *PLAIN_UNITS])
     known = [Candidate(sample, decoding) for decoding in distinct_decodings]
     known_gains = [candidate.gain_over_chance.size for candidate in known if _is_usable(candidate)]
     min_gain = _TIMES_BETTER * max(known_gains, default=0)

@@ -13,7 +13,7 @@ from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Refusal
 from vlm_rescore.core.words import abbreviate
 from vlm_rescore.datasets import splits
-from vlm_rescore.harnesses.dumps.field_names import ONE_MODEL, words_of
+from vlm_rescore.harnesses.dumps.field_names import NAMES_A_MODEL, words_of
 from vlm_rescore.harnesses.dumps.rows import DumpRows
 from vlm_rescore.runs.dump_schema import Role
 from vlm_rescore.runs.results import Where
@@ -57,7 +57,7 @@ def evaluations_in(rows: DumpRows, field_names: Iterable[str]) -> list[Where]:
             groups_so_far = pl.DataFrame(identifying).n_unique()
             if pl.DataFrame([*identifying, column]).n_unique() == groups_so_far:
                 continue  # This field separates no rows that the earlier fields leave together.
-        if words_of(column.name) & ONE_MODEL or _repeats_the_targets(column, targets):
+        if words_of(column.name) & NAMES_A_MODEL or _repeats_the_targets(column, targets):
             identifying.append(column)
     if not identifying:
         return [()]

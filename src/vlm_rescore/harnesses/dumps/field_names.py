@@ -102,7 +102,7 @@ EVALUATION = _words(
 """Words of fields that identify an evaluation."""
 SETTINGS = _words("reasoning thinking think cot query")
 """Words that identify an evaluation only beside a filler, as in `use_cot`. Alone, they name a row's text."""
-ONE_MODEL = _words("model checkpoint ckpt")
+NAMES_A_MODEL = _words("model checkpoint ckpt")
 """Words of fields that name the model. Rows that differ in such a field never belong to one result."""
 EVALUATION_FILLERS = _words("name id idx type path version global instruction eval use enable with")
 """Words that do not change what an evaluation field means, such as `name` in `model_name`."""

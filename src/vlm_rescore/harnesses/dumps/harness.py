@@ -57,10 +57,10 @@ class Dumps(Harness):
     protocol = 2
 
     def __init__(self, kind: TargetKind) -> None:
-        """Create a reader of dumps with this kind of target. `kind.has_frames` is false only for time spans."""
+        """Create a reader of dumps with this kind of target. `kind.is_spatial` is false only for time spans."""
         self._kind = kind
-        self._truth_column = "box" if kind.has_frames else "span"
-        self.follows_its_run = kind.has_frames  # A run's config may declare how its images were cropped or padded.
+        self._truth_column = "box" if kind.is_spatial else "span"
+        self.follows_its_run = kind.is_spatial  # A run's config may declare how its images were cropped or padded.
         self.looks_for = f"tables with a model's {kind.words.several} and their ground truth"
 
     def find(self, folder: Folder, tree: Tree) -> list[ResultFiles]:
@@ -97,7 +97,7 @@ class Dumps(Harness):
         example_rows, truth = examples_of(rows, schema, result)
         texts = _as_replies(rows.values["answer" if "answer" in rows.values else "prediction"])
         hints = _decoding_hints(rows, result)
-        if not self._kind.has_frames:  # A model's usual decoding is about images, and does not apply to time spans.
+        if not self._kind.is_spatial:  # A model's usual decoding is about images, and does not apply to time spans.
             hints = replace(hints, model=None)
         saved, scored_rows = answered_examples(example_rows, truth, texts, hints, result, self._kind.benchmark)
         # If the rows are a whole standard split, no shard is missing, whatever the files' names suggest.
@@ -161,7 +161,7 @@ class Dumps(Harness):
         schema, file = schema_of(result), result.predictions[0]
         file_kind = KINDS[schema.kind]
         # Time spans are the only kind of target without image frames.
-        file_has_spans, scores_spans = not file_kind.has_frames, not self._kind.has_frames
+        file_has_spans, scores_spans = not file_kind.is_spatial, not self._kind.is_spatial
         if scores_spans and not file_has_spans:  # Spans look like points, so the file is read again as spans.
             schema = schema_of(result, as_spans=True)
         elif file_has_spans and not scores_spans:
@@ -199,7 +199,7 @@ class Dumps(Harness):
         are_fractions = np.nanmax(truth, initial=0) <= 1.5
         tolerance = 1e-6 if are_fractions else 0.501  # Other units may have been rounded to whole numbers.
         # Points are compared with the centre of their target. Other kinds keep their numbers as they are.
-        predicted, truth = self._kind.compared(predicted), self._kind.compared(truth)
+        predicted, truth = self._kind.numbers_to_compare(predicted), self._kind.numbers_to_compare(truth)
         return bool(np.mean(np.abs(predicted - truth).max(axis=0) <= tolerance) >= 0.9)
 
 
@@ -316,7 +316,7 @@ def _decoding_hints(rows: DumpRows, result: ResultFiles) -> DecodingHints:
     declared = [value for key, value in rows.headings[0].items() if "model" in field_names.words_of(key)]
     for name, values in rows.others.items():
         # A model may be named by the JSON keys that lead to the rows, or by a field such as `model` or `checkpoint`.
-        may_name_model = name == LIST_NAME or field_names.words_of(name) & field_names.ONE_MODEL
+        may_name_model = name == LIST_NAME or field_names.words_of(name) & field_names.NAMES_A_MODEL
         if may_name_model and values[0] == values[-1]:
             declared.append(values[0])
     file = result.predictions[0]
@@ -324,7 +324,7 @@ def _decoding_hints(rows: DumpRows, result: ResultFiles) -> DecodingHints:
     named = family_mentioned_in([*(name for name in declared if isinstance(name, str)), *nearest_path_parts])
     detail = "no flag, pin or model name says how its coordinates are written, and the answers do not show it"
     undecided = Skipped(Cause.UNKNOWN_DECODING, file, detail, "Give --answers to `score` or to `pin`.")
-    return DecodingHints(model=named, otherwise=undecided)
+    return DecodingHints(model=named, refusal_if_unresolved=undecided)
 
 
 def _label_columns(rows: DumpRows, schema: DumpSchema) -> pl.DataFrame:

@@ -69,7 +69,7 @@ def with_kind_of_truth_files(schema: DumpSchema, of_truth_files: Sequence[DumpSc
     if schema.has("ground truth") or schema.screens or len(kinds) != 1:
         return schema
     kind = KINDS[kinds.pop()]
-    is_sets_or_spans, is_spans = isinstance(kind, ListKind), not kind.has_frames
+    is_sets_or_spans, is_spans = isinstance(kind, ListKind), not kind.is_spatial
     # Only boxes can become sets. Any kind can become spans, since a span looks like a point.
     can_change = is_spans or KINDS[schema.kind] == BoxKind()
     return replace(schema, kind=kind.name) if is_sets_or_spans and can_change else schema

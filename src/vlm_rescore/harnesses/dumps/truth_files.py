@@ -106,7 +106,7 @@ def _join_truth_file(rows: DumpRows, schema: DumpSchema, file: File, chosen: Map
     `chosen` holds the fields of `file` that the user named. A role is what a field holds, such as the image's name.
     """
     answers = rows.origins.files[0]
-    truth_schema, _ = read_schema(file, chosen, as_spans=not KINDS[schema.kind].has_frames)
+    truth_schema, _ = read_schema(file, chosen, as_spans=not KINDS[schema.kind].is_spatial)
     truth_roles = {role: field for role, field in truth_schema.roles if role not in _DUMP_ONLY_ROLES}
     has_truth_or_sizes = bool(truth_roles.keys() & {"ground truth", "width", "size", "duration"})
     if not has_truth_or_sizes:

@@ -66,7 +66,7 @@ def _items_in_order(
     """
     # A training run counts as new if the checkpoint before this one was also just added.
     of_new_runs = {
-        _identity(checkpoint) for checkpoint in checkpoints if checkpoint.previous.other.outcome.identity in added
+        _identity(checkpoint) for checkpoint in checkpoints if checkpoint.from_previous.other.outcome.identity in added
     }
     of_known_runs = set(map(_identity, checkpoints)) - of_new_runs
     worse = [checkpoint for checkpoint in checkpoints if _got_worse(checkpoint)]
@@ -99,14 +99,14 @@ def _worst_first(checkpoint: NewCheckpoint) -> tuple[float, int]:
     """
     outcome, score, _ = checkpoint.result_score
     if _got_worse(checkpoint):
-        return -abs(checkpoint.highest.delta), column_order(score.split)
+        return -abs(checkpoint.from_best.delta), column_order(score.split)
     return -(outcome.step or 0), column_order(score.split)
 
 
 def _describe_largest_fall(context: Context, checkpoint: NewCheckpoint) -> str:
     """Return the sentence that names this checkpoint as the one that fell furthest below an earlier one."""
     outcome, score, _ = checkpoint.result_score
-    from_best_earlier = checkpoint.highest
+    from_best_earlier = checkpoint.from_best
     change = format_score(from_best_earlier.delta, score.fraction, sign="+", size=score.new)
     fall = f"{change} against step {from_best_earlier.other.outcome.step}"
     return f"The largest fall: {context.run_name(outcome)} on {scored_on(outcome, score)}, {fall}."
