@@ -3,6 +3,11 @@
 const byId = (id) => document.getElementById(id);
 const embedded = (name) => JSON.parse(byId(`data-${name}`).textContent);
 const bytesOf = (base64) => Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
+const distinct = (values) => [...new Set(values)];
+const groupsOf = (values, keyOf) => [...Map.groupBy(values, keyOf).values()];
+const sumOf = (values) => values.reduce((sum, value) => sum + value, 0);
+const meanOf = (values) => sumOf(values) / values.length;
+const joinPresent = (parts, separator) => parts.filter(Boolean).join(separator);
 
 // Returns a function that calls `make` the first time, and returns the same value after that.
 function once(make) {
@@ -16,9 +21,12 @@ function unpacked(name) {
   return new Response(stream).json();
 }
 
+// The data of page/overview.py. A result is one run's answers on one dataset. A column is one metric of the
+// leaderboard, and a cell is one result's score in it: `old` as saved, `new` as corrected, and `image` in image space.
 const data = embedded("overview");
 const byName = new Intl.Collator("en", { numeric: true }).compare;
-const runNames = [...new Set(data.results.map((result) => result.run))].sort(byName);
+const runNames = distinct(data.results.map((result) => result.run)).sort(byName);
+// A cell arrives with only the index of its result. This links results, columns and cells to each other.
 data.results.forEach((result, index) => Object.assign(result, { index, cells: [] }));
 for (const [index, column] of data.columns.entries()) {
   column.index = index;
@@ -29,7 +37,8 @@ for (const [index, column] of data.columns.entries()) {
   }
 }
 
-// Every choice that the reader makes is kept in the address, so that Back and shared links work.
+// Every choice that the reader makes is kept in the address, so that Back and shared links work. Those
+// choices, as `read` returns them, are called the `view`. An empty value removes a choice.
 const address = {
   read: () => Object.fromEntries(new URLSearchParams(location.hash.slice(1))),
   with(changes) {
@@ -41,12 +50,21 @@ const address = {
   },
 };
 
+// A space is a way of scoring: "official" by the benchmark's protocol, or "image" on the original image.
 const spaceOf = (view) => (data.spaces.includes(view.space) ? view.space : "official");
-const valueOf = (cell, space) => (space === "image" ? (cell.image ?? cell.new) : cell.new);
+const scoreIn = (cell, space) => (space === "image" ? (cell.image ?? cell.new) : cell.new);
+const showsImageSpace = (cells, space) => space === "image" && cells.some((cell) => cell.image != null);
+const oldRank = (cell, space) => cell.ranks[space][0];
+const newRank = (cell, space) => cell.ranks[space][1];
 const isScored = (result) => result.state === "scored";
+const isSuspect = (result) => result.flags.includes("suspect");
+const resultsOf = (run) => data.results.filter((result) => result.run === run);
+const cellsOf = (results) => results.flatMap((result) => result.cells);
+const flagsOf = (results) => distinct(results.flatMap((result) => result.flags));
 
 // Sets an element's attributes and listeners, and appends its children. Strings become text nodes, so a name or an
-// answer is never read as markup.
+// answer is never read as markup. Lists of children are flattened, and a falsy child is left out, as is an attribute
+// that is false or missing. So `condition && child` adds a child only if the condition holds.
 function fillElement(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") node.addEventListener(name, value);
@@ -60,7 +78,8 @@ const html = (tag, attributes = {}, ...children) => fillElement(document.createE
 const svg = (tag, attributes = {}, ...children) =>
   fillElement(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-const flagBadges = (results) => [...new Set(results.flatMap((result) => result.flags))].map((flag) => html("mark", {}, flag));
+const quietText = (...children) => html("p", { class: "quiet" }, children);
+const flagBadges = (results) => flagsOf(results).map((flag) => html("mark", {}, flag));
 const shortNames = new Map(data.results.map((result) => [result.run, result.shortName]));
 const shortened = (run) => shortNames.get(run) ?? run;
 const runLink = (run, text = shortened(run)) =>
@@ -79,17 +98,23 @@ function plainTable(headers, rows, attributes = {}) {
   return scrolling(html("table", attributes, head, html("tbody", {}, rows.map(row))));
 }
 
-// These round the exact decimal expansion half to even, as Python does, so that the digits match the command line's.
-const formats = [2, 3].map((digits) => {
+// Returns a format that rounds half to even, as Python does, so that the digits match the command line's.
+function decimalFormat(digits) {
   const options = { minimumFractionDigits: digits, maximumFractionDigits: digits, useGrouping: false };
   return new Intl.NumberFormat("en", { ...options, roundingMode: "halfEven", signDisplay: "negative" });
-});
+}
 
-// Formats a score as the command line does. `size` is a typical value of the metric, and sets the number of decimals.
+const TWO_DECIMALS = decimalFormat(2);
+const THREE_DECIMALS = decimalFormat(3);
+
+// Formats a score as the command line does, with a fraction in percent. `size` is a typical value of the metric, and
+// sets the number of decimals.
 function formatScore(column, value, size = value) {
   if (value == null) return "-";
-  const hasThreeDigits = !column.isFraction && Math.abs(size) < 2;
-  return formats[Number(hasThreeDigits)].format((column.isFraction ? 100 * value : value).toFixed(40));
+  const format = !column.isFraction && Math.abs(size) < 2 ? THREE_DECIMALS : TWO_DECIMALS;
+  const shown = column.isFraction ? 100 * value : value;
+  // Python rounds a float's exact decimal expansion, whereas `format` would round its shortest spelling.
+  return format.format(shown.toFixed(40));
 }
 
 // Formats a difference with its sign.
@@ -100,7 +125,11 @@ function formatSigned(column, value, size) {
 
 // Returns the text under a column's name, such as "accuracy, %", without what the name already says.
 function unitOf(column, space) {
-  const inImage = space === "image" && column.cells.some((cell) => cell.image != null);
-  const parts = [column.measure, column.isFraction && "%", column.lowerIsBetter && "lower is better"];
-  return [...parts, inImage && "image space"].filter((part) => part && !column.name.endsWith(part)).join(", ");
+  const parts = [
+    column.measure,
+    column.isFraction && "%",
+    column.lowerIsBetter && "lower is better",
+    showsImageSpace(column.cells, space) && "image space",
+  ];
+  return parts.filter((part) => part && !column.name.endsWith(part)).join(", ");
 }

@@ -1,4 +1,4 @@
-// Repeats the tests of stats/statistics.py, so that the page finds the same differences significant as the commands do.
+// Repeats the tests of stats/statistics.py, so that the page and the commands find the same differences significant.
 
 const SIGNIFICANT = 0.05;
 
@@ -13,14 +13,16 @@ function studentP(t, freedom) {
     sum += term;
     term *= (cosine ** 2 * (power + 1)) / (power + 2);
   }
-  return Math.max(0, 1 - (isOdd ? (2 / Math.PI) * (angle + sine * sum) : sine * sum));
+  const probabilityWithinT = isOdd ? (2 / Math.PI) * (angle + sine * sum) : sine * sum;
+  return Math.max(0, 1 - probabilityWithinT);
 }
 
-// Returns the p-value of a paired difference. If every cluster moved alike, the standard error is 0 and a sign test is
-// used.
-function pairedP(delta, error, clusters) {
+// Returns the p-value of a paired difference over a number of clusters of examples, such as images. If every cluster
+// moved alike, the standard error is 0 and a sign test is used.
+function pairedP(delta, standardError, clusters) {
   if (delta === 0) return 1;
-  return error < 1e-12 ? Math.min(1, 2 ** (1 - clusters)) : studentP(delta / error, Math.max(1, clusters - 1));
+  if (standardError < 1e-12) return Math.min(1, 2 ** (1 - clusters));
+  return studentP(delta / standardError, Math.max(1, clusters - 1));
 }
 
 // Applies Holm's correction to the `p` of each row that has one, and sets `isSignificant`.
