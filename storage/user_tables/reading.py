@@ -82,17 +82,17 @@ def read_first_rows(file: File, length: int, headers: Collection[str], row_tests
             return file.retrying("read", lambda: _first_parquet_rows(file))
         if file.name.lower().endswith(".xlsx"):
             return cells.read_workbook(file, headers)
-        data, is_whole = file.head(length), file.size <= length
+        data, reached_the_end = file.head(length), file.size <= length
         if file.name.lower().endswith(".gz"):
             stream = zlib.decompressobj(wbits=31)  # 31 selects the gzip format.
             data = stream.decompress(data, max_length=4 * length)
-            is_whole = stream.eof
+            reached_the_end = stream.eof
         if not _is_json(file, data):
             # `is_whole=False` accepts malformed rows, even in a short file. `read_rows` is the one that refuses them.
             table = cells.read_csv(_as_utf8(data, errors="replace").decode(), headers, file, is_whole=False)
         else:
             table = _first_json_rows(file, _as_utf8(data, errors="replace"), row_tests)
-    if is_whole:
+    if reached_the_end:
         return table
     # The last row may have been cut off.
     return Table({key: values[:-1] for key, values in table.columns.items()}, table.lines[:-1], table.heading)

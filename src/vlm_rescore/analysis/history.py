@@ -68,12 +68,16 @@ class Change(NamedTuple):
 
     @property
     def why(self) -> str:
-        """The reason for the change, in a few words."""
+        """The reason for the change, in a few words: why there is no score, or what led to the current one."""
         if not self.after.is_scored:
             return f"{self.after.state}: {self.after.reason}"
         if self.before is None or self.kind == "added":
             return "added"
-        return f"{self.inputs} changed" if self.is_rescored else f"was {self.before.state}"
+        has_new_score = self.before.score_id != self.after.score_id
+        if has_new_score:
+            return f"{self.inputs} changed"
+        # The result has its earlier score back, as after a time in which it was refused or had vanished.
+        return f"was {self.before.state}"
 
     @property
     def is_rescored(self) -> bool:

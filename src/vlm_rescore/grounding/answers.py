@@ -196,13 +196,17 @@ class Answers:
         return ParsedNumbers(numbers, np.where(is_box(numbers), np.int8(SYNTAXES.index(name)), np.int8(NOT_FOUND)))
 
     def _parse_boxes(self, convention: Convention) -> ParsedNumbers:
-        """Return each answer's first box. The full parser reads only those in which the fast parser found none."""
+        """Return each answer's first box, running the full parser only on the answers that have no known box yet.
+
+        The strict convention needs the whole reply to be a Python list, so it parses the text with its reasoning.
+        The other conventions parse the part after the reasoning.
+        """
         if convention.is_strict:
-            # The whole reply must be a Python list, so no reasoning is stripped from it.
             known = self._bare_lists_in("Python list")
             short_rows = (row for row in _selected_rows(~known.found) if not is_too_long(self.texts[row]))
             return _with_rows(known, {row: _first_box(self.texts[row], convention) for row in short_rows})
         plain = self._plain.parsed
+        # The fast parser records every box as in square brackets. In the other rows it found a point or nothing.
         others = _selected_rows(plain.syntaxes != _IN_SQUARE_BRACKETS)
         return _with_rows(plain, {row: _first_box(self.final_part(row), convention) for row in others})
 

@@ -140,8 +140,12 @@ class _Script:
         return _Match(decoding, is_reproduced=worst <= tolerance, is_exact=bool(np.mean(worst <= _EXACT) > 0.9))
 
     def fails_on_some_sizes(self, match: _Match) -> bool:
-        """Return whether most predictions on some image sizes are not reproduced, as happens under a wrong resize."""
-        if self._targets.units_if_unsized or match.is_reproduced.all():
+        """Return whether most predictions on some image sizes are not reproduced, as happens under a wrong resize.
+
+        This is false if the image sizes are unknown, or if those failures are too few to justify fitting a resize.
+        """
+        sizes_are_unknown = self._targets.units_if_unsized is not None
+        if sizes_are_unknown or match.is_reproduced.all():
             return False
         size_of_row = self._targets.size_groups
         rows_per_size = np.bincount(size_of_row)

@@ -49,13 +49,16 @@ def describe_convention(name: str) -> str:
 def causes_if_reproduced(
     causes: Mapping[int, DisagreementCause], details: Mapping[DisagreementCause, str], errors: int, rows: int
 ) -> Differences:
-    """Return the causes if the rule that gave them is wrong on few rows, and else call every row unexplained.
+    """Return the causes if the rule that gave them fits the reported scores, or else mark them all as unexplained.
 
-    The rule is a guess at how the evaluation script scored, and `errors` of the `rows` reported scores contradict it.
-    `causes` has a cause for each row whose reported score differs from ours.
+    The rule is a guess at how the evaluation script scored. It must reproduce nearly all reported scores: `errors`
+    counts those that it gets wrong, out of `rows`. It must also explain most of the rows whose reported score differs
+    from ours: `causes` has an entry for each such row.
     """
     unexplained = sum(cause == "unexplained" for cause in causes.values())
-    if errors > _MAX_UNREPRODUCED * rows or unexplained > _MAX_UNEXPLAINED * len(causes):
+    is_often_wrong = errors > _MAX_UNREPRODUCED * rows
+    explains_too_few = unexplained > _MAX_UNEXPLAINED * len(causes)
+    if is_often_wrong or explains_too_few:
         return Differences(dict.fromkeys(causes, "unexplained"))
     return Differences(causes, details)
 

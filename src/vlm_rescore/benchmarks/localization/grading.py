@@ -50,7 +50,7 @@ class Grading:
 
     def __init__(self, kind: TargetKind, saved: SavedAnswers, resolved: ResolvedDecoding) -> None:
         """Grade the answers, keep the old scores beside the new ones, and explain where reported scores differ."""
-        if resolved.uses_saved_predictions:
+        if resolved.uses_saved_predictions:  # The script's predictions are graded in place of the model's replies.
             saved = saved.with_predictions_as_answers()
         self.kind, self.saved, self.resolved = kind, saved, resolved
         self.decoding = decoding = resolved.decoding
@@ -64,21 +64,32 @@ class Grading:
         """The scores by the benchmark's protocol, which for vlm-evaluation compares boxes in the model's frame."""
         self.clamped: RowScores | None = None
         """For a crop, the scores of the original scripts, which clamp each ground-truth box to the crop."""
-        if saved.examples.official_boxes is not None:  # only vlm-evaluation has its own ground-truth boxes
+        if saved.examples.official_boxes is not None:  # Only results of the vlm-evaluation harness have these.
             self.official = self.score_boxes(self.predictions.in_frame, self.true_boxes)
             if self.frame.crops:
                 clamped_boxes = saved.examples.official_targets.clamped_to_frame(self.frame)
                 self.clamped = self.score_boxes(self.predictions.in_frame, clamped_boxes)
-        self.old = self.score_boxes(*saved.harness_boxes) if saved.harness_boxes else self.official
-        """The scores that the harness or the evaluation script gave."""
+        self.old = self._old_scores()
+        """The scores before rescoring."""
         self.differences = Differences()
-        if reported := saved.reported:
-            # The file's own per-row scores take precedence. If it saved no overlaps, a hit counts as 1.
-            overlap = reported.hit.astype(float) if reported.overlap is None else reported.overlap
-            self.old = RowScores(overlap, reported.hit)
-            script = None if resolved.uses_saved_predictions else resolved.script
-            self.differences = explain_differences(kind, saved, grades, script)
+        if saved.reported:
+            # How the script parsed the replies is relevant only if we graded those replies too.
+            script_parsing = None if resolved.uses_saved_predictions else resolved.script
+            self.differences = explain_differences(kind, saved, grades, script_parsing)
         self._check_ambiguous_rows()
+
+    def _old_scores(self) -> RowScores:
+        """Return the per-row scores that the result's file reports, or else those of the boxes that its harness scored.
+
+        A result with neither has no earlier scores, so the new ones stand in for them.
+        """
+        if reported := self.saved.reported:
+            # If the file saved no overlaps, a hit counts as 1.
+            overlap = reported.hit.astype(float) if reported.overlap is None else reported.overlap
+            return RowScores(overlap, reported.hit)
+        if self.saved.harness_boxes:
+            return self.score_boxes(*self.saved.harness_boxes)
+        return self.official
 
     @cached_property
     def true_boxes(self) -> Boxes:
@@ -166,12 +177,14 @@ class Grading:
 def _true_boxes_in_frame(examples: Examples, frame: Frame) -> Boxes:
     """Return the ground-truth boxes that answers are scored against, as fractions of `frame`.
 
-    They may reach outside the frame. vlm-evaluation's boxes (`official_boxes`) are converted with its own arithmetic,
-    whose rounding decides an IoU that is exactly on the threshold. They are clamped, unless the frame is a crop.
+    The vlm-evaluation harness has boxes of its own. They are converted with its arithmetic, whose rounding decides an
+    IoU that is exactly on the threshold, and are clamped to any frame but a crop. Other boxes are never clamped.
     """
     targets = examples.official_targets
-    if examples.official_boxes is None:
+    is_vlm_evaluation = examples.official_boxes is not None
+    if not is_vlm_evaluation:
         return targets.in_frame(frame)
+    # Both of these conversions use vlm-evaluation's arithmetic.
     if frame.crops:
         return frame.project_unclamped(targets.boxes, targets.sizes)
     return targets.clamped_to_frame(frame)

@@ -65,57 +65,83 @@ class _Attempt(NamedTuple):
     """The rows for which it gives the script's saved prediction."""
 
 
+class _SavedPredictions:
+    """The predictions that a script saved, in pixels of the original image, for comparison with converted numbers."""
+
+    def __init__(self, kind: TargetKind, predictions: ScriptPredictions, targets: Targets) -> None:
+        """Convert the predictions to pixels, and set how many pixels a match may be off in each row."""
+        self.pixels = pixels = _on_the_image(kind, predictions, targets)
+        # A point is stored as a box whose two corners are equal.
+        self.are_points = bool((pixels[:2] == pixels[2:])[:, is_box(pixels)].all())
+        self._tolerance = np.full(len(targets), _TOLERANCE)
+        if predictions.are_fractions:  # rounding these to three decimals moves them by up to 0.0005 of the image
+            self._tolerance += 0.0006 * targets.sizes.max(axis=0)
+        self._far_corners = np.tile(targets.sizes, (2, 1))
+
+    def matches(self, convert: _Conversion, numbers: Boxes, rows: Indices) -> Mask:
+        """Return whether each set of numbers, once converted, is its row's saved prediction, both cut to the image."""
+        converted = convert(numbers, rows)
+        if self.are_points:
+            converted = np.tile(centres(converted), (2, 1))
+        expected, sizes = self.pixels.take(rows, axis=1), self._far_corners.take(rows, axis=1)
+        errors = np.abs(converted.clip(0, sizes) - expected.clip(0, sizes))
+        is_near: Mask = (errors <= self._tolerance[rows]).all(axis=0)
+        return is_near
+
+
 def find_script_parsing(kind: TargetKind, saved: SavedAnswers) -> ScriptParsing | None:
     """Return which numbers of each reply the evaluation script took, and how it converted them to its predictions.
 
-    Conversions are first tried on the final answers, until one reproduces 98% of the saved predictions. The rest are
-    then sought among the replies' other numbers. The first conversion that accounts for nearly all predictions is
-    returned. Failing that, the result has the matches of the best one, and its `conversion` is None.
+    The first conversion that accounts for nearly all predictions is returned. Failing that, the result has the matches
+    of the best one, and its `conversion` is None.
 
     None is returned if the file lacks the replies or the predictions, or saves a list of predictions for each row.
     """
     predictions = saved.script_predictions or (saved.reported and saved.reported.predictions)
-    targets = saved.examples.targets
     if not predictions or not saved.has_text or predictions.listed:
         return None
-    parsed, pixels = kind.parse(saved.answers, ANY_SYNTAX), _on_the_image(kind, predictions, targets)
-    # A point is stored as a box whose two corners are equal.
-    are_points = bool((pixels[:2] == pixels[2:])[:, is_box(pixels)].all())
-    tolerance = np.full(len(targets), _TOLERANCE)
-    if predictions.are_fractions:  # rounding these to three decimals moves them by up to 0.0005 of the image
-        tolerance += 0.0006 * targets.sizes.max(axis=0)
-    far_corners = np.tile(targets.sizes, (2, 1))
-
-    def matches(convert: _Conversion, numbers: Boxes, rows: Indices) -> Mask:
-        """Return whether each set of numbers, once converted, is its row's saved prediction, both cut to the image."""
-        converted, expected, sizes = convert(numbers, rows), pixels.take(rows, axis=1), far_corners.take(rows, axis=1)
-        if are_points:
-            converted = np.tile(centres(converted), (2, 1))
-        is_near: Mask = (np.abs(converted.clip(0, sizes) - expected.clip(0, sizes)) <= tolerance[rows]).all(axis=0)
-        return is_near
-
-    all_rows, tried = np.arange(len(targets)), []
-    for decoding, convert in _conversions(parsed, pixels, saved, are_points=are_points):
-        from_final_answer = matches(convert, parsed.numbers, all_rows)
-        tried.append(_Attempt(decoding, convert, from_final_answer))
-        if np.count_nonzero(from_final_answer) >= 0.98 * np.count_nonzero(is_box(pixels)):
-            break
-    tried.sort(key=lambda attempt: -np.count_nonzero(attempt.is_match))
+    final_answers = kind.parse(saved.answers, ANY_SYNTAX)
+    expected = _SavedPredictions(kind, predictions, saved.examples.targets)
+    attempts = _try_conversions(final_answers, expected, saved)
 
     # Where even the best conversion does not match, the script may have taken other numbers of the reply.
-    unmatched_rows = np.flatnonzero(is_box(pixels) & ~tried[0].is_match)
-    other = _NumbersInTexts(saved.answers, parsed, unmatched_rows)
+    unmatched_rows = np.flatnonzero(is_box(expected.pixels) & ~attempts[0].is_match)
+    other_numbers = _NumbersInTexts(saved.answers, final_answers, unmatched_rows)
     parsings = []
-    for decoding, convert, from_final_answer in tried:
-        is_match = matches(convert, other.numbers, other.rows) & ~from_final_answer[other.rows]
-        # These mark the rows whose matching numbers start before the final answer, and those where they start later.
-        earlier, later = np.zeros((2, len(targets)), bool)
-        earlier[other.rows[is_match & other.is_earlier]] = True
-        later[other.rows[is_match & ~other.is_earlier]] = True
-        parsings.append(ScriptParsing(pixels, from_final_answer, earlier, later & ~earlier, decoding))
-        if parsings[-1].follows_the_text:
-            return parsings[-1]
+    for attempt in attempts:
+        parsing = _match_other_numbers(attempt, other_numbers, expected)
+        if parsing.follows_the_text:
+            return parsing
+        parsings.append(parsing)
     return replace(parsings[0], conversion=None)
+
+
+def _try_conversions(final_answers: ParsedNumbers, expected: _SavedPredictions, saved: SavedAnswers) -> list[_Attempt]:
+    """Try conversions on the final answers until one reproduces 98% of a script's saved predictions.
+
+    Return all the attempts, starting with the one that reproduces the most.
+    """
+    all_rows, attempts = np.arange(len(saved.examples.targets)), []
+    for decoding, convert in _conversions(final_answers, expected.pixels, saved, are_points=expected.are_points):
+        is_match = expected.matches(convert, final_answers.numbers, all_rows)
+        attempts.append(_Attempt(decoding, convert, is_match))
+        if np.count_nonzero(is_match) >= 0.98 * np.count_nonzero(is_box(expected.pixels)):
+            break
+    return sorted(attempts, key=lambda attempt: -np.count_nonzero(attempt.is_match))
+
+
+def _match_other_numbers(attempt: _Attempt, runs: _NumbersInTexts, expected: _SavedPredictions) -> ScriptParsing:
+    """Return which numbers of each reply give the script's saved prediction under the attempt's conversion.
+
+    `runs` lists runs of consecutive numbers in the replies, several for each row. The final answer takes precedence,
+    then a run that starts before it, and then any later run.
+    """
+    decoding, convert, from_final_answer = attempt
+    run_matches = expected.matches(convert, runs.numbers, runs.rows) & ~from_final_answer[runs.rows]
+    from_earlier, from_later = np.zeros((2, len(from_final_answer)), bool)
+    from_earlier[runs.rows[run_matches & runs.is_earlier]] = True
+    from_later[runs.rows[run_matches & ~runs.is_earlier]] = True
+    return ScriptParsing(expected.pixels, from_final_answer, from_earlier, from_later & ~from_earlier, decoding)
 
 
 def _on_the_image(kind: TargetKind, predictions: ScriptPredictions, targets: Targets) -> Boxes:

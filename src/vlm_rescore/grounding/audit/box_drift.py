@@ -19,15 +19,15 @@ _NO_SCALE, _NO_OFFSET = np.ones((2, 1)), np.zeros((2, 1))
 
 
 def drift_of_boxes(candidate: Candidate) -> DriftEstimate | None:
-    """Estimate the systematic scale and offset of a candidate decoding's boxes, or return None if too few hit.
+    """Estimate the systematic scale and offset of a candidate decoding's boxes, and the gain from undoing them.
 
     On each axis, a line is fitted from the true centres to the predicted ones, since a box that is drawn too large
-    keeps its centre. Each round refits on the boxes that reach an IoU of 0.4 after the last correction. Coordinates are
-    fractions of the model's frame.
+    keeps its centre. Each round refits on the hits: the boxes that reach an IoU of 0.4 after the last correction.
+    Return None if there are too few hits, or if a scale is near or below zero.
     """
+    # Both arrays have the shape (4, examples), and hold left, top, right and bottom as fractions of the model's frame.
     truth = candidate.sample.targets.clamped_to_frame(candidate.frame)
-    has_size = (sides(candidate.untrimmed) > 0) & (sides(candidate.untrimmed) < _ABSURD_SIDE)
-    boxes = np.where(has_size, corners(candidate.untrimmed), np.nan).reshape(4, -1)
+    boxes = _without_degenerate_sides(candidate.untrimmed)
     predicted, true, extent = centres(boxes), centres(truth), sides(truth)
     is_inner = (truth[:2] > _EDGE_MARGIN) & (truth[2:] < 1 - _EDGE_MARGIN)
 
@@ -51,12 +51,19 @@ def drift_of_boxes(candidate: Candidate) -> DriftEstimate | None:
         if not (scale > 0.01).all():
             return None
 
-    fit_of = candidate.sample.kind.fit
+    fit_of = candidate.sample.kind.fit  # It scores each box against its ground truth, from 0 to 1.
     uncorrected = _undo_drift(boxes, _NO_SCALE, _NO_OFFSET)  # this only cuts the boxes to the frame
     corrected = _undo_drift(boxes, scale, offset)
     gain = candidate.sample.gain(fit_of(corrected, truth), over=fit_of(uncorrected, truth))
     drift = Drift(scale_xy=(scale.item(0), scale.item(1)), offset_xy=(offset.item(0), offset.item(1)))
     return DriftEstimate(drift, gain, float(chi_square.sum()))
+
+
+def _without_degenerate_sides(boxes: Boxes) -> Boxes:
+    """Return the boxes with NaN for both coordinates of an axis on which a box is empty, reversed or absurdly large."""
+    has_size = (sides(boxes) > 0) & (sides(boxes) < _ABSURD_SIDE)
+    by_corner_and_axis = np.where(has_size, corners(boxes), np.nan)
+    return by_corner_and_axis.reshape(4, -1)
 
 
 def _undo_drift(boxes: Boxes, scale: Floats, offset: Floats) -> Boxes:

@@ -11,29 +11,38 @@ from vlm_rescore.harnesses.dumps.target_kinds import with_kind_of_truth_files, w
 from vlm_rescore.runs import pins
 from vlm_rescore.runs.dump_schema import DumpSchema
 from vlm_rescore.runs.results import ResultFiles
+from vlm_rescore.storage.location import File
 
 
 def schema_of(result: ResultFiles, *, as_spans: bool = False) -> DumpSchema:
     """Return which field of a result's dump has each role, such as ground truth or answer.
 
-    The schema from when the dump was found is reused, unless the user passed `--column` or `as_spans` asks for pairs of
-    numbers to be read as time spans. A field that the user named may be in a separate ground-truth file
-    (`result.truth`), and is then left out of the dump's schema.
+    The schema from when the dump was found is reused. The file is read again if there is none, if the user passed
+    `--column`, or if `as_spans` asks for pairs of numbers to be read as time spans.
     """
     if result.schema and "columns" not in result.chosen and not as_spans:
         return result.schema
-    file, chosen = result.predictions[0], dict(chosen_columns(result))
-    if chosen and (result.truth or result.is_one_file):
-        fields_of_dump = read_schema(file, chosen={})[0].field_names
-        try:
-            return read_schema(file, chosen, as_spans=as_spans)[0]
-        except Refusal:
-            if not result.truth:
-                raise
-            # The chosen fields that the dump lacks may be in its ground-truth file, so try again without them.
-            for column in truth_files.columns_of_truth_file(chosen, fields_of_dump):
-                del chosen[column]
+    file, chosen = result.predictions[0], chosen_columns(result)
+    if chosen and result.truth:
+        return _schema_beside_truth_file(file, chosen, as_spans=as_spans)
+    if chosen and result.is_one_file:
+        # A file that the user named is refused here if it cannot also be read without the chosen fields.
+        read_schema(file, chosen={})
     return read_schema(file, chosen, as_spans=as_spans)[0]
+
+
+def _schema_beside_truth_file(file: File, chosen: Mapping[str, str], *, as_spans: bool) -> DumpSchema:
+    """Return the schema of a dump that has a separate ground-truth file. `chosen` has the fields that the user named.
+
+    If the dump is refused with those fields, it is read again without the ones that refer to the ground-truth file.
+    """
+    fields_of_dump = read_schema(file, chosen={})[0].field_names
+    try:
+        return read_schema(file, chosen, as_spans=as_spans)[0]
+    except Refusal:
+        in_truth_file = truth_files.columns_of_truth_file(chosen, fields_of_dump)
+    in_dump = {column: field for column, field in chosen.items() if column not in in_truth_file}
+    return read_schema(file, in_dump, as_spans=as_spans)[0]
 
 
 def whole_schema_of(result: ResultFiles) -> DumpSchema:
