@@ -112,22 +112,28 @@ def _is_a_name(text: str) -> bool:
 
 
 def _is_a_part_of_a_name(part: str, letters_in_words: int) -> bool:
-    """Return whether a run of letters and digits can be part of a name.
+    """Return whether a run of letters and digits looks like part of a name, and not like random text.
 
-    The longer it is, the more of it must be words: `384px` is short, `InternVL2` is mostly a word, and
-    `maxGradientNorm` is all words.
+    The longer it is, the more of it must be words: `384px` is short, `InternVL2` is mostly words, and `maxGradientNorm`
+    is all words. A class name such as `Qwen2VLForConditionalGeneration` is accepted too.
     """
     # The pieces of `InternVL2` are `Intern`, `VL` and `2`. Random text breaks into many pieces.
     pieces = _PIECE.findall(part)
+    has_few_pieces = len(pieces) <= _MOST_PIECES
     if len(part) <= _SHORT_PART:
-        return len(pieces) <= _MOST_PIECES
-    if len(part) <= _LONG_PART and len(pieces) <= _MOST_PIECES and letters_in_words >= len(part) / 2:
-        letters_outside_words = sum(len(piece) for piece in pieces if piece.isalpha() and not _is_a_word(piece))
-        starts_with_capitalized_word = pieces[0].istitle() and _is_a_word(pieces[0])
-        longest_abbreviation = 4 if starts_with_capitalized_word else 2  # such as the `VL` of `InternVL2`
-        if letters_outside_words <= longest_abbreviation:
-            return True
+        return has_few_pieces
+    is_mostly_words = letters_in_words >= len(part) / 2
+    if len(part) <= _LONG_PART and has_few_pieces and is_mostly_words and _has_few_letters_outside_words(pieces):
+        return True
     return _is_all_words(part) or bool(_CLASS_NAME.fullmatch(part))
+
+
+def _has_few_letters_outside_words(pieces: list[str]) -> bool:
+    """Return whether the pieces that are not words have no more letters than an abbreviation, as in `Intern`, `VL`."""
+    letters_outside_words = sum(len(piece) for piece in pieces if piece.isalpha() and not _is_a_word(piece))
+    starts_with_capitalized_word = pieces[0].istitle() and _is_a_word(pieces[0])
+    longest_abbreviation = 4 if starts_with_capitalized_word else 2
+    return letters_outside_words <= longest_abbreviation
 
 
 def _is_all_words(part: str) -> bool:

@@ -227,7 +227,10 @@ class File(Location, frozen=True):
         return self._record_hash("ends", self.head(_END_BYTES) + tail)
 
     def sha256(self, *, of_ends: bool = False) -> str:
-        """Return the hash of the file, or of its `ends`. If this process has read them, it is of those same bytes."""
+        """Return the hash of the whole file or, with `of_ends`, of only its first and last 32 KiB.
+
+        If this process has already read those bytes, the hash that was recorded then is returned.
+        """
         key = self, "ends" if of_ends else "whole"
         return _digests.get(key) or hashlib.sha256(self.ends() if of_ends else self.read()).hexdigest()
 

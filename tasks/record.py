@@ -113,7 +113,7 @@ def record(
     If this batch is a retry, `first_try` is the id of the first attempt, whose changes are then reported again.
     """
     progress.end()
-    store, problems = plan.stored.store, list(plan.discovery.problems)
+    problems = list(plan.discovery.problems)
     # A result that was not rescored may still need its metrics file renamed, which gives it a new outcome.
     after_renaming = folders.rename_remaining_files()
     not_rescored = [after_renaming.get(outcome.identity, outcome) for outcome in plan.without_jobs]
@@ -121,25 +121,33 @@ def record(
     if plan.is_recorded:
         to_store = _outcomes_to_store(plan, outcomes)
         try:
-            store.add_outcomes(to_store)
-            # The batch stays `unannounced` until its summary is published. Otherwise the next one reports its changes.
-            store.add_batch(_batch_record(plan, to_store).replace(finished=True, unannounced=True))
-            with contextlib.suppress(Refusal):  # Readers do not depend on it, and the next batch tries again.
-                _tidy_store(store, to_store)
+            _store_finished_batch(plan, to_store)
         except Refusal as refusal:
             problems.append(Problem.of(refusal))
     warnings = [(warning, str(warning)) for warning in plan.warnings]
+    warnings_of_unread_places = tuple(text for warning, text in warnings if warning.may_hide_results)
+    actions = [*plan.done, *clear_orphans(plan, outcomes)]
     return BatchResult(
         id=plan.batch.id,
         dry_run=plan.batch.dry_run,
         outcomes=tuple(outcomes),
-        done=tuple(map(str, [*plan.done, *clear_orphans(plan, outcomes)])),
+        done=tuple(map(str, actions)),
         warnings=tuple(text for _, text in warnings),
-        unread=tuple(text for warning, text in warnings if warning.may_hide_results),
+        unread=warnings_of_unread_places,
         problems=tuple(problems),
         changed=_changes_to_announce(plan, outcomes, first_try),
-        store=store.at,
+        store=plan.stored.store.at,
     )
+
+
+def _store_finished_batch(plan: Plan, outcomes: list[ResultOutcome]) -> None:
+    """Store the outcomes, record that the batch has finished, and then try to tidy the store."""
+    store = plan.stored.store
+    store.add_outcomes(outcomes)
+    # Publishing the batch's summary clears `unannounced`. If that never happens, the next batch reports these changes.
+    store.add_batch(_batch_record(plan, outcomes).replace(finished=True, unannounced=True))
+    with contextlib.suppress(Refusal):  # Readers do not depend on the tidying, and the next batch tries again.
+        _tidy_store(store, outcomes)
 
 
 def remove_temporary_files(files: Iterable[File]) -> None:
@@ -152,19 +160,23 @@ def remove_temporary_files(files: Iterable[File]) -> None:
 def _changes_to_announce(
     plan: Plan, outcomes: Sequence[ResultOutcome], first_try: str | None
 ) -> dict[Identity, ResultOutcome | None]:
-    """Return the results whose score or state has changed, each with the last outcome that a summary reported.
+    """Return the results whose score or state has changed since a batch's summary last reported them.
 
-    If this batch is a retry, `first_try` is the id of the first attempt, whose changes are included too.
+    Each maps to the outcome that was reported then, or to None if there was none. If this batch is a retry, `first_try`
+    is the id of the first attempt. A result is then compared first with what had been reported before that attempt, so
+    that the attempt's changes are reported again.
     """
     # Where no summary reported a result's previous outcome, `unannounced` holds the older one that was reported.
     last_announced: dict[Identity, ResultOutcome | None] = {**plan.previous, **plan.stored.unannounced}
-    if first_try:
-        before_first_try = plan.stored.store.announced_before(first_try)
-        for outcome in outcomes:
-            if outcome.differs_from(before_first_try.get(outcome.identity)):
-                last_announced[outcome.identity] = before_first_try.get(outcome.identity)
-    changed = [outcome for outcome in outcomes if outcome.differs_from(last_announced.get(outcome.identity))]
-    return {outcome.identity: last_announced.get(outcome.identity) for outcome in changed}
+    before_first_try = plan.stored.store.announced_before(first_try) if first_try else {}
+    changes: dict[Identity, ResultOutcome | None] = {}
+    for outcome in outcomes:
+        identity = outcome.identity
+        if first_try and outcome.differs_from(before_first_try.get(identity)):
+            changes[identity] = before_first_try.get(identity)
+        elif outcome.differs_from(last_announced.get(identity)):
+            changes[identity] = last_announced.get(identity)
+    return changes
 
 
 def _tidy_store(store: Store, stored_outcomes: Iterable[ResultOutcome]) -> None:
@@ -180,11 +192,14 @@ def _outcomes_to_store(plan: Plan, outcomes: Iterable[ResultOutcome]) -> list[Re
 
     def differs_from_stored(outcome: ResultOutcome) -> bool:
         before = plan.stored.previous.get(outcome.identity)
-        # The state `scored` means that this batch computed the score, so the outcome is always stored.
-        if before is None or outcome.state == "scored" or outcome.comparable_state != before.comparable_state:
+        was_just_scored = outcome.state == "scored"  # A result that keeps its earlier score has the state `current`.
+        if before is None or was_just_scored:
             return True
-        # Any other field may differ too, as the stamps do after a file was rewritten with the same content.
-        return outcome.replace(batch=before.batch, time=before.time, state=before.state, reason=before.reason) != before
+        if outcome.comparable_state != before.comparable_state:  # Going from `scored` to `current` is no change.
+            return True
+        # Compare all fields but these four. The files' version stamps, for one, change whenever they are rewritten.
+        aligned = outcome.replace(batch=before.batch, time=before.time, state=before.state, reason=before.reason)
+        return aligned != before
 
     under_old_names = [
         outcome.vanished().replace(batch=plan.batch.id, time=plan.batch.time, reason="it has another name now")
@@ -206,11 +221,13 @@ def _save_roots(plan: Plan) -> None:
 
 def _batch_record(plan: Plan, stored_outcomes: Iterable[ResultOutcome] = ()) -> BatchRecord:
     """Return the record of the batch, not yet finished, that has stored these outcomes."""
+    # Excluded folders count as unreachable, so that later batches know that this one saw none of their results.
+    unsearched_folders = [*plan.discovery.unreachable, *plan.discovery.excluded]
     return BatchRecord(
         batch=plan.batch.id,
         time=plan.batch.time,
         searched=_as_utf8(plan.discovery.searched),
-        unreachable=_as_utf8([*plan.discovery.unreachable, *plan.discovery.excluded]),
+        unreachable=_as_utf8(unsearched_folders),
         results=len(plan.discovery.results),
         problems=tuple(plan.discovery.problems),
         outcomes=tuple(outcome.short_hash for outcome in stored_outcomes),

@@ -55,15 +55,20 @@ def families_of(result_scores: Sequence[ResultScore]) -> list[Family]:
     The main metrics form one family, and each further metric forms its own. Scores on subsets are kept apart from
     totals. `result_scores` must be all the scores that are shown together.
     """
-    by_quantity: dict[Hashable, dict[str, MetricScore]] = defaultdict(dict)
+    # A score's siblings measure the same quantity, such as `accuracy@0.5`, of the same result on other examples.
+    # They also share its `view`, which says how it was computed, such as by the official protocol.
+    siblings_by_key: dict[Hashable, dict[str, MetricScore]] = defaultdict(dict)
     for outcome, score, _ in result_scores:
-        by_quantity[outcome.identity, score.view, score.key.quantity][score.metric] = score
+        siblings_by_key[outcome.identity, score.view, score.key.quantity][score.metric] = score
     families = []
     for outcome, score, _ in result_scores:
-        siblings = list(by_quantity[outcome.identity, score.view, score.key.quantity].values())
-        is_main_metric = score.headline or score.cell  # a cell is a main metric on one part of the benchmark
-        is_subset = score.cell or any(is_part_of(score, whole, siblings) for whole in siblings)
-        families.append(Family(metric="" if is_main_metric else score.key.quantity, is_of_subsets=is_subset))
+        siblings = list(siblings_by_key[outcome.identity, score.view, score.key.quantity].values())
+        is_main_metric_on_subset = score.cell  # one cell of a paper's breakdown, such as ScreenSpot's web icons
+        is_subset = is_main_metric_on_subset or any(is_part_of(score, whole, siblings) for whole in siblings)
+        if score.headline or is_main_metric_on_subset:
+            families.append(Family(is_of_subsets=is_subset))  # All main metrics share the family that names no metric.
+        else:
+            families.append(Family(metric=score.key.quantity, is_of_subsets=is_subset))
     return families
 
 

@@ -162,7 +162,10 @@ def ground_truth_location(benchmark: str, truth: Path | None) -> Location | None
 def with_ground_truth(
     benchmark: Benchmark[Any], result: ResultFiles, truth_location: Location | None, tree: Tree
 ) -> ResultFiles:
-    """Return the result with its ground truth files. Any metadata that it needs is built in memory."""
+    """Return the result with its ground truth files, leaving out a dataset metadata file that is outdated.
+
+    Nothing is written. Scoring builds absent or outdated metadata in memory, from the dataset's images.
+    """
     try:
         result = benchmark.completed(result, truth_location, tree)
     except Refusal as refusal:
@@ -172,5 +175,7 @@ def with_ground_truth(
             ) from None
         raise
     if truth_location and result.needs_metadata:
-        return metadata.build(metadata.Dataset(benchmark.name, truth_location, Batch(store_only=True))).apply_to(result)
+        read_only_batch = Batch(store_only=True)  # This keeps `build` from writing in the dataset's folder.
+        checked_metadata = metadata.build(metadata.Dataset(benchmark.name, truth_location, read_only_batch))
+        return checked_metadata.apply_to(result)
     return result

@@ -104,7 +104,9 @@ def tie_warnings(rows: pl.DataFrame) -> list[ResultWarning]:
 def comparison(key: Arrays, scores: Floats) -> pl.DataFrame:
     """Return a row for each item, with how well the order of its candidates agrees with the two annotators' ratings.
 
-    `model` orders them by `scores`, `human` by the other annotator's ratings, and `oracle` by the mean rating.
+    `model` orders them by `scores`, `human` by the other annotator's ratings, and `oracle` by the mean rating. In the
+    answer key `key`, `position` is a matrix of indices into `scores`, with a row for each item and a column for each
+    candidate. `labels` has a matrix of the same shape with each annotator's ratings.
     """
     first, second = key["labels"]
     model, mean = scores[key["position"]], (first + second) / 2
@@ -117,7 +119,11 @@ def comparison(key: Arrays, scores: Floats) -> pl.DataFrame:
 
 
 def _agreement(scores: Floats, labels: Floats) -> Floats:
-    """Return each item's rank agreement, from -1 to 1, over the pairs with unequal labels. With none, it is 0."""
+    """Return how well each item's scores order its candidates, from -1 (against the labels) to 1 (like the labels).
+
+    Both arrays have a row for each item and `MAX_CANDIDATES` columns, and unused columns have the label NaN. Only pairs
+    of candidates in which one has a higher label count. An item with no such pair gets 0.
+    """
     scores = scores + np.random.RandomState(1).random(MAX_CANDIDATES) / 1e9  # This is the official way to break ties.
     labelled_higher = labels[:, :, None] > labels[:, None, :]
     scored_higher = scores[:, :, None] > scores[:, None, :]

@@ -55,28 +55,35 @@ class _Series(NamedTuple):
 
 
 def group_dumps(dumps: Mapping[File, FirstRows], memory: Memory) -> list[DumpGroup]:
-    """Return the results that some dumps make up, whatever the order of the files.
+    """Return the results that some prediction files make up, whatever the order of the files.
 
-    A file's rows are read in full only if its name and its first rows do not decide this.
+    Several files may be the shards of one result, and one file may hold several results. For each result, `where` has
+    the field values that select its rows, such as `step=100`.
     """
     groups = []
-    for files, is_named in _series_by_name(dumps):
-        # `is_named` says that the names mark the files as shards, as `rank3` does and a bare number does not.
-        is_certain = is_named or len(files) == 1
+    for files, is_named_as_shards in _series_by_name(dumps):
         schema = _fullest_schema([dumps[file] for file in files])
-        # The rows are needed if a field such as `model` may tell evaluations apart, or if the names leave doubt. They
-        # are not read if several fields could have the same role (`ties`).
-        if schema and not schema.ties and (schema.evaluation_fields or not is_certain):
-            cache_key = f"results by {schema}"
-            parts = memory.recall(cache_key, files, _Grouping, partial(_group_by_rows, files, schema, is_certain))
-        else:
-            parts = _one_result_of_all(files) if is_certain else _one_result_per_file(files)
-        for positions, where in parts:
+        known_to_be_shards = is_named_as_shards or len(files) == 1
+        for positions, where in _group_series(files, schema, known_to_be_shards, memory):
             shards = tuple(files[position] for position in positions)
-            is_a_series = len(shards) > 1 or is_named
+            is_a_series = len(shards) > 1 or is_named_as_shards
             missing = shard_names.missing_shards([file.name for file in shards]) if is_a_series else ()
             groups.append(DumpGroup(shards, _fullest_schema([dumps[file] for file in shards]), where, tuple(missing)))
     return sorted(groups, key=lambda group: natural_order(group.name))
+
+
+def _group_series(
+    files: Sequence[File], schema: DumpSchema | None, known_to_be_shards: bool, memory: Memory
+) -> _Grouping:
+    """Group similarly named files into results, reading their rows only if their names do not decide it.
+
+    The rows are needed if the files may not be shards, or if a field such as `model` may tell evaluations apart.
+    """
+    # `ties` lists the roles, such as the ground truth, that several fields could have. Such a dump is not read here.
+    if schema and not schema.ties and (schema.evaluation_fields or not known_to_be_shards):
+        cache_key = f"results by {schema}"
+        return memory.recall(cache_key, files, _Grouping, partial(_group_by_rows, files, schema, known_to_be_shards))
+    return _one_result_of_all(files) if known_to_be_shards else _one_result_per_file(files)
 
 
 def _series_by_name(dumps: Mapping[File, FirstRows]) -> Iterator[_Series]:
@@ -120,17 +127,23 @@ def _split_by_timestamp(files: list[File]) -> list[list[File]]:
 
 
 def _series_by_bare_number(files: Sequence[File], dumps: Mapping[File, FirstRows]) -> Iterator[_Series]:
-    """Yield series such as `preds_0`, `preds_1`, ..., and then each remaining file as a series of its own."""
-    candidates: dict[Hashable, dict[File, int]] = defaultdict(dict)
-    for file in files if len(files) > 1 else ():
-        for shard in shard_names.possible_shards(file.name):
-            candidates[shard.pattern, dumps[file].evaluation][file] = shard.number
-    unassigned = dict.fromkeys(files)
-    for numbers in sorted(candidates.values(), key=len, reverse=True):
-        series = [file for file in numbers if file in unassigned]
+    """Yield series such as `preds_0`, `preds_1`, ..., and then each remaining file as a series of its own.
+
+    The files of a series differ in one number of their names, and agree in top-level fields such as `model`. A name
+    with several numbers may fit several series, and the largest one takes it.
+    """
+    shard_numbers_by_series: dict[Hashable, dict[File, int]] = defaultdict(dict)
+    if len(files) > 1:
+        for file in files:
+            for shard in shard_names.possible_shards(file.name):
+                shard_numbers_by_series[shard.pattern, dumps[file].evaluation][file] = shard.number
+    unassigned = dict.fromkeys(files)  # an ordered set
+    for number_by_file in sorted(shard_numbers_by_series.values(), key=len, reverse=True):
+        series = [file for file in number_by_file if file in unassigned]
+        numbers = number_by_file.values()
         # Shard numbers start at 0 or 1, and up to about half of them may be missing.
-        counts_up = min(numbers.values()) <= 1 and max(numbers.values()) <= 2 * len(numbers)
-        if len(series) > 1 and counts_up:
+        is_numbered_like_shards = min(numbers) <= 1 and max(numbers) <= 2 * len(numbers)
+        if len(series) > 1 and is_numbered_like_shards:
             yield _Series(series, is_named=False)
             for file in series:
                 del unassigned[file]
@@ -158,29 +171,30 @@ def _one_result_per_file(files: Sequence[File]) -> _Grouping:
     return [([position], ()) for position in range(len(files))]
 
 
-def _group_by_rows(files: Sequence[File], schema: DumpSchema, is_certain: bool) -> _Grouping:
-    """Group the files of a series into results by reading all their rows.
+def _group_by_rows(files: Sequence[File], schema: DumpSchema, known_to_be_shards: bool) -> _Grouping:
+    """Group similarly named files into results by reading all their rows.
 
-    `is_certain` says that the names already show the files to be shards, so that only several evaluations can part
-    them.
+    Files of one evaluation stay together if they are shards, and are otherwise taken one by one. Their rows are then
+    divided if they hold several evaluations. Each result is returned as the positions of its files in `files`, and the
+    field values that select its rows, such as `step=100`.
     """
     field_names = [field.name for field in schema.evaluation_fields]
     try:
         rows = read_dump_rows(files, schema)
-        parts: _Grouping = []
+        results: _Grouping = []
         for positions in _group_by_evaluation(rows, field_names):
             group_rows = _rows_of_files(rows, positions)
-            if is_certain or _are_shards(group_rows, schema):
-                parts += [(positions, where) for where in evaluations.evaluations_in(group_rows, field_names)]
-                continue
-            for position in positions:
-                file_rows = _rows_of_files(group_rows, [position])
-                parts += [([position], where) for where in evaluations.evaluations_in(file_rows, field_names)]
-    except Failure:  # This kind of `Refusal` means that the file system or a process failed, and not the rows.
+            if known_to_be_shards or _are_shards(group_rows, schema):
+                results += [(positions, where) for where in evaluations.evaluations_in(group_rows, field_names)]
+            else:
+                for position in positions:
+                    file_rows = _rows_of_files(group_rows, [position])
+                    results += [([position], where) for where in evaluations.evaluations_in(file_rows, field_names)]
+    except Failure:  # This subclass of `Refusal` means that the file system or a process failed.
         raise
-    except Refusal:  # Scoring reads the same rows, and reports the refusal then.
-        return _one_result_of_all(files) if is_certain else _one_result_per_file(files)
-    return parts
+    except Refusal:  # The rows are invalid, which scoring will report. So the files' names decide.
+        return _one_result_of_all(files) if known_to_be_shards else _one_result_per_file(files)
+    return results
 
 
 def _rows_of_files(rows: DumpRows, positions: Sequence[int]) -> DumpRows:
@@ -209,7 +223,10 @@ def _group_by_evaluation(rows: DumpRows, field_names: Sequence[str]) -> list[lis
 
 
 def _are_shards(rows: DumpRows, schema: DumpSchema) -> bool:
-    """Return whether the files hold different examples of the same set."""
+    """Return whether the files that `rows` come from are the shards of one result.
+
+    They are, unless they repeat many examples, share nearly all their objects, or hold different standard splits.
+    """
     files = pl.Series("file", rows.origins.file_of_row)
 
     def share_in_several_files(hashes: pl.Series) -> float:
@@ -225,9 +242,14 @@ def _are_shards(rows: DumpRows, schema: DumpSchema) -> bool:
         return False
     if "ground truth" not in rows.values:
         return True
-    # Files that hold different standard splits are separate results.
-    result = ResultFiles(rows.origins.files[0].parent, tuple(rows.origins.files))
-    _, truth = examples_of(rows, schema, result)
-    identified = truth.table.with_columns(files).drop_nulls("image_id")
+    return _have_the_same_splits(rows, schema, files)
+
+
+def _have_the_same_splits(rows: DumpRows, schema: DumpSchema, file_of_row: pl.Series) -> bool:
+    """Return whether the examples of every file are from the same standard splits, such as RefCOCO's testA."""
+    files = tuple(rows.origins.files)
+    _, truth = examples_of(rows, schema, ResultFiles(folder=files[0].parent, predictions=files))
+    # The table has a row for each of `rows`. Only examples of a standard split have an `image_id`, which is COCO's.
+    identified = truth.table.with_columns(file=file_of_row).drop_nulls("image_id")
     splits_by_file = identified.group_by("file").agg(pl.col("split").unique().sort())
     return splits_by_file["split"].n_unique() <= 1
