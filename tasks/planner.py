@@ -149,11 +149,17 @@ class Planner:
         """
         truth_folder = self.batch.truth_folder(discovered.benchmark_name)
         result = discovered.benchmark.completed(discovered.result, truth_folder, self.tree)
-        checked = self.checked_metadata.get(discovered.benchmark_name) if result.needs_metadata else None
-        for refusal in (checked, self.backfill_refusals.get(discovered.identity)):
-            if isinstance(refusal, Refusal):
-                raise copy.copy(refusal)  # One refusal may stop many results, on many threads.
-        return checked.apply_to(result) if isinstance(checked, CheckedMetadata) else result
+        # Checking a benchmark's ground truth gave either the checked metadata or a refusal.
+        metadata_or_refusal = self.checked_metadata.get(discovered.benchmark_name) if result.needs_metadata else None
+        # Refusals are raised as copies, because one may stop many results, on many threads.
+        if isinstance(metadata_or_refusal, Refusal):
+            raise copy.copy(metadata_or_refusal)
+        backfill_refusal = self.backfill_refusals.get(discovered.identity)
+        if backfill_refusal is not None:
+            raise copy.copy(backfill_refusal)
+        if isinstance(metadata_or_refusal, CheckedMetadata):
+            return metadata_or_refusal.apply_to(result)
+        return result
 
     def _files_to_compare(self, before: ResultOutcome, result: ResultFiles) -> freshness.Inputs:
         """Return the result's input files and, if the batch writes in the tree, its metrics file."""
@@ -170,14 +176,9 @@ class Planner:
 
         `inputs` pairs each present file with its role, such as `predictions`, or `output` for our own metrics file.
         """
-        roles: list[Role] = [*(stored.role for stored in before.inputs), "output", *(role for role, _ in inputs)]
-        was_refused = bool(before.problem)
-        # A `store_only` batch writes no metrics file. After a refusal, we changed that file by marking it as stale.
-        ignores_output = self.batch.store_only or was_refused
-        ignored = ("images", "output") if ignores_output else ("images",)  # Images are compared below, by one hash.
-        roles_to_compare = dict.fromkeys(role for role in roles if role not in ignored)  # Each once, in order.
-        reasons = freshness.changed_inputs(before, inputs, roles_to_compare)
+        reasons = freshness.changed_inputs(before, inputs, self._roles_to_compare(before, inputs))
         files_are_unchanged = not reasons
+        # The images are compared by one hash of them all, and are named only if no other file changed.
         scored_images_digest = next((stored.sha256 for stored in before.files("images")), None)
         if files_are_unchanged and scored_images_digest != (result.images_digest or None):
             reasons.append("images changed")
@@ -185,17 +186,32 @@ class Planner:
             reasons.append("outdated")
         elif before.protocol not in (None, discovered.benchmark.protocol_of(result)):
             reasons.append("protocol changed")
-        if before.run_decoding != discovered.run_decoding:
+        if before.run_decoding != discovered.run_decoding:  # the decoding that a run's checkpoints suggest together
             reasons.append("its run's other checkpoints changed")
         if not before.stored_ids <= self.stored.intact_ids:
             reasons.append("missing from the store")
+        was_refused = bool(before.problem)
         if was_refused:
-            if files_are_unchanged:  # Name the files that were restored to the content that was last scored.
+            # A file may have broken after it was scored, and been restored since. Then only its stamp shows the change.
+            if files_are_unchanged:
                 reasons += [f"{role} changed" for role in freshness.rewritten_roles(before, inputs) if role != "output"]
             reasons.append(f"was {before.state}")
         if self.batch.force:
             reasons.append("forced")
         return reasons
+
+    def _roles_to_compare(self, before: ResultOutcome, inputs: freshness.Inputs) -> list[Role]:
+        """Return the roles, such as `predictions`, whose files must be unchanged for the score in `before` to hold.
+
+        They are the roles of the files that were scored, of our metrics file (`output`), and of the present `inputs`.
+        """
+        roles: list[Role] = [*(stored.role for stored in before.inputs), "output", *(role for role, _ in inputs)]
+        ignored = {"images"}  # Images are not compared file by file.
+        was_refused = bool(before.problem)
+        # A `store_only` batch writes no metrics file. After a refusal, we changed that file by marking it as stale.
+        if self.batch.store_only or was_refused:
+            ignored.add("output")
+        return [role for role in dict.fromkeys(roles) if role not in ignored]
 
     def _job(self, discovered: DiscoveredResult, outcome: ResultOutcome, result: ResultFiles) -> Job:
         """Return the job that carries a result and its planned outcome to a worker."""

@@ -16,7 +16,7 @@ from vlm_rescore.storage import image_names
 from vlm_rescore.storage.location import File, Location, locate
 from vlm_rescore.storage.tree import Tree
 
-_USUAL_FOLDER = "download/refcoco/train2014"
+_USUAL_COCO_FOLDER = "download/refcoco/train2014"
 _MOST_FOLDERS = 500
 
 
@@ -25,8 +25,9 @@ class ImageSearch:
 
     def __init__(self, roots: Sequence[Location]) -> None:
         self._roots, self._tree = roots, Tree()
-        self._recent_folders = [root / _USUAL_FOLDER for root in roots]
-        """Looking there first spares listing a folder of many thousand images."""
+        # These folders are tried before any is listed, since one may hold many thousand images. The folder of each
+        # image that is found joins them.
+        self._likely_folders = [root / _USUAL_COCO_FOLDER for root in roots]
 
     def picture(self, name: str, size: tuple[int, int]) -> tuple[File, Image.Image] | None:
         """Return the image with this name, resized to `size`, and its file. Return None if there is none.
@@ -40,7 +41,7 @@ class ImageSearch:
             except (Refusal, OSError, Image.DecompressionBombError):
                 continue
             if math.isclose(picture.width / picture.height, size[0] / size[1], rel_tol=0.02):
-                self._recent_folders.insert(0, file.parent)
+                self._likely_folders.insert(0, file.parent)
                 return file, picture.resize(size)
         return None
 
@@ -55,7 +56,7 @@ class ImageSearch:
             yield from (root / "/".join(parts[start:]) for root in self._roots)
         # A name that is only a number is taken to be a COCO image id.
         file_names = [f"COCO_train2014_{name:0>12}.jpg", f"{name:0>12}.jpg"] if name.isdecimal() else parts[-1:]
-        for folder in chain(dict.fromkeys(self._recent_folders), self._folders()):
+        for folder in chain(dict.fromkeys(self._likely_folders), self._folders()):
             yield from (folder / file_name for file_name in file_names)
 
     def _folders(self) -> Iterator[Location]:

@@ -43,17 +43,22 @@ class VlmEvalKitClicks(VlmEvalKit):
     looks_for = "<model>_ScreenSpot_<subset>.xlsx"
 
     def find(self, folder: Folder, tree: Tree) -> list[ResultFiles]:
-        """Return a result for each model and dataset: the one file with all subsets, or else each subset's file."""
-        sets: dict[tuple[str, str, str], dict[str | None, File]] = defaultdict(dict)
+        """Return a result for each model, dataset and file format in the folder.
+
+        A result is the one file that joins all subsets if there is such a file, and otherwise each subset's file.
+        """
+        files_by_result: dict[tuple[str, str, str], dict[str | None, File]] = defaultdict(dict)
         for name, file in folder.files.items():
             match = _PREDICTIONS.fullmatch(name) if "_ScreenSpot" in name else None
             if match and not is_copy_of_evaluation_file(file, folder, tree):
-                sets[match["model"], match["dataset"], name.rpartition(".")[2]][match["subset"]] = file
-        # The file with all subsets has no subset in its name, so its key is None.
-        return [
-            _result_of_files(folder, [files[None]] if None in files else list(files.values()))
-            for files in sets.values()
-        ]
+                extension = name.rpartition(".")[2]
+                files_by_result[match["model"], match["dataset"], extension][match["subset"]] = file
+        results = []
+        for file_by_subset in files_by_result.values():
+            joined_file = file_by_subset.get(None)  # Its name has no subset.
+            files = list(file_by_subset.values()) if joined_file is None else [joined_file]
+            results.append(_result_of_files(folder, files))
+        return results
 
     def given(self, path: Location, tree: Tree) -> list[ResultFiles]:
         """Return the results in a folder that the user named, or the result of one file alone."""
@@ -134,15 +139,16 @@ def _result_of_files(folder: Folder, files: list[File]) -> ResultFiles:
 
 
 def _harness_scores(texts: pl.Series, targets: Targets, dataset: str) -> ReportedScores:
-    """Return the per-row scores by the harness's own rules.
-
-    An answer that does not parse is the point (0, 0). Numbers above 1 are pixels. An xywh box ends at x + w - 1.
-    """
-    points = texts.str.extract_groups(_HARNESS_PATTERN).struct.unnest().cast(pl.Float64, strict=False).to_numpy().T
-    points = np.where(points.max(axis=0) > 1, points, points * targets.sizes)
-    point_boxes, boxes = np.concatenate([points, points]), targets.boxes.copy()
+    """Return the per-row scores by VLMEvalKit's own rules: a hit is an answer `x=…, y=…` inside its target's box."""
+    # Each array has a column for each example. The rows of `numbers` are x and y, which are NaN if they do not parse.
+    numbers = texts.str.extract_groups(_HARNESS_PATTERN).struct.unnest().cast(pl.Float64, strict=False).to_numpy().T
+    are_pixels = numbers.max(axis=0) > 1  # Otherwise they are fractions of the image.
+    points = np.where(are_pixels, numbers, numbers * targets.sizes)
+    point_boxes = np.concatenate([points, points])  # A point is kept as the box (x, y, x, y).
+    true_boxes = targets.boxes.copy()
     has_xywh_boxes = dataset != "ScreenSpot_Pro"
     if has_xywh_boxes:
-        boxes[2:] -= 1
-    is_inside = PointKind().overlap(np.nan_to_num(point_boxes), boxes) > 0
+        true_boxes[2:] -= 1  # The harness ends such a box at x + w - 1 and y + h - 1.
+    # The harness takes an answer that does not parse for the point (0, 0).
+    is_inside = PointKind().overlap(np.nan_to_num(point_boxes, nan=0.0), true_boxes) > 0
     return ReportedScores(hit=is_inside, predictions=ScriptPredictions("prediction", point_boxes))

@@ -118,19 +118,20 @@ def _pins_in_and_above(folder: Location, tree: Tree) -> tuple[tuple[File, ...], 
 def pins_above(result: ResultFiles, tree: Tree) -> tuple[tuple[File, ...], ...]:
     """Return the pin files that may apply to a result, nearest first, with equally near ones grouped.
 
-    A pin file fixes how the answers below its folder are decoded. If the result is outside its run's folder, the run's
-    pin comes before the pins of the folders that hold both.
+    A pin file fixes how the answers below its folder are decoded. For a result outside its run's folder, the order is
+    the pins that are above the result alone, then the run's own pin, then the pins above the run's folder.
     """
-    of_result = _pins_in_and_above(result.folder, tree)
+    above_result = _pins_in_and_above(result.folder, tree)
     runs_elsewhere = [run_folder for run_folder in result.runs if not result.folder.below(run_folder)]
     if not runs_elsewhere:
-        return of_result
-    above_runs = _pins_in_and_above(runs_elsewhere[0].parent, tree)
-    groups = [group for group in of_result if group not in above_runs]
-    # A result may match several runs, and their pins count as equally near.
-    if of_runs := tuple(file for run_folder in runs_elsewhere for file in pin_files(run_folder, tree)):
-        groups.append(of_runs)
-    return (*groups, *above_runs)
+        return above_result
+    # A result may match several runs. Their own pins count as equally near, and only the first run's parents are read.
+    above_first_run = _pins_in_and_above(runs_elsewhere[0].parent, tree)
+    above_result_alone = [group for group in above_result if group not in above_first_run]
+    in_run_folders = tuple(file for run_folder in runs_elsewhere for file in pin_files(run_folder, tree))
+    if not in_run_folders:
+        return (*above_result_alone, *above_first_run)
+    return (*above_result_alone, in_run_folders, *above_first_run)
 
 
 def pins_with_files(folder: Location, tree: Tree) -> list[tuple[Location, Pin]]:

@@ -167,11 +167,8 @@ class Localization(Benchmark[AnswersToGrade]):
         saved, resolved = grading.saved, grading.resolved
         rows = stored_rows.rows_of_examples(grading, self.kind_columns(grading))
         findings = resolved.findings.with_further_findings(list(grading.further_findings()))
-        warnings = [*resolved.warnings, *saved.warnings]
-        similar = findings.indistinguishable
-        is_guessed = resolved.decided_by in ("name", "inferred")  # from the model's name, or from its answers
-        if similar and is_guessed:
-            warnings.append(IndistinguishableDecoding(as_flags(similar.decoding.choices), similar.accuracy))
+        warnings = [*resolved.warnings, *saved.warnings, *_warnings_of_guessed_decoding(resolved, findings)]
+        is_from_vlm_evaluation = saved.examples.official_boxes is not None  # Only that harness has such boxes.
         # The subsets' row masks are cached with the ground truth, which all results on these examples share.
         subsets = saved.examples.targets.derived.get((self, "subsets"), lambda: self._rows_of_subsets(rows))
         return Scored(
@@ -180,10 +177,11 @@ class Localization(Benchmark[AnswersToGrade]):
             [*warnings, *grading.warnings()],
             localization=_localization_details(grading, findings),
             published=saved.published,
-            examples_json=harness_rows.as_json(grading) if saved.examples.official_boxes is not None else None,
+            examples_json=harness_rows.as_json(grading) if is_from_vlm_evaluation else None,
             recomputed=grading.recomputed(),
+            # For a model that saw a crop, these are the accuracies with the ground truth clamped to that crop.
             summary_clamped=_accuracies(grading.clamped.hit, subsets) if grading.clamped else None,
-            causes={accuracy_key(name): grading.causes(chosen) for name, chosen in subsets.items()},
+            causes={accuracy_key(name): grading.causes(row_mask) for name, row_mask in subsets.items()},
             answers_id=_answers_id(saved, resolved.decoding) if saved.may_be_a_copy else None,
             config=saved.config,
             tags=saved.tags,
@@ -272,6 +270,17 @@ def aspect_ratio_metrics(rows: pl.DataFrame) -> list[Metric]:
         for band in ASPECTS
         if band in present
     ]
+
+
+def _warnings_of_guessed_decoding(
+    resolved: ResolvedDecoding, findings: AuditFindings
+) -> list[IndistinguishableDecoding]:
+    """Return a warning if the decoding was guessed, and another one fits as well but gives a different accuracy."""
+    is_guessed = resolved.decided_by in ("name", "inferred")  # from the model's name, or from its answers
+    other = findings.indistinguishable
+    if other and is_guessed:
+        return [IndistinguishableDecoding(as_flags(other.decoding.choices), other.accuracy)]
+    return []
 
 
 def _localization_details(grading: Grading, findings: AuditFindings) -> LocalizationDetails:

@@ -140,29 +140,37 @@ def _parse_retrieval(key: File, order: pl.Series) -> Arrays:
 def _parse_localization(key: File, order: pl.Series) -> Arrays:
     """Return a localization key's ground truth boxes (`gt_*`) and automatic proposals (`auto_*`) as flat arrays.
 
-    Each image has a grid that pairs its inferences with its ground truth boxes, and each inference has `auto_boxes`
-    proposals. `*_image` is an index into `images`, and `*_position` is the index of a score in a predictions file.
+    The task is to match each inference, a sentence about an image, to a box. In the arrays, `*_image` is an index into
+    `images`, and `*_position` is the index of a score in a predictions file.
     """
-    table = _entries_with_positions(key, order, read_json(key, dict[str, _Box]), *_Box.__struct_fields__)
-    gt = table.filter(type="gt").sort("image", "inst_id", "bbox_idx")
-    grids = gt.group_by("image", maintain_order=True).agg(
+    # A row pairs an inference (`inst_id`) with a box (`bbox_idx`) of its `image`. `type` says which kind of box it is.
+    pairs = _entries_with_positions(key, order, read_json(key, dict[str, _Box]), *_Box.__struct_fields__)
+
+    # The ground truth pairs of each image must form a full grid of inferences by boxes.
+    gt_pairs = pairs.filter(type="gt").sort("image", "inst_id", "bbox_idx")
+    grid_sizes = gt_pairs.group_by("image", maintain_order=True).agg(
         inferences=pl.col("inst_id").n_unique(), boxes=pl.col("bbox_idx").n_unique(), pairs=pl.len()
     )
-    if (grids["inferences"] * grids["boxes"] != grids["pairs"]).any():
+    if (grid_sizes["inferences"] * grid_sizes["boxes"] != grid_sizes["pairs"]).any():
         raise _key_refusal(key, "it does not pair each inference with each ground truth box of its image")
-    auto = table.filter(type="auto").sort("image", "inst_id", maintain_order=True)
-    inferences = auto.group_by("image", "inst_id", maintain_order=True).len()
-    images = table["image"].unique().sort()
+
+    auto_pairs = pairs.filter(type="auto").sort("image", "inst_id", maintain_order=True)
+    proposals_per_inference = auto_pairs.group_by("image", "inst_id", maintain_order=True).len()
+    images = pairs["image"].unique().sort()
     return {
         "images": _string_array(images),
-        "gt_image": images.search_sorted(grids["image"]).to_numpy(),
-        "gt_shape": grids.select("inferences", "boxes").to_numpy(),
-        "gt_position": gt["position"].to_numpy(),
-        "gt_correct": gt["correct"].to_numpy(),
-        "auto_image": images.search_sorted(inferences["image"]).to_numpy(),
-        "auto_boxes": inferences["len"].to_numpy().astype(np.intp),
-        "auto_position": auto["position"].to_numpy(),
-        "auto_hit": (auto["IoU"] > 0.5).to_numpy(),
+        # One entry for each image's grid:
+        "gt_image": images.search_sorted(grid_sizes["image"]).to_numpy(),
+        "gt_shape": grid_sizes.select("inferences", "boxes").to_numpy(),
+        # One entry for each pair of an inference and a ground truth box:
+        "gt_position": gt_pairs["position"].to_numpy(),
+        "gt_correct": gt_pairs["correct"].to_numpy(),
+        # One entry for each inference:
+        "auto_image": images.search_sorted(proposals_per_inference["image"]).to_numpy(),
+        "auto_boxes": proposals_per_inference["len"].to_numpy().astype(np.intp),
+        # One entry for each pair of an inference and a proposal:
+        "auto_position": auto_pairs["position"].to_numpy(),
+        "auto_hit": (auto_pairs["IoU"] > 0.5).to_numpy(),
     }
 
 

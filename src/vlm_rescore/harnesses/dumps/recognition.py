@@ -87,30 +87,32 @@ def read_schema(file: File, chosen: Mapping[str, str], *, as_spans: bool = False
     if file.name.lower().endswith(".xlsx") and file.size > LARGEST_WORKBOOK_BYTES:
         detail = f"it has {file.size:,} bytes, and the limit for a workbook is {LARGEST_WORKBOOK_BYTES:,}"
         raise Skipped(Cause.FILE_TOO_LARGE, file, detail, "If it holds a model's answers, save it as CSV.")
-    headers = names.HEADERS | {plain(field).rpartition(".")[2] for field in chosen.values()}
-    tests = _row_tests({part for field in chosen.values() for part in field.split(".")})
-    schema = None
+    # In a CSV file or a workbook, the header is found by these names. In JSON, the rows are found by these tests.
+    column_names = names.HEADERS | {plain(field).rpartition(".")[2] for field in chosen.values()}
+    row_tests = _row_tests({part for field in chosen.values() for part in field.split(".")})
 
-    table = read_first_rows(file, _SHORT_HEAD_BYTES, headers, tests)
+    def schema_of(rows: Table) -> DumpSchema:
+        return infer_schema(rows.columns, chosen, file, as_spans=as_spans)
+
+    table = read_first_rows(file, _SHORT_HEAD_BYTES, column_names, row_tests)
     # A workbook or a Parquet file gives the same rows whatever length is asked for.
-    is_whole = file.size <= _SHORT_HEAD_BYTES or not _is_text(file)
-    if is_whole or len(table.lines) >= _FEWEST_ROWS:
-        schema = infer_schema(table.columns, chosen, file, as_spans=as_spans)
-        answers_may_follow = not is_whole and not schema.has_answers and _has_an_answer_key(table.columns)
-        if answers_may_follow:
-            schema = None
+    if file.size <= _SHORT_HEAD_BYTES or not _is_text(file):
+        return schema_of(table), table
 
-    if schema is None:
-        table = read_first_rows(file, _LONG_HEAD_BYTES, headers, tests)
-        is_whole = file.size <= _LONG_HEAD_BYTES
-        # If the rows have not begun yet, the chosen fields would be refused as missing.
-        schema = infer_schema(table.columns, chosen if is_whole or table.lines else {}, file, as_spans=as_spans)
+    # Read more if there are too few rows for a schema, or if a column is named like an answer but shows none yet.
+    schema = schema_of(table) if len(table.lines) >= _FEWEST_ROWS else None
+    if schema is None or (not schema.has_answers and _has_an_answer_key(table.columns)):
+        table = read_first_rows(file, _LONG_HEAD_BYTES, column_names, row_tests)
+        if file.size <= _LONG_HEAD_BYTES:
+            return schema_of(table), table
+        # If the rows have not begun yet, the chosen fields are left out, as they would be refused as missing.
+        schema = infer_schema(table.columns, chosen if table.lines else {}, file, as_spans=as_spans)
 
-    has_main_field = schema.has_answers or schema.has("ground truth")
-    if not is_whole and not has_main_field and _may_have_rows_later(file):
-        table = read_first_rows(file, file.size, headers, tests)
-        schema = infer_schema(table.columns, chosen, file, as_spans=as_spans)
-    return schema, table
+    has_answers_or_truth = schema.has_answers or schema.has("ground truth")
+    if has_answers_or_truth or not _may_have_rows_later(file):
+        return schema, table
+    table = read_first_rows(file, file.size, column_names, row_tests)
+    return schema_of(table), table
 
 
 def _recognize(file: File, chosen: Mapping[str, str]) -> FirstRows | None:
@@ -142,22 +144,32 @@ def _recognize(file: File, chosen: Mapping[str, str]) -> FirstRows | None:
 
 
 def _evaluation_settings(top_level_values: Mapping[str, object]) -> tuple[str, ...]:
-    """Return the values that identify an evaluation, as `key=value`. Its shards may differ in seed and run."""
+    """Return, as `key=value`, the values beside a file's rows that identify its evaluation, such as `model_name=qwen`.
+
+    A key qualifies if it consists of words such as `model`, `step` or `prompt`, apart from fillers such as `name`.
+    The seed and the run are left out, since the shards of one evaluation may differ in them.
+    """
+    identifying_words = names.EVALUATION - {"seed", "run"}
     settings = []
     for key in sorted(top_level_values):
-        words = names.words_of(key.rpartition(".")[2]) - names.EVALUATION_FILLERS
-        if words and words <= names.EVALUATION - {"seed", "run"}:
+        innermost_key = key.rpartition(".")[2]
+        words = names.words_of(innermost_key) - names.EVALUATION_FILLERS
+        if words and words <= identifying_words:
             settings.append(f"{key}={top_level_values[key]}")
     return tuple(settings)
 
 
 def _is_question_answering(schema: DumpSchema, table: Table) -> bool:
-    """Return whether a file looks like VQA answers: it has no targets, and few of its answers hold coordinates."""
+    """Return whether a file looks like VQA answers: few of its answers hold coordinates or time spans.
+
+    A file with ground truth, parsed predictions or rows from ScreenSpot is about grounding, whatever its answers hold.
+    """
     answer = schema.get("answer")
-    if answer is None or schema.has("ground truth", "prediction") or schema.screens:
+    is_from_screenspot = bool(schema.screens)
+    if answer is None or schema.has("ground truth", "prediction") or is_from_screenspot:
         return False
-    field = next(field for field in field_samples(table.columns) if field.paths == answer.paths)
-    return max(field.share_with_coordinates, share_with_spans(field)) < _LEAST_SHARE_WITH_COORDINATES
+    answers = next(field for field in field_samples(table.columns) if field.paths == answer.paths)
+    return max(answers.share_with_coordinates, share_with_spans(answers)) < _LEAST_SHARE_WITH_COORDINATES
 
 
 def _row_tests(chosen_keys: Collection[str]) -> list[RowTest]:
