@@ -62,32 +62,39 @@ def against_baseline(store: Store, baseline: str, selection: Selection) -> Compa
     """
     outcomes = store.latest(brief=True).values()
     bases = pick_one_model("--baseline", baseline, find_baselines(store, baseline, outcomes))
-    results_in_base_run = sum(outcome.run == bases[0].run and outcome.is_scored for outcome in outcomes)
-    matches_whole_run = len(bases) >= results_in_base_run
-    if matches_whole_run:
-        baseline = bases[0].run  # The output then shows the run's full name in place of the user's pattern.
+    baseline_name = _baseline_name(baseline, bases, outcomes)
     selected = select_results(outcomes, selection)
     base_scores = group_by_result(select_scores(store, bases, Selection()))
     pairer = Pairer(store, selection.space)
     copies = find_copies(store, [*selected, *bases])
     lines = []
     for result_scores in group_by_result(select_scores(store, selected, selection)).values():
-        lines += _lines_against_baseline(result_scores, baseline, base_scores, pairer, copies)
+        lines += _lines_against_baseline(result_scores, baseline_name, base_scores, pairer, copies)
     sections = tabulate(lines, copies, ranked=False)
     warnings = pairer.warnings + copies.warnings(selected)
-    _require_a_comparison(sections, bases)
+    _refuse_ambiguous_baseline(sections, bases)
     other_seeds = sorted({line.row.run for line in lines if line.differs_only_by_seed and line.is_significant})
     if other_seeds:
         warnings.append(OnlySeedsDiffer(other_seeds))
-    # Pairing put the baseline's score in `old` for the significance tests. It now moves to its own column, and `old`
-    # gets the run's own score from before rescoring.
+    # `tabulate` tests each line's `new` against its `old`, so until here `old` holds the baseline's score. For the
+    # output, that score moves to its own column, and `old` becomes the run's own score from before rescoring.
     for line in lines:
         line.row.baseline_new = line.row.old
         line.row.old = _old_score([line.result_score], line)
     warnings += (
         partial_warnings(selected) + store_warnings(selected) + unmatched_label_warnings(selected, selection.labels)
     )
-    return Comparison(sections, warnings, show_all=bool(selection.metrics), baseline=baseline)
+    return Comparison(sections, warnings, show_all=bool(selection.metrics), baseline=baseline_name)
+
+
+def _baseline_name(pattern: str, matched: Sequence[ResultOutcome], all_outcomes: Iterable[ResultOutcome]) -> str:
+    """Return the name to show for the baseline, given the user's `pattern` and the results that it matched.
+
+    That is the run's full name, unless the pattern matched fewer results than the run has scored ones.
+    """
+    run = matched[0].run
+    scored_in_run = sum(outcome.run == run and outcome.is_scored for outcome in all_outcomes)
+    return pattern if len(matched) < scored_in_run else run
 
 
 def _lines_against_baseline(
@@ -168,9 +175,14 @@ def _scores_by_result_and_metric(
     return {(result_score.outcome.identity, result_score.score.metric): result_score for result_score in result_scores}
 
 
-def _require_a_comparison(sections: Sequence[Section], bases: Collection[ResultOutcome]) -> None:
-    """Raise a usage error if nothing is tested because the baseline matches several results on the same examples."""
-    if any(line.counts_in_correction for section in sections for line in section.lines):
+def _refuse_ambiguous_baseline(sections: Sequence[Section], bases: Collection[ResultOutcome]) -> None:
+    """Raise a usage error if `--baseline` matched so many results that none is left to compare with it.
+
+    `bases` are the results that it matched. The error lists those in the first table (section) with several of them.
+    """
+    # The correction for multiple comparisons counts only real tests, and not the baseline compared with itself.
+    has_real_test = any(line.counts_in_correction for section in sections for line in section.lines)
+    if has_real_test:
         return
     base_ids = {base.identity for base in bases}
     for section in sections:

@@ -22,7 +22,7 @@ class SharedExamples:
 
     def __init__(self, stored_rows: StoredRows, first: ResultScore, space: Space) -> None:
         self._stored_rows, self._first, self._space = stored_rows, first, space
-        self._ids: pl.Series | None = None
+        self._shared_ids: pl.Series | None = None
         """The first result's ids of the shared examples, or None if all its examples are shared."""
         self._estimates: dict[Identity, Estimate] = {}
 
@@ -34,28 +34,39 @@ class SharedExamples:
         """
         first = result_scores[0]
         shared = cls(stored_rows, first, space)
-        on_other_examples = [
+        with_other_examples = [
             result_score for result_score in result_scores if not _has_the_same_examples(result_score, first)
         ]
-        # Intersect the results' examples. `_rows` returns only rows that are in `_ids`, so each pass narrows `_ids`.
-        for result_score in on_other_examples:
-            rows = shared._rows(result_score)
-            if rows is None or rows.is_empty():
+        for result_score in with_other_examples:
+            shares_examples = shared._narrow_to_examples_of(result_score)
+            if not shares_examples:
                 return None
-            shared._ids = rows["id"]
-        first_lost_examples = False
-        if shared._ids is not None:
-            first_rows = stored_rows.rows(first.outcome)
-            first_lost_examples = first_rows is not None and len(shared._ids) != first_rows.height
+        # If all of the first result's examples are shared, the results with exactly those keep their stored scores.
+        recompute_all = shared._omits_examples_of_first()
         for result_score in result_scores:
-            if first_lost_examples or result_score in on_other_examples:
+            if recompute_all or result_score in with_other_examples:
                 estimated = shared._estimate_of(shared._rows(result_score))
-            else:  # The stored score is already on exactly the shared examples.
+            else:
                 estimated = result_score.in_space(space)
             if estimated is None or estimated.new is None:
                 return None
             shared._estimates[result_score.outcome.identity] = estimated
         return shared
+
+    def _narrow_to_examples_of(self, result_score: ResultScore) -> bool:
+        """Keep only the shared examples that this result has too. Return False if it has none or its rows are gone."""
+        rows_on_shared_examples = self._rows(result_score)
+        if rows_on_shared_examples is None or rows_on_shared_examples.is_empty():
+            return False
+        self._shared_ids = rows_on_shared_examples["id"]
+        return True
+
+    def _omits_examples_of_first(self) -> bool:
+        """Return whether the first result has examples that are not among the shared ones."""
+        if self._shared_ids is None:  # The examples were never narrowed.
+            return False
+        first_rows = self._stored_rows.rows(self._first.outcome)
+        return first_rows is not None and len(self._shared_ids) != first_rows.height
 
     def estimate(self, result_score: ResultScore) -> Estimate:
         """Return one result's score on the shared examples."""
@@ -69,22 +80,28 @@ class SharedExamples:
         return self._estimate_of(ours.hstack(theirs.drop(ROW_LABELS).select(pl.all().name.prefix(OLD))))
 
     def _rows(self, result_score: ResultScore) -> pl.DataFrame | None:
-        """Return a result's per-row scores on the shared examples, with the first result's ids and labels.
+        """Return a result's current scores on the shared examples, or None if the stored rows are gone.
 
-        Its scores from before rescoring are left out. Return None if the stored rows are gone.
+        The table has a row for each example. Its columns are the first result's labels for the example (`ROW_LABELS`,
+        such as `id`) and this result's values, such as `hit`.
         """
         truth_id = result_score.outcome.truth_id
         has_same_truth = truth_id and truth_id == self._first.outcome.truth_id
-        if self._ids is None and has_same_truth:  # the rows are in the same order, so they need no pairing
+        are_all_shared = self._shared_ids is None
+        if are_all_shared and has_same_truth:  # The rows are in the first result's order, so they need no pairing.
             result_rows = self._stored_rows.rows(result_score.outcome)
-            return None if result_rows is None else result_rows.select(pl.exclude(f"^{OLD}.*$"))
-        paired = self._stored_rows.paired(self._first.outcome, result_score.outcome)
+            columns_before_rescoring = f"^{OLD}.*$"
+            return None if result_rows is None else result_rows.select(pl.exclude(columns_before_rescoring))
+        paired = self._stored_rows.paired(ours=self._first.outcome, theirs=result_score.outcome)
         if paired is None:
             return None
-        rows = paired.rows if self._ids is None else paired.rows.filter(pl.col("id").is_in(self._ids.implode()))
-        # Pairing reuses the prefix `OLD` for this result's current values. The plain columns are the first result's.
-        values = [name for name in rows.columns if name not in ROW_LABELS and not name.startswith(OLD)]
-        return rows.select(*ROW_LABELS, *(pl.col(OLD + name).alias(name) for name in values))
+        rows = paired.rows
+        if self._shared_ids is not None:
+            rows = rows.filter(pl.col("id").is_in(self._shared_ids.implode()))
+        # A paired row has each current value twice: the first result's as `hit`, and this result's as `old_hit`.
+        value_names = [name for name in rows.columns if name not in ROW_LABELS and not name.startswith(OLD)]
+        values_of_this_result = (pl.col(OLD + name).alias(name) for name in value_names)
+        return rows.select(*ROW_LABELS, *values_of_this_result)
 
     def _estimate_of(self, rows: pl.DataFrame | None) -> Estimate | None:
         """Return the first result's metric on `rows`, or None if it cannot be computed on them."""

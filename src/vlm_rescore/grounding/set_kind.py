@@ -99,8 +99,8 @@ class BoxSetKind(BoxShapedKind, ListKind):
     def matching(self, predicted: Shapes, truth: Shapes, was_read: Mask) -> Matching:
         """Match the boxes greedily by IoU, score each row, and classify the misses.
 
-        A row is a hit if no box on either side is left over. Rightly saying that there is no target has a precision,
-        recall and F1 of 1.
+        `was_read` marks the rows whose answer could be parsed. Such a row is a hit if no box on either side is left
+        over. Rightly saying that there is no target has a precision, recall and F1 of 1.
         """
         is_matched, is_found = match_greedily(predicted, truth, iou, self.iou_threshold)
         is_matched_by_giou, _ = match_greedily(predicted, truth, generalized_iou, self.iou_threshold)
@@ -117,16 +117,17 @@ class BoxSetKind(BoxShapedKind, ListKind):
             "recall": matches / np.maximum(true_counts, 1) + declined_rightly,
             "hit_without_target": np.where(true_counts == 0, hit, np.nan),
         }
-        # These are in the order of the names in `self.misses`, whose last entry applies if none of them holds.
+        # A miss is classified by the first condition that holds, as an index into the names in `self.misses`.
         conditions = [
-            ~was_read,
-            true_counts == 0,
-            predicted_counts == 0,
-            matches == true_counts,
-            matches == predicted_counts,
-            matches > 0,
+            ~was_read,  # no answer
+            true_counts == 0,  # no target, but boxes
+            predicted_counts == 0,  # declined wrongly
+            matches == true_counts,  # extra boxes
+            matches == predicted_counts,  # missing boxes
+            matches > 0,  # some wrong
         ]
-        misses = np.select(conditions, list(range(len(conditions))), default=len(conditions))
+        all_wrong = len(conditions)
+        misses = np.select(conditions, list(range(len(conditions))), default=all_wrong)
         return Matching(predicted, is_matched, is_found, f1, columns, misses)
 
     def other_criteria(self, matching: Matching, truth: Shapes) -> Mapping[str, Mask]:

@@ -64,21 +64,31 @@ class Roles:
     def describe(self, role: Role) -> DumpField:
         """Return the schema's record of the field that has this role."""
         field = self.fields[role]
-        # Words of a name may give the format: a box's order (`xywh`), its units, or a size's order (`hw`, `shape`).
-        chosen_format = names.words_of(self.chosen.get(role, "")) & (names.ORDERS | names.UNITS | {"hw", "wh"})
-        format_words = chosen_format or field.words & (names.ORDERS | {"hw", "wh", "shape"})
         return DumpField(
             field.name,
             field.paths,
             type=self._value_type(role),
             evidence=self._evidence(role),
-            format=tuple(sorted(format_words)),
+            format=tuple(sorted(self._format_words(role))),
         )
 
+    def _format_words(self, role: Role) -> Collection[str]:
+        """Return the words that declare the order or the units of a field's numbers, such as `xywh` or `pixels`.
+
+        They come from the user's NAME in `--column NAME=FIELD` if it has any, and otherwise from the field's own name.
+        Only the user's name can declare units.
+        """
+        orders = names.ORDERS | {"hw", "wh"}  # of a box's coordinates, or of an image's height and width
+        users_name = self.chosen.get(role, "")
+        if declared_by_user := names.words_of(users_name) & (orders | names.UNITS):
+            return declared_by_user
+        return self.fields[role].words & (orders | {"shape"})  # A field named `shape` suggests the order `hw`.
+
     def _value_type(self, role: Role) -> Literal["text", "numbers", "samples"]:
+        """Return what the role's field holds in each row: text, numbers, or a list of several sampled answers."""
         if role in ("answer", "prediction") and self._holds_samples(role):
             return "samples"
-        if role == "ground truth":
+        if role == "ground truth":  # It may be saved as numbers or as text, so its content decides.
             return "numbers" if self.fields[role].numbers else "text"
         return "numbers" if role in ("prediction", "iou", "width", "height", "size", "duration") else "text"
 
@@ -95,19 +105,23 @@ class Roles:
         return "name" if with_usual_name([field], role) or is_key_of_row else "content"
 
     def _holds_samples(self, role: Role) -> bool:
-        """Return whether each value of the role's field is a list of several sampled answers."""
+        """Return whether the role's field holds a list of several sampled answers to each example.
+
+        `role` is "answer" for the model's text, or "prediction" for the coordinates that a script parsed from it.
+        """
         field, prediction = self.fields[role], self.get("prediction")
         if not field.has_several_items:
             return False
         if role == "answer" and prediction is not None and not prediction.has_several_items:
             return False  # Several texts that lead to one prediction are the steps of a method.
-        if field.has_word_in(names.SAMPLES):
+        if field.has_word_in(names.SAMPLES):  # Its name says so, as `rollouts` does.
             return True
-        if role != "answer":
+        if role == "prediction":
             return False  # Several predicted boxes may all belong to one answer.
-        is_evenly_long = len({len(value) if isinstance(value, list) else 1 for value in field.filled}) == 1
-        is_plain_list = EACH not in field.paths[0]  # A path with the wildcard collects values from a list of objects.
-        return is_evenly_long and is_plain_list
+        # Without such a name, texts count as samples only if the file has them in one list, equally long in every row.
+        texts_per_row = {len(value) if isinstance(value, list) else 1 for value in field.filled}
+        is_collected_from_objects = EACH in field.paths[0]  # as with `steps.*.text`
+        return len(texts_per_row) == 1 and not is_collected_from_objects
 
     def _role_of(self, column: str) -> Role:
         """Return the role that a name in `--column NAME=FIELD` stands for, or refuse an unknown name."""
@@ -122,22 +136,26 @@ class Roles:
     def _field(self, column: str, wanted: str) -> FieldSample:
         """Return the field that the user means by `wanted`, or refuse if no field or several fields match.
 
-        `wanted` may be the end of a dotted name, and may give positions in lists, as in `steps.2.box`.
+        The user gave `--column {column}={wanted}`. `wanted` may be only the end of a dotted name, such as `box` for
+        `result.box`, and may give positions in lists, as in `steps.2.box`.
         """
-        # Each coordinate of a box that was joined from several fields can also be named by itself.
-        parts = (FieldSample(".".join(map(str, path)), (path,), []) for whole in self._all for path in whole.paths)
-        by_name = {field.name: field for field in (*parts, *self._all)}
-        matches = _matching_names(wanted, by_name)
-        distinct_paths = {by_name[name].paths for name in matches}
+        # A field has one path into the rows, or one for each coordinate if it is a box joined from several fields.
+        # Such a coordinate can also be named by itself.
+        paths_by_name: dict[str, tuple[FieldPath, ...]] = {
+            ".".join(map(str, path)): (path,) for field in self._all for path in field.paths
+        }
+        paths_by_name |= {field.name: field.paths for field in self._all}
+        matches = _matching_names(wanted, paths_by_name)
+        distinct_paths = {paths_by_name[name] for name in matches}  # Several names may lead to the same field.
         if len(distinct_paths) != 1:
             detail = f"{len(distinct_paths)} fields are called {wanted}. Its fields are: {list_field_names(self._all)}"
             remedy = f"Name exactly one of them with --column {column}=FIELD"
             raise Refusal(Cause.WRONG_COLUMNS, self._file, detail, remedy)
         paths = tuple(_with_list_positions(path, wanted) for path in distinct_paths.pop())
+        # The field keeps the user's name for it, with any list positions. A short name such as `box` is completed.
         full_name = matches[0]
-        is_spelled_out = "." in wanted or wanted.endswith(full_name)
-        name = wanted if is_spelled_out else full_name
-        return FieldSample(name, paths, values_at(self._columns, paths))
+        is_short_name = "." not in wanted and not wanted.endswith(full_name)
+        return FieldSample(full_name if is_short_name else wanted, paths, values_at(self._columns, paths))
 
 
 def _matching_names(wanted: str, field_names: Collection[str]) -> list[str]:

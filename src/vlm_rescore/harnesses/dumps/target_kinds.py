@@ -13,7 +13,6 @@ from vlm_rescore.datasets.listed_targets import targets_in
 from vlm_rescore.datasets.true_shapes import plain_boxes
 from vlm_rescore.grounding.box_kind import BoxKind
 from vlm_rescore.grounding.kinds import KINDS
-from vlm_rescore.grounding.list_kinds import ListKind
 from vlm_rescore.grounding.set_kind import BoxSetKind
 from vlm_rescore.harnesses.dumps import field_names as names
 from vlm_rescore.harnesses.dumps.field_samples import FieldSample
@@ -63,16 +62,23 @@ def with_kind_of_whole_file(schema: DumpSchema, file: File) -> DumpSchema:
 
 
 def with_kind_of_truth_files(schema: DumpSchema, of_truth_files: Sequence[DumpSchema]) -> DumpSchema:
-    """Return the schema, changed to sets or spans if the dump's separate ground-truth files hold those."""
-    kinds = {truth_schema.kind for truth_schema in of_truth_files if truth_schema.has("ground truth")}
-    # `screens` is set if the rows seem to come from ScreenSpot.
-    if schema.has("ground truth") or schema.screens or len(kinds) != 1:
+    """Return a dump's schema, changed to sets of boxes or time spans if its separate ground-truth files hold those.
+
+    `of_truth_files` has the schemas of those files. The dump's schema stays as it is if they disagree on the kind of
+    target, or if the dump does not need them.
+    """
+    is_screenspot = bool(schema.screens)  # ScreenSpot's ground truth ships with this package.
+    if schema.has("ground truth") or is_screenspot:
         return schema
-    kind = KINDS[kinds.pop()]
-    is_sets_or_spans, is_spans = isinstance(kind, ListKind), not kind.is_spatial
-    # Only boxes can become sets. Any kind can become spans, since a span looks like a point.
-    can_change = is_spans or KINDS[schema.kind] == BoxKind()
-    return replace(schema, kind=kind.name) if is_sets_or_spans and can_change else schema
+    kinds = {truth_schema.kind for truth_schema in of_truth_files if truth_schema.has("ground truth")}
+    if len(kinds) != 1:
+        return schema
+    truth_kind = KINDS[kinds.pop()]
+    if not truth_kind.is_spatial:  # A time span looks like a point, so spans replace whatever kind was inferred.
+        return replace(schema, kind=truth_kind.name)
+    if isinstance(truth_kind, BoxSetKind) and KINDS[schema.kind] == BoxKind():  # Only single boxes can become sets.
+        return replace(schema, kind=truth_kind.name)
+    return schema
 
 
 def unsupported_target(fields: Sequence[FieldSample], truth: FieldSample | None, *, are_points: bool) -> str | None:
@@ -82,21 +88,38 @@ def unsupported_target(fields: Sequence[FieldSample], truth: FieldSample | None,
     answers are points.
     """
     not_from_model = [field for field in fields if field.filled and not field.has_word_in(names.MODEL)]
-    for field in not_from_model:
-        is_box_angle = field.has_word_in(names.ANGLE) and field.has_word_in(names.MAYBE_TRUE | names.BOX)
-        if truth and is_box_angle and any(map(_is_not_zero, field.filled)):
-            return f"{field.name} is the angle of a rotated box"
-    # A 3D box has a position and a size, and then no angle, one or three.
+    if truth and (angle := _nonzero_box_angle(not_from_model)):
+        return f"{angle.name} is the angle of a rotated box"
+    # A 3D box has six numbers for its position and size, followed by zero, one or three angles.
     if truth and not are_points and truth.numbers in (6, 7, 9) and not truth.has_several_items:
         return f"{truth.name} has {truth.numbers} numbers, which suggests a 3D box"
     # A mask beside a ground-truth box is ignored if the answers are boxes. Points would be scored against the mask.
     possible_targets = not_from_model if truth is None or are_points else [truth]
     for field in possible_targets:
-        # Another field counts only if its name has nothing but words for a target, as `gt_mask` and `mask_path` do.
-        is_a_target = field is truth or field.words <= names.GENERIC | names.OF_UNSUPPORTED
-        for kind, word_sets in names.UNSUPPORTED.items():
-            if is_a_target and any(words <= field.words for words in word_sets):
-                return f"{field.name} holds {kind}"
+        if (field is truth or _is_named_only_as_target(field)) and (kind := _unsupported_kind_in_name(field)):
+            return f"{field.name} holds {kind}"
+    return None
+
+
+def _nonzero_box_angle(fields: Sequence[FieldSample]) -> FieldSample | None:
+    """Return the first field that is named as the angle of a box or of the ground truth, and is not always zero."""
+    for field in fields:
+        is_box_angle = field.has_word_in(names.ANGLE) and field.has_word_in(names.MAYBE_TRUE | names.BOX)
+        if is_box_angle and any(map(_is_not_zero, field.filled)):
+            return field
+    return None
+
+
+def _is_named_only_as_target(field: FieldSample) -> bool:
+    """Return whether a field's name has nothing but words for a target, as `gt_mask` and `mask_path` do."""
+    return field.words <= names.GENERIC | names.OF_UNSUPPORTED
+
+
+def _unsupported_kind_in_name(field: FieldSample) -> str | None:
+    """Return the unsupported kind of target that a field's name mentions, such as "masks" for `gt_rle`, or None."""
+    for kind, spellings in names.UNSUPPORTED.items():
+        if any(words_of_spelling <= field.words for words_of_spelling in spellings):
+            return kind
     return None
 
 

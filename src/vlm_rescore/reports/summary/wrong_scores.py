@@ -109,23 +109,33 @@ def _largest_discrepancies(context: Context) -> list[_Discrepancy]:
 
 
 def _diagnose(outcome: ResultOutcome, score: MetricScore) -> tuple[bool, str]:
-    """Return whether we know that a reported score is wrong, and the cause of the difference or ''.
+    """Return whether we know that a reported score is wrong, and why it differs from ours, or '' if that is unknown.
 
-    If the file has per-row scores that differ from ours, their most common cause is given. Otherwise the cause is the
-    frame or the coordinate convention, whichever changes the score more.
+    A score is called wrong only if we reproduced it and can trust our own decoding.
     """
     if outcome.disagreements and score.old is not None:
+        # The file has per-row scores that differ from ours. They were explained and judged when the result was scored.
         commonest = outcome.disagreements[0]
         is_wrong = outcome.corrects_its_file  # We reproduced the score, and our decoding is confirmed or declared.
         return is_wrong, cause_phrase(commonest.cause, commonest.detail)
-    change_by_frame, change_by_convention = abs(score.by_frame or 0), abs(score.by_reading or 0)
+    return _diagnose_aggregate_score(outcome, score)
+
+
+def _diagnose_aggregate_score(outcome: ResultOutcome, score: MetricScore) -> tuple[bool, str]:
+    """Return whether a reported aggregate is known to be wrong, and why it differs from ours, or '' if unknown.
+
+    If we get the reported score by leaving out our corrections, the cause is the correction that changes it more: that
+    of the frame or that of the coordinate convention. The score is then called wrong if an evaluation harness wrote it
+    and the audit does not doubt our decoding.
+    """
     is_reproduced = outcome.published_matches == "old"  # `old` is our score without our corrections.
-    if not is_reproduced or not (change_by_frame or change_by_convention):
+    change_by_frame, change_by_convention = abs(score.by_frame or 0), abs(score.by_reading or 0)
+    if not is_reproduced or change_by_frame == change_by_convention == 0:
         return False, ""
-    # Here only a harness's score is called wrong, never that of a dump, which a lab's own script wrote.
-    is_dump = bool(outcome.reading and outcome.reading.fields)  # Only a dump has `fields`.
-    is_wrong = not is_dump and not outcome.is_suspect
-    return is_wrong, _WRONG_FRAME if change_by_frame >= change_by_convention else _WRONG_CONVENTION
+    cause = _WRONG_FRAME if change_by_frame >= change_by_convention else _WRONG_CONVENTION
+    is_from_own_script = bool(outcome.reading and outcome.reading.fields)  # A harness's results have no `fields`.
+    is_wrong = not is_from_own_script and not outcome.is_suspect
+    return is_wrong, cause
 
 
 def _group_item(context: Context, group: Sequence[_Discrepancy]) -> Item:
