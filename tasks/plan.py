@@ -43,12 +43,17 @@ class Plan:
 
     @cached_property
     def previous(self) -> Mapping[Identity, ResultOutcome]:
-        """Each result's last stored outcome, even if the result had another name then."""
+        """Each result's last stored outcome, by the result's identity.
+
+        A renamed result inherits the outcome stored under its former name. An outcome stored under the new name takes
+        precedence, unless it says that the result's files were gone.
+        """
         previous = dict(self.stored.previous)
         for outcome in self.renamed:
-            successor = outcome.replace(name=outcome.renamed_to, renamed_to=None)
-            if successor.identity not in previous or not previous[successor.identity].is_present:
-                previous[successor.identity] = successor
+            inherited = outcome.replace(name=outcome.renamed_to, renamed_to=None)
+            under_new_name = previous.get(inherited.identity)
+            if under_new_name is None or not under_new_name.is_present:
+                previous[inherited.identity] = inherited
         return previous
 
     @property
@@ -117,9 +122,11 @@ def make_jobs(first: Plan, checked_metadata: MetadataByBenchmark, transforms: Ba
     for discovered in first.discovery.results:
         if discovered.result.needs_metadata and discovered.benchmark_name in changed_benchmarks:
             to_replan.add(discovered.identity)
-    done = metadata.actions(checked_metadata)
+    updates_made = metadata.actions(checked_metadata)
     if transforms.written:
-        done.append(transforms.summary)
+        updates_made.append(transforms.summary)
+    # A job keeps its first outcome, whose reason names what the user changed rather than what this batch has written.
+    first_outcomes = {job.outcome.identity: job.outcome for job in first.jobs if not job.outcome.problem}
     planner = Planner(
         first.batch,
         first.stored,
@@ -127,10 +134,10 @@ def make_jobs(first: Plan, checked_metadata: MetadataByBenchmark, transforms: Ba
         previous=first.previous,
         checked_metadata=checked_metadata,
         backfill_refusals=transforms.refused,
-        first_outcomes={job.outcome.identity: job.outcome for job in first.jobs if not job.outcome.problem},
+        first_outcomes=first_outcomes,
     )
     results = [discovered for discovered in first.discovery.results if discovered.identity in to_replan]
-    jobs, current = planner.plan_results(results)
+    jobs, up_to_date = planner.plan_results(results)
     first.discovery.tree.clear()  # No later step needs the listings, and the outcomes can then reuse their memory.
     unaffected = [outcome for outcome in first.without_jobs if outcome.identity not in to_replan]
-    return replace(first, jobs=jobs, without_jobs=[*unaffected, *current], done=done)
+    return replace(first, jobs=jobs, without_jobs=[*unaffected, *up_to_date], done=updates_made)

@@ -43,13 +43,18 @@ def with_current_state(
     lost_outcomes: Mapping[str, BatchRecord],
     gone_roots: Container[str] | None,
 ) -> ResultOutcome:
-    """Return a result's last stored outcome, with the state that the result has after the later batches.
+    """Return a result's last stored outcome, with its state brought up to date.
+
+    A batch stores nothing about an unchanged result. So one that was `scored` becomes `current` once a later batch has
+    searched its folder. A result becomes `stale` if a newer outcome was lost or its score is outdated, and
+    `unreachable` if its runs root is gone.
 
     Args:
         outcome: The last outcome of the result that can be read.
         finished_batches: The batches that finished, newest first.
         lost_outcomes: By a result's hash, the last batch that stored an outcome of it which cannot be read.
-        gone_roots: The runs roots that no longer exist, or None to get the state as it was in the past.
+        gone_roots: The runs roots that no longer exist. None asks for a past state, which ignores both the roots that
+            are gone now and the scores that are outdated now.
     """
     lost_batch = lost_outcomes.get(outcome.short_hash) if lost_outcomes else None
     # A newer outcome was lost, and no batch has searched the result's folder since, so `outcome` may be out of date.
@@ -63,7 +68,7 @@ def with_current_state(
     if gone_roots is not None:
         if outcome.root in gone_roots and outcome.state != "vanished":
             return outcome.replace(state="unreachable", reason="its runs root is gone")
-        if outcome.outdated and outcome.is_scored:
+        if outcome.outdated and outcome.is_scored:  # An earlier release computed a score that must not be quoted.
             return outcome.replace(state="stale", reason="its score is outdated")
     if outcome.state == "scored" and was_searched_after(outcome.folder, outcome.batch, finished_batches):
         return outcome.replace(state="current", reason="unchanged")

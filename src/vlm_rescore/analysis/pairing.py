@@ -53,26 +53,29 @@ class StoredRows:
     def paired(self, ours: ResultOutcome, theirs: ResultOutcome) -> Paired | None:
         """Return our rows on the shared examples, with the other result's values added as `old_<column>`.
 
-        Return None if the rows of either result are gone.
+        Rows are paired by position if the results have the same ground truth, by id if either's ground truth is missing
+        from the store, and otherwise by their object and wording. Return None if the rows of either result are gone.
         """
         rows, their_rows = self.rows(ours), self.rows(theirs)
         if rows is None or their_rows is None:
             return None
-        values = [name for name in rows.columns if name not in ROW_LABELS and not name.startswith(OLD)]
-        left = rows.select(*ROW_LABELS, *values)
-        right = their_rows.select(pl.col("id", *values).name.prefix(OLD))
+        value_columns = [name for name in rows.columns if name not in ROW_LABELS and not name.startswith(OLD)]
+        our_side = rows.select(*ROW_LABELS, *value_columns)
+        their_side = their_rows.select(pl.col("id", *value_columns).name.prefix(OLD))
         truth, their_truth = self.truth(ours), self.truth(theirs)
-        if ours.truth_id == theirs.truth_id and truth is not None:  # the rows are in the same order
-            shared = left.hstack(right)
-        elif truth is None or their_truth is None:  # without the ground truth, only the ids can match the rows
-            keyed = right.with_columns(id=their_rows["id"], cluster=their_rows["cluster"])
-            shared = left.join(keyed, on=["id", "cluster"], maintain_order="left")
+        if ours.truth_id == theirs.truth_id and truth is not None:
+            shared = our_side.hstack(their_side)
+        elif truth is None or their_truth is None:
+            # `cluster` is the group that an example belongs to, usually its image, and must match too.
+            keyed = their_side.with_columns(id=their_rows["id"], cluster=their_rows["cluster"])
+            shared = our_side.join(keyed, on=["id", "cluster"], maintain_order="left")
         else:
             # Rows that ask for the same object in the same words are paired in the order of their scores.
             quality = "iou" if "iou" in rows else "hit"
             keys, their_keys = content_keys(truth, rows[quality]), content_keys(their_truth, their_rows[quality])
-            pairs = pair_by_content(keys, their_keys, loosely=ours.source != theirs.source)
-            shared = left[pairs["row"]].hstack(right[pairs["their_row"]])
+            harnesses_differ = ours.source != theirs.source  # Their wording of an expression may then differ too.
+            pairs = pair_by_content(keys, their_keys, loosely=harnesses_differ)
+            shared = our_side[pairs["row"]].hstack(their_side[pairs["their_row"]])
         return Paired(shared, rows.height, their_rows.height)
 
 

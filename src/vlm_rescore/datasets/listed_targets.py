@@ -19,14 +19,18 @@ from vlm_rescore.grounding.syntax import Numbers
 
 
 def targets_in(kind: ListKind, value: Any) -> list[Numbers] | None:
-    """Return the targets in one row's value, or None if it holds something else. Text is parsed like an answer."""
-    lists = [] if value is None else number_lists(value)
-    if lists is not None:
-        return kind.as_shapes(lists)
+    """Return the targets in one row's ground-truth value, or None if it holds something other than targets.
+
+    A value of only numbers, such as `[[1, 2, 3, 4]]` or the text of that, is converted directly, and a missing value
+    counts as an empty list. Any other text is parsed like a model's answer.
+    """
+    lists_of_numbers = [] if value is None else number_lists(value)
+    if lists_of_numbers is not None:  # The value holds only numbers.
+        return kind.as_shapes(lists_of_numbers)
     if not isinstance(value, str):
         return None
     matches = kind.find_all(value, kind.any_syntax)
-    return None if matches is None else [numbers for numbers, _ in matches]
+    return None if matches is None else [numbers for numbers, _syntax in matches]
 
 
 def read_lists(kind: ListKind, values: Sequence[Any], name: str, refuse: Refuse) -> TrueShapes:

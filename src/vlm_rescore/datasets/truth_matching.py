@@ -31,7 +31,7 @@ from vlm_rescore.datasets.listed_targets import as_lists
 from vlm_rescore.datasets.refcoco_matching import match_refcoco
 from vlm_rescore.datasets.screenspot_matching import ScreenspotMatch, match_screenspot
 from vlm_rescore.datasets.true_shapes import TrueShapes
-from vlm_rescore.grounding.boxes import EDGES, Sizes
+from vlm_rescore.grounding.boxes import EDGES, Boxes, Sizes
 from vlm_rescore.grounding.list_kinds import ListKind
 from vlm_rescore.grounding.shapes import Shapes
 from vlm_rescore.runs.results import ResultFiles
@@ -71,14 +71,11 @@ def find_ground_truth(rows: ExampleRows, result: ResultFiles) -> GroundTruth:
 
 
 def from_screenspot(rows: ExampleRows, screens: ScreenspotMatch, result: ResultFiles) -> GroundTruth:
-    """Return the ground truth of rows that match a ScreenSpot set. A row that is not in the set keeps its own."""
+    """Return the ground truth of rows that match a ScreenSpot set. A row outside the set keeps its own target."""
     in_file = rows.table
-    standard = screens.first(in_file.height)  # Each row's example in the set, or nulls.
-    screenshots = screenspot.screenshots(in_file["image"])
-    # A row that matches no example takes its screenshot's subset, or else the file's if a matched example has that one.
-    spellings = {name.casefold(): name for name in screens.candidates["subset"].unique()}
-    named_in_file = in_file["group"].fill_null(in_file["subset"]).str.to_lowercase()
-    file_subset = named_in_file.replace_strict(spellings, default=None).cast(pl.String)
+    standard = screens.first(in_file.height)  # For each row, its example in the set, or nulls if it matches none.
+    screenshots = screenspot.screenshots(in_file["image"])  # For each row, its screenshot's size and subset, or nulls.
+    file_subset = _subsets_named_in_file(in_file, known_subsets=screens.candidates["subset"])
     labels = in_file.select(
         "id",
         "expression",
@@ -93,10 +90,17 @@ def from_screenspot(rows: ExampleRows, screens: ScreenspotMatch, result: ResultF
     repeats = (standard["choices"].fill_null(1) - 1).to_numpy().astype(np.intp)
     truth = _with_targets(rows, labels, standard, sizes, screens.format, objects=rows.keys, repeats=repeats)
     warnings: list[ResultWarning] = [] if screens.split else [ScreenSpotVersionUnknown()]
-    matches_no_example = standard["number"].is_null().to_numpy()
-    if unmatched := int(np.count_nonzero(truth.is_known & matches_no_example)):
+    has_target, is_outside_set = truth.is_known, standard["number"].is_null().to_numpy()
+    if unmatched := int(np.count_nonzero(has_target & is_outside_set)):
         warnings.append(RowsDifferFromSet(screens.split or "screenspot or screenspot_v2", unmatched))
     return replace(truth, warnings=[*truth.warnings, *warnings], screens=screens)
+
+
+def _subsets_named_in_file(in_file: pl.DataFrame, known_subsets: pl.Series) -> pl.Series:
+    """Return each row's `group` or else its `subset`, spelled as in `known_subsets`. Any other name becomes null."""
+    spellings = {name.casefold(): name for name in known_subsets.unique()}
+    names = in_file["group"].fill_null(in_file["subset"]).str.to_lowercase()
+    return names.replace_strict(spellings, default=None).cast(pl.String)
 
 
 def _from_own_targets(rows: ExampleRows, result: ResultFiles) -> GroundTruth:
@@ -133,23 +137,26 @@ def _from_own_targets(rows: ExampleRows, result: ResultFiles) -> GroundTruth:
 
 
 def _allowed_repeats(rows: ExampleRows, standard: pl.DataFrame) -> Indices:
-    """Return, for each row, how many more rows may look the same and still be examples rather than duplicates.
+    """Return, for each row, how many extra copies of it the file may hold before further ones count as duplicates.
 
-    Rows can be told apart by an id, or by an image and an expression. `standard` has, for each row that is in RefCOCO,
-    its object's number of `expressions` and how many of them are `repeats` of another.
+    `standard` has two counts for each row's RefCOCO object: its `expressions`, and the `repeats` among them, which have
+    the same words as another. Both are null for a row outside RefCOCO.
     """
     table = rows.table
-    has_id, has_expression = table["own_id"].is_not_null(), table["expression"].is_not_null()
+    has_id = table["own_id"].is_not_null()  # `own_id` is the id that the file gives the row.
+    has_expression = table["expression"].is_not_null()
     has_image = table["image"].is_not_null() | standard["image_id"].is_not_null()
-    # An id that several expressions share is an object's, and does not tell a repeated expression from the first.
-    distinct_examples = len(np.unique(rows.keys))
-    ids_are_of_examples = table.n_unique(["own_id", "image"]) == distinct_examples
+    # If there are fewer ids than distinct rows, the ids stand for objects, each of which has several examples.
+    distinct_rows = len(np.unique(rows.keys))
+    is_one_id_per_example = table.n_unique(["own_id", "image"]) == distinct_rows
     other_expressions = standard["expressions"] - 1
     repeats = (
-        pl.when(has_id & ids_are_of_examples & has_expression)
-        .then(0)  # Each example has its own id, so rows that look the same are duplicates.
+        # The id identifies the example, so every copy is a duplicate.
+        pl.when(has_id & is_one_id_per_example & has_expression)
+        .then(0)
+        # The expression and the image identify the example, except where RefCOCO itself repeats an expression.
         .when(has_expression & has_image)
-        .then(standard["repeats"].fill_null(0))  # RefCOCO itself repeats some expressions.
+        .then(standard["repeats"].fill_null(0))
         # The other rows lack an expression or an image, so all of a RefCOCO object's expressions may look the same.
         # Outside RefCOCO, such a row may occur only once if it has an id, and any number of times if it has none.
         .when(has_id)
@@ -173,29 +180,29 @@ def _object_numbers(rows: ExampleRows, standard: pl.DataFrame) -> Indices:
 def _from_lists(rows: ExampleRows, kind: ListKind, shapes: TrueShapes, result: ResultFiles) -> GroundTruth:
     """Return the ground truth of rows that each have a list of targets, such as sets of boxes or time spans.
 
-    `kind.is_spatial` is true for targets in images, and false for time spans.
+    `shapes.members` holds all the targets. Each row of the table gets its list of them, and also one of them as its
+    box, which the audit of the decoding uses. That box is zeros if the list is empty.
     """
     in_file = rows.table
     assert shapes.members
     targets, box_format, sizes, has_size = _lists_in_pixels(rows, kind, shapes.members, result)
-    # The audit of the decoding uses only one of each row's targets.
     boxes = np.nan_to_num(targets.at(kind.representatives(targets)))
+    line_number = pl.col("id").str.extract(r"\d+", group_index=0)
     table = in_file.select(
         "id",
         "expression",
         "subset",
         split=pl.lit(None, pl.String),
         image_id=pl.lit(None, pl.Int64),
-        image=pl.col("image").fill_null("unnamed, on line " + pl.col("id").str.extract(r"\d+", 0)),
+        image=pl.col("image").fill_null("unnamed, on line " + line_number),
     ).with_columns(
         **dict(zip(EDGES, boxes, strict=True)),
         width=sizes[0],
         height=sizes[1],
         targets=as_lists(targets.boxes.T, targets.counts),
     )
-    if kind.is_spatial:
-        target_table = table.select(SIDES)[targets.rows].with_columns(**dict(zip(EDGES, targets.boxes, strict=True)))
-        _check_boxes_and_sizes(target_table, replace(rows, origins=rows.origins.of_rows(targets.rows)))
+    if kind.is_spatial:  # The targets are in images, and are not time spans.
+        _check_listed_boxes(targets, table.select(SIDES), rows)
     warnings: list[ResultWarning] = [] if has_size.any() else [SizesUnknown(kind.words.source)]
     if box_format.units in ("percent", "thousandths") and not rows.declared.units:
         warnings.append(TruthUnitsInferred(box_format.units))
@@ -203,6 +210,13 @@ def _from_lists(rows: ExampleRows, kind: ListKind, shapes: TrueShapes, result: R
     allowed_repeats = np.where(in_file["own_id"].is_null().to_numpy(), _ANY_NUMBER_OF_REPEATS, 0)
     objects = -rows.keys  # `keys` numbers the distinct examples. A negative number marks an object in no standard set.
     return GroundTruth(table, box_format, rows.keys, objects, allowed_repeats, has_size, warnings)
+
+
+def _check_listed_boxes(targets: Shapes, image_sizes: pl.DataFrame, rows: ExampleRows) -> None:
+    """Check every box in the rows' lists against its row's image size. A refusal names the row that has the box."""
+    row_of_each_box = targets.rows
+    one_row_per_box = image_sizes[row_of_each_box].with_columns(**dict(zip(EDGES, targets.boxes, strict=True)))
+    _check_boxes_and_sizes(one_row_per_box, replace(rows, origins=rows.origins.of_rows(row_of_each_box)))
 
 
 def _lists_in_pixels(
@@ -256,12 +270,14 @@ def _durations(declared: Floats, spans: Shapes) -> tuple[Sizes, BoxFormat]:
 def _click_labels(
     labels: pl.DataFrame, rows: ExampleRows, shapes: TrueShapes
 ) -> tuple[pl.DataFrame, list[ResultWarning]]:
-    """Return the labels with the subsets and splits that click benchmarks report, and any warnings.
+    """Return `labels`, which has a row for each example, with the columns that click scores are grouped by.
 
-    Clicks on RefCOCO's objects get no split, because their accuracy is not RefCOCO's.
+    Only OSWorld-G's rows get a split. Clicks on RefCOCO's objects lose theirs and get a warning, because their accuracy
+    is not RefCOCO's. OSWorld-G gets a warning if it lacks the rows whose target is absent.
     """
     in_file = rows.table
-    warnings: list[ResultWarning] = [PointsOnBoxSet()] if labels["image_id"].is_not_null().any() else []
+    has_refcoco_objects = labels["image_id"].is_not_null().any()
+    warnings: list[ResultWarning] = [PointsOnBoxSet()] if has_refcoco_objects else []
     labels = labels.with_columns(split=pl.lit(splits.OSWORLD_G if rows.is_osworld else None, pl.String))
     if rows.is_osworld:
         # OSWorld-G's subsets are the kinds of target. In a `refusal` row there is none, and the model should decline.
@@ -272,6 +288,7 @@ def _click_labels(
     has_groups = not in_file["group"].has_nulls() and in_file["group"].n_unique() > 1
     if has_groups and (in_file["subset"] == "").all():
         labels = labels.with_columns(subset=in_file["group"])
+    # `element` says whether the target is text or an icon. It is used only if every row has it.
     if not in_file["element"].has_nulls():
         labels = labels.with_columns(in_file["element"])
     return labels, warnings
@@ -308,20 +325,21 @@ def _with_targets(
     objects: Indices,
     repeats: Indices,
 ) -> GroundTruth:
-    """Return the ground truth, with the boxes of `standard` where it has them and otherwise the rows' own.
+    """Return the ground truth, made by adding each row's box in pixels and its image size to `labels`.
 
-    `standard` has the matching example of a standard set, or nulls, for each row. `objects` is equal for rows about the
-    same object, and `repeats` is how many look-alike rows that object may have that are not duplicates. Unknown values
-    in `sizes` are replaced, in place, by a placeholder.
+    Args:
+        rows: The file's rows. A row's own target is used only if `standard` has none for it.
+        labels: Each row's id, expression, image, subset and split.
+        standard: Each row's example in a standard set, or nulls.
+        sizes: Each row's image size. Unknown ones are NaN, and are replaced in place by a placeholder.
+        box_format: The format of the rows' own targets.
+        objects: A number for each row, which is equal for rows about the same object.
+        repeats: For each row, how many extra copies of it are allowed before further ones count as duplicates.
     """
     shapes = rows.shapes or TrueShapes(np.full((4, labels.height), np.nan))
     has_size = ~np.isnan(sizes[0] + sizes[1])
     sizes[:, ~has_size] = _placeholder_size(shapes, box_format, sizes[:, has_size])
-    boxes, polygons = box_format.in_pixels(shapes.numbers, sizes).copy(), {}
-    for row, polygon in shapes.polygons.items():
-        polygons[row] = polygon if box_format.scale is None else polygon / box_format.scale * sizes[:, [row]]
-        boxes[:, row] = *polygons[row].min(axis=1), *polygons[row].max(axis=1)
-    boxes[:, list(shapes.absent)] = 0
+    boxes, polygons = _shapes_in_pixels(shapes, box_format, sizes)
     file_edges = dict(zip(EDGES, boxes, strict=True))
     edges = (standard[edge].fill_null(pl.Series(file_edges[edge], nan_to_null=True)) for edge in EDGES)
     table = labels.with_columns(*edges, width=sizes[0], height=sizes[1])
@@ -331,6 +349,21 @@ def _with_targets(
     table = table.with_columns(pl.col("image").fill_null(unnamed))
     warnings = [*shapes.warnings, *([] if has_size.any() else [SizesUnknown()])]
     return GroundTruth(table, box_format, rows.keys, objects, repeats, has_size, warnings, polygons, shapes.absent)
+
+
+def _shapes_in_pixels(shapes: TrueShapes, box_format: BoxFormat, sizes: Sizes) -> tuple[Boxes, dict[int, Floats]]:
+    """Return each row's box, and the polygons by row, in pixels.
+
+    A polygon's row gets its bounding box, and a row whose target is absent from the image gets four zeros.
+    """
+    boxes = box_format.in_pixels(shapes.numbers, sizes).copy()
+    whole_side = box_format.scale  # It is 100 for percentages, for example, and None for pixels.
+    polygons = {}
+    for row, polygon in shapes.polygons.items():
+        polygons[row] = polygon if whole_side is None else polygon / whole_side * sizes[:, [row]]
+        boxes[:, row] = *polygons[row].min(axis=1), *polygons[row].max(axis=1)
+    boxes[:, list(shapes.absent)] = 0
+    return boxes, polygons
 
 
 def _placeholder_size(shapes: TrueShapes, box_format: BoxFormat, known_sizes: Sizes) -> float:

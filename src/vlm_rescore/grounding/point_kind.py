@@ -56,12 +56,12 @@ class PointKind(TargetKind):
         """Convert each point, or each box's centre, to a box of no size in fractions of the frame."""
         numbers, order = parsed.numbers, decoding.convention.order
         with np.errstate(invalid="ignore", over="ignore"):
-            if order != "xyxy":
-                # Named coordinates, such as `x=3, y=4`, are parsed with x first whatever the order.
-                keeps_order = parsed.are_named
-                if order != "yxyx":  # the other orders give a size, which a point does not have
-                    keeps_order = keeps_order | parsed.are_points
-                numbers = np.where(keeps_order, numbers, as_xyxy(numbers, order))
+            if order == "yxyx":
+                # Named coordinates, such as `x=3, y=4`, are already parsed with x first.
+                numbers = np.where(parsed.are_named, numbers, as_xyxy(numbers, order))
+            elif order in ("xywh", "cxcywh"):
+                # Named coordinates need no conversion, and neither do points, which have no width or height.
+                numbers = np.where(parsed.are_named | parsed.are_points, numbers, as_xyxy(numbers, order))
             points = decoding.to_fractions(centres(numbers), seen_size, parsed.are_percentages)
         return np.concatenate([points, points])
 
@@ -147,13 +147,20 @@ class PointKind(TargetKind):
 
 
 def _is_in_polygon(point: Floats, polygon: Floats) -> bool:
-    """Return whether a point is inside a polygon by the even-odd rule, or lies on its outline."""
+    """Return whether a point lies on a polygon's outline or inside it. `polygon` has a column (x, y) for each corner.
+
+    The point is inside if a horizontal ray from it to the right crosses an odd number of edges.
+    """
+    # These are the vectors from the point to the two ends of each edge.
     starts = polygon - point[:, None]
     ends = np.roll(starts, -1, axis=1)
-    turns = starts[0] * ends[1] - starts[1] * ends[0]  # the cross product, which is 0 on the line of an edge
-    is_on_an_edge = (np.abs(turns) <= _FLOAT_ERROR) & ((starts * ends).sum(axis=0) <= _FLOAT_ERROR)
+    cross_products = starts[0] * ends[1] - starts[1] * ends[0]
+    dot_products = (starts * ends).sum(axis=0)
+    # The point is on an edge if the two vectors are collinear and point in opposite directions.
+    is_on_an_edge = (np.abs(cross_products) <= _FLOAT_ERROR) & (dot_products <= _FLOAT_ERROR)
     if is_on_an_edge.any():
         return True
-    crosses_horizontal = (starts[1] > 0) != (ends[1] > 0)
-    is_to_the_right = (turns > 0) == (ends[1] > starts[1])
-    return bool(np.count_nonzero(crosses_horizontal & is_to_the_right) % 2)
+    crosses_line_of_ray = (starts[1] > 0) != (ends[1] > 0)
+    # An edge meets that line at x = cross product / change in y, which is positive if the two have the same sign.
+    is_to_the_right = (cross_products > 0) == (ends[1] > starts[1])
+    return bool(np.count_nonzero(crosses_line_of_ray & is_to_the_right) % 2)
