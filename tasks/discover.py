@@ -210,13 +210,19 @@ class _Search:
         return files
 
     def _dump_candidates(self, files: _FolderFiles, found: dumps.FoundDumps) -> list[_Candidate]:
-        """Return a folder's dumps: those just `found`, and those that were scored before but are no longer recognized.
+        """Return a folder's dumps, which are tables of predictions that are recognized by their columns.
 
-        A found dump is left out if it shares a file with one of the latter.
+        Besides those just `found`, they include the broken ones: dumps that were scored before, and now have a file
+        whose columns are not recognized. These are kept so that they are reported as blocked, and not as gone. A broken
+        dump replaces any found dump that shares a file with it.
         """
-        with_schema = {file for result in found.results if result.schema for file in result.predictions}
-        accounted_for = with_schema | {file for file, _ in found.unreadable}
-        unrecognized = {file: columns for file, columns in files.other_tables.items() if file not in accounted_for}
+        recognized = {file for result in found.results if result.schema for file in result.predictions}
+        unreadable = {file for file, _ in found.unreadable}
+        unrecognized = {
+            file: columns
+            for file, columns in files.other_tables.items()
+            if file not in recognized and file not in unreadable
+        }
         scored_before = self._scored_dumps.get(str(files.listed), ()) if unrecognized else ()
         broken_by_benchmark = broken_dumps(scored_before, unrecognized=unrecognized, files=files.other_tables)
         broken = [_Candidate(name, result) for name, results in broken_by_benchmark.items() for result in results]
@@ -288,29 +294,30 @@ def _memory(batch: Batch, stored: StoreSnapshot | None) -> Memory:
 
 
 def _without_linked_duplicates(results: list[DiscoveredResult], tree: Tree) -> list[DiscoveredResult]:
-    """Return the results without those whose predictions file is a symlink to that of another result.
+    """Drop each result whose predictions file is a symlink to that of another result, so that it counts only once.
 
-    The real file is preferred, or else the first link to it. Only a harness's result or a dump (both have a `source`)
-    is ever dropped, and only if it has a `name` within its folder.
+    The real file is preferred, or else the first link to it. Results are compared by their first predictions file. A
+    result without a name, which only its folder identifies, takes no part in this.
     """
     kept, links = [], []
     for discovered in results:
         result = discovered.result
-        if result.source and result.name and result.predictions[0].name in tree[result.folder].linked_files:
+        # Only a result that a known harness saved, or a plain table of predictions, has a `source` and may be dropped.
+        may_be_dropped = result.source and result.name
+        if may_be_dropped and result.predictions[0].name in tree[result.folder].linked_files:
             links.append(discovered)
         else:
             kept.append(discovered)
     if not links:
         return results
-    # `where` selects one of several evaluations in a file, so it is part of the key.
-    seen = {
-        (str(file.real()), discovered.result.where)
-        for discovered in kept
-        if discovered.result.name
-        for file in discovered.result.predictions[:1]
-    }
+
+    def real_predictions(discovered: DiscoveredResult) -> tuple[str, object]:
+        """Return the first file's real path, and the field values that select this result if the file holds several."""
+        return str(discovered.result.predictions[0].real()), discovered.result.where
+
+    seen = {real_predictions(other) for other in kept if other.result.name and other.result.predictions}
     for discovered in sorted(links, key=lambda discovered: discovered.identity):
-        target = str(discovered.result.predictions[0].real()), discovered.result.where
+        target = real_predictions(discovered)
         if target not in seen:
             seen.add(target)
             kept.append(discovered)

@@ -21,12 +21,14 @@ def kinds_of_misses(
 ) -> pl.Series:
     """Return the kind of miss of each example, or null for a hit.
 
-    `kind` is the type of target, such as a box or a point, and defines the ways to miss. `examples` has the image,
-    its size and the target's edges. `objects` has the image and edges of every known object.
+    `kind` is the type of target, such as a box or a point, and defines the ways to miss. `examples` has a row for each
+    example, with its image, the image's size and the target's edges. `predicted` has each example's [x1, y1, x2, y2] or
+    [x, y], or null if it has no prediction. `objects` has the image and edges of every known object.
     """
     truth, sizes = examples.select(EDGES).to_numpy().T, examples.select("width", "height").to_numpy().T
-    numbers = predicted.list.concat(predicted)  # repeating x and y turns a point into a box of size 0
-    boxes = np.array([numbers.list.get(edge).cast(pl.Float64).to_numpy() for edge in range(4)])
+    # The first four numbers of a doubled list are a box unchanged, or a point as the box [x, y, x, y].
+    doubled = predicted.list.concat(predicted)
+    boxes = np.array([doubled.list.get(edge).cast(pl.Float64).to_numpy() for edge in range(4)])
     is_another_object = _is_another_object(examples["image"], boxes, truth, objects)
     misses = kind.kinds_of_misses(boxes, truth, sizes, is_another_object)
     names = pl.when(predicted.is_null()).then(pl.lit(NO_ANSWER)).otherwise(pl.Series(misses, dtype=pl.String))
@@ -34,13 +36,18 @@ def kinds_of_misses(
 
 
 def annotated_objects(truth: pl.DataFrame) -> pl.DataFrame:
-    """Return the image and edges of a result's targets, and of the standard splits' other objects on its images."""
-    images = truth.filter(pl.col("split").is_in(splits.SPLITS))
-    # On a standard split, `object` is the image's COCO id followed by the target's box.
+    """Return a row for each known object on a result's images, with its image and the edges of its box.
+
+    `truth` has a row for each example, with its image, split and target box. The known objects are these targets and,
+    for examples of a standard RefCOCO split, all objects that those splits annotate on the same COCO image.
+    """
+    refcoco_examples = truth.filter(pl.col("split").is_in(splits.SPLITS))
+    # For these examples, the column `object` is a text with the image's COCO id and then the target's box.
     coco_id = pl.col("object").str.extract(r"^(\d+) ").cast(pl.Int64)
-    standard = images.select("image", image_id=coco_id).unique().join(splits.objects(), on="image_id")
+    coco_images = refcoco_examples.select("image", image_id=coco_id).unique()
+    refcoco_objects = coco_images.join(splits.objects(), on="image_id")
     targets = truth.select("image", pl.col(EDGES).cast(pl.Float64))
-    return pl.concat([targets, standard.select("image", *EDGES)]).unique()
+    return pl.concat([targets, refcoco_objects.select("image", *EDGES)]).unique()
 
 
 def _is_another_object(images: pl.Series, predicted: Boxes, truth: Boxes, objects: pl.DataFrame) -> Mask:

@@ -104,11 +104,11 @@ def _fits(numbers: Boxes, sizes: Sizes, form: BoxFormat, overhang: float) -> Mas
 
 
 def _likely_units(numbers: Boxes, sizes: Sizes, formats: list[BoxFormat]) -> list[Units | None]:
-    """Return the units of the boxes, or pixels and a relative unit if both are plausible.
+    """Return the units of the boxes, or both pixels and a relative unit if the evidence is weak.
 
-    Targets are spread over their images. If the numbers reach nearly 100 or 1000 and never exceed it, on images that
-    are larger than that, they are probably relative. Each such image adds to the evidence, and each smaller image
-    subtracts from it.
+    `formats` are those that the boxes fit. Targets are spread over their images, so a relative unit is considered only
+    if the largest x and y come near its scale, such as 100 or 1000. It wins outright if no format is in pixels.
+    Otherwise the image sizes decide, since pixels would go beyond that scale on images that are larger than it.
     """
     may_be_pixels = any(form.units == "pixels" for form in formats)
     for scale in sorted({form.scale for form in formats if form.scale}):
@@ -116,12 +116,16 @@ def _likely_units(numbers: Boxes, sizes: Sizes, formats: list[BoxFormat]) -> lis
         form = next(form for form in formats if form.scale == scale)
         largest_x_and_y = form.as_xyxy(numbers)[2:].max(axis=1, initial=0)
         spans_the_scale = (largest_x_and_y >= _LEAST_SHARE_OF_SCALE * scale).all()
-        if not may_be_pixels and spans_the_scale:
+        if not spans_the_scale:
+            continue
+        if not may_be_pixels:
             return [form.units]
         # This is the log-likelihood ratio of the relative unit to pixels, for coordinates that are spread evenly.
         evidence = np.nansum(np.log(np.maximum(sizes, 1) / scale))
-        if spans_the_scale and evidence > _LIKELIER:
-            return [form.units] if evidence > _FAR_LIKELIER else ["pixels", form.units]
+        if evidence > _FAR_LIKELIER:
+            return [form.units]
+        if evidence > _LIKELIER:
+            return ["pixels", form.units]
     return ["pixels"]
 
 

@@ -29,25 +29,33 @@ class ScreenspotMatch:
     def first(self, row_count: int) -> pl.DataFrame:
         """Return one example for each row, or nulls for a row that matches none.
 
-        Rows that share several candidate examples take one each, in order. With fewer rows than examples, that choice
-        is a guess, so `subset` is left empty unless all those examples are in the same subset.
+        `candidates` has a line for each pair of a `row` and an example that it may be, which `number` identifies.
+        Rows that share several candidate examples take one each, in order.
         """
-        # Each line of `options` pairs a `row` with the `nth` of its `choices` examples, which `number` identifies.
+        # Each line's example is the `nth` of the row's `choices` examples.
         options = self.candidates.with_columns(nth=pl.int_range(pl.len()).over("row"), choices=pl.len().over("row"))
         each_row_has_one_example = options.height == options["row"].n_unique() == row_count
         if each_row_has_one_example:
             return options
+        # The first row that shares the examples takes example 0, the second takes example 1, and so on, wrapping round.
         earlier_rows_with_example = pl.col("row").rank("dense").over("number") - 1
-        options = options.with_columns(turn=earlier_rows_with_example % pl.col("choices"))
-        rows_with_example = pl.len().over("number")
-        has_enough_rows = (rows_with_example >= pl.col("choices")).all().over("row")
-        has_one_subset = pl.col("subset").n_unique().over("row") == 1
-        is_subset_known = has_enough_rows | has_one_subset
-        options = options.with_columns(pl.when(is_subset_known).then("subset").otherwise(pl.lit("")))
-        # A row takes the example whose turn it is, which sorts first, or failing that another of its examples.
+        options = _without_guessed_subsets(options.with_columns(turn=earlier_rows_with_example % pl.col("choices")))
+        # The example whose turn it is sorts first. A row that has no such example takes another of its examples.
         is_out_of_turn = pl.col("nth") != pl.col("turn")
         chosen = options.sort("row", is_out_of_turn).unique("row", keep="first")
         return pl.DataFrame({"row": np.arange(row_count)}).join(chosen, on="row", how="left", maintain_order="left")
+
+
+def _without_guessed_subsets(options: pl.DataFrame) -> pl.DataFrame:
+    """Empty the `subset`, such as `web`, of each row for which it would be a guess.
+
+    Each line pairs a `row` with one of its `choices` candidate examples, which `number` identifies. The subset is known
+    if all those examples have the same one, or if enough rows share the examples for every one to be taken.
+    """
+    has_one_subset = pl.col("subset").n_unique().over("row") == 1
+    rows_with_example = pl.len().over("number")
+    has_enough_rows = (rows_with_example >= pl.col("choices")).all().over("row")
+    return options.with_columns(pl.when(has_enough_rows | has_one_subset).then("subset").otherwise(pl.lit("")))
 
 
 def match_screenspot(rows: ExampleRows) -> ScreenspotMatch | None:

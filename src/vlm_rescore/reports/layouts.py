@@ -59,7 +59,7 @@ class Layout:
 
 
 def layouts_of(table: Table) -> list[Layout]:
-    """Return a layout for each benchmark in the table. A table from a spec has just one."""
+    """Split the table's columns by the title that they belong under, and return a layout for each title with rows."""
     titles = dict.fromkeys(heading.table for heading in table.headings.values())
     layouts = (_layout(table, title) for title in titles)
     return [layout for layout in layouts if layout.rows]

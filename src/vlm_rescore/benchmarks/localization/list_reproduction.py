@@ -88,44 +88,55 @@ def explain_list_differences(kind: ListKind, saved: SavedAnswers, ours: Grades) 
 
 
 def predictions_follow_the_text(kind: ListKind, saved: SavedAnswers, likeliest: Decoding | None) -> bool:
-    """Return whether, in at least half of the rows, a script's saved predictions also occur in the model's text.
+    """Return whether the predictions that an evaluation script saved can be found in the model's text.
 
-    The text is decoded in each common unit, and with `likeliest`, the decoding that fits the ground truth best.
+    They can if, under one decoding, the text gives them in at least half of the rows that have a saved prediction. The
+    decodings tried are the common units and `likeliest`, which is the one that fits the ground truth best.
     """
     text_grades = [grades for _, grades in _grade_in_common_units(kind, saved)]
+    # Grading needs a known coordinate frame, and answers that can be converted to the ground truth's units.
     if likeliest and likeliest.frame and saved.can_place(likeliest):
         text_grades.append(kind.grade(saved.answers, likeliest, saved.examples.targets))
-    return any(
-        2 * np.count_nonzero(_are_among(kind, theirs, ours)) >= np.count_nonzero(theirs.predictions.was_read)
-        for theirs in _grade_saved_predictions(kind, saved)
-        for ours in text_grades
-    )
+    for theirs in _grade_saved_predictions(kind, saved):
+        half_of_their_rows = np.count_nonzero(theirs.predictions.was_read) / 2
+        if any(np.count_nonzero(_are_among(kind, theirs, ours)) >= half_of_their_rows for ours in text_grades):
+            return True
+    return False
 
 
 def _rules(kind: ListKind, saved: SavedAnswers, ours: Grades) -> Iterator[_Rule]:
     """Yield each way in which the evaluation script may have scored the answers, with those most like ours first.
 
-    A rule pairs predictions with a criterion for a hit. The predictions are those that the script saved or, if there
-    are none, the answers decoded in each common unit.
+    A rule pairs predictions with a criterion for a hit, and counts the rows in which it contradicts the script's
+    reported hits. The predictions are those that the script saved or, if there are none, the answers as we decode them
+    and as they decode in each common unit.
     """
     reported, truth = saved.reported, saved.examples.targets.members
     assert reported
     assert truth
-    script_grades = list(_grade_saved_predictions(kind, saved))
-    for grades in script_grades or [ours, *(grades for _, grades in _grade_in_common_units(kind, saved))]:
+
+    def hits_by_criterion(grades: Grades) -> dict[str, Mask]:
         assert grades.matching
-        criteria = {kind.criterion: grades.correct, **kind.other_criteria(grades.matching, truth)}
-        for criterion, hits in criteria.items():
-            unread = ~grades.predictions.was_read
-            if script_grades:
-                # An empty list where we find numbers means that the script read nothing, yet it scored that list.
-                unread |= (grades.matching.predicted.counts == 0) & ours.predictions.parsed.found
-                rule_hits = hits
-            else:
-                # Only the reported hits show which formats the script could not parse, and those rows are misses.
-                unread |= unreadable_formats(saved, hits)
-                rule_hits = hits & ~unread
-            yield _Rule(grades, criterion, rule_hits, unread, errors=int(np.count_nonzero(rule_hits != reported.hit)))
+        return {kind.criterion: grades.correct, **kind.other_criteria(grades.matching, truth)}
+
+    def rule(grades: Grades, criterion: str, hits: Mask, unread: Mask) -> _Rule:
+        return _Rule(grades, criterion, hits, unread, errors=int(np.count_nonzero(hits != reported.hit)))
+
+    if script_grades := list(_grade_saved_predictions(kind, saved)):
+        for grades in script_grades:
+            assert grades.matching
+            # If the script saved an empty list where we find numbers, it failed to parse the answer. It still scored
+            # that empty list, so the hits stand.
+            failed_to_parse = (grades.matching.predicted.counts == 0) & ours.predictions.parsed.found
+            unread = ~grades.predictions.was_read | failed_to_parse
+            for criterion, hits in hits_by_criterion(grades).items():
+                yield rule(grades, criterion, hits, unread)
+        return
+    for grades in [ours, *(grades for _, grades in _grade_in_common_units(kind, saved))]:
+        for criterion, hits in hits_by_criterion(grades).items():
+            # Only the reported hits show which formats the script could not parse, and those rows are misses.
+            unread = ~grades.predictions.was_read | unreadable_formats(saved, hits)
+            yield rule(grades, criterion, hits & ~unread, unread)
 
 
 def _grade_saved_predictions(kind: ListKind, saved: SavedAnswers) -> Iterator[Grades]:

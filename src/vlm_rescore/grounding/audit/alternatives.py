@@ -71,10 +71,11 @@ def unusual_point_candidates(sample: Sample, in_use: Decoding) -> list[Candidate
     return _unusual_candidates(sample, in_use, fitted_scales(sample, _ALL_FRAMES, scale_of_points))
 
 
-def _unusual_candidates(sample: Sample, in_use: Decoding, scales: Iterable[Candidate]) -> list[Candidate]:
-    """Return other coordinate orders, resizes fitted to the answers, `scales`, and padded canvases.
+def _unusual_candidates(sample: Sample, in_use: Decoding, at_fitted_scales: Iterable[Candidate]) -> list[Candidate]:
+    """Return candidates for the rarer ways to write an answer: other coordinate orders, and padded canvases.
 
-    Resizes and `scales`, such as 0 to 448, are left out if the answers are fractions.
+    If the answers' numbers are too large to be fractions, resizes fitted to them are added, and so are the candidates
+    `at_fitted_scales`, whose scales are ranges such as 0 to 448.
     """
     are_fractions = _share_of_larger_numbers(sample) < _MIN_SHARE_OF_LARGER_NUMBERS
     candidates = []
@@ -84,17 +85,24 @@ def _unusual_candidates(sample: Sample, in_use: Decoding, scales: Iterable[Candi
         reordered = Decoding.named(answers=scale_name(scale, order))
         candidates += [Candidate(sample, decoding) for decoding in _in_frames(reordered, _ALL_FRAMES)]
     if not are_fractions:
-        candidates += [*_fitted_resizes(sample, in_use), *scales]
+        candidates += [*_fitted_resizes(sample, in_use), *at_fitted_scales]
+    return candidates + _padded_canvas_candidates(sample, in_use, are_fractions=are_fractions)
 
-    # Padded canvases are tried with the convention in use if its scale suits the answers, or else with a common one.
-    if not in_use.convention.is_in_pixels and (in_use.convention.scale == 1) == are_fractions:
-        on_a_canvas = in_use
+
+def _padded_canvas_candidates(sample: Sample, in_use: Decoding, *, are_fractions: bool) -> list[Candidate]:
+    """Return a candidate for each common size of canvas to which a model may have padded the image.
+
+    The answers are read as coordinates relative to the canvas. The decoding in use is kept if it is relative and its
+    scale suits the answers. Otherwise they are read as fractions (LLaVA's convention) or, if larger, as thousandths.
+    """
+    is_relative = not in_use.convention.is_in_pixels
+    expects_fractions = in_use.convention.scale == 1
+    if is_relative and expects_fractions == are_fractions:
+        decoding = in_use
     else:
-        on_a_canvas = Decoding.named(answers="llava" if are_fractions else "1000")
-    for size in _CANVASES:
-        canvas = Frame("pad-bottom-right", canvas_wh=size)
-        candidates.append(Candidate(sample, on_a_canvas.with_frame(canvas), is_fitted=True))
-    return candidates
+        decoding = Decoding.named(answers="llava" if are_fractions else "1000")
+    canvases = (Frame("pad-bottom-right", canvas_wh=size) for size in _CANVASES)
+    return [Candidate(sample, decoding.with_frame(canvas), is_fitted=True) for canvas in canvases]
 
 
 def usual_point_candidates(sample: Sample, in_use: Decoding) -> list[Candidate]:
@@ -148,14 +156,18 @@ def _share_of_larger_numbers(sample: Sample) -> float:
 def _names_on_the_right_scale(sample: Sample, in_use: Decoding, share_not_fractions: float) -> tuple[str, ...]:
     """Return the names of the coordinate conventions that are worth trying, given the range of the answers' numbers.
 
-    `share_not_fractions` is the share of answers with larger numbers. Below 1%, only conventions for fractions are
-    tried, or none if `in_use` already reads nearly all answers as fractions. From 99%, those conventions are left out.
+    `share_not_fractions` is the share of answers that have a number too large to be a fraction. The result is empty if
+    the answers are fractions and the decoding in use already reads them as such.
     """
-    if share_not_fractions >= 0.01:
-        names = tuple(family.name for family in _FAMILIES if family.scale != 1 or share_not_fractions < 0.99)
+    if share_not_fractions >= 0.99:  # Nearly all answers have larger numbers, which rules out fractions.
+        names = tuple(family.name for family in _FAMILIES if family.scale != 1)
         return names + _PIXELS_AND_THOUSANDTHS_IN_OTHER_ORDERS
-    largest = sample.parsed(in_use.convention).numbers.max(axis=0)
-    if in_use.convention.scale == 1 and np.mean(largest <= 1) > 0.995:
+    if share_not_fractions >= 0.01:  # The answers are mixed, so any scale is possible.
+        return tuple(family.name for family in _FAMILIES) + _PIXELS_AND_THOUSANDTHS_IN_OTHER_ORDERS
+    # Nearly all answers are fractions.
+    largest_of_each_answer = sample.parsed(in_use.convention).numbers.max(axis=0)
+    are_read_as_fractions = in_use.convention.scale == 1 and np.mean(largest_of_each_answer <= 1) > 0.995
+    if are_read_as_fractions:
         return ()
     # `strict` and `llava` both write four fractions. Kosmos-2 writes a box as the tokens of two grid cells.
     has_grid_cells = "<patch_index" in " ".join(sample.answers.texts)
@@ -179,23 +191,24 @@ def _common_syntaxes(sample: Sample, names: Sequence[str]) -> frozenset[Syntax]:
 def _box_decodings(
     targets: Targets, in_use: Decoding, names: Sequence[str], common_syntaxes: frozenset[Syntax]
 ) -> list[Decoding]:
-    """Return `in_use` and the distinct decodings of the conventions in `names`, each in every frame.
+    """Return the decoding in use and those named conventions that could parse the answers, each in every frame.
 
-    `common_syntaxes` are those that the answers are written in. The model families that use one of them come first,
-    followed by the remaining conventions that use square brackets. With `pixels`, Qwen's usual resizes are tried too.
+    A model family's convention comes first if its syntax is one of the `common_syntaxes` of the answers. Conventions
+    that read plain square brackets follow, and all others are dropped. Of those that decode alike, the first is kept.
     """
     decodings = [Decoding.named(answers=name) for name in names]
-    if "pixels" in names:
+    if "pixels" in names:  # The pixels may also be those of the image after Qwen's resize.
         decodings += _usual_resizes(in_use)
-    in_common_syntax, others = [], []
+    in_common_syntax, in_square_brackets = [], []
     for decoding in decodings:
         convention = decoding.convention
         is_model_family = convention.name in CONVENTIONS
         if is_model_family and convention.syntax in common_syntaxes:
             in_common_syntax.append(decoding)
         elif convention.syntax == "square brackets":
-            others.append(decoding)
-    distinct, frames = _distinct_decodings(targets, in_use, [*in_common_syntax, *others]), _frames_to_try(in_use)
+            in_square_brackets.append(decoding)
+    distinct = _distinct_decodings(targets, in_use, [*in_common_syntax, *in_square_brackets])
+    frames = _frames_to_try(in_use)
     return [framed for decoding in (in_use, *distinct) for framed in _in_frames(decoding, frames)]
 
 
@@ -222,16 +235,18 @@ def _usual_resizes(in_use: Decoding) -> list[Decoding]:
 def _qwen_decoding(in_use: Decoding, minimum: int, maximum: int) -> Decoding:
     """Return the decoding of Qwen's resize with `minimum` and `maximum` as its `min_pixels` and `max_pixels`.
 
-    A limit is left as None only if it is both the default and the one in use. Any other must be stated, so that a pin
-    of this decoding reproduces it.
+    The user may save this decoding in place of the one in use, so it states every limit that is needed to reproduce it.
+    A limit can be omitted (None) if it is Qwen's default and the decoding in use has that value too.
     """
     minimum_in_use, maximum_in_use = in_use.limits.bounds
+    can_omit_minimum = minimum == MIN_PIXELS and minimum_in_use == MIN_PIXELS
+    can_omit_maximum = maximum == MAX_PIXELS and maximum_in_use == MAX_PIXELS
     limits = PixelLimits(
-        None if minimum == MIN_PIXELS == minimum_in_use else minimum,
-        None if maximum == MAX_PIXELS == maximum_in_use else maximum,
-        in_use.limits.resized_twice,
+        min_pixels=None if can_omit_minimum else minimum,
+        max_pixels=None if can_omit_maximum else maximum,
+        resized_twice=in_use.limits.resized_twice,
     )
-    return Decoding(None, _RESIZING, limits)
+    return Decoding(frame=None, convention=_RESIZING, limits=limits)
 
 
 def _fitted_resizes(sample: Sample, in_use: Decoding) -> Iterator[Candidate]:
