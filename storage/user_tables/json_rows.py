@@ -54,7 +54,7 @@ def read_single_list(
     """Read a file that has just one list of rows, or return None to leave the file to the slower `read_json_rows`.
 
     The list may stand alone or be a member of the outermost object. `lines` says that the data is JSON Lines. Only
-    `keys` are read, and those that are also in `undecoded` stay JSON text.
+    `keys` are read, and those that are also in `undecoded` stay JSON text. `is_row` must accept the fields found.
     """
     names = tuple(sorted(keys))
     try:
@@ -65,31 +65,47 @@ def read_single_list(
     lists = [document] if isinstance(document, list) else [rows for rows in document.values() if type(rows) is list]
     if len(lists) != 1:
         return None
-    rows = lists[0]  # Each row is a struct whose attribute `field_<n>` holds the value of `names[n]`.
-    columns = {name: list(map(attrgetter(f"field_{index}"), rows)) for index, name in enumerate(names)}
-    columns = {name: values for name, values in columns.items() if any(value is not None for value in values)}
+    rows = lists[0]
+    columns = _columns_with_values(rows, names)
     if not is_row(columns):
         return None
     finder = _RowFinder(is_row, keys)
     if isinstance(document, dict):
         list_name = next(name for name, member in document.items() if member is rows)
         del document[list_name]
+        # The other members are turned back into JSON text, which is what the finder searches. The search also fills
+        # `finder.heading` with the values that describe the whole file.
         other_members = _members_of(Raw(msgspec.json.encode(document)))
-        # The search for more rows also fills `finder.heading` with the values that describe the whole file.
-        if any(finder.rows_in(other_members, path=(), inherited={})):
+        has_more_rows = any(finder.rows_in(other_members, path=(), inherited={}))
+        if has_more_rows:
             return None
         columns[LIST_NAME] = [list_name] * len(rows)
-    return Table(columns, range(1, len(rows) + 1), finder.heading, undecoded)
+    row_numbers = range(1, len(rows) + 1)
+    return Table(columns, row_numbers, finder.heading, undecoded)
+
+
+def _columns_with_values(rows: Sequence[object], keys: Sequence[str]) -> dict[str, list[Any]]:
+    """Return a column for each of `keys` for which some row has a value.
+
+    Each row is a struct whose attribute `field_<n>` holds the value of `keys[n]`, or None if it lacks that key.
+    """
+    columns = {key: list(map(attrgetter(f"field_{index}"), rows)) for index, key in enumerate(keys)}
+    return {key: values for key, values in columns.items() if any(value is not None for value in values)}
 
 
 @lru_cache(maxsize=64)
 def _single_list_decoder(keys: tuple[str, ...], undecoded: frozenset[str], *, lines: bool) -> msgspec.json.Decoder[Any]:
-    """Return a decoder for a line or a whole file. A row's value for `keys[n]` becomes its attribute `field_<n>`."""
-    attributes = {f"field_{index}": key for index, key in enumerate(keys)}
-    fields = [(name, Raw if key in undecoded else Any, None) for name, key in attributes.items()]
-    row: Any = msgspec.defstruct("Row", fields, rename=attributes, gc=False)
-    member = list[row] | dict[str, Raw] | str | int | float | bool | None
-    return msgspec.json.Decoder(row if lines else list[row] | dict[str, member])
+    """Return a JSON decoder for one row if `lines` is set, or else for a list of rows, alone or inside an object.
+
+    A row becomes a struct whose attribute `field_<n>` holds the value of `keys[n]`, or None if it lacks that key.
+    The values of the keys in `undecoded` stay JSON text (`Raw`).
+    """
+    key_by_attribute = {f"field_{index}": key for index, key in enumerate(keys)}
+    fields = [(name, Raw if key in undecoded else Any, None) for name, key in key_by_attribute.items()]
+    row: Any = msgspec.defstruct("Row", fields, rename=key_by_attribute, gc=False)
+    # Beside the list of rows, the outermost object may have other objects and single values, such as settings.
+    outer_member = list[row] | dict[str, Raw] | str | int | float | bool | None
+    return msgspec.json.Decoder(row if lines else list[row] | dict[str, outer_member])
 
 
 class _RowList(NamedTuple):
@@ -217,7 +233,10 @@ def _is_container(value: Raw) -> bool:
 
 
 def _single_values(value: object, name: str, depth: int) -> dict[str, object]:
-    """Return the texts and numbers in `value` under dotted names, down to `depth` levels of objects."""
+    """Return the texts and numbers in `value` under dotted names, down to `depth` levels of objects.
+
+    Lists are skipped, and so are objects with more than `_MOST_HEADING_VALUES` members.
+    """
     if isinstance(value, str | int | float):
         return {name: value}
     values: dict[str, object] = {}

@@ -132,13 +132,18 @@ class Table:
         self.warnings += partial_warnings(line.outcome for lines in self.lines.values() for line in lines)
 
     def families(self) -> dict[str, Family]:
-        """Return each column's family, which is the set of tests that are corrected together."""
-        columns, result_scores = [], []
+        """Return each column's family, which is the set of tests whose p-values are corrected together.
+
+        `lines` holds the scores behind each column and row. A column takes the family of its last score. One without
+        scores, such as an average, gets the default family, which is that of the main metrics.
+        """
+        column_of_each_score, result_scores = [], []
         for (column, _), lines in self.lines.items():
             for line in lines:
-                columns.append(column)
+                column_of_each_score.append(column)
                 result_scores.append(line.result_score)
-        return defaultdict(Family, zip(columns, families_of(result_scores), strict=True))
+        family_of_each_score = families_of(result_scores)  # This needs all of the table's scores at once.
+        return defaultdict(Family, zip(column_of_each_score, family_of_each_score, strict=True))
 
     def answers_of(self, cell: Cell) -> Hashable:
         """Return a key that is equal for cells of one column that rest on the same answers, so they need one test.

@@ -64,28 +64,37 @@ class ShortNames:
     def runs_named(self, name: str) -> set[str]:
         """Return the runs that a short name selects. It may end in a suffix that picks checkpoints, as in `ours@500`.
 
-        They are the runs that have its words in the same order. A run is left out if its words are those of another
-        match plus some more, so that `ours` selects `lab/ours` and not `lab/ours-v2`.
+        Of the training runs that have its words in the same order, only the closest count: `ours` selects `lab/ours`,
+        and not `lab/ours-v2`, which has the same words and more. The suffix then picks among their runs.
         """
         stem, suffix = _SUFFIX.fullmatch(name.strip()).groups()  # type: ignore[union-attr]
         wanted = _WORD.findall(stem)
         if not wanted:
             return set()
+        runs_by_words = self._matches_by_words(wanted, suffix)
+        # A match qualifies for `@500` if it has any checkpoint. So if the closest match lacks step 500, nothing is
+        # selected, rather than step 500 of another training run.
+        candidates = [words for words in runs_by_words if suffix is None or self._qualifies_for(suffix, words)]
+        closest = [words for words in candidates if not any(other < words for other in candidates)]
+        return {run for words in closest for run in runs_by_words[words]}
+
+    def _matches_by_words(self, wanted: Sequence[str], suffix: str | None) -> dict[frozenset[str], set[str]]:
+        """Find the training runs whose names have the `wanted` words in that order.
+
+        Return the set of all words in each such name, mapped to those of its runs that `suffix` (as in `@500`) picks.
+        """
         with_each_word = sorted((self._by_word.get(word, set()) for word in wanted), key=len)
         runs_by_words: dict[frozenset[str], set[str]] = defaultdict(set)
         for training_run in set.intersection(*with_each_word):
             words = _WORD.findall(training_run)
             if _are_in_order(wanted, words):
                 runs_by_words[frozenset(words)].update(_runs_at(suffix, self._by_training_run[training_run]))
-        # `@500` needs a training run with checkpoints, at any step. If the closest one lacks step 500, nothing is
-        # selected, rather than step 500 of another training run.
-        candidates = [words for words in runs_by_words if suffix is None or self._has_kind_of_run(suffix, words)]
-        closest = [words for words in candidates if not any(other < words for other in candidates)]
-        return {run for words in closest for run in runs_by_words[words]}
+        return runs_by_words
 
-    def _has_kind_of_run(self, suffix: str, words: frozenset[str]) -> bool:
+    def _qualifies_for(self, suffix: str, words: frozenset[str]) -> bool:
         """Return whether the runs with these words include checkpoints or, for `@final`, a run without a step."""
-        return (words, suffix != "final") in self._words_and_has_step
+        needs_step = suffix != "final"
+        return (words, needs_step) in self._words_and_has_step
 
     def _shorten(self, training_run: str, suffixes: Sequence[str], runs: set[str]) -> str:
         """Return a short name that selects exactly `runs`, or '' if there is none or none is needed.

@@ -48,14 +48,25 @@ class Examples:
 
     @cached_property
     def targets(self) -> Targets:
-        """The targets and image sizes as arrays, for grading."""
+        """The ground truth and the image sizes as arrays, for grading.
+
+        `table` has a row for each example, with its image's size and its box in pixels (`EDGES`). Where examples have
+        lists of boxes or time spans, those are in the column `targets`.
+        """
         sizes = np.ascontiguousarray(self.table.select("width", "height").to_numpy().T, float)
         boxes = np.ascontiguousarray(self.table.select(EDGES).to_numpy().T, float)
-        _, image_numbers = label_codes(self.row_labels["cluster"])
+        image_of_each_example = self.row_labels["cluster"]
+        _, image_numbers = label_codes(image_of_each_example)
         target_lists = as_shapes(self.table["targets"]) if "targets" in self.table else None
-        absent_rows = np.array(self.absent, np.intp)
+        rows_without_target = np.array(self.absent, np.intp)
         return Targets(
-            boxes, sizes, image_numbers, self.polygons, absent_rows, self.units_if_unsized, members=target_lists
+            boxes=boxes,
+            sizes=sizes,
+            images=image_numbers,
+            polygons=self.polygons,
+            absent=rows_without_target,
+            units_if_unsized=self.units_if_unsized,
+            members=target_lists,
         )
 
     @cached_property
@@ -104,24 +115,32 @@ class Examples:
 
     @cached_property
     def stored(self) -> pl.DataFrame:
-        """The table that the store keeps of these examples.
+        """The table that the store keeps, with a row for each example: its labels, image, size and ground truth.
 
-        Its `object` column identifies a target by its image and its box, in fractions of the image to two decimals,
-        which is the same whichever harness saved it. A placeholder for an unknown image size is stored as null.
+        The added column `object` identifies the example's target, whichever harness saved it. COCO's image id and the
+        type of a screen's element (text or icon) are left out.
         """
-        edges = [pl.lit(pl.Series(edge)) for edge in np.round(100 * self.targets.fractions).astype(int)]
-        if "targets" in self.table:
-            # An example with a list of boxes or time spans is identified by all of them, sorted and to one decimal.
-            # They are not made fractions, because a video's duration is not always known.
-            target_as_text = pl.element().list.eval(pl.element().round(1).cast(pl.String)).list.join(" ")
-            edges = [pl.col("targets").list.eval(target_as_text).list.sort().list.join(", ")]
-        image = pl.coalesce(pl.col("image_id").cast(pl.String), "image")
-        table = self.table.with_columns(self._image_names).with_columns(
-            object=pl.concat_str(image, *edges, separator=" ")
-        )
+        table = self.table.with_columns(self._image_names).with_columns(object=self._target_key())
         if self.has_size is not None:
-            table = table.with_columns(pl.when(pl.Series(self.has_size)).then(pl.col("width", "height")))
+            # Some sizes are only placeholders. `when` without `otherwise` turns those into null.
+            is_real_size = pl.Series(self.has_size)
+            table = table.with_columns(pl.when(is_real_size).then(pl.col("width", "height")))
         return table.drop("image_id", "element", strict=False)
+
+    def _target_key(self) -> pl.Expr:
+        """Return an expression for a text that identifies each example's target: its image, then its coordinates.
+
+        The image is given by its COCO id, or else its name. A single box is given in whole percent of the image. A
+        list of boxes or time spans (the column `targets`) is given sorted and to one decimal, in its own units,
+        because a video's duration is not always known.
+        """
+        image = pl.coalesce(pl.col("image_id").cast(pl.String), "image")
+        if "targets" in self.table:
+            target_as_text = pl.element().list.eval(pl.element().round(1).cast(pl.String)).list.join(" ")
+            list_as_text = pl.col("targets").list.eval(target_as_text).list.sort().list.join(", ")
+            return pl.concat_str(image, list_as_text, separator=" ")
+        edges_in_percent = [pl.lit(pl.Series(edge)) for edge in np.round(100 * self.targets.fractions).astype(int)]
+        return pl.concat_str(image, *edges_in_percent, separator=" ")
 
     @cached_property
     def id(self) -> str:

@@ -14,6 +14,7 @@ from vlm_rescore.core.words import count
 from vlm_rescore.grounding.boxes import Boxes, Sizes
 from vlm_rescore.grounding.list_kinds import ListKind
 from vlm_rescore.grounding.shapes import Shapes
+from vlm_rescore.grounding.syntax import Numbers
 from vlm_rescore.grounding.targets import Targets
 
 _OVERHANG = 0.05
@@ -21,7 +22,7 @@ _OVERHANG = 0.05
 
 
 def listed_targets(kind: ListKind, truths: Sequence[Any], sizes: Any, answers: int) -> Targets:
-    """Check the ground truth of sets or spans, and return it as targets.
+    """Check ground truth that has a list of boxes or of time spans for each answer, and return it as targets.
 
     `sizes` has each image's width and height, or each video's duration. `answers` is the number of answers.
     """
@@ -29,30 +30,41 @@ def listed_targets(kind: ListKind, truths: Sequence[Any], sizes: Any, answers: i
         raise BadArgument(
             f"Each answer needs its ground truth, but {len(truths)} were given for {count(answers, 'answer')}."
         )
-    lists = []
+    all_boxes = Shapes.of_lists(_as_box_lists(kind, truths))
+    if kind.is_spatial:
+        sizes = as_columns(sizes, answers, numbers=2, what="image size")
+        answer_of_each_box = all_boxes.rows
+        box_targets(all_boxes.boxes, sizes[:, answer_of_each_box], answer_of_each_box)  # called only to check the boxes
+    else:
+        # A time span is treated as a box of height 1, in an image as wide as the video is long.
+        sizes = as_columns([[duration, 1] for duration in sizes], answers, numbers=2, what="duration")
+    if not (np.isfinite(sizes) & (sizes > 0)).all():
+        raise BadArgument(f"Each {kind.words.source} needs a size or a duration above 0.")
+    # Grading uses all boxes of each example, but the audit of the decoding uses only one.
+    boxes_for_audit = all_boxes.at(kind.representatives(all_boxes))
+    return Targets(boxes_for_audit, sizes, images=np.arange(answers), members=all_boxes)
+
+
+def _as_box_lists(kind: ListKind, truths: Sequence[Any]) -> list[list[Numbers]]:
+    """Return each answer's ground truth as a list of boxes. A time span becomes a box of height 1.
+
+    A ground truth may be a list of boxes or spans, a single one, or None for an empty list. This raises an error
+    unless its numbers are finite and valid for `kind`.
+    """
+    box_lists = []
     for row, truth in enumerate(truths):
         try:
-            numbers = np.array([] if truth is None else truth, float, ndmin=2)
+            numbers = np.array([] if truth is None else truth, float, ndmin=2)  # one row for each box or span
             number_lists = numbers.tolist() if numbers.size else []
-            shapes = kind.as_shapes(number_lists) if np.isfinite(numbers).all() else None
+            boxes_if_valid = kind.as_shapes(number_lists) if np.isfinite(numbers).all() else None
         except (TypeError, ValueError):
-            shapes = None
-        if shapes is None:
+            boxes_if_valid = None
+        if boxes_if_valid is None:
             raise BadArgument(
                 f"The ground truth of answer {row} is {truth!r}, which is not valid for {kind.words.several}."
             )
-        lists.append(shapes)
-    members = Shapes.of_lists(lists)
-    if kind.is_spatial:
-        sizes = as_columns(sizes, answers, 2, "image size")
-        box_targets(members.boxes, sizes[:, members.rows], members.rows)  # called only to check the boxes
-    else:
-        # A time span is treated as a box of height 1, in an image as wide as the video is long.
-        sizes = as_columns([[duration, 1] for duration in sizes], answers, 2, "duration")
-    if not (np.isfinite(sizes) & (sizes > 0)).all():
-        raise BadArgument(f"Each {kind.words.source} needs a size or a duration above 0.")
-    # `members` has all boxes of each example, and the audit of the decoding uses one representative of them.
-    return Targets(members.at(kind.representatives(members)), sizes, np.arange(answers), members=members)
+        box_lists.append(boxes_if_valid)
+    return box_lists
 
 
 def as_columns(rows: Any, answers: int, numbers: int, what: str) -> Floats:

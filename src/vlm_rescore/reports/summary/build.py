@@ -21,7 +21,11 @@ from vlm_rescore.reports.text import joined, tally
 
 
 def summarize(batch: BatchResult, *, complete: bool = False) -> Summary:
-    """Return the batch's summary. Unless it is to be `complete`, runs are compared only if some score changed."""
+    """Return the batch's summary: its verdict, what needs action, its scores, and any other information.
+
+    The sections about scores appear only if some result has a score and the batch is in a store. `complete` makes the
+    section on conclusions compare the runs even if no score changed.
+    """
     context = Context(batch)
     sections = [actions.section(context)]
     if context.scored and context.is_stored:
