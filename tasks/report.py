@@ -18,14 +18,16 @@ KEPT_REPORTS = 30
 def write_report(result: BatchResult, store: Location, archive: Location | None = None) -> BatchResult:
     """Write `report.html` in the store, and return the batch's result with the report's path or the fault.
 
-    If `archive` is given, a copy goes in its `reports/` folder, which keeps those of the last batches.
+    If `archive` is given, a copy goes in its `reports/` folder, which keeps those of the last batches. In a dry run, or
+    if the store does not exist, nothing is written and the result is returned as it is.
     """
 
     def write(at: Location) -> str:
         """Write the report in the store `at`, and return its path, or that of its copy if there is an archive."""
         from vlm_rescore.reports.page.render import render_report
 
-        batch = result if result.store else None  # With None, the report summarizes the store's last batch.
+        # The report summarizes this batch if its result names a store, and otherwise the store's last batch.
+        batch = result if result.store else None
         page = render_report(Store(at), batch=batch).encode()
         write_below(at, "report.html", page)
         if archive is None:

@@ -64,15 +64,18 @@ def _backfilled_outcome(outcome: ResultOutcome, transform: Backfill | Refusal) -
 
 
 def metadata_only(batch: Batch, requested: Sequence[str], suffix: str) -> BatchResult:
-    """Write `metadata-full-<suffix>.json` for the `requested` datasets or, with none, for each that is present."""
+    """Write `metadata-full-<suffix>.json` for the `requested` datasets, except those that --exclude matches.
+
+    If none is requested, those whose folders have files are built. If all the folders are empty, every one is tried.
+    """
     folders = {name: batch.truth_folder(name) for name, benchmark in BENCHMARKS.items() if benchmark.has_metadata}
     if unknown := [name for name in requested if name not in folders]:
         raise UsageError(f"--datasets: no metadata can be built for {', '.join(unknown)}. Use {', '.join(folders)}.")
-    tree = Tree()
-    present = [name for name, folder in folders.items() if folder and tree[folder].files]
+    listings = Tree()  # Indexing it lists a folder, and it remembers each listing.
+    present = [name for name, folder in folders.items() if folder and listings[folder].files]
     if not batch.dry_run:
-        remove_temporary_files(tree.temporary_files())
-    chosen = requested or present or folders
+        remove_temporary_files(listings.temporary_files())  # Interrupted writes leave these in the listed folders.
+    chosen = requested or present or list(folders)
     datasets = [
         metadata.Dataset(name, folder, batch, suffix)
         for name, folder in sorted(folders.items())

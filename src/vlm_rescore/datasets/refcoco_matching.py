@@ -14,6 +14,7 @@ from vlm_rescore.grounding.boxes import EDGES, Boxes
 
 _OBJECT = ("image_id", *EDGES)
 _FEWEST_MISFITS = 3
+_SHARE_OF_MISFITS = 0.005
 _MOST_DECIMALS = 6
 
 
@@ -26,24 +27,36 @@ class RefcocoMatch(NamedTuple):
 
 
 def match_refcoco(rows: ExampleRows, numbers: Boxes) -> RefcocoMatch | None:
-    """Match the rows, whose boxes are `numbers`, to RefCOCO's objects. Return None if fewer than half match."""
-    by_format, row_count = {}, rows.table.height
-    # The box format that matches the most rows is used. One that matches 90% ends the search.
-    for form in possible_formats(numbers, rows.declared):
-        by_format[form] = _candidates(np.nan_to_num(numbers), form, rows.table)
-        if by_format[form]["row"].n_unique() >= 0.9 * row_count:
-            break
-    form, candidates = max(by_format.items(), key=lambda pair: pair[1]["row"].n_unique())
+    """Match the rows, whose boxes are `numbers`, to RefCOCO's objects. Return None if fewer than half match.
+
+    The match has the boxes' format, and a table of each row's image, box, split and counts of expressions.
+    """
+    row_count = rows.table.height
+    form, candidates = _best_format(rows, numbers)  # A candidate pairs a `row` with an object that has its box.
     if candidates["row"].n_unique() < row_count / 2:
         return None
-    narrowed = _narrow_to_one_dataset(candidates, rows)
-    # `expressions` is how many the object has in its dataset, and `repeats` how many of those duplicate another.
-    counts = narrowed.group_by("row").agg(pl.max("expressions"), pl.max("repeats"))
-    counts = pl.DataFrame({"row": np.arange(row_count)}).join(counts, on="row", how="left", maintain_order="left")
-    # RefCOCO and RefCOCO+ share their objects. All candidates give the image and box, but one dataset gives the split.
+    # RefCOCO and RefCOCO+ share objects, so any candidate gives the image and box. The rest depends on the dataset.
     images_and_boxes = splits.agreed_values(candidates, row_count)
-    table = images_and_boxes.with_columns(splits.agreed_values(narrowed, row_count)["split"])
-    return RefcocoMatch(form, table.hstack(counts.drop("row")))
+    in_dataset = _narrow_to_one_dataset(candidates, rows)
+    split = splits.agreed_values(in_dataset, row_count)["split"]
+    # `expressions` is how many the object has in its dataset, and `repeats` how many of those duplicate another.
+    counts = in_dataset.group_by("row").agg(pl.max("expressions"), pl.max("repeats"))
+    every_row = pl.DataFrame({"row": np.arange(row_count)})
+    counts = every_row.join(counts, on="row", how="left", maintain_order="left").drop("row")
+    return RefcocoMatch(form, images_and_boxes.with_columns(split).hstack(counts))
+
+
+def _best_format(rows: ExampleRows, numbers: Boxes) -> tuple[BoxFormat, pl.DataFrame]:
+    """Return the box format in which the most rows' `numbers` match a RefCOCO object, and the objects that match.
+
+    A format that matches 90% of the rows ends the search.
+    """
+    by_format = {}
+    for form in possible_formats(numbers, rows.declared):
+        by_format[form] = _candidates(np.nan_to_num(numbers), form, rows.table)
+        if by_format[form]["row"].n_unique() >= 0.9 * rows.table.height:
+            break
+    return max(by_format.items(), key=lambda pair: pair[1]["row"].n_unique())
 
 
 def _candidates(numbers: Boxes, form: BoxFormat, rows: pl.DataFrame) -> pl.DataFrame:
@@ -91,45 +104,65 @@ def _rounding_error(numbers: Boxes, form: BoxFormat) -> float:
 
 
 def _narrow_to_one_dataset(candidates: pl.DataFrame, rows: ExampleRows) -> pl.DataFrame:
-    """Return the candidates of each subset that belong to one dataset. RefCOCO and RefCOCO+ share their objects.
+    """Return the candidates that are in the dataset from which their row's subset most likely comes.
 
-    The dataset is the one whose counts of expressions for each object fit the rows, or else the one that the subset or
-    the file's path names. Otherwise every dataset (`family`) that has all the subset's boxes is kept.
+    A candidate pairs a `row` of the file with an object that has its box, in one dataset (`family`). RefCOCO and
+    RefCOCO+ share their objects, so a row often has candidates in both. If that stays undecided, both are kept.
     """
     labels = rows.table.select("subset", "sample", "expression", key=pl.Series(rows.keys)).gather(candidates["row"])
     narrowed = []
     for (subset,), of_subset in candidates.hstack(labels).group_by("subset"):
-        rows_by_family = dict(of_subset.group_by("family").agg(pl.col("row").n_unique()).rows())
-        families = [family for family, count in rows_by_family.items() if count == of_subset["row"].n_unique()]
         named = splits.family_named(subset) or splits.family_named(rows.name)
-        if len(families) > 1 and (by_counts := _family_by_counts(of_subset, families)):
-            families = [by_counts]
-        elif named and (named in families or not families):
-            families = [named]
+        families = _likeliest_families(of_subset, named)
         narrowed.append(of_subset.filter(pl.col("family").is_in(families)))
     return pl.concat(narrowed)
 
 
-def _family_by_counts(candidates: pl.DataFrame, families: list[str]) -> str | None:
-    """Return the only dataset in `families`, such as RefCOCO+, whose counts of expressions fit the rows, or None.
+def _likeliest_families(candidates: pl.DataFrame, named: str | None) -> list[str]:
+    """Return the datasets, such as RefCOCO+, from which one subset of a file's rows may come.
 
-    An object misfits if the rows ask for it more often than it has expressions. If the rows cover whole splits, it also
-    misfits if they ask less often than it has distinct expressions. A few misfits are tolerated.
+    A candidate pairs a `row` with an object that has its box, in one dataset (`family`). The datasets that have all
+    the rows' boxes are possible. Among several, the counts of expressions decide, or else `named`, the dataset in the
+    subset's or the file's name. `named` is also used if no dataset has all the boxes.
+    """
+    matched_rows = candidates["row"].n_unique()
+    rows_by_family = dict(candidates.group_by("family").agg(pl.col("row").n_unique()).rows())
+    with_all_boxes = [family for family, count in rows_by_family.items() if count == matched_rows]
+    if len(with_all_boxes) > 1:
+        objects = _count_times_asked(candidates)
+        fitting = [family for family in with_all_boxes if _expression_counts_fit(objects.filter(family=family))]
+        if len(fitting) == 1:
+            return fitting
+    if named and (named in with_all_boxes or not with_all_boxes):
+        return [named]
+    return with_all_boxes
+
+
+def _count_times_asked(candidates: pl.DataFrame) -> pl.DataFrame:
+    """Return a row for each object of each split, with how many of a file's examples ask for it (`times_asked`).
+
+    A candidate pairs a row of the file with an object that has its box. The object's `expressions` and `repeats`, which
+    count its referring expressions in the dataset and the duplicates among them, are carried over.
     """
     if candidates["expression"].has_nulls():
-        times_asked = pl.len() / pl.col("sample").n_unique()  # An example has a row for each sampled answer.
+        # Without their text, one object's examples may look alike. Each has one row for each sampled answer.
+        times_asked = pl.len() / pl.col("sample").n_unique()
     else:
-        times_asked = pl.col("key").n_unique()  # Rows of the same example have the same key.
+        times_asked = pl.col("key").n_unique()  # Rows with the same id, image, expression and box share a key.
     by_object = candidates.group_by("family", "split", *_OBJECT)
-    objects = by_object.agg(pl.first("expressions", "repeats"), times_asked=times_asked)
+    return by_object.agg(pl.first("expressions", "repeats"), times_asked=times_asked)
+
+
+def _expression_counts_fit(objects: pl.DataFrame) -> bool:
+    """Return whether a file asks for nearly every object as often as one dataset has referring expressions for it.
+
+    `objects` has a row for each object that the file asks for. It counts the file's examples (`times_asked`), the
+    dataset's `expressions`, and the `repeats` among those. Asking too rarely matters only if the file covers whole
+    splits, since it may otherwise be a sample.
+    """
     too_often = pl.col("times_asked") > pl.col("expressions")
     too_rarely = pl.col("times_asked") < pl.col("expressions") - pl.col("repeats")
-    fitting = []
-    for family in families:
-        of_family = objects.filter(family=family)
-        split_sizes = (splits.size(split, objects_only=True) for split in of_family["split"].unique())
-        covers_whole_splits = of_family.height == sum(split_sizes)
-        misfits = of_family.filter(too_often | (too_rarely & covers_whole_splits)).height
-        if misfits < max(_FEWEST_MISFITS, 0.005 * of_family.height):
-            fitting.append(family)
-    return fitting[0] if len(fitting) == 1 else None
+    split_sizes = (splits.size(split, objects_only=True) for split in objects["split"].unique())
+    covers_whole_splits = objects.height == sum(split_sizes)
+    misfits = objects.filter(too_often | (too_rarely & covers_whole_splits)).height
+    return misfits < max(_FEWEST_MISFITS, _SHARE_OF_MISFITS * objects.height)

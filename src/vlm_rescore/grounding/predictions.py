@@ -57,7 +57,10 @@ class Predictions:
 
     @property
     def mixed_scales(self) -> MixedScales | None:
-        """Return the counts if many answers are fractions and many others are not, since no one scale fits both."""
+        """Return the counts if many answers are fractions and many others are not, since no one scale fits both.
+
+        A convention that accepts fractions as well as its own scale, as InternVL's does, fits both and so gives None.
+        """
         largest = self.parsed.numbers.max(axis=0)
         fractions = int(np.count_nonzero((largest > 0) & (largest <= 1) & ~self.parsed.are_percentages))
         # An answer between 1 and 2 counts as neither, since it could be a fraction that overshoots the image.

@@ -71,7 +71,11 @@ class _Rule(NamedTuple):
 def explain_differences(
     kind: TargetKind, saved: SavedAnswers, our_grades: Grades, script: ScriptParsing | None
 ) -> Differences:
-    """Return the cause for each row whose reported score differs from our grade."""
+    """Return the cause for each row whose reported score differs from our grade.
+
+    The causes come from the scoring rule that best reproduces the evaluation script's hits. If the evidence for that
+    rule is weak, every such row is `unexplained`.
+    """
     if isinstance(kind, ListKind):
         return explain_list_differences(kind, saved, our_grades)
     reported, targets = saved.reported, saved.examples.targets
@@ -80,32 +84,44 @@ def explain_differences(
     if not differing:
         return Differences()
     rule = _best_rule(kind, saved, our_grades, script)
-    has_predictions = script is not None or saved.script_predictions is not None
-    if not has_predictions and is_too_little_evidence(reported.hit, rule.errors):
+    has_saved_predictions = script is not None or saved.script_predictions is not None
+    if not has_saved_predictions and is_too_little_evidence(reported.hit, rule.errors):
         return Differences(dict.fromkeys(differing, "unexplained"))
-    by_our_criterion = kind.overlap_in_image(rule.placement.pixels, targets) >= kind.threshold
-    # A prediction whose centre is within one pixel of ours differs only by rounding.
-    is_nearly_ours = np.abs(centres(rule.placement.pixels) - centres(our_grades.in_image)).max(axis=0) <= 1
+    causes = _causes_by_row(differing, rule, reported.hit, kind, targets, our_grades)
+    details: dict[DisagreementCause, str] = {
+        "other_metric": f"{rule.criterion.name} instead of {kind.criterion}",
+        "other_frame": rule.placement.name,
+    }
+    return causes_if_reproduced(causes, details, rule.errors, len(targets))
+
+
+def _causes_by_row(
+    rows: list[int], rule: _Rule, reported_hits: Mask, kind: TargetKind, targets: Targets, our_grades: Grades
+) -> dict[int, DisagreementCause]:
+    """Return why an evaluation script scored each of `rows` differently from us, if `rule` is how it scored.
+
+    The cause is the first step at which the script departs from us: reading the answer, choosing its numbers, testing
+    for a hit, or converting the numbers to pixels.
+    """
+    script_pixels = rule.placement.pixels
+    script_hits_by_our_test = kind.overlap_in_image(script_pixels, targets) >= kind.threshold
+    is_within_a_pixel_of_ours = np.abs(centres(script_pixels) - centres(our_grades.in_image)).max(axis=0) <= 1
 
     def cause(row: int) -> DisagreementCause:
-        """Change the script's rule into ours one part at a time, and return the part that changes this row's score."""
-        if rule.hits[row] != reported.hit[row]:
+        if rule.hits[row] != reported_hits[row]:  # The rule fails to reproduce this row.
             return "rounding" if rule.is_rounded[row] else "unexplained"
         if rule.unread[row]:
             return "unread_answer"
         if rule.placement.uses_other_numbers[row]:
             return "other_answer"
-        if by_our_criterion[row] == our_grades.correct[row]:
+        if script_hits_by_our_test[row] == our_grades.correct[row]:  # With our test, the script would agree with us.
             return "other_metric"
+        # What remains is the prediction's position. That shows another frame only if it came from the reply's numbers.
         if not rule.placement.is_from_reply[row]:
             return "unexplained"
-        return "rounding" if is_nearly_ours[row] else "other_frame"
+        return "rounding" if is_within_a_pixel_of_ours[row] else "other_frame"
 
-    details: dict[DisagreementCause, str] = {
-        "other_metric": f"{rule.criterion.name} instead of {kind.criterion}",
-        "other_frame": rule.placement.name,
-    }
-    return causes_if_reproduced({row: cause(row) for row in differing}, details, rule.errors, len(targets))
+    return {row: cause(row) for row in rows}
 
 
 def _best_rule(kind: TargetKind, saved: SavedAnswers, our_grades: Grades, script: ScriptParsing | None) -> _Rule:
@@ -206,14 +222,16 @@ def _placements_of_first_numbers(saved: SavedAnswers, final: Boxes, our_pixels: 
 
 
 def _describe_conversion(script: ScriptParsing, numbers: Boxes) -> str:
-    """Return the description of how a script converted the answers' numbers to its predictions."""
-    if script.conversion and script.conversion.convention.name == "pixels":
-        return "the coordinates to be pixels of a resized image"
+    """Return the words that complete "the evaluation script took ...", for how it converted the answers' `numbers`."""
     if script.conversion:
-        return describe_convention(script.conversion.convention.name)
-    # Predictions whose centres are within 1.5 pixels of the answers' count as not converted.
-    shifts = np.abs(centres(script.pixels) - centres(numbers))[:, script.same_numbers]
-    return describe_convention("pixels") if shifts.max(initial=0) <= 1.5 else "the coordinates to be on another scale"
+        convention = script.conversion.convention.name
+        if convention == "pixels":  # Pixels of the original image would have needed no conversion.
+            return "the coordinates to be pixels of a resized image"
+        return describe_convention(convention)
+    # The script applied no known decoding, so it either kept the numbers or scaled them in some other way.
+    shifts_in_pixels = np.abs(centres(script.pixels) - centres(numbers))[:, script.same_numbers]
+    kept_the_numbers = shifts_in_pixels.max(initial=0) <= 1.5  # Scripts round their predictions.
+    return describe_convention("pixels") if kept_the_numbers else "the coordinates to be on another scale"
 
 
 def _on_each_scale(numbers: Boxes, targets: Targets) -> Iterator[tuple[str, Boxes]]:
@@ -231,15 +249,17 @@ def _criteria(kind: TargetKind, saved: SavedAnswers) -> Iterator[_Criterion]:
     targets = saved.examples.targets
 
     def in_target(pixels: Boxes, slack: int) -> Mask:
-        """Return whether each point is in its target or, with a `slack`, in its slightly grown or shrunk box."""
-        if slack != _EXACT:
-            return PointKind().hits(pixels, targets.boxes, slack)
-        return PointKind().overlap_in_image(pixels, targets) > 0
+        """Return whether each point is in its target. A `slack` tests for near misses and for narrow hits."""
+        if slack == _EXACT:  # The exact test also handles targets that are polygons or absent from the image.
+            return PointKind().overlap_in_image(pixels, targets) > 0
+        return PointKind().hits(pixels, targets.boxes, slack)  # The slack slightly grows or shrinks the target's box.
 
-    box_kinds = map(BoxKind, _THRESHOLDS)
+    box_kinds = [BoxKind(threshold) for threshold in _THRESHOLDS]
     criteria = [_criterion_of_kind(box_kind.criterion, box_kind, targets.boxes) for box_kind in box_kinds]
     criteria.append(_Criterion(PointKind().criterion, in_target))
-    yield from sorted(criteria, key=lambda criterion: criterion.name != kind.criterion)
+    our_name = kind.criterion
+    yield from (criterion for criterion in criteria if criterion.name == our_name)
+    yield from (criterion for criterion in criteria if criterion.name != our_name)
     for mistake, boxes in _misread_ground_truth(targets).items():
         yield _criterion_of_kind(f"a test that reads {mistake}", kind, boxes)
 

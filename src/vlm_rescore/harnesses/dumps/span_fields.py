@@ -21,8 +21,10 @@ def is_about_videos(fields: Sequence[FieldSample]) -> bool:
 
 
 def share_with_spans(field: FieldSample) -> float:
-    """Return the share of a field's values whose first span starts before it ends."""
-    values = field.texts if field.texts and not field.numbers else field.filled
+    """Return the share of a field's non-empty values whose first span starts before it ends."""
+    # Replies are read from `texts`, which takes the first of a list of replies. `filled` is every non-empty value.
+    holds_replies = bool(field.texts) and field.numbers == 0  # Text such as "[1, 2]" counts as numbers.
+    values = field.texts if holds_replies else field.filled
     # Only the last 10,000 characters of a text are parsed.
     span_lists = [targets_in(SpanKind(), value[-10_000:] if isinstance(value, str) else value) for value in values]
     # A time span is kept as a box, whose left edge is its start and whose right edge is its end.
