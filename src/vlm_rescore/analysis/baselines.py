@@ -21,9 +21,9 @@ def find_baselines(store: Store, pattern: str, outcomes: Collection[ResultOutcom
     matches = match_results("--baseline", [pattern], require_scored("--baseline", pattern, outcomes))
     if len({training_run_of(outcome) for outcome in matches}) == 1:
         return matches  # Copies are looked for only between different training runs.
-    originals = find_copies(store, matches).originals(matches)
-    runs = {outcome.run for outcome in matches if outcome.identity not in originals}
-    return [outcome for outcome in matches if outcome.run in runs]
+    copies = find_copies(store, matches).originals(matches).keys()  # `originals` maps each copy to its original.
+    runs_with_own_answers = {outcome.run for outcome in matches if outcome.identity not in copies}
+    return [outcome for outcome in matches if outcome.run in runs_with_own_answers]
 
 
 def ambiguous_baseline(bases: Sequence[ResultOutcome]) -> UsageError:

@@ -54,14 +54,12 @@ def drop_repeats(rows: pl.DataFrame, result: ResultFiles) -> tuple[pl.DataFrame,
 def find_examples(rows: pl.DataFrame, boxes: Boxes, result: ResultFiles, *, by_object: bool = False) -> LoggedExamples:
     """Match each row, by its ground truth box, to an example of the standard split that its subset names.
 
-    A row is an expression with a box in fractions or, if `by_object`, an object with a box in pixels. A box in pixels
-    must match to within 0.001 pixels. If no row matches, the rows become examples outside any standard split.
+    `rows` has the log's `COLUMNS`, and `boxes` has the box of each row. A row is an expression with a box in fractions
+    or, if `by_object`, an object with a box in pixels. If no row matches, the rows become examples outside any standard
+    split.
     """
     rows = rows.select(COLUMNS).drop("answer")
-    matches = splits.candidates(boxes, 0.001 if by_object else splits.FLOAT_ERROR, in_pixels=by_object)
-    logged = rows.select("subset", image_id=splits.coco_ids(rows["image"])).gather(matches["row"])
-    has_same_image = (logged["image_id"] == matches["image_id"]).fill_null(True)
-    matches = matches.filter((logged["subset"] == matches["split"]) & has_same_image)
+    matches = _matching_objects(rows, boxes, in_pixels=by_object)  # `matches["row"]` is a position in `rows`.
     if matches.is_empty():
         return _nonstandard_examples(rows, boxes, result, in_pixels=by_object)
 
@@ -81,12 +79,30 @@ def find_examples(rows: pl.DataFrame, boxes: Boxes, result: ResultFiles, *, by_o
     return LoggedExamples(Examples(examples.drop("is_example")), table["is_example"].to_numpy(), warnings)
 
 
+def _matching_objects(rows: pl.DataFrame, boxes: Boxes, *, in_pixels: bool) -> pl.DataFrame:
+    """Return the standard objects that have the box of a log's row, and are in the split that its `subset` names.
+
+    If the row's `image` has a COCO id, the object must be on that image. The result has one row for each match, with
+    the position of the log's `row` and the object's image id, image size, box, split and number of `expressions`.
+    """
+    tolerance = 0.001 if in_pixels else splits.FLOAT_ERROR
+    matches = splits.candidates(boxes, tolerance, in_pixels=in_pixels)
+    log_row_of_match = rows.select("subset", image_id=splits.coco_ids(rows["image"])).gather(matches["row"])
+    has_same_image = (log_row_of_match["image_id"] == matches["image_id"]).fill_null(True)
+    return matches.filter((log_row_of_match["subset"] == matches["split"]) & has_same_image)
+
+
 def _coverage_warnings(table: pl.DataFrame, *, by_object: bool) -> list[ResultWarning]:
-    """Return warnings about rows that are outside their split, and about parts of a split that are missing."""
+    """Return warnings about rows that are outside their split, and about parts of a split that are missing.
+
+    `table` has the log's rows. `subset` is the split that a row names, and `is_example` is whether it was found there.
+    With `by_object`, a row is an object, and otherwise an expression.
+    """
     warnings: list[ResultWarning] = []
-    for split, inside, rows in table.group_by("subset", maintain_order=True).agg(pl.sum("is_example"), pl.len()).rows():
-        if inside < rows:
-            warnings.append(RowsOutsideSplit(split, rows - inside, rows))
+    counts_by_split = table.group_by("subset", maintain_order=True).agg(pl.sum("is_example"), pl.len())
+    for split, rows_found, all_rows in counts_by_split.rows():
+        if rows_found < all_rows:
+            warnings.append(RowsOutsideSplit(split, all_rows - rows_found, all_rows))
     gaps = missing_parts(table.filter("is_example")["subset"], by_object=by_object)
     # One missing example is tolerated, as matching by box cannot tell apart two boxes that each cover a whole image.
     gaps_of_several_examples = (gap for gap in gaps if gap.size - gap.examples > 1)

@@ -45,19 +45,24 @@ def first_rows(keys: Indices, answers: pl.Series, objects: Indices, allowed_repe
        rows as examples of their own. A negative allowance marks rows that cannot be identified, which skip this step.
     """
     first = np.arange(len(keys))
-    is_repeated = np.bincount(keys)[keys] > 1
-    if not is_repeated.any():
+    shares_key = np.bincount(keys)[keys] > 1
+    if not shares_key.any():
         return first
-    has_long_sequence = np.convolve(is_repeated, np.ones(_RUN_LENGTH), "same").max() == _RUN_LENGTH
-    if has_long_sequence:
+
+    # Step 1 can find a sequence only if `_RUN_LENGTH` consecutive rows each share their key with some other row.
+    shared_keys_per_window = np.convolve(shares_key, np.ones(_RUN_LENGTH), "same")
+    if shared_keys_per_window.max() == _RUN_LENGTH:
         _mark_repeated_runs(keys, first)
-    is_undecided = (first == np.arange(len(keys))) & (allowed_repeats >= 0) & is_repeated
+
+    # Step 2 decides the rows that step 1 left unmarked.
+    is_unmarked = first == np.arange(len(keys))
+    is_undecided = is_unmarked & shares_key & (allowed_repeats >= 0)
     by_key: dict[int, list[int]] = defaultdict(list)
     for row in np.flatnonzero(is_undecided).tolist():
         by_key[int(keys[row])].append(row)
     for later_rows in _later_rows_by_object(by_key.values(), answers, objects):
-        # Rows with a new answer sort first. They are likeliest to be examples of their own, so they get the allowance.
         allowance = allowed_repeats[later_rows[0].row]
+        # Rows with a new answer sort first. They are likeliest to be examples of their own, so they get the allowance.
         for repeat in sorted(later_rows)[allowance:]:
             first[repeat.row] = repeat.earlier_row
     while (first[first] != first).any():  # A row may repeat a row that is itself a repeat.
@@ -90,6 +95,7 @@ def _later_rows_by_object(
             same_answer_row = first_with_answer.setdefault(answers[row], row)
             has_earlier_answer = same_answer_row != row
             earlier_row = same_answer_row if has_earlier_answer else rows[0]
+            # Later rows are ranked by this as examples of their own, lowest first, which favours the most repeated key.
             relative_position = position / len(rows)
             by_object[int(objects[row])].append(_LaterRow(has_earlier_answer, relative_position, row, earlier_row))
     return by_object.values()

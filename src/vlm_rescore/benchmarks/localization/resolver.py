@@ -110,24 +110,19 @@ class _Sources:
         self._checks = checks
 
     def declared(self) -> ResolvedDecoding | None:
-        """Return the declared decoding, completed with the logged model's frame and limits or with a default frame.
+        """Return the decoding that flags, pins or the run's files declare, or None if it cannot be used.
 
-        Return None if the frame is still unknown, or if the decoding needs image sizes that are missing.
+        If neither they nor the log give a frame, the convention's default frame is used, or else the whole image or
+        video. A decoding cannot be used if it needs image sizes that are missing.
         """
-        hints, warnings = self._hints, list[ResultWarning]()
-        decoding = self._declared.decoding or Decoding(self._declared.frame, hints.prescribed_convention or _FRACTIONS)
-        if hints.model and hints.is_logged:
-            if hints.model.convention == decoding.convention:
-                # Each declared pixel limit overrides the logged model's.
-                limits = {name: getattr(decoding.limits, name) for name in decoding.limits.choices}
-                decoding = replace(decoding, limits=replace(hints.model.limits, **limits))
-            decoding = replace(decoding, frame=decoding.frame or hints.model.frame)
+        prescribed_by_harness = self._hints.prescribed_convention
+        decoding = self._declared.decoding or Decoding(self._declared.frame, prescribed_by_harness or _FRACTIONS)
+        decoding = self._completed_from_log(decoding)
         if decoding.frame is None and decoding.convention.default_frame:
             decoding = decoding.with_frame(Frame(decoding.convention.default_frame))
-        elif decoding.frame is None:
-            if (
-                hints.prescribed_convention
-            ):  # Where the harness prescribes the convention, the whole image is never assumed.
+        warnings: list[ResultWarning] = []
+        if decoding.frame is None:
+            if prescribed_by_harness:  # Such a result must have a known frame, so the whole image is never assumed.
                 return None
             decoding = decoding.with_frame(self._kind.whole_frame)
             if self._kind.is_spatial:
@@ -137,26 +132,48 @@ class _Sources:
         resolved = self._checks.audited(decoding, source=self._declared.run.source or "default")
         return self._resolve_double_resize(replace(resolved, warnings=warnings))
 
-    def final_predictions(self) -> ResolvedDecoding | None:
-        """Return the decoding of the script's predictions if they, and not the text, are the final answers.
+    def _completed_from_log(self, decoding: Decoding) -> Decoding:
+        """Fill in the frame and pixel limits that a decoding leaves open, from the model that the harness's log names.
 
-        That is so for methods that crop and ask again, or that vote over several answers. The predictions must also
-        find their targets more often than chance would.
+        The model's pixel limits are used only if it has the same coordinate convention as the decoding.
+        """
+        model = self._hints.model
+        if not (model and self._hints.is_logged):
+            return decoding
+        if model.convention == decoding.convention:
+            declared_limits = {name: getattr(decoding.limits, name) for name in decoding.limits.choices}
+            decoding = replace(decoding, limits=replace(model.limits, **declared_limits))
+        return replace(decoding, frame=decoding.frame or model.frame)
+
+    def final_predictions(self) -> ResolvedDecoding | None:
+        """Return the decoding of the evaluation script's saved predictions, if they supersede the model's text.
+
+        They must also find their targets more often than chance would.
+        """
+        if self._declares_padding_or_crop():  # Saved predictions are read on the whole image.
+            return None
+        if not self._predictions_supersede_text():
+            return None
+        resolved = self._decoding_of_saved_predictions()
+        return resolved if resolved and localizes(resolved.findings) else None
+
+    def _predictions_supersede_text(self) -> bool:
+        """Return whether the evaluation script saved final predictions that are not just parsed from the model's text.
+
+        That is so for methods that crop and ask again, or that vote over several answers.
         """
         predictions = self._saved.script_predictions
-        if predictions is None or self._declares_padding_or_crop():  # Saved predictions are read on the whole image.
-            return None
-        script = self._checks.script
-        if predictions.listed and self._saved.has_text:
-            # Sets of boxes and time spans are compared with the text under the decoding that fits it best.
-            likeliest = self._checks.search(self._saved.answers).fits[0].decoding
-            is_final = not predictions_follow_the_text(predictions.listed.kind, self._saved, likeliest)
-        elif script:  # Single boxes and points have been compared with the text already.
-            is_final = not script.follows_the_text
-        else:  # Without a comparison, only the predictions themselves can show it.
-            is_final = predictions.are_final
-        resolved = self._decoding_of_saved_predictions() if is_final else None
-        return resolved if resolved and localizes(resolved.findings) else None
+        if predictions is None:
+            return False
+        script_parsing = self._checks.script
+        sets_or_spans = predictions.listed
+        if sets_or_spans and self._saved.has_text:  # Look for the saved sets of boxes or time spans in the text.
+            best_decoding_of_text = self._checks.search(self._saved.answers).fits[0].decoding
+            return not predictions_follow_the_text(sets_or_spans.kind, self._saved, best_decoding_of_text)
+        if script_parsing:  # This records how single boxes or points compare with the text.
+            return not script_parsing.follows_the_text
+        # Without a comparison, they are final if the method has several stages, or if they are pixels with decimals.
+        return predictions.are_final
 
     def likely_unless_contradicted(self) -> ResolvedDecoding | None:
         """Return the first likely decoding that the answers do not contradict."""
@@ -215,17 +232,19 @@ class _Sources:
         return self._inferred_from(predictions.answers) if script and not script.follows_the_text else None
 
     def same_units(self) -> ResolvedDecoding | None:
-        """Return the decoding that takes the answers to be in the ground truth's units, if there is no frame to choose.
+        """Return a default decoding for videos, images of unknown size and square images, where no frame is in doubt.
 
-        That is so for videos, for images of unknown size, and for square images, whose answers are taken as fractions.
-        The answers must also find their targets more often than chance would, and need no correction.
+        The answers are read in seconds for videos and in fractions for square images. If the sizes are unknown, they
+        are read in the ground truth's units. Return None if they do no better than chance, or need a correction.
         """
         is_video = not self._kind.is_spatial
-        sizes_are_unknown = (
-            self._targets.units_if_unsized is not None
-        )  # `units_if_unsized` then holds the ground truth's units.
-        is_in_pixels_or_seconds = self._targets.units_if_unsized == "pixels" if sizes_are_unknown else is_video
-        convention = self._kind.native_convention if is_in_pixels_or_seconds else _FRACTIONS
+        truth_units = self._targets.units_if_unsized  # "pixels" or "fractions", and None if the sizes are known
+        sizes_are_unknown = truth_units is not None
+        pixels_or_seconds = self._kind.native_convention
+        if sizes_are_unknown:
+            convention = pixels_or_seconds if truth_units == "pixels" else _FRACTIONS
+        else:
+            convention = pixels_or_seconds if is_video else _FRACTIONS
         decoding = self._in_declared_frame(Decoding(self._kind.whole_frame, convention))
         if not self._saved.can_place(decoding):
             return None
@@ -233,22 +252,25 @@ class _Sources:
         are_square = resolved.findings.finding is Undecided.SQUARE_IMAGES  # all frames of a square image are the same
         if not (is_video or sizes_are_unknown or are_square):
             return None
-        return resolved if localizes(resolved.findings) and self._checks.is_sound(resolved) else None
+        if not localizes(resolved.findings):
+            return None
+        needs_no_correction = self._checks.is_sound(resolved)
+        return resolved if needs_no_correction else None
 
     def unresolved(self, refusal: Refusal | None) -> Unresolved:
         """Return the refusal for a result without a decoding, with the audit's suggestion if that is worth trying.
 
-        If the answers need image sizes that are missing, the refusal for that is returned in place of `refusal`. Only
-        then may `refusal` be None. The refusal for a run's broken config is never replaced.
+        A refusal that asks for missing image sizes replaces `refusal` if the answers need those sizes, unless the run's
+        config is broken.
         """
         findings, missing_sizes = self._checks.search(self._saved.answers), self._saved.missing_sizes
         likeliest = self._declared.decoding or findings.suggested
-        has_numbers = self._kind.parse(self._saved.answers, ANY_SYNTAX).found.any()
-        can_be_placed = likeliest and self._saved.can_place(likeliest)
-        needs_sizes = has_numbers and not can_be_placed
+        has_coordinates = self._kind.parse(self._saved.answers, ANY_SYNTAX).found.any()
+        works_without_sizes = likeliest and self._saved.can_place(likeliest)
+        needs_sizes = has_coordinates and not works_without_sizes
         if missing_sizes and needs_sizes and not self._declared.run.is_broken:
             refusal = missing_sizes.refusal
-        assert refusal
+        assert refusal  # A caller may pass None only if the missing sizes are the reason.
         return Unresolved(refusal, self._with_checked_suggestion(findings))
 
     def _with_checked_suggestion(self, findings: AuditFindings) -> AuditFindings:
@@ -285,13 +307,25 @@ class _Sources:
                 yield self._checks.audited(self._in_declared_frame(decoding), decided_by)
 
     def _inferred_from(self, answers: Answers) -> ResolvedDecoding | None:
-        """Return the decoding that fits these answers best, if a second audit with it in use confirms it."""
+        """Return the decoding that fits these answers clearly better than any other, put in any declared frame.
+
+        Return None if there is no such decoding, or if it fails one of three checks:
+
+        1. A second audit, with the decoding in use, confirms it.
+        2. It keeps nearly all the hits that the file itself reports, except those lost for a known reason.
+        3. It needs no image sizes that are missing.
+        """
         findings = self._checks.search(answers)
-        if not (isinstance(findings.finding, Fits) and findings.suggested):
+        has_clear_best_fit = isinstance(findings.finding, Fits)
+        if not (has_clear_best_fit and findings.suggested):
             return None
         resolved = self._checks.audited(self._in_declared_frame(findings.suggested), "inferred", answers)
-        is_confirmed = resolved.findings.verdict == "confirmed" and not self._checks.loses_reported_hits(resolved)
-        return resolved if is_confirmed and self._saved.can_place(resolved.decoding) else None
+        if resolved.findings.verdict != "confirmed":
+            return None
+        if self._checks.loses_reported_hits(resolved):
+            return None
+        lacks_image_sizes = not self._saved.can_place(resolved.decoding)
+        return None if lacks_image_sizes else resolved
 
     def _as_fractions(self) -> ResolvedDecoding | None:
         """Return the decoding of answers between 0 and 1 as fractions of the declared or the named model's frame.

@@ -148,24 +148,26 @@ def _read_file(file: File, schema: DumpSchema, all_columns: bool, undecoded: Col
     as JSON text. Without `all_columns`, only the schema's fields are read.
     """
     fields = [*(field for _, field in schema.roles), *schema.evaluation_fields]
-    keys = {str(path[0]) for field in fields for path in field.paths} - {LIST_NAME, ROW_KEY}
-    main = next(filter(None, map(schema.get, _MAIN_ROLES)), None)
-    row_keys = {main.paths[0][0]} if main else keys
-    headers = HEADERS | set(map(plain, keys))
+    # A field's path starts with a top-level key of the row, which is a column's name in a table.
+    added_by_reader = {LIST_NAME, ROW_KEY}
+    schema_keys = {str(path[0]) for field in fields for path in field.paths} - added_by_reader
+    main_field = next(filter(None, map(schema.get, _MAIN_ROLES)), None)
+    keys_marking_a_row = {main_field.paths[0][0]} if main_field else schema_keys
+    header_names = HEADERS | set(map(plain, schema_keys))  # These identify the header line in CSV or a workbook.
 
-    def is_row(keys_of_object: Collection[str]) -> bool:
-        return not row_keys.isdisjoint(keys_of_object)
+    def is_row(keys_of_json_object: Collection[str]) -> bool:
+        return not keys_marking_a_row.isdisjoint(keys_of_json_object)
 
     try:
-        table = read_rows(file, headers, is_row, keys=None if all_columns else keys, undecoded=undecoded)
+        table = read_rows(file, header_names, is_row, keys=None if all_columns else schema_keys, undecoded=undecoded)
     except Refusal as refusal:
         if refusal.cause == Cause.FILE_TOO_LARGE:  # Unlike other refusals, a skipped file does not fail the batch.
             raise Skipped(refusal.cause, refusal.file, refusal.detail, refusal.remedy) from None
         raise
     if not table.lines:
         raise Refusal(Cause.NO_ROWS, file, "it has no rows", "Save the answers again.")
-    if row_keys.isdisjoint(table.columns):
-        detail = f"it lacks the field {next(iter(row_keys))}, which the other shards have"
+    if keys_marking_a_row.isdisjoint(table.columns):
+        detail = f"it lacks the field {next(iter(keys_marking_a_row))}, which the other shards have"
         raise Refusal(
             Cause.WRONG_COLUMNS, file, detail, "Restore it, or move it away if it is not a shard of this result."
         )
