@@ -28,33 +28,48 @@ def clear_orphans(plan: Plan, outcomes: Sequence[ResultOutcome]) -> list[Action]
     orphans = _unused_metrics_files(plan, outcomes)
     if not orphans:
         return []
-    # For each folder, these are the predictions files whose scores are in a current metrics file.
-    covered_predictions: dict[str, set[str]] = defaultdict(set)
-    for outcome in outcomes:
-        if outcome.is_scored and outcome.files("output"):
-            covered_predictions[outcome.folder].update(file.name for file in outcome.files("predictions"))
+    scored_by_folder = _predictions_with_current_metrics(outcomes)
     recorded_outputs = {file.file for outcome in plan.stored.previous.values() for file in outcome.files("output")}
 
     def clear(file: File) -> Literal["removed", "marked"] | None:
-        """Remove the file if a current one has replaced it, or else mark it as stale. Skip it if it is not ours."""
-        covered = covered_predictions.get(str(file.parent), set())
-        if not covered and metrics_file.is_marked_stale(file, _STALE_REASON):
-            return None  # Nothing more can happen to it, so a file of many megabytes is not read every night.
-        location = file.with_path(file.path)  # Unlike `file`, this reads whichever version is there now.
-        dataset, predictions = metrics_file.dataset_and_predictions(location)
-        has_our_name = metrics_names.may_be_ours(file.name, batch.suffix, [dataset, *predictions])
-        if not (str(file) in recorded_outputs or has_our_name):
-            return None
-        if covered.intersection(predictions):
-            remove(location)
-            return "removed"
-        return "marked" if metrics_file.mark_stale(location, _STALE_REASON) else None
+        scored = scored_by_folder.get(str(file.parent), set())
+        return _clear_orphan(file, scored, batch.suffix, is_recorded_output=str(file) in recorded_outputs)
 
     fates = dict(zip(orphans, catch_refusals(clear, orphans, batch.timeout), strict=True))
     done: list[Action] = [OrphanFlaggedAsStale(str(file)) for file, fate in fates.items() if fate == "marked"]
     if removed := [str(file) for file, fate in fates.items() if fate == "removed"]:
         done.append(MetricsFilesReplaced(removed))
     return done
+
+
+def _predictions_with_current_metrics(outcomes: Sequence[ResultOutcome]) -> dict[str, set[str]]:
+    """Return, for each folder, the names of the predictions files whose scores are in a current metrics file."""
+    names_by_folder: dict[str, set[str]] = defaultdict(set)
+    for outcome in outcomes:
+        if outcome.is_scored and outcome.files("output"):
+            names_by_folder[outcome.folder].update(file.name for file in outcome.files("predictions"))
+    return names_by_folder
+
+
+def _clear_orphan(
+    file: File, scored_predictions: set[str], suffix: str, *, is_recorded_output: bool
+) -> Literal["removed", "marked"] | None:
+    """Remove an unused metrics file if it has been replaced, or else mark it as stale. Return None if it is untouched.
+
+    It has been replaced if it scored one of `scored_predictions`: the files in its folder that have current metrics.
+    It is touched only if the store records it as our output, or if it has a name that we could have given it.
+    """
+    if not scored_predictions and metrics_file.is_marked_stale(file, _STALE_REASON):
+        return None  # It is already marked and nothing replaces it, so its many megabytes need not be read.
+    location = file.with_path(file.path)  # Unlike `file`, this reads whichever version is there now.
+    dataset, predictions = metrics_file.dataset_and_predictions(location)
+    has_our_name = metrics_names.may_be_ours(file.name, suffix, [dataset, *predictions])
+    if not (is_recorded_output or has_our_name):
+        return None
+    if scored_predictions.intersection(predictions):
+        remove(location)
+        return "removed"
+    return "marked" if metrics_file.mark_stale(location, _STALE_REASON) else None
 
 
 def _unused_metrics_files(plan: Plan, outcomes: Sequence[ResultOutcome]) -> list[File]:

@@ -32,7 +32,7 @@ _CHECKSUM_AT_END = re.compile(rb',"%b":"[0-9a-f]{16}"\}\}\Z' % _CHECKSUM_KEY.enc
 
 
 def bring_up_to_date(place: Location, suffix: str) -> Metadata:
-    """Check the v2 metadata in the folder `place`, and return its state with the file to write if one is needed.
+    """Check the v2 metadata in `place`. Return a digest of the image sizes, the files used, and any v2 file to write.
 
     v1 is the harness's metadata file. v2 is a copy of it with image sizes and boxes in pixels added.
 
@@ -40,8 +40,8 @@ def bring_up_to_date(place: Location, suffix: str) -> Metadata:
     - If we wrote v2, as its checksum shows, it is rebuilt when it is outdated.
     - If someone else wrote v2, or v1 is missing, v2 is checked and its entries are left as they are.
     """
-    target, folder = place / f"metadata-full-{suffix}.json", list_folder(place)
-    v1, v2 = folder.input(V1), folder.input(target.name)
+    v2_location, folder = place / f"metadata-full-{suffix}.json", list_folder(place)
+    v1, v2 = folder.input(V1), folder.input(v2_location.name)
     source = v1 or v2
     if source is None:
         raise missing(place / V1)
@@ -50,29 +50,37 @@ def bring_up_to_date(place: Location, suffix: str) -> Metadata:
     # A size that v1 states is trusted. Without v1, every image is read, to check the sizes in v2.
     entries_to_measure = (entry for entry in entries.values() if not (v1 and entry.size))
     images = read_image_sizes(entries_to_measure, source)
-    looked_at = {place / V1: v1, target: v2, **images.files}
+    files_used = {place / V1: v1, v2_location: v2, **images.files}
     if v2 is None:
         content = _with_checksum(_build(source_bytes, entries, images, source))
-        return Metadata(images.digest, looked_at, NewFile(target, content, replaces=False))
+        return Metadata(images.digest, files_used, NewFile(v2_location, content, replaces=False))
 
     saved = v2.read()
     saved_entries = decode_json(saved, dict[str, Entry], v2)
     our_content = _without_checksum(saved) if v1 else None
-    if our_content is None:  # The file is someone else's, or there is no v1 to rebuild it from.
+    may_rebuild = our_content is not None  # That takes both a v1 and a valid checksum of ours in v2.
+    if not may_rebuild:
         _check(saved_entries, entries, images, v2)
-    # Images are often purged from scratch storage, so one that is gone keeps the size that v2 recorded.
-    for entry in saved_entries.values():
-        if entry.size:
-            images.sizes.setdefault(entry.img_path, entry.size)
+    _add_recorded_sizes(images, saved_entries)
     if v1 is None:
-        return Metadata(images.digest, looked_at)
+        return Metadata(images.digest, files_used)
 
     rebuilt = _build(source_bytes, entries, images, v1)
-    is_outdated = our_content is not None and our_content != rebuilt
-    # The first release left no checksum. A file with just the bytes that we would write is ours, and gets one.
-    lacks_checksum = saved == rebuilt
-    new_file = NewFile(target, _with_checksum(rebuilt), replaces=True) if is_outdated or lacks_checksum else None
-    return Metadata(images.digest, looked_at, new_file, optional=lacks_checksum)
+    is_outdated = may_rebuild and our_content != rebuilt
+    # A file with just the bytes that we would write is ours too, and gets its checksum. It is usable as it is, so that
+    # write is optional.
+    lacks_only_checksum = saved == rebuilt
+    if is_outdated or lacks_only_checksum:
+        new_file = NewFile(v2_location, _with_checksum(rebuilt), replaces=True)
+        return Metadata(images.digest, files_used, new_file, optional=lacks_only_checksum)
+    return Metadata(images.digest, files_used)
+
+
+def _add_recorded_sizes(images: ImageSizes, v2_entries: dict[str, Entry]) -> None:
+    """Give each image that was not measured the size that v2 records. Images are often purged from scratch storage."""
+    for entry in v2_entries.values():
+        if entry.size:
+            images.sizes.setdefault(entry.img_path, entry.size)
 
 
 def _build(original: bytes, entries: dict[str, Entry], images: ImageSizes, v1: File) -> bytes:

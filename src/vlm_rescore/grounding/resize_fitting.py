@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vlm_rescore.core.arrays import Floats, Indices
+from vlm_rescore.core.arrays import Floats, Indices, Mask
 from vlm_rescore.grounding.boxes import Sizes
 from vlm_rescore.grounding.pixel_limits import PixelLimits
 from vlm_rescore.grounding.resize_families import FAMILIES, Parameter, ResizeFamily
@@ -57,6 +57,27 @@ class _RoughFit(NamedTuple):
     values: _Values
     matches: float
     """About how many rows these values fit."""
+
+
+class _TriedValues(NamedTuple):
+    """The values that were tried for one parameter, and how well each fits."""
+
+    values: Floats
+    chi_square: Floats
+    predicts_like_the_best: Mask
+
+    def that_fit(self, among: ArrayLike, max_chi_square: float) -> list[float]:
+        """Return the values in `among` that are within `max_chi_square` or predict like the best one, best first."""
+        fits = (self.chi_square <= max_chi_square) | self.predicts_like_the_best
+        indices = np.flatnonzero(np.isin(self.values, among) & fits)
+        return [float(self.values[index]) for index in indices[self.chi_square[indices].argsort(kind="stable")]]
+
+    def sample_of_plausible(self) -> list[float]:
+        """Return an evenly spaced sample of the values that their chi-square does not rule out."""
+        plausible = self.values[self.chi_square <= _CHI_SQUARE_PLAUSIBLE]
+        positions = np.linspace(0, len(plausible) - 1, _MAX_ALTERNATIVES).astype(np.intp)
+        sample: list[float] = np.unique(plausible[positions]).tolist()
+        return sample
 
 
 class _Rows:
@@ -211,10 +232,9 @@ def _closest_value(rows: _Rows, family: ResizeFamily, values: _Values, index: in
 def _estimate_parameter(
     rows: _Rows, family: ResizeFamily, values: _Values, index: int
 ) -> tuple[float, list[float]] | None:
-    """Return the simplest value of parameter `index` that fits as well as the best, and others that the rows allow.
+    """Return an estimate of parameter `index` and the alternatives that the rows allow, or None if too few rows match.
 
-    A familiar value, which is one in common use, is the simplest, and then a round one. Return None if too few rows
-    match.
+    Of the values that fit, a familiar one (one in common use) is preferred, then a round one, and last the best fit.
     """
     parameter = family.parameters[index]
     tried, round_values_by_step = _values_to_try(parameter, values[index])
@@ -227,27 +247,23 @@ def _estimate_parameter(
     errors = rows.errors(family, values, index, tried, matching)
     chi_square = _chi_square(errors, rows.tolerance[:, matching], int(closest))
     best = chi_square.argmin()
+    # This is how far each prediction moves from where the best value puts it, in the shape (tried, 2, rows).
     shifts = np.abs(errors - errors[best])
-    is_like_the_best = shifts.max(axis=(1, 2)) <= _NEGLIGIBLE_SHIFT
+    candidates = _TriedValues(tried, chi_square, predicts_like_the_best=shifts.max(axis=(1, 2)) <= _NEGLIGIBLE_SHIFT)
 
-    def among(allowed: ArrayLike, limit: float) -> list[float]:
-        """Return the allowed values that have a chi-square up to `limit` or predict like the best, best first."""
-        indices = np.flatnonzero(np.isin(tried, allowed) & ((chi_square <= limit) | is_like_the_best))
-        return [float(tried[index]) for index in indices[chi_square[indices].argsort(kind="stable")]]
-
-    familiar = among(parameter.familiar, _CHI_SQUARE_PLAUSIBLE)
-    # A close fit to a familiar value is seldom chance, so only the other familiar values remain as alternatives.
-    if among(parameter.familiar, _CHI_SQUARE_CLOSE):
+    familiar = candidates.that_fit(parameter.familiar, _CHI_SQUARE_PLAUSIBLE)
+    has_close_familiar_fit = bool(candidates.that_fit(parameter.familiar, _CHI_SQUARE_CLOSE))
+    if has_close_familiar_fit:  # That is seldom chance, so only the other familiar values remain as alternatives.
         return familiar[0], familiar[1:_MAX_ALTERNATIVES]
+
     # Real models have a small scale error of their own, so a familiar value within that error is accepted too.
-    is_within_model_error = (shifts / rows.expected[:, matching]).max(axis=(1, 2)) <= _MODEL_SCALE_ERROR
-    familiar += tried[is_within_model_error & np.isin(tried, parameter.familiar)].tolist()
-    round_values = [value for multiples in round_values_by_step for value in among(multiples, _CHI_SQUARE_CLOSE / 2)]
-    simplest_first = [*familiar, *round_values, float(tried[best])]
-    # Without a close familiar fit, the alternatives are an evenly spaced sample of all plausible values.
-    plausible = tried[chi_square <= _CHI_SQUARE_PLAUSIBLE]
-    alternatives = np.unique(plausible[np.linspace(0, len(plausible) - 1, _MAX_ALTERNATIVES).astype(np.intp)])
-    return simplest_first[0], alternatives.tolist()
+    scale_errors = (shifts / rows.expected[:, matching]).max(axis=(1, 2))
+    familiar += tried[(scale_errors <= _MODEL_SCALE_ERROR) & np.isin(tried, parameter.familiar)].tolist()
+    round_values = [
+        value for multiples in round_values_by_step for value in candidates.that_fit(multiples, _CHI_SQUARE_CLOSE / 2)
+    ]
+    by_preference = [*familiar, *round_values, float(tried[best])]
+    return by_preference[0], candidates.sample_of_plausible()
 
 
 def _values_to_try(parameter: Parameter, value: float) -> tuple[Floats, list[Floats]]:

@@ -111,21 +111,27 @@ class _SavedExamples:
         rows = pl.concat(map(_examples_in, ranks), rechunk=True).with_row_index("row")
         self.repeated = rows.filter(pl.col("id").is_duplicated()).select("row", "id")
         self._distinct = rows.filter(pl.col("id").is_last_distinct())
-        self._by_id: _Alignment | None = None  # Caches the match to the metadata, once the ids have given one.
+        self._cached_alignment: _Alignment | None = None
 
     def alignment(self, result: ResultFiles) -> _Alignment:
-        """Match the rows to the metadata by their ids or, failing that, by their expressions and boxes."""
-        if self._by_id:
-            return self._by_id
-        rows = self._distinct
-        index = _index_for(result, rows["id"])
-        by_id = index.examples.table.select("id").join(rows, on="id", maintain_order="left")
-        if by_id.height == rows.height:
-            _check_examples(result, by_id, index)
-            self._by_id = _Alignment(index, by_id["row"])
-            return self._by_id
-        order, ambiguous_rows = _match_by_content(result.folder, rows, index)  # not kept, as it names the folder
-        return _Alignment(index, rows["row"][order], rows["id"][order].to_list(), ambiguous_rows)
+        """Match the rows to the metadata by id if it has all of their ids, and otherwise by expression and box.
+
+        Only a match by id is cached for other results with the same rows. The other kind may hold refusals that name
+        this result's folder.
+        """
+        if self._cached_alignment:
+            return self._cached_alignment
+        rows = self._distinct  # Its columns are `row` (the position in all rank files), id, expression and box edges.
+        metadata = _index_for(result, rows["id"])
+        known_rows = metadata.examples.table.select("id").join(rows, on="id", maintain_order="left")
+        are_all_ids_known = known_rows.height == rows.height
+        if are_all_ids_known:
+            _check_examples(result, known_rows, metadata)
+            self._cached_alignment = _Alignment(metadata, order=known_rows["row"])
+            return self._cached_alignment
+        positions, ambiguous_rows = _match_by_content(result.folder, rows, metadata)
+        own_ids = rows["id"][positions].to_list()
+        return _Alignment(metadata, order=rows["row"][positions], own_ids=own_ids, ambiguous_rows=ambiguous_rows)
 
 
 def _examples_in(rank: _RankFile) -> pl.DataFrame:

@@ -88,8 +88,8 @@ def label(line: Line) -> str:
         "same config": line.differs_only_by_seed,
     }
     flags = [flag for flag, applies_to_line in applies.items() if applies_to_line]
-    if line.row.changed:
-        flags.append(line.row.changed)
+    if what_changed := line.row.changed:  # Between two batches, this is a text such as "added" or "config".
+        flags.append(what_changed)
     return f"{line.label} [{'; '.join(flags)}]" if flags else line.label
 
 

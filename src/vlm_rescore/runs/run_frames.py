@@ -34,7 +34,7 @@ def run_frame(result: ResultFiles) -> RunFrame:
             "transform" if file == result.run_files.transform else "config",
             warnings=warnings,
         )
-    except Failure:
+    except Failure:  # It is a subclass of `Refusal`, so the next clause would otherwise catch it.
         raise
     except Refusal as refusal:  # The traceback is dropped, since it would keep every caller's data in memory.
         return RunFrame(fault=refusal.with_traceback(None))

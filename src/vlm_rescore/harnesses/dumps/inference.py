@@ -101,6 +101,7 @@ def _assign_example_fields(roles: Roles, fields: Sequence[FieldSample], *, as_sp
         usual_names = names.NAMES[role].split()
         named = [field for field in roles.unassigned() if field.last_name in usual_names]
         roles.assign(role, with_usual_name(_fields_that_fit(role, named), role)[:1])
+    # `assign` leaves a role that already has a field as it is, so the rest fills only the roles that no name matched.
     file_names = [field for field in roles.unassigned() if field.holds_image_names or field.holds_video_names]
     roles.assign("image", file_names[:1])
     roles.assign("expression", [field for field in roles.unassigned() if _is_an_expression(field)][:1])
@@ -117,13 +118,18 @@ def _kind_on_images(roles: Roles, *, is_on_screens: bool) -> type[TargetKind]:
 
 
 def _are_spans(roles: Roles) -> bool:
-    """Return whether the targets are time spans. A video with a ground-truth box on each frame counts as boxes."""
+    """Return whether the targets are time spans. A video with a ground-truth box on each frame counts as boxes.
+
+    The ground truth that the user chose decides, or else the fields that look like ground truth, or else the answers.
+    """
     unassigned = roles.unassigned()
     has_videos = span_fields.is_about_videos([*unassigned, *roles.fields.values()]) or "duration" in roles.chosen
-    if truth := roles.get("ground truth"):
+    if chosen_truth := roles.get("ground truth"):
+        if roles.chosen.get("ground truth") == "span":  # The user gave `--column span=FIELD`.
+            return True
         # `numbers` is the median count of numbers in a value, and a span has two.
-        is_likely = has_videos or truth.numbers == 2 or truth.has_word_in(names.SPAN)
-        return roles.chosen.get("ground truth") == "span" or (is_likely and span_fields.share_with_spans(truth) >= 0.9)
+        has_hint_of_spans = has_videos or chosen_truth.numbers == 2 or chosen_truth.has_word_in(names.SPAN)
+        return has_hint_of_spans and span_fields.share_with_spans(chosen_truth) >= 0.9
     boxes = _ground_truth_fields(unassigned)
     if spans := span_fields.true_spans(unassigned, has_videos=has_videos):
         # Any field that is named like a ground-truth box must hold spans too.
@@ -205,20 +211,26 @@ def _prediction_fields(roles: Roles) -> list[FieldSample]:
 
     If the dump has no text, several equally likely fields may be returned.
     """
-    unassigned, truth = roles.unassigned(), roles.get("ground truth")
-    outputs = [field for field in unassigned if field.numbers > 1 and _may_be_model_output(field)]
+    truth = roles.get("ground truth")
+    outputs = [field for field in roles.unassigned() if field.numbers > 1 and _may_be_model_output(field)]
     outputs = [field for field in outputs if not _has_same_values(field, truth)]
     # `numbers` is the median count of numbers in a value: 2 for a point, 4 for a box, or 5 with a confidence.
-    lists = [field for field in outputs if field.numbers in (2, 4, 5) or field.has_several_items]
-    candidates = [field for field in lists if field.has_word_in(names.MAYBE_MODEL)]
+    with_coordinates = [field for field in outputs if field.numbers in (2, 4, 5) or field.has_several_items]
+    named_as_output = [field for field in with_coordinates if field.has_word_in(names.MAYBE_MODEL)]
     if answer := roles.get("answer"):
-        return _prediction_parsed_from(answer, _final_fields(candidates))
-    # Annotations often have a second box or a point, so a field with a vague name counts only in an evaluation.
-    is_an_evaluation = truth is not None and (truth.has_word_in(names.TRUE) or any(map(_is_a_score, unassigned)))
-    if truth is None:  # A pair of counts under `text` or `result` is no reason to take a file for a dump.
-        specific_words = names.MODEL | names.BOX | names.POINT | {"answer"}
-        candidates = [field for field in candidates if field.has_word_in(specific_words)]
-    candidates = _final_fields(candidates or (lists if is_an_evaluation else []))
+        return _prediction_parsed_from(answer, _final_fields(named_as_output))
+
+    if truth is None:
+        # The name must be more telling than `text` or `result`, which may hold a pair of counts in any JSON file.
+        telling_words = names.MODEL | names.BOX | names.POINT | {"answer"}
+        candidates = [field for field in named_as_output if field.has_word_in(telling_words)]
+    else:
+        # Annotation files often have a second box or a point. So a field of any name counts only if the file looks
+        # like an evaluation: its ground truth has a name such as `gt`, or its rows have scores.
+        is_an_evaluation = truth.has_word_in(names.TRUE) or any(map(_is_a_score, roles.unassigned()))
+        candidates = named_as_output or (with_coordinates if is_an_evaluation else [])
+    candidates = _final_fields(candidates)
+    # A name with only generic words, such as `pred_box`, is preferred to one such as `baseline_pred`.
     generically_named = [field for field in candidates if field.words <= names.GENERIC]
     return _without_duplicates(generically_named or candidates, "prediction")
 
@@ -322,9 +334,8 @@ def _holds_hits(field: FieldSample, values: Sequence[object], roles: Roles) -> b
     if not values or None in map(as_hit, values):
         return False
     if "success" in field.words:
-        # This word as often says that the call or the parsing worked. It is read that way if the rows also have an IoU,
-        # or if every row succeeded.
-        is_call_status = roles.get("iou") or all(map(as_hit, values))
+        # `success` may only mean that the call or the parsing worked. An IoU beside it, or no failure, suggests that.
+        is_call_status = roles.get("iou") is not None or all(map(as_hit, values))
         return not is_call_status
     return True
 
@@ -368,17 +379,23 @@ def _evaluation_fields(roles: Roles) -> list[FieldSample]:
 
     Such a field has few distinct values: at most 4, or one for every two rows.
     """
-    fields = list(roles.evaluation)
-    for field in roles.unassigned():
-        if field.name == LIST_NAME:
-            # This field holds the JSON keys above each row's list. A generic key such as `results` tells nothing.
-            identifies_evaluation = any(names.words_of(name) - names.ROW_LISTS for name in field.texts)
-        else:
-            # A filler is a word such as `name` or `use`. A setting such as `cot` counts only with one, as in `use_cot`.
-            words = names.words_of(field.last_name) - names.EVALUATION_FILLERS
-            has_filler = words != names.words_of(field.last_name)
-            known = names.EVALUATION | names.SETTINGS if has_filler else names.EVALUATION
-            identifies_evaluation = bool(words) and words <= known and field.is_scalar
-        if identifies_evaluation and field.distinct <= max(4, len(field.filled) // 2):
-            fields.append(field)
-    return fields
+    chosen_by_user = roles.evaluation
+    inferred = [
+        field
+        for field in roles.unassigned()
+        if _names_an_evaluation(field) and field.distinct <= max(4, len(field.filled) // 2)
+    ]
+    return [*chosen_by_user, *inferred]
+
+
+def _names_an_evaluation(field: FieldSample) -> bool:
+    """Return whether a field says which evaluation a row belongs to, as `model_name`, `step` and `use_cot` do."""
+    if field.name == LIST_NAME:
+        # This field holds the JSON keys above each row's list. A generic key such as `results` tells nothing.
+        return any(names.words_of(key) - names.ROW_LISTS for key in field.texts)
+    words = names.words_of(field.last_name)
+    main_words = words - names.EVALUATION_FILLERS  # Fillers are words such as `name` and `use`.
+    has_filler = main_words != words
+    # A word such as `cot` names a setting in `use_cot`, but alone it names the row's own text.
+    accepted_words = (names.EVALUATION | names.SETTINGS) if has_filler else names.EVALUATION
+    return bool(main_words) and main_words <= accepted_words and field.is_scalar
