@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
@@ -80,7 +80,11 @@ def create_or_upgrade(store: Store) -> bool:
 
 
 def _check_files(store: Store, *, dry_run: bool) -> _CheckedFiles:
-    """Find the store's intact files. Unless this is a dry run, set the damaged ones aside and upgrade the others."""
+    """Return the store's temporary files, the ids of its intact scores and ground truths, and any warnings of damage.
+
+    A store that this account cannot write in raises a failure. Unless this is a dry run, the damaged files are first
+    set aside, and the others are upgraded.
+    """
     tree, warnings = Tree(), []
     upkeep.check_writable(store, tree)
     damaged = upkeep.damaged_files(store, tree)
@@ -92,12 +96,20 @@ def _check_files(store: Store, *, dry_run: bool) -> _CheckedFiles:
         forgotten = editing.finish_forgetting(store)  # A `forget` command may have been interrupted.
         if forgotten or was_upgraded or damaged:
             tree = Tree()  # The files have changed, so they are listed again.
+    intact_ids = _ids_of_intact_data(store, tree, damaged)
+    return _CheckedFiles(tree.temporary_files(), intact_ids, warnings)
 
-    tables = upkeep.list_tables(store, tree)
-    ids = {}
-    for table, files in {**upkeep.packed_tables(tables), "truths": tables["truths"]}.items():
-        ids[table] = set(chain.from_iterable(store.ids_by_file(set(files).difference(damaged)).values()))
-    # A score is intact only if both its metrics (`scores`) and its per-example rows (`examples/*`) are stored.
-    with_rows = set().union(*(ids[table] for table in ids if table.startswith("examples/")))
-    intact_ids = (ids["scores"] & with_rows) | ids["truths"]
-    return _CheckedFiles(tree.temporary_files(), frozenset(intact_ids), warnings)
+
+def _ids_of_intact_data(store: Store, tree: Tree, damaged: Collection[File]) -> frozenset[str]:
+    """Return the ids of the scores and ground truths that the store holds in full, leaving out the `damaged` files.
+
+    A score needs both its metrics (the table `scores`) and its per-example rows (a table `examples/*`).
+    """
+    files_by_table = upkeep.list_tables(store, tree)
+    score_tables = upkeep.packed_tables(files_by_table)  # Each of their files holds the scores of many results.
+    ids_by_table = {}
+    for table in (*score_tables, "truths"):
+        intact_files = set(files_by_table[table]).difference(damaged)
+        ids_by_table[table] = set(chain.from_iterable(store.ids_by_file(intact_files).values()))
+    ids_with_rows = set().union(*(ids for table, ids in ids_by_table.items() if table.startswith("examples/")))
+    return frozenset((ids_by_table["scores"] & ids_with_rows) | ids_by_table["truths"])

@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
+from vlm_rescore.core.arrays import Floats
 from vlm_rescore.core.causes import Cause
 from vlm_rescore.core.errors import Refusal
 from vlm_rescore.core.words import abbreviate, count
@@ -135,31 +136,31 @@ def _full_entries(file: File, images_digest: str | None) -> dict[str, Entry]:
 
 @lru_cache(maxsize=8)
 def load_index(v1: File | None, v2: File | None, slim: File | None, images_digest: str | None) -> MetadataIndex:
-    """Return the examples of `slim`, a file that lists a subset of them, or else of the full metadata.
+    """Return a dataset's examples and their ground truth as columns. Refuse an empty file or an unknown subset.
 
-    The full metadata is `v2`, which has the image sizes, or else `v1`. The value is cached for all results, and
-    `images_digest` is only part of the cache's key.
+    `v1` is the harness's full metadata file, and `v2` is that file with image sizes and pixel boxes added. If `slim` is
+    given, only the examples that it lists are returned. `images_digest` is only part of the cache's key.
     """
-    file = slim or v1 or v2  # This one is named in messages, and locates the dataset root.
-    assert file is not None
+    named_file = slim or v1 or v2  # Messages prefer the harness's own files, even if the entries come from `v2`.
+    assert named_file is not None
     entries = _full_entries(v2 or v1, images_digest)
     if slim:
         entries = _slim_entries(slim, entries)
     rows = list(entries.values())
     subsets = [entry.subset for entry in rows]
     if not rows or None in subsets:
-        raise _unusable(file, entries)
+        raise _unusable(named_file, entries)
 
     expressions = [entry.ref_expression for entry in rows]
-    boxes = as_boxes([entry.bbox for entry in rows])
     table = pl.DataFrame(
         {"id": list(entries), "subset": subsets, "image": [entry.img_path for entry in rows], "expression": expressions}
     )
+    fractions = as_boxes([entry.bbox for entry in rows])
     pixels = as_boxes([entry.bbox_xyxy or () for entry in rows])
     sizes = np.array([[entry.image_width for entry in rows], [entry.image_height for entry in rows]], float)
-    table = _with_exact_boxes(table, boxes, pixels, sizes)
-    examples = Examples(table, official_boxes=pixels, dataset_root=dataset_root_of(file))
-    return MetadataIndex(file, boxes, examples)
+    table = _with_exact_boxes(table, fractions, pixels, sizes)
+    examples = Examples(table, official_boxes=pixels, dataset_root=dataset_root_of(named_file))
+    return MetadataIndex(named_file, fractions, examples)
 
 
 def _unusable(file: File, entries: dict[str, Entry]) -> Refusal:
@@ -169,32 +170,42 @@ def _unusable(file: File, entries: dict[str, Entry]) -> Refusal:
     return Refusal(Cause.UNEXPECTED_CONTENT, file, detail, "Restore the harness's metadata file.")
 
 
-def _with_exact_boxes(table: pl.DataFrame, bbox: Boxes, pixels: Boxes, sizes: Boxes) -> pl.DataFrame:
-    """Return the table with sizes, splits and pixel boxes added.
+def _with_exact_boxes(table: pl.DataFrame, fractions: Boxes, pixels: Boxes, sizes: Boxes) -> pl.DataFrame:
+    """Return the table of examples with each one's split, COCO image id, image size and pixel box added.
 
-    The metadata's boxes were rounded to two decimals, so an example of a standard split gets that split's exact box
-    instead. `bbox` has the metadata's boxes in fractions of the image, and `pixels` has them in pixels.
+    `fractions` and `pixels` (4 x N) are the metadata's boxes, which may be rounded, and `sizes` (2 x N) are the images'
+    widths and heights. An example that is found in a standard RefCOCO split gets that split's exact box.
     """
-    sides = np.tile(sizes, (2, 1))
-    has_two_decimals = (np.abs(bbox - bbox.round(2)) < 1e-6).all(axis=0)
-    # Pixel boxes that were computed from `bbox` equal it to about a hundredth of a pixel, and are no more exact.
-    pixels_are_from_bbox = (np.abs(pixels - bbox * sides) < 0.011).all(axis=0)
-    is_rounded = has_two_decimals & pixels_are_from_bbox
-    # A standard box matches within that rounding error or, if `pixels` is exact, within about 0.02 pixels.
-    tolerance = np.where(is_rounded, 0.005 + splits.FLOAT_ERROR, 0.02 / sizes.min(axis=0))
-    fractions = np.where(is_rounded, bbox, pixels / sides)
-    found = splits.candidates(fractions, tolerance, image_ids=splits.coco_ids(table["image"]))
-    rows = found["row"].to_numpy()
-    # It must also have the same image size and be from the same dataset, such as RefCOCO+.
-    same_size = (sizes[:, rows] == found.select("width", "height").to_numpy().T).all(axis=0)
-    same_dataset = found["family"] == table["subset"].str.to_lowercase().gather(rows)
-    known = splits.agreed_values(found.filter(same_dataset & pl.Series(same_size)), table.height)
+    comparable_boxes, tolerance = _boxes_with_tolerance(fractions, pixels, sizes)
+    # `matches` has a row for each pair of an example (`row`) and a standard object with that image and box.
+    matches = splits.candidates(comparable_boxes, tolerance, image_ids=splits.coco_ids(table["image"]))
+    example_rows = matches["row"].to_numpy()
+    same_size = (sizes[:, example_rows] == matches.select("width", "height").to_numpy().T).all(axis=0)
+    # An object's `family` and an example's `subset` both name a dataset, such as RefCOCO+.
+    same_dataset = matches["family"] == table["subset"].str.to_lowercase().gather(example_rows)
+    # `standard` has a row for each example. A value is null if the example has no match, or its matches disagree.
+    standard = splits.agreed_values(matches.filter(same_dataset & pl.Series(same_size)), table.height)
     return table.with_columns(
-        known["split"],
-        known["image_id"],
+        standard["split"],
+        standard["image_id"],
         *(pl.Series(name, side) for name, side in zip(("width", "height"), sizes, strict=True)),
-        *(known[edge].fill_null(pl.Series(own)) for edge, own in zip(EDGES, pixels, strict=True)),
+        *(standard[edge].fill_null(pl.Series(own)) for edge, own in zip(EDGES, pixels, strict=True)),
     )
+
+
+def _boxes_with_tolerance(fractions: Boxes, pixels: Boxes, sizes: Boxes) -> tuple[Boxes, Floats]:
+    """Return each box in fractions of its image, and how far its edges may be from those of the exact box.
+
+    `fractions` and `pixels` (4 x N) hold the same boxes, and `sizes` (2 x N) the images' widths and heights. A box that
+    was rounded to two decimals of the image may be off by 0.005. Any other is taken from `pixels`, good to 0.02 pixels.
+    """
+    side_of_edge = np.tile(sizes, (2, 1))  # width, height, width, height
+    has_two_decimals = (np.abs(fractions - fractions.round(2)) < 1e-6).all(axis=0)
+    # Pixel boxes that were computed from the fractions equal them to about a hundredth of a pixel.
+    pixels_are_from_fractions = (np.abs(pixels - fractions * side_of_edge) < 0.011).all(axis=0)
+    is_rounded = has_two_decimals & pixels_are_from_fractions
+    tolerance = np.where(is_rounded, 0.005 + splits.FLOAT_ERROR, 0.02 / sizes.min(axis=0))
+    return np.where(is_rounded, fractions, pixels / side_of_edge), tolerance
 
 
 def _slim_entries(slim: File, full: dict[str, Entry]) -> dict[str, Entry]:

@@ -73,6 +73,7 @@ class _Judgement(NamedTuple):
     finding: Finding
     suggested: Candidate | None = None
     is_clear: bool = True
+    """Whether the suggestion beats every other decoding clearly enough to be accepted without review."""
 
 
 def audit(kind: TargetKind, answers: Answers, in_use: Decoding, targets: Targets) -> AuditFindings:
@@ -83,15 +84,7 @@ def audit(kind: TargetKind, answers: Answers, in_use: Decoding, targets: Targets
     """
     rows, sampled_targets = targets.sample
     sample = Sample(kind, answers.sample(rows), sampled_targets)
-    comparison = _Comparison(answers, targets, kind.usual_candidates(sample, in_use), in_use)
-    judgement = comparison.judge()
-    # Rarer orders, and resizes or scales estimated from the answers, are tried only if the usual ones leave doubt.
-    if kind.is_spatial and (judgement.verdict != "confirmed" or _may_hide_a_resize(comparison.judged, in_use)):
-        candidates = comparison.candidates + kind.unusual_candidates(sample, in_use)
-        comparison = _Comparison(answers, targets, candidates, in_use)
-        judgement = comparison.judge()
-        if judgement.verdict == "confirmed" and (drift := drift_of_some_sizes(comparison.judged)):
-            judgement = _Judgement("inconclusive", PossibleDrift(drift), comparison.judged, is_clear=False)
+    comparison, judgement = _compare_and_judge(sample, answers, in_use, targets)
     findings = AuditFindings(
         verdict=judgement.verdict if in_use.frame else "inconclusive",
         finding=judgement.finding,
@@ -107,8 +100,34 @@ def audit(kind: TargetKind, answers: Answers, in_use: Decoding, targets: Targets
     )
     if judgement.verdict == "suspect":
         return findings
+    # A decoding that suits most answers is still in doubt if others use another coordinate order or scale.
     mixed_formats = answers_in_another_format(comparison.judged)
     return findings.with_further_findings([mixed_formats]) if mixed_formats else findings
+
+
+def _compare_and_judge(
+    sample: Sample, answers: Answers, in_use: Decoding, targets: Targets
+) -> tuple[_Comparison, _Judgement]:
+    """Compare the decoding in use with the usual candidates on the sample, and return the comparison and its verdict.
+
+    If that leaves doubt about coordinates in an image, the comparison is repeated with the unusual candidates added:
+    rarer coordinate orders, and resizes or scales that are estimated from the answers.
+    """
+    kind = sample.kind
+    usual = _Comparison(answers, targets, kind.usual_candidates(sample, in_use), in_use)
+    judgement = usual.judge()
+    needs_wider_search = kind.is_spatial and (
+        judgement.verdict != "confirmed" or _may_hide_a_resize(usual.judged, in_use)
+    )
+    if not needs_wider_search:
+        return usual, judgement
+
+    wider = _Comparison(answers, targets, usual.candidates + kind.unusual_candidates(sample, in_use), in_use)
+    judgement = wider.judge()
+    # A decoding that fits overall is not confirmed if its predictions are off in scale on images of some sizes.
+    if judgement.verdict == "confirmed" and (scale_error := drift_of_some_sizes(wider.judged)):
+        judgement = _Judgement("inconclusive", PossibleDrift(scale_error), suggested=wider.judged, is_clear=False)
+    return wider, judgement
 
 
 def _may_hide_a_resize(judged: Candidate, in_use: Decoding) -> bool:
@@ -154,23 +173,24 @@ class _Comparison:
     def judge(self) -> _Judgement:
         """Return whether the audited decoding (`judged`) is confirmed, suspect or inconclusive, and why.
 
-        A drift is a systematic error of scale or offset that remains in the predictions.
+        It is suspect if the best candidate clearly beats it, or if even the best leaves a clear drift, which is a
+        systematic error of scale or offset. `is_clear` says whether the suggested decoding has no close rival.
         """
         judged, best = self.judged, self.best
         image_count = self._sample.targets.images.max() + 1  # the images are numbered from 0
         if image_count < _MIN_IMAGES:
             return _Judgement("inconclusive", TooFewImages(_MIN_IMAGES))
 
-        estimate = self._sample.kind.drift(best)
-        if estimate and _is_clearly_off(estimate, best):
+        best_drift = self._sample.kind.drift(best)
+        if best_drift and _is_clearly_off(best_drift, best):
             better_decoding = None if best is judged else best.decoding
-            return _Judgement("suspect", UnexplainedDrift(estimate.drift, better_decoding))
+            return _Judgement("suspect", UnexplainedDrift(best_drift.drift, better_decoding))
         if not _is_clear_gain(best.gain_over_chance, _MIN_GAIN_OVER_CHANCE):
-            holds_boxes = self.read_share >= 0.5
-            return _Judgement("inconclusive", Undecided.DOES_NOT_LOCALIZE if holds_boxes else Undecided.NOTHING_FITS)
+            mostly_read = self.read_share >= 0.5
+            return _Judgement("inconclusive", Undecided.DOES_NOT_LOCALIZE if mostly_read else Undecided.NOTHING_FITS)
         if _is_clear_gain(best.gain_over(judged), _MIN_GAIN):
             return _Judgement("suspect", self._better_alternative(), suggested=best, is_clear=self._is_best_clear())
-        judged_drift = estimate if best is judged else self._sample.kind.drift(judged)
+        judged_drift = best_drift if best is judged else self._sample.kind.drift(judged)
         if reason := self._reason_not_to_confirm(judged_drift):
             return _Judgement("inconclusive", reason, suggested=best, is_clear=self._is_best_clear())
         return _Judgement("confirmed", Fits(judged.decoding, self._accuracy(judged)), suggested=judged)
@@ -249,17 +269,16 @@ class _Comparison:
     def _reason_not_to_confirm(self, estimate: DriftEstimate | None) -> Finding | None:
         """Return the finding that keeps the audited decoding (`judged`) from being confirmed, or None if there is none.
 
-        No alternative clearly beats that decoding. `estimate` is its systematic error of scale and offset, or None if
-        too few answers hit to measure that.
+        `estimate` is its drift (a systematic error of scale and offset), or None if too few answers hit to measure one.
         """
         sizes = self._sample.targets.sizes
         is_square = sizes.min(axis=0) / sizes.max(axis=0) > 0.97
-        are_sizes_known = not self._targets.units_if_unsized
+        are_sizes_known = not self._targets.units_if_unsized  # Unknown sizes are only placeholders.
         if are_sizes_known and is_square.mean() >= 0.98:  # padding or cropping to a square changes nothing then
             return Undecided.SQUARE_IMAGES
         if self._unread_share > _MAX_UNREAD:
             return UnreadBoxes(self._unread_share)
-        if self.predictions.mixed_scales:
+        if self.predictions.mixed_scales:  # Some answers are fractions, and others have larger coordinates.
             return Undecided.MIXED_SCALES
         if close := self._close_alternatives(self.judged):
             return CloseAlternative(self.judged.decoding, close[0].decoding)
@@ -267,24 +286,24 @@ class _Comparison:
             return CloseAlternative(self.judged.decoding, other)
         if estimate is None:
             return Undecided.TOO_FEW_HITS
-        # An error that is too small to make the result suspect can still prevent confirmation.
-        if estimate.chi_square > _CHI_SQUARE_1_PERCENT and estimate.gain.size > _MIN_DRIFT_GAIN / 3:
+        # A drift prevents confirmation at a third of the gain in fit that would make the result suspect.
+        is_significant = estimate.chi_square > _CHI_SQUARE_1_PERCENT
+        if is_significant and estimate.gain.size > _MIN_DRIFT_GAIN / 3:
             return PossibleDrift(estimate.drift)
         return None
 
     def _close_alternatives(self, candidate: Candidate) -> list[Candidate]:
-        """Return the alternatives that the answers do not rule out in favour of the candidate, the best first.
-
-        Any that is not significantly worse counts, with two exceptions that must be significantly better: one with a
-        number estimated from these answers, which gains a little by chance, and one that gives nearly the same
-        predictions on most rows.
-        """
+        """Return the other decodings that could be the right one in place of `candidate`, the best first."""
 
         def is_close(alternative: Candidate) -> bool:
             gain = alternative.gain_over(candidate)
-            if gain.z <= -_Z_CONFIRMED:
+            is_significantly_worse = gain.z <= -_Z_CONFIRMED
+            if is_significantly_worse:
                 return False
-            if alternative.is_fitted or alternative.share_nearby(candidate) > 0.5:
+            # Two kinds count only if they fit significantly better: one that was tuned on these answers (`is_fitted`),
+            # as it gains a little by chance, and one that gives nearly the same predictions on most rows.
+            must_be_better = alternative.is_fitted or alternative.share_nearby(candidate) > 0.5
+            if must_be_better:
                 return gain.z > _Z_APART and gain.size > _MIN_GAIN / 2
             return True
 
@@ -362,12 +381,17 @@ def _is_clear_gain(gain: Gain, size: float) -> bool:
 
 
 def _is_clearly_off(estimate: DriftEstimate, candidate: Candidate) -> bool:
-    """Return whether a drift (a systematic error of scale or offset) is clear enough to make the result suspect."""
-    if not _is_clear_gain(estimate.gain, _MIN_DRIFT_GAIN) or estimate.chi_square <= 3 * _CHI_SQUARE_1_PERCENT:
+    """Return whether a candidate's drift (a systematic error of scale or offset) makes the result suspect.
+
+    Undoing the drift must clearly improve the mean fit (0 to 1), and its scales and offsets must be far beyond chance.
+    The corrected answers must also fit better than shuffled ones, or else the model is at fault and not the decoding.
+    """
+    undoing_it_helps = _is_clear_gain(estimate.gain, _MIN_DRIFT_GAIN)
+    may_be_chance = estimate.chi_square <= 3 * _CHI_SQUARE_1_PERCENT
+    if may_be_chance or not undoing_it_helps:
         return False
-    # With the drift undone, the mean fit (0 to 1) must beat that of shuffled answers by 0.04. Otherwise the model does
-    # not find its targets, and the decoding is not to blame.
-    return estimate.gain.size + candidate.gain_over_chance.size > 0.04
+    corrected_gain_over_shuffled = estimate.gain.size + candidate.gain_over_chance.size
+    return corrected_gain_over_shuffled > 0.04
 
 
 def _best_candidate(candidates: list[Candidate]) -> Candidate:

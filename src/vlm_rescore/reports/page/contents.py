@@ -48,13 +48,18 @@ class Contents:
     """The store's latest results with their scores, ranks and history. The page refers to a result by its `index`."""
 
     def __init__(self, store: Store, labels: Sequence[Label] = ()) -> None:
+        """Read the store's latest results, give each a unique run name, and number them.
+
+        `labels` are the user's `--label` options, each of which takes a field, such as the seed, from a result's path.
+        """
         self.store, self.batches = store, store.batches()
         latest = with_labels(store.latest().values(), labels)
         self.label_warnings = unmatched_label_warnings(latest, labels)
-        self._names = labels_of_same_named_runs(latest)  # These rename runs that would share a name.
+        # Runs of the same name under different root folders get new names, which `with_unique_name` looks up here.
+        self._unique_run_names = labels_of_same_named_runs(latest)
         self.outcomes = list(map(self.with_unique_name, latest))
         self.names = ShortNames(outcome.run for outcome in latest)
-        self.index = {outcome.identity: index for index, outcome in enumerate(self.outcomes)}
+        self.index = {outcome.identity: position for position, outcome in enumerate(self.outcomes)}
         # These benchmarks share the leaderboard table of boxes. They have scores in image space as well as official
         # ones, and a result whose coordinates were decoded or audited.
         self._box_benchmarks = {
@@ -176,7 +181,7 @@ class Contents:
 
         The names of its run and of its training run get the same suffix, which tells the root folders apart.
         """
-        name = self._names.get((outcome.root, outcome.run))
+        name = self._unique_run_names.get((outcome.root, outcome.run))
         if name is None:
             return outcome
         root_suffix = name.removeprefix(outcome.run)
