@@ -140,26 +140,24 @@ class _SumPlan(NamedTuple):
 def _sum_vectors(
     store: Store, stored_rows: StoredRows, results: Sequence[tuple[ResultOutcome, list[MetricScore]]]
 ) -> Iterator[tuple[MetricScore, Vector]]:
-    """Yield each score with its vector of one entry per cluster, for results that share one ground truth.
+    """Yield each score with its vector of one entry per cluster of examples, for results that share one ground truth.
 
-    Their rows are in the same order. So for a metric that is the mean of one column, only that column is read, and its
-    entries are the sums over each image. For other metrics, they are the contributions to the score's error.
+    If a metric is simply the mean of one column, only that column is read, and the entries are its sums over each
+    image. For other metrics, the entries are the contributions to the score's error.
     """
     first, _ = results[0]
     truth = stored_rows.truth(first)
-    all_rows = (stored_rows.rows(outcome) for outcome, _ in results)
-    any_rows = next((rows for rows in all_rows if rows is not None), None)
-    if truth is None or any_rows is None:
+    # All these results list the same examples in the same order, so one result's rows show the layout of all.
+    rows_of_each_result = (stored_rows.rows(outcome) for outcome, _ in results)
+    any_rows = next((rows for rows in rows_of_each_result if rows is not None), None)
+    if truth is None or any_rows is None:  # they are no longer in the store
         return
-    simple_means = {
-        key: metric.terms[0]
-        for key, metric in metrics_by_key(first, any_rows).items()
-        if len(metric.terms) == 1 and not any_rows[metric.terms[0].column].has_nulls()
-    }
+    simple_means = _simple_means(first, any_rows)
     for outcome, scores in results:
         if other_scores := [score for score in scores if (score.view, score.metric) not in simple_means]:
             yield from _influence_vectors(stored_rows, [(outcome, other_scores)])
-    # Harnesses name images differently but objects alike, so an image is identified by its first object.
+    # `truth` has each example's `image` name and a key for its target `object`. Harnesses agree only on the latter,
+    # so each image is identified by the smallest key of its objects.
     images = truth.select(pl.col("object").min().over("image")).to_series()
     score_by_metric = {(score.view, score.metric): score for _, scores in results for score in scores}
     plans = {
@@ -198,6 +196,16 @@ def _read_image_sums(
 
     for vectors in concurrently(read_sums, results):
         yield from vectors
+
+
+def _simple_means(outcome: ResultOutcome, rows: pl.DataFrame) -> dict[tuple[str, str], Mean]:
+    """Return, by view and name, the result's metrics that are the mean of one column of `rows` that has no nulls."""
+    simple_means = {}
+    for key, metric in metrics_by_key(outcome, rows).items():
+        means = metric.terms  # Each metric is computed from the means of some columns.
+        if len(means) == 1 and not rows[means[0].column].has_nulls():
+            simple_means[key] = means[0]
+    return simple_means
 
 
 def _plan_sum(score: MetricScore, mean: Mean, any_rows: pl.DataFrame, images: pl.Series) -> _SumPlan:

@@ -169,13 +169,14 @@ class RunExamples:
         return _ResultExamples(outcome, table, pl.DataFrame(non_empty_labels), kind)
 
     def _pair_with_other_run(self, outcome: ResultOutcome, our_examples: int) -> pl.DataFrame:
-        """Return the result's rows beside those of the other run, and warn if either has examples that the other lacks.
+        """Return the result's rows that the other run also has, with that run's values as `old_` columns.
 
-        The column `other` holds the index of the other run's result that each row was paired with. `our_examples` is
-        the result's size. The other run's examples of other standard splits do not count as lacking.
+        The other run's results are `_others`, and the added column `other` says which of them a row was paired with.
+        Warn about rows that are gone from the store, and about examples that only one run has. The table is empty if
+        no row could be paired. `our_examples` is the number of examples in this result.
         """
         pairings, their_examples = [], 0
-        covers_their_splits, rows_are_gone = True, False
+        lacks_some_of_theirs, rows_are_gone = False, False
         for index, other in enumerate(self._others):
             if pool_of(other) != pool_of(outcome):  # their datasets cannot be compared
                 continue
@@ -187,14 +188,16 @@ class RunExamples:
                 pairings.append(paired.rows.with_columns(other=index))
                 their_examples += paired.theirs
                 shares_all_theirs = paired.rows.height == paired.theirs
-                covers_their_splits &= shares_all_theirs or covers_whole_splits(paired.rows, their_rows)
+                # Their result may hold further splits, so it is enough to have all of each split that both share.
+                if not (shares_all_theirs or covers_whole_splits(paired.rows, their_rows)):
+                    lacks_some_of_theirs = True
         if not pairings:
             if not rows_are_gone:
                 self.warnings.append(NothingShared(outcome.title, self._others[0].run))
             return pl.DataFrame()
         # If several of the other run's results have an example, the one that shares most examples is used.
         rows = pl.concat(sorted(pairings, key=len, reverse=True)).unique("id", keep="first", maintain_order=True)
-        if rows.height < our_examples or not covers_their_splits:
+        if rows.height < our_examples or lacks_some_of_theirs:
             self.warnings.append(
                 PartlyShared(outcome.title, self._others[0].run, our_examples, their_examples, rows.height)
             )
@@ -248,18 +251,22 @@ def _list_columns(kind: ListKind, rows: pl.DataFrame, prefix: str) -> pl.DataFra
 
 
 def _example_columns(outcome: ResultOutcome, kind: TargetKind, rows: pl.DataFrame, space: Space) -> pl.DataFrame:
-    """Return the columns that `examples` gives for every kind of target, with the grades taken in `space`."""
+    """Return the columns that the `examples` command shows for every kind of target, with the grades in `space`.
+
+    `rows` has each example's ground truth, answer, grades and a `predicted_<name>` column for each coordinate. If it
+    was paired with another run, it also has that run's answer, grades and coordinates, under the prefix `OLD`.
+    """
     is_paired = "other" in rows  # only rows that were paired with another run have this column
     hit, overlap = ("image_hit", "image_iou") if space == "image" else ("hit", "iou")
     # The old grades are the other run's if there is one, and otherwise this result's own from before rescoring.
     old_hit, old_overlap = (OLD + hit, OLD + overlap) if is_paired else ("old_hit", "old_iou")
 
     def predicted(prefix: str) -> pl.Expr:
-        """Gather the prediction's coordinates into one list, which is null if the answer has none."""
-        numbers = [pl.col(prefix + name).cast(pl.Int64) for name in rows.columns if name.startswith("predicted_")]
-        if not numbers:
+        """Gather the coordinate columns with this prefix into one list, which is null if the answer has none."""
+        coordinates = [pl.col(prefix + name).cast(pl.Int64) for name in rows.columns if name.startswith("predicted_")]
+        if not coordinates:  # sets of boxes and time spans have no such columns
             return pl.lit(None, pl.List(pl.Int64)).alias(f"{prefix}predicted")
-        return pl.when(numbers[0].is_not_null()).then(pl.concat_list(numbers)).alias(f"{prefix}predicted")
+        return pl.when(coordinates[0].is_not_null()).then(pl.concat_list(coordinates)).alias(f"{prefix}predicted")
 
     def rounded(column: str) -> pl.Expr:
         """Round a column of overlaps. It is null for points, which have none."""
@@ -267,7 +274,7 @@ def _example_columns(outcome: ResultOutcome, kind: TargetKind, rows: pl.DataFram
 
     table = rows.select(
         *(pl.lit(getattr(outcome, key), pl.String).alias(key) for key in ("run", "result", "name", "dataset")),
-        *("id", "subset", "split", "image", "expression", "answer", predicted(""), *EDGES),
+        *("id", "subset", "split", "image", "expression", "answer", predicted(prefix=""), *EDGES),
         pl.col("width", "height").cast(pl.Int64),
         iou=rounded(overlap),
         hit=hit,
@@ -277,4 +284,4 @@ def _example_columns(outcome: ResultOutcome, kind: TargetKind, rows: pl.DataFram
         space=pl.lit(space),
         kind=pl.lit(kind.name),
     )
-    return table.hstack(rows.select("old_answer", predicted(OLD), "old_id", "other")) if is_paired else table
+    return table.hstack(rows.select("old_answer", predicted(prefix=OLD), "old_id", "other")) if is_paired else table

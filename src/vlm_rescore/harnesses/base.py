@@ -45,12 +45,13 @@ class Harness(ABC):
         return []
 
     def given(self, path: Location, tree: Tree) -> list[ResultFiles]:
-        """Return the results that a user may mean by naming `path`."""
+        """Return the results in the folder `path` or, if `path` is a file, the results that include it."""
         if path.is_folder():
             return self.find(tree[path], tree)
         file = path.file().real()
-        folder = Folder(file.parent, tree[file.parent].files)  # The user may name a copy that `run` would skip.
-        return [result for result in self.find(folder, tree) if result.has_file(file)]
+        # `find` may skip a file that has a copy in a subfolder. The user asked for this file, so subfolders are hidden.
+        without_subfolders = Folder(file.parent, files=tree[file.parent].files)
+        return [result for result in self.find(without_subfolders, tree) if result.has_file(file)]
 
     def truth(self, result: ResultFiles, place: Location | None, tree: Tree) -> tuple[File, ...]:
         """Return the files at `place` that hold the result's ground truth."""

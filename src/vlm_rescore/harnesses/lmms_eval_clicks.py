@@ -164,21 +164,23 @@ def _read_rows(file: File) -> pl.DataFrame:
     return pl.DataFrame(rows, {**texts, "correct": pl.Boolean, "has_doc": pl.Boolean})
 
 
-def _likeliest_matches(screens: ScreenspotMatch, rows: pl.DataFrame) -> ScreenspotMatch:
-    """Keep the likeliest of the examples that share a row's instruction.
+def _likeliest_matches(screens: ScreenspotMatch, logged: pl.DataFrame) -> ScreenspotMatch:
+    """Narrow down the ScreenSpot examples that each row of a log may be, where several share its instruction.
 
-    An example is likelier if it contains a click that the harness scored as a hit, and then if it has the row's type of
-    element.
+    `logged` has each row's `answer`, its type of `element`, and whether the harness scored it as `correct`. An example
+    is likelier if its box contains a correct click. Ties go to the examples with the row's type of element.
     """
+    # Each candidate pairs a `row` of the log with one example's box, type of element and screenshot size.
     candidates = screens.candidates
-    logged = rows.gather(candidates["row"])
-    points = centres(as_answers(logged["answer"]).points_or_boxes.numbers)
-    # A click with no coordinate above 1 is in fractions of the screenshot, and is converted to pixels.
-    points = np.where(points.max(axis=0) > 1, points, points * candidates.select("width", "height").to_numpy().T)
-    is_hit = PointKind().overlap(np.concatenate([points, points]), candidates.select(EDGES).to_numpy().T) > 0
-    has_same_element = (logged["element"] == candidates["element"]).fill_null(True)
-    explains_hit = logged["correct"] & pl.Series(is_hit)
-    likelihood = has_same_element.cast(int) + 2 * explains_hit.cast(int)
+    row_of_candidate = logged.gather(candidates["row"])
+    clicks = centres(as_answers(row_of_candidate["answer"]).points_or_boxes.numbers)  # a row of x and a row of y
+    is_in_pixels = clicks.max(axis=0) > 1  # The other clicks are in fractions of the screenshot.
+    clicks = np.where(is_in_pixels, clicks, clicks * candidates.select("width", "height").to_numpy().T)
+    clicks_as_boxes = np.concatenate([clicks, clicks])  # `overlap` takes a point as a box of no size.
+    contains_click = PointKind().overlap(clicks_as_boxes, candidates.select(EDGES).to_numpy().T) > 0
+    has_same_element = (row_of_candidate["element"] == candidates["element"]).fill_null(True)
+    contains_correct_click = row_of_candidate["correct"] & pl.Series(contains_click)
+    likelihood = has_same_element.cast(int) + 2 * contains_correct_click.cast(int)
     likeliest = pl.col("likelihood") == pl.col("likelihood").max().over("row")
     candidates = candidates.with_columns(likelihood=likelihood).filter(likeliest).drop("likelihood")
     return replace(screens, candidates=candidates)

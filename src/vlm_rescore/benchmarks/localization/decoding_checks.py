@@ -57,17 +57,20 @@ class DecodingChecks:
         return find_script_parsing(self._kind, self._saved)
 
     def search(self, answers: Answers) -> AuditFindings:
-        """Audit the answers with no decoding in use, which finds the one that fits best."""
-        # The audit starts from the declared convention, or else from the one that the harness prescribes.
+        """Return the findings of an audit that searches for the decoding that fits the answers best.
+
+        If a second decoding fits about as well but gives a clearly different accuracy, the findings leave the choice
+        between the two open.
+        """
+        # The search starts with no frame, and with the declared convention or else the one that the harness prescribes.
         convention = (
             self._declared.decoding.convention if self._declared.decoding else self._hints.prescribed_convention
         )
-        without_frame = Decoding(None, convention or self._kind.any_syntax)
+        without_frame = Decoding(frame=None, convention=convention or self._kind.any_syntax)
         findings = self._audit(answers, without_frame)
         best, similar = findings.finding, findings.indistinguishable
         if not (isinstance(best, Fits) and similar):
             return findings
-        # If an indistinguishable decoding gives a clearly different score, a warning is not enough, so neither is used.
         gives_another_score = abs(similar.accuracy - best.accuracy) > _MAX_ACCURACY_SPREAD
         # `z` is the other decoding's fit minus the best one's, in standard errors.
         fits_about_as_well = (similar.z or 0) > -1
@@ -91,31 +94,43 @@ class DecodingChecks:
         return self._audits[answers, decoding]
 
     def is_contradicted(self, resolved: ResolvedDecoding) -> bool:
-        """Return whether the answers or the reported hits show that a decoding is wrong.
+        """Return whether the answers, the reported hits or the audit show that a decoding is wrong."""
+        findings = resolved.findings
+        predictions_leave_the_frame = not findings.is_possible
+        return (
+            predictions_leave_the_frame
+            or findings.is_mostly_unread
+            or self.loses_reported_hits(resolved)
+            or self._misreads_fractions(resolved)
+            or self._is_overruled_by_audit(resolved)
+        )
 
-        It is wrong if its predictions leave the frame, if most answers are unread, if it loses reported hits, or if it
-        expects larger numbers than the answers' fractions. Otherwise, if the audit found a better decoding, that one
-        must lead by enough to overrule it. If it found none, or a log names the model, the verdict must be "suspect".
+    def _misreads_fractions(self, resolved: ResolvedDecoding) -> bool:
+        """Return whether the model answers in fractions, but a decoding expects pixels or a scale such as 0 to 1000."""
+        if resolved.uses_saved_predictions:  # The decoding applies to the evaluation script's numbers, not to the text.
+            return False
+        convention = resolved.decoding.convention
+        accepts_fractions = convention.scale == 1 or convention.takes_fractions
+        return not accepts_fractions and are_fractions(self._kind, self._saved.answers)
+
+    def _is_overruled_by_audit(self, resolved: ResolvedDecoding) -> bool:
+        """Return whether the audit's evidence is strong enough to reject a decoding.
+
+        If the audit found an alternative that fits better, the size of its lead decides. Otherwise, and always for a
+        decoding that comes from a harness's log, the audit's verdict decides.
         """
         findings, finding = resolved.findings, resolved.findings.finding
-        if not findings.is_possible or findings.is_mostly_unread or self.loses_reported_hits(resolved):
-            return True
-        convention = resolved.decoding.convention
-        wants_larger_numbers = (
-            convention.scale != 1 and not convention.takes_fractions and not resolved.uses_saved_predictions
-        )
-        if wants_larger_numbers and are_fractions(self._kind, self._saved.answers):
-            return True
-        # A harness's log is strong evidence of the model, so the verdict decides even if another decoding fits better.
-        is_from_harness_log = resolved.decided_by == "log"
+        is_from_harness_log = resolved.decided_by == "log"  # A log is strong evidence of which model answered.
         if is_from_harness_log or not isinstance(finding, AlternativeFitsBetter):
             return findings.verdict == "suspect"
-        # A model's name does not give the pixel limits of Qwen's resize, so any that clearly fit better overrule it.
-        both_use_qwen_resize = convention.has_pixel_limits and finding.alternative.convention.has_pixel_limits
+        # A model's name does not give the pixel limits of Qwen's resize, so limits that clearly fit better always win.
+        convention, alternative_convention = resolved.decoding.convention, finding.alternative.convention
+        both_use_qwen_resize = convention.has_pixel_limits and alternative_convention.has_pixel_limits
         if both_use_qwen_resize and findings.is_clear:
             return True
-        gain = finding.alternative_accuracy - finding.accuracy_in_use
-        return gain >= _GAIN_THAT_CONTRADICTS and gain * len(self._targets) > _FEW_ROWS
+        accuracy_gain = finding.alternative_accuracy - finding.accuracy_in_use
+        hits_gained = accuracy_gain * len(self._targets)
+        return accuracy_gain >= _GAIN_THAT_CONTRADICTS and hits_gained > _FEW_ROWS
 
     def is_sound(self, resolved: ResolvedDecoding) -> bool:
         """Return whether a decoding may be used uncorrected: any drift is slight, and no other fits much better.
