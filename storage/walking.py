@@ -106,12 +106,13 @@ class _Walker:
         return Folder(visit.at)
 
     def _add_to_result(self, visit: _Visit, folder: Folder) -> None:
-        """Add a listed folder and its broken links to the result.
+        """Add a folder and its broken links to the result, unless the walk has skipped that folder.
 
-        A folder without files is left out unless its name is wanted. A symlink to an empty folder is recorded as
-        unreachable, like a broken link.
+        A folder with no files is added only if it has broken links or a wanted name. A symlink to an empty folder may
+        lead to an unmounted volume, so it is recorded as unreachable, like a broken link.
         """
-        if visit.real.path in self._skipped_real_paths:
+        was_skipped = visit.real.path in self._skipped_real_paths
+        if was_skipped:  # Its listing is only an empty placeholder, which must not be taken for an empty folder.
             return
         if folder.files or folder.broken_links or visit.at.name in self._wanted_names:
             self._result.folders.append((visit.start, folder))

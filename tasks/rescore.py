@@ -65,37 +65,44 @@ def rescore(chunk: Chunk) -> list[Rescored]:
 
     If time runs out, the later jobs are left out.
     """
-    attempts: list[_Unsaved | ResultOutcome | Refusal] = []
+    attempts: list[tuple[Job, _Unsaved | ResultOutcome]] = []
     deadline = time.monotonic() + _CHUNK_SECONDS
     for job in chunk.jobs:
-        attempts.append(job.outcome if job.outcome.problem else catch_refusal(_score, job))
+        attempts.append((job, _try_to_score(job)))
         if time.monotonic() > deadline:
             break
-    unsaved = [attempt for attempt in attempts if isinstance(attempt, _Unsaved)]
-    # The store is written before the metrics files, so that the tree never has a score that the store lacks.
+    unsaved = [attempt for _, attempt in attempts if isinstance(attempt, _Unsaved)]
+    # The store is written before the metrics files, so that no run's folder has a score that the store lacks.
     store_refusal = catch_refusal(partial(_save_to_store, unsaved), chunk.jobs[0]) if unsaved else None
+    return concurrently(lambda job_and_attempt: _update_metrics_file(*job_and_attempt, store_refusal), attempts)
 
-    def finish(index: int) -> Rescored:
-        """Write one job's metrics file, or mark the old one as stale if the job was refused, and return its outcome.
 
-        If other results share its folder, the content is returned unwritten, since their files are named together.
-        """
-        job, attempt = chunk.jobs[index], attempts[index]
-        finished: ResultOutcome | Refusal
-        if not isinstance(attempt, _Unsaved):  # The job was refused, or this is a dry run.
-            finished = attempt
-        elif store_refusal:
-            finished = store_refusal
-        elif job.shares_folder:
-            return Rescored(attempt.outcome, attempt.metrics)
-        else:
-            finished = catch_refusal(partial(_write_metrics, attempt), job)
-        outcome = job.refused(finished) if isinstance(finished, Refusal) else finished
-        if job.output and not job.shares_folder:
-            mark_stale_if_refused(job, outcome, job.output)
-        return Rescored(outcome)
+def _try_to_score(job: Job) -> _Unsaved | ResultOutcome:
+    """Return what must be saved for a job. Return just its outcome if it is refused, or in a dry run."""
+    if job.outcome.problem:  # It was refused before it reached this worker.
+        return job.outcome
+    attempt = catch_refusal(_score, job)
+    return job.refused(attempt) if isinstance(attempt, Refusal) else attempt
 
-    return concurrently(finish, range(len(attempts)))
+
+def _update_metrics_file(job: Job, attempt: _Unsaved | ResultOutcome, store_refusal: Refusal | None) -> Rescored:
+    """Write a job's metrics file, or mark the old one as stale if the job was refused, and return the final outcome.
+
+    `store_refusal` is set if the scores could not be stored, and then a scored job is refused too. Results that share a
+    folder have their metrics files named together later, so for those the content is returned and no file is touched.
+    """
+    if not isinstance(attempt, _Unsaved):  # The job was refused, or this is a dry run.
+        outcome = attempt
+    elif store_refusal:
+        outcome = job.refused(store_refusal)
+    elif job.shares_folder:
+        return Rescored(attempt.outcome, attempt.metrics)
+    else:
+        written = catch_refusal(partial(_write_metrics, attempt), job)
+        outcome = job.refused(written) if isinstance(written, Refusal) else written
+    if job.output and not job.shares_folder:
+        mark_stale_if_refused(job, outcome, job.output)
+    return Rescored(outcome)
 
 
 def _score(job: Job) -> _Unsaved | ResultOutcome:
@@ -152,12 +159,15 @@ def _unknown_frame_outcome(job: Job, outcome: ResultOutcome, unknown: FrameUnkno
 def _refused_outcome(job: Job, outcome: ResultOutcome, refusal: Refusal) -> ResultOutcome:
     """Return the outcome of a result that could not be scored.
 
-    Setting `refused_inputs` stops retries until the result's files change, so it is set only if the refusal will last.
+    If the refusal will last, the outcome keeps a hash of the files' names and times (`job.listing`). Later batches then
+    retry the result only when that hash changes.
     """
-    # Unless it is a prediction dump, a skipped result may only lack an optional package that can yet be installed.
-    may_lack_a_package = isinstance(refusal, Skipped) and job.result.source != dumps.SOURCE
+    refused = job.refused(refusal, outcome)
+    is_prediction_dump = job.result.source == dumps.SOURCE
+    # Other kinds of result may be skipped for lack of an optional package, which the user can still install.
+    may_lack_a_package = isinstance(refusal, Skipped) and not is_prediction_dump
     may_be_temporary = may_lack_a_package or isinstance(refusal, Failure | NotFound)
-    return job.refused(refusal, outcome).replace(refused_inputs=None if may_be_temporary else job.listing)
+    return refused.replace(refused_inputs=None if may_be_temporary else job.listing)
 
 
 def _prepare_to_save(

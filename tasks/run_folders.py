@@ -37,7 +37,8 @@ class RunFolders:
         A result outside any run's folder gets the runs whose config has its model id. Unless there is exactly one, that
         id serves as the name.
         """
-        run = self._folder_of_run(root, result)
+        # Where a harness's layout of folders gives the model's id, it also fixes the run's folder.
+        run = self._run_from_layout(root, result) if result.model_id else self._nearest_run_folder(root, result)
         if run is None:
             runs = tuple(self._runs_by_id.get(result.model_id, ()))
             run_name = _name(runs[0], root) if len(runs) == 1 else result.model_id
@@ -47,16 +48,21 @@ class RunFolders:
         checkpoints = [name for name in between if _CHECKPOINT_FOLDER.fullmatch(name) and name[-1].isdecimal()]
         return "/".join([_name(run, root), *checkpoints]), with_training_run(run)
 
-    def _folder_of_run(self, root: Location, result: ResultFiles) -> Location | None:
-        """Return the folder of a result's run, or None if the run must be looked up by the model's id.
+    def _run_from_layout(self, root: Location, result: ResultFiles) -> Location | None:
+        """Return the run folder that the harness's layout of folders points to (`result.run`), if there is one.
 
-        If the result's layout gives no model id, the run is the nearest folder up the tree that has a config or an
-        `eval_results` folder. If there is none below `root`, it is the result's own `run` or else its folder.
+        A folder outside the runs root may be unrelated to the result, so it is returned only if it has a config.
         """
-        if result.model_id:
-            # `result.run` is the folder that holds `eval_results`. If it is above the runs root it may be unrelated, so
-            # it then counts only if it has a config.
-            return result.run if result.run and (result.run.below(root) or self._has_config(result.run)) else None
+        if result.run and (result.run.below(root) or self._has_config(result.run)):
+            return result.run
+        return None
+
+    def _nearest_run_folder(self, root: Location, result: ResultFiles) -> Location:
+        """Return the nearest folder, from the result's own upwards, that has a config or an `eval_results` folder.
+
+        Only folders below `root` are tried. The fallback is the run folder that was guessed when the result was found
+        (`result.run`), or else the result's own folder.
+        """
         for folder in result.folder.ancestors():
             if folder.below(root) in (None, "."):
                 break

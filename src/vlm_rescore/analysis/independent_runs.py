@@ -59,19 +59,20 @@ def _shared_baselines(
 ) -> Iterator[ResultOutcome]:
     """Yield the evaluations of a base model that were copied into this experiment from elsewhere.
 
-    `results` are those averaged in one table cell, and `in_table` holds those of the whole table. A copied base model
-    has no training step, and has a copy outside `results`. So does a real run that was backed up, so one more sign is
-    needed: `results` include checkpoints, the table has a copy of the same name, or there are several outside copies.
+    `results` are those averaged in one table cell, and `in_table` holds those of the whole table. A result is taken
+    for a copied base model if it has no training step and has a copy outside the cell that is more than a backup.
     """
-    inside = {outcome.identity for outcome in results}
-    has_checkpoints = any(outcome.step for outcome in results)
+    in_cell = {outcome.identity for outcome in results}
+    cell_has_checkpoints = any(outcome.step for outcome in results)
     for outcome in results:
-        elsewhere = [copy for copy in copies.of(outcome) if copy.identity not in inside]
-        in_another_row = any(
-            copy.identity in in_table and _folder_name(copy) == _folder_name(outcome) for copy in elsewhere
+        outside_copies = [copy for copy in copies.of(outcome) if copy.identity not in in_cell]
+        if outcome.step or not outside_copies:
+            continue
+        table_has_copy_of_same_name = any(
+            copy.identity in in_table and _folder_name(copy) == _folder_name(outcome) for copy in outside_copies
         )
-        has_more_evidence = has_checkpoints or in_another_row or len(elsewhere) > 1
-        if elsewhere and not outcome.step and has_more_evidence:
+        # Without one of these signs, the copy may be just the backup of a real run.
+        if cell_has_checkpoints or table_has_copy_of_same_name or len(outside_copies) > 1:
             yield outcome
 
 

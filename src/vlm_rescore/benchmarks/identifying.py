@@ -17,17 +17,18 @@ from vlm_rescore.storage.tree import Tree
 def identify_file(
     file: File, tree: Tree, chosen: Mapping[str, object], truth: Location | None
 ) -> tuple[Benchmark[Any], ResultFiles]:
-    """Return the file's benchmark and result.
+    """Return the benchmark that a file of predictions belongs to, and the result that the file holds.
 
-    A file that no benchmark knows by its name is read as a table of answers (a dump), whose kind of target decides the
-    benchmark. `chosen` holds the user's flags, and `truth` is where the user says that the ground truth is.
+    A file that no benchmark knows by its name is read as a table of answers (a dump). Its ground truth then decides
+    between the benchmarks for boxes, points, sets and spans. The user's decoding flags (`chosen`) and location of the
+    ground truth (`truth`) serve only that decision, and are not part of the returned result.
     """
     for benchmark in BENCHMARKS.values():
         if benchmark.knows_by_name(file, tree):
             return benchmark, benchmark.given(file, tree)
-    # The ground truth shows the kind of target. Until that is known, the benchmark for boxes is used to find the files.
+    # Finding the ground-truth files takes a benchmark, so the one for boxes stands in until the right one is known.
     box_benchmark = benchmark_of_dump(schema=None)
     result = box_benchmark.given(file, tree)
-    with_truth_files = box_benchmark.completed(replace(result, chosen=chosen), truth, tree)
-    schema = whole_schema_of(with_truth_files)
-    return benchmark_of_dump(schema), result
+    result_with_flags = replace(result, chosen=chosen)
+    result_with_truth_files = box_benchmark.completed(result_with_flags, truth, tree)
+    return benchmark_of_dump(whole_schema_of(result_with_truth_files)), result

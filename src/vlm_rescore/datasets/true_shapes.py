@@ -80,37 +80,42 @@ def box_in_text(text: str) -> list[float] | None:
 
 
 def read_shapes(values: Sequence[Any], name: str, refuse: Refuse, *, are_clicks: bool) -> TrueShapes:
-    """Return the targets in the values of the field `name`, or refuse the first row that holds no valid one.
+    """Return the ground-truth target in each value of the field `name`, or refuse the first row with no valid one.
 
-    A target may be a polygon, or be absent, only if the answers are clicks.
+    A target is one box. If the model's answers are clicks, it may also be a polygon or be absent. Polygons that a
+    script has wrongly converted from xywh are repaired, with a warning.
     """
-    numbers, polygons, absent = plain_boxes(values), {}, []
-    unread_rows = np.flatnonzero(~np.isfinite(numbers).all(axis=0)).tolist()
-    for row in unread_rows:
+    # A column of plain boxes is converted at once, to shape (4, rows). Rows that this leaves NaN are parsed one by one.
+    boxes = plain_boxes(values)
+    polygons, absent_rows = {}, []
+    for row in np.flatnonzero(~np.isfinite(boxes).all(axis=0)).tolist():
         lists = _lists_of(values[row])
-        flat = [number for listed in lists or () for number in listed]
+        numbers = [number for listed in lists or () for number in listed]
         if lists and len(lists) > 1 and {len(listed) for listed in lists} <= {4, 5}:  # Several boxes, plain or rotated.
             for box in lists:
                 refuse_if_unsupported(box, row, name, refuse)
             remedy = "A click has one target. Keep the one that is meant." if are_clicks else _SCORE_SETS
             raise refuse(Cause.SEVERAL_TRUE_BOXES, row, f"{name} holds {len(lists)} boxes", remedy, Skipped)
-        if len(flat) == 4 or (len(flat) == 5 and flat[4] == 0):  # A rotated box with no angle is a plain box.
-            numbers[:, row] = flat[:4]
-        elif are_clicks and len(flat) >= 6 and len(flat) % 2 == 0:  # The x and y of three or more corners.
-            polygons[row] = np.reshape(flat, (-1, 2)).T.astype(float)
-        elif are_clicks and lists == [] and values[row] != "":  # An empty list means no target, but a blank does not.
-            absent.append(row)
+        if len(numbers) == 4 or (len(numbers) == 5 and numbers[4] == 0):  # A box, perhaps with an angle of 0.
+            boxes[:, row] = numbers[:4]
+        elif are_clicks and len(numbers) >= 6 and len(numbers) % 2 == 0:  # The x and y of three or more corners.
+            polygons[row] = np.reshape(numbers, (-1, 2)).T.astype(float)
+        elif are_clicks and lists == [] and values[row] != "":  # An empty list means no target. A blank is refused.
+            absent_rows.append(row)
         else:
-            refuse_if_unsupported(flat, row, name, refuse)
+            refuse_if_unsupported(numbers, row, name, refuse)
             detail = f"{name} is {str(values[row] or '')[:40]!r}, which is not a box"
             raise refuse(Cause.BAD_TRUE_BOX, row, detail, "Write its four numbers, or remove the line.", Refusal)
-    absent += np.flatnonzero((numbers <= 0).all(axis=0)).tolist()  # A box such as [-1, -1, -1, -1] means no target.
-    if absent and not are_clicks:
-        raise refuse(Cause.BAD_TRUE_BOX, absent[0], f"{name} says that there is no target", _SCORE_SETS, Refusal)
-    numbers[:, absent] = np.nan
-    repaired = _undo_xywh_conversion(polygons)
-    warnings = [PolygonsRepaired(len(repaired))] if repaired else []
-    return TrueShapes(numbers, repaired or polygons, sorted(absent), warnings)
+
+    is_placeholder = (boxes <= 0).all(axis=0)  # A box such as [-1, -1, -1, -1] also means no target.
+    absent_rows += np.flatnonzero(is_placeholder).tolist()
+    if absent_rows and not are_clicks:
+        raise refuse(Cause.BAD_TRUE_BOX, absent_rows[0], f"{name} says that there is no target", _SCORE_SETS, Refusal)
+    boxes[:, absent_rows] = np.nan
+
+    repaired_polygons = _undo_xywh_conversion(polygons)  # This is empty if they need no repair.
+    warnings = [PolygonsRepaired(len(repaired_polygons))] if repaired_polygons else []
+    return TrueShapes(boxes, repaired_polygons or polygons, sorted(absent_rows), warnings)
 
 
 def refuse_if_unsupported(numbers: Sequence[float], row: int, name: str, refuse: Refuse) -> None:

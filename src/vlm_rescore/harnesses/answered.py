@@ -24,21 +24,14 @@ def answered_examples(
     examples are not those of a standard split.
     """
     texts = pl.Series(replies, dtype=pl.String)
-    # Rows have equal `keys` if they ask for the same example, and equal `objects` if they refer to the same object.
-    keys, objects, samples = truth.keys, truth.objects, rows.table["sample"]
-    if samples.null_count() < len(samples) and samples.n_unique() > 1:
-        # The model was sampled several times for each example. The sample's number is folded into the codes of the
-        # example and its object, so that different samples do not count as repeated rows.
-        numbers = samples.fill_null("").rank("dense").to_numpy().astype(np.intp)
-        keys, objects = (codes * (numbers.max() + 1) + numbers for codes in (keys, objects))
-        keys = np.unique(keys, return_inverse=True)[1]  # Renumber them from 0, without gaps.
-    first = repeats.first_rows(keys, texts, objects, truth.allowed_repeats)
-    kept, warnings = repeats.distinct_rows(first, texts, rows.origins, result)
-    if unknown := int(np.count_nonzero(~truth.is_known[kept])):
-        warnings.append(RowsUnidentified(unknown, len(kept)))
+    samples = rows.table["sample"]  # Each row's sample number, if the model answered each example several times.
+    first_row_of_example = _first_row_of_each_example(truth, texts, samples)
+    kept, warnings = repeats.distinct_rows(first_row_of_example, texts, rows.origins, result)
+    if unknown_count := int(np.count_nonzero(~truth.is_known[kept])):
+        warnings.append(RowsUnidentified(unknown_count, len(kept)))
         kept = kept[truth.is_known[kept]]
-    examples, missing_parts, other_targets = truth.select(kept, samples)
-    source_ids = rows.table["own_id"]
+    examples, incomplete_split_warnings, targets_of_ambiguous_rows = truth.select(kept, samples)
+    source_ids = rows.table["own_id"]  # The ids that the result's own files give the rows.
     if len(kept) < len(texts):
         texts, source_ids = texts.gather(kept), source_ids.gather(kept)
         replies = texts.to_list()
@@ -50,8 +43,26 @@ def answered_examples(
         hints=hints,
         source_ids=source_ids,
         missing_sizes=truth.missing_sizes(kept, rows),
-        other_targets=other_targets,
-        partial=bool(missing_parts),
-        warnings=[*warnings, *truth.warnings, *missing_parts],
+        other_targets=targets_of_ambiguous_rows,
+        partial=bool(incomplete_split_warnings),
+        warnings=[*warnings, *truth.warnings, *incomplete_split_warnings],
     )
     return saved, kept
+
+
+def _first_row_of_each_example(truth: GroundTruth, texts: pl.Series, samples: pl.Series) -> Indices:
+    """Return, for each row, the position of the first row that answers the same example.
+
+    `texts` and `samples` have each row's answer and sample number. If the model was sampled several times for each
+    example, every sample counts as an example of its own.
+    """
+    # Rows have equal `keys` if they ask for the same example, and equal `objects` if they refer to the same object.
+    # Both are needed because some standard sets ask a question about an object twice, and such rows are not repeats.
+    keys, objects = truth.keys, truth.objects
+    has_several_samples = samples.null_count() < len(samples) and samples.n_unique() > 1
+    if has_several_samples:
+        sample_numbers = samples.fill_null("").rank("dense").to_numpy().astype(np.intp)
+        # Give each pair of a code and a sample number a code of its own.
+        keys, objects = (codes * (sample_numbers.max() + 1) + sample_numbers for codes in (keys, objects))
+        keys = np.unique(keys, return_inverse=True)[1]  # Renumber them from 0, without gaps.
+    return repeats.first_rows(keys, texts, objects, truth.allowed_repeats)

@@ -50,7 +50,7 @@ def candidates_in(folder: Folder, tree: Tree) -> Candidates:
 
 
 def find_dumps(candidates: Candidates, memory: Memory) -> FoundDumps:
-    """Return the results in the files of one folder.
+    """Return the results in the dumps (tables of answers) of one folder, and the files that could not be opened.
 
     `candidates` maps each file to None or, if the user has declared it to be a dump in a pin file, to the columns
     chosen there. A dump without ground truth is given the folder's files that hold only ground truth.
@@ -58,15 +58,17 @@ def find_dumps(candidates: Candidates, memory: Memory) -> FoundDumps:
     if not candidates:
         return FoundDumps([], [])
     dumps, truth_files, unreadable = {}, {}, []
-    for file, columns in candidates.items():
-        first_rows = catch_refusal(partial(recognize, memory=memory, chosen=columns or {}), file)
+    for file, pinned_columns in candidates.items():
+        is_declared_a_dump = pinned_columns is not None
+        # This is None for a file that holds neither answers nor ground truth.
+        first_rows = catch_refusal(partial(recognize, memory=memory, chosen=pinned_columns or {}), file)
         if isinstance(first_rows, Refusal):
             unreadable.append((file, first_rows))
         elif first_rows and first_rows.is_a_dump:
             dumps[file] = first_rows
-        elif columns is not None:  # A pin declares it to be a dump, so scoring will report what it lacks.
-            dumps[file] = FirstRows()
-        elif first_rows and first_rows.schema:
+        elif is_declared_a_dump:  # No answers were found. It is kept so that scoring reports what it lacks.
+            dumps[file] = FirstRows(schema=None)
+        elif first_rows and first_rows.schema:  # It holds ground truth and no answers.
             truth_files[file] = first_rows.schema
     return FoundDumps([as_result(group, truth_files) for group in group_dumps(dumps, memory)], unreadable)
 
