@@ -57,9 +57,9 @@ class MetricsFolders:
     ) -> list[ResultOutcome]:
         """Write the metrics files of results that share a folder to their `targets`, and return their outcomes.
 
-        If a result was refused or its file cannot be written, its old file is marked as stale. `in_use` holds the
-        targets of the folder's results that were not refused. A job without `shares_folder` is passed over, since its
-        worker has already written or marked its file.
+        A result that was refused, or whose file cannot be written, has its old file marked as stale. `in_use` holds the
+        targets of the folder's scored results. A job without `shares_folder` is passed over, since its worker has
+        already written or marked its file.
         """
 
         def write_file(index: int) -> ResultOutcome:
@@ -71,16 +71,25 @@ class MetricsFolders:
         outcomes = []
         writes = catch_refusals(write_file, range(len(rescored)), self._batch.timeout)
         for (job, _), written in zip(rescored, writes, strict=True):
-            outcome = job.refused(written) if isinstance(written, Refusal) else written
+            if isinstance(written, Refusal):
+                outcome = job.refused(written)
+                # No file is spared here, because `in_use` includes the very target that could not be written.
+                self._mark_old_file_stale(job, outcome, spared=set())
+            else:
+                outcome = written
+                if outcome.problem:  # Its old file may now hold another result's scores, and must then be left alone.
+                    self._mark_old_file_stale(job, outcome, spared=in_use)
             outcomes.append(outcome)
-            old_file = self._last_written(outcome)
-            # An old file that is in use may now hold another result's scores, and is left alone. The exception is a
-            # failed write, because `in_use` then includes this result's own target.
-            write_failed = isinstance(written, Refusal)
-            may_mark_stale = old_file not in in_use or write_failed
-            if job.shares_folder and job.output and old_file and may_mark_stale:
-                mark_stale_if_refused(job, outcome, old_file)  # This marks the file only if `outcome` is a refusal.
         return outcomes
+
+    def _mark_old_file_stale(self, job: Job, refused: ResultOutcome, spared: set[Location]) -> None:
+        """Mark a refused result's last metrics file as stale, unless that file is among `spared`.
+
+        This applies only to a job that writes a metrics file in a shared folder.
+        """
+        old_file = self._last_written(refused)
+        if job.shares_folder and job.output and old_file and old_file not in spared:
+            mark_stale_if_refused(job, refused, old_file)
 
     def rename_remaining_files(self) -> Mapping[Identity, ResultOutcome]:
         """Rename the metrics files where needed in the folders in which nothing was rescored.
@@ -95,16 +104,22 @@ class MetricsFolders:
     def _targets(self, outcomes: Sequence[ResultOutcome]) -> dict[Identity, Location]:
         """Return where the metrics file of each result in one folder belongs.
 
-        A refused result that was scored before keeps its claim on a name, so that a brief fault renames no other file.
+        Results that share the folder get a file name with their dataset in it. So does a refused one that was scored
+        before, so that a brief fault renames no other file. Any other result gets the default file name.
         """
         suffix = self._batch.suffix
-        sharing = [outcome for outcome in outcomes if not self._discovered[outcome.identity].is_alone]
-        datasets = {outcome.name: outcome.dataset for outcome in sharing if outcome.score_id or not outcome.problem}
-        names = metrics_names.names_in_a_folder(datasets, suffix) if datasets else {}
+        datasets = {}
+        for outcome in outcomes:
+            shares_folder = not self._discovered[outcome.identity].is_alone
+            is_refused_and_never_scored = outcome.problem and not outcome.score_id
+            if shares_folder and not is_refused_and_never_scored:
+                datasets[outcome.name] = outcome.dataset
+        names_with_dataset = metrics_names.names_in_a_folder(datasets, suffix) if datasets else {}
+        default_name = metrics_names.file_name(suffix)
         targets = {}
         for outcome in outcomes:
             folder = self._discovered[outcome.identity].result.folder
-            targets[outcome.identity] = folder / names.get(outcome.name, metrics_names.file_name(suffix))
+            targets[outcome.identity] = folder / names_with_dataset.get(outcome.name, default_name)
         return targets
 
     def _write(self, job: Job, outcome: ResultOutcome, content: bytes, target: Location) -> ResultOutcome:

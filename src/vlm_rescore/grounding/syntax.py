@@ -195,28 +195,34 @@ def first_point_or_box(text: str) -> Found | None:
 def _first_point_or_box(text: str) -> Found | None:
     """Return the first point or box of a text without percent signs, and its syntax. A point comes as (x, y, x, y).
 
-    The forms are tried in this order: a named x and y side by side, a list of two or four numbers, any other syntax of
-    a box, a named x and y further apart, and two tokens or bare numbers.
+    The forms are tried from the most specific to the loosest, and the first that is found wins.
     """
     if _REFUSAL.fullmatch(text):  # Some OSWorld-G prompts ask for the word "refusal" in place of (-1, -1).
         return (-1.0,) * 4, "a pair"
-    if "<points" in text and (molmo2 := _MOLMO2_POINT.search(text)):
+    if "<points" in text and (molmo2 := _MOLMO2_POINT.search(text)):  # Molmo2 writes `<points coords="1 1 x y">`.
         return (float(molmo2[1]), float(molmo2[2])) * 2, "named x and y"
-    listed = _TWO_OR_FOUR.search(text)
+
+    # A named x and y side by side, as in `x=1, y=2`, count if they come before the first list of two or four numbers.
+    listed = _TWO_OR_FOUR.search(text)  # Groups 1 to 4 are the numbers. In a list of two, the last two are None.
     before_list = text[: listed.start()] if listed else text
     if named := _named_point(before_list, gap=_ONLY_PUNCTUATION):
-        edges = None if "<point" in text else _named_corners(text)  # Molmo's x1, y1, x2, y2 are two points
+        # They may be a corner of a box with named edges. In Molmo's `<point` tags, x1, y1, x2, y2 are two points.
+        edges = None if "<point" in text else _named_corners(text)
         return (edges, "named corners") if edges else (named * 2, "named x and y")
-    if listed and listed[3]:  # A list with a third number has all four.
+
+    # A list of four numbers is a box. A list of two is a point, unless it is the first corner of a box.
+    if listed and listed[3]:
         is_square_bracket = listed[0][0] == "["
         return tuple(map(float, listed.groups())), "square brackets" if is_square_bracket else "other brackets"
     if listed and not _is_a_corner(listed, text):
         return (float(listed[1]), float(listed[2])) * 2, "a pair"
-    # If there is a list, the checks above have shown that it is the first corner of a box.
+    # Any list that remains is such a corner. Without a list, the other syntaxes of a box are tried.
     box_syntaxes: Sequence[Syntax] = ["corner pairs"] if listed else FALLBACKS
     for syntax in box_syntaxes:
         if numbers := first_box(text, syntax):
             return numbers, syntax
+
+    # The loosest forms are a named x and y further apart, two tokens such as `<loc_1><loc_2>`, and two bare numbers.
     if named := _named_point(text, gap=_WITHIN_ONE_OBJECT):
         return named * 2, "named x and y"
     bare = _TWO_TOKENS.search(text) or _BARE_PAIR.search(text)

@@ -93,14 +93,17 @@ def _example_list(title: str, rows: pl.DataFrame, form: str, against: str | None
 
 
 def _cells(row: Mapping[str, Any]) -> list[str]:
-    """Return an example's id, expression, answer, prediction, ground truth, grade and old grade, all as text."""
-    invalid = f"none ({row['reason']})"  # `reason` says why the answer gave no valid prediction, if it gave none.
-    has_single_target = row.get("targets") is None  # Otherwise the example has lists of boxes or spans.
+    """Return an example's id, expression, answer, prediction, ground truth, grade and old grade, all as text.
+
+    Missing coordinates are shown as "none", with the row's `reason`, which says why its answer could not be read.
+    """
+    missing = f"none ({row['reason']})"
+    has_single_target = row.get("targets") is None
     if has_single_target:
-        prediction = _format_pixels(row["predicted"]) if row["predicted"] else invalid
-        truth = _format_pixels(row["truth"]) if row["truth"] else invalid
-    else:
-        prediction = invalid if row["reason"] else _format_items(row["predictions"], row["matched"])
+        prediction = _format_pixels(row["predicted"]) if row["predicted"] else missing
+        truth = _format_pixels(row["truth"]) if row["truth"] else missing
+    else:  # The example has lists of boxes or spans. `matched` and `found` flag the items that have a partner.
+        prediction = missing if row["reason"] else _format_items(row["predictions"], row["matched"])
         truth = _format_items(row["targets"], row["found"])
     texts = [row[key] or "" for key in ("id", "expression", "excerpt")]
     grade = ", ".join(filter(None, (_format_grade(row["iou"], row["hit"]), row["error"])))

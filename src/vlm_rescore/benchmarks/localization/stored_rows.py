@@ -21,12 +21,16 @@ _REASON_VALUES = pl.Series(_REASONS, dtype=pl.Enum(list(filter(None, _REASONS)))
 
 
 def rows_of_examples(grading: Grading, kind_columns: Mapping[str, object]) -> pl.DataFrame:
-    """Return the per-row scores: the examples' labels, the columns that all kinds share, and `kind_columns`."""
+    """Return a row for each example: its labels, its grade and its answer, followed by `kind_columns`.
+
+    Those are the columns that depend on the kind of target, such as a predicted box's edges.
+    """
     saved, predictions = grading.saved, grading.predictions
-    status = predictions.was_read.astype(np.uint32) + grading.official.hit  # an index into `_STATUSES`
+    # The sum is 0 for an answer that could not be read ("invalid"), 1 for a miss ("incorrect") and 2 for a hit.
+    status_index = predictions.was_read.astype(np.uint32) + grading.official.hit
     columns: dict[str, object] = {
-        "status": _STATUS_VALUES[status],
-        "reason": _reasons(predictions.problems, len(status)),
+        "status": _STATUS_VALUES[status_index],
+        "reason": _reasons(predictions.problems, rows=len(status_index)),
         "hit": grading.official.hit,
         "answer": _excerpts(saved),
         **kind_columns,

@@ -66,16 +66,17 @@ def drift_of_some_sizes(candidate: Candidate) -> Drift | None:
 def _best_scale_and_gain(predicted: Floats, true: Floats, tolerance: Floats) -> tuple[tuple[float, ...], float] | None:
     """Return the x and y scale by which predicted centres are off the true ones, and the gain in fit from undoing it.
 
-    It is None unless that scale fits far better than a scale of 1, with one exact row to spare. `tolerance` is how
-    many pixels a good prediction may be off. All three arrays have the shape (2, n).
+    A scale's fit is a soft count of the rows whose centres agree once it is undone. None is returned unless the best
+    fit exceeds `_TIMES_BETTER` times the unscaled fit by more than 1. `tolerance` is how many pixels a good prediction
+    may be off. All three arrays have the shape (2, rows), for x and y.
     """
-    # Try a scale of 1 first, and then the scale of each row whose target is small for its distance from the origin.
-    most_exact = np.argsort((tolerance / true).max(axis=0))[:_MAX_SCALES]
-    scales = np.concatenate([np.ones((1, 2)), (predicted / true).T[most_exact]])
-    squares = ((predicted / scales[:, :, None] - true) / tolerance) ** 2
+    # Each row suggests the scale `predicted / true`, most precisely where the tolerance is small beside the coordinate.
+    most_precise_rows = np.argsort((tolerance / true).max(axis=0))[:_MAX_SCALES]
+    scales = np.concatenate([np.ones((1, 2)), (predicted / true).T[most_precise_rows]])  # The first is no scaling.
+    squared_errors = ((predicted / scales[:, :, None] - true) / tolerance) ** 2  # The shape is (scales, 2, rows).
     # A row adds 1 for an exact centre, and less with distance. The cap of 50 keeps `exp` from underflowing.
-    fits = np.exp(-np.minimum(squares[:, 0] + squares[:, 1], 50)).sum(axis=1)
-    fits[1:] -= 1  # each scale fits the row that it was taken from
+    fits = np.exp(-np.minimum(squared_errors[:, 0] + squared_errors[:, 1], 50)).sum(axis=1)
+    fits[1:] -= 1  # A scale gets no credit for the row that suggested it.
     unscaled_fit, best_fit = fits[0], fits.max()
     if best_fit > _TIMES_BETTER * unscaled_fit + 1:
         return tuple(scales[fits.argmax()].tolist()), best_fit - unscaled_fit

@@ -74,11 +74,14 @@ class Dumps(Harness):
         return [replace(finding.as_result(DumpGroup((path.file(),), None)), is_one_file=True)]
 
     def truth(self, result: ResultFiles, place: Location | None, tree: Tree) -> tuple[File, ...]:
-        """Return the files beside the dump, or at `place`, that may hold its ground truth or its images' sizes."""
+        """Return the files that may hold the dump's ground truth or its images' sizes.
+
+        `place` is the path given with `--truth`. If it names a file, the files beside the dump are left out.
+        """
         provided = image_lookup.annotation_files(place, tree, of_refcoco=True)
-        # A `File` never equals a plain `Location` such as `place`, so the files are converted for the comparison.
-        provided_locations = (file.with_path(file.path) for file in provided)
-        if place and place in provided_locations:  # `--truth` names this very file
+        # Paths are compared as plain `Location`s, because a `File` never equals one.
+        provided_locations = (Location(file.fs, file.prefix, file.path) for file in provided)
+        if place and place in provided_locations:
             return provided
         beside = result.truth
         if result.is_one_file and not beside and not schema_of(result).has("ground truth"):
@@ -99,7 +102,9 @@ class Dumps(Harness):
         hints = _decoding_hints(rows, result)
         if not self._kind.is_spatial:  # A model's usual decoding is about images, and does not apply to time spans.
             hints = replace(hints, model=None)
+        # `scored_rows` are the positions in `rows` that remain without repeats and rows whose target is unknown.
         saved, scored_rows = answered_examples(example_rows, truth, texts, hints, result, self._kind.benchmark)
+
         # If the rows are a whole standard split, no shard is missing, whatever the files' names suggest.
         is_whole_split = saved.examples.split and not saved.partial
         if not is_whole_split:
@@ -108,26 +113,41 @@ class Dumps(Harness):
         is_screenspot_or_osworld = truth.screens or schema.is_osworld
         if is_screenspot_or_osworld and not example_rows.are_clicks:
             warnings.append(BenchmarkIsClicks(benchmark="points", file=str(result.predictions[0])))
-        saved = _with_script_predictions(saved, rows, scored_rows, schema, truth.format, example_rows.list_kind)
 
-        ious = rows.values.get("iou") if self._kind.words.overlap == "IoU" else None
-        scores = reported.reported_scores(rows.values.get("correct"), ious, self._kind.threshold)
-        # The overall score that a file reports is that of all its rows. It does not apply if `where` selects one
-        # evaluation, or `turn` one of several answers to each example.
-        is_selection = bool(result.where) or result.turn is not None
-        published = None if is_selection else _overall_score(rows, scores)
+        saved = _with_script_predictions(saved, rows, scored_rows, schema, truth.format, example_rows.list_kind)
+        saved = self._with_reported_scores(saved, rows, scored_rows, result)
         labels = _label_columns(rows, schema) if result.with_labels else pl.DataFrame()
-        shapes = example_rows.shapes  # the ground truth as the rows write it
+        truth_as_written = example_rows.shapes
+        answers_equal_truth = truth_as_written is not None and self._are_the_truth(
+            saved.answers, truth_as_written.numbers[:, scored_rows]
+        )
         return replace(
             saved,
-            reported=scores and scores.of_rows(scored_rows),
-            published={} if published is None else {"accuracy": published},
-            recomputed={"accuracy": float(scores.hit.mean())} if scores else {},
             schema=schema,
             labels=labels[scored_rows] if labels.width else labels,
-            are_the_truth=shapes is not None and self._are_the_truth(saved.answers, shapes.numbers[:, scored_rows]),
+            are_the_truth=answers_equal_truth,
             partial=saved.partial or any(warning.makes_result_partial for warning in warnings),
             warnings=[*warnings, *saved.warnings],
+        )
+
+    def _with_reported_scores(
+        self, saved: SavedAnswers, rows: DumpRows, scored_rows: Indices, result: ResultFiles
+    ) -> SavedAnswers:
+        """Return `saved` with the dump's own scores: those of each row, their mean, and the accuracy that it states.
+
+        `scored_rows` are the positions in `rows` of the examples of `saved`. The mean is taken over all of `rows`.
+        """
+        ious = rows.values.get("iou") if self._kind.words.overlap == "IoU" else None
+        row_scores = reported.reported_scores(rows.values.get("correct"), ious, self._kind.threshold)
+        # The accuracy that a file states is that of all its rows. It does not apply if `where` selects one
+        # evaluation, or `turn` one of several answers to each example.
+        is_selection = bool(result.where) or result.turn is not None
+        stated_accuracy = None if is_selection else _overall_score(rows, row_scores)
+        return replace(
+            saved,
+            reported=row_scores and row_scores.of_rows(scored_rows),
+            recomputed={"accuracy": float(row_scores.hit.mean())} if row_scores else {},
+            published={} if stated_accuracy is None else {"accuracy": stated_accuracy},
         )
 
     def _read(self, result: ResultFiles) -> tuple[DumpRows, DumpSchema, list[ResultWarning]]:
@@ -156,18 +176,11 @@ class Dumps(Harness):
     def _checked_schema(self, result: ResultFiles) -> DumpSchema:
         """Return the dump's schema, set to the kind of target that this reader scores.
 
-        This refuses a dump that has another or an unsupported kind of target, ambiguous fields, or no answers.
+        A dump is refused if its ground truth is of an unsupported kind (such as masks), if its fields are ambiguous, if
+        it has no answers, or if its answers are points and this reader scores boxes.
         """
-        schema, file = schema_of(result), result.predictions[0]
-        file_kind = KINDS[schema.kind]
-        # Time spans are the only kind of target without image frames.
-        file_has_spans, scores_spans = not file_kind.is_spatial, not self._kind.is_spatial
-        if scores_spans and not file_has_spans:  # Spans look like points, so the file is read again as spans.
-            schema = schema_of(result, as_spans=True)
-        elif file_has_spans and not scores_spans:
-            detail = f"it holds {file_kind.words.several}, and not {self._kind.words.several}"
-            remedy = f"Score them with: {score_command(file_kind.benchmark, str(file))}"
-            raise Refusal(Cause.WRONG_COLUMNS, file, detail, remedy)
+        schema, file = self._schema_for_images_or_spans(result), result.predictions[0]
+        # The dump's own unsupported targets do not matter if the ground truth comes from a separate file.
         uses_truth_file = bool(result.truth) and not schema.has("ground truth")
         if schema.unsupported and not uses_truth_file:
             raise Skipped(Cause.UNSUPPORTED_TARGET, file, schema.unsupported, NOT_SUPPORTED)
@@ -175,11 +188,26 @@ class Dumps(Harness):
             raise self._tie_refusal(result, *schema.ties[0])
         if not schema.has_answers:
             raise _no_answers_refusal(file)
-        is_other_image_kind = not scores_spans and schema.kind != self._kind.name
-        if is_other_image_kind and _holds_points(file, schema):
+        # On images, the reader's kind (box, set of boxes or point) overrides the inferred one, except on point answers.
+        overrides_inferred_kind = self._kind.is_spatial and schema.kind != self._kind.name
+        if overrides_inferred_kind and _holds_points(file, schema):
             remedy = f"Score them with: {score_command('points', str(file))}"
             raise Refusal(Cause.ANSWERS_ARE_POINTS, file, "its answers are points, and not boxes", remedy)
         return structs.replace(schema, kind=self._kind.name)
+
+    def _schema_for_images_or_spans(self, result: ResultFiles) -> DumpSchema:
+        """Return the dump's schema, read as time spans if this reader scores those. Other readers refuse time spans."""
+        schema, file = schema_of(result), result.predictions[0]
+        file_kind = KINDS[schema.kind]
+        # Time spans are the only kind of target that is not spatial.
+        file_has_spans, scores_spans = not file_kind.is_spatial, not self._kind.is_spatial
+        if scores_spans and not file_has_spans:  # Spans look like points, so the file is read again as spans.
+            return schema_of(result, as_spans=True)
+        if file_has_spans and not scores_spans:
+            detail = f"it holds {file_kind.words.several}, and not {self._kind.words.several}"
+            remedy = f"Score them with: {score_command(file_kind.benchmark, str(file))}"
+            raise Refusal(Cause.WRONG_COLUMNS, file, detail, remedy)
+        return schema
 
     def _tie_refusal(self, result: ResultFiles, role: Role, tied: Sequence[str]) -> Ambiguous:
         """Return the refusal for a role that several fields could have. Each of those fields is an option."""

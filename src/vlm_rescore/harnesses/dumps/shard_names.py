@@ -101,6 +101,15 @@ def combined_name(names: Sequence[str]) -> str:
     return "".join([*start, "+", *end])
 
 
+def _possible_shards_by_pattern(name: str) -> dict[str, ShardName]:
+    """Return each way to read a name as a shard, starting from its last number.
+
+    The keys are the name with that number replaced by a placeholder. The two readings of the 2 in `4_2` have the same
+    key. "Shard 2 of 4" is kept, because it comes after the bare "shard 2" in the reversed list.
+    """
+    return {shard.pattern: shard for shard in reversed(possible_shards(name))}
+
+
 def _series(names: Sequence[str]) -> list[ShardName]:
     """Return the shard of each name if the names form one numbered series, and otherwise an empty list.
 
@@ -111,9 +120,8 @@ def _series(names: Sequence[str]) -> list[ShardName]:
         return named
     if len(names) == 1:
         return []
-    # Look for a pattern, a name without its shard number, that all names share. Reversing tries the last number first.
-    # It also lets `4_2` as shard 2 of 4 overwrite the bare number 2, which has the same pattern but no total.
-    possible = [{shard.pattern: shard for shard in reversed(possible_shards(name))} for name in names]
+    # Take the first pattern (a name without its shard number) that all names share.
+    possible = [_possible_shards_by_pattern(name) for name in names]
     shared = next((pattern for pattern in possible[0] if all(pattern in by_pattern for by_pattern in possible)), None)
     return [by_pattern[shared] for by_pattern in possible] if shared else []
 
