@@ -92,7 +92,7 @@ def _panel_key(result_score: ResultScore) -> _PanelKey:
         metric = score.metric if score.cell else score.key.quantity
         return _PanelKey(pool_of(outcome), score.split, metric)
     is_dump = bool(outcome.reading and outcome.reading.fields)  # Only a dump records the roles of its fields.
-    name_without_step = checkpoint_of(outcome.name).training_run
+    name_without_step = _without_step(outcome.name)
     is_named_only_by_step = name_without_step == "."
     split = name_without_step if is_dump and not is_named_only_by_step else outcome.dataset
     return _PanelKey(pool_of(outcome), split, score.metric)
@@ -216,8 +216,9 @@ class PanelMaker:
     def _series_by_run(self, result_scores: Sequence[ResultScore]) -> dict[str, list[ResultScore]]:
         """Return each training run's scores in the order of their steps, under the run's title.
 
-        A run that saves several files at a step, under names that recur, gets a series for each file name. The title
-        then includes that name. It also includes the root folder if runs in several roots have the same name.
+        The title includes the root folder if runs in several roots have the same name. A run that saves several files
+        at a step, under names that recur, gets a series for each name, which the title then includes. Of several
+        scores at one step of a series, the last is kept, with a warning.
         """
         by_run: dict[tuple[str, str], list[ResultScore]] = defaultdict(list)
         for result_score in result_scores:
@@ -225,10 +226,11 @@ class PanelMaker:
         roots_per_run = Counter(run for run, _ in by_run)
         series: dict[str, dict[int, ResultScore]] = defaultdict(dict)
         for (run, root), run_scores in by_run.items():
-            names_without_step = [checkpoint_of(result_score.outcome.name).training_run for result_score in run_scores]
+            names_without_step = [_without_step(result_score.outcome.name) for result_score in run_scores]
             steps = {result_score.outcome.step for result_score in run_scores}
             has_several_files_at_a_step = len(steps) < len(run_scores)
-            has_series_per_file = has_several_files_at_a_step and len(set(names_without_step)) < len(run_scores)
+            file_names_recur = len(set(names_without_step)) < len(run_scores)
+            has_series_per_file = has_several_files_at_a_step and file_names_recur
             for result_score, name in zip(run_scores, names_without_step, strict=True):
                 details = [root] if roots_per_run[run] > 1 else []
                 if has_series_per_file:
@@ -238,7 +240,8 @@ class PanelMaker:
                 if step in series[title]:
                     self.warnings.append(SeveralAtAStep(title, step, result_score.outcome.title))
                 series[title][step] = result_score
-        return {run: [series[run][step] for step in sorted(series[run])] for run in sorted(series, key=natural_order)}
+        titles = sorted(series, key=natural_order)
+        return {title: [series[title][step] for step in sorted(series[title])] for title in titles}
 
     def _make_panel(
         self, split: str, series: Mapping[str, Sequence[ResultScore]], missing: _MissingSteps
@@ -290,16 +293,17 @@ class PanelMaker:
         return max(result_score.score.n for result_score in self.bases[base.outcome] if may_cover([result_score], base))
 
     def _baseline_of(self, result_score: ResultScore) -> ResultScore | None:
-        """Return a copy of `result_score` that points at the baseline's matching result, or None if it has none.
+        """Return the baseline's counterpart of a checkpoint's score, or None if no baseline result is on its split.
 
-        The copy has no `example_set`, which makes `SharedExamples` compute its value from the baseline's rows.
+        The counterpart pairs the baseline's most similar result with the checkpoint's metric. Its value is still the
+        checkpoint's. Clearing `example_set` makes `SharedExamples` recompute that value from the baseline's rows.
         """
-        candidates = [base for base, result_scores in self.bases.items() if may_cover(result_scores, result_score)]
-        if not (self.baseline and candidates):
+        on_same_split = [base for base, base_scores in self.bases.items() if may_cover(base_scores, result_score)]
+        if not (self.baseline and on_same_split):
             return None
-        of_one_model = {base: self.bases[base] for base in pick_one_model("--baseline", self.baseline, candidates)}
-        (base,) = match_to_baselines([result_score], of_one_model)
-        return result_score._replace(outcome=base, score=result_score.score.replace(example_set=None))
+        of_one_model = {base: self.bases[base] for base in pick_one_model("--baseline", self.baseline, on_same_split)}
+        (most_similar,) = match_to_baselines([result_score], of_one_model)
+        return result_score._replace(outcome=most_similar, score=result_score.score.replace(example_set=None))
 
     def _make_curve(
         self, run: str, split: str, result_scores: Sequence[ResultScore], shared: SharedExamples, gaps: Sequence[int]
@@ -338,6 +342,11 @@ class PanelMaker:
         curve.alternative = points[alternative]
         curve.lead = assess_lead(points[best].value - points[alternative].value, change, comparisons)
         points[best].beats_last = None if best == last else curve.lead.is_significant
+
+
+def _without_step(name: str) -> str:
+    """Return a result's name without its training step, such as `ours` for `ours-global_step_200`."""
+    return checkpoint_of(name).training_run
 
 
 def _make_point(run: str, step: int | None, split: str, result_score: ResultScore, shared: SharedExamples) -> Point:

@@ -84,17 +84,20 @@ class LmmsEval(Harness):
     log_name = _LOG
 
     def find(self, folder: Folder, tree: Tree) -> list[ResultFiles]:
-        """Return a result for each log in the folder, with the results file that belongs to it."""
+        """Return a result for each log in the folder, with the results file that belongs to it.
+
+        A lab's own dump may also be called `<task>.json`. So a file counts as a log only if its name starts with a
+        time stamp or ends in `.jsonl`, or if the harness's results file is beside it.
+        """
         results = []
         for name, file in folder.files.items():
             is_hidden_or_our_output = name.startswith((".", "metrics_"))
             match = None if is_hidden_or_our_output else self.log_name.fullmatch(name)
             if match is None:
                 continue
-            # `stamp` is the time at the start of the name, and `lines` matches if the extension is `.jsonl`.
-            stamp, task = match["stamp"], match["task"]
+            stamp, task, is_jsonl = match["stamp"], match["task"], bool(match["lines"])
             published = folder.pick(f"{stamp}_results.json" if stamp else "results.json")
-            if stamp or published or match["lines"]:  # A lab's own dump may also be called <task>.json.
+            if stamp or published or is_jsonl:
                 results.append(
                     ResultFiles(
                         folder=folder.at,
@@ -110,7 +113,7 @@ class LmmsEval(Harness):
         return results
 
     def warnings_about_unused_files(self, folder: Folder) -> list[BatchWarning]:
-        """Return a warning for each log of a task that we do not score."""
+        """Return a warning for each log in `folder`, which lists only the files that belong to no result."""
         return [
             LogsLeftOut("captions" if _CAPTION_LOG.fullmatch(file.name) else "tasks that we do not score", [str(file)])
             for file in folder.matching(_ANY_LOG)
@@ -129,15 +132,19 @@ class LmmsEval(Harness):
         return replace(super().run_files(result, tree, configs), log=next(iter(result.published), None))
 
     def load(self, result: ResultFiles) -> SavedAnswers:
-        """Read a log, match its rows to the standard split, and recompute the boxes that the harness scored."""
+        """Read a log, match its rows to the standard split, and recompute the boxes that the harness scored.
+
+        The rows that match become the examples to rescore. The harness's boxes are kept for the other rows too.
+        """
         file, task, summary = result.predictions[0], result.dataset, read_summary(result)
         rows, warnings = logs.drop_repeats(_read_rows(file, subset=splits.split_named(task) or task), result)
-        sizes = summary.samples.get(task, {})
-        # A `turn` above 0 selects a later answer to each repeated example, so the row count is not checked.
-        check_complete(rows, None if result.turn else expected_row_count(summary, task), file)
-        is_partial = rows.height < sizes.get("original", 0)
+        # If the log answers examples several times, `turn` is the index of the answer to use for each.
+        uses_first_answers = not result.turn
+        check_complete(rows, evaluated=expected_row_count(summary, task) if uses_first_answers else None, file=file)
+        dataset_size = summary.samples.get(task, {}).get("original", 0)
+        is_partial = rows.height < dataset_size
         if is_partial:
-            warnings.append(PartialRun(rows.height, sizes["original"]))
+            warnings.append(PartialRun(rows.height, dataset_size))
 
         # A `grounding` task has a row for each object, with an xywh box in pixels. A `bbox_rec` task has a row for each
         # expression, with an xyxy box in fractions.
@@ -208,7 +215,9 @@ def _grounding_task_boxes(
 ) -> tuple[HarnessBoxes, HarnessBoxes]:
     """Return the boxes that the `grounding` task scores: for all rows in pixels, and for the examples in fractions.
 
-    A row whose image size is unknown keeps the prediction that the log has.
+    The examples are those of the log's `rows` that we rescore, and only their image sizes are known. Their
+    predictions are recomputed from the text in the column `filtered`, which needs those sizes. Any other row keeps
+    the box that the harness logged in `pred`, or zeros if it logged none.
     """
     is_example, sizes = logged.is_example, logged.examples.targets.sizes
     predicted = np.nan_to_num(syntax.first_boxes(rows["pred"].to_list(), "square brackets"))

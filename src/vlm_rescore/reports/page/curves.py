@@ -116,14 +116,16 @@ def _baseline_scores(
     split = _split_key(panel.score)
     on_split = [checkpoint for checkpoint in checkpoints if _split_key(checkpoint.score) == split]
     with_most_examples = max(on_split, key=lambda checkpoint: checkpoint.score.n)
+    most_examples, shared_by_checkpoints = with_most_examples.score.n, panel.examples
+    checkpoints_have_same_examples = shared_by_checkpoints == most_examples
     # The order is reversed so that the first of several copies is the one that the dictionary keeps.
-    distinct = {contents.copies.answers(baseline.outcome): baseline for baseline in reversed(baselines)}
-    for baseline in sorted(distinct.values(), key=lambda result_score: result_score.outcome.run):
+    first_by_answers = {contents.copies.answers(baseline.outcome): baseline for baseline in reversed(baselines)}
+    for baseline in sorted(first_by_answers.values(), key=lambda result_score: result_score.outcome.run):
         shared = SharedExamples.of(stored_rows, [with_most_examples, baseline], "official")
-        has_all_examples = shared is not None and shared.estimate(baseline).n == with_most_examples.score.n
-        # `panel.examples` counts those that all checkpoints share, so it equals the largest count only if none differs.
-        if shared and has_all_examples and panel.examples == with_most_examples.score.n:
-            yield {"run": baseline.outcome.run, "value": shared.estimate(baseline).new}
+        if shared and checkpoints_have_same_examples:
+            estimate = shared.estimate(baseline)
+            if estimate.n == most_examples:
+                yield {"run": baseline.outcome.run, "value": estimate.new}
 
 
 def _curve(contents: Contents, run: str, panel: Panel, curve: Curve, baselines: list[dict[str, Any]]) -> dict[str, Any]:

@@ -73,8 +73,8 @@ def render_report(
 def _sections(contents: Contents, summary: Summary, batch: BatchResult) -> list[Section]:
     """Return the sections of the summary of `batch`, for the report.
 
-    If the batch changed nothing, the section on new results lists those of the last batch that changed something. A
-    section's `answer` is the sentence that sums it up. This one keeps that of `batch`, followed by the earlier batch's.
+    If the batch changed nothing, the section on new results is taken from the last batch that changed something. Its
+    opening sentence (`answer`) then tells of both batches.
     """
     if batch.changed or not contents.changes:
         return list(summary.sections)
