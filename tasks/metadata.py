@@ -131,16 +131,20 @@ def _write_if_allowed(batch: Batch, metadata: Metadata) -> CheckedMetadata:
     """Write the new metadata file, if there is one and the batch may write in the dataset root.
 
     A dry run and a batch with `--store-only` may not. If they need the new file, the returned record has its path as
-    `outdated_file`, and a hash of the images' sizes to stand in for it. An empty record means the old file will do.
+    `outdated_file`, and a hash of the images' sizes to stand in for it. If the old file is good enough, the new one is
+    written only where possible. An empty record means that the old file stays in use.
     """
     new_file = metadata.new_file
     if new_file is None:
         return CheckedMetadata()
-    if metadata.optional:  # The existing file is usable, so a failure to replace it is not an error.
-        with contextlib.suppress(Refusal):
-            if not (batch.dry_run or batch.store_only) and write(new_file.target, new_file.content):
+    old_file_is_good_enough = metadata.optional  # For example, it lacks only a checksum.
+    if old_file_is_good_enough:
+        may_write = not (batch.dry_run or batch.store_only)
+        with contextlib.suppress(Refusal):  # A failure to write is no error here.
+            if may_write and write(new_file.target, new_file.content):
                 return CheckedMetadata(written_file=new_file.target)
         return CheckedMetadata()
+
     left_outdated = CheckedMetadata(outdated_file=new_file.target, images_digest=metadata.images_digest)
     if batch.store_only:
         return left_outdated

@@ -83,14 +83,9 @@ def add_statistics(lines: Sequence[Line]) -> None:
     delta_errors = _to_array(line.estimate.delta_se for line in lines)
     delta_margins = statistics.margins(delta_errors, clusters)
     p_values = statistics.p_values(deltas, delta_errors, clusters)
-    counts_in_correction = np.array([line.counts_in_correction for line in lines], dtype=bool)
-    families = families_of([line.result_score for line in lines])
-    # A line that is no test of its own, such as a copy of another run, gets a p-value but must not weaken the others.
-    among_tests = correct_p_values(np.where(counts_in_correction, p_values, np.nan), families)
-    among_all = correct_p_values(p_values, families)
-    corrected = np.where(counts_in_correction, among_tests.p_values, among_all.p_values)
-    for line, tests_in_family in zip(lines, among_tests.tests, strict=True):
-        line.row.comparisons = tests_in_family
+    corrected, family_sizes = _correct_within_families(lines, p_values)
+    for line, family_size in zip(lines, family_sizes, strict=True):
+        line.row.comparisons = family_size
 
     new_scores = _to_array(line.row.new for line in lines)
     # A standard error of 0, as when every answer is right, gives no usable interval.
@@ -107,6 +102,19 @@ def add_statistics(lines: Sequence[Line]) -> None:
     for name, values in columns.items():
         for line, value in zip(lines, values.tolist(), strict=True):
             setattr(line.row, name, None if math.isnan(value) else value)
+
+
+def _correct_within_families(lines: Sequence[Line], p_values: Floats) -> tuple[Floats, Sequence[int]]:
+    """Return each line's p-value after Holm's correction, and the number of tests that count in its family of tests.
+
+    Some lines, such as a copy of another run, do not count as tests. The other lines are corrected without them.
+    They still get a p-value, from a second correction that includes every line.
+    """
+    counts_as_test = np.array([line.counts_in_correction for line in lines], dtype=bool)
+    families = families_of([line.result_score for line in lines])
+    among_tests = correct_p_values(np.where(counts_as_test, p_values, np.nan), families)  # A NaN is not counted.
+    among_all = correct_p_values(p_values, families)
+    return np.where(counts_as_test, among_tests.p_values, among_all.p_values), among_tests.tests
 
 
 def _scored_lines(lines: Sequence[Line]) -> list[Line]:

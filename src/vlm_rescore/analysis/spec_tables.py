@@ -55,14 +55,11 @@ def build_spec_table(store: Store, spec: TableSpec, selection: Selection, checkp
         for name, column in columns.items()
     }
     all_scores = list(chain.from_iterable(column_scores.values()))
-    left_out = _find_unscored(spec, selected)
-    shown_by_row = {}
-    for row, results in zip(rows_with_runs, results_by_row, strict=True):
-        row_scores = [result_score for result_score in all_scores if result_score.outcome in results]
-        at_one_step = _select_step(row, row_scores, checkpoints, selection.space)
-        shown_by_row[RowName(row.group, row.name)] = {result_score.outcome for result_score in at_one_step}
-        if row.step is None:
-            left_out += omitted_checkpoints(row_scores, at_one_step)
+    unscored = _find_unscored(spec, selected)
+    shown_by_row, omitted = _choose_checkpoints(
+        rows_with_runs, results_by_row, all_scores, checkpoints, selection.space
+    )
+
     shown = [outcome for outcome in scored if any(outcome in results for results in shown_by_row.values())]
     table = Table(
         fields=(),
@@ -70,7 +67,7 @@ def build_spec_table(store: Store, spec: TableSpec, selection: Selection, checkp
         warnings=store_warnings(shown) + unmatched_label_warnings(selected, selection.labels),
         signatures=signatures_of(shown, selection.space),
         copies=find_copies(store, outcomes),
-        left_out=left_out,
+        left_out=unscored + omitted,
         checkpoints=checkpoints,
         spec=spec,
     )
@@ -80,9 +77,36 @@ def build_spec_table(store: Store, spec: TableSpec, selection: Selection, checkp
         _add_column_lines(table, column_name, column_scores[column_name], shown_by_row)
     _add_all_cells(table, spec, column_scores)
     _test_against_best(table, store)
+    _sort_cells(table, spec)
+    return table
+
+
+def _choose_checkpoints(
+    rows: Sequence[RowSpec],
+    results_by_row: Sequence[set[ResultOutcome]],
+    scores: Sequence[ResultScore],
+    checkpoints: Checkpoints,
+    space: Space,
+) -> tuple[dict[RowName, set[ResultOutcome]], list[LeftOut]]:
+    """Narrow the results of each row of a table to one checkpoint of each training run.
+
+    Return the results that each row shows, and those left out of the rows in which the user named no step.
+    """
+    shown_by_row = {}
+    omitted: list[LeftOut] = []
+    for row, results in zip(rows, results_by_row, strict=True):
+        row_scores = [result_score for result_score in scores if result_score.outcome in results]
+        at_one_step = _select_step(row, row_scores, checkpoints, space)
+        shown_by_row[RowName(row.group, row.name)] = {result_score.outcome for result_score in at_one_step}
+        if row.step is None:
+            omitted += omitted_checkpoints(row_scores, at_one_step)
+    return shown_by_row, omitted
+
+
+def _sort_cells(table: Table, spec: TableSpec) -> None:
+    """Sort the table's cells by row, in the spec's order, and then by column."""
     row_order, column_order = [RowName(row.group, row.name) for row in spec.rows], list(table.headings)
     table.cells.sort(key=lambda cell: (row_order.index(cell.row), column_order.index(cell.column)))
-    return table
 
 
 def _add_all_cells(table: Table, spec: TableSpec, column_scores: Mapping[str, Sequence[ResultScore]]) -> None:

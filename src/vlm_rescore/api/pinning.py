@@ -179,13 +179,14 @@ def _clear_pin(target: PinTarget, *, dry_run: bool) -> str:
         if target.files:
             raise
         folder_pin = Pin()  # A pin that cannot be read must still be possible to clear.
-    entries = folder_pin.files or {}
-    if not file or (target.files and target.files not in entries):
+    pins_by_glob = folder_pin.files or {}
+    if not file or (target.files and target.files not in pins_by_glob):
         return f"{target} has no pin of its own"
     if dry_run:
         return f"Would clear the pin of {target}"
-    others = {key: entry for key, entry in entries.items() if key != target.files}
-    remaining = _with_files(folder_pin if target.files else Pin(), others)
+    kept_folder_choices = folder_pin if target.files else Pin()
+    kept_pins_by_glob = {glob: entry for glob, entry in pins_by_glob.items() if glob != target.files}
+    remaining = _with_files(kept_folder_choices, kept_pins_by_glob)
     if remaining.choices or remaining.files:
         _save(target.folder, remaining)
     else:

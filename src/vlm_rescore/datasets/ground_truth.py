@@ -90,7 +90,8 @@ class GroundTruth:
         """Return the examples at `rows`, with warnings of incomplete splits and the possible targets of ambiguous rows.
 
         `samples` has each row's sample number, for models that answered an example several times. The return value is
-        cached, since many results have the same rows.
+        cached, since many results have the same rows. The cache's key can omit `samples`, which is a column of the
+        table that this ground truth was made from.
         """
         return self._selections.get(
             rows.tobytes(),
@@ -98,16 +99,18 @@ class GroundTruth:
         )
 
     def _examples(self, rows: Indices) -> Examples:
-        """Return the examples at `rows`, with the rows of polygons and absent targets renumbered."""
-        has_special_targets = self.polygons or self.absent
-        positions = {row: position for position, row in enumerate(rows.tolist())} if has_special_targets else {}
+        """Return the examples at `rows`, with their targets and what is known of their images' sizes."""
+        # `polygons` and `absent` (the targets that are not in their image) hold row numbers, which must be renumbered.
+        needs_renumbering = self.polygons or self.absent
+        positions = {row: position for position, row in enumerate(rows.tolist())} if needs_renumbering else {}
+        # Without any image size, answers can still be graded if they are in the ground truth's own units.
         units_if_no_size_is_known = None if self.has_size.any() else self.units
         return Examples(
             self.table[rows],
             polygons={positions[row]: polygon for row, polygon in self.polygons.items() if row in positions},
             absent=[positions[row] for row in self.absent if row in positions],
             units_if_unsized=units_if_no_size_is_known,
-            has_size=None if self.has_size.all() else self.has_size[rows],
+            has_size=None if self.has_size.all() else self.has_size[rows],  # None means that every size is known.
         )
 
     def _missing_parts(self, rows: Indices, samples: pl.Series) -> list[PartOfSplit]:
@@ -126,41 +129,55 @@ class GroundTruth:
         return missing_parts(self.table["split"].gather(rows))
 
     def missing_sizes(self, rows: Indices, example_rows: ExampleRows) -> MissingSizes | None:
-        """Return the refusal to raise if decoding needs image sizes that some of `rows` lack, or None if none do."""
+        """Return a record of the missing sizes (of images, or durations of videos), or None if all `rows` have one.
+
+        The record holds a refusal, which is raised later only if the decoding turns out to need the sizes.
+        `example_rows` are all the rows as they were read from the user's file.
+        """
         without_size = rows[~self.has_size[rows]]
         if not len(without_size):
             return None
         file, line = example_rows.origins.file(without_size[0]), example_rows.origins.lines[without_size[0]]
-        # For time spans, the size that is missing is the duration of the video.
-        if example_rows.list_kind and not example_rows.list_kind.is_spatial:
-            detail = f"the video's duration is unknown for {count(len(without_size), 'row')}, first on line {line}"
-            remedy = "Fill it in, or add --column duration=FIELD"
-            return MissingSizes(self.units, Skipped(Cause.NO_IMAGE_SIZE, file, detail, remedy))
-        has_columns = all(example_rows.table[side].is_not_null().any() for side in SIDES)
-        advice = "Fill in the width and height" if has_columns else "Add --column width=FIELD --column height=FIELD"
-        if example_rows.list_kind:
-            benchmark = example_rows.list_kind.benchmark
+        target_lists = example_rows.list_kind  # This is set if each example has a list of boxes or of time spans.
+        are_time_spans = target_lists and not target_lists.is_spatial
+        if are_time_spans:
+            unknown, remedy = "the video's duration", "Fill it in, or add --column duration=FIELD"
         else:
-            benchmark = "points" if example_rows.are_clicks else "boxes"
-        alternative = image_lookup.PROVIDE.format(benchmark)
-        detail = f"the image's size is unknown for {count(len(without_size), 'row')}, first on line {line}"
-        return MissingSizes(self.units, Skipped(Cause.NO_IMAGE_SIZE, file, detail, f"{advice}. Or: {alternative}"))
+            unknown, remedy = "the image's size", _how_to_give_image_sizes(example_rows)
+        detail = f"{unknown} is unknown for {count(len(without_size), 'row')}, first on line {line}"
+        return MissingSizes(self.units, Skipped(Cause.NO_IMAGE_SIZE, file, detail, remedy))
 
     def _other_targets(self, rows: Indices) -> OtherTargets | None:
         """Return all possible targets of the rows that match several ScreenSpot examples, or None if no row does.
 
         That happens to a row without a box whose instruction occurs several times in the set.
         """
-        candidates = self.screens.candidates if self.screens else None
-        if candidates is None or candidates.height == candidates["row"].n_unique():
+        if not self.screens:
+            return None
+        # This table has one line for each pair of a file's row and a ScreenSpot example that it may be. Its columns
+        # include the number of that `row`, the image's width and height (SIDES) and the target's box (EDGES).
+        candidates = self.screens.candidates
+        each_row_has_one_match = candidates.height == candidates["row"].n_unique()
+        if each_row_has_one_match:
             return None
         distinct = candidates.unique(["row", *SIDES, *EDGES], maintain_order=True)
         ambiguous = distinct.filter(pl.col("row").is_duplicated())
         # Keep only the targets of `rows`, and number each by its row's position in `rows`.
-        positions = pl.DataFrame({"row": rows}).with_row_index("place")
+        positions = pl.DataFrame({"row": rows}).with_row_index("position")
         selected = ambiguous.join(positions, on="row", maintain_order="left")
         if selected.is_empty():
             return None
-        boxes, sizes = (selected.select(names).to_numpy().T for names in (EDGES, SIDES))
+        boxes, sizes = selected.select(EDGES).to_numpy().T, selected.select(SIDES).to_numpy().T
         targets = Targets(boxes, sizes, images=np.arange(selected.height))
-        return OtherTargets(rows=selected["place"].to_numpy().astype(np.intp), targets=targets)
+        return OtherTargets(rows=selected["position"].to_numpy().astype(np.intp), targets=targets)
+
+
+def _how_to_give_image_sizes(example_rows: ExampleRows) -> str:
+    """Return the remedy for rows without image sizes: put them in the file, or provide them for the benchmark."""
+    has_columns = all(example_rows.table[side].is_not_null().any() for side in SIDES)
+    advice = "Fill in the width and height" if has_columns else "Add --column width=FIELD --column height=FIELD"
+    if example_rows.list_kind:  # Each example has a list of targets, and such lists have their own benchmark.
+        benchmark = example_rows.list_kind.benchmark
+    else:
+        benchmark = "points" if example_rows.are_clicks else "boxes"
+    return f"{advice}. Or: {image_lookup.PROVIDE.format(benchmark)}"

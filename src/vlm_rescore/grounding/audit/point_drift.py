@@ -38,29 +38,33 @@ class _Half(NamedTuple):
 
 
 def drift_of_points(candidate: Candidate) -> DriftEstimate | None:
-    """Return the scale error of the worst screen size, or None if too few points are near their targets.
+    """Estimate the scale by which the predicted points are off, or return None if too few are near their targets.
 
-    Each size's scale is chosen on half of its rows and tested on the other half, so that luck gains nothing.
+    For each screen size, a scale is fitted on half of the rows and undone on the other half, so that luck gains
+    nothing. The estimate has the one scale whose undoing helped most, and the gain from undoing all of them.
     """
     targets = candidate.sample.targets
-    points = targets.to_image(candidate.untrimmed, candidate.frame)[:2]
+    predicted_boxes = targets.to_image(candidate.untrimmed, candidate.frame)
+    points = predicted_boxes[:2]  # A point is held as a box, whose first two coordinates are its x and y.
     uncorrected = closeness(points, targets.boxes)
-    corrected, worst_scale, worst_gain = uncorrected.copy(), np.ones(2), 0.0
-    for half, other_half in targets.derived.get("halves", lambda: _halves_of_each_size(targets)):
-        scale = _best_scale(points.take(half.rows, axis=1), half)
+    corrected = uncorrected.copy()
+    most_helpful_scale, largest_gain = np.ones(2), 0.0
+    for fitting_half, test_half in targets.derived.get("halves", lambda: _halves_of_each_size(targets)):
+        scale = _best_scale(points.take(fitting_half.rows, axis=1), fitting_half)
         if scale is None:
             continue
-        rows = other_half.rows
-        corrected[rows] = closeness(points[:, rows] / scale[:, None], other_half.boxes)
+        rows = test_half.rows
+        corrected[rows] = closeness(points[:, rows] / scale[:, None], test_half.boxes)
         gain = float((corrected[rows] - uncorrected[rows]).sum())
-        if gain > worst_gain:
-            worst_scale, worst_gain = scale, gain
+        if gain > largest_gain:
+            most_helpful_scale, largest_gain = scale, gain
     # Closeness is about 0.4 at a target's edge, so above 0.3 a point is on its target or just outside it.
     if np.count_nonzero(np.maximum(corrected, uncorrected) > 0.3) < _MIN_NEAR:
         return None
-    overall = candidate.sample.gain(corrected, uncorrected)
-    drift = Drift((worst_scale.item(0), worst_scale.item(1)), (0.0, 0.0))
-    return DriftEstimate(drift, overall, chi_square=max(overall.z, 0.0) ** 2)
+    overall_gain = candidate.sample.gain(corrected, over=uncorrected)
+    drift = Drift(scale_xy=(most_helpful_scale.item(0), most_helpful_scale.item(1)), offset_xy=(0.0, 0.0))
+    # The square of the gain's z-score serves as the evidence for the drift. A loss counts as no evidence.
+    return DriftEstimate(drift, overall_gain, chi_square=max(overall_gain.z, 0.0) ** 2)
 
 
 def _halves_of_each_size(targets: Targets) -> list[tuple[_Half, _Half]]:
