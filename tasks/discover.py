@@ -277,12 +277,21 @@ class _Search:
 
 
 def _with_unique_names(candidates_in_folder: list[_Candidate]) -> list[_Candidate]:
-    """Return a folder's results, with the benchmark's name put before any name that occurs twice."""
+    """Return a folder's results with distinct names, since the store tells them apart by name.
+
+    Results of one benchmark that share a name take that of their first file. If results of different benchmarks share
+    a name, the benchmark's name is put before it.
+    """
     times_named = Counter(result.name for _, result in candidates_in_folder)
-    return [
-        _Candidate(benchmark, replace(result, name=benchmark + result.name) if times_named[result.name] > 1 else result)
-        for benchmark, result in candidates_in_folder
-    ]
+    times_in_benchmark = Counter((benchmark, result.name) for benchmark, result in candidates_in_folder)
+    renamed = []
+    for benchmark, result in candidates_in_folder:
+        if times_in_benchmark[benchmark, result.name] > 1 and result.predictions:
+            result = replace(result, name=result.predictions[0].name)
+        elif times_named[result.name] > 1:
+            result = replace(result, name=benchmark + result.name)
+        renamed.append(_Candidate(benchmark, result))
+    return renamed
 
 
 def _memory(batch: Batch, stored: StoreSnapshot | None) -> Memory:

@@ -2,10 +2,12 @@
 
 import shutil
 
+import polars as pl
 import pytest
 
 import vlm_rescore
 from lab import cli, editing, in_frame, put, summary_of
+from simulated_dumps import click_rows
 from simulated_logs import OBJECTS, lmms_eval_log, qwen_pixels, scaled, vlmevalkit_file, y_first
 from vlm_rescore.core.warnings.comparison import SameAnswers
 from vlm_rescore.core.warnings.decoding import AnswersContradictName, CallsFailed
@@ -196,3 +198,20 @@ def test_a_reused_evaluation_is_ranked_once(lab):
     lab.run()
     assert [(row["run"], row["rank_new"]) for row in lab.compare()] == [("Qwen3-VL-8B", 1), ("Qwen3-VL-2B", 2)]
     assert copy.name in cli("compare", "--store", lab.store).noted(SameAnswers)[0].result
+
+
+def test_two_models_clicks_in_one_folder_are_both_stored(tmp_path):
+    rows = click_rows()  # Every fifth is a miss.
+    for model, kept in (("Qwen3-VL-2B-Instruct", 100), ("Qwen3-VL-8B-Instruct", 200)):
+        table = {
+            "index": range(kept),
+            "image_path": [row["img_filename"] for row in rows[:kept]],
+            "question": [f"open {number}" for number in range(kept)],
+            "bbox": [str(row["bbox"]) for row in rows[:kept]],
+            "prediction": [row["response"] for row in rows[:kept]],
+        }
+        put(tmp_path / f"run/{model}_ScreenSpot_v2_Mobile.tsv", pl.DataFrame(table).write_csv(separator="\t").encode())
+    assert cli("run", "--runs-root", tmp_path, "--no-prefect").states == {"scored": 2}
+    stored = vlm_rescore.open_store(tmp_path).compare(metric="accuracy")
+    assert sorted(stored.select("n", "new").rows()) == [(100, 0.8), (200, 0.8)]
+    assert len(list((tmp_path / "run").glob("metrics_v2*"))) == 2
