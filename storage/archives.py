@@ -45,10 +45,11 @@ class Archive:
             remedy = "Save the workbook again, or save it as a .tsv file."
         else:
             remedy = "Zip the folder again from its parent folder, with nothing else in the archive."
-        for name in (info.filename.replace("\\", "/") for info in zipped.infolist()):
+        names = [name.replace("\\", "/") for name in zipped.namelist()]
+        for name in names:
             if name.startswith("/") or ".." in name.split("/"):
                 raise Refusal(Cause.UNSAFE_ZIP, file, f"the path {name!r} leads out of the archive", remedy)
-        if len(set(zipped.namelist())) < len(zipped.namelist()):
+        if len(set(names)) < len(names):
             raise Refusal(Cause.UNSAFE_ZIP, file, "it has two files with the same name", remedy)
         sizes = [info.file_size for info in self.members.values()]
         limit = expansion_limit(file)

@@ -129,11 +129,12 @@ def test_refusals(tmp_path, truth, name, content, cause):
 
 @pytest.mark.parametrize("command", ["score", "validate"])
 def test_hostile_zips(tmp_path, truth, command):
-    archives = {
-        "unsafe zip": {"../retrieval_0.npy": b""},
-        "zip expands too far": {"retrieval_0.npy": bytes(260 * 2**20)},
-    }
-    for cause, members in archives.items():
+    archives = [
+        ("unsafe zip", {"../retrieval_0.npy": b""}),
+        ("unsafe zip", {"val/retrieval_0.npy": b"", "val\\retrieval_0.npy": b""}),
+        ("zip expands too far", {"retrieval_0.npy": bytes(260 * 2**20)}),
+    ]
+    for cause, members in archives:
         done = cli(command, "sherlock", zipped(tmp_path / "a.zip", members), "--truth", truth)
         assert done.code == 1
         assert done.causes == [cause]
