@@ -225,6 +225,7 @@ class PanelMaker:
             by_run[training_run_of(result_score.outcome), result_score.outcome.root].append(result_score)
         roots_per_run = Counter(run for run, _ in by_run)
         series: dict[str, dict[int, ResultScore]] = defaultdict(dict)
+        several_at_a_step = {}
         for (run, root), run_scores in by_run.items():
             names_without_step = [_without_step(result_score.outcome.name) for result_score in run_scores]
             steps = {result_score.outcome.step for result_score in run_scores}
@@ -238,8 +239,9 @@ class PanelMaker:
                 title = f"{run} ({', '.join(details)})" if details else run
                 step = result_score.outcome.step or 0
                 if step in series[title]:
-                    self.warnings.append(SeveralAtAStep(title, step, result_score.outcome.title))
+                    several_at_a_step[title, step] = SeveralAtAStep(title, step, used=result_score.outcome.title)
                 series[title][step] = result_score
+        self.warnings += several_at_a_step.values()
         titles = sorted(series, key=natural_order)
         return {title: [series[title][step] for step in sorted(series[title])] for title in titles}
 
