@@ -71,14 +71,10 @@ class MetricsFolders:
         outcomes = []
         writes = catch_refusals(write_file, range(len(rescored)), self._batch.timeout)
         for (job, _), written in zip(rescored, writes, strict=True):
-            if isinstance(written, Refusal):
-                outcome = job.refused(written)
-                # No file is spared here, because `in_use` includes the very target that could not be written.
-                self._mark_old_file_stale(job, outcome, spared=set())
-            else:
-                outcome = written
-                if outcome.problem:  # Its old file may now hold another result's scores, and must then be left alone.
-                    self._mark_old_file_stale(job, outcome, spared=in_use)
+            outcome = job.refused(written) if isinstance(written, Refusal) else written
+            if outcome.problem:  # Its old file may now hold another result's scores, and must then be left alone.
+                own_target = {targets[outcome.identity]} if isinstance(written, Refusal) else set()
+                self._mark_old_file_stale(job, outcome, spared=in_use - own_target)
             outcomes.append(outcome)
         return outcomes
 

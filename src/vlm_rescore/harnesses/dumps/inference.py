@@ -25,7 +25,7 @@ _BY_NAME_ALONE: tuple[Role, ...] = (
     "image", "expression", "sample", "id", "annotation id", "subset", "split", "dataset",
     "group", "element",
 )  # fmt: skip
-"""The roles that go to a field because of its name, with no look at its values."""
+"""The roles that go to a field because of its name, provided that its values are of a suitable type."""
 _OSWORLD = re.compile(r"(?i)os[-_ ]?world[-_ ]?g|(?<![a-z])os[-_]g(?![a-z])")
 _TOP_LEVEL_OR_OF_IMAGE = re.compile(r"((image|img|meta)\w*\.)?[^.]*")
 _SIZE = re.compile(r"\d+ ?x ?\d+")

@@ -25,9 +25,6 @@ def schema_of(result: ResultFiles, *, as_spans: bool = False) -> DumpSchema:
     file, chosen = result.predictions[0], chosen_columns(result)
     if chosen and result.truth:
         return _schema_beside_truth_file(file, chosen, as_spans=as_spans)
-    if chosen and result.is_one_file:
-        # A file that the user named is refused here if it cannot also be read without the chosen fields.
-        read_schema(file, chosen={})
     return read_schema(file, chosen, as_spans=as_spans)[0]
 
 
