@@ -27,45 +27,51 @@ class MetricsFolders:
     def __init__(self, plan: Plan) -> None:
         self._batch = plan.batch
         self._discovered = {discovered.identity: discovered for discovered in plan.discovery.results}
-        self._current: dict[str, list[ResultOutcome]] = defaultdict(list)
+        self._unchanged_by_folder: dict[str, list[ResultOutcome]] = defaultdict(list)
         """The results that need no scoring, by folder. A folder is removed once its metrics files are named."""
         for outcome in plan.without_jobs:
             if outcome.is_scored:
-                self._current[outcome.folder].append(outcome)
+                self._unchanged_by_folder[outcome.folder].append(outcome)
         self._renamed: dict[Identity, ResultOutcome] = {}
-        """The new outcomes of the current results whose metrics files have been given another name."""
+        """The new outcomes of the unchanged results whose metrics files have been given another name."""
 
     def finish(self, rescored: Sequence[tuple[Job, Rescored]]) -> list[ResultOutcome]:
         """Write the metrics files of one folder's rescored results, and return their outcomes.
 
-        The files of its unchanged results are renamed where their names depend on the rescored ones.
+        Where a folder has several results, each file is named after what distinguishes its result from the others,
+        such as its dataset. A new result can thus change the names of the unchanged results' files too.
         """
         outcomes = [scoring.outcome for _, scoring in rescored]
-        if self._batch.store_only:
+        if self._batch.store_only:  # Such a batch writes no metrics files.
             return outcomes
-        current = self._current.pop(outcomes[0].folder, [])
-        targets = self._targets([*current, *outcomes])
-        self._rename(current, targets)
+        unchanged = self._unchanged_by_folder.pop(outcomes[0].folder, [])
+        all_in_folder = [*unchanged, *outcomes]
+        paths = self._paths(all_in_folder)
+        self._rename(unchanged, paths)
         # If a result is alone in its folder, the worker has already written its file.
         if not any(job.shares_folder for job, _ in rescored):
             return outcomes
-        in_use = {targets[outcome.identity] for outcome in (*current, *outcomes) if not outcome.problem}
-        return self._write_shared_folder(rescored, targets, in_use)
+        # A refused result's old file is marked as stale, which must not happen to a file that now holds a valid score.
+        with_valid_scores = {paths[outcome.identity] for outcome in all_in_folder if not outcome.problem}
+        return self._write_shared_folder(rescored, paths, with_valid_scores)
 
     def _write_shared_folder(
-        self, rescored: Sequence[tuple[Job, Rescored]], targets: Mapping[Identity, Location], in_use: set[Location]
+        self,
+        rescored: Sequence[tuple[Job, Rescored]],
+        paths: Mapping[Identity, Location],
+        with_valid_scores: set[Location],
     ) -> list[ResultOutcome]:
-        """Write the metrics files of results that share a folder to their `targets`, and return their outcomes.
+        """Write the metrics files of results that share a folder to their `paths`, and return their outcomes.
 
-        A result that was refused, or whose file cannot be written, has its old file marked as stale. `in_use` holds the
-        targets of the folder's scored results. A job without `shares_folder` is passed over, since its worker has
-        already written or marked its file.
+        A result that was refused, or whose file cannot be written, has its old file marked as stale, unless another
+        result's scores are now there. `with_valid_scores` has the paths of the folder's scored results. A job without
+        `shares_folder` is passed over, since its worker has already written or marked its file.
         """
 
         def write_file(index: int) -> ResultOutcome:
             job, scoring = rescored[index]
             if job.shares_folder and not scoring.outcome.problem:
-                return self._write(job, scoring.outcome, scoring.metrics, targets[scoring.outcome.identity])
+                return self._write(job, scoring.outcome, scoring.metrics, paths[scoring.outcome.identity])
             return scoring.outcome
 
         outcomes = []
@@ -73,8 +79,8 @@ class MetricsFolders:
         for (job, _), written in zip(rescored, writes, strict=True):
             outcome = job.refused(written) if isinstance(written, Refusal) else written
             if outcome.problem:  # Its old file may now hold another result's scores, and must then be left alone.
-                own_target = {targets[outcome.identity]} if isinstance(written, Refusal) else set()
-                self._mark_old_file_stale(job, outcome, spared=in_use - own_target)
+                own_path = {paths[outcome.identity]} if isinstance(written, Refusal) else set()
+                self._mark_old_file_stale(job, outcome, spared=with_valid_scores - own_path)
             outcomes.append(outcome)
         return outcomes
 
@@ -92,12 +98,12 @@ class MetricsFolders:
 
         Return the new outcome of every result whose file this batch renamed without rescoring it.
         """
-        while self._current and not self._batch.store_only:
-            _, current = self._current.popitem()
-            self._rename(current, self._targets(current))
+        while self._unchanged_by_folder and not self._batch.store_only:
+            _, unchanged = self._unchanged_by_folder.popitem()
+            self._rename(unchanged, self._paths(unchanged))
         return self._renamed
 
-    def _targets(self, outcomes: Sequence[ResultOutcome]) -> dict[Identity, Location]:
+    def _paths(self, outcomes: Sequence[ResultOutcome]) -> dict[Identity, Location]:
         """Return where the metrics file of each result in one folder belongs.
 
         Results that share the folder get a file name with their dataset in it. So does a refused one that was scored
@@ -112,22 +118,22 @@ class MetricsFolders:
                 datasets[outcome.name] = outcome.dataset
         names_with_dataset = metrics_names.names_in_a_folder(datasets, suffix) if datasets else {}
         default_name = metrics_names.file_name(suffix)
-        targets = {}
+        paths = {}
         for outcome in outcomes:
             folder = self._discovered[outcome.identity].result.folder
-            targets[outcome.identity] = folder / names_with_dataset.get(outcome.name, default_name)
-        return targets
+            paths[outcome.identity] = folder / names_with_dataset.get(outcome.name, default_name)
+        return paths
 
-    def _write(self, job: Job, outcome: ResultOutcome, content: bytes, target: Location) -> ResultOutcome:
-        """Write a metrics file, and return the outcome that records it. A dry run only checks what is at `target`."""
-        old_content = metrics_file.read_existing(target)
+    def _write(self, job: Job, outcome: ResultOutcome, content: bytes, path: Location) -> ResultOutcome:
+        """Write a metrics file, and return the outcome that records it. A dry run only checks what is at `path`."""
+        old_content = metrics_file.read_existing(path)
         if self._batch.dry_run:
             return outcome
-        return _with_output(outcome, metrics_file.save(target, content, old_content, force=job.force))
+        return _with_output(outcome, metrics_file.save(path, content, old_content, force=job.force))
 
-    def _rename(self, current: Iterable[ResultOutcome], targets: Mapping[Identity, Location]) -> None:
-        """Copy each unchanged result's metrics file to its name in `targets`. The old file is removed later."""
-        moving = [outcome for outcome in current if self._last_written(outcome) != targets[outcome.identity]]
+    def _rename(self, unchanged: Iterable[ResultOutcome], paths: Mapping[Identity, Location]) -> None:
+        """Copy each unchanged result's metrics file to its name in `paths`. The old file is removed later."""
+        moving = [outcome for outcome in unchanged if self._last_written(outcome) != paths[outcome.identity]]
         if not moving or self._batch.dry_run:
             return
         # All files are read before any is written, since one's new name may be another's old name.
@@ -137,7 +143,7 @@ class MetricsFolders:
             # then rescores the result and reports any fault.
             new_file = None
             if content and isinstance(content, bytes):
-                attempt = catch_refusal(partial(_save_copy, content), targets[outcome.identity])
+                attempt = catch_refusal(partial(_save_copy, content), paths[outcome.identity])
                 new_file = None if isinstance(attempt, Refusal) else attempt
             self._renamed[outcome.identity] = _with_output(outcome, new_file)
 
@@ -154,8 +160,8 @@ class MetricsFolders:
         return self._discovered[outcome.identity].result.folder / name if name else None
 
 
-def _save_copy(content: bytes, target: Location) -> Input:
-    return metrics_file.save(target, content, metrics_file.read_existing(target), force=False)
+def _save_copy(content: bytes, path: Location) -> Input:
+    return metrics_file.save(path, content, metrics_file.read_existing(path), force=False)
 
 
 def _with_output(outcome: ResultOutcome, written: Input | None) -> ResultOutcome:

@@ -107,12 +107,12 @@ def test_a_curve_says_that_it_uses_only_part_of_a_larger_baseline(tmp_path):
 
 
 def test_of_three_results_at_a_step_the_warning_names_the_one_that_is_drawn(tmp_path):
-    put_lines(tmp_path / "qwen3-vl-step1/first.jsonl", box_rows(right=0.2))
+    put_lines(tmp_path / "qwen3-vl-step1/first_refcoco_val.jsonl", box_rows(right=0.2))
     for name, right in (("a", 0.4), ("b", 0.6), ("c", 0.8)):
-        put_lines(tmp_path / f"qwen3-vl-step2/{name}.jsonl", box_rows(right=right))
+        put_lines(tmp_path / f"qwen3-vl-step2/{name}_refcoco_val.jsonl", box_rows(right=right))
     assert scored(tmp_path).curve()["value"].to_list() == [0.2, 0.8]
     (warning,) = cli("curve", "--runs-root", tmp_path).noted(SeveralAtAStep)
-    assert "c.jsonl" in warning.used
+    assert "c_refcoco_val.jsonl" in warning.used
 
 
 def test_a_curve_is_drawn_a_column_wide_with_real_text(root, tmp_path):
