@@ -138,9 +138,9 @@ def encode_rows(rows: pl.DataFrame) -> bytes:
     ]
     floats = [name for name, dtype in rows.schema.items() if dtype == pl.Float32]
     table = rows.to_arrow()
-    options = {"use_dictionary": repetitive, "use_byte_stream_split": floats, "write_batch_size": 2**16}
-    # Level -1 of zstd encodes these rows in two thirds of the default's time, and makes them a seventh larger.
-    return _encode(table.schema, [table], compression_level=-1, **options)
+    return _encode(
+        table.schema, [table], use_dictionary=repetitive, use_byte_stream_split=floats, write_batch_size=2**16
+    )
 
 
 def without_rows(data: bytes, column: str, values: Collection[str]) -> bytes:
