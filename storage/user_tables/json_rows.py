@@ -157,18 +157,29 @@ class _RowFinder:
                 yield from self.rows_in(_members_of(item), (*path, ""), inherited | parent_fields)
 
     def _in_members(self, members: Mapping[str, Raw], path: tuple[str, ...], inherited: _Row) -> Iterator[_RowList]:
-        """Yield the lists of rows in an object's members.
+        """Yield the lists of rows that are nested anywhere in one JSON object, whose keys and values are `members`.
 
-        The rows share the `inherited` fields, except the member that holds them. Small members without rows go into
-        `heading`, the values that describe the whole file, unless they are inside a list.
+        `path` has the keys that lead to the object, with "" for each step into a list. `inherited` has fields that
+        its rows share, as the rows in `{"image": "a.jpg", "objects": [...]}` share their image.
         """
-        is_inside_list = "" in path  # `path` has the keys that lead to the object, and "" for each step into a list.
         for key, member in members.items():
-            others = {name: value for name, value in inherited.items() if name != key}
-            rows = list(self.rows_in(_members_of(member), (*path, key), others)) if _is_container(member) else []
-            if not rows and not is_inside_list and len(member) <= _LARGEST_HEADING_BYTES:
-                self.heading |= _single_values(msgspec.json.decode(member), ".".join((*path, key)), _DEEPEST)
-            yield from rows
+            row_lists = []
+            if _is_container(member):
+                # In the example, `objects` is itself among the inherited fields, and must not be copied to each row.
+                shared = {name: value for name, value in inherited.items() if name != key}
+                row_lists = list(self.rows_in(_members_of(member), (*path, key), shared))
+            if not row_lists:
+                self._add_to_heading(member, (*path, key))
+            yield from row_lists
+
+    def _add_to_heading(self, member: Raw, path: tuple[str, ...]) -> None:
+        """Keep the texts and numbers in a value without rows, such as an overall accuracy, under their dotted keys.
+
+        A value inside a list does not describe the whole file, and a very large one is not worth decoding.
+        """
+        is_inside_list = "" in path[:-1]  # `path` has the keys that lead to the value, and "" for a step into a list.
+        if not is_inside_list and len(member) <= _LARGEST_HEADING_BYTES:
+            self.heading |= _single_values(msgspec.json.decode(member), name=".".join(path), depth=_DEEPEST)
 
     def _as_rows(self, node: dict[str, Raw] | list[Raw]) -> list[_Row]:
         """Return the rows if `node` is a list of rows, or an object whose values are rows. Otherwise return none.

@@ -142,24 +142,37 @@ def between_batches(store: Store, first: str, second: str, selection: Selection)
     first, second = _resolve_batch_id(store, first), _resolve_batch_id(store, second)
     before, after = store.latest(until=first), store.latest(until=second)
     selected = select_results(after.values(), selection)
-    earlier = _scores_by_result_and_metric(store, before.values(), selection)
-
+    # A score's space says whether it follows the benchmark's protocol or is measured on the original images. With
+    # `keep_space`, each score is paired with the earlier one in that same space.
     pairer = Pairer(store, selection.space, keep_space=True)
     lines = []
     for outcome, result_scores in group_by_result(select_scores(store, selected, selection)).items():
-        for line in _lines_since(before.get(outcome.identity), result_scores, pairer):
-            if earlier_score := earlier.get((outcome.identity, line.row.metric)):
-                # The old rank is decided by the score that the result had after the first batch.
-                line.ranked_old = earlier_score.in_space(selection.space).new
-            lines.append(line)
+        lines += _lines_since(before.get(outcome.identity), result_scores, pairer)
+    _rank_by_earlier_scores(store, lines, before.values(), selection)
+
     # Ranks are among all results, so they are worked out before the unchanged ones are dropped.
     sections = tabulate(lines, find_copies(store, selected))
-    add_leads(store, (section for section in sections if selection.metrics or section.score.headline))
+    # Each metric has a section. Without --metric, only those of a benchmark's main (`headline`) metrics are shown.
+    shown_sections = [section for section in sections if selection.metrics or section.score.headline]
+    add_leads(store, shown_sections)  # This tests any new first place against the former one.
     for section in sections:
         section.lines = [line for line in section.lines if line.row.changed]
     sections = [section for section in sections if section.lines]
     warnings = _state_change_warnings(before, after) + pairer.warnings
     return Comparison(sections, warnings, show_all=bool(selection.metrics), batches=(first, second))
+
+
+def _rank_by_earlier_scores(
+    store: Store, lines: Iterable[Line], earlier_outcomes: Iterable[ResultOutcome], selection: Selection
+) -> None:
+    """Make each line's old rank depend on the whole score that its result had earlier.
+
+    The old score that a line shows may differ from that, as it covers only the examples that both batches scored.
+    """
+    earlier = _scores_by_result_and_metric(store, earlier_outcomes, selection)
+    for line in lines:
+        if earlier_score := earlier.get((line.outcome.identity, line.row.metric)):
+            line.ranked_old = earlier_score.in_space(selection.space).new
 
 
 def _scores_by_result_and_metric(
