@@ -34,7 +34,7 @@ deployments:
     description: Say what would be done, and write nothing.
     entrypoint: vlm_rescore.flows.prefect_flows.rescore
     work_pool: *pool
-    schedules: []
+    schedules: null
     parameters:
       parameters: { <<: *places, dry_run: true }
 
@@ -42,7 +42,7 @@ deployments:
     description: Rescore one run. Name it in a custom run.
     entrypoint: vlm_rescore.flows.prefect_flows.try_one
     work_pool: *pool
-    schedules: []
+    schedules: null
     parameters:
       parameters: { <<: *places }
 
@@ -50,7 +50,7 @@ deployments:
     description: Write image_transform.json only.
     entrypoint: vlm_rescore.flows.prefect_flows.backfill
     work_pool: *pool
-    schedules: []
+    schedules: null
     parameters:
       parameters: { <<: *tree }
 
@@ -58,6 +58,6 @@ deployments:
     description: Build v2 metadata only.
     entrypoint: vlm_rescore.flows.prefect_flows.build_metadata
     work_pool: *pool
-    schedules: []
+    schedules: null
     parameters:
       parameters: { <<: *data }

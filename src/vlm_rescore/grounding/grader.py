@@ -126,7 +126,11 @@ class Grader:
         except ValueError as error:
             raise BadArgument(f"{error}.") from None
         if not self._kind.can_use(decoding):
-            raise BadArgument(f"The decoding {decoding.choices} does not apply to {self._kind.words.several}.")
+            usable = '"pixels" or "1000"' if self._kind.is_spatial else '"seconds" or "100"'
+            targets = self._kind.words.several
+            raise BadArgument(
+                f"The decoding {decoding.choices} does not apply to {targets}. Give one such as {usable}."
+            )
         default_name = decoding.convention.default_frame
         default_frame = Frame(default_name) if default_name else self._kind.whole_frame
         self._decoding = decoding.with_frame(decoding.frame or default_frame)
