@@ -76,9 +76,13 @@ class _Process:
         answer: R | Refusal = pickle.load(self._stream)
         return answer
 
+    def kill(self) -> None:
+        """Kill the process, without waiting for it to end."""
+        self._child.kill()
+
     def stop(self) -> int | None:
         """Kill the process, and return its exit status. One that is stuck on a hung mount is left, and gives None."""
-        self._child.kill()
+        self.kill()
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -129,5 +133,7 @@ class Processes:
         """Cancel the work that has not started, and kill the worker processes."""
         self._closed = True
         self._threads.shutdown(wait=False, cancel_futures=True)
+        for process in self._processes:  # All are killed first, so that they free their memory at the same time.
+            process.kill()
         for process in self._processes:
             process.stop()

@@ -81,7 +81,7 @@ def merge(result: ResultFiles) -> MergedRanks:
     answers = pl.Series("answer", [answer for rank in ranks for answer in rank.answers], pl.String)
 
     # Evaluations on the same number of GPUs save the same examples in the same order, so those are decoded only once.
-    content = digest_of([(rank.ids, rank.expressions, rank.boxes) for rank in ranks])
+    content = digest_of([(msgspec.json.encode(rank.ids), rank.expressions, rank.boxes) for rank in ranks])
     examples = prepare_once((content, result.truth, result.images_digest), lambda: _SavedExamples(ranks))
     warnings = _check_repeats(result, examples.repeated, answers)
     alignment = examples.alignment(result)
