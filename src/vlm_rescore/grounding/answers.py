@@ -150,13 +150,12 @@ class Answers:
         plain, blanks = self._plain.replies, [""] * len(self)
         final_parts, lists = (plain.final_parts, plain.lists) if plain else (blanks, blanks)
         excerpts: list[str] = []
-        for text, part, listed in zip(self.texts, final_parts, lists, strict=True):
+        for row, (text, part, listed) in enumerate(zip(self.texts, final_parts, lists, strict=True)):
             if len(text) <= EXCERPT_LENGTH:
                 excerpts.append(text)
             elif listed:  # The fast parser has already found what `_shorten` would search for.
                 excerpts.append(f"…{part.strip()}" if len(part) <= EXCERPT_LENGTH else f"…[{listed}]")
             else:
-                row = len(excerpts)
                 excerpts.append(f"…{_shorten(self.final_part(row) or text)}")
         return excerpts
 
